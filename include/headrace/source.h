@@ -1,0 +1,88 @@
+/* A source: where rows come from. */
+#ifndef HEADRACE_SOURCE_H
+#define HEADRACE_SOURCE_H
+
+#include <headrace/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_source hr_source;
+typedef struct hr_row hr_row;
+
+typedef enum hr_type {
+    HR_INT8 = 1,
+    HR_UINT8,
+    HR_INT16,
+    HR_UINT16,
+    HR_INT32,
+    HR_UINT32,
+    HR_INT64,
+    HR_UINT64,
+    HR_FLOAT16,
+    HR_FLOAT32,
+    HR_FLOAT64,
+    HR_BYTES, /* any number of bytes in a row */
+    HR_UTF8,  /* likewise; the source vouches for the encoding */
+} hr_type;
+
+typedef struct hr_column {
+    const char *name;
+    hr_type type;
+    /* Numbers in a row. Zero is a plain column; otherwise Arrow sees a fixed-size list. */
+    int32_t width;
+} hr_column;
+
+typedef struct hr_worker_info {
+    int32_t id;
+    int32_t count; /* 0 when the consumer does the work itself */
+} hr_worker_info;
+
+typedef struct hr_callbacks {
+    size_t struct_size;
+    int64_t rows;
+    const hr_column *columns; /* copied */
+    size_t n_columns;
+    void *context;
+
+    /* Optional. Runs once in each worker, and may replace *state, which starts as the context.
+     * If it fails, so does every batch of that worker. */
+    hr_status (*open)(void *context, const hr_worker_info *worker, void **state, hr_error *err);
+
+    /* Fills every column of one row. Thread workers call it side by side, each with its own state.
+     * A row may be read again after its worker has died. */
+    hr_status (*read)(void *state, int64_t index, hr_row *row, hr_error *err);
+
+    /* Optional. Runs when a worker that opened ends in good order. */
+    void (*close)(void *state);
+
+    /* Optional. Runs once, when the last reference to the source goes. */
+    void (*destroy)(void *context);
+} hr_callbacks;
+
+/* out: on HR_OK returned owned; otherwise NULL, and destroy has not been called. */
+HR_API HR_NODISCARD hr_status hr_source_from_callbacks(const hr_callbacks *callbacks,
+                                                       hr_source **out, hr_error *err);
+
+HR_API hr_source *hr_source_retain(hr_source *source);
+HR_API void hr_source_release(hr_source *source); /* accepts NULL */
+
+/* Where this row's numbers belong, in the batch itself; NULL unless the column holds numbers.
+ * The memory is reused, not cleared. */
+HR_API void *hr_row_values(hr_row *row, size_t column);
+
+/* Appends to this row's value in a column of HR_BYTES or HR_UTF8, which starts empty. */
+HR_API HR_NODISCARD hr_status hr_row_append(hr_row *row, size_t column, const void *data,
+                                            size_t size, hr_error *err);
+
+/* A number for this row's random choices, which depends on (seed, epoch, index) alone. */
+HR_API uint64_t hr_row_seed(const hr_row *row);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

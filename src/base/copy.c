@@ -1,0 +1,96 @@
+#include "base/copy.h"
+
+#include <string.h>
+
+enum {
+    /* More than this would leave the cache before it is read, so fetching each line only to
+     * overwrite it wastes a third of the memory traffic. */
+    BEYOND_CACHE = 4 << 20,
+    ROWS_AHEAD = 16,
+};
+
+static void copy_plain(void *to, const void *from, size_t size) {
+    memcpy(to, from, size);
+}
+
+hr_copy_fn *hr_copier(size_t total) {
+#ifdef __x86_64__
+    if (total >= BEYOND_CACHE && __builtin_cpu_supports("avx2")) return hr_copy_streaming_avx2;
+#endif
+    (void)total;
+    return copy_plain;
+}
+
+size_t hr_strided_size(const hr_strided *array) {
+    size_t size = array->item_size;
+    for (int d = 0; d < array->ndim; d++) size *= (size_t)array->shape[d];
+    return size;
+}
+
+/* An array as contiguous runs of `run` bytes, laid out by its dimensions before `end`. */
+typedef struct runs {
+    const hr_strided *array;
+    size_t run;
+    int end;
+    hr_copy_fn *copy;
+} runs;
+
+static runs find_runs(const hr_strided *array, int first, hr_copy_fn *copy) {
+    runs found = {array, array->item_size, array->ndim, copy};
+    for (int d = array->ndim - 1; d >= first; d--) {
+        if (array->shape[d] != 1 && array->strides[d] != (int64_t)found.run) break;
+        found.run *= (size_t)array->shape[d];
+        found.end = d;
+    }
+    return found;
+}
+
+/* Inlined with a constant size, the memcpy becomes one move. */
+static inline void pick(char *to, const char *from, int64_t count, int64_t stride, size_t size) {
+    for (int64_t i = 0; i < count; i++) memcpy(to + (size_t)i * size, from + i * stride, size);
+}
+
+static char *copy_line(char *to, const char *from, int64_t count, int64_t stride, const runs *by) {
+    switch (by->run) {
+    case 1: pick(to, from, count, stride, 1); break;
+    case 2: pick(to, from, count, stride, 2); break;
+    case 4: pick(to, from, count, stride, 4); break;
+    case 8: pick(to, from, count, stride, 8); break;
+    default:
+        for (int64_t i = 0; i < count; i++)
+            by->copy(to + (size_t)i * by->run, from + i * stride, by->run);
+    }
+    return to + (size_t)count * by->run;
+}
+
+/* Copies dimension `d` and those within it, and returns where the copy ends. */
+static char *copy_from(char *to, const char *from, int d, const runs *by) {
+    if (d == by->end) return copy_line(to, from, 1, 0, by);
+    int64_t count = by->array->shape[d];
+    int64_t stride = by->array->strides[d];
+    if (d == by->end - 1) return copy_line(to, from, count, stride, by);
+    for (int64_t i = 0; i < count; i++) to = copy_from(to, from + i * stride, d + 1, by);
+    return to;
+}
+
+void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy) {
+    if (hr_strided_size(array) == 0) return;
+    runs by = find_runs(array, 0, copy);
+    copy_from(to, array->data, 0, &by);
+}
+
+void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count) {
+    size_t size = hr_strided_size(array);
+    if (size == 0) return;
+    runs by = find_runs(array, 1, hr_copier(size / (size_t)array->shape[0] * count));
+    int64_t stride = array->strides[0];
+    char *end = to;
+    for (size_t i = 0; i < count; i++) {
+        if (i + ROWS_AHEAD < count) {
+            const char *ahead = array->data + rows[i + ROWS_AHEAD] * stride;
+            __builtin_prefetch(ahead);
+            __builtin_prefetch(ahead + by.run - 1);
+        }
+        end = copy_from(end, array->data + rows[i] * stride, 1, &by);
+    }
+}

@@ -1,0 +1,39 @@
+/* Copying rows into a batch. */
+#ifndef HR_BASE_COPY_H
+#define HR_BASE_COPY_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    HR_MAX_DIMS = 32,
+};
+
+/* An array in memory. Strides count bytes, and may be zero or negative. */
+typedef struct hr_strided {
+    const char *data;
+    size_t item_size;
+    int ndim;
+    int64_t shape[HR_MAX_DIMS];
+    int64_t strides[HR_MAX_DIMS];
+} hr_strided;
+
+typedef void hr_copy_fn(void *to, const void *from, size_t size);
+
+/* The quickest way, on this CPU, to copy pieces that add up to `total` bytes. */
+hr_copy_fn *hr_copier(size_t total);
+
+size_t hr_strided_size(const hr_strided *array);
+
+/* Copies the array's elements to `to`, in row-major order. */
+void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy);
+
+/* Likewise for the given rows (indices along the first dimension), which must be in range. */
+void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count);
+
+#ifdef __x86_64__
+/* Writes around the cache. Needs AVX2. */
+hr_copy_fn hr_copy_streaming_avx2;
+#endif
+
+#endif

@@ -1,0 +1,51 @@
+/* The columns of a batch, in Arrow's terms.
+ *
+ * A schema lists its fields in depth-first order, starting with the struct that holds the columns.
+ * The root of a batch that has a schema is one hr_node for each field, in the same order. */
+#ifndef HR_BATCH_SCHEMA_H
+#define HR_BATCH_SCHEMA_H
+
+#include "base/bytes.h"
+#include "base/refs.h"
+
+#include <stdint.h>
+
+typedef struct hr_field {
+    char *name;
+    char format[32]; /* Arrow's format string */
+    int n_buffers;   /* with the validity bitmap */
+    size_t n_children;
+} hr_field;
+
+typedef struct hr_node {
+    int64_t length;
+    int64_t null_count;
+    size_t buffers[3]; /* offsets in the slab; 0 for none */
+} hr_node;
+
+typedef struct hr_schema {
+    hr_refs refs;
+    hr_bytes fields; /* of hr_field */
+} hr_schema;
+
+hr_status hr_schema_new(hr_schema **out, hr_error *err);
+
+/* name: copied. */
+hr_status hr_schema_add(hr_schema *schema, const char *name, const char *format, int n_buffers,
+                        size_t n_children, hr_error *err);
+
+static inline const hr_field *hr_schema_fields(const hr_schema *schema) {
+    return (const hr_field *)schema->fields.data;
+}
+
+static inline size_t hr_schema_size(const hr_schema *schema) {
+    return schema->fields.size / sizeof(hr_field);
+}
+
+/* The index that follows a field and all of its descendants. */
+size_t hr_schema_after(const hr_schema *schema, size_t field);
+
+hr_schema *hr_schema_retain(hr_schema *schema); /* accepts NULL */
+void hr_schema_release(hr_schema *schema);      /* accepts NULL */
+
+#endif

@@ -1,0 +1,93 @@
+#include "batch/slab.h"
+
+#include "os/fork.h"
+
+#include <stdlib.h>
+
+enum {
+    MANY_ADRIFT = 16384, /* a quarter of Linux's usual limit on mappings */
+};
+
+static _Atomic uint64_t last_serial;
+static atomic_long adrift;
+
+static hr_status wrap(hr_region memory, uint64_t serial, hr_slab **out, hr_error *err) {
+    *out = malloc(sizeof **out);
+    if (!*out) {
+        hr_region_close(&memory);
+        return hr_fail_memory(err, "a slab");
+    }
+    **out = (hr_slab){.refs = 1, .memory = memory, .serial = serial, .lineage = hr_os_lineage()};
+    return HR_OK;
+}
+
+hr_status hr_slab_new(size_t size, bool shared, hr_slab **out, hr_error *err) {
+    *out = NULL;
+    hr_region memory;
+    HR_TRY(hr_region_create(&memory, size, shared, err));
+    return wrap(memory, ++last_serial, out, err);
+}
+
+hr_status hr_slab_mirror(int fd, uint64_t serial, hr_slab **out, hr_error *err) {
+    *out = NULL;
+    hr_region memory;
+    HR_TRY(hr_region_attach(&memory, fd, err));
+    HR_TRY(wrap(memory, serial, out, err));
+    (*out)->is_mirror = true;
+    return HR_OK;
+}
+
+hr_status hr_slab_lend(hr_slab *slab, hr_error *err) {
+    if (slab->lent || slab->is_mirror) return HR_OK;
+    slab->lent_at = hr_os_forks();
+    HR_TRY(hr_region_inherit(&slab->memory, true, err));
+    slab->lent = true;
+    return HR_OK;
+}
+
+bool hr_slab_is_idle(const hr_slab *slab) {
+    return atomic_load_explicit(&slab->refs, memory_order_acquire) == 1;
+}
+
+bool hr_slab_reclaim(hr_slab *slab) {
+    if (slab->forked) return false;
+    if (slab->lent && hr_region_inherit(&slab->memory, false, NULL) != HR_OK) return false;
+    slab->lent = false;
+    return true;
+}
+
+static void destroy(hr_slab *slab) {
+    if (slab->lineage != hr_os_lineage()) {
+        /* The fork closed the descriptor, and unmapped the memory unless it was lent. */
+        slab->memory.fd = -1;
+        if (!slab->lent) slab->memory.base = NULL;
+    } else if (!slab->is_mirror && !slab->forked) {
+        hr_region_discard(&slab->memory); /* idle workers still map it */
+    }
+    if (slab->is_adrift) adrift--;
+    hr_region_close(&slab->memory);
+    free(slab);
+}
+
+void hr_slab_cast_off(hr_slab *slab) {
+    if (slab->used && !hr_slab_is_idle(slab)) hr_region_seal(&slab->memory, slab->used);
+    slab->is_adrift = true;
+    adrift++;
+    if (hr_refs_drop(&slab->refs)) destroy(slab);
+}
+
+bool hr_slabs_are_scarce(void) {
+    return adrift >= MANY_ADRIFT;
+}
+
+hr_slab *hr_slab_retain(hr_slab *slab) {
+    hr_refs_add(&slab->refs);
+    return slab;
+}
+
+void hr_slab_release(hr_slab *slab) {
+    if (!slab) return;
+    /* A child has its own copy of private memory, but sees our writes to shared memory. */
+    if (slab->lent && slab->memory.shared && slab->lent_at != hr_os_forks()) slab->forked = true;
+    if (hr_refs_drop(&slab->refs)) destroy(slab);
+}

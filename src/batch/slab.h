@@ -1,0 +1,49 @@
+/* A slab: the memory in which a task goes out and its batch comes back.
+ *
+ * A reference to a slab is a lease on its contents. The rack holds one too, and reuses the slab
+ * when that is the only one left. */
+#ifndef HR_BATCH_SLAB_H
+#define HR_BATCH_SLAB_H
+
+#include "base/refs.h"
+#include "os/memory.h"
+
+#include <stdint.h>
+
+typedef struct hr_slab {
+    hr_refs refs;
+    hr_region memory;
+    uint64_t serial; /* unique in the process that made it */
+    uint64_t lineage;
+    size_t used;        /* by the finished batch in it */
+    bool is_mirror;     /* a worker's mapping of the consumer's slab */
+    bool is_adrift;     /* off its rack */
+    atomic_bool lent;   /* user code can see it, and so would a forked child */
+    uint64_t lent_at;   /* the count of forks then */
+    atomic_bool forked; /* a child may be reading it, so it is never written again */
+} hr_slab;
+
+hr_status hr_slab_new(size_t size, bool shared, hr_slab **out, hr_error *err);
+
+/* fd: taken, even on failure. */
+hr_status hr_slab_mirror(int fd, uint64_t serial, hr_slab **out, hr_error *err);
+
+/* To be called before user code gets a pointer into the slab, by the holder of its only lease. */
+hr_status hr_slab_lend(hr_slab *slab, hr_error *err);
+
+/* Whether the caller's reference is the only one. */
+bool hr_slab_is_idle(const hr_slab *slab);
+
+/* Readies an idle slab for reuse; false if it must not be reused. */
+bool hr_slab_reclaim(hr_slab *slab);
+
+/* Releases the rack's reference for good. Leases keep the contents, at no cost in descriptors. */
+void hr_slab_cast_off(hr_slab *slab);
+
+/* Whether so many slabs are held that more could exhaust the process's mappings. */
+bool hr_slabs_are_scarce(void);
+
+hr_slab *hr_slab_retain(hr_slab *slab);
+void hr_slab_release(hr_slab *slab); /* any thread; accepts NULL */
+
+#endif

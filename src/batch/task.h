@@ -1,0 +1,75 @@
+/* A task: one piece of work, as a plan describes it and a worker receives it. */
+#ifndef HR_BATCH_TASK_H
+#define HR_BATCH_TASK_H
+
+#include "base/bytes.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    HR_ANY_WORKER = -1,
+};
+
+/* An object that passes between the consumer and a worker of the same process as it is. */
+typedef struct hr_parcel {
+    void *object;
+    void (*drop)(void *object); /* called with none of our locks held */
+} hr_parcel;
+
+typedef enum hr_task_kind {
+    HR_TASK_BATCH,
+    HR_TASK_LOAD,   /* make a chunk resident; for workers in this process only */
+    HR_TASK_PROBE,  /* give a digest of the sample at `witness`, under fixed seeds */
+    HR_TASK_FORGET, /* the iterator has gone: drop its stream */
+} hr_task_kind;
+
+/* The members that vary in size. */
+typedef enum hr_task_part {
+    HR_ROWS,    /* int64_t: the rows to fetch */
+    HR_KEYS,    /* or keys that only the plan and the source understand */
+    HR_NEEDS,   /* int64_t: chunks whose loads, planned earlier, must be done first */
+    HR_OMITTED, /* int64_t: positions not to fetch, since they kill workers */
+    HR_RESUME,  /* a state from which to take up a stream */
+    HR_TASK_PARTS,
+} hr_task_part;
+
+typedef struct hr_task {
+    hr_task_kind kind;
+    int32_t worker;  /* or HR_ANY_WORKER */
+    int32_t attempt; /* how many workers it has cost */
+    uint32_t tag;    /* from the plan to the source */
+    uint64_t iterator;
+    int64_t sequence; /* among the iterator's batches */
+    int64_t epoch;
+    uint64_t seed;
+    int64_t chunk;   /* of a load */
+    int64_t witness; /* of a probe */
+    hr_parcel parcel;
+    hr_bytes parts[HR_TASK_PARTS];
+} hr_task;
+
+static inline const int64_t *hr_task_numbers(const hr_task *task, hr_task_part part) {
+    return (const int64_t *)task->parts[part].data;
+}
+
+static inline size_t hr_task_count(const hr_task *task, hr_task_part part) {
+    return task->parts[part].size / sizeof(int64_t);
+}
+
+/* Room for `count` more rows; NULL if memory ran out. */
+int64_t *hr_task_add_rows(hr_task *task, size_t count);
+
+bool hr_task_omits(const hr_task *task, int64_t position);
+
+/* A task travels as hr_task_size bytes. Reading reuses the memory of `task`, which only borrows
+ * the parcel; so does a copy. */
+size_t hr_task_size(const hr_task *task);
+void hr_task_write(const hr_task *task, char *to);
+hr_status hr_task_read(hr_task *task, const char *from, hr_error *err);
+hr_status hr_task_copy(hr_task *task, const hr_task *original, hr_error *err);
+
+void hr_task_free(hr_task *task);
+void hr_parcel_drop(hr_parcel *parcel);
+
+#endif

@@ -1,0 +1,250 @@
+#include "loader/iter.h"
+
+#include "batch/batch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    /* Skipping is for the odd bad sample. After this many in a row, something else is wrong. */
+    MOST_SKIPS_IN_A_ROW = 1024,
+};
+
+struct hr_iter {
+    hr_refs refs;
+    hr_iter_options options;
+    hr_pool *pool; /* these three are NULL once the epoch has ended */
+    hr_queue *queue;
+    hr_plan *plan;
+    bool plan_has_ended;
+    int64_t planned;
+    int in_flight;
+
+    size_t skips_told; /* bytes of the front job's records */
+    int64_t skips_in_a_row;
+    bool any_row_came;
+    hr_bytes last_skip;
+    hr_bytes text;
+};
+
+/* Plans tasks until `wanted` batches are in flight. */
+static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
+    while (!iter->plan_has_ended && iter->in_flight < wanted) {
+        hr_job *job;
+        HR_TRY(hr_job_new(&job, err));
+        job->task.sequence = iter->planned;
+        hr_error failure;
+        hr_status status = iter->plan->ops->next(iter->plan, &job->task, &failure);
+        if (status == HR_END || status == HR_TIMEOUT || status == HR_INTERRUPTED) {
+            hr_job_release(job);
+            iter->plan_has_ended = status == HR_END;
+            return status == HR_INTERRUPTED ? status : HR_OK;
+        }
+        if (status != HR_OK) hr_job_fail(job, &failure);
+        if (job->task.kind == HR_TASK_BATCH) {
+            iter->planned++;
+            iter->in_flight++;
+        }
+        hr_queue_submit(iter->queue, job);
+    }
+    return HR_OK;
+}
+
+static bool prefetches(const hr_iter *iter) {
+    return hr_pool_get_options(iter->pool)->workers > 0;
+}
+
+hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
+                      hr_error *err) {
+    *out = NULL;
+    hr_iter *iter = malloc(sizeof *iter);
+    if (!iter) {
+        plan->ops->destroy(plan);
+        return hr_fail_memory(err, "an iterator");
+    }
+    *iter = (hr_iter){.refs = 1, .options = *options, .pool = hr_pool_retain(pool), .plan = plan};
+    hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
+    if (status == HR_OK && prefetches(iter)) status = feed(iter, hr_pool_window(pool), err);
+    if (status == HR_OK)
+        *out = iter;
+    else
+        hr_iter_release(iter);
+    return status;
+}
+
+static hr_status tell(hr_iter *iter, const hr_event *event) {
+    const hr_listener *listener = &iter->options.listener;
+    if (listener->on_event) listener->on_event(listener->context, event);
+    return listener->check ? listener->check(listener->context) : HR_OK;
+}
+
+static hr_status tell_notices(hr_iter *iter) {
+    for (bool is_stall; hr_pool_take_notice(iter->pool, &is_stall, &iter->text);) {
+        hr_event_kind kind = is_stall ? HR_EVENT_STALLED : HR_EVENT_RECOVERED;
+        HR_TRY(tell(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
+    }
+    return HR_OK;
+}
+
+static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
+    hr_span records = hr_outcome_of(job->slab)->skips;
+    while (iter->skips_told < records.size) {
+        const hr_skip *skip =
+            (const hr_skip *)(job->slab->memory.base + records.offset + iter->skips_told);
+        iter->skips_told += skip->size;
+        bool lethal = hr_task_omits(&job->task, skip->position);
+        iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MOST_LETHAL : 1;
+        iter->last_skip.size = 0;
+        hr_source_name(hr_pool_source(iter->pool), &job->task, skip->position, &iter->last_skip);
+        hr_bytes_print(&iter->last_skip, " is left out: %s", skip->reason);
+        bool is_row = (size_t)skip->position < hr_task_count(&job->task, HR_ROWS);
+        int64_t index = is_row ? hr_task_numbers(&job->task, HR_ROWS)[skip->position] : -1;
+        hr_event event = {HR_EVENT_SKIPPED, index, hr_bytes_text(&iter->last_skip)};
+        HR_TRY(tell(iter, &(hr_skip_event){event, &job->task, skip->position}.event));
+    }
+    return HR_OK;
+}
+
+static bool is_wholly_skipped(const hr_job *job) {
+    if (job->status != HR_OK) return false;
+    const hr_outcome *outcome = hr_outcome_of(job->slab);
+    return outcome->rows == 0 && outcome->skips.size && !outcome->root.size && !job->parcel.object;
+}
+
+static hr_status give_up_skipping(hr_iter *iter, const char *which, hr_error *err) {
+    hr_iter_close(iter, false);
+    return hr_fail(err, HR_DATA, "%s has failed, so skipping will not help; the last, %.900s", which,
+                   hr_bytes_text(&iter->last_skip));
+}
+
+/* Waits one round, within what is left of the timeout. */
+static hr_status wait_a_while(hr_iter *iter, int64_t timeout_ms, int64_t *spent_ms, hr_error *err) {
+    int64_t left = timeout_ms < 0 ? HR_PATROL_MS : timeout_ms - *spent_ms;
+    hr_waited waited;
+    hr_status status =
+        hr_queue_wait(iter->queue, left < HR_PATROL_MS ? (int)left : HR_PATROL_MS, &waited, err);
+    const hr_listener *listener = &iter->options.listener;
+    if (status == HR_OK && waited.signalled && !listener->check) status = HR_INTERRUPTED;
+    if (status == HR_OK && listener->check) status = listener->check(listener->context);
+    *spent_ms = waited.progressed && iter->options.timeout_is_for_any ? 0 : *spent_ms + waited.ms;
+    if (status == HR_OK && left == 0 && !waited.progressed) return HR_TIMEOUT;
+    return status;
+}
+
+static hr_status wait_for_front(hr_iter *iter, int64_t timeout_ms, int64_t *spent_ms, hr_job **job,
+                                hr_error *err) {
+    if (hr_queue_needs_watching(iter->queue))
+        HR_TRY(hr_queue_wait(iter->queue, 0, &(hr_waited){0}, err));
+    for (;;) {
+        *job = hr_queue_front(iter->queue);
+        HR_TRY(tell_notices(iter));
+        if (*job) return HR_OK;
+        HR_TRY(wait_a_while(iter, timeout_ms, spent_ms, err));
+    }
+}
+
+hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
+    for (int64_t spent_ms = 0; iter->pool; hr_iter_advance(iter, *job)) {
+        if (hr_pool_is_inherited(iter->pool))
+            return hr_fail(err, HR_INVALID,
+                           "this iterator belongs to the process that made it; after a fork, "
+                           "iterate over the loader anew");
+        if (!hr_pool_is_usable(iter->pool))
+            return hr_fail(err, HR_INVALID, "the loader has been closed");
+        if (iter->skips_in_a_row >= MOST_SKIPS_IN_A_ROW)
+            return give_up_skipping(iter, "a long run of samples", err);
+        int window = hr_pool_window(iter->pool);
+        HR_TRY(feed(iter, window, err));
+        if (iter->in_flight == 0) {
+            HR_TRY(tell_notices(iter));
+            if (iter->last_skip.size && !iter->any_row_came)
+                return give_up_skipping(iter, "every sample", err);
+            hr_iter_close(iter, false);
+            break;
+        }
+        HR_TRY(wait_for_front(iter, timeout_ms, &spent_ms, job, err));
+        if ((*job)->status == HR_OK) HR_TRY(tell_skips(iter, *job));
+        if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
+        /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
+        return prefetches(iter) ? feed(iter, window + 1, err) : HR_OK;
+    }
+    *job = NULL;
+    return HR_END;
+}
+
+hr_job *hr_iter_peek(hr_iter *iter) {
+    hr_job *job = iter->pool && hr_pool_is_usable(iter->pool) ? hr_queue_front(iter->queue) : NULL;
+    return job && job->status == HR_OK && !is_wholly_skipped(job) ? job : NULL;
+}
+
+hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err) {
+    return hr_queue_lend(iter->queue, job, err);
+}
+
+void hr_iter_advance(hr_iter *iter, hr_job *job) {
+    if (job->status == HR_OK && hr_outcome_of(job->slab)->rows > 0) {
+        iter->any_row_came = true;
+        iter->skips_in_a_row = 0;
+    }
+    iter->skips_told = 0;
+    iter->in_flight--;
+    hr_queue_pop(iter->queue, job);
+    if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
+    bool fatal = job->is_fatal;
+    hr_job_release(job);
+    if (fatal) hr_iter_close(iter, false);
+}
+
+void hr_iter_report(hr_iter *iter, hr_bytes *text) {
+    if (iter->pool) hr_pool_report(iter->pool, text);
+}
+
+hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_error *err) {
+    if (out) *out = NULL;
+    if (!iter || !out) return hr_fail(err, HR_INVALID, "hr_iter_next needs iter and out");
+    hr_job *job;
+    hr_status status = hr_iter_wait(iter, timeout_ms, &job, err);
+    if (status == HR_TIMEOUT) {
+        iter->text.size = 0;
+        hr_iter_report(iter, &iter->text);
+        return hr_fail(err, status, "no batch came in %" PRId64 " ms.%.900s", timeout_ms,
+                       hr_bytes_text(&iter->text));
+    }
+    if (status == HR_END) return hr_fail(err, status, "the epoch is over");
+    if (status == HR_INTERRUPTED) return hr_fail(err, status, "interrupted by a signal");
+    if (status != HR_OK) return status;
+
+    if (job->status == HR_OK) {
+        HR_TRY(hr_iter_lend(iter, job, err));
+        HR_TRY(hr_batch_new(job->slab, hr_pool_source(iter->pool)->schema, out, err));
+    } else {
+        status = hr_fail(err, job->status, "%s", hr_bytes_text(&job->report));
+        if (err) err->os_error = job->os_error;
+    }
+    hr_iter_advance(iter, job);
+    return status;
+}
+
+void hr_iter_close(hr_iter *iter, bool hurry) {
+    hr_pool *pool = iter->pool;
+    if (!pool) return;
+    iter->pool = NULL;
+    if (iter->queue) hr_queue_close(iter->queue);
+    iter->queue = NULL;
+    hr_pool_release(pool, hurry);
+    iter->plan->ops->destroy(iter->plan);
+    iter->plan = NULL;
+}
+
+hr_iter *hr_iter_retain(hr_iter *iter) {
+    hr_refs_add(&iter->refs);
+    return iter;
+}
+
+void hr_iter_release(hr_iter *iter) {
+    if (!iter || !hr_refs_drop(&iter->refs)) return;
+    hr_iter_close(iter, false);
+    hr_bytes_free(&iter->last_skip);
+    hr_bytes_free(&iter->text);
+    free(iter);
+}

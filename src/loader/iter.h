@@ -1,0 +1,58 @@
+/* An iterator: feeds a plan's tasks to a pool, and hands their results over in turn. */
+#ifndef HR_LOADER_ITER_H
+#define HR_LOADER_ITER_H
+
+#include <headrace/loader.h>
+
+#include "loader/plan.h"
+#include "pool/pool.h"
+
+/* A sample that was skipped, as a host that has keys of its own needs to know it. */
+typedef struct hr_skip_event {
+    hr_event event;
+    const hr_task *task;
+    int64_t position;
+} hr_skip_event;
+
+/* Either function may be NULL. */
+typedef struct hr_listener {
+    /* An event of the kind HR_EVENT_SKIPPED is the first member of an hr_skip_event. */
+    void (*on_event)(void *context, const hr_event *event);
+    /* Called after each event and each wait, which a signal handler then does not end by itself.
+     * Returns HR_OK, or HR_INTERRUPTED to have the iterator return that, with nothing lost. */
+    hr_status (*check)(void *context);
+    void *context;
+} hr_listener;
+
+typedef struct hr_iter_options {
+    hr_listener listener;
+    bool ordered;
+    bool timeout_is_for_any; /* any finished batch starts the timeout afresh, as in PyTorch */
+} hr_iter_options;
+
+/* Submits the first tasks.
+ * pool: the iterator takes a reference of its own, until the epoch ends.
+ * plan: taken, even on failure. */
+hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
+                      hr_error *err);
+
+/* As hr_iter_next, but gives the job, which stays the iterator's until hr_iter_advance. A job whose
+ * status is not HR_OK is given too. */
+hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err);
+
+/* The job that hr_iter_wait will give, if that is known without waiting or planning; or NULL. */
+hr_job *hr_iter_peek(hr_iter *iter);
+
+/* See hr_slab_lend. */
+hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err);
+
+/* Counts the job as delivered, and releases it. */
+void hr_iter_advance(hr_iter *iter, hr_job *job);
+
+/* Appends each busy worker's sample and stack. */
+void hr_iter_report(hr_iter *iter, hr_bytes *text);
+
+/* Ends the epoch early. */
+void hr_iter_close(hr_iter *iter, bool hurry);
+
+#endif

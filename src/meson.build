@@ -1,0 +1,83 @@
+sources = files(
+  'base/bytes.c',
+  'base/copy.c',
+  'base/copy_avx2.c',
+  'base/error.c',
+  'base/options.c',
+  'base/version.c',
+  'os/channel.c',
+  'os/clock.c',
+  'os/files.c',
+  'os/fork.c',
+  'os/memory.c',
+  'os/probe.c',
+  'os/process.c',
+  'order/permutation.c',
+  'batch/batch.c',
+  'batch/export.c',
+  'batch/rack.c',
+  'batch/schema.c',
+  'batch/slab.c',
+  'batch/task.c',
+  'batch/writer.c',
+  'pool/board.c',
+  'pool/depot.c',
+  'pool/dispatch.c',
+  'pool/job.c',
+  'pool/launcher.c',
+  'pool/patrol.c',
+  'pool/pool.c',
+  'pool/probation.c',
+  'pool/queue.c',
+  'pool/recover.c',
+  'pool/seat.c',
+  'pool/shutdown.c',
+  'pool/source.c',
+  'pool/stream.c',
+  'pool/watch.c',
+  'pool/worker.c',
+  'loader/callbacks.c',
+  'loader/iter.c',
+  'loader/loader.c',
+  'loader/plan_order.c',
+  'loader/plan_stream.c',
+)
+
+public_headers = include_directories('../include')
+all_headers = [public_headers, include_directories('.')]
+system = [dependency('threads'), meson.get_compiler('c').find_library('rt', required: false)]
+version = '-DHR_VERSION="@0@"'.format(meson.project_version())
+
+# With every symbol hidden, for the extension and the tests, which also use the internal headers.
+engine = declare_dependency(
+  link_with: static_library(
+    'engine',
+    sources,
+    c_args: version,
+    include_directories: all_headers,
+    dependencies: system,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+    build_by_default: false,
+  ),
+  include_directories: all_headers,
+  dependencies: system,
+)
+
+if get_option('library')
+  libheadrace = library(
+    'headrace',
+    sources,
+    c_args: [version, '-DHR_API=__attribute__((visibility("default")))'],
+    include_directories: all_headers,
+    dependencies: system,
+    gnu_symbol_visibility: 'hidden',
+    version: meson.project_version(),
+    install: true,
+  )
+  install_subdir('../include/headrace', install_dir: get_option('includedir'))
+  import('pkgconfig').generate(
+    libheadrace,
+    description: 'A data loader for machine-learning training',
+  )
+endif

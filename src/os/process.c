@@ -1,0 +1,149 @@
+#include "os/process.h"
+
+#include "os/files.h"
+#include "os/fork.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdio_ext.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool is_readable(int fd) {
+    struct pollfd wanted = {.fd = fd, .events = POLLIN};
+    return poll(&wanted, 1, 0) > 0;
+}
+
+static void ask_fork_server(hr_child *child) {
+    if (!is_readable(child->status_fd)) return;
+    int64_t code = 0;
+    bool told = read(child->status_fd, &code, sizeof code) == sizeof code;
+    child->state = told ? HR_CHILD_ENDED : HR_CHILD_VANISHED;
+    child->exit_code = (int)code;
+    hr_os_close(&child->status_fd);
+}
+
+static void ask_kernel(hr_child *child) {
+    int status;
+    pid_t reaped = waitpid(child->pid, &status, WNOHANG);
+    if (reaped < 0 && errno == ECHILD) child->state = HR_CHILD_VANISHED;
+    if (reaped <= 0) return;
+    child->state = HR_CHILD_ENDED;
+    child->exit_code = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+bool hr_child_running(hr_child *child) {
+    if (child->state != HR_CHILD_RUNNING) return false;
+    (child->status_fd >= 0 ? ask_fork_server : ask_kernel)(child);
+    return child->state == HR_CHILD_RUNNING;
+}
+
+void hr_child_signal(hr_child *child, int number) {
+    if (hr_child_running(child)) kill(child->pid, number);
+}
+
+static const char *signal_note(int number) {
+    switch (number) {
+    case SIGABRT: return " (SIGABRT)";
+    case SIGBUS: return " (SIGBUS; a mapped file has shrunk, or /dev/shm is full)";
+    case SIGFPE: return " (SIGFPE)";
+    case SIGILL: return " (SIGILL)";
+    case SIGINT: return " (SIGINT)";
+    case SIGKILL: return " (SIGKILL, which is how the kernel answers running out of memory)";
+    case SIGSEGV: return " (SIGSEGV)";
+    case SIGTERM: return " (SIGTERM)";
+    default: return "";
+    }
+}
+
+void hr_child_describe_end(const hr_child *child, hr_bytes *text) {
+    int code = child->exit_code;
+    if (child->state != HR_CHILD_ENDED)
+        hr_bytes_print(text, "exited unexpectedly (its status is unknown: is SIGCHLD ignored?)");
+    else if (code >= 0)
+        hr_bytes_print(text, "exited unexpectedly with exit code %d", code);
+    else
+        hr_bytes_print(text, "is killed by signal: %s%s", strsignal(-code), signal_note(-code));
+}
+
+bool hr_child_was_put_down(const hr_child *child) {
+    return child->state == HR_CHILD_ENDED &&
+           (child->exit_code == -SIGKILL || child->exit_code == -SIGTERM);
+}
+
+static int make_lifeline(int ends[2]) {
+    int pipe_ends[2];
+    if (pipe2(pipe_ends, O_CLOEXEC) != 0) return -1;
+    ends[0] = pipe_ends[1];
+    ends[1] = pipe_ends[0];
+    return 0;
+}
+
+hr_status hr_lifeline_open(int ends[2], hr_error *err) {
+    return hr_os_open_private(make_lifeline, ends, "opening a worker's lifeline", err);
+}
+
+/* PR_SET_PDEATHSIG would follow the thread that forked, and would spare the worker's children. The
+ * group need not exist yet, and the kernel will not confuse it with a later one of that number. */
+hr_status hr_lifeline_tie(int end, pid_t worker, hr_error *err) {
+    if (fcntl(end, F_SETOWN, -worker) == 0 && fcntl(end, F_SETSIG, SIGKILL) == 0 &&
+        fcntl(end, F_SETFL, O_ASYNC) == 0)
+        return HR_OK;
+    if (errno == ESRCH) return HR_OK; /* dead already, which supervision will see */
+    return hr_fail_os(err, errno, "tying a worker's lifeline");
+}
+
+static void reset_signals(void) {
+    for (int number = 1; number < NSIG; number++) {
+        struct sigaction now;
+        if (sigaction(number, NULL, &now) != 0 || now.sa_handler == SIG_DFL) continue;
+        /* Programs ignore these two so as to get an errno instead, and their code relies on it. */
+        if (now.sa_handler == SIG_IGN && (number == SIGPIPE || number == SIGXFSZ)) continue;
+        signal(number, SIG_DFL);
+    }
+    sigset_t none;
+    sigemptyset(&none);
+    pthread_sigmask(SIG_SETMASK, &none, NULL);
+}
+
+hr_status hr_os_become_worker(int lifeline, hr_error *err) {
+    /* A session, not just a group: a background group that touches the terminal is stopped. */
+    if (getsid(0) != getpid() && setsid() < 0) return hr_fail_os(err, errno, "starting a session");
+    reset_signals();
+    fcntl(lifeline, F_SETFD, FD_CLOEXEC);
+    HR_TRY(hr_lifeline_tie(lifeline, getpid(), err));
+    return is_readable(lifeline) ? HR_END : HR_OK;
+}
+
+hr_status hr_os_fork(pid_t *pid, hr_error *err) {
+    hr_bytes files = {0};
+    hr_status status = hr_files_list(&files, err);
+    if (status == HR_OK) {
+        /* Until the child has reset them, a signal would run the parent's handlers in it. */
+        sigset_t all;
+        sigset_t before;
+        sigfillset(&all);
+        pthread_sigmask(SIG_SETMASK, &all, &before);
+        *pid = fork();
+        if (*pid < 0) status = hr_fail_os(err, errno, "forking a worker");
+        if (*pid == 0) {
+            __fpurge(stdout);
+            hr_files_reopen(&files);
+        } else {
+            pthread_sigmask(SIG_SETMASK, &before, NULL);
+        }
+    }
+    hr_bytes_free(&files);
+    return status;
+}
+
+void hr_os_exit(int code) {
+    /* Not every stream: those that a forked worker inherited hold output of the parent's. */
+    fflush(stdout);
+    _exit(code);
+}

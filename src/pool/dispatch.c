@@ -1,0 +1,169 @@
+/* Moving jobs onto the board, and off it. */
+#include "pool/internal.h"
+
+static void clear_slot(hr_pool *pool, hr_job *job, bool sound, bool keep_slab) {
+    hr_board_write(pool->board, job->slot, (hr_ticket){.state = HR_FREE});
+    pool->posted[job->slot] = NULL;
+    hr_rack_settle(pool->rack, job->slot, sound);
+    if (keep_slab) return;
+    hr_slab_release(job->slab);
+    job->slab = NULL;
+}
+
+void hr_take_back(hr_pool *pool, hr_job *job, bool sound) {
+    clear_slot(pool, job, sound, false);
+    job->state = HR_WAITING;
+    pool->has_backlog = true;
+}
+
+bool hr_withdraw(hr_pool *pool, hr_job *job) {
+    if (job->state != HR_ON_BOARD) return true;
+    hr_ticket ticket = hr_board_read(pool->board, job->slot);
+    if (ticket.state != HR_POSTED || !hr_board_replace(pool->board, job->slot, ticket, HR_FREE, 0))
+        return false;
+    hr_take_back(pool, job, true);
+    return true;
+}
+
+static void collect(hr_pool *pool, hr_job *job, hr_seat *seat) {
+    hr_error err;
+    bool sound = hr_outcome_receive(job->slab, &err) == HR_OK;
+    hr_outcome *outcome = hr_outcome_of(job->slab);
+    if (seat->kind != HR_PROCESS) job->parcel = outcome->parcel;
+    job->state = HR_FINISHED;
+    job->status = outcome->status;
+    if (!sound) {
+        hr_job_fail(job, &err);
+    } else if (job->status != HR_OK && job->status != HR_END) {
+        outcome->error.status = job->status;
+        hr_job_fail(job, &outcome->error);
+    }
+    clear_slot(pool, job, sound, job->status == HR_OK && job->task.kind != HR_TASK_LOAD);
+    if (job->task.kind != HR_TASK_PROBE) seat->has_published = true;
+    pool->finished_jobs++;
+    hr_note_recovery(pool, seat, job);
+}
+
+/* Sends the job's slab to each worker that may take it and lacks it, and wakes one of them. */
+static void announce(hr_pool *pool, const hr_job *job) {
+    bool for_any = job->task.worker == HR_ANY_WORKER;
+    hr_seat *first = &pool->seats[for_any ? 0 : job->task.worker];
+    hr_seat *end = for_any ? pool->seats + pool->n_seats : first + 1;
+    bool woken = false;
+    for (hr_seat *seat = first; seat < end; seat++) {
+        if (seat->kind == HR_PROCESS && seat->mailed[job->slot] != job->slab->serial) {
+            hr_mail mail = {HR_MAIL_SLAB, job->slot, job->slab->serial};
+            if (hr_channel_send(seat->channel, &mail, sizeof mail, job->slab->memory.fd, NULL) ==
+                HR_OK)
+                seat->mailed[job->slot] = mail.serial;
+            else
+                pool->mail_is_due = true;
+        } else if (!woken && !(for_any && hr_desk_of(pool, seat)->on_probation)) {
+            woken = hr_seat_wake(pool, seat);
+        }
+    }
+}
+
+static bool post(hr_pool *pool, hr_job *job) {
+    size_t size = HR_TASK_OFFSET + hr_task_size(&job->task);
+    if (hr_rack_take(pool->rack, size, &job->slot, &pool->shortage) != HR_OK || job->slot < 0)
+        return false;
+    job->slab = pool->rack->places[job->slot].slab;
+    hr_outcome_of(job->slab)->used = size;
+    hr_task_write(&job->task, job->slab->memory.base + HR_TASK_OFFSET);
+    job->state = HR_ON_BOARD;
+    pool->posted[job->slot] = job;
+    hr_slot *slot = hr_board_slot(pool->board, job->slot);
+    atomic_store_explicit(&slot->serial, job->slab->serial, memory_order_relaxed);
+    atomic_store_explicit(&slot->address, job->slab, memory_order_relaxed);
+    hr_board_post(pool->board, job->slot, job->task.worker);
+    announce(pool, job);
+    return true;
+}
+
+static bool needs(const hr_job *job, int64_t chunk) {
+    const int64_t *chunks = hr_task_numbers(&job->task, HR_NEEDS);
+    for (size_t i = 0; i < hr_task_count(&job->task, HR_NEEDS); i++)
+        if (chunks[i] == chunk) return true;
+    return false;
+}
+
+/* Whether the chunks that the job needs are there. If one failed to load, the job fails with it. */
+static bool has_chunks(const hr_queue *queue, hr_job *job) {
+    for (const hr_job *load = queue->jobs; load && load != job; load = load->next) {
+        if (load->task.kind != HR_TASK_LOAD || !needs(job, load->task.chunk)) continue;
+        if (load->state != HR_FINISHED) return false;
+        if (load->status == HR_OK) continue;
+        hr_error err;
+        (void)hr_fail(&err, load->status, "%s", hr_bytes_text(&load->report));
+        err.os_error = load->os_error;
+        hr_job_fail(job, &err);
+        return false;
+    }
+    return true;
+}
+
+static bool is_ready(hr_pool *pool, hr_queue *queue, hr_job *job) {
+    int worker = job->task.worker;
+    if (worker != HR_ANY_WORKER && pool->board->desks[worker].on_probation) return false;
+    if (pool->source->is_stream && !hr_lane_prepare(queue, job)) return false;
+    return !pool->source->ops->load || has_chunks(queue, job);
+}
+
+/* Goes oldest first and stops when the slots run out, so that each worker gets its own in order. */
+static void post_waiting(hr_pool *pool) {
+    pool->has_backlog = false;
+    pool->shortage.status = HR_OK;
+    for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
+        if (seat->probe && seat->probe->state == HR_WAITING && !post(pool, seat->probe)) goto full;
+    for (hr_queue *queue = pool->queues; queue; queue = queue->next) {
+        for (hr_job *job = queue->jobs; job; job = job->next) {
+            if (job->state != HR_WAITING) continue;
+            if (!is_ready(pool, queue, job))
+                pool->has_backlog = true;
+            else if (!post(pool, job))
+                goto full;
+        }
+    }
+    return;
+full:
+    pool->has_backlog = true;
+}
+
+void hr_dispatch(hr_pool *pool) {
+    if (!pool->rack) return;
+    uint64_t finished = pool->finished_jobs;
+    for (int slot = 0; slot < pool->board->n_slots; slot++) {
+        if (!pool->posted[slot]) continue;
+        hr_ticket ticket = hr_board_read(pool->board, slot);
+        if (ticket.state == HR_DONE) collect(pool, pool->posted[slot], &pool->seats[ticket.worker]);
+    }
+    if (finished != pool->finished_jobs) pthread_cond_broadcast(&pool->changed);
+    if (pool->must_stop) return;
+    if (pool->mail_is_due) {
+        pool->mail_is_due = false;
+        for (int slot = 0; slot < pool->board->n_slots; slot++)
+            if (pool->posted[slot]) announce(pool, pool->posted[slot]);
+    }
+    if (pool->has_backlog) post_waiting(pool);
+}
+
+hr_job *hr_first_job_for(hr_pool *pool, const hr_seat *seat, hr_queue **queue) {
+    hr_job *unaddressed = NULL;
+    for (hr_queue *each = pool->queues; each; each = each->next) {
+        for (hr_job *job = each->jobs; job && !each->closed; job = job->next) {
+            if (job->state >= HR_FINISHED) continue;
+            if (job->task.worker == seat->id) {
+                *queue = each;
+                return job;
+            }
+            bool is_free =
+                job->state == HR_WAITING || hr_board_read(pool->board, job->slot).state == HR_POSTED;
+            if (!unaddressed && job->task.worker == HR_ANY_WORKER && is_free) {
+                *queue = each;
+                unaddressed = job;
+            }
+        }
+    }
+    return unaddressed;
+}

@@ -1,0 +1,175 @@
+/* What the files of the pool share.
+ *
+ * One mutex guards everything here, and every function below is called with it held. It is never
+ * held while waiting or while calling a source, a launcher or a host.
+ *
+ * One thread at a time keeps the watch. Only that thread starts and ends workers, reads their
+ * channels and frees jobs and queues; so these stay put while it does without the mutex. */
+#ifndef HR_POOL_INTERNAL_H
+#define HR_POOL_INTERNAL_H
+
+#include "os/channel.h"
+#include "pool/pool.h"
+#include "pool/worker.h"
+
+#include <pthread.h>
+
+/* A place for one worker, which outlasts the workers that fill it. */
+typedef struct hr_seat {
+    int id;
+    hr_worker_kind kind; /* of the worker in it now */
+    hr_way way;
+    int32_t generation;
+    bool has_published;
+
+    int channel;
+    bool hung_up;
+    hr_bytes words; /* text from the channel */
+    hr_worker *inline_worker;
+    pthread_t thread;
+    hr_child child;
+    int lifeline;
+    bool left_threads_behind; /* when it was forked */
+    uint64_t *mailed;         /* by slot: the serial of the slab that it has been sent */
+
+    /* What the last patrol saw. */
+    uint64_t stamp;
+    int64_t position;
+    uint64_t standstill;
+    int still_patrols;
+
+    /* A clean worker is on probation until this job's result has been checked. */
+    hr_job *probe;
+    bool probes_the_suspect;
+    bool may_go_inline; /* if it is not trusted */
+} hr_seat;
+
+/* One worker's part of one iterator's stream. */
+typedef struct hr_lane {
+    int64_t delivered;
+    hr_bytes state;    /* after the last batch delivered */
+    bool must_resume;  /* its next task goes to a new worker */
+    int64_t over_from; /* batches from this sequence number on are not to be attempted */
+    bool is_broken;    /* and the first of those is to fail */
+    hr_bytes failure;
+} hr_lane;
+
+struct hr_queue {
+    hr_queue *next;
+    hr_pool *pool;
+    uint64_t id;
+    bool ordered;
+    bool closed;
+    hr_job *jobs; /* oldest first */
+    hr_lane lanes[];
+};
+
+struct hr_pool {
+    hr_refs users;   /* keep the workers running */
+    hr_refs holders; /* keep this memory: the users together, and each worker thread */
+    uint64_t lineage;
+    hr_pool_options options;
+    hr_source *source;
+    hr_depot *depot;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    bool watched;
+    pthread_t watcher;
+    int followers; /* threads that wait while another keeps the watch */
+    atomic_bool must_stop;
+    bool hurry;
+    bool stopped;
+    bool left_mid_epoch; /* by the iterator that was closed last */
+
+    hr_region board_memory;
+    hr_board *board;
+    hr_rack *rack;
+    hr_job **posted; /* by slot */
+    hr_queue *queues;
+    uint64_t last_queue;
+    hr_job *trash;
+    uint64_t finished_jobs;
+    bool has_backlog;  /* some jobs may be waiting */
+    bool mail_is_due;  /* some worker may lack the slab of a posted job */
+    hr_error shortage; /* why the last job could not be posted */
+
+    int64_t patrolled_at;
+    int64_t stalled_ms;
+    uint64_t finished_at_patrol;
+    bool told_of_stall;
+    bool told_of_deadlock;
+    hr_bytes notices;
+
+    enum {
+        HR_CLEAN_UNTRIED,
+        HR_CLEAN_TRUSTED,
+        HR_CLEAN_FUTILE,
+    } clean;
+    hr_bytes why_futile;
+    hr_task survivor; /* the first that a worker finished */
+
+    struct pollfd *channels;
+    int n_seats;
+    hr_seat seats[];
+};
+
+static inline hr_desk *hr_desk_of(const hr_pool *pool, const hr_seat *seat) {
+    return &pool->board->desks[seat->id];
+}
+
+/* pool.c */
+void hr_pool_unlock(hr_pool *pool);
+void hr_pool_lock(hr_pool *pool);
+void *hr_pool_step_out(hr_pool *pool); /* unlocks, and lets the host know of a wait */
+void hr_pool_step_in(hr_pool *pool, void *token);
+void hr_pool_let_go(hr_pool *pool); /* drops a holder; called without the mutex */
+void hr_pool_notify(hr_pool *pool, bool is_stall, const hr_bytes *text);
+
+/* dispatch.c */
+void hr_dispatch(hr_pool *pool);              /* collects what is done, and posts what can be */
+bool hr_withdraw(hr_pool *pool, hr_job *job); /* false if a worker has claimed it */
+void hr_take_back(hr_pool *pool, hr_job *job, bool sound); /* from a worker that has let go */
+hr_job *hr_first_job_for(hr_pool *pool, const hr_seat *seat, hr_queue **queue);
+
+/* queue.c */
+hr_job *hr_queue_next_in_turn(hr_queue *queue);
+void hr_queues_sweep(hr_pool *pool); /* may do without the mutex */
+void hr_queue_free(hr_queue *queue); /* called without the mutex */
+
+/* seat.c; all but the first two may do without the mutex */
+bool hr_seat_wake(hr_pool *pool, hr_seat *seat); /* false if it was awake */
+void hr_seat_listen(hr_seat *seat);
+hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err);
+void hr_seat_vacate(hr_pool *pool, hr_seat *seat);
+hr_status hr_seats_wait(hr_pool *pool, int timeout_ms);
+
+/* watch.c; these may do without the mutex */
+bool hr_watch_begin(hr_pool *pool, int patience_ms);
+void hr_watch_end(hr_pool *pool);
+hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err);
+
+/* patrol.c; these may do without the mutex */
+void hr_patrol(hr_pool *pool, int slept_ms);
+void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count);
+void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text);
+
+/* recover.c */
+void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked); /* may do without the mutex */
+void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job);
+void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why);
+
+/* stream.c */
+bool hr_lane_prepare(hr_queue *queue, hr_job *job); /* false if that has finished the job */
+void hr_lane_deliver(hr_queue *queue, const hr_job *job);
+void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss);
+
+/* probation.c */
+void hr_probation_begin(hr_pool *pool, hr_seat *seat, const hr_job *suspect, bool safe_here);
+void hr_probation_end(hr_pool *pool, hr_seat *seat);
+hr_status hr_probation_review(hr_pool *pool, hr_seat *seat); /* may do without the mutex */
+
+/* shutdown.c */
+void hr_shut_down(hr_pool *pool); /* may do without the mutex */
+
+#endif

@@ -1,0 +1,36 @@
+/* A launcher: how workers come into being. */
+#ifndef HR_POOL_LAUNCHER_H
+#define HR_POOL_LAUNCHER_H
+
+#include "os/process.h"
+#include "pool/source.h"
+
+/* What a new process needs. It calls hr_os_become_worker, then hr_worker_serve, and then ends. */
+typedef struct hr_launch {
+    hr_source *source;
+    int worker;
+    int channel;  /* borrowed; the process must get a copy */
+    int lifeline; /* likewise */
+    bool clean;   /* start a fresh program where one would usually fork */
+} hr_launch;
+
+typedef struct hr_launcher {
+    hr_worker_kind kind;
+
+    /* The rest is for HR_PROCESS. `start` sets the child's pid, and perhaps its status_fd. */
+    hr_status (*start)(const hr_launch *launch, hr_child *child, hr_error *err);
+
+    /* Optional. Follows a round of starts, which may have shared some preparation. */
+    void (*started)(hr_source *source);
+
+    bool forks;           /* so that its workers may inherit locks whose holders are gone */
+    bool can_start_clean; /* and its source answers probes */
+    int stack_signal;     /* if not 0, makes a worker write its stack to its channel */
+    int unwind_signal;    /* if not 0, makes a worker abandon its sample and close */
+} hr_launcher;
+
+extern const hr_launcher hr_inline_launcher;
+extern const hr_launcher hr_thread_launcher;
+extern const hr_launcher hr_fork_launcher;
+
+#endif

@@ -1,0 +1,182 @@
+/* The life of a pool. */
+#include "os/clock.h"
+#include "os/fork.h"
+#include "pool/internal.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void hr_pool_lock(hr_pool *pool) {
+    pthread_mutex_lock(&pool->mutex);
+}
+
+void hr_pool_unlock(hr_pool *pool) {
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+void *hr_pool_step_out(hr_pool *pool) {
+    hr_pool_unlock(pool);
+    return pool->options.host ? pool->options.host->before_waiting() : NULL;
+}
+
+void hr_pool_step_in(hr_pool *pool, void *token) {
+    if (pool->options.host) pool->options.host->after_waiting(token);
+    hr_pool_lock(pool);
+}
+
+void hr_pool_let_go(hr_pool *pool) {
+    if (!hr_refs_drop(&pool->holders)) return;
+    for (hr_queue *next; pool->queues; pool->queues = next) {
+        next = pool->queues->next;
+        hr_queue_free(pool->queues);
+    }
+    for (hr_job *next; pool->trash; pool->trash = next) {
+        next = pool->trash->next;
+        hr_job_release(pool->trash);
+    }
+    for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
+        hr_job_release(seat->probe);
+        hr_bytes_free(&seat->words);
+        free(seat->mailed);
+    }
+    hr_task_free(&pool->survivor);
+    hr_bytes_free(&pool->why_futile);
+    hr_bytes_free(&pool->notices);
+    hr_region_close(&pool->board_memory);
+    hr_depot_release(pool->depot);
+    hr_source_release(pool->source);
+    pthread_cond_destroy(&pool->changed);
+    pthread_mutex_destroy(&pool->mutex);
+    free((void *)pool->posted);
+    free(pool->channels);
+    free(pool);
+}
+
+static hr_status furnish(hr_pool *pool, hr_error *err) {
+    const hr_launcher *launcher = pool->options.launcher;
+    bool shared = launcher->kind == HR_PROCESS;
+    HR_TRY(hr_depot_take_rack(pool->depot, hr_pool_window(pool), shared, &pool->rack, err));
+    int n_slots = pool->rack->n_places;
+    HR_TRY(hr_board_create(&pool->board_memory, pool->n_seats, n_slots, shared, err));
+    pool->board = (hr_board *)pool->board_memory.base;
+    pool->board->may_skip = pool->options.may_skip;
+    pool->posted = (hr_job **)calloc((size_t)n_slots, sizeof(hr_job *));
+    pool->channels = calloc((size_t)pool->n_seats, sizeof *pool->channels);
+    if (!pool->posted || !pool->channels) return hr_fail_memory(err, "a pool");
+    for (hr_seat *seat = pool->seats; shared && seat < pool->seats + pool->n_seats; seat++) {
+        seat->way = launcher->forks ? pool->depot->way : HR_WAY_USUAL;
+        seat->may_go_inline = pool->depot->may_go_inline;
+        seat->mailed = calloc((size_t)n_slots, sizeof *seat->mailed);
+        if (!seat->mailed) return hr_fail_memory(err, "a pool");
+    }
+    return HR_OK;
+}
+
+hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options *options,
+                      hr_pool **out, hr_error *err) {
+    *out = NULL;
+    if (source->ops->load && options->launcher->kind == HR_PROCESS)
+        return hr_fail(err, HR_INVALID, "a source that loads chunks needs threads, not processes");
+    int n_seats = options->workers ? options->workers : 1;
+    hr_pool *pool = malloc(sizeof *pool + (size_t)n_seats * sizeof(hr_seat));
+    if (!pool) return hr_fail_memory(err, "a pool");
+    *pool = (hr_pool){
+        .users = 1,
+        .holders = 1,
+        .lineage = hr_os_lineage(),
+        .options = *options,
+        .source = hr_source_retain(source),
+        .depot = hr_depot_retain(depot),
+        .board_memory = HR_NO_REGION,
+        .patrolled_at = hr_os_now_ms(),
+        .n_seats = n_seats,
+    };
+    pthread_mutex_init(&pool->mutex, NULL);
+    hr_os_cond_init(&pool->changed);
+    for (int id = 0; id < n_seats; id++)
+        pool->seats[id] = (hr_seat){.id = id, .channel = -1, .lifeline = -1};
+
+    hr_status status = furnish(pool, err);
+    if (status == HR_OK) {
+        hr_pool_lock(pool);
+        status = hr_fill_seats(pool, true, err);
+        hr_pool_unlock(pool);
+    }
+    if (status == HR_OK)
+        *out = pool;
+    else
+        hr_pool_release(pool, true);
+    return status;
+}
+
+hr_source *hr_pool_source(const hr_pool *pool) {
+    return pool->source;
+}
+
+const hr_pool_options *hr_pool_get_options(const hr_pool *pool) {
+    return &pool->options;
+}
+
+int hr_pool_window(const hr_pool *pool) {
+    return pool->options.workers ? pool->options.workers * pool->options.prefetch : 1;
+}
+
+bool hr_pool_is_inherited(const hr_pool *pool) {
+    return pool->lineage != hr_os_lineage();
+}
+
+bool hr_pool_is_usable(hr_pool *pool) {
+    return !hr_pool_is_inherited(pool) && !pool->must_stop;
+}
+
+hr_child hr_pool_child(hr_pool *pool, int worker) {
+    if (hr_pool_is_inherited(pool)) return (hr_child){.state = HR_CHILD_NONE};
+    hr_pool_lock(pool);
+    hr_child_running(&pool->seats[worker].child);
+    hr_child child = pool->seats[worker].child;
+    hr_pool_unlock(pool);
+    return child;
+}
+
+void hr_pool_stop(hr_pool *pool, bool hurry) {
+    if (hr_pool_is_inherited(pool)) return;
+    hr_pool_lock(pool);
+    pool->must_stop = true;
+    pool->hurry |= hurry;
+    /* Whoever gives up the watch next does it, so there is no need to wait without end. */
+    if (hr_watch_begin(pool, 10 * HR_PATROL_MS)) hr_watch_end(pool);
+    hr_pool_unlock(pool);
+}
+
+hr_pool *hr_pool_retain(hr_pool *pool) {
+    hr_refs_add(&pool->users);
+    return pool;
+}
+
+void hr_pool_release(hr_pool *pool, bool hurry) {
+    if (!pool || hr_pool_is_inherited(pool) || !hr_refs_drop(&pool->users)) return;
+    hr_pool_stop(pool, hurry);
+    hr_pool_let_go(pool);
+}
+
+/* Notices are a letter for the kind and then a string, one after another. */
+
+void hr_pool_notify(hr_pool *pool, bool is_stall, const hr_bytes *text) {
+    hr_bytes_print(&pool->notices, "%c%s%c", is_stall ? 's' : 'r', hr_bytes_text(text), '\0');
+}
+
+bool hr_pool_take_notice(hr_pool *pool, bool *is_stall, hr_bytes *text) {
+    hr_pool_lock(pool);
+    hr_bytes *notices = &pool->notices;
+    bool any = notices->size > 0;
+    if (any) {
+        size_t length = strlen(notices->data) + 1;
+        *is_stall = notices->data[0] == 's';
+        text->size = 0;
+        hr_bytes_print(text, "%s", notices->data + 1);
+        notices->size -= length;
+        memmove(notices->data, notices->data + length, notices->size);
+    }
+    hr_pool_unlock(pool);
+    return any;
+}

@@ -1,0 +1,188 @@
+/* One iterator's jobs, from submission to delivery. */
+#include "os/clock.h"
+#include "pool/internal.h"
+
+#include <stdlib.h>
+
+static int lanes_in(const hr_pool *pool) {
+    return pool->source->is_stream ? pool->n_seats : 0;
+}
+
+hr_status hr_queue_open(hr_pool *pool, bool ordered, hr_queue **out, hr_error *err) {
+    hr_queue *queue = malloc(sizeof *queue + (size_t)lanes_in(pool) * sizeof(hr_lane));
+    *out = queue;
+    if (!queue) return hr_fail_memory(err, "an iterator");
+    hr_pool_lock(pool);
+    *queue = (hr_queue){.pool = pool, .id = ++pool->last_queue, .ordered = ordered};
+    for (int i = 0; i < lanes_in(pool); i++) queue->lanes[i] = (hr_lane){.over_from = INT64_MAX};
+    hr_queue **end = &pool->queues;
+    while (*end) end = &(*end)->next;
+    *end = queue;
+    hr_pool_unlock(pool);
+    return HR_OK;
+}
+
+void hr_queue_free(hr_queue *queue) {
+    for (hr_job *next; queue->jobs; queue->jobs = next) {
+        next = queue->jobs->next;
+        hr_job_release(queue->jobs);
+    }
+    for (int i = 0; i < lanes_in(queue->pool); i++) {
+        hr_bytes_free(&queue->lanes[i].state);
+        hr_bytes_free(&queue->lanes[i].failure);
+    }
+    free(queue);
+}
+
+static void throw_away(hr_pool *pool, hr_job **link) {
+    hr_job *job = *link;
+    *link = job->next;
+    job->next = pool->trash;
+    pool->trash = job;
+}
+
+static void append(hr_queue *queue, hr_job *job) {
+    job->task.iterator = queue->id;
+    hr_job **link = &queue->jobs;
+    while (*link) {
+        const hr_job *old = *link;
+        /* A load stays only to tell batches of its failure, and then until it is tried again. */
+        bool tried_again = job->task.kind == HR_TASK_LOAD && job->task.chunk == old->task.chunk;
+        if (old->task.kind == HR_TASK_LOAD && old->state == HR_FINISHED &&
+            (old->status == HR_OK || tried_again))
+            throw_away(queue->pool, link);
+        else
+            link = &(*link)->next;
+    }
+    *link = job;
+    queue->pool->has_backlog = true;
+}
+
+void hr_queue_submit(hr_queue *queue, hr_job *job) {
+    hr_pool_lock(queue->pool);
+    append(queue, job);
+    hr_dispatch(queue->pool);
+    hr_pool_unlock(queue->pool);
+}
+
+static bool is_first_in_lane(const hr_queue *queue, const hr_job *job) {
+    const hr_job *first = queue->jobs;
+    while (first->task.worker != job->task.worker) first = first->next;
+    return first == job;
+}
+
+/* The batch to deliver next: in order, the oldest; otherwise a finished one if there is any. */
+hr_job *hr_queue_next_in_turn(hr_queue *queue) {
+    hr_job *chosen = NULL;
+    for (hr_job *job = queue->jobs; job; job = job->next) {
+        if (job->task.kind != HR_TASK_BATCH) continue;
+        if (queue->ordered || job->state == HR_PROMISED) return job;
+        if (!chosen || (chosen->state != HR_FINISHED && job->state == HR_FINISHED &&
+                        (!queue->pool->source->is_stream || is_first_in_lane(queue, job))))
+            chosen = job;
+    }
+    return chosen;
+}
+
+/* A stream can start again only if it has delivered nothing, so a death must be noticed first. */
+static bool must_wait_for_recovery(hr_queue *queue, const hr_job *job) {
+    hr_pool *pool = queue->pool;
+    if (job->task.worker == HR_ANY_WORKER || queue->lanes[job->task.worker].delivered) return false;
+    hr_seat *seat = &pool->seats[job->task.worker];
+    if (seat->kind == HR_PROCESS && !hr_child_running(&seat->child)) seat->hung_up = true;
+    return seat->kind == HR_PROCESS && seat->hung_up;
+}
+
+hr_job *hr_queue_front(hr_queue *queue) {
+    hr_pool *pool = queue->pool;
+    hr_pool_lock(pool);
+    hr_dispatch(pool);
+    hr_job *job = hr_queue_next_in_turn(queue);
+    if (job && job->state == HR_FINISHED &&
+        !(pool->source->is_stream && must_wait_for_recovery(queue, job))) {
+        job->state = HR_PROMISED;
+        if (pool->source->is_stream) hr_lane_deliver(queue, job);
+    }
+    if (job && job->state != HR_PROMISED) job = NULL;
+    hr_pool_unlock(pool);
+    return job;
+}
+
+hr_status hr_queue_lend(hr_queue *queue, hr_job *job, hr_error *err) {
+    hr_pool_lock(queue->pool); /* or the rack could be trimming the slab */
+    hr_status status = hr_slab_lend(job->slab, err);
+    hr_pool_unlock(queue->pool);
+    return status;
+}
+
+void hr_queue_pop(hr_queue *queue, hr_job *job) {
+    hr_pool_lock(queue->pool);
+    hr_job **link = &queue->jobs;
+    while (*link != job) link = &(*link)->next;
+    *link = job->next;
+    hr_pool_unlock(queue->pool);
+}
+
+bool hr_queue_needs_watching(hr_queue *queue) {
+    hr_pool *pool = queue->pool;
+    hr_pool_lock(pool);
+    bool overdue = !pool->watched && pool->options.workers &&
+                   (pool->trash || hr_os_now_ms() - pool->patrolled_at >= HR_PATROL_MS);
+    hr_pool_unlock(pool);
+    return overdue;
+}
+
+static void tell_workers_to_forget(hr_queue *queue) {
+    for (int worker = 0; worker < lanes_in(queue->pool); worker++) {
+        hr_job *job;
+        /* If memory is that short, the worker may as well keep its stream until it closes. */
+        if (queue->lanes[worker].over_from != INT64_MAX || hr_job_new(&job, NULL) != HR_OK)
+            continue;
+        job->task.kind = HR_TASK_FORGET;
+        job->task.worker = worker;
+        append(queue, job);
+    }
+}
+
+void hr_queue_close(hr_queue *queue) {
+    hr_pool *pool = queue->pool;
+    if (hr_pool_is_inherited(pool)) return;
+    hr_pool_lock(pool);
+    queue->closed = true;
+    pool->left_mid_epoch = queue->jobs != NULL;
+    for (hr_job *job = queue->jobs; job; job = job->next) {
+        bool is_needless = job->task.worker == HR_ANY_WORKER || pool->stopped;
+        if (is_needless && (job->state != HR_ON_BOARD || (pool->rack && hr_withdraw(pool, job))))
+            job->state = HR_FINISHED;
+    }
+    if (pool->users > 1) tell_workers_to_forget(queue);
+    hr_dispatch(pool);
+    if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
+    hr_pool_unlock(pool);
+}
+
+void hr_queues_sweep(hr_pool *pool) {
+    hr_queue **link = &pool->queues;
+    while (*link) {
+        hr_queue *queue = *link;
+        for (hr_job **job = &queue->jobs; queue->closed && *job;) {
+            if ((*job)->state >= HR_FINISHED)
+                throw_away(pool, job);
+            else
+                job = &(*job)->next;
+        }
+        if (queue->closed && !queue->jobs) {
+            *link = queue->next;
+            hr_queue_free(queue);
+        } else {
+            link = &queue->next;
+        }
+    }
+    while (pool->trash) {
+        hr_job *job = pool->trash;
+        pool->trash = job->next;
+        hr_pool_unlock(pool);
+        hr_job_release(job);
+        hr_pool_lock(pool);
+    }
+}

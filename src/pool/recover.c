@@ -1,0 +1,222 @@
+/* What is done about a lost worker.
+ *
+ * Its job is tried again, on workers that are ever less like it: another fork; then a clean program;
+ * and after a deadlock, never a crash, the consumer itself, where the missing threads live. If a
+ * clean worker fares no better, or the retries run out, the sample is to blame. */
+#include "pool/internal.h"
+
+typedef struct loss {
+    bool deadlocked;
+    bool put_down;    /* from outside, so that forking cannot be the cause */
+    bool at_work;     /* and not starting or idle */
+    int64_t position; /* in its job */
+    hr_bytes story;   /* one sentence, without its full stop */
+    const char *words;
+} loss;
+
+static void tell(hr_pool *pool, const hr_bytes *story, const char *sequel) {
+    hr_bytes text = {0};
+    hr_bytes_print(&text, "%s. %s", hr_bytes_text(story), sequel);
+    hr_pool_notify(pool, false, &text);
+    hr_bytes_free(&text);
+}
+
+static void go_inline(hr_pool *pool, hr_seat *seat, hr_job *job) {
+    seat->way = HR_WAY_INLINE;
+    if (atomic_exchange(&pool->depot->way, HR_WAY_INLINE) != HR_WAY_INLINE) {
+        hr_bytes text = {0};
+        hr_bytes_print(&text, "%s. It needs a lock or a thread that a fork leaves behind",
+                       job && job->loss.size ? job->loss.data : "Forked workers deadlock");
+        if (pool->why_futile.size)
+            hr_bytes_print(&text, ", and a clean worker will not do (%s)", pool->why_futile.data);
+        tell(pool, &text, "From now on the training process does such workers' fetching itself.");
+        hr_bytes_free(&text);
+    }
+    if (job) job->loss.size = 0;
+}
+
+void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why) {
+    if (pool->clean != HR_CLEAN_FUTILE) hr_bytes_print(&pool->why_futile, "%s", why);
+    pool->clean = HR_CLEAN_FUTILE;
+    hr_probation_end(pool, seat);
+    atomic_compare_exchange_strong(&pool->depot->way, &(hr_way){HR_WAY_CLEAN}, HR_WAY_USUAL);
+    hr_queue *queue;
+    hr_job *job = hr_first_job_for(pool, seat, &queue);
+    if (job) job->went_clean = false;
+    seat->way = HR_WAY_USUAL;
+    if (seat->may_go_inline) go_inline(pool, seat, job);
+}
+
+void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job) {
+    bool first_batch = job->task.kind == HR_TASK_BATCH && pool->survivor.iterator == 0;
+    if (first_batch && job->status == HR_OK && pool->options.launcher->can_start_clean &&
+        hr_task_count(&job->task, HR_OMITTED) == 0 &&
+        hr_task_copy(&pool->survivor, &job->task, NULL) != HR_OK)
+        pool->survivor.iterator = 0;
+    if (job->loss.size == 0) return;
+
+    if (job->went_clean && seat->way == HR_WAY_CLEAN) {
+        pool->depot->may_go_inline = seat->may_go_inline;
+        if (atomic_exchange(&pool->depot->way, HR_WAY_CLEAN) != HR_WAY_CLEAN)
+            tell(pool, &job->loss,
+                 "The data does not survive a fork, so from now on workers start as clean "
+                 "interpreters. multiprocessing_context=\"spawn\" does that from the start.");
+    } else if (!job->by_deadlock || !pool->told_of_deadlock) {
+        pool->told_of_deadlock |= job->by_deadlock;
+        tell(pool, &job->loss, "It has been replaced, and its batches have been made again.");
+    }
+    job->loss.size = 0;
+}
+
+/* Whether there is a step to take beyond forking again; if so, takes it. */
+static bool escalate(hr_pool *pool, hr_seat *seat, hr_job *job, const loss *lost) {
+    const hr_pool_options *options = &pool->options;
+    if (!options->launcher->forks || !options->retries || seat->way != HR_WAY_USUAL ||
+        lost->put_down)
+        return false;
+    seat->may_go_inline = lost->deadlocked && seat->left_threads_behind;
+    hr_way known = pool->depot->way;
+    bool is_known = known == HR_WAY_CLEAN || (known == HR_WAY_INLINE && seat->may_go_inline);
+    if (!is_known && job->task.attempt < 2) return false;
+    if (!lost->deadlocked && (job->task.attempt > options->retries || pool->depot->fork_is_innocent))
+        return false;
+
+    if (options->launcher->can_start_clean && pool->clean != HR_CLEAN_FUTILE &&
+        known != HR_WAY_INLINE) {
+        seat->way = HR_WAY_CLEAN;
+        job->went_clean = true;
+        hr_probation_begin(pool, seat, job, seat->may_go_inline);
+        return true;
+    }
+    if (seat->may_go_inline) go_inline(pool, seat, job);
+    return seat->may_go_inline;
+}
+
+static bool leave_out(hr_pool *pool, hr_job *job, const loss *lost) {
+    if (!pool->options.may_skip || pool->source->is_stream || lost->position == HR_NOWHERE ||
+        hr_task_count(&job->task, HR_OMITTED) >= HR_MOST_LETHAL ||
+        hr_bytes_append(&job->task.parts[HR_OMITTED], &lost->position, sizeof lost->position,
+                        NULL) != HR_OK)
+        return false;
+    hr_bytes sequel = {0};
+    hr_bytes_print(&sequel, "That sample keeps killing workers, and is left out.\n%s", lost->words);
+    tell(pool, &lost->story, hr_bytes_text(&sequel));
+    hr_bytes_free(&sequel);
+    job->task.attempt = 0;
+    return true;
+}
+
+static void blame(hr_pool *pool, hr_queue *queue, hr_job *job, const loss *lost) {
+    int tries = job->task.attempt;
+    job->state = HR_FINISHED;
+    job->status = HR_WORKER;
+    job->is_fatal = !lost->at_work || hr_task_count(&job->task, HR_OMITTED) >= HR_MOST_LETHAL;
+    hr_bytes_print(&job->report, "%s. This batch has cost %d worker%s%s%s, and is given up.%s%s",
+                   hr_bytes_text(&lost->story), tries, tries == 1 ? "" : "s",
+                   job->went_clean ? ", one of them a clean interpreter" : "",
+                   hr_task_count(&job->task, HR_OMITTED) ? " after others were left out" : "",
+                   *lost->words ? "\n" : "", lost->words);
+    if (pool->source->is_stream) queue->lanes[job->task.worker].over_from = job->task.sequence;
+}
+
+static void charge(hr_pool *pool, hr_seat *seat, hr_queue *queue, hr_job *job, const loss *lost) {
+    bool same_sample = job->task.attempt == 0 || job->lost_at == lost->position;
+    job->task.attempt++;
+    job->lost_at = lost->position;
+    if (job->loss.size == 0) {
+        hr_bytes_print(&job->loss, "%s", hr_bytes_text(&lost->story));
+        job->by_deadlock = lost->deadlocked;
+    }
+    /* What happens to it next says something of this seat only if it stays here. */
+    if (job->task.worker == HR_ANY_WORKER && !hr_withdraw(pool, job)) return;
+    job->task.worker = seat->id;
+
+    bool failed_clean = job->went_clean && !lost->put_down;
+    if (escalate(pool, seat, job, lost)) return;
+    if (!failed_clean && job->task.attempt <= pool->options.retries) return;
+
+    if (failed_clean && !lost->deadlocked) pool->depot->fork_is_innocent = true;
+    if (job->went_clean) {
+        hr_probation_end(pool, seat);
+        seat->way = pool->depot->way == HR_WAY_CLEAN ? HR_WAY_CLEAN : HR_WAY_USUAL;
+    }
+    if (!same_sample || !leave_out(pool, job, lost)) blame(pool, queue, job, lost);
+    job->went_clean = false;
+    job->loss.size = 0;
+}
+
+/* Ends the worker if need be, and finds out what there is to know of its loss. */
+static loss investigate(hr_pool *pool, hr_seat *seat, bool deadlocked) {
+    const hr_desk *desk = hr_desk_of(pool, seat);
+    bool was_process = seat->kind == HR_PROCESS;
+    if (deadlocked) hr_fetch_stacks(pool, seat, 1);
+    hr_seat_vacate(pool, seat);
+
+    loss lost = {.deadlocked = deadlocked, .position = desk->position};
+    lost.at_work = hr_board_claim_of(pool->board, seat->id) >= 0;
+    lost.put_down = was_process && !deadlocked && hr_child_was_put_down(&seat->child);
+    if (was_process)
+        hr_bytes_print(&lost.story, "DataLoader worker (pid %d) ", (int)seat->child.pid);
+    else
+        hr_bytes_print(&lost.story, "DataLoader worker thread %d ", seat->id);
+    if (deadlocked)
+        hr_bytes_print(&lost.story, "deadlocked");
+    else if (desk->error.message[0] || !was_process)
+        hr_bytes_print(&lost.story, "gave up (%.1000s)", desk->error.message);
+    else
+        hr_child_describe_end(&seat->child, &lost.story);
+    hr_bytes_print(&lost.story, " ");
+    hr_describe_work(pool, seat, &lost.story);
+    lost.words = hr_bytes_text(&seat->words);
+    return lost;
+}
+
+/* Takes back everything that was posted for the worker, so that it goes out again in order. */
+static void take_back_jobs(hr_pool *pool, hr_seat *seat, const loss *lost) {
+    int slot = hr_board_claim_of(pool->board, seat->id);
+    if (slot >= 0) hr_take_back(pool, pool->posted[slot], false);
+    if (seat->probe) hr_withdraw(pool, seat->probe);
+    for (hr_queue *queue = pool->queues; queue; queue = queue->next) {
+        for (hr_job *job = queue->jobs; job; job = job->next) {
+            if (job->task.worker == seat->id) hr_withdraw(pool, job);
+            if (queue->closed && job->state == HR_WAITING &&
+                (job->task.worker == seat->id || job->task.worker == HR_ANY_WORKER))
+                job->state = HR_FINISHED;
+        }
+        if (pool->source->is_stream && !queue->closed)
+            hr_lane_rewind(queue, seat->id, &lost->story);
+    }
+    /* A wake-up that was meant for any worker may have gone to this one. */
+    pool->has_backlog = pool->mail_is_due = true;
+}
+
+static hr_queue *open_queue_of(hr_pool *pool, const hr_job *job) {
+    for (hr_queue *queue = pool->queues; queue; queue = queue->next)
+        if (queue->id == job->task.iterator && !queue->closed) return queue;
+    return NULL;
+}
+
+void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
+    loss lost = investigate(pool, seat, deadlocked);
+    pool->depot->lost_workers++;
+    int slot = hr_board_claim_of(pool->board, seat->id);
+    hr_job *job = slot >= 0 ? pool->posted[slot] : NULL;
+    take_back_jobs(pool, seat, &lost);
+
+    bool on_probation = hr_desk_of(pool, seat)->on_probation;
+    hr_queue *queue = job ? open_queue_of(pool, job) : NULL;
+    if (on_probation || (!job && !seat->has_published))
+        job = hr_first_job_for(pool, seat, &queue);
+
+    if (on_probation && !deadlocked && !(lost.at_work && seat->probes_the_suspect)) {
+        hr_give_up_on_clean(pool, seat, hr_bytes_text(&lost.story));
+    } else if (!job || !queue) {
+        if (!deadlocked) tell(pool, &lost.story, "It is being replaced; nothing is lost.");
+    } else if (!pool->source->is_stream ||
+               job->task.sequence < queue->lanes[seat->id].over_from) {
+        charge(pool, seat, queue, job, &lost);
+    }
+    hr_bytes_free(&lost.story);
+    hr_dispatch(pool);
+    pthread_cond_broadcast(&pool->changed);
+}

@@ -1,0 +1,97 @@
+/* Ending the workers: in good order if they will, and within a bound if they will not. */
+#include "os/clock.h"
+#include "os/fork.h"
+#include "pool/internal.h"
+
+/* Milliseconds from the start of the shutdown. */
+typedef struct patience {
+    int starting; /* it has run none of the user's code, but may be meant to */
+    int unwind;   /* when a worker is told to abandon its sample */
+    int working;
+    int closing; /* it may be writing files */
+} patience;
+
+static const patience after_the_last_batch = {5000, 5000, 5000, 5000};
+static const patience in_mid_epoch = {0, 500, 2000, 5000};
+static const patience in_a_hurry = {0, 0, 150, 300};
+
+enum {
+    CHECK_MS = 10,
+};
+
+static const patience *choose_patience(const hr_pool *pool) {
+    if (pool->hurry) return &in_a_hurry;
+    for (const hr_queue *queue = pool->queues; queue; queue = queue->next)
+        if (queue->jobs) return &in_mid_epoch;
+    return pool->left_mid_epoch ? &in_mid_epoch : &after_the_last_batch;
+}
+
+static bool is_worth_waiting_for(hr_pool *pool, hr_seat *seat, const patience *limits,
+                                 int64_t elapsed) {
+    if (seat->hung_up || seat->kind == HR_INLINE) return false;
+    if (seat->kind == HR_PROCESS && !hr_child_running(&seat->child)) return false;
+    if (seat->kind == HR_THREAD && pthread_equal(seat->thread, pthread_self())) return false;
+    switch (hr_desk_of(pool, seat)->phase) {
+    case HR_STARTING: return elapsed < (seat->kind == HR_THREAD ? limits->working : limits->starting);
+    case HR_CLOSING: return elapsed < limits->closing;
+    default: return elapsed < limits->working;
+    }
+}
+
+static void ask_to_unwind(hr_pool *pool, hr_seat *seat) {
+    int number = pool->options.launcher->unwind_signal;
+    hr_phase phase = hr_desk_of(pool, seat)->phase;
+    if (number && seat->kind == HR_PROCESS && (phase == HR_OPENING || phase == HR_READY))
+        hr_child_signal(&seat->child, number);
+}
+
+static void wait_for_workers(hr_pool *pool) {
+    const patience *limits = choose_patience(pool);
+    int64_t start = hr_os_now_ms();
+    for (bool asked = false, any = true; any;) {
+        int64_t elapsed = hr_os_now_ms() - start;
+        bool ask = !asked && elapsed >= limits->unwind;
+        asked |= ask;
+        any = false;
+        for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
+            if (seat->kind == HR_NO_WORKER) continue;
+            if (!is_worth_waiting_for(pool, seat, limits, elapsed)) {
+                hr_seat_vacate(pool, seat);
+                continue;
+            }
+            hr_seat_wake(pool, seat);
+            if (ask) ask_to_unwind(pool, seat);
+            any = true;
+        }
+        if (any) hr_seats_wait(pool, CHECK_MS);
+    }
+}
+
+/* The slabs go back to the depot, but for one that a thread is still writing. */
+static void return_rack(hr_pool *pool) {
+    for (int slot = 0; pool->posted && slot < pool->board->n_slots; slot++) {
+        hr_job *job = pool->posted[slot];
+        if (!job || hr_withdraw(pool, job)) continue;
+        if (pool->options.launcher->kind == HR_THREAD)
+            hr_rack_settle(pool->rack, slot, false);
+        else
+            hr_take_back(pool, job, false);
+    }
+    for (hr_queue *queue = pool->queues; queue; queue = queue->next)
+        for (hr_job *job = queue->jobs; job && queue->closed; job = job->next)
+            if (job->state == HR_WAITING) job->state = HR_FINISHED;
+    hr_rack *rack = pool->rack;
+    pool->rack = NULL;
+    hr_queues_sweep(pool);
+    hr_depot_leave_rack(pool->depot, rack);
+}
+
+void hr_shut_down(hr_pool *pool) {
+    pool->stopped = true;
+    if (pool->board) {
+        pool->board->stop = true;
+        wait_for_workers(pool);
+        hr_os_close(&pool->board_memory.fd);
+    }
+    return_rack(pool);
+}
