@@ -43,7 +43,7 @@ hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason
 }
 
 hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, hr_error *err) {
-    return hr_bytes_assign(&writer->state, state, size, err);
+    return hr_bytes_append(&writer->state, state, size, err);
 }
 
 void hr_writer_begin(hr_writer *writer, hr_slab *slab) {

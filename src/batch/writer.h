@@ -73,7 +73,7 @@ static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
 /* Records that the sample at `position` was left out. */
 hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason, hr_error *err);
 
-/* Records what a new worker would need to go on with the stream after this batch. */
+/* Appends to what a new worker would need to go on with the stream after this batch. */
 hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, hr_error *err);
 
 /* Moves the skips and the state into the slab, as the end of a fill does. A source that hands out

@@ -231,6 +231,7 @@ void hr_iter_close(hr_iter *iter, bool hurry) {
     iter->pool = NULL;
     if (iter->queue) hr_queue_close(iter->queue);
     iter->queue = NULL;
+    if (!hr_pool_get_options(pool)->persistent) hr_pool_stop(pool, hurry);
     hr_pool_release(pool, hurry);
     iter->plan->ops->destroy(iter->plan);
     iter->plan = NULL;

@@ -72,15 +72,16 @@ static hr_status get_pool(hr_loader *loader, hr_pool **out, hr_error *err) {
     const hr_launcher *launcher =
         options->flags & HR_THREADS ? &hr_thread_launcher : &hr_fork_launcher;
     hr_pool_options settings = {
-        .launcher = options->workers ? launcher : &hr_inline_launcher,
+        .launcher = options->workers ? *launcher : hr_inline_launcher,
         .workers = options->workers,
         .prefetch = options->prefetch,
         .retries = options->retries,
         .stall_ms = options->stall_ms,
         .may_skip = options->flags & HR_SKIP_ERRORS,
+        .persistent = options->flags & HR_PERSISTENT,
     };
     HR_TRY(hr_pool_new(loader->source, loader->depot, &settings, out, err));
-    if (options->flags & HR_PERSISTENT) loader->pool = hr_pool_retain(*out);
+    if (settings.persistent) loader->pool = hr_pool_retain(*out);
     return HR_OK;
 }
 

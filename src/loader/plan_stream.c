@@ -1,4 +1,3 @@
-#include "base/random.h"
 #include "loader/plan.h"
 
 #include <stdlib.h>
@@ -32,7 +31,7 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     self->lanes[chosen].pending++;
     task->worker = chosen;
     task->epoch = self->epoch;
-    task->seed = hr_random(self->seed, (uint64_t)self->epoch);
+    task->seed = self->seed;
     return HR_OK;
 }
 

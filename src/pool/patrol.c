@@ -35,7 +35,7 @@ static bool is_deadlocked(hr_seat *seat, bool suspect) {
 }
 
 void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count) {
-    int number = pool->options.launcher->stack_signal;
+    int number = pool->options.launcher.stack_signal;
     int asked = 0;
     for (hr_seat *seat = seats; number && seat < seats + count; seat++) {
         /* Until it opens the source, it may have no handler, and the signal would kill it. */

@@ -53,7 +53,7 @@ void hr_pool_let_go(hr_pool *pool) {
 }
 
 static hr_status furnish(hr_pool *pool, hr_error *err) {
-    const hr_launcher *launcher = pool->options.launcher;
+    const hr_launcher *launcher = &pool->options.launcher;
     bool shared = launcher->kind == HR_PROCESS;
     HR_TRY(hr_depot_take_rack(pool->depot, hr_pool_window(pool), shared, &pool->rack, err));
     int n_slots = pool->rack->n_places;
@@ -75,7 +75,7 @@ static hr_status furnish(hr_pool *pool, hr_error *err) {
 hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options *options,
                       hr_pool **out, hr_error *err) {
     *out = NULL;
-    if (source->ops->load && options->launcher->kind == HR_PROCESS)
+    if (source->ops->load && options->launcher.kind == HR_PROCESS)
         return hr_fail(err, HR_INVALID, "a source that loads chunks needs threads, not processes");
     int n_seats = options->workers ? options->workers : 1;
     hr_pool *pool = malloc(sizeof *pool + (size_t)n_seats * sizeof(hr_seat));

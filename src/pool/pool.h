@@ -26,13 +26,14 @@ typedef struct hr_host {
 } hr_host;
 
 typedef struct hr_pool_options {
-    const hr_launcher *launcher;
+    hr_launcher launcher;
     const hr_host *host; /* or NULL */
     int workers;         /* 0 for hr_inline_launcher */
     int prefetch;
     int retries;
     int64_t stall_ms;
     bool may_skip;
+    bool persistent; /* it will outlast its first iterator */
 } hr_pool_options;
 
 /* Starts the workers. source, depot: the pool takes references of its own. */

@@ -136,8 +136,7 @@ static void tell_workers_to_forget(hr_queue *queue) {
     for (int worker = 0; worker < lanes_in(queue->pool); worker++) {
         hr_job *job;
         /* If memory is that short, the worker may as well keep its stream until it closes. */
-        if (queue->lanes[worker].over_from != INT64_MAX || hr_job_new(&job, NULL) != HR_OK)
-            continue;
+        if (hr_job_new(&job, NULL) != HR_OK) continue;
         job->task.kind = HR_TASK_FORGET;
         job->task.worker = worker;
         append(queue, job);
@@ -155,7 +154,7 @@ void hr_queue_close(hr_queue *queue) {
         if (is_needless && (job->state != HR_ON_BOARD || (pool->rack && hr_withdraw(pool, job))))
             job->state = HR_FINISHED;
     }
-    if (pool->users > 1) tell_workers_to_forget(queue);
+    if (pool->options.persistent && !pool->must_stop) tell_workers_to_forget(queue);
     hr_dispatch(pool);
     if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
     hr_pool_unlock(pool);

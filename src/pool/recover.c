@@ -49,7 +49,7 @@ void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why) {
 
 void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job) {
     bool first_batch = job->task.kind == HR_TASK_BATCH && pool->survivor.iterator == 0;
-    if (first_batch && job->status == HR_OK && pool->options.launcher->can_start_clean &&
+    if (first_batch && job->status == HR_OK && pool->options.launcher.can_start_clean &&
         hr_task_count(&job->task, HR_OMITTED) == 0 &&
         hr_task_copy(&pool->survivor, &job->task, NULL) != HR_OK)
         pool->survivor.iterator = 0;
@@ -71,7 +71,7 @@ void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job) {
 /* Whether there is a step to take beyond forking again; if so, takes it. */
 static bool escalate(hr_pool *pool, hr_seat *seat, hr_job *job, const loss *lost) {
     const hr_pool_options *options = &pool->options;
-    if (!options->launcher->forks || !options->retries || seat->way != HR_WAY_USUAL ||
+    if (!options->launcher.forks || !options->retries || seat->way != HR_WAY_USUAL ||
         lost->put_down)
         return false;
     seat->may_go_inline = lost->deadlocked && seat->left_threads_behind;
@@ -81,7 +81,7 @@ static bool escalate(hr_pool *pool, hr_seat *seat, hr_job *job, const loss *lost
     if (!lost->deadlocked && (job->task.attempt > options->retries || pool->depot->fork_is_innocent))
         return false;
 
-    if (options->launcher->can_start_clean && pool->clean != HR_CLEAN_FUTILE &&
+    if (options->launcher.can_start_clean && pool->clean != HR_CLEAN_FUTILE &&
         known != HR_WAY_INLINE) {
         seat->way = HR_WAY_CLEAN;
         job->went_clean = true;

@@ -62,7 +62,7 @@ static hr_status start_process(hr_pool *pool, hr_seat *seat, int channel, hr_err
     HR_TRY(hr_lifeline_open(ends, err));
     seat->lifeline = ends[0];
 
-    const hr_launcher *launcher = pool->options.launcher;
+    const hr_launcher *launcher = &pool->options.launcher;
     hr_launch launch = {pool->source, seat->id, channel, ends[1], seat->way == HR_WAY_CLEAN};
     hr_child child = {.state = HR_CHILD_RUNNING, .status_fd = -1};
     seat->left_threads_behind = launcher->forks && hr_os_has_other_threads();
@@ -95,7 +95,7 @@ static void clear_desk(hr_pool *pool, hr_seat *seat, hr_worker_kind kind) {
 }
 
 hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err) {
-    hr_worker_kind kind = seat->way == HR_WAY_INLINE ? HR_INLINE : pool->options.launcher->kind;
+    hr_worker_kind kind = seat->way == HR_WAY_INLINE ? HR_INLINE : pool->options.launcher.kind;
     clear_desk(pool, seat, kind);
     hr_status status;
     if (kind == HR_INLINE) {

@@ -39,7 +39,7 @@ static bool is_worth_waiting_for(hr_pool *pool, hr_seat *seat, const patience *l
 }
 
 static void ask_to_unwind(hr_pool *pool, hr_seat *seat) {
-    int number = pool->options.launcher->unwind_signal;
+    int number = pool->options.launcher.unwind_signal;
     hr_phase phase = hr_desk_of(pool, seat)->phase;
     if (number && seat->kind == HR_PROCESS && (phase == HR_OPENING || phase == HR_READY))
         hr_child_signal(&seat->child, number);
@@ -72,7 +72,7 @@ static void return_rack(hr_pool *pool) {
     for (int slot = 0; pool->posted && slot < pool->board->n_slots; slot++) {
         hr_job *job = pool->posted[slot];
         if (!job || hr_withdraw(pool, job)) continue;
-        if (pool->options.launcher->kind == HR_THREAD)
+        if (pool->options.launcher.kind == HR_THREAD)
             hr_rack_settle(pool->rack, slot, false);
         else
             hr_take_back(pool, job, false);

@@ -53,9 +53,9 @@ hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err) {
             hr_error_prefix(err, "cannot start worker %d", seat->id);
         }
     }
-    if (any && pool->options.launcher->started) {
+    if (any && pool->options.launcher.started) {
         hr_pool_unlock(pool);
-        pool->options.launcher->started(pool->source);
+        pool->options.launcher.started(pool->source);
         hr_pool_lock(pool);
     }
     return status;

@@ -1,0 +1,91 @@
+# Each target does its own set-up: a virtual environment, pinned tools, missing Debian packages.
+
+PYTHON ?= python3
+VENV := .venv
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+PIP := $(VENV)/bin/python -m pip --disable-pip-version-check install --quiet
+
+C_FILES := $(shell find include src python tests examples -name '*.[ch]')
+PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
+
+.PHONY: demo test test-c test-python test-integration test-install sanitize soak bench gauntlet \
+        lint format clean
+
+demo: $(VENV)/.headrace
+	python examples/train_digits.py
+
+test: test-c test-python
+
+test-c: build/test/build.ninja
+	meson test -C build/test --verbose
+
+test-python: $(VENV)/.headrace
+	pytest --quiet --numprocesses=2
+
+# With the libraries whose threads do not survive a fork, and the fault scenarios.
+test-integration: $(VENV)/.headrace $(VENV)/.integration test-install
+	tools/require-packages util-linux mount
+	pytest --quiet tests/integration
+
+# As users install it: the library through pkg-config, and the package without torch.
+test-install: $(VENV)/.test
+	tools/require-packages pkg-config
+	tests/install.sh
+
+sanitize: build/asan/build.ninja build/tsan/build.ninja
+	meson test -C build/asan --print-errorlogs
+	meson test -C build/tsan --print-errorlogs
+
+soak: build/test/build.ninja
+	meson compile -C build/test
+	build/test/tests/c/test_soak 10000
+
+bench: $(VENV)/.headrace
+	python bench/run.py
+
+# The fault scenarios, against any loader: make gauntlet LOADER=torch.utils.data:DataLoader
+LOADER ?= headrace:DataLoader
+gauntlet: $(VENV)/.headrace $(VENV)/.integration
+	cd tests/integration && python -m gauntlet --loader $(LOADER)
+
+lint: $(VENV)/.lint build/lint/build.ninja
+	clang-format --dry-run --Werror $(C_FILES)
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P 2 clang-tidy --quiet -p build/lint
+	ruff format --check .
+	ruff check .
+	mypy
+
+format: $(VENV)/.lint
+	clang-format -i $(C_FILES)
+	ruff format .
+	ruff check --fix .
+
+clean:
+	rm -rf build
+
+$(VENV)/.created:
+	PYTHON=$(PYTHON) tools/require-packages compiler python
+	$(PYTHON) -m venv $(VENV)
+	touch $@
+
+$(VENV)/.test: requirements/test.txt | $(VENV)/.created
+	$(PIP) -r $<
+	touch $@
+
+$(VENV)/.lint $(VENV)/.integration: $(VENV)/.%: requirements/%.txt $(VENV)/.test
+	$(PIP) -r $<
+	touch $@
+
+$(VENV)/.headrace: $(VENV)/.test $(PACKAGE_FILES)
+	$(PIP) --no-build-isolation --no-deps --force-reinstall \
+	    --config-settings=build-dir=build/wheel .
+	touch $@
+
+OPTIONS_test := -Dbuildtype=debugoptimized
+OPTIONS_asan := -Dbuildtype=debugoptimized -Db_sanitize=address,undefined -Dlibrary=false
+OPTIONS_tsan := -Dbuildtype=debugoptimized -Db_sanitize=thread -Dlibrary=false
+OPTIONS_lint := -Dpython=true -Dlibrary=false
+
+build/%/build.ninja: | $(VENV)/.test
+	tools/require-packages libcmocka-dev pkg-config
+	meson setup $(@D) -Dtests=true -Dwerror=true $(OPTIONS_$*)

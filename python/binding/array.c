@@ -1,0 +1,276 @@
+#include "array.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#define NPY_TARGET_VERSION NPY_1_23_API_VERSION
+#include <numpy/arrayobject.h>
+
+#include <stdlib.h>
+#include <string.h>
+
+static const char LEASE[] = "headrace.lease";
+
+static const struct {
+    int number;
+    char kind;
+    dl_type type;
+} numpy_types[] = {
+    {NPY_FLOAT32, 'f', {DL_FLOAT, 32, 1}},      {NPY_INT64, 'i', {DL_INT, 64, 1}},
+    {NPY_UINT8, 'u', {DL_UINT, 8, 1}},          {NPY_FLOAT64, 'f', {DL_FLOAT, 64, 1}},
+    {NPY_INT32, 'i', {DL_INT, 32, 1}},          {NPY_BOOL, 'b', {DL_BOOL, 8, 1}},
+    {NPY_FLOAT16, 'f', {DL_FLOAT, 16, 1}},      {NPY_INT16, 'i', {DL_INT, 16, 1}},
+    {NPY_INT8, 'i', {DL_INT, 8, 1}},            {NPY_UINT16, 'u', {DL_UINT, 16, 1}},
+    {NPY_UINT32, 'u', {DL_UINT, 32, 1}},        {NPY_UINT64, 'u', {DL_UINT, 64, 1}},
+    {NPY_COMPLEX64, 'c', {DL_COMPLEX, 64, 1}},  {NPY_COMPLEX128, 'c', {DL_COMPLEX, 128, 1}},
+};
+
+enum {
+    N_NUMPY_TYPES = sizeof numpy_types / sizeof *numpy_types,
+};
+
+int import_numpy(void) {
+    return _import_array();
+}
+
+static const dl_exchange *find_exchange(PyObject *tensor_type) {
+    PyObject *capsule = PyObject_GetAttrString(tensor_type, "__dlpack_c_exchange_api__");
+    const dl_exchange *exchange =
+        capsule ? PyCapsule_GetPointer(capsule, "dlpack_exchange_api") : NULL;
+    Py_XDECREF(capsule); /* the table is static */
+    PyErr_Clear();
+    return exchange && exchange->major == DL_MAJOR_VERSION && exchange->describe ? exchange : NULL;
+}
+
+int find_torch(module_state *state, bool import) {
+    if (state->tensor_type) return 0;
+    if (!import && !PyDict_GetItemString(PyImport_GetModuleDict(), "torch._C")) return 0;
+    PyObject *torch = PyImport_ImportModule("torch");
+    PyObject *native = torch ? PyObject_GetAttrString(torch, "_C") : NULL;
+    PyObject *to = native ? PyObject_GetAttrString(native, "_to_dlpack") : NULL;
+    PyObject *from = to ? PyObject_GetAttrString(native, "_from_dlpack") : NULL;
+    PyObject *type = from ? PyObject_GetAttrString(torch, "Tensor") : NULL;
+    if (type && !state->tensor_type) { /* the import may have let another thread get here first */
+        state->exchange = find_exchange(type);
+        state->to_dlpack = Py_NewRef(to);
+        state->from_dlpack = Py_NewRef(from);
+        state->tensor_type = Py_NewRef(type);
+    }
+    Py_XDECREF(type);
+    Py_XDECREF(from);
+    Py_XDECREF(to);
+    Py_XDECREF(native);
+    Py_XDECREF(torch);
+    return state->tensor_type ? 0 : -1;
+}
+
+static bool read_numpy_type(PyArray_Descr *descriptor, dl_type *type) {
+    if (descriptor->type_num >= NPY_USERDEF || !PyArray_ISNBO(descriptor->byteorder)) return false;
+    npy_intp bits = 8 * PyDataType_ELSIZE(descriptor);
+    for (int i = 0; i < N_NUMPY_TYPES; i++) {
+        *type = numpy_types[i].type;
+        if (numpy_types[i].kind == descriptor->kind && type->bits == bits) return true;
+    }
+    return false;
+}
+
+static int numpy_number(dl_type type) {
+    for (int i = 0; i < N_NUMPY_TYPES; i++)
+        if (same_type(numpy_types[i].type, type)) return numpy_types[i].number;
+    return NPY_NOTYPE;
+}
+
+static bool read_ndarray(PyArrayObject *object, array *out) {
+    hr_strided *memory = &out->memory;
+    memory->ndim = PyArray_NDIM(object);
+    if (memory->ndim >= HR_MAX_DIMS || !read_numpy_type(PyArray_DESCR(object), &out->type))
+        return false;
+    out->is_tensor = false;
+    memory->data = PyArray_DATA(object);
+    memory->item_size = out->type.bits / 8;
+    for (int d = 0; d < memory->ndim; d++) {
+        memory->shape[d] = PyArray_DIM(object, d);
+        memory->strides[d] = PyArray_STRIDE(object, d);
+    }
+    return true;
+}
+
+static bool read_dl_tensor(const dl_tensor *tensor, array *out) {
+    hr_strided *memory = &out->memory;
+    if (tensor->device_type != DL_CPU || tensor->ndim >= HR_MAX_DIMS || tensor->type.bits % 8 ||
+        tensor->type.lanes != 1)
+        return false;
+    out->is_tensor = true;
+    out->type = tensor->type;
+    memory->item_size = tensor->type.bits / 8;
+    memory->ndim = tensor->ndim;
+    for (int d = 0; d < tensor->ndim; d++) {
+        memory->shape[d] = tensor->shape[d];
+        if (tensor->strides) memory->strides[d] = tensor->strides[d] * (int64_t)memory->item_size;
+    }
+    if (!tensor->strides) make_contiguous(memory);
+    memory->data = tensor->data ? (const char *)tensor->data + tensor->byte_offset : NULL;
+    return memory->data || hr_strided_size(memory) == 0;
+}
+
+static bool describe_tensor(module_state *state, PyObject *object, array *out) {
+    dl_tensor tensor;
+    if (state->exchange)
+        return state->exchange->describe(object, &tensor) == 0 && read_dl_tensor(&tensor, out);
+    PyObject *capsule = PyObject_CallFunctionObjArgs(state->to_dlpack, object, NULL);
+    const dl_managed *managed = capsule ? PyCapsule_GetPointer(capsule, "dltensor") : NULL;
+    bool described = managed && read_dl_tensor(&managed->tensor, out);
+    Py_XDECREF(capsule);
+    return described;
+}
+
+/* answer: taken. */
+static bool is_false(PyObject *answer) {
+    Py_XDECREF(answer);
+    return answer == Py_False;
+}
+
+static bool read_tensor(module_state *state, PyObject *object, array *out) {
+    bool is_plain = describe_tensor(state, object, out);
+    if (is_plain && out->type.code > DL_UINT && out->type.code != DL_BOOL)
+        is_plain = is_false(PyObject_GetAttr(object, state->requires_grad)) &&
+                   is_false(PyObject_CallMethodObjArgs(object, state->is_neg, NULL)) &&
+                   (out->type.code != DL_COMPLEX ||
+                    is_false(PyObject_CallMethodObjArgs(object, state->is_conj, NULL)));
+    if (!is_plain) PyErr_Clear();
+    return is_plain;
+}
+
+bool read_array(module_state *state, PyObject *object, array *out) {
+    if (PyArray_CheckExact(object)) return read_ndarray((PyArrayObject *)object, out);
+    return (PyObject *)Py_TYPE(object) == state->tensor_type && read_tensor(state, object, out);
+}
+
+bool read_scalar_type(PyObject *object, dl_type *type) {
+    if (!PyArray_IsScalar(object, Number) && !PyArray_IsScalar(object, Bool)) return false;
+    PyArray_Descr *descriptor = PyArray_DescrFromScalar(object);
+    bool known =
+        descriptor && descriptor->typeobj == Py_TYPE(object) && read_numpy_type(descriptor, type);
+    Py_XDECREF((PyObject *)descriptor);
+    return known;
+}
+
+void read_scalar(PyObject *scalar, void *value) {
+    PyArray_ScalarAsCtype(scalar, value);
+}
+
+bool is_numpy_int64(PyObject *object) {
+    return Py_IS_TYPE(object, &PyInt64ArrType_Type);
+}
+
+PyObject *new_numpy_int64(int64_t value) {
+    PyArray_Descr *descriptor = PyArray_DescrFromType(NPY_INT64);
+    PyObject *scalar = PyArray_Scalar(&value, descriptor, NULL);
+    Py_DECREF((PyObject *)descriptor);
+    return scalar;
+}
+
+bool numpy_has_type(dl_type type) {
+    return numpy_number(type) != NPY_NOTYPE;
+}
+
+void make_contiguous(hr_strided *memory) {
+    int64_t stride = (int64_t)memory->item_size;
+    for (int d = memory->ndim - 1; d >= 0; d--) {
+        memory->strides[d] = stride;
+        if (memory->shape[d]) stride *= memory->shape[d];
+    }
+}
+
+static void end_lease(PyObject *capsule) {
+    hr_slab_release(PyCapsule_GetPointer(capsule, LEASE));
+}
+
+static PyObject *new_ndarray(array *description, hr_slab *slab) {
+    hr_strided *memory = &description->memory;
+    npy_intp shape[HR_MAX_DIMS];
+    npy_intp strides[HR_MAX_DIMS];
+    for (int d = 0; d < memory->ndim; d++) {
+        shape[d] = memory->shape[d];
+        strides[d] = memory->strides[d];
+    }
+    PyObject *result = PyArray_NewFromDescr(
+        &PyArray_Type, PyArray_DescrFromType(numpy_number(description->type)), memory->ndim, shape,
+        strides, slab ? (void *)memory->data : NULL, slab ? NPY_ARRAY_WRITEABLE : 0, NULL);
+    if (!result) return NULL;
+    memory->data = PyArray_DATA((PyArrayObject *)result);
+    if (!slab) return result;
+    PyObject *lease = PyCapsule_New(slab, LEASE, end_lease);
+    if (lease) hr_slab_retain(slab);
+    if (!lease || PyArray_SetBaseObject((PyArrayObject *)result, lease) < 0) Py_CLEAR(result);
+    return result;
+}
+
+/* One allocation for all that a tensor needs. Its deleters run on any thread, without the GIL. */
+typedef struct holder {
+    union {
+        dl_versioned versioned;
+        dl_managed managed;
+    };
+    hr_slab *slab;
+    int64_t numbers[]; /* the shape and the strides; then perhaps the elements */
+} holder;
+
+static void free_holder(holder *self) {
+    hr_slab_release(self->slab);
+    free(self);
+}
+
+static void delete_versioned(dl_versioned *self) {
+    free_holder((holder *)self);
+}
+
+static void delete_managed(dl_managed *self) {
+    free_holder((holder *)self);
+}
+
+static PyObject *hand_to_torch(module_state *state, holder *self, dl_tensor tensor) {
+    if (state->exchange) {
+        self->versioned = (dl_versioned){
+            .major = DL_MAJOR_VERSION, .deleter = delete_versioned, .tensor = tensor};
+        void *result;
+        return state->exchange->import_managed(&self->versioned, &result) == 0 ? result : NULL;
+    }
+    self->managed = (dl_managed){.tensor = tensor, .deleter = delete_managed};
+    PyObject *capsule = PyCapsule_New(self, "dltensor", NULL);
+    PyObject *result =
+        capsule ? PyObject_CallFunctionObjArgs(state->from_dlpack, capsule, NULL) : NULL;
+    if (!capsule || PyCapsule_IsValid(capsule, "dltensor")) free_holder(self); /* not taken */
+    Py_XDECREF(capsule);
+    return result;
+}
+
+static PyObject *new_tensor(module_state *state, array *description, hr_slab *slab) {
+    enum {
+        ALIGNMENT = 64, /* as torch's own; kernels may round differently with less */
+    };
+    if (find_torch(state, true) < 0) return NULL;
+    hr_strided *memory = &description->memory;
+    int ndim = memory->ndim;
+    size_t head = sizeof(holder) + 2 * (size_t)ndim * sizeof(int64_t);
+    holder *self = malloc(head + (slab ? 0 : hr_strided_size(memory) + ALIGNMENT));
+    if (!self) return PyErr_NoMemory();
+    self->slab = slab ? hr_slab_retain(slab) : NULL;
+    if (!slab) memory->data = (char *)self + head + -((uintptr_t)self + head) % ALIGNMENT;
+    for (int d = 0; d < ndim; d++) {
+        self->numbers[d] = memory->shape[d];
+        self->numbers[ndim + d] = memory->strides[d] / (int64_t)memory->item_size;
+    }
+    return hand_to_torch(state, self,
+                         (dl_tensor){
+                             .data = (void *)memory->data,
+                             .device_type = DL_CPU,
+                             .ndim = ndim,
+                             .type = description->type,
+                             .shape = self->numbers,
+                             .strides = self->numbers + ndim,
+                         });
+}
+
+PyObject *new_array(module_state *state, array *description, hr_slab *slab) {
+    return description->is_tensor ? new_tensor(state, description, slab)
+                                  : new_ndarray(description, slab);
+}

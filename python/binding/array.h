@@ -1,0 +1,51 @@
+/* Reading and making NumPy arrays and torch tensors, without linking to either library. */
+#ifndef HR_BINDING_ARRAY_H
+#define HR_BINDING_ARRAY_H
+
+#include "module.h"
+
+#include "base/copy.h"
+#include "batch/slab.h"
+
+enum {
+    /* An array up to this size gets memory of its own, so that a kept label pins no slab. */
+    SMALL_ARRAY = 32 << 10,
+};
+
+typedef struct array {
+    bool is_tensor;
+    dl_type type;
+    hr_strided memory;
+} array;
+
+int import_numpy(void);
+
+/* Makes tensors known if torch has been imported, or with `import` in any case. */
+int find_torch(module_state *state, bool import);
+
+/* True for exactly an ndarray or a Tensor whose values are simply the numbers in its memory: not
+ * for subclasses, other devices, sparse or lazily negated tensors, or those that need gradients.
+ * The description lasts while the object is unchanged. Never fails. */
+bool read_array(module_state *state, PyObject *object, array *out);
+
+/* True for a NumPy scalar of a type that read_array would accept. */
+bool read_scalar_type(PyObject *object, dl_type *type);
+void read_scalar(PyObject *scalar, void *value);
+
+bool is_numpy_int64(PyObject *object);
+PyObject *new_numpy_int64(int64_t value);
+
+bool numpy_has_type(dl_type type);
+
+/* Sets the strides of a row-major array. */
+void make_contiguous(hr_strided *memory);
+
+/* A new array or tensor. With a slab it is a view of description->memory.data and takes a lease;
+ * without, it gets undefined memory of its own, to which `data` is set. It must be dense. */
+PyObject *new_array(module_state *state, array *description, hr_slab *slab);
+
+static inline bool same_type(dl_type a, dl_type b) {
+    return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
+}
+
+#endif

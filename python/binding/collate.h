@@ -1,0 +1,59 @@
+/* Default collation: samples become arrays, written where the consumer will read them. */
+#ifndef HR_BINDING_COLLATE_H
+#define HR_BINDING_COLLATE_H
+
+#include "array.h"
+
+#include "batch/writer.h"
+
+/* Collator(fallback, as_tensors, native, in_slab); see _core.pyi. */
+typedef struct collator {
+    PyObject_HEAD
+    module_state *state;
+    PyObject *fallback;
+    int as_tensors;
+    int native;
+    int in_slab;
+
+    /* While a batch is being collated: the part of its slab that is set aside for arrays. */
+    hr_writer *writer;
+    size_t next;
+    size_t end;
+} collator;
+
+/* samples: a list that nothing else changes. */
+PyObject *collate_batch(collator *self, PyObject *samples, hr_writer *writer);
+
+/* What collating the given rows of a tuple of tensors would give; Py_NotImplemented unless they
+ * are plain tensors that have those rows. */
+PyObject *gather_batch(collator *self, PyObject *tensors, const int64_t *rows, size_t count,
+                       hr_writer *writer);
+
+/* The rest is shared by collate.c, stack.c and gather.c. */
+
+/* What an array of this size takes of the slab: nothing, if it would only be copied out again. */
+size_t room_for(const collator *self, size_t size);
+
+/* The slab cannot grow while there are views of it, so all of their room is taken beforehand. */
+int set_room_aside(collator *self, size_t room);
+
+/* Makes an array of `count` times `row`, whose memory is then at out->memory.data. */
+PyObject *new_column(collator *self, const array *row, size_t count, array *out);
+
+/* As read_array, but false too if the batch's kind of array has no such type. */
+static inline bool read_leaf(const collator *self, PyObject *object, array *out) {
+    return read_array(self->state, object, out) && (self->as_tensors || numpy_has_type(out->type));
+}
+
+/* The bytes that stack_column will ask for, for each sample like this one. */
+size_t leaf_size(collator *self, PyObject *leaf);
+
+/* Py_NotImplemented unless the items are arrays, or numbers, of one type and shape. */
+PyObject *stack_column(collator *self, PyObject *const *items, size_t count);
+
+/* Lets other threads run during a copy, if that is worth waiting for the GIL afterwards. */
+static inline PyThreadState *release_gil_for(size_t bytes) {
+    return bytes >= 1 << 20 ? PyEval_SaveThread() : NULL;
+}
+
+#endif

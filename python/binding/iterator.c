@@ -1,0 +1,225 @@
+/* The Iterator type: waits for the engine's batches, and gives them as Python objects. */
+#include "keys.h"
+#include "pack.h"
+#include "plans.h"
+#include "pool.h"
+
+#include "os/clock.h"
+
+typedef struct iterator {
+    PyObject_HEAD
+    module_state *state;
+    hr_iter *iter;
+    PyObject *pool;
+    PyObject *plan;     /* its description */
+    PyObject *listener; /* called with a kind, a message and a key */
+    PyObject *timeout;  /* in seconds, as the user gave it */
+    int64_t timeout_ms;
+    PyObject *peeked; /* the batch at the front, if it has been unpacked */
+
+    unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
+    bool must_close;
+} iterator;
+
+static void on_event(void *context, const hr_event *event) {
+    iterator *self = context;
+    PyObject *key = NULL;
+    if (event->kind != HR_EVENT_SKIPPED) {
+        key = Py_NewRef(Py_None);
+    } else {
+        const hr_skip_event *skip = (const hr_skip_event *)event;
+        key = ((pool_object *)self->pool)->source->source.is_stream
+                  ? PyLong_FromLongLong(skip->position)
+                  : get_key(self->state, skip->task, skip->position);
+    }
+    const char *kind = event->kind == HR_EVENT_SKIPPED ? "skipped" : "warning";
+    Py_XDECREF(
+        PyObject_CallFunction(self->listener, "sNN", kind, decode_text(event->message), key));
+}
+
+static hr_status check(void *context) {
+    iterator *self = context;
+    if (PyErr_Occurred() || PyErr_CheckSignals() < 0) return HR_INTERRUPTED;
+    if (!self->must_close) return HR_OK;
+    PyErr_SetNone(PyExc_StopIteration);
+    return HR_INTERRUPTED;
+}
+
+static int take_turn(iterator *self) {
+    unsigned long thread = PyThread_get_thread_ident();
+    if (self->owner == thread) {
+        PyErr_SetString(PyExc_RuntimeError, "this iterator is already executing");
+        return -1;
+    }
+    while (self->owner && !hr_pool_is_inherited(((pool_object *)self->pool)->pool)) {
+        PyThreadState *saved = PyEval_SaveThread();
+        hr_os_sleep_us(200);
+        PyEval_RestoreThread(saved);
+        if (PyErr_CheckSignals() < 0) return -1;
+    }
+    self->owner = thread;
+    return 0;
+}
+
+static void close_now(iterator *self) {
+    bool hurry = is_in_a_hurry();
+    PyObject *pending = take_exception();
+    Py_CLEAR(self->peeked);
+    if (self->iter) hr_iter_close(self->iter, hurry);
+    restore_exception(pending);
+}
+
+static void end_turn(iterator *self) {
+    if (self->must_close) close_now(self);
+    self->owner = 0;
+}
+
+static PyObject *raise_timeout(iterator *self) {
+    hr_bytes text = {0};
+    print_string(&text,
+                 PyUnicode_FromFormat("DataLoader timed out after %S seconds", self->timeout));
+    hr_iter_report(self->iter, &text);
+    raise_status(self->state, HR_TIMEOUT, 0, hr_bytes_text(&text));
+    hr_bytes_free(&text);
+    return NULL;
+}
+
+static bool is_failure(const iterator *self, PyObject *object) {
+    return object && (PyObject *)Py_TYPE(object) == self->state->failure_type;
+}
+
+/* The batch, or the Failure that came in its place. */
+static PyObject *open_job(iterator *self, hr_job *job) {
+    if (self->peeked) return Py_NewRef(self->peeked);
+    if (is_failure(self, job->task.parcel.object))
+        return Py_NewRef((PyObject *)job->task.parcel.object);
+    if (job->status != HR_OK)
+        return raise_status(self->state, job->status, job->os_error, hr_bytes_text(&job->report));
+    if (job->parcel.object) return Py_NewRef((PyObject *)job->parcel.object);
+    return unpack(self->state, self->iter, job);
+}
+
+static PyObject *deliver(iterator *self) {
+    hr_job *job;
+    hr_error err;
+    hr_status status = hr_iter_wait(self->iter, self->timeout_ms, &job, &err);
+    if (status == HR_END) return NULL;
+    if (status == HR_TIMEOUT) return raise_timeout(self);
+    if (status != HR_OK) return raise_error(self->state, status, &err);
+
+    PyObject *batch = open_job(self, job);
+    if (!batch && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* it keeps its turn */
+    PyObject *exception = take_exception();
+    Py_CLEAR(self->peeked);
+    hr_iter_advance(self->iter, job);
+    if (is_failure(self, batch)) {
+        exception = PyObject_CallMethod(batch, "exception", NULL);
+        Py_CLEAR(batch);
+    }
+    restore_exception(exception);
+    return batch;
+}
+
+static PyObject *iterator_next(PyObject *object) {
+    iterator *self = (iterator *)object;
+    if (take_turn(self) < 0) return NULL;
+    PyObject *batch = deliver(self);
+    end_turn(self);
+    return batch;
+}
+
+static PyObject *iterator_peek(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    iterator *self = (iterator *)object;
+    if (take_turn(self) < 0) return NULL;
+    hr_job *job = hr_iter_peek(self->iter);
+    if (job && !self->peeked) self->peeked = open_job(self, job);
+    /* Any error will come again, in its turn. */
+    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+    bool has_batch = self->peeked && !is_failure(self, self->peeked);
+    PyObject *batch = PyErr_Occurred() ? NULL : Py_NewRef(has_batch ? self->peeked : Py_None);
+    end_turn(self);
+    return batch;
+}
+
+static PyObject *iterator_close(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+    iterator *self = (iterator *)object;
+    self->must_close = true;
+    if (self->owner == 0 && take_turn(self) == 0) end_turn(self); /* or else its owner does it */
+    Py_RETURN_NONE;
+}
+
+static int start(iterator *self, bool ordered) {
+    double seconds = PyFloat_AsDouble(self->timeout);
+    if (PyErr_Occurred()) return -1;
+    self->timeout_ms = seconds > 0 && seconds < 1e12 ? (int64_t)(seconds * 1000) + 1 : -1;
+    hr_pool *pool = ((pool_object *)self->pool)->pool;
+    hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), ordered);
+    if (!plan) return -1;
+    hr_iter_options options = {{on_event, check, self}, ordered, .timeout_is_for_any = true};
+    hr_error err;
+    hr_status status = hr_iter_new(pool, plan, &options, &self->iter, &err);
+    if (status != HR_OK) raise_error(self->state, status, &err);
+    return status == HR_OK ? 0 : -1;
+}
+
+static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"pool", "plan", "listener", "timeout", "ordered", NULL};
+    module_state *state = PyType_GetModuleState(type);
+    PyObject *given[4];
+    int ordered;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOp", names, state->pool_type,
+                                     &given[0], &PyTuple_Type, &given[1], &given[2], &given[3],
+                                     &ordered))
+        return NULL;
+    iterator *self = (iterator *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->state = state;
+    self->pool = Py_NewRef(given[0]);
+    self->plan = Py_NewRef(given[1]);
+    self->listener = Py_NewRef(given[2]);
+    self->timeout = Py_NewRef(given[3]);
+    if (start(self, ordered) < 0) Py_CLEAR(self);
+    return (PyObject *)self;
+}
+
+static void iterator_finalize(PyObject *self) {
+    close_now((iterator *)self);
+}
+
+static int iterator_traverse(PyObject *object, visitproc visit, void *arg) {
+    iterator *self = (iterator *)object;
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(self->pool);
+    Py_VISIT(self->plan);
+    Py_VISIT(self->listener);
+    Py_VISIT(self->peeked);
+    return 0;
+}
+
+static void iterator_dealloc(PyObject *object) {
+    iterator *self = (iterator *)object;
+    PyObject_GC_UnTrack(object);
+    close_now(self);
+    hr_iter_release(self->iter);
+    Py_DECREF(self->pool);
+    Py_DECREF(self->plan);
+    Py_DECREF(self->listener);
+    Py_DECREF(self->timeout);
+    free_instance(object);
+}
+
+static PyMethodDef methods[] = {
+    {"close", iterator_close, METH_NOARGS, NULL},
+    {"peek", iterator_peek, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, iterator_new},           {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, iterator_next},     {Py_tp_finalize, iterator_finalize},
+    {Py_tp_traverse, iterator_traverse}, {Py_tp_dealloc, iterator_dealloc},
+    {Py_tp_methods, methods},            {0, NULL},
+};
+
+PyType_Spec iterator_spec = {"headrace._core.Iterator", sizeof(iterator), 0,
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

@@ -1,0 +1,152 @@
+#include "module.h"
+
+#include <headrace/loader.h>
+
+#include "array.h"
+
+#include <stddef.h>
+#include <string.h>
+
+PyObject *decode_text(const char *text) {
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+PyObject *raise_status(module_state *state, hr_status status, int os_error, const char *message) {
+    if (status == HR_INTERRUPTED) return NULL;
+    PyObject *type = state->error;
+    if (status == HR_NO_MEMORY) type = PyExc_MemoryError;
+    if (status == HR_DATA) type = state->data_error;
+    if (status == HR_WORKER || status == HR_TIMEOUT || status == HR_SYSTEM)
+        type = state->worker_error;
+    PyObject *exception = PyObject_CallFunction(type, "N", decode_text(message));
+    if (!exception) return NULL;
+    if (os_error)
+        PyException_SetCause(
+            exception, PyObject_CallFunction(PyExc_OSError, "is", os_error, strerror(os_error)));
+    restore_exception(exception);
+    return NULL;
+}
+
+PyObject *take_exception(void) {
+    PyObject *type;
+    PyObject *exception;
+    PyObject *traceback;
+    PyErr_Fetch(&type, &exception, &traceback);
+    if (!type) return NULL;
+    PyErr_NormalizeException(&type, &exception, &traceback);
+    if (traceback) PyException_SetTraceback(exception, traceback);
+    Py_DECREF(type);
+    Py_XDECREF(traceback);
+    return exception;
+}
+
+void restore_exception(PyObject *exception) {
+    if (!exception) return;
+    PyErr_Restore(Py_NewRef((PyObject *)Py_TYPE(exception)), exception,
+                  PyException_GetTraceback(exception));
+}
+
+void print_string(hr_bytes *text, PyObject *object) {
+    PyObject *encoded =
+        object ? PyUnicode_AsEncodedString(object, "utf-8", "backslashreplace") : NULL;
+    if (encoded)
+        hr_bytes_print(text, "%s", PyBytes_AsString(encoded));
+    else
+        PyErr_Clear();
+    Py_XDECREF(encoded);
+    Py_XDECREF(object);
+}
+
+void print_exception(hr_bytes *text) {
+    PyObject *exception = take_exception();
+    print_string(text, PyType_GetQualName(Py_TYPE(exception)));
+    hr_bytes_print(text, ": ");
+    print_string(text, PyObject_Str(exception));
+    Py_DECREF(exception);
+}
+
+void drop_object(void *object) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    Py_DECREF((PyObject *)object);
+    PyGILState_Release(gil);
+}
+
+void free_instance(PyObject *self) {
+    PyTypeObject *type = Py_TYPE(self);
+    ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
+    Py_DECREF(type);
+}
+
+static int add_type(PyObject *module, PyType_Spec *spec, PyObject **type) {
+    *type = PyType_FromModuleAndSpec(module, spec, NULL);
+    return *type ? PyModule_AddType(module, (PyTypeObject *)*type) : -1;
+}
+
+static int import_from(const char *module_name, const char *name, PyObject **out) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    *out = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return *out ? 0 : -1;
+}
+
+#define INTERN(name) ((state->name = PyUnicode_InternFromString(#name)) != NULL)
+
+static int execute(PyObject *module) {
+    module_state *state = PyModule_GetState(module);
+    bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) &&
+                 INTERN(is_neg) && INTERN(leave) && INTERN(load) && INTERN(requires_grad) &&
+                 INTERN(tensors) && add_type(module, &collator_spec, &state->collator_type) == 0 &&
+                 add_type(module, &depot_spec, &state->depot_type) == 0 &&
+                 add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
+                 add_type(module, &packer_spec, &state->packer_type) == 0 &&
+                 add_type(module, &pool_spec, &state->pool_type) == 0 &&
+                 import_from("headrace._errors", "Error", &state->error) == 0 &&
+                 import_from("headrace._errors", "DataError", &state->data_error) == 0 &&
+                 import_from("headrace._errors", "WorkerError", &state->worker_error) == 0 &&
+                 import_from("headrace._failure", "Failure", &state->failure_type) == 0 &&
+                 (state->wire = PyImport_ImportModule("headrace._wire")) != NULL &&
+                 PyModule_AddFunctions(module, process_functions) == 0 &&
+                 PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_IN_FLIGHT", HR_MAX_IN_FLIGHT) == 0;
+    return ready ? 0 : -1;
+}
+
+/* The state starts with nothing but references. */
+enum {
+    N_REFERENCES = offsetof(module_state, exchange) / sizeof(PyObject *),
+};
+
+static int traverse(PyObject *module, visitproc visit, void *arg) {
+    PyObject **references = (PyObject **)PyModule_GetState(module);
+    for (int i = 0; i < N_REFERENCES; i++) Py_VISIT(references[i]);
+    return 0;
+}
+
+static int clear(PyObject *module) {
+    PyObject **references = (PyObject **)PyModule_GetState(module);
+    for (int i = 0; i < N_REFERENCES; i++) Py_CLEAR(references[i]);
+    return 0;
+}
+
+static void free_module(void *module) {
+    clear(module);
+}
+
+static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0, NULL}};
+
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "headrace._core",
+    .m_doc = "The engine. Private: see _core.pyi.",
+    .m_size = sizeof(module_state),
+    .m_slots = slots,
+    .m_traverse = traverse,
+    .m_clear = clear,
+    .m_free = free_module,
+};
+
+PyMODINIT_FUNC PyInit__core(void);
+PyMODINIT_FUNC PyInit__core(void) {
+    return PyModuleDef_Init(&definition);
+}

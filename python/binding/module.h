@@ -1,0 +1,80 @@
+/* The extension's state, and what all of its files need. Unless a comment says otherwise, functions
+ * are called with the GIL, and fail by returning NULL or -1 with an exception set.
+ *
+ * Towards the engine, HR_INTERRUPTED means that an exception is set. */
+#ifndef HR_BINDING_MODULE_H
+#define HR_BINDING_MODULE_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "base/bytes.h"
+#include "dlpack.h"
+
+#include <stdbool.h>
+
+typedef struct module_state {
+    PyObject *collator_type;
+    PyObject *depot_type;
+    PyObject *iterator_type;
+    PyObject *packer_type;
+    PyObject *pool_type;
+
+    PyObject *error;
+    PyObject *data_error;
+    PyObject *worker_error;
+    PyObject *failure_type;
+    PyObject *wire; /* the module that pickles */
+
+    /* NULL until torch is first needed. */
+    PyObject *tensor_type;
+    PyObject *to_dlpack;
+    PyObject *from_dlpack;
+
+    /* Interned names. */
+    PyObject *dump;
+    PyObject *is_conj;
+    PyObject *is_neg;
+    PyObject *leave;
+    PyObject *load;
+    PyObject *requires_grad;
+    PyObject *tensors;
+
+    const dl_exchange *exchange; /* or NULL in an older torch; follows the last object */
+} module_state;
+
+extern PyType_Spec collator_spec;
+extern PyType_Spec depot_spec;
+extern PyType_Spec iterator_spec;
+extern PyType_Spec packer_spec;
+extern PyType_Spec pool_spec;
+extern PyMethodDef process_functions[];
+
+/* Raises the exception for an engine's failure, and returns NULL. */
+PyObject *raise_status(module_state *state, hr_status status, int os_error, const char *message);
+
+static inline PyObject *raise_error(module_state *state, hr_status status, const hr_error *err) {
+    return raise_status(state, status, status == HR_SYSTEM ? err->os_error : 0, err->message);
+}
+
+/* Clears the current exception and returns it, owned and with its traceback; or NULL if none. */
+PyObject *take_exception(void);
+
+/* Sets it again, in place of any other. exception: taken; may be NULL. */
+void restore_exception(PyObject *exception);
+
+/* Clears the current exception, and appends "Type: message". */
+void print_exception(hr_bytes *text);
+
+/* Appends a string. object: taken; if it is NULL, the exception is cleared. */
+void print_string(hr_bytes *text, PyObject *object);
+
+PyObject *decode_text(const char *text);
+
+/* For an hr_parcel that holds a reference. Needs no GIL. */
+void drop_object(void *object);
+
+/* Frees an instance of one of our types, and its reference to the type. */
+void free_instance(PyObject *self);
+
+#endif

@@ -1,0 +1,19 @@
+/* Batches between processes: a pickle of the batch, in which each array is only a number, and the
+ * arrays themselves, which lie in the slab and are not read again on the way. */
+#ifndef HR_BINDING_PACK_H
+#define HR_BINDING_PACK_H
+
+#include "module.h"
+
+#include "loader/iter.h"
+
+/* For one worker, one batch at a time. */
+PyObject *new_packer(module_state *state);
+
+/* Writes the batch as the writer's root. Arrays that are views of its slab stay where they are, but
+ * must not be read afterwards, since the slab may move. */
+int pack(PyObject *packer, PyObject *batch, hr_writer *writer);
+
+PyObject *unpack(module_state *state, hr_iter *iter, hr_job *job);
+
+#endif

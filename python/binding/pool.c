@@ -1,0 +1,209 @@
+/* The Depot and Pool types, and the launcher that has Python start processes. */
+#include "pool.h"
+
+#include <string.h>
+
+typedef struct depot_object {
+    PyObject_HEAD
+    hr_depot *depot;
+} depot_object;
+
+static PyObject *depot_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    depot_object *self = (depot_object *)PyType_GenericNew(type, arguments, keywords);
+    if (!self || hr_depot_new(&self->depot, NULL) == HR_OK) return (PyObject *)self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+}
+
+static PyObject *depot_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_depot_leave_rack(((depot_object *)self)->depot, NULL);
+    Py_RETURN_NONE;
+}
+
+static PyObject *depot_lost_workers(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLongLong(((depot_object *)self)->depot->lost_workers);
+}
+
+static void depot_dealloc(PyObject *self) {
+    hr_depot_release(((depot_object *)self)->depot);
+    free_instance(self);
+}
+
+static PyMethodDef depot_methods[] = {
+    {"free_slabs", depot_free_slabs, METH_NOARGS, NULL},
+    {"lost_workers", depot_lost_workers, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot depot_slots[] = {
+    {Py_tp_new, depot_new},
+    {Py_tp_dealloc, depot_dealloc},
+    {Py_tp_methods, depot_methods},
+    {0, NULL},
+};
+
+PyType_Spec depot_spec = {"headrace._core.Depot", sizeof(depot_object), 0, Py_TPFLAGS_DEFAULT,
+                          depot_slots};
+
+static hr_status start_process(const hr_launch *launch, hr_child *child, hr_error *err) {
+    const python_source *source = (const python_source *)launch->source;
+    PyObject *started =
+        PyObject_CallMethod(source->starter, "start", "iiiO", launch->worker, launch->channel,
+                            launch->lifeline, launch->clean ? Py_True : Py_False);
+    bool parsed = started && PyArg_ParseTuple(started, "ii", &child->pid, &child->status_fd);
+    Py_XDECREF(started);
+    if (parsed) return HR_OK;
+    /* That a clean worker cannot be had is for the supervisor to deal with. */
+    if (!launch->clean || !PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
+    hr_bytes text = {0};
+    print_exception(&text);
+    (void)hr_fail(err, HR_WORKER, "%s", hr_bytes_text(&text));
+    hr_bytes_free(&text);
+    return HR_WORKER;
+}
+
+static void end_round_of_starts(hr_source *source) {
+    PyObject *starter = ((python_source *)source)->starter;
+    PyObject *pending = take_exception();
+    PyObject *result = PyObject_CallMethod(starter, "finish_round", NULL);
+    if (!result) PyErr_WriteUnraisable(starter);
+    Py_XDECREF(result);
+    restore_exception(pending);
+}
+
+static void *release_gil(void) {
+    return PyEval_SaveThread();
+}
+
+static void acquire_gil(void *thread) {
+    PyEval_RestoreThread(thread);
+}
+
+static const hr_host python_host = {release_gil, acquire_gil};
+
+static hr_launcher choose_launcher(const char *method, int stack_signal, int unwind_signal) {
+    if (strcmp(method, "inline") == 0) return hr_inline_launcher;
+    if (strcmp(method, "thread") == 0) return hr_thread_launcher;
+    bool forks = strcmp(method, "fork") == 0;
+    return (hr_launcher){
+        .kind = HR_PROCESS,
+        .start = start_process,
+        .started = end_round_of_starts,
+        .forks = forks,
+        .can_start_clean = forks,
+        .stack_signal = stack_signal,
+        .unwind_signal = unwind_signal,
+    };
+}
+
+static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"depot",    "recipe",     "starter",  "method",  "workers", "prefetch",
+                            "retries",  "may_skip",   "persistent", "stall_ms", "signals", NULL};
+    module_state *state = PyType_GetModuleState(type);
+    PyObject *depot;
+    PyObject *recipe;
+    PyObject *starter;
+    const char *method;
+    int may_skip;
+    int persistent;
+    long long stall_ms;
+    int signals[2];
+    hr_pool_options options = {.host = &python_host};
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOsiiippL(ii)", names,
+                                     state->depot_type, &depot, &recipe, &starter, &method,
+                                     &options.workers, &options.prefetch, &options.retries,
+                                     &may_skip, &persistent, &stall_ms, &signals[0], &signals[1]))
+        return NULL;
+    options.launcher = choose_launcher(method, signals[0], signals[1]);
+    options.may_skip = may_skip;
+    options.persistent = persistent;
+    options.stall_ms = stall_ms;
+
+    pool_object *self = (pool_object *)PyType_GenericAlloc(type, 0);
+    if (!self) return NULL;
+    self->recipe = Py_NewRef(recipe);
+    self->starter = Py_NewRef(starter);
+    self->source = new_source(state, recipe, starter);
+    hr_error err;
+    hr_status status = self->source
+                           ? hr_pool_new(&self->source->source, ((depot_object *)depot)->depot,
+                                         &options, &self->pool, &err)
+                           : HR_INTERRUPTED;
+    if (status == HR_OK) return (PyObject *)self;
+    Py_DECREF(self);
+    return raise_error(state, status, &err);
+}
+
+static PyObject *pool_stop(PyObject *self, PyObject *hurry) {
+    hr_pool_stop(((pool_object *)self)->pool, hurry == Py_True);
+    Py_RETURN_NONE;
+}
+
+static PyObject *pool_is_usable(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(hr_pool_is_usable(((pool_object *)self)->pool));
+}
+
+static PyObject *pool_children(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_pool *pool = ((pool_object *)self)->pool;
+    PyObject *children = PyDict_New();
+    for (int worker = 0; children && worker < hr_pool_get_options(pool)->workers; worker++) {
+        hr_child child = hr_pool_child(pool, worker);
+        if (child.state == HR_CHILD_NONE) continue;
+        PyObject *pid = PyLong_FromLong(child.pid);
+        PyObject *code =
+            child.state == HR_CHILD_RUNNING ? Py_NewRef(Py_None) : PyLong_FromLong(child.exit_code);
+        if (!pid || !code || PyDict_SetItem(children, pid, code) < 0) Py_CLEAR(children);
+        Py_XDECREF(pid);
+        Py_XDECREF(code);
+    }
+    return children;
+}
+
+bool is_in_a_hurry(void) {
+    return PyErr_Occurred() && (PyErr_ExceptionMatches(PyExc_KeyboardInterrupt) ||
+                                PyErr_ExceptionMatches(PyExc_SystemExit));
+}
+
+/* Comes before the collector clears any of the objects that the workers use. */
+static void pool_finalize(PyObject *object) {
+    pool_object *self = (pool_object *)object;
+    bool hurry = is_in_a_hurry();
+    PyObject *pending = take_exception();
+    if (self->pool) hr_pool_stop(self->pool, hurry);
+    restore_exception(pending);
+}
+
+static int pool_traverse(PyObject *object, visitproc visit, void *arg) {
+    pool_object *self = (pool_object *)object;
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(self->recipe);
+    Py_VISIT(self->starter);
+    return 0;
+}
+
+static void pool_dealloc(PyObject *object) {
+    pool_object *self = (pool_object *)object;
+    PyObject_GC_UnTrack(object);
+    pool_finalize(object);
+    hr_pool_release(self->pool, false);
+    disown_source(self->source);
+    Py_XDECREF(self->recipe);
+    Py_XDECREF(self->starter);
+    free_instance(object);
+}
+
+static PyMethodDef pool_methods[] = {
+    {"children", pool_children, METH_NOARGS, NULL},
+    {"is_usable", pool_is_usable, METH_NOARGS, NULL},
+    {"stop", pool_stop, METH_O, NULL},
+    {0},
+};
+
+static PyType_Slot pool_slots[] = {
+    {Py_tp_new, pool_new},           {Py_tp_finalize, pool_finalize},
+    {Py_tp_traverse, pool_traverse}, {Py_tp_dealloc, pool_dealloc},
+    {Py_tp_methods, pool_methods},   {0, NULL},
+};
+
+PyType_Spec pool_spec = {"headrace._core.Pool", sizeof(pool_object), 0,
+                         Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, pool_slots};

@@ -1,0 +1,19 @@
+#ifndef HR_BINDING_POOL_H
+#define HR_BINDING_POOL_H
+
+#include "source.h"
+
+#include "pool/pool.h"
+
+typedef struct pool_object {
+    PyObject_HEAD
+    PyObject *recipe;
+    PyObject *starter;
+    python_source *source;
+    hr_pool *pool;
+} pool_object;
+
+/* Whether the program is being ended by Ctrl-C or sys.exit, and should not be kept waiting. */
+bool is_in_a_hurry(void);
+
+#endif

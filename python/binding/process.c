@@ -1,0 +1,74 @@
+/* What Python's starters and worker processes need of the engine. */
+#include "source.h"
+
+#include "os/fork.h"
+#include "os/process.h"
+#include "pool/worker.h"
+
+static void become_worker_or_exit(int lifeline) {
+    if (hr_os_become_worker(lifeline, NULL) != HR_OK) hr_os_exit(1);
+}
+
+static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
+    int lifeline;
+    if (!PyArg_ParseTuple(arguments, "i", &lifeline)) return NULL;
+    pid_t pid;
+    hr_error err;
+    PyOS_BeforeFork();
+    hr_status status = hr_os_fork(&pid, &err);
+    if (status == HR_OK && pid == 0) {
+        become_worker_or_exit(lifeline); /* first, since Python's own handlers may deadlock */
+        PyOS_AfterFork_Child();
+    } else {
+        PyOS_AfterFork_Parent();
+    }
+    if (status != HR_OK) return raise_error(PyModule_GetState(module), status, &err);
+    return PyLong_FromLong(pid);
+}
+
+static PyObject *become_worker(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int lifeline;
+    if (!PyArg_ParseTuple(arguments, "i", &lifeline)) return NULL;
+    become_worker_or_exit(lifeline);
+    Py_RETURN_NONE;
+}
+
+static PyObject *serve(PyObject *module, PyObject *arguments) {
+    PyObject *recipe;
+    int channel;
+    if (!PyArg_ParseTuple(arguments, "Oi", &recipe, &channel)) return NULL;
+    python_source *source = new_source(PyModule_GetState(module), recipe, NULL);
+    if (!source) return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_worker_serve(&source->source, channel);
+    PyEval_RestoreThread(thread);
+    disown_source(source);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(status == HR_OK || status == HR_INTERRUPTED);
+}
+
+static PyObject *exit_worker(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int code;
+    if (!PyArg_ParseTuple(arguments, "i", &code)) return NULL;
+    hr_os_exit(code);
+}
+
+static PyObject *memory_file(PyObject *module, PyObject *Py_UNUSED(nothing)) {
+    int ours;
+    hr_error err;
+    hr_status status = hr_os_memory_file(&ours, &err);
+    if (status != HR_OK) return raise_error(PyModule_GetState(module), status, &err);
+    PyObject *os = PyImport_ImportModule("os");
+    PyObject *theirs = os ? PyObject_CallMethod(os, "dup", "i", ours) : NULL;
+    Py_XDECREF(os);
+    hr_os_close(&ours);
+    return theirs;
+}
+
+PyMethodDef process_functions[] = {
+    {"become_worker", become_worker, METH_VARARGS, NULL},
+    {"exit", exit_worker, METH_VARARGS, NULL},
+    {"fork", fork_worker, METH_VARARGS, NULL},
+    {"memory_file", memory_file, METH_NOARGS, NULL},
+    {"serve", serve, METH_VARARGS, NULL},
+    {0},
+};

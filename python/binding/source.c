@@ -1,0 +1,270 @@
+#include "source.h"
+
+#include "base/random.h"
+#include "fetch.h"
+#include "keys.h"
+#include "pack.h"
+
+#include <stdlib.h>
+
+static const char *const kind_names[] = {
+    [HR_INLINE] = "inline", [HR_THREAD] = "thread", [HR_PROCESS] = "process"};
+
+/* Ctrl-C and its like belong to the consumer, and end a process; a thread can only pass them on. */
+static bool is_interruption(hr_worker_kind kind) {
+    return kind != HR_THREAD && !PyErr_ExceptionMatches(PyExc_Exception);
+}
+
+static hr_status fail_from_exception(hr_worker_kind kind, hr_error *err) {
+    if (is_interruption(kind)) return HR_INTERRUPTED;
+    hr_bytes text = {0};
+    print_exception(&text);
+    (void)hr_fail(err, HR_WORKER, "%s", hr_bytes_text(&text));
+    hr_bytes_free(&text);
+    return HR_WORKER;
+}
+
+static bool read_object(PyObject *session, const char *name, PyObject **out) {
+    *out = PyObject_GetAttrString(session, name);
+    if (*out != Py_None) return *out != NULL;
+    Py_CLEAR(*out);
+    return true;
+}
+
+static bool read_session(fetcher *self) {
+    PyObject *session = self->session;
+    int gathers;
+    int batched;
+    int drop_last;
+    int is_scoped;
+    PyObject *manner = PyObject_GetAttrString(session, "manner");
+    bool read = manner &&
+                PyArg_ParseTuple(manner, "npppp", &self->batch_size, &batched, &drop_last, &gathers,
+                                 &is_scoped) &&
+                read_object(session, "failure", &self->failure) &&
+                read_object(session, "dataset", &self->dataset) &&
+                read_object(session, "getitems", &self->getitems) &&
+                read_object(session, "subsets", &self->subsets) &&
+                read_object(session, "collate", &self->collate) &&
+                read_object(session, "save_state", &self->save_state);
+    Py_XDECREF(manner);
+    if (!read) return false;
+    self->batched = batched;
+    self->drop_last = drop_last;
+    self->gathers = gathers;
+    self->is_scoped = is_scoped;
+    return true;
+}
+
+static void free_fetcher(fetcher *self) {
+    Py_XDECREF(self->packer);
+    Py_XDECREF(self->session);
+    Py_XDECREF(self->failure);
+    Py_XDECREF(self->dataset);
+    Py_XDECREF(self->getitems);
+    Py_XDECREF(self->subsets);
+    Py_XDECREF(self->collate);
+    Py_XDECREF(self->save_state);
+    hr_bytes_free(&self->rows);
+    free(self);
+}
+
+static fetcher *new_fetcher(python_source *source, const hr_identity *worker) {
+    if (!source->recipe) return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader is gone");
+    fetcher *self = malloc(sizeof *self);
+    if (!self) return (fetcher *)PyErr_NoMemory();
+    *self = (fetcher){.state = source->state, .source = &source->source, .worker = *worker};
+    self->session = PyObject_CallMethod(source->recipe, "open", "isi", worker->info.id,
+                                        kind_names[worker->kind], worker->generation);
+    if (self->session && read_session(self) && find_torch(self->state, false) == 0 &&
+        (worker->kind != HR_PROCESS || (self->packer = new_packer(self->state))))
+        return self;
+    free_fetcher(self);
+    return NULL;
+}
+
+static hr_status open_worker(hr_source *source, const hr_identity *worker, void **state,
+                             hr_error *err) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    fetcher *self = *state = new_fetcher((python_source *)source, worker);
+    hr_status status = self ? HR_OK : fail_from_exception(worker->kind, err);
+    /* A thread keeps its Python state, and so its thread-local variables, until it closes. */
+    if (self && worker->kind == HR_THREAD)
+        self->thread = PyEval_SaveThread();
+    else
+        PyGILState_Release(gil);
+    return status;
+}
+
+static void close_worker(void *state) {
+    fetcher *self = state;
+    PyGILState_STATE gil = PyGILState_UNLOCKED;
+    if (self->thread)
+        PyEval_RestoreThread(self->thread);
+    else
+        gil = PyGILState_Ensure();
+    PyObject *pending = take_exception();
+    /* A request to unwind may be waiting for Python code to raise in. */
+    if (self->worker.kind == HR_PROCESS && PyErr_CheckSignals() < 0) PyErr_Clear();
+    forget_streams(self);
+    free_fetcher(self);
+    restore_exception(pending);
+    PyGILState_Release(gil);
+}
+
+PyObject *catch_failure(module_state *state, const char *place) {
+    PyObject *exception = take_exception();
+    return PyObject_CallFunction(state->failure_type, "NN", exception, decode_text(place));
+}
+
+static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *writer,
+                               const char *doing) {
+    int64_t position = *writer->position;
+    PyObject *exception = take_exception();
+    hr_bytes place = {0};
+    if (self->worker.kind != HR_INLINE)
+        hr_bytes_print(&place, "in DataLoader worker %s %d ", kind_names[self->worker.kind],
+                       self->worker.info.id);
+    if (!doing) doing = position == HR_NOWHERE ? "making" : "fetching";
+    hr_bytes_print(&place, "while %s ", doing);
+    hr_source_name(self->source, task, position, &place);
+    restore_exception(exception);
+    PyObject *failure = catch_failure(self->state, hr_bytes_text(&place));
+    hr_bytes_free(&place);
+    writer->outcome.rows = 0;
+    return failure;
+}
+
+/* Each batch has a seed of its own, whoever makes it and however often. */
+static uint64_t batch_seed(const fetcher *self, const stream *from, const hr_task *task) {
+    if (!from) return hr_random(task->seed, (uint64_t)task->sequence);
+    uint64_t key = hr_random(task->seed, (uint64_t)self->worker.info.id);
+    return hr_random(key, (uint64_t)stream_position(from, task));
+}
+
+static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task,
+                                hr_writer *writer) {
+    if (self->is_scoped) {
+        PyObject *entered =
+            PyObject_CallMethod(self->session, "enter", "KL",
+                                (unsigned long long)batch_seed(self, from, task), task->epoch);
+        if (!entered) return NULL;
+        Py_DECREF(entered);
+    } else if (task->epoch != self->epoch) {
+        PyObject *told = PyObject_CallMethod(self->session, "set_epoch", "L", task->epoch);
+        if (!told) return NULL;
+        Py_DECREF(told);
+        self->epoch = task->epoch;
+    }
+    PyObject *batch = from ? fetch_stream(self, from, task, writer) : fetch_rows(self, task, writer);
+    if (!self->is_scoped) return batch;
+    PyObject *pending = take_exception();
+    PyObject *left = PyObject_CallMethodObjArgs(self->session, self->state->leave, NULL);
+    if (!left) Py_CLEAR(batch);
+    Py_XDECREF(left);
+    restore_exception(pending);
+    return batch;
+}
+
+/* result: taken. */
+static int send_back(fetcher *self, PyObject *result, hr_writer *writer) {
+    if (!result) return -1;
+    if (writer->is_local) {
+        writer->outcome.parcel = (hr_parcel){result, drop_object};
+        return 0;
+    }
+    int packed = pack(self->packer, result, writer);
+    Py_DECREF(result);
+    return packed;
+}
+
+static hr_status make_batch(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
+    hr_worker_kind kind = self->worker.kind;
+    stream *from = self->source->is_stream ? find_stream(self, task->iterator) : NULL;
+    if (self->source->is_stream && !from) return fail_from_exception(kind, err);
+    PyObject *result;
+    if (self->failure) { /* to start; a stream says so once */
+        if (from && from->count >= 0) return HR_END;
+        if (from) from->count = 0;
+        result = Py_NewRef(self->failure);
+    } else {
+        result = fetch_in_scope(self, from, task, writer);
+    }
+    if (!result && !PyErr_Occurred()) {
+        if (*writer->stop) return HR_INTERRUPTED;
+        return from && !from->items && writer->skips.size == 0 ? HR_END : HR_OK;
+    }
+    const char *doing = result ? "pickling" : NULL;
+    if (send_back(self, result, writer) == 0) return HR_OK;
+    if (is_interruption(kind)) return HR_INTERRUPTED;
+    if (send_back(self, catch_in_task(self, task, writer, doing), writer) == 0) return HR_OK;
+    return fail_from_exception(kind, err);
+}
+
+static hr_status make_digest(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
+    PyObject *key =
+        self->source->is_stream ? Py_NewRef(Py_None) : get_key(self->state, task, task->witness);
+    hr_writer_at(writer, self->source->is_stream ? 0 : task->witness);
+    PyObject *digest = PyObject_CallMethod(self->session, "digest", "(N)", key);
+    if (!digest) return fail_from_exception(self->worker.kind, err);
+    hr_status status = hr_writer_put(writer, PyBytes_AsString(digest), (size_t)PyBytes_Size(digest),
+                                     &writer->outcome.root, err);
+    Py_DECREF(digest);
+    return status;
+}
+
+static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+    fetcher *self = state;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    hr_status status = HR_OK;
+    if (task->kind == HR_TASK_BATCH) status = make_batch(self, task, writer, err);
+    if (task->kind == HR_TASK_PROBE) status = make_digest(self, task, writer, err);
+    if (task->kind == HR_TASK_FORGET) forget_stream(self, task->iterator);
+    PyGILState_Release(gil);
+    return status;
+}
+
+static void name_sample(hr_source *source, const hr_task *task, int64_t position, hr_bytes *text) {
+    module_state *state = ((python_source *)source)->state;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *keys = position < 0 ? get_keys(state, task) : get_key(state, task, position);
+    hr_bytes_print(text, position < 0 ? "the batch of indices " : "index ");
+    print_string(text, PyObject_CallMethod(state->wire, "describe_keys", "(N)", keys));
+    PyGILState_Release(gil);
+}
+
+static void show_stack(hr_source *source, int worker, hr_bytes *text) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *recipe = ((python_source *)source)->recipe;
+    if (recipe) print_string(text, PyObject_CallMethod(recipe, "stack_of", "i", worker));
+    PyGILState_Release(gil);
+}
+
+static void destroy(hr_source *source) {
+    free(source);
+}
+
+python_source *new_source(module_state *state, PyObject *recipe, PyObject *starter) {
+    static const hr_source_ops ops = {
+        .open = open_worker,
+        .fill = fill,
+        .close = close_worker,
+        .name = name_sample,
+        .stack = show_stack,
+        .destroy = destroy,
+    };
+    PyObject *is_stream = PyObject_GetAttrString(recipe, "is_stream");
+    if (!is_stream) return NULL;
+    hr_source source = {.ops = &ops, .refs = 1, .is_stream = is_stream == Py_True};
+    Py_DECREF(is_stream);
+    python_source *self = malloc(sizeof *self);
+    if (!self) return (python_source *)PyErr_NoMemory();
+    *self = (python_source){source, state, recipe, starter};
+    return self;
+}
+
+void disown_source(python_source *self) {
+    if (!self) return;
+    self->recipe = self->starter = NULL;
+    hr_source_release(&self->source);
+}

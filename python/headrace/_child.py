@@ -1,0 +1,136 @@
+"""The life of a worker process, around the engine's loop."""
+
+import atexit
+import contextlib
+import faulthandler
+import gc
+import io
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, NoReturn
+
+from headrace import _core
+from headrace._recipe import Broken, Recipe
+
+STACK_SIGNAL = signal.SIGRTMAX - 1
+UNWIND_SIGNAL = signal.SIGRTMAX - 2
+
+_SIGNALS = tuple(signal.valid_signals())
+
+
+class _Unwind(BaseException):
+    """The pool is stopping, and has waited long enough for this sample."""
+
+
+def _unwind(*_: object) -> None:
+    raise _Unwind
+
+
+def flush_standard_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+
+
+def disown_inheritance() -> None:
+    """In a forked worker: the parent's objects, handlers and plans for its exit are not ours."""
+    gc.freeze()  # neither to finalise, nor to copy by the collector's writing to them
+    atexit._clear()
+    threading._threading_atexits.clear()  # type: ignore[attr-defined]
+
+
+def _take_over_signals(channel: int) -> None:
+    signal.set_wakeup_fd(-1)
+    for number in _SIGNALS:  # the engine has reset them, but Python keeps a table of its own
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
+    signal.signal(UNWIND_SIGNAL, _unwind)
+    faulthandler.disable()
+    faulthandler.unregister(STACK_SIGNAL)
+    faulthandler.enable(channel, all_threads=False)
+    faulthandler.register(STACK_SIGNAL, channel, all_threads=True)
+
+
+def _new_files() -> list[Any]:
+    """The file objects that have been made since gc.freeze."""
+    base = io.IOBase.__base__  # the concrete class, which is far quicker to test for
+    return [thing for thing in gc.get_objects() if base in type(thing).__mro__]
+
+
+def _depth(file: object) -> int:
+    """Of its layer in, say, text over gzip over a buffer over a descriptor."""
+    if isinstance(file, io.RawIOBase):
+        return 3
+    if isinstance(file, io.BufferedWriter | io.BufferedRandom):
+        return 2
+    return 0 if isinstance(file, io.TextIOBase) else 1
+
+
+def _close_files(files: list[Any]) -> None:
+    flush_standard_streams()
+    for file in sorted(files, key=_depth):
+        with contextlib.suppress(Exception):
+            if file.writable():
+                file.close()
+
+
+def _finish(code: int, files: list[Any]) -> NoReturn:
+    """What an interpreter does at exit, less the tearing down, which with torch takes long."""
+    try:
+        signal.signal(UNWIND_SIGNAL, signal.SIG_IGN)
+        threading._shutdown()  # type: ignore[attr-defined]
+        atexit._run_exitfuncs()
+        multiprocessing.util._exit_function()  # type: ignore[attr-defined]
+        _close_files(files + _new_files())
+    finally:
+        _core.exit(code)
+
+
+def _work(recipe: Recipe | Broken, channel: int, files: list[Any]) -> NoReturn:
+    code = 1
+    try:
+        code = 0 if _core.serve(recipe, channel) else 1
+    except _Unwind:
+        code = 0
+    except BaseException as error:
+        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+            code = error.code or 0
+        with contextlib.suppress(OSError):
+            os.write(channel, traceback.format_exc().encode(errors="backslashreplace"))
+    finally:
+        _finish(code, files)
+
+
+def run_forked(recipe: Recipe, channel: int) -> NoReturn:
+    _take_over_signals(channel)
+    _work(recipe, channel, [])
+
+
+def run_afresh(
+    worker: int, descriptors: list[int] | None, main: dict[str, str], is_stream: bool
+) -> NoReturn:
+    """In a new interpreter; without descriptors, in a fork of the server, which has them."""
+    from multiprocessing import forkserver, spawn
+
+    from headrace import _payload
+
+    channel, lifeline, *payload = descriptors or forkserver.get_inherited_fds() or []
+    _core.become_worker(lifeline)
+    os.set_inheritable(channel, False)
+    _take_over_signals(channel)
+    process: Any = multiprocessing.current_process()
+    process._inheriting = True  # so that an unguarded script cannot start workers of its own
+    try:
+        spawn.prepare(main)
+        recipe = _payload.load(payload)
+    except Exception as error:
+        recipe = Broken(error, worker, is_stream=is_stream)
+    del process._inheriting
+    files = _new_files()
+    gc.freeze()
+    _work(recipe, channel, files)

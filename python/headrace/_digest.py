@@ -1,0 +1,38 @@
+"""A digest of a sample, equal in any two processes in which the samples are."""
+
+import hashlib
+import io
+import pickle
+import sys
+import types
+from typing import Any
+
+import numpy as np
+
+
+class _Canonical(pickle.Pickler):
+    """Writes values alone: nothing of addresses, strides, hash order or module names."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 4)
+        self.fast = True  # no memo, in which equal objects would differ from identical ones
+
+    def persistent_id(self, value: Any) -> Any:
+        torch = sys.modules.get("torch")
+        if isinstance(value, type | types.FunctionType):
+            return value.__qualname__
+        if isinstance(value, set | frozenset):
+            return sorted(map(digest, value))
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
+            return str(value.dtype), value.shape, value.tobytes()
+        if torch and isinstance(value, torch.Tensor):
+            plain = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
+            flat = torch.empty(plain.shape, dtype=plain.dtype).copy_(plain).reshape(-1)
+            return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
+        return None
+
+
+def digest(sample: object) -> bytes:
+    file = io.BytesIO()
+    _Canonical(file).dump(sample)
+    return hashlib.sha256(file.getbuffer()).digest()

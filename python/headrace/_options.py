@@ -1,0 +1,75 @@
+"""Checking a loader's arguments, so that a bad one is refused at once and by name."""
+
+import math
+import multiprocessing
+import multiprocessing.context
+import numbers
+import operator
+import os
+from pathlib import Path
+from typing import Any
+
+from headrace import _core
+
+
+def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 2) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} should be an integer, but got {name}={value!r}") from None
+    if not least <= number <= most:
+        raise ValueError(f"{name} should be from {least} to {most}, but got {name}={value!r}")
+    return number
+
+
+def one_of(name: str, value: Any, choices: tuple[Any, ...]) -> None:
+    if not any(type(value) is type(choice) and value == choice for choice in choices):
+        raise ValueError(f"{name} should be one of {list(choices)}, but got {name}={value!r}")
+
+
+def callable_or_none(name: str, value: Any) -> None:
+    if value is not None and not callable(value):
+        raise TypeError(f"{name} should be callable or None, but got {name}={value!r}")
+
+
+def number_of_seconds(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} should be a number of seconds, but got {name}={value!r}")
+    if math.isnan(value) or float(value) < 0:
+        raise ValueError(f"{name} option should be non-negative, but got {name}={value!r}")
+
+
+def start_context(value: Any) -> None:
+    if not isinstance(value, multiprocessing.context.BaseContext):
+        one_of("multiprocessing_context", value, (None, *multiprocessing.get_all_start_methods()))
+
+
+def check_workers(loader: Any, *, is_stream: bool) -> None:
+    """The options that both loaders have, as the loader's attributes give them."""
+    workers = whole_number("num_workers", loader.num_workers, 0, _core.MAX_WORKERS)
+    if workers:
+        whole_number("prefetch_factor", loader.prefetch_factor, 1, _core.MAX_IN_FLIGHT // workers)
+    number_of_seconds("timeout", loader.timeout)
+    if loader.timeout and not workers:
+        raise ValueError("timeout option needs num_workers > 0")
+    whole_number("retries", loader.retries, 0)
+    one_of("on_error", loader.on_error, ("raise", "skip"))
+    one_of("threads", loader.threads, (None, False, True))
+    callable_or_none("collate_fn", loader.collate_fn)
+    if loader.threads and loader.multiprocessing_context is not None:
+        raise ValueError("threads option is mutually exclusive with multiprocessing_context")
+    if loader.threads and is_stream and workers > 1:
+        raise ValueError(
+            "threads option allows an iterable dataset only one worker: torch's worker info is "
+            "one global, so each thread would yield every row"
+        )
+
+
+def usable_cpus() -> int:
+    """Those that we may run on, or fewer if our container is allowed less time than that."""
+    cpus = len(os.sched_getaffinity(0))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return min(cpus, math.ceil(int(quota) / int(period)))
+    except (OSError, ValueError):
+        return cpus

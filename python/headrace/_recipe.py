@@ -1,0 +1,61 @@
+"""All that a worker needs to know."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from headrace._failure import Failure
+from headrace._session import Guest, ProcessSession, Session, ThreadSession
+
+
+@dataclass
+class Recipe:
+    """How batches are made. One serves a whole pool, and is pickled for workers that spawn."""
+
+    dataset: Any
+    is_stream: bool
+    batched: bool
+    batch_size: int
+    drop_last: bool
+    collate_fn: Callable[[Any], Any] | None  # None for the default
+    as_tensors: bool
+    num_workers: int
+    base_seed: int
+    epoch: int
+    seeds_each_batch: bool = False  # in our order; PyTorch's seeds each worker once
+    worker_init_fn: Callable[[int], None] | None = None
+    rank: int = 0
+    world_size: int = 1
+    datapipe_seed: int | None = None
+    begun: Iterator[Any] | None = None  # without workers, a stream is begun by iter(loader)
+    threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
+
+    def open(self, worker: int, kind: str, generation: int) -> Session:
+        """Called by the engine, in the worker."""
+        if self.num_workers == 0:
+            return Session(self)
+        session = {"process": ProcessSession, "thread": ThreadSession, "inline": Guest}[kind]
+        return session(self, worker, generation)
+
+    def stack_of(self, worker: int) -> str:
+        frame = sys._current_frames().get(self.threads.get(worker, 0))
+        return "\n" + "".join(traceback.format_stack(frame)) if frame else ""
+
+
+class Broken:
+    """Stands in for a recipe that a worker could not unpickle, and for its session."""
+
+    manner = (1, False, False, False, False)
+    dataset = getitems = subsets = collate = save_state = None
+
+    def __init__(self, error: Exception, worker: int, *, is_stream: bool) -> None:
+        self.is_stream = is_stream
+        self.failure = Failure(error, f"in DataLoader worker process {worker} while starting")
+
+    def open(self, *_: object) -> "Broken":
+        return self
+
+    def digest(self, _key: object) -> bytes:
+        raise self.failure.exception()

@@ -1,0 +1,76 @@
+"""How tensors and Arrow arrays are pickled, where their own way would waste or mislead."""
+
+import sys
+import types
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+PROTOCOL = 5
+
+
+def is_importable(thing: type | types.FunctionType) -> bool:
+    """Whether pickle can refer to it by name."""
+    found: Any = sys.modules.get(thing.__module__)
+    for name in thing.__qualname__.split("."):
+        found = getattr(found, name, None)
+    return found is thing
+
+
+def multiprocessing_reducer(kind: type) -> Callable[[Any], Any] | None:
+    """What multiprocessing, or a library through it, has registered for the type."""
+    reducers: dict[type, Callable[[Any], Any]] = ForkingPickler._extra_reducers  # type: ignore[attr-defined]
+    return reducers.get(kind)
+
+
+def _storage_of(array: NDArray[np.uint8]) -> Any:
+    import torch
+
+    return torch.from_numpy(array).untyped_storage() if array.size else torch.UntypedStorage()
+
+
+def reduce_torch(value: Any, *, keep_shared: bool) -> Any:
+    """Pickle a CPU storage as an array of its bytes, which can travel out of band.
+
+    Left alone, it would be copied three times, or by multiprocessing be moved to /dev/shm.
+    Returns None for what is not torch's.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor | torch.UntypedStorage):
+        return None
+    if value.device.type != "cpu":
+        reducer = multiprocessing_reducer(type(value))
+        return reducer(value) if reducer and value.device.type != "meta" else NotImplemented
+    if isinstance(value, torch.Tensor):
+        return NotImplemented
+    if keep_shared and value.is_shared():
+        return None
+    return _storage_of, (torch.empty(0, dtype=torch.uint8, device="cpu").set_(value).numpy(),)
+
+
+def reduce_slice(value: Any) -> Any:
+    """Pickle a view without the rest of what it views; None for anything else.
+
+    An Arrow slice thereby loses its offset, too, which some native code would ignore.
+    """
+    torch, pyarrow = sys.modules.get("torch"), sys.modules.get("pyarrow")
+    if pyarrow and isinstance(value, pyarrow.Array):
+        if value.offset or value.get_total_buffer_size() > 2 * value.nbytes:
+            return pyarrow.concat_arrays([value]).__reduce_ex__(PROTOCOL)
+    elif (
+        torch
+        and isinstance(value, torch.Tensor)
+        and value.layout == torch.strided
+        and value.device.type == "cpu"
+        and not (value.is_nested or value.requires_grad)
+        and type(value).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and value.untyped_storage().nbytes() > 2 * value.nbytes
+    ):
+        compact = value.clone()
+        if type(compact) is type(value):
+            compact.__dict__.update(value.__dict__)
+            return compact.__reduce_ex__(PROTOCOL)
+    return None

@@ -1,0 +1,158 @@
+"""Starting worker processes, by fork, spawn or forkserver.
+
+Each gets multiprocessing's environment, so that its queues and proxies work there. But none is
+started by Process.start: the engine alone supervises and reaps them, and may do so in a daemon.
+"""
+
+import contextlib
+import multiprocessing
+import multiprocessing.process
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from headrace import _child, _core
+from headrace._errors import WorkerError
+from headrace._recipe import Recipe
+
+if TYPE_CHECKING:
+    from headrace._payload import Payload
+
+NO_FD = -1
+MAIN_KEYS = ("init_main_from_name", "init_main_from_path")
+
+
+def start_method(context: Any) -> str:
+    """The name of a context's start method; for None, of the program's, without fixing that."""
+    if context is None:
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        return chosen or multiprocessing.get_all_start_methods()[0]
+    name = context if isinstance(context, str) else context.get_start_method()
+    return name if name in ("fork", "forkserver") else "spawn"
+
+
+@contextlib.contextmanager
+def _starting(worker: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, WorkerError) as error:
+        raise WorkerError(f"cannot start worker {worker}: {error}") from error
+
+
+def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
+    """The pid, NO_FD, and a pipe from which the process reads what it is to be."""
+    from multiprocessing import resource_tracker, spawn
+
+    # Starting a tracker would leave a process behind; but if there is one, it must be shared.
+    tracker = resource_tracker._resource_tracker._fd  # type: ignore[attr-defined]
+    theirs, ours = os.pipe()
+    try:
+        process = subprocess.Popen(
+            spawn.get_command_line(tracker_fd=tracker, pipe_handle=theirs),
+            pass_fds=[*descriptors, theirs, *([tracker] if tracker else [])],
+            start_new_session=True,
+        )
+    except BaseException:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+    process.returncode = 0  # or subprocess would reap it
+    return process.pid, NO_FD, ours
+
+
+def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
+    """The pid, a pipe on which the server reports its end, and one as for _spawn."""
+    from multiprocessing import forkserver
+
+    status, ours = forkserver.connect_to_new_process(descriptors)
+    try:
+        return forkserver.read_signed(status), status, ours
+    except BaseException:
+        os.close(status)
+        os.close(ours)
+        raise
+
+
+class Starter:
+    """Starts the processes of one pool, when the engine asks."""
+
+    def __init__(self, recipe: Recipe, method: str) -> None:
+        self._recipe = recipe
+        self._method = method
+        self._payload: Payload | None = None
+
+    def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:  # noqa: FBT001
+        """The pid, and a descriptor for its exit code if it is not our own child."""
+        if self._method == "fork" and not clean:
+            with _starting(worker):
+                return self._fork(channel, lifeline), NO_FD
+        return self._start_afresh(worker, channel, lifeline, clean=clean)
+
+    def finish_round(self) -> None:
+        """A worker that starts later gets the dataset as it is then, as it would by a fork."""
+        if self._payload:
+            self._payload.close()
+            self._payload = None
+
+    def _fork(self, channel: int, lifeline: int) -> int:
+        process: Any = multiprocessing.get_context("fork").Process(
+            target=_child.run_forked, args=(self._recipe, channel), daemon=True
+        )
+        _child.flush_standard_streams()
+        pid = _core.fork(lifeline)
+        if pid == 0:
+            try:
+                _child.disown_inheritance()
+                process._bootstrap(parent_sentinel=lifeline)
+            finally:
+                _core.exit(1)
+        return pid
+
+    def _start_afresh(
+        self, worker: int, channel: int, lifeline: int, *, clean: bool
+    ) -> tuple[int, int]:
+        from multiprocessing import spawn
+
+        from headrace import _payload
+
+        preparation = spawn.get_preparation_data(f"DataLoaderWorker-{worker}")
+        # The worker runs the main script itself, once it is tied to our life.
+        main = {key: preparation.pop(key) for key in MAIN_KEYS if key in preparation}
+        if clean or not os.path.exists(main.get("init_main_from_path", sys.executable)):
+            main = {}
+        if self._payload is None:
+            self._payload = self._pickle_recipe(runs_main=bool(main))
+
+        descriptors = [channel, lifeline, *self._payload.descriptors]
+        by_server = self._method == "forkserver"
+        process = multiprocessing.get_context("spawn").Process(
+            target=_child.run_afresh,
+            args=(worker, None if by_server else descriptors, main, self._recipe.is_stream),
+            daemon=True,
+        )
+        with _payload.spawning():
+            introduction = pickle.dumps(preparation) + pickle.dumps(process)
+        with _starting(worker):
+            pid, status, pipe = (_ask_fork_server if by_server else _spawn)(descriptors)
+        # If it has died already, the engine will see that.
+        with contextlib.suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:
+            file.write(introduction)
+        return pid, status
+
+    def _pickle_recipe(self, *, runs_main: bool) -> "Payload":
+        from headrace._payload import Payload
+
+        try:
+            return Payload(self._recipe, runs_main=runs_main)
+        except OSError as error:
+            raise WorkerError(f"cannot hand the dataset to the workers: {error}") from error
+        except Exception as error:
+            error.add_note(
+                "Workers that are not forked need the dataset, collate_fn and worker_init_fn "
+                "to be picklable."
+            )
+            raise

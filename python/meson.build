@@ -1,0 +1,39 @@
+python = import('python').find_installation(pure: false)
+
+numpy_headers = run_command(
+  python,
+  '-c', 'import numpy; print(numpy.get_include())',
+  check: true,
+).stdout().strip()
+
+python.extension_module(
+  '_core',
+  files(
+    'binding/array.c',
+    'binding/collate.c',
+    'binding/fetch.c',
+    'binding/gather.c',
+    'binding/iterator.c',
+    'binding/keys.c',
+    'binding/module.c',
+    'binding/pack.c',
+    'binding/plans.c',
+    'binding/pool.c',
+    'binding/process.c',
+    'binding/source.c',
+    'binding/stack.c',
+    'binding/stream.c',
+  ),
+  c_args: ['-isystem', numpy_headers],
+  dependencies: engine,
+  limited_api: '3.11',
+  subdir: 'headrace',
+  install: true,
+)
+
+install_subdir(
+  'headrace',
+  install_dir: python.get_install_dir(),
+  install_tag: 'python-runtime',
+  exclude_directories: '__pycache__',
+)
