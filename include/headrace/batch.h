@@ -26,7 +26,8 @@ HR_API const int64_t *hr_batch_offsets(const hr_batch *batch, size_t column);
 
 /* Exports the batch, without a copy, as a struct array with a child for each column.
  * schema: may be NULL.
- * On HR_OK both are returned owned, and keep the batch alive; otherwise both are marked released. */
+ * On HR_OK both are returned owned, and keep the batch alive; otherwise both are marked released.
+ */
 HR_API HR_NODISCARD hr_status hr_batch_export(hr_batch *batch, struct ArrowArray *array,
                                               struct ArrowSchema *schema, hr_error *err);
 

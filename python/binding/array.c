@@ -14,13 +14,13 @@ static const struct {
     char kind;
     dl_type type;
 } numpy_types[] = {
-    {NPY_FLOAT32, 'f', {DL_FLOAT, 32, 1}},      {NPY_INT64, 'i', {DL_INT, 64, 1}},
-    {NPY_UINT8, 'u', {DL_UINT, 8, 1}},          {NPY_FLOAT64, 'f', {DL_FLOAT, 64, 1}},
-    {NPY_INT32, 'i', {DL_INT, 32, 1}},          {NPY_BOOL, 'b', {DL_BOOL, 8, 1}},
-    {NPY_FLOAT16, 'f', {DL_FLOAT, 16, 1}},      {NPY_INT16, 'i', {DL_INT, 16, 1}},
-    {NPY_INT8, 'i', {DL_INT, 8, 1}},            {NPY_UINT16, 'u', {DL_UINT, 16, 1}},
-    {NPY_UINT32, 'u', {DL_UINT, 32, 1}},        {NPY_UINT64, 'u', {DL_UINT, 64, 1}},
-    {NPY_COMPLEX64, 'c', {DL_COMPLEX, 64, 1}},  {NPY_COMPLEX128, 'c', {DL_COMPLEX, 128, 1}},
+    {NPY_FLOAT32, 'f', {DL_FLOAT, 32, 1}},     {NPY_INT64, 'i', {DL_INT, 64, 1}},
+    {NPY_UINT8, 'u', {DL_UINT, 8, 1}},         {NPY_FLOAT64, 'f', {DL_FLOAT, 64, 1}},
+    {NPY_INT32, 'i', {DL_INT, 32, 1}},         {NPY_BOOL, 'b', {DL_BOOL, 8, 1}},
+    {NPY_FLOAT16, 'f', {DL_FLOAT, 16, 1}},     {NPY_INT16, 'i', {DL_INT, 16, 1}},
+    {NPY_INT8, 'i', {DL_INT, 8, 1}},           {NPY_UINT16, 'u', {DL_UINT, 16, 1}},
+    {NPY_UINT32, 'u', {DL_UINT, 32, 1}},       {NPY_UINT64, 'u', {DL_UINT, 64, 1}},
+    {NPY_COMPLEX64, 'c', {DL_COMPLEX, 64, 1}}, {NPY_COMPLEX128, 'c', {DL_COMPLEX, 128, 1}},
 };
 
 enum {

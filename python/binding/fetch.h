@@ -9,8 +9,8 @@
 /* One iterator's pass over an iterable dataset. */
 typedef struct stream {
     uint64_t iterator;
-    PyObject *items; /* NULL once it is over */
-    int64_t count;   /* of items taken */
+    PyObject *items;   /* NULL once it is over */
+    int64_t count;     /* of items taken */
     PyObject *skipped; /* the exception of the last item, if that was skipped */
 } stream;
 
@@ -40,8 +40,9 @@ typedef struct fetcher {
     hr_bytes rows;    /* of int64_t, through the subsets */
 } fetcher;
 
-/* These return a batch; or NULL with an exception; or NULL without one if there is no batch, because
- * its samples were skipped or the pool is stopping. A failure leaves the writer at its sample. */
+/* These return a batch; or NULL with an exception; or NULL without one if there is no batch,
+ * because its samples were skipped or the pool is stopping. A failure leaves the writer at its
+ * sample. */
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer);
 PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer);
 

@@ -46,7 +46,8 @@ static PyObject *gather_column(collator *self, PyObject *tensor, const int64_t *
 
 static PyObject *gather(collator *self, PyObject *tensors, const int64_t *rows, size_t count) {
     size_t room;
-    if (!self->native || !PyTuple_CheckExact(tensors) || !measure(self, tensors, rows, count, &room))
+    if (!self->native || !PyTuple_CheckExact(tensors) ||
+        !measure(self, tensors, rows, count, &room))
         Py_RETURN_NOTIMPLEMENTED;
     PyObject *batch = set_room_aside(self, room) == 0 ? PyList_New(0) : NULL;
     for (Py_ssize_t i = 0; batch && i < PyTuple_Size(tensors); i++) {

@@ -94,7 +94,7 @@ static PyObject *open_job(iterator *self, hr_job *job) {
     if (is_failure(self, job->task.parcel.object))
         return Py_NewRef((PyObject *)job->task.parcel.object);
     if (job->status != HR_OK)
-        return raise_status(self->state, job->status, job->os_error, hr_bytes_text(&job->report));
+        return raise_status(self->state, job->status, job->os_error, hr_job_report(job));
     if (job->parcel.object) return Py_NewRef((PyObject *)job->parcel.object);
     return unpack(self->state, self->iter, job);
 }
@@ -215,10 +215,14 @@ static PyMethodDef methods[] = {
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, iterator_new},           {Py_tp_iter, PyObject_SelfIter},
-    {Py_tp_iternext, iterator_next},     {Py_tp_finalize, iterator_finalize},
-    {Py_tp_traverse, iterator_traverse}, {Py_tp_dealloc, iterator_dealloc},
-    {Py_tp_methods, methods},            {0, NULL},
+    {Py_tp_new, iterator_new},
+    {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, iterator_next},
+    {Py_tp_finalize, iterator_finalize},
+    {Py_tp_traverse, iterator_traverse},
+    {Py_tp_dealloc, iterator_dealloc},
+    {Py_tp_methods, methods},
+    {0, NULL},
 };
 
 PyType_Spec iterator_spec = {"headrace._core.Iterator", sizeof(iterator), 0,

@@ -93,9 +93,9 @@ static int import_from(const char *module_name, const char *name, PyObject **out
 
 static int execute(PyObject *module) {
     module_state *state = PyModule_GetState(module);
-    bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) &&
-                 INTERN(is_neg) && INTERN(leave) && INTERN(load) && INTERN(requires_grad) &&
-                 INTERN(tensors) && add_type(module, &collator_spec, &state->collator_type) == 0 &&
+    bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) && INTERN(is_neg) &&
+                 INTERN(leave) && INTERN(load) && INTERN(requires_grad) && INTERN(tensors) &&
+                 add_type(module, &collator_spec, &state->collator_type) == 0 &&
                  add_type(module, &depot_spec, &state->depot_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&

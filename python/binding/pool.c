@@ -97,8 +97,8 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
 }
 
 static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"depot",    "recipe",     "starter",  "method",  "workers", "prefetch",
-                            "retries",  "may_skip",   "persistent", "stall_ms", "signals", NULL};
+    static char *names[] = {"depot",   "recipe",   "starter",    "method",   "workers", "prefetch",
+                            "retries", "may_skip", "persistent", "stall_ms", "signals", NULL};
     module_state *state = PyType_GetModuleState(type);
     PyObject *depot;
     PyObject *recipe;
@@ -200,9 +200,8 @@ static PyMethodDef pool_methods[] = {
 };
 
 static PyType_Slot pool_slots[] = {
-    {Py_tp_new, pool_new},           {Py_tp_finalize, pool_finalize},
-    {Py_tp_traverse, pool_traverse}, {Py_tp_dealloc, pool_dealloc},
-    {Py_tp_methods, pool_methods},   {0, NULL},
+    {Py_tp_new, pool_new},         {Py_tp_finalize, pool_finalize}, {Py_tp_traverse, pool_traverse},
+    {Py_tp_dealloc, pool_dealloc}, {Py_tp_methods, pool_methods},   {0, NULL},
 };
 
 PyType_Spec pool_spec = {"headrace._core.Pool", sizeof(pool_object), 0,

@@ -6,8 +6,8 @@
 
 #include "pool/source.h"
 
-/* Its owner keeps the objects alive, and sets them to NULL, under the GIL, before it lets go: so the
- * garbage collector sees every reference, and a thread that outlives the owner finds none. */
+/* Its owner keeps the objects alive, and sets them to NULL, under the GIL, before it lets go: so
+ * the garbage collector sees every reference, and a thread that outlives the owner finds none. */
 typedef struct python_source {
     hr_source source;
     module_state *state;

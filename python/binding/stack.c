@@ -67,7 +67,8 @@ static bool locate(collator *self, PyObject *const *items, size_t count, const a
     for (size_t i = 1; i < count; i++) {
         array item;
         if (!read_array(self->state, items[i], &item) || !is_like(first, &item)) return false;
-        bool same_layout = same_numbers(first->memory.strides, item.memory.strides, item.memory.ndim);
+        bool same_layout =
+            same_numbers(first->memory.strides, item.memory.strides, item.memory.ndim);
         starts[i] = same_layout ? item.memory.data : NULL;
     }
     return true;

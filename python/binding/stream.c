@@ -53,9 +53,9 @@ static int begin(fetcher *self, stream *from, const hr_task *task) {
     const hr_bytes *saved = &task->parts[HR_RESUME];
     const char *state = saved->size ? saved->data + sizeof from->count : NULL;
     from->count = resumed_count(task);
-    from->items = PyObject_CallMethod(self->session, "begin_stream", "Ky#",
-                                      (unsigned long long)task->seed, state,
-                                      (Py_ssize_t)(saved->size - sizeof from->count));
+    from->items =
+        PyObject_CallMethod(self->session, "begin_stream", "Ky#", (unsigned long long)task->seed,
+                            state, (Py_ssize_t)(saved->size - sizeof from->count));
     return from->items ? 0 : -1;
 }
 
@@ -67,8 +67,8 @@ static int save(fetcher *self, const stream *from, hr_writer *writer) {
     if (state != Py_None) {
         status = hr_writer_state(writer, &from->count, sizeof from->count, NULL);
         if (status == HR_OK)
-            status = hr_writer_state(writer, PyBytes_AsString(state), (size_t)PyBytes_Size(state),
-                                     NULL);
+            status =
+                hr_writer_state(writer, PyBytes_AsString(state), (size_t)PyBytes_Size(state), NULL);
     }
     Py_DECREF(state);
     if (status != HR_OK) PyErr_NoMemory();
@@ -101,8 +101,7 @@ static int take(stream *from, PyObject *samples, hr_writer *writer) {
 static PyObject *take_samples(fetcher *self, stream *from, hr_writer *writer) {
     PyObject *samples = PyList_New(0);
     int64_t last = from->count + self->batch_size + MOST_SKIPS_IN_A_BATCH;
-    while (samples && from->items && from->count < last &&
-           PyList_Size(samples) < self->batch_size)
+    while (samples && from->items && from->count < last && PyList_Size(samples) < self->batch_size)
         if (!hr_writer_at(writer, from->count) || take(from, samples, writer) < 0)
             Py_CLEAR(samples);
     return samples;

@@ -55,9 +55,9 @@ def _rebuild(whole: bytes, pickled_kind: bytes, attributes: dict[str, bytes]) ->
     kind: type[BaseException] = _wire.loads(pickled_kind)
     with contextlib.suppress(Exception):
         if type(error := _wire.loads(whole)) is kind:
-            return error  # type: ignore[no-any-return]
+            return error
     # Pickle would call the class with its args, which a custom __init__ may not take.
-    base = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    base: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error = base.__new__(kind)
     for name, value in attributes.items():
         with contextlib.suppress(Exception):

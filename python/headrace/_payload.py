@@ -67,7 +67,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | types.FunctionType):
             in_main = value.__module__ in MAIN_NAMES and _reducers.is_importable(value)
-            return NotImplemented if in_main and self._runs_main else super().reducer_override(value)
+            return (
+                NotImplemented if in_main and self._runs_main else super().reducer_override(value)
+            )
         reduced = _reducers.reduce_torch(value, keep_shared=True)
         if reduced is not None:
             return reduced

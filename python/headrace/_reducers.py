@@ -29,7 +29,7 @@ def multiprocessing_reducer(kind: type) -> Callable[[Any], Any] | None:
 def _storage_of(array: NDArray[np.uint8]) -> Any:
     import torch
 
-    return torch.from_numpy(array).untyped_storage() if array.size else torch.UntypedStorage()
+    return (torch.from_numpy(array) if array.size else torch.empty(0)).untyped_storage()
 
 
 def reduce_torch(value: Any, *, keep_shared: bool) -> Any:

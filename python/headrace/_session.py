@@ -62,7 +62,9 @@ class Session:
         if recipe.batched and not recipe.is_stream:
             access = find_access(self.whole, default_collation=recipe.collate_fn is None)
         self.dataset, self.getitems, self.subsets, gathers = access
-        self.collate = _default_collation(recipe) if recipe.collate_fn is None else recipe.collate_fn
+        self.collate = (
+            _default_collation(recipe) if recipe.collate_fn is None else recipe.collate_fn
+        )
         self.manner = (recipe.batch_size, recipe.batched, recipe.drop_last, gathers, is_scoped)
 
     def set_epoch(self, epoch: int) -> None:

@@ -85,7 +85,7 @@ class Starter:
         self._method = method
         self._payload: Payload | None = None
 
-    def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:  # noqa: FBT001
+    def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:
         """The pid, and a descriptor for its exit code if it is not our own child."""
         if self._method == "fork" and not clean:
             with _starting(worker):

@@ -68,7 +68,7 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        super()._reset(loader, first_iter)  # type: ignore[no-untyped-call]
+        super()._reset(loader, first_iter)
         self._open_epoch(loader)
 
     def _open_epoch(self, loader: Any) -> None:

@@ -95,7 +95,7 @@ class BatchWriter:
     def __init__(self, packer: "Packer") -> None:
         self._pieces = _Pieces()
         self._pickler = _Pickler(self._pieces, _reducers.PROTOCOL)
-        self._pickler.persistent_id = packer.number  # type: ignore[method-assign, assignment]
+        self._pickler.persistent_id = packer.number  # type: ignore[method-assign]
 
     def dump(self, batch: object) -> list[bytes]:
         try:
@@ -112,5 +112,5 @@ class _Unpickler(pickle.Unpickler):
 
 def load(pickled: bytes, arrays: list[Any]) -> Any:
     unpickler = _Unpickler(io.BytesIO(pickled))
-    unpickler.persistent_load = arrays.__getitem__  # type: ignore[method-assign, assignment]
+    unpickler.persistent_load = arrays.__getitem__  # type: ignore[method-assign]
     return unpickler.load()

@@ -113,8 +113,8 @@ static bool is_wholly_skipped(const hr_job *job) {
 
 static hr_status give_up_skipping(hr_iter *iter, const char *which, hr_error *err) {
     hr_iter_close(iter, false);
-    return hr_fail(err, HR_DATA, "%s has failed, so skipping will not help; the last, %.900s", which,
-                   hr_bytes_text(&iter->last_skip));
+    return hr_fail(err, HR_DATA, "%s has failed, so skipping will not help; the last, %.900s",
+                   which, hr_bytes_text(&iter->last_skip));
 }
 
 /* Waits one round, within what is left of the timeout. */
@@ -218,7 +218,7 @@ hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_err
         HR_TRY(hr_iter_lend(iter, job, err));
         HR_TRY(hr_batch_new(job->slab, hr_pool_source(iter->pool)->schema, out, err));
     } else {
-        status = hr_fail(err, job->status, "%s", hr_bytes_text(&job->report));
+        status = hr_fail(err, job->status, "%s", hr_job_report(job));
         if (err) err->os_error = job->os_error;
     }
     hr_iter_advance(iter, job);

@@ -53,11 +53,8 @@ static void announce(hr_pool *pool, const hr_job *job) {
     for (hr_seat *seat = first; seat < end; seat++) {
         if (seat->kind == HR_PROCESS && seat->mailed[job->slot] != job->slab->serial) {
             hr_mail mail = {HR_MAIL_SLAB, job->slot, job->slab->serial};
-            if (hr_channel_send(seat->channel, &mail, sizeof mail, job->slab->memory.fd, NULL) ==
-                HR_OK)
+            if (hr_seat_mail(pool, seat, mail, job->slab->memory.fd))
                 seat->mailed[job->slot] = mail.serial;
-            else
-                pool->mail_is_due = true;
         } else if (!woken && !(for_any && hr_desk_of(pool, seat)->on_probation)) {
             woken = hr_seat_wake(pool, seat);
         }
@@ -95,7 +92,7 @@ static bool has_chunks(const hr_queue *queue, hr_job *job) {
         if (load->state != HR_FINISHED) return false;
         if (load->status == HR_OK) continue;
         hr_error err;
-        (void)hr_fail(&err, load->status, "%s", hr_bytes_text(&load->report));
+        (void)hr_fail(&err, load->status, "%s", hr_job_report(load));
         err.os_error = load->os_error;
         hr_job_fail(job, &err);
         return false;
@@ -142,6 +139,7 @@ void hr_dispatch(hr_pool *pool) {
     if (pool->must_stop) return;
     if (pool->mail_is_due) {
         pool->mail_is_due = false;
+        pool->bounce.status = HR_OK;
         for (int slot = 0; slot < pool->board->n_slots; slot++)
             if (pool->posted[slot]) announce(pool, pool->posted[slot]);
     }
@@ -157,8 +155,8 @@ hr_job *hr_first_job_for(hr_pool *pool, const hr_seat *seat, hr_queue **queue) {
                 *queue = each;
                 return job;
             }
-            bool is_free =
-                job->state == HR_WAITING || hr_board_read(pool->board, job->slot).state == HR_POSTED;
+            bool is_free = job->state == HR_WAITING ||
+                           hr_board_read(pool->board, job->slot).state == HR_POSTED;
             if (!unaddressed && job->task.worker == HR_ANY_WORKER && is_free) {
                 *queue = each;
                 unaddressed = job;

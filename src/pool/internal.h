@@ -93,6 +93,7 @@ struct hr_pool {
     bool has_backlog;  /* some jobs may be waiting */
     bool mail_is_due;  /* some worker may lack the slab of a posted job */
     hr_error shortage; /* why the last job could not be posted */
+    hr_error bounce;   /* why the system refused that mail */
 
     int64_t patrolled_at;
     int64_t stalled_ms;
@@ -137,7 +138,9 @@ hr_job *hr_queue_next_in_turn(hr_queue *queue);
 void hr_queues_sweep(hr_pool *pool); /* may do without the mutex */
 void hr_queue_free(hr_queue *queue); /* called without the mutex */
 
-/* seat.c; all but the first two may do without the mutex */
+/* seat.c; all but the first three may do without the mutex */
+bool hr_seat_mail(hr_pool *pool, hr_seat *seat, hr_mail mail,
+                  int fd);                       /* false if it is still due */
 bool hr_seat_wake(hr_pool *pool, hr_seat *seat); /* false if it was awake */
 void hr_seat_listen(hr_seat *seat);
 hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err);
@@ -151,6 +154,7 @@ hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err);
 
 /* patrol.c; these may do without the mutex */
 void hr_patrol(hr_pool *pool, int slept_ms);
+bool hr_mail_is_stuck(hr_pool *pool);
 void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count);
 void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text);
 

@@ -17,6 +17,11 @@ void hr_job_fail(hr_job *job, const hr_error *err) {
     hr_bytes_print(&job->report, "%s", err->message);
 }
 
+const char *hr_job_report(const hr_job *job) {
+    return job->report.size ? job->report.data
+                            : "a batch failed, and memory ran out for saying why";
+}
+
 hr_job *hr_job_retain(hr_job *job) {
     hr_refs_add(&job->refs);
     return job;

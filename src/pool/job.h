@@ -38,6 +38,9 @@ hr_status hr_job_new(hr_job **out, hr_error *err);
 /* Finishes a job that is not on the board. */
 void hr_job_fail(hr_job *job, const hr_error *err);
 
+/* Never empty, though memory may have been too short to keep the report. */
+const char *hr_job_report(const hr_job *job);
+
 hr_job *hr_job_retain(hr_job *job);
 
 /* Accepts NULL. It may drop parcels, so no lock may be held. */

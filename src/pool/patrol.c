@@ -6,6 +6,7 @@
 enum {
     /* One repeat is proof, as far as /proc can be read in an instant; more allow for its races. */
     STILL_PATROLS = 3,
+    MAIL_PATIENCE_MS = 200,
     STACK_QUIET_MS = 20,
     STACK_PATIENCE_MS = 500,
 };
@@ -32,6 +33,15 @@ static bool is_deadlocked(hr_seat *seat, bool suspect) {
     seat->standstill = standstill;
     seat->still_patrols = still ? seat->still_patrols + 1 : 0;
     return seat->still_patrols >= STILL_PATROLS;
+}
+
+/* The limit on descriptors in flight eases as workers read their mail, which a busy one may yet do.
+ */
+bool hr_mail_is_stuck(hr_pool *pool) {
+    if (pool->bounce.status == HR_OK || pool->stalled_ms < MAIL_PATIENCE_MS) return false;
+    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
+        if (is_busy(pool, seat)) return false;
+    return true;
 }
 
 void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count) {

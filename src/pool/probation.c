@@ -82,7 +82,7 @@ static hr_status judge(hr_pool *pool, const hr_seat *seat, hr_error *doubt) {
     if (pool->clean == HR_CLEAN_TRUSTED) return HR_OK;
     if (pool->clean == HR_CLEAN_FUTILE) return hr_fail(doubt, HR_WORKER, "as before");
     if (probe->status != HR_OK)
-        return hr_fail(doubt, HR_WORKER, "in it, %.900s", hr_bytes_text(&probe->report));
+        return hr_fail(doubt, HR_WORKER, "in it, %.900s", hr_job_report(probe));
     hr_slab *slab;
     hr_status status = probe_here(pool, seat, &slab, doubt);
     if (status == HR_OK && hr_outcome_of(slab)->status != HR_OK)

@@ -1,8 +1,8 @@
 /* What is done about a lost worker.
  *
- * Its job is tried again, on workers that are ever less like it: another fork; then a clean program;
- * and after a deadlock, never a crash, the consumer itself, where the missing threads live. If a
- * clean worker fares no better, or the retries run out, the sample is to blame. */
+ * Its job is tried again, on workers that are ever less like it: another fork; then a clean
+ * program; and after a deadlock, never a crash, the consumer itself, where the missing threads
+ * live. If a clean worker fares no better, or the retries run out, the sample is to blame. */
 #include "pool/internal.h"
 
 typedef struct loss {
@@ -23,6 +23,7 @@ static void tell(hr_pool *pool, const hr_bytes *story, const char *sequel) {
 
 static void go_inline(hr_pool *pool, hr_seat *seat, hr_job *job) {
     seat->way = HR_WAY_INLINE;
+    pool->told_of_deadlock = true;
     if (atomic_exchange(&pool->depot->way, HR_WAY_INLINE) != HR_WAY_INLINE) {
         hr_bytes text = {0};
         hr_bytes_print(&text, "%s. It needs a lock or a thread that a fork leaves behind",
@@ -57,6 +58,7 @@ void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job) {
 
     if (job->went_clean && seat->way == HR_WAY_CLEAN) {
         pool->depot->may_go_inline = seat->may_go_inline;
+        pool->told_of_deadlock |= job->by_deadlock;
         if (atomic_exchange(&pool->depot->way, HR_WAY_CLEAN) != HR_WAY_CLEAN)
             tell(pool, &job->loss,
                  "The data does not survive a fork, so from now on workers start as clean "
@@ -78,7 +80,8 @@ static bool escalate(hr_pool *pool, hr_seat *seat, hr_job *job, const loss *lost
     hr_way known = pool->depot->way;
     bool is_known = known == HR_WAY_CLEAN || (known == HR_WAY_INLINE && seat->may_go_inline);
     if (!is_known && job->task.attempt < 2) return false;
-    if (!lost->deadlocked && (job->task.attempt > options->retries || pool->depot->fork_is_innocent))
+    if (!lost->deadlocked &&
+        (job->task.attempt > options->retries || pool->depot->fork_is_innocent))
         return false;
 
     if (options->launcher.can_start_clean && pool->clean != HR_CLEAN_FUTILE &&
@@ -205,15 +208,13 @@ void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
 
     bool on_probation = hr_desk_of(pool, seat)->on_probation;
     hr_queue *queue = job ? open_queue_of(pool, job) : NULL;
-    if (on_probation || (!job && !seat->has_published))
-        job = hr_first_job_for(pool, seat, &queue);
+    if (on_probation || (!job && !seat->has_published)) job = hr_first_job_for(pool, seat, &queue);
 
     if (on_probation && !deadlocked && !(lost.at_work && seat->probes_the_suspect)) {
         hr_give_up_on_clean(pool, seat, hr_bytes_text(&lost.story));
     } else if (!job || !queue) {
         if (!deadlocked) tell(pool, &lost.story, "It is being replaced; nothing is lost.");
-    } else if (!pool->source->is_stream ||
-               job->task.sequence < queue->lanes[seat->id].over_from) {
+    } else if (!pool->source->is_stream || job->task.sequence < queue->lanes[seat->id].over_from) {
         charge(pool, seat, queue, job, &lost);
     }
     hr_bytes_free(&lost.story);

@@ -122,13 +122,17 @@ hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err) {
     return HR_OK;
 }
 
+bool hr_seat_mail(hr_pool *pool, hr_seat *seat, hr_mail mail, int fd) {
+    if (hr_channel_send(seat->channel, &mail, sizeof mail, fd, &pool->bounce) == HR_OK) return true;
+    pool->mail_is_due = true;
+    return false;
+}
+
 bool hr_seat_wake(hr_pool *pool, hr_seat *seat) {
     hr_desk *desk = hr_desk_of(pool, seat);
     if (seat->channel < 0 || !desk->asleep || !atomic_exchange(&desk->asleep, false)) return false;
-    hr_mail mail = {HR_MAIL_WAKE, 0, 0};
-    if (hr_channel_send(seat->channel, &mail, sizeof mail, -1, NULL) == HR_OK) return true;
+    if (hr_seat_mail(pool, seat, (hr_mail){.kind = HR_MAIL_WAKE}, -1)) return true;
     desk->asleep = true;
-    pool->mail_is_due = true;
     return false;
 }
 

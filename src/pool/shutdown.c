@@ -32,7 +32,8 @@ static bool is_worth_waiting_for(hr_pool *pool, hr_seat *seat, const patience *l
     if (seat->kind == HR_PROCESS && !hr_child_running(&seat->child)) return false;
     if (seat->kind == HR_THREAD && pthread_equal(seat->thread, pthread_self())) return false;
     switch (hr_desk_of(pool, seat)->phase) {
-    case HR_STARTING: return elapsed < (seat->kind == HR_THREAD ? limits->working : limits->starting);
+    case HR_STARTING:
+        return elapsed < (seat->kind == HR_THREAD ? limits->working : limits->starting);
     case HR_CLOSING: return elapsed < limits->closing;
     default: return elapsed < limits->working;
     }
@@ -48,6 +49,8 @@ static void ask_to_unwind(hr_pool *pool, hr_seat *seat) {
 static void wait_for_workers(hr_pool *pool) {
     const patience *limits = choose_patience(pool);
     int64_t start = hr_os_now_ms();
+    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
+        if (seat->channel >= 0) hr_channel_hang_up(seat->channel); /* wakes it, and cannot fail */
     for (bool asked = false, any = true; any;) {
         int64_t elapsed = hr_os_now_ms() - start;
         bool ask = !asked && elapsed >= limits->unwind;
@@ -59,7 +62,6 @@ static void wait_for_workers(hr_pool *pool) {
                 hr_seat_vacate(pool, seat);
                 continue;
             }
-            hr_seat_wake(pool, seat);
             if (ask) ask_to_unwind(pool, seat);
             any = true;
         }

@@ -106,6 +106,15 @@ static bool is_idle(const hr_pool *pool) {
     return true;
 }
 
+/* Fails if the system refuses something, and no work is under way that could free it. */
+static hr_status check_supplies(hr_pool *pool, hr_error *err) {
+    bool lacks_slab = pool->shortage.status != HR_OK && is_idle(pool);
+    if (!lacks_slab && !hr_mail_is_stuck(pool)) return HR_OK;
+    const hr_error *refusal = lacks_slab ? &pool->shortage : &pool->bounce;
+    if (err) *err = *refusal;
+    return refusal->status;
+}
+
 static hr_status keep_watch(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_error *err) {
     hr_pool *pool = queue->pool;
     HR_TRY(hr_fill_seats(pool, false, err));
@@ -115,10 +124,7 @@ static hr_status keep_watch(hr_queue *queue, int timeout_ms, hr_waited *waited, 
 
     hr_job *job = hr_queue_next_in_turn(queue);
     bool needed = job && job->state < HR_FINISHED;
-    if (needed && pool->shortage.status != HR_OK && is_idle(pool)) {
-        if (err) *err = pool->shortage;
-        return pool->shortage.status;
-    }
+    if (needed) HR_TRY(check_supplies(pool, err));
     bool worked = false;
     if (needed) HR_TRY(work_inline(pool, &worked));
     if (pool->options.workers == 0) return HR_OK;

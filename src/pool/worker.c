@@ -141,7 +141,7 @@ hr_status hr_worker_run(hr_worker *worker) {
     }
     if (worker->board->stop) worker->desk->phase = HR_CLOSING;
     hr_worker_close(worker);
-    return status;
+    return status == HR_END && worker->board->stop ? HR_OK : status;
 }
 
 void hr_worker_close(hr_worker *worker) {

@@ -1,0 +1,34 @@
+cmocka = dependency('cmocka')
+support = static_library('support', 'support.c', dependencies: [engine, cmocka])
+
+foreach name : ['order', 'copy', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak']
+  test(
+    name,
+    executable('test_' + name, 'test_' + name + '.c', link_with: support, dependencies: [engine, cmocka]),
+    timeout: 180,
+    is_parallel: name not in ['supervision', 'soak'],
+  )
+endforeach
+
+# The linker sends these calls through faults.c, which can make any one of them fail.
+wrapped = []
+foreach name : [
+  'calloc', 'fcntl64', 'fork', 'fstat64', 'ftruncate64', 'madvise', 'malloc', 'memfd_create',
+  'mmap64', 'opendir', 'pipe2', 'poll', 'posix_fallocate64', 'pthread_create', 'realloc',
+  'recvmsg', 'sendmsg', 'socketpair', 'strdup',
+]
+  wrapped += '-Wl,--wrap=' + name
+endforeach
+
+test(
+  'faults',
+  executable(
+    'test_faults',
+    'test_faults.c',
+    'faults.c',
+    link_with: support,
+    link_args: wrapped,
+    dependencies: [engine, cmocka],
+  ),
+  timeout: 300,
+)
