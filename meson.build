@@ -30,5 +30,6 @@ if get_option('python')
 endif
 
 if get_option('tests')
+  subdir('examples')
   subdir('tests/c')
 endif

@@ -7,12 +7,12 @@
 
 #include "loader/iter.h"
 
-/* For one worker, one batch at a time. */
+/* A pair of objects with which one worker packs one batch at a time. */
 PyObject *new_packer(module_state *state);
 
 /* Writes the batch as the writer's root. Arrays that are views of its slab stay where they are, but
  * must not be read afterwards, since the slab may move. */
-int pack(PyObject *packer, PyObject *batch, hr_writer *writer);
+int pack(PyObject *pair, PyObject *batch, hr_writer *writer);
 
 PyObject *unpack(module_state *state, hr_iter *iter, hr_job *job);
 

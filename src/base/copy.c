@@ -37,7 +37,7 @@ typedef struct runs {
 
 static runs find_runs(const hr_strided *array, int first, hr_copy_fn *copy) {
     runs found = {array, array->item_size, array->ndim, copy};
-    for (int d = array->ndim - 1; d >= first; d--) {
+    for (int d = array->ndim - 1; d >= first && d < HR_MAX_DIMS; d--) {
         if (array->shape[d] != 1 && array->strides[d] != (int64_t)found.run) break;
         found.run *= (size_t)array->shape[d];
         found.end = d;

@@ -36,6 +36,7 @@ typedef enum hr_phase {
     HR_OPENING,
     HR_READY,
     HR_CLOSING,
+    HR_GONE, /* a thread that is about to return */
 } hr_phase;
 
 /* What one worker shows of itself. */

@@ -32,6 +32,7 @@ static void *thread_main(void *argument) {
     hr_worker *worker = argument;
     hr_pool *pool = worker->context;
     hr_worker_run(worker);
+    worker->desk->phase = HR_GONE;
     hr_channel_hang_up(worker->channel);
     hr_os_close(&worker->channel);
     free(worker);
@@ -161,8 +162,11 @@ hr_status hr_seats_wait(hr_pool *pool, int timeout_ms) {
         status = hr_channel_wait(pool->channels, (size_t)pool->n_seats, timeout_ms);
         hr_pool_step_in(pool, token);
     }
-    for (int i = 0; i < pool->n_seats; i++)
-        if (pool->channels[i].fd >= 0 && pool->channels[i].revents) hr_seat_listen(&pool->seats[i]);
+    for (int i = 0; i < pool->n_seats; i++) {
+        if (pool->channels[i].fd < 0 || !pool->channels[i].revents) continue;
+        hr_seat_listen(&pool->seats[i]);
+        pool->seats[i].hung_up |= pool->board->desks[i].phase == HR_GONE; /* if listening fails */
+    }
     return status;
 }
 

@@ -71,7 +71,7 @@ static void wait_for_workers(hr_pool *pool) {
 
 /* The slabs go back to the depot, but for one that a thread is still writing. */
 static void return_rack(hr_pool *pool) {
-    for (int slot = 0; pool->posted && slot < pool->board->n_slots; slot++) {
+    for (int slot = 0; pool->posted && slot < pool->rack->n_places; slot++) {
         hr_job *job = pool->posted[slot];
         if (!job || hr_withdraw(pool, job)) continue;
         if (pool->options.launcher.kind == HR_THREAD)

@@ -39,7 +39,7 @@ static bool strikes(fault_kind kind, int code) {
     return true;
 }
 
-// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-reserved-identifier, bugprone-macro-parentheses, misc-use-internal-linkage)
 #define WRAP(type, name, parameters, arguments, kind, code, failure)                               \
     type __real_##name parameters;                                                                 \
     type __wrap_##name parameters;                                                                 \
@@ -80,4 +80,4 @@ int __wrap_memfd_create(const char *name, unsigned flags) {
     if (strikes(FAULT_NO_MEMFD, EPERM) || strikes(FAULT_SYSTEM_CALL, EMFILE)) return -1;
     return __real_memfd_create(name, flags);
 }
-// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
+// NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses, misc-use-internal-linkage)

@@ -1,0 +1,1 @@
+executable('lines', 'lines.c', dependencies: engine)
