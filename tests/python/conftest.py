@@ -1,0 +1,21 @@
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+# Where the work is done. Each has its own way from the dataset to the training loop.
+PLACES = {
+    "inline": {"num_workers": 0},
+    "processes": {"num_workers": 2},
+    "threads": {"num_workers": 2, "threads": True},
+}
+
+
+@pytest.fixture(params=PLACES)
+def anywhere(request):
+    """A loader's options for no workers, for worker processes, and for worker threads."""
+    return dict(PLACES[request.param])
+
+
+@pytest.fixture(params=[0, 2], ids=["inline", "processes"])
+def num_workers(request):
+    return request.param
