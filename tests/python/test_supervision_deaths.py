@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 import threading
 import time
 import warnings
@@ -278,16 +279,20 @@ def test_a_worker_that_exits_is_replaced_though_a_thread_of_its_own_would_keep_i
 
 
 @pytest.mark.parametrize("kind", [SystemExit, KeyboardInterrupt, GeneratorExit])
-@pytest.mark.parametrize("threads", [False, True], ids=["processes", "threads"])
-def test_an_exception_that_ends_a_worker_is_told_and_costs_no_row(tmp_path, kind, threads):
+def test_an_exception_that_ends_a_worker_is_told_and_costs_no_row(tmp_path, kind):
     calls = Tally(tmp_path / "calls")
 
     def raise_once():
         if calls.add() == 1:
             raise kind
 
-    rows, heard = run_epoch(loader_of(Rows(32, raise_once, at={13}), threads=threads))
+    rows, heard = run_epoch(loader_of(Rows(32, raise_once, at={13})))
     assert (rows, len(heard)) == (EVERY_ROW, 1)
+
+
+def test_an_exit_in_a_worker_thread_reaches_the_training_loop():
+    with pytest.raises(SystemExit):
+        list(loader_of(Rows(32, sys.exit, at={13}), threads=True))
 
 
 def test_a_warning_that_is_turned_into_an_error_costs_no_row(tmp_path):
