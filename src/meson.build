@@ -12,7 +12,14 @@ sources = files(
   'os/memory.c',
   'os/probe.c',
   'os/process.c',
+  'order/bucket.c',
+  'order/cursor.c',
+  'order/deal.c',
+  'order/order.c',
   'order/permutation.c',
+  'order/sequence.c',
+  'order/state.c',
+  'order/stretches.c',
   'batch/batch.c',
   'batch/export.c',
   'batch/rack.c',
@@ -36,11 +43,13 @@ sources = files(
   'pool/stream.c',
   'pool/watch.c',
   'pool/worker.c',
+  'fields/pad.c',
   'loader/callbacks.c',
   'loader/iter.c',
   'loader/loader.c',
   'loader/plan_order.c',
   'loader/plan_stream.c',
+  'loader/schedule.c',
 )
 
 public_headers = include_directories('../include')

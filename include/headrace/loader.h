@@ -19,8 +19,11 @@ typedef struct hr_iter hr_iter;
 enum {
     HR_MAX_WORKERS = 1024,
     HR_MAX_IN_FLIGHT = 1 << 16, /* workers times prefetch */
+    HR_MAX_WORLD_SIZE = 1 << 20,
     HR_NO_RETRIES = -1,
 };
+
+#define HR_MAX_ROWS (INT64_C(1) << 60)
 
 enum hr_loader_flags {
     HR_SHUFFLE = 1 << 0,     /* in an order that depends on (seed, epoch) alone */
@@ -29,12 +32,14 @@ enum hr_loader_flags {
     HR_PERSISTENT = 1 << 3,  /* workers stay between epochs, and serve every iterator */
     HR_UNORDERED = 1 << 4,   /* deliver batches as they are finished */
     HR_SKIP_ERRORS = 1 << 5, /* leave out a row that fails or keeps killing workers */
+    HR_ROLLOVER = 1 << 6,    /* the rows of a short last batch open the next epoch */
 };
 
 typedef enum hr_event_kind {
     HR_EVENT_RECOVERED = 1, /* a worker was lost, and nothing else */
     HR_EVENT_STALLED,       /* no worker has made progress for stall_ms */
     HR_EVENT_SKIPPED,       /* a row was left out */
+    HR_EVENT_UNEVEN, /* a few rows are left out of the epoch, for the ranks to keep in step */
 } hr_event_kind;
 
 typedef struct hr_event {
@@ -56,6 +61,27 @@ typedef struct hr_loader_options {
     /* Optional. Called from within hr_iter_next; the event is borrowed. */
     void (*on_event)(void *context, const hr_event *event);
     void *event_context;
+
+    /* Sharding, unless world_size is 0. Ranks take equally many steps, with no row twice, and must
+     * agree on every other option of the order. A batch whose rows are all skipped then fails. */
+    int32_t rank;
+    int32_t world_size;
+
+    /* Exactly this many in each epoch; the rows carry on from one epoch to the next. */
+    int64_t batches_per_epoch;
+
+    /* With HR_SHUFFLE: runs of block_rows are shuffled, and then rows within window_rows. */
+    int64_t block_rows;
+    int64_t window_rows;
+
+    /* One for each row; copied. An epoch draws as many rows as there are, with replacement. */
+    const double *weights;
+
+    /* One for each row; copied. Rows of like length are then batched together. */
+    const int64_t *lengths;
+    int64_t max_tokens;  /* in place of batch_size: a batch's rows times its longest, at most */
+    int64_t bucket_rows; /* sorted together; default 262,144, or 256 batches if that is more */
+    double bucket_noise; /* in a random order, lengths within this fraction may change places */
 } hr_loader_options;
 
 /* Starts no worker.
@@ -64,10 +90,28 @@ typedef struct hr_loader_options {
 HR_API HR_NODISCARD hr_status hr_loader_new(hr_source *source, const hr_loader_options *options,
                                             hr_loader **out, hr_error *err);
 
-/* Begins the next epoch: starts workers unless they persist, and hands out the first batches.
+/* Begins the next epoch: starts workers unless they persist, and hands out the first batches. Under
+ * sharding, an epoch that was not finished begins again, so that a peek on one rank does no harm.
  * loader: one thread at a time. Its iterators are independent, of it and of each other.
  * out:    on HR_OK returned owned; otherwise NULL. */
 HR_API HR_NODISCARD hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err);
+
+/* Makes this the epoch of the next iterator. If it already is, a loaded position is kept. */
+HR_API HR_NODISCARD hr_status hr_loader_set_epoch(hr_loader *loader, int64_t epoch, hr_error *err);
+
+/* The batches of the current epoch on this rank, with those that have been delivered. */
+HR_API HR_NODISCARD hr_status hr_loader_length(hr_loader *loader, int64_t *batches, hr_error *err);
+
+/* Says, as a short JSON text that is the same on every rank, which batches the newest iterator has
+ * delivered. After its last, that is the start of the next epoch.
+ * state: borrowed until the next call of this function, or the loader's end. */
+HR_API HR_NODISCARD hr_status hr_loader_save_state(hr_loader *loader, const char **state,
+                                                   hr_error *err);
+
+/* Has the next iterator go on from a state, for any number of workers and ranks.
+ * Returns HR_DATA, and changes nothing, if the state is damaged or from another order. */
+HR_API HR_NODISCARD hr_status hr_loader_load_state(hr_loader *loader, const char *state,
+                                                   hr_error *err);
 
 HR_API hr_loader *hr_loader_retain(hr_loader *loader);
 HR_API void hr_loader_release(hr_loader *loader); /* accepts NULL */

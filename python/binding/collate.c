@@ -25,6 +25,7 @@ PyObject *new_column(collator *self, const array *row, size_t count, array *out)
     make_contiguous(&out->memory);
 
     size_t room = self->writer ? room_for(self, size) : 0;
+    self->asked += room;
     if (room == 0 || room > self->end - self->next) return new_array(self->state, out, NULL);
     out->memory.data = hr_writer_memory(self->writer, self->next);
     self->next += room;
@@ -54,7 +55,7 @@ static size_t measure(collator *self, PyObject *sample, size_t count, int depth)
 
 int set_room_aside(collator *self, size_t room) {
     hr_error err;
-    self->next = self->end = 0;
+    self->next = self->end = self->asked = 0;
     if (room == 0) return 0;
     hr_status status = hr_writer_flush(self->writer, &err);
     if (status == HR_OK) status = hr_writer_reserve(self->writer, room, &self->next, &err);
@@ -166,7 +167,20 @@ static PyObject *with_column(collator *self, PyObject *sequence,
     return result;
 }
 
+/* What padding needs is not known beforehand, so this goes by the batches before. */
+static PyObject *collate_whole(collator *self, PyObject *samples, hr_writer *writer) {
+    self->writer = writer;
+    PyObject *batch = NULL;
+    if (set_room_aside(self, self->in_slab ? self->most_room : 0) == 0)
+        batch = PyObject_CallFunctionObjArgs(self->whole, self, samples, NULL);
+    if (self->end) writer->outcome.used = self->next;
+    if (self->asked > self->most_room) self->most_room = self->asked;
+    self->writer = NULL;
+    return batch;
+}
+
 PyObject *collate_batch(collator *self, PyObject *samples, hr_writer *writer) {
+    if (self->whole) return collate_whole(self, samples, writer);
     /* __getitems__ may return anything, such as a tensor; only the fallback knows what then. */
     if (!PyList_CheckExact(samples) && !PyTuple_CheckExact(samples))
         return PyObject_CallFunctionObjArgs(self->fallback, self, samples, NULL);
@@ -198,27 +212,32 @@ static PyObject *collator_collate(PyObject *self, PyObject *samples) {
 }
 
 static PyObject *collator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"fallback", "as_tensors", "native", "in_slab", NULL};
+    static char *names[] = {"fallback", "as_tensors", "native", "in_slab", "whole", NULL};
     collator *self = (collator *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     self->state = PyType_GetModuleState(type);
     PyObject *fallback;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oppp", names, &fallback,
-                                     &self->as_tensors, &self->native, &self->in_slab)) {
+    PyObject *whole;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OpppO", names, &fallback,
+                                     &self->as_tensors, &self->native, &self->in_slab, &whole)) {
         Py_DECREF(self);
         return NULL;
     }
     self->fallback = Py_NewRef(fallback);
+    self->whole = whole == Py_None ? NULL : Py_NewRef(whole);
     return (PyObject *)self;
 }
 
 static void collator_dealloc(PyObject *self) {
     Py_XDECREF(((collator *)self)->fallback);
+    Py_XDECREF(((collator *)self)->whole);
     free_instance(self);
 }
 
 static PyMethodDef methods[] = {
     {"collate", collator_collate, METH_O, NULL},
+    {"encode", collator_encode, METH_VARARGS, NULL},
+    {"pad", collator_pad, METH_VARARGS, NULL},
     {"stack", collator_stack, METH_O, NULL},
     {0},
 };

@@ -6,7 +6,7 @@
 
 #include "batch/writer.h"
 
-/* Collator(fallback, as_tensors, native, in_slab); see _core.pyi. */
+/* Collator(fallback, as_tensors, native, in_slab, whole); see _core.pyi. */
 typedef struct collator {
     PyObject_HEAD
     module_state *state;
@@ -14,11 +14,14 @@ typedef struct collator {
     int as_tensors;
     int native;
     int in_slab;
+    PyObject *whole;  /* or NULL */
+    size_t most_room; /* that a batch of `whole` has asked for */
 
     /* While a batch is being collated: the part of its slab that is set aside for arrays. */
     hr_writer *writer;
     size_t next;
     size_t end;
+    size_t asked;
 } collator;
 
 /* samples: a list that nothing else changes. */
@@ -29,7 +32,7 @@ PyObject *collate_batch(collator *self, PyObject *samples, hr_writer *writer);
 PyObject *gather_batch(collator *self, PyObject *tensors, const int64_t *rows, size_t count,
                        hr_writer *writer);
 
-/* The rest is shared by collate.c, stack.c and gather.c. */
+/* The rest is shared by collate.c, stack.c, pad.c and gather.c. */
 
 /* What an array of this size takes of the slab: nothing, if it would only be copied out again. */
 size_t room_for(const collator *self, size_t size);
@@ -50,6 +53,9 @@ size_t leaf_size(collator *self, PyObject *leaf);
 
 /* Py_NotImplemented unless the items are arrays, or numbers, of one type and shape. */
 PyObject *stack_column(collator *self, PyObject *const *items, size_t count);
+
+PyObject *collator_pad(PyObject *object, PyObject *arguments);
+PyObject *collator_encode(PyObject *self, PyObject *arguments);
 
 /* Lets other threads run during a copy, if that is worth waiting for the GIL afterwards. */
 static inline PyThreadState *release_gil_for(size_t bytes) {

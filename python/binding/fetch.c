@@ -15,6 +15,13 @@ bool skip_sample(hr_writer *writer, int64_t position) {
     return recorded;
 }
 
+int reseed(const fetcher *self, uint64_t seed) {
+    if (!self->reseed) return 0;
+    PyObject *result = PyObject_CallFunction(self->reseed, "K", (unsigned long long)seed);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer) {
     if (!self->batched)
         return PyObject_CallFunctionObjArgs(self->collate, PyList_GetItem(samples, 0), NULL);
@@ -108,8 +115,8 @@ static const int64_t *inner_rows(fetcher *self, const hr_task *task) {
     return inner;
 }
 
-/* Py_NotImplemented for anything unusual, on which the ordinary loop then reports. */
-static PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
+/* Anything unusual is left to the ordinary loop, which can report on it. */
+PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
     size_t count = hr_task_count(task, HR_ROWS);
     bool is_usual = self->gathers && count && task->attempt == 0 && writer->skips.size == 0;
     const int64_t *rows = is_usual ? inner_rows(self, task) : NULL;
@@ -123,14 +130,11 @@ static PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writ
 }
 
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
-    PyObject *batch = gather_rows(self, task, writer);
-    if (batch != Py_NotImplemented) return batch;
-    Py_DECREF(batch);
-    PyObject *keys = get_keys(self->state, task);
+    PyObject *keys = reseed(self, task->batch_seed) == 0 ? get_keys(self->state, task) : NULL;
     if (!keys) return NULL;
     PyObject *samples = self->getitems ? fetch_together(self, keys, task, writer)
                                        : fetch_each(self, keys, false, task, writer);
-    batch = samples ? finish_batch(self, samples, writer) : NULL;
+    PyObject *batch = samples ? finish_batch(self, samples, writer) : NULL;
     Py_XDECREF(samples);
     Py_DECREF(keys);
     return batch;

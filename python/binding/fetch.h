@@ -3,15 +3,24 @@
 #define HR_BINDING_FETCH_H
 
 #include "collate.h"
+#include "window.h"
 
 #include "pool/source.h"
 
 /* One iterator's pass over an iterable dataset. */
 typedef struct stream {
-    uint64_t iterator;
-    PyObject *items;   /* NULL once it is over */
-    int64_t count;     /* of items taken */
+    uint64_t iterator; /* 0 once that has gone, and left samples to roll over */
+    bool has_begun;
+    PyObject *pass;  /* its Pass; see _passes.py */
+    PyObject *items; /* NULL once they have run out */
+    int64_t lap;
+    int64_t count;     /* of items taken in this lap */
     PyObject *skipped; /* the exception of the last item, if that was skipped */
+    window window;
+
+    /* To take it up where another left it, so many items and then batches are passed over. */
+    int64_t stale_items;
+    int64_t stale_batches;
 } stream;
 
 /* One worker's state. The objects are those of its Session; None becomes NULL. */
@@ -28,16 +37,17 @@ typedef struct fetcher {
     PyObject *getitems;
     PyObject *subsets;
     PyObject *collate;
-    PyObject *save_state;
-    bool gathers;
-    bool batched;
-    bool drop_last;
-    bool is_scoped;
-    Py_ssize_t batch_size;
-
+    PyObject *reseed;
+    PyObject *length_of;
+    int gathers;
+    int batched;
+    int is_scoped;
     int64_t epoch;
-    hr_bytes streams; /* of stream */
-    hr_bytes rows;    /* of int64_t, through the subsets */
+    hr_bytes rows; /* of int64_t, through the subsets */
+
+    hr_rules rules; /* of a stream, whose window has `rows` samples */
+    int64_t lane;   /* among those of all ranks */
+    hr_bytes streams;
 } fetcher;
 
 /* These return a batch; or NULL with an exception; or NULL without one if there is no batch,
@@ -46,15 +56,19 @@ typedef struct fetcher {
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer);
 PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer);
 
+/* Py_NotImplemented unless the batch can be made without any of the user's code. */
+PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer);
+
 /* samples: a list, or whatever __getitems__ returned. */
 PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer);
+
+/* Seeds the global generators, if this worker does that for each batch. */
+int reseed(const fetcher *self, uint64_t seed);
 
 /* If the current exception is one to skip a sample for, clears and records it. */
 bool skip_sample(hr_writer *writer, int64_t position);
 
-/* The iterator's stream, which has no items yet if it is new. */
-stream *find_stream(fetcher *self, uint64_t iterator);
-int64_t stream_position(const stream *from, const hr_task *task);
+stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);
 void forget_streams(fetcher *self);
 

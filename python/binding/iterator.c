@@ -16,6 +16,7 @@ typedef struct iterator {
     PyObject *timeout;  /* in seconds, as the user gave it */
     int64_t timeout_ms;
     PyObject *peeked; /* the batch at the front, if it has been unpacked */
+    PyObject *marks;  /* a list, for a stream: each lane's last mark, then the next lane's number */
 
     unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
     bool must_close;
@@ -99,6 +100,17 @@ static PyObject *open_job(iterator *self, hr_job *job) {
     return unpack(self->state, self->iter, job);
 }
 
+static int note_mark(iterator *self, const hr_job *job) {
+    hr_span span = job->slab ? hr_outcome_of(job->slab)->state : (hr_span){0};
+    if (span.size == 0) return 0;
+    PyObject *mark =
+        PyBytes_FromStringAndSize(job->slab->memory.base + span.offset, (Py_ssize_t)span.size);
+    if (!mark) return -1;
+    PyList_SetItem(self->marks, job->task.worker, mark);
+    PyObject *next = PyLong_FromLong(job->task.worker + 1);
+    return next ? PyList_SetItem(self->marks, PyList_Size(self->marks) - 1, next) : -1;
+}
+
 static PyObject *deliver(iterator *self) {
     hr_job *job;
     hr_error err;
@@ -109,6 +121,7 @@ static PyObject *deliver(iterator *self) {
 
     PyObject *batch = open_job(self, job);
     if (!batch && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* it keeps its turn */
+    if (batch && note_mark(self, job) < 0) Py_CLEAR(batch);
     PyObject *exception = take_exception();
     Py_CLEAR(self->peeked);
     hr_iter_advance(self->iter, job);
@@ -148,6 +161,10 @@ static PyObject *iterator_close(PyObject *object, PyObject *Py_UNUSED(nothing)) 
     Py_RETURN_NONE;
 }
 
+static PyObject *iterator_is_complete(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return PyBool_FromLong(hr_iter_is_complete(((iterator *)self)->iter));
+}
+
 static int start(iterator *self, bool ordered) {
     double seconds = PyFloat_AsDouble(self->timeout);
     if (PyErr_Occurred()) return -1;
@@ -163,13 +180,13 @@ static int start(iterator *self, bool ordered) {
 }
 
 static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"pool", "plan", "listener", "timeout", "ordered", NULL};
+    static char *names[] = {"pool", "plan", "listener", "timeout", "ordered", "marks", NULL};
     module_state *state = PyType_GetModuleState(type);
-    PyObject *given[4];
+    PyObject *given[5];
     int ordered;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOp", names, state->pool_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOpO!", names, state->pool_type,
                                      &given[0], &PyTuple_Type, &given[1], &given[2], &given[3],
-                                     &ordered))
+                                     &ordered, &PyList_Type, &given[4]))
         return NULL;
     iterator *self = (iterator *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -178,6 +195,7 @@ static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject 
     self->plan = Py_NewRef(given[1]);
     self->listener = Py_NewRef(given[2]);
     self->timeout = Py_NewRef(given[3]);
+    self->marks = Py_NewRef(given[4]);
     if (start(self, ordered) < 0) Py_CLEAR(self);
     return (PyObject *)self;
 }
@@ -205,11 +223,13 @@ static void iterator_dealloc(PyObject *object) {
     Py_DECREF(self->plan);
     Py_DECREF(self->listener);
     Py_DECREF(self->timeout);
+    Py_DECREF(self->marks);
     free_instance(object);
 }
 
 static PyMethodDef methods[] = {
     {"close", iterator_close, METH_NOARGS, NULL},
+    {"is_complete", iterator_is_complete, METH_NOARGS, NULL},
     {"peek", iterator_peek, METH_NOARGS, NULL},
     {0},
 };

@@ -50,7 +50,11 @@ static int put_parcel(PyObject *keys, hr_task *task) {
 }
 
 int put_keys(module_state *state, PyObject *keys, bool batched, bool is_local, hr_task *task) {
-    keys = batched ? Py_NewRef(keys) : Py_BuildValue("[O]", keys);
+    if (!batched)
+        keys = Py_BuildValue("[O]", keys);
+    else
+        keys = Py_IS_TYPE(keys, (PyTypeObject *)state->rows_type) ? PySequence_List(keys)
+                                                                  : Py_NewRef(keys);
     if (!keys) return -1;
     int result = PyList_CheckExact(keys) ? put_rows(keys, task) : 1;
     if (result == 1) result = is_local ? put_parcel(keys, task) : put_pickle(state, keys, task);

@@ -3,6 +3,7 @@
 #include <headrace/loader.h>
 
 #include "array.h"
+#include "plans.h"
 
 #include <stddef.h>
 #include <string.h>
@@ -18,7 +19,8 @@ PyObject *raise_status(module_state *state, hr_status status, int os_error, cons
     if (status == HR_DATA) type = state->data_error;
     if (status == HR_WORKER || status == HR_TIMEOUT || status == HR_SYSTEM)
         type = state->worker_error;
-    PyObject *exception = PyObject_CallFunction(type, "N", decode_text(message));
+    PyObject *text = PyObject_CallFunction(state->tidy_stacks, "N", decode_text(message));
+    PyObject *exception = PyObject_CallFunction(type, "N", text);
     if (!exception) return NULL;
     if (os_error)
         PyException_SetCause(
@@ -95,19 +97,25 @@ static int execute(PyObject *module) {
     module_state *state = PyModule_GetState(module);
     bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) && INTERN(is_neg) &&
                  INTERN(leave) && INTERN(load) && INTERN(requires_grad) && INTERN(tensors) &&
+                 add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&
                  add_type(module, &depot_spec, &state->depot_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&
                  add_type(module, &pool_spec, &state->pool_type) == 0 &&
+                 add_type(module, &schedule_spec, &state->schedule_type) == 0 &&
                  import_from("headrace._errors", "Error", &state->error) == 0 &&
                  import_from("headrace._errors", "DataError", &state->data_error) == 0 &&
                  import_from("headrace._errors", "WorkerError", &state->worker_error) == 0 &&
                  import_from("headrace._failure", "Failure", &state->failure_type) == 0 &&
+                 import_from("headrace._failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
+                 import_from("headrace._plans", "Rows", &state->rows_type) == 0 &&
                  (state->wire = PyImport_ImportModule("headrace._wire")) != NULL &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
                  PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_WORLD_SIZE", HR_MAX_WORLD_SIZE) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_ROWS", HR_MAX_ROWS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_IN_FLIGHT", HR_MAX_IN_FLIGHT) == 0;
     return ready ? 0 : -1;
 }
@@ -133,6 +141,8 @@ static void free_module(void *module) {
     clear(module);
 }
 
+static PyMethodDef functions[] = {{"skip_batches", skip_batches, METH_VARARGS, NULL}, {0}};
+
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0, NULL}};
 
 static PyModuleDef definition = {
@@ -140,6 +150,7 @@ static PyModuleDef definition = {
     .m_name = "headrace._core",
     .m_doc = "The engine. Private: see _core.pyi.",
     .m_size = sizeof(module_state),
+    .m_methods = functions,
     .m_slots = slots,
     .m_traverse = traverse,
     .m_clear = clear,

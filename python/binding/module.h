@@ -14,16 +14,20 @@
 #include <stdbool.h>
 
 typedef struct module_state {
+    PyObject *batches_type;
     PyObject *collator_type;
     PyObject *depot_type;
     PyObject *iterator_type;
     PyObject *packer_type;
     PyObject *pool_type;
+    PyObject *schedule_type;
 
     PyObject *error;
     PyObject *data_error;
     PyObject *worker_error;
     PyObject *failure_type;
+    PyObject *tidy_stacks;
+    PyObject *rows_type;
     PyObject *wire; /* the module that pickles */
 
     /* NULL until torch is first needed. */
@@ -43,11 +47,13 @@ typedef struct module_state {
     const dl_exchange *exchange; /* or NULL in an older torch; follows the last object */
 } module_state;
 
+extern PyType_Spec batches_spec;
 extern PyType_Spec collator_spec;
 extern PyType_Spec depot_spec;
 extern PyType_Spec iterator_spec;
 extern PyType_Spec packer_spec;
 extern PyType_Spec pool_spec;
+extern PyType_Spec schedule_spec;
 extern PyMethodDef process_functions[];
 
 /* Raises the exception for an engine's failure, and returns NULL. */

@@ -1,12 +1,13 @@
 #include "plans.h"
 
 #include "keys.h"
+#include "schedule.h"
 #include "source.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-/* PyTorch's order: what a Python iterator yields, with batch k for worker k mod W. */
+/* What a Python iterator yields. In PyTorch's order, batch k is for worker k mod W. */
 typedef struct sampler_plan {
     hr_plan plan;
     module_state *state;
@@ -14,6 +15,9 @@ typedef struct sampler_plan {
     int turns;          /* 0 if any worker will do */
     bool is_local;
     long long epoch;
+    PyObject *seed_of; /* borrowed: gives a batch's seed from its number and keys; or None */
+    Py_buffer tally;   /* two uint64_t: the batches delivered, and a digest of their rows */
+    uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
 
@@ -24,13 +28,26 @@ typedef struct sampler_plan {
     size_t taken;
 } sampler_plan;
 
-static hr_status finish(sampler_plan *self, hr_task *task, bool failed, hr_error *err) {
+static bool give_seed(sampler_plan *self, PyObject *keys, hr_task *task) {
+    if (self->seed_of == Py_None) return true;
+    PyObject *seed =
+        PyObject_CallFunction(self->seed_of, "KO", (unsigned long long)self->planned, keys);
+    if (seed) task->batch_seed = PyLong_AsUnsignedLongLongMask(seed);
+    Py_XDECREF(seed);
+    return seed != NULL;
+}
+
+/* keys: NULL if the sampler has failed. */
+static hr_status finish(sampler_plan *self, PyObject *keys, hr_task *task, hr_error *err) {
     task->epoch = self->epoch;
     if (self->turns) task->worker = (int32_t)(task->sequence % self->turns);
+    bool failed = !keys || !give_seed(self, keys, task);
+    self->planned++;
     if (!failed) return HR_OK;
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
     PyObject *failure = catch_failure(self->state, "");
     if (!failure) return HR_INTERRUPTED;
+    hr_parcel_drop(&task->parcel);
     task->parcel = (hr_parcel){failure, drop_object};
     return hr_fail(err, HR_INVALID, "the sampler failed");
 }
@@ -39,9 +56,11 @@ static hr_status next_keys(hr_plan *plan, hr_task *task, hr_error *err) {
     sampler_plan *self = (sampler_plan *)plan;
     PyObject *keys = PyIter_Next(self->iterator);
     if (!keys && !PyErr_Occurred()) return HR_END;
-    bool failed = !keys || put_keys(self->state, keys, self->batched, self->is_local, task) < 0;
+    if (keys && put_keys(self->state, keys, self->batched, self->is_local, task) < 0)
+        Py_CLEAR(keys);
+    hr_status status = finish(self, keys, task, err);
     Py_XDECREF(keys);
-    return finish(self, task, failed, err);
+    return status;
 }
 
 /* Returns 0 at the end. */
@@ -76,28 +95,89 @@ static hr_status next_rows(hr_plan *plan, hr_task *task, hr_error *err) {
         }
     }
     if (more == 0 && (rows->size == 0 || self->drop_last)) return HR_END;
-    return finish(self, task, more < 0, err);
+    return finish(self, more < 0 ? NULL : Py_None, task, err);
+}
+
+static void count_batch(uint64_t tally[2], const hr_task *task) {
+    uint64_t digest = tally[1];
+    for (size_t i = 0; task && i < hr_task_count(task, HR_ROWS); i++)
+        digest = hr_random(digest, (uint64_t)hr_task_numbers(task, HR_ROWS)[i]);
+    tally[0]++;
+    tally[1] = digest;
+}
+
+static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
+    (void)status;
+    sampler_plan *self = (sampler_plan *)plan;
+    count_batch(self->tally.buf, self->batch_size ? NULL : task); /* runs are sure to repeat */
+}
+
+PyObject *skip_batches(PyObject *module, PyObject *arguments) {
+    PyObject *iterator;
+    int batched;
+    unsigned long long wanted;
+    if (!PyArg_ParseTuple(arguments, "OpK", &iterator, &batched, &wanted)) return NULL;
+    uint64_t tally[2] = {0};
+    for (PyObject *keys; tally[0] < wanted && !PyErr_Occurred() && PyErr_CheckSignals() == 0 &&
+                         (keys = PyIter_Next(iterator));) {
+        hr_task task = {0};
+        if (put_keys(PyModule_GetState(module), keys, batched, true, &task) == 0)
+            count_batch(tally, &task);
+        hr_task_free(&task);
+        Py_DECREF(keys);
+    }
+    if (PyErr_Occurred()) return NULL;
+    return Py_BuildValue("KK", (unsigned long long)tally[0], (unsigned long long)tally[1]);
 }
 
 static void destroy(hr_plan *plan) {
     PyBuffer_Release(&((sampler_plan *)plan)->run);
+    PyBuffer_Release(&((sampler_plan *)plan)->tally);
     free(plan);
 }
 
-static hr_plan *new_sampler_plan(sampler_plan settings, PyObject *description, bool of_runs) {
-    static const hr_plan_ops keys_ops = {.next = next_keys, .destroy = destroy};
-    static const hr_plan_ops runs_ops = {.next = next_rows, .destroy = destroy};
-    PyObject *kind;
-    if (of_runs ? !PyArg_ParseTuple(description, "OLOnp", &kind, &settings.epoch,
-                                    &settings.iterator, &settings.batch_size, &settings.drop_last)
-                : !PyArg_ParseTuple(description, "OLOp", &kind, &settings.epoch, &settings.iterator,
-                                    &settings.batched))
-        return NULL;
+static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
+                                 const hr_pool_options *pool, bool ordered) {
+    static const hr_plan_ops keys_ops = {next_keys, delivered, destroy};
+    static const hr_plan_ops runs_ops = {next_rows, delivered, destroy};
     sampler_plan *self = malloc(sizeof *self);
     if (!self) return (hr_plan *)PyErr_NoMemory();
-    *self = settings;
-    self->plan.ops = of_runs ? &runs_ops : &keys_ops;
+    *self = (sampler_plan){.state = state, .is_local = pool->launcher.kind != HR_PROCESS};
+    PyObject *kind;
+    if (!PyArg_ParseTuple(description, "OLOOpnpw*", &kind, &self->epoch, &self->iterator,
+                          &self->seed_of, &self->batched, &self->batch_size, &self->drop_last,
+                          &self->tally)) {
+        free(self);
+        return NULL;
+    }
+    self->plan.ops = self->batch_size ? &runs_ops : &keys_ops;
+    self->planned = *(const uint64_t *)self->tally.buf;
+    if (ordered && !self->is_local && self->seed_of == Py_None) self->turns = pool->workers;
     return &self->plan;
+}
+
+static hr_plan *new_stream_plan(module_state *state, PyObject *description, bool ordered) {
+    hr_stream_options options = {.in_turn = ordered};
+    PyObject *kind;
+    PyObject *marks;
+    int keeps_step;
+    if (!PyArg_ParseTuple(description, "OLKO!ip", &kind, &options.epoch, &options.seed,
+                          &PyTuple_Type, &marks, &options.first, &keeps_step))
+        return NULL;
+    options.keeps_step = keeps_step;
+    options.lanes = (int)PyTuple_Size(marks);
+    hr_bytes *resume = calloc((size_t)options.lanes, sizeof *resume);
+    if (!resume) return (hr_plan *)PyErr_NoMemory();
+    for (int i = 0; i < options.lanes; i++) {
+        PyObject *mark = PyTuple_GetItem(marks, i);
+        resume[i] = (hr_bytes){PyBytes_AsString(mark), (size_t)PyBytes_Size(mark), 0};
+    }
+    options.resume = resume;
+    hr_plan *plan;
+    hr_error err;
+    hr_status status = hr_plan_stream(&options, &plan, &err);
+    free(resume);
+    return status == HR_OK ? plan : (hr_plan *)raise_error(state, status, &err);
 }
 
 hr_plan *new_plan(module_state *state, PyObject *description, const hr_pool_options *pool,
@@ -105,33 +185,7 @@ hr_plan *new_plan(module_state *state, PyObject *description, const hr_pool_opti
     PyObject *name = PyTuple_GetItem(description, 0);
     const char *kind = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
     if (!kind) return NULL;
-    if (strcmp(kind, "keys") == 0 || strcmp(kind, "runs") == 0) {
-        sampler_plan settings = {
-            .state = state,
-            .turns = ordered && pool->launcher.kind == HR_PROCESS ? pool->workers : 0,
-            .is_local = pool->launcher.kind != HR_PROCESS,
-        };
-        return new_sampler_plan(settings, description, kind[0] == 'r');
-    }
-
-    long long epoch;
-    unsigned long long seed;
-    hr_plan *plan;
-    hr_error err;
-    hr_status status;
-    if (strcmp(kind, "stream") == 0) {
-        if (!PyArg_ParseTuple(description, "OLK", &name, &epoch, &seed)) return NULL;
-        status = hr_plan_stream(pool->workers, ordered, seed, epoch, &plan, &err);
-    } else {
-        long long rows;
-        long long batch_size;
-        int shuffle;
-        int drop_last;
-        if (!PyArg_ParseTuple(description, "OLKLLpp", &name, &epoch, &seed, &rows, &batch_size,
-                              &shuffle, &drop_last))
-            return NULL;
-        hr_order_options options = {rows, batch_size, seed, shuffle, drop_last};
-        status = hr_plan_order(&options, epoch, &plan, &err);
-    }
-    return status == HR_OK ? plan : (hr_plan *)raise_error(state, status, &err);
+    if (strcmp(kind, "sampler") == 0) return new_sampler_plan(state, description, pool, ordered);
+    if (strcmp(kind, "stream") == 0) return new_stream_plan(state, description, ordered);
+    return open_schedule(PyTuple_GetItem(description, 1));
 }

@@ -11,4 +11,6 @@
 hr_plan *new_plan(module_state *state, PyObject *description, const hr_pool_options *pool,
                   bool ordered);
 
+PyObject *skip_batches(PyObject *module, PyObject *arguments);
+
 #endif

@@ -1,6 +1,5 @@
 #include "source.h"
 
-#include "base/random.h"
 #include "fetch.h"
 #include "keys.h"
 #include "pack.h"
@@ -33,27 +32,23 @@ static bool read_object(PyObject *session, const char *name, PyObject **out) {
 
 static bool read_session(fetcher *self) {
     PyObject *session = self->session;
-    int gathers;
-    int batched;
-    int drop_last;
-    int is_scoped;
+    hr_rules *rules = &self->rules;
     PyObject *manner = PyObject_GetAttrString(session, "manner");
-    bool read = manner &&
-                PyArg_ParseTuple(manner, "npppp", &self->batch_size, &batched, &drop_last, &gathers,
-                                 &is_scoped) &&
-                read_object(session, "failure", &self->failure) &&
-                read_object(session, "dataset", &self->dataset) &&
-                read_object(session, "getitems", &self->getitems) &&
-                read_object(session, "subsets", &self->subsets) &&
-                read_object(session, "collate", &self->collate) &&
-                read_object(session, "save_state", &self->save_state);
+    bool read =
+        manner &&
+        PyArg_ParseTuple(manner, "pppL(LLLLLL)", &self->batched, &self->gathers, &self->is_scoped,
+                         &self->lane, &rules->rows, &rules->batch_size, &rules->shuffle,
+                         &rules->last_batch, &rules->max_tokens, &rules->bucket_noise) &&
+        read_object(session, "failure", &self->failure) &&
+        read_object(session, "dataset", &self->dataset) &&
+        read_object(session, "getitems", &self->getitems) &&
+        read_object(session, "subsets", &self->subsets) &&
+        read_object(session, "collate", &self->collate) &&
+        read_object(session, "reseed", &self->reseed) &&
+        read_object(session, "length_of", &self->length_of);
     Py_XDECREF(manner);
-    if (!read) return false;
-    self->batched = batched;
-    self->drop_last = drop_last;
-    self->gathers = gathers;
-    self->is_scoped = is_scoped;
-    return true;
+    rules->lengths = self->length_of != NULL;
+    return read;
 }
 
 static void free_fetcher(fetcher *self) {
@@ -64,7 +59,8 @@ static void free_fetcher(fetcher *self) {
     Py_XDECREF(self->getitems);
     Py_XDECREF(self->subsets);
     Py_XDECREF(self->collate);
-    Py_XDECREF(self->save_state);
+    Py_XDECREF(self->reseed);
+    Py_XDECREF(self->length_of);
     hr_bytes_free(&self->rows);
     free(self);
 }
@@ -135,25 +131,15 @@ static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *wr
     return failure;
 }
 
-/* Each batch has a seed of its own, whoever makes it and however often. */
-static uint64_t batch_seed(const fetcher *self, const stream *from, const hr_task *task) {
-    if (!from) return hr_random(task->seed, (uint64_t)task->sequence);
-    uint64_t key = hr_random(task->seed, (uint64_t)self->worker.info.id);
-    return hr_random(key, (uint64_t)stream_position(from, task));
-}
-
 static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task,
                                 hr_writer *writer) {
-    if (self->is_scoped) {
-        PyObject *entered =
-            PyObject_CallMethod(self->session, "enter", "KL",
-                                (unsigned long long)batch_seed(self, from, task), task->epoch);
+    PyObject *gathered = gather_rows(self, task, writer);
+    if (gathered != Py_NotImplemented) return gathered;
+    Py_DECREF(gathered);
+    if (self->is_scoped || task->epoch != self->epoch) {
+        PyObject *entered = PyObject_CallMethod(self->session, "enter", "L", task->epoch);
         if (!entered) return NULL;
         Py_DECREF(entered);
-    } else if (task->epoch != self->epoch) {
-        PyObject *told = PyObject_CallMethod(self->session, "set_epoch", "L", task->epoch);
-        if (!told) return NULL;
-        Py_DECREF(told);
         self->epoch = task->epoch;
     }
     PyObject *batch =
@@ -181,12 +167,12 @@ static int send_back(fetcher *self, PyObject *result, hr_writer *writer) {
 
 static hr_status make_batch(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
     hr_worker_kind kind = self->worker.kind;
-    stream *from = self->source->is_stream ? find_stream(self, task->iterator) : NULL;
+    stream *from = self->source->is_stream ? find_stream(self, task) : NULL;
     if (self->source->is_stream && !from) return fail_from_exception(kind, err);
     PyObject *result;
     if (self->failure) { /* to start; a stream says so once */
-        if (from && from->count >= 0) return HR_END;
-        if (from) from->count = 0;
+        if (from && from->has_begun) return HR_END;
+        if (from) from->has_begun = true;
         result = Py_NewRef(self->failure);
     } else {
         result = fetch_in_scope(self, from, task, writer);
@@ -203,10 +189,16 @@ static hr_status make_batch(fetcher *self, const hr_task *task, hr_writer *write
 }
 
 static hr_status make_digest(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
-    PyObject *key =
-        self->source->is_stream ? Py_NewRef(Py_None) : get_key(self->state, task, task->witness);
+    bool is_whole = task->witness == HR_NOWHERE;
+    PyObject *keys;
+    if (self->source->is_stream)
+        keys = PyBool_FromLong(is_whole);
+    else if (is_whole)
+        keys = get_keys(self->state, task);
+    else
+        keys = Py_BuildValue("[N]", get_key(self->state, task, task->witness));
     hr_writer_at(writer, self->source->is_stream ? 0 : task->witness);
-    PyObject *digest = PyObject_CallMethod(self->session, "digest", "(N)", key);
+    PyObject *digest = PyObject_CallMethod(self->session, "digest", "(N)", keys);
     if (!digest) return fail_from_exception(self->worker.kind, err);
     hr_status status = hr_writer_put(writer, PyBytes_AsString(digest), (size_t)PyBytes_Size(digest),
                                      &writer->outcome.root, err);

@@ -2,125 +2,199 @@
 #include "fetch.h"
 
 enum {
-    NOT_BEGUN = -1,
-    /* A stream that only fails gets its batch published all the same, for the consumer to judge. */
-    MOST_SKIPS_IN_A_BATCH = 1024,
+    /* A stream that only fails is left for the consumer to judge. */
+    MOST_SKIPS_IN_A_ROW = 1024,
+    /* Of a lap's items, these are compared with those of other workers. */
+    FIRST_ITEMS = 4,
 };
 
 static size_t count_streams(const fetcher *self) {
     return self->streams.size / sizeof(stream);
 }
 
-stream *find_stream(fetcher *self, uint64_t iterator) {
+static stream *stream_of(const fetcher *self, uint64_t iterator) {
     stream *streams = (stream *)self->streams.data;
     for (size_t i = 0; i < count_streams(self); i++)
         if (streams[i].iterator == iterator) return &streams[i];
-    stream *added = hr_bytes_extend(&self->streams, sizeof *added);
-    if (!added) return (stream *)PyErr_NoMemory();
-    *added = (stream){.iterator = iterator, .count = NOT_BEGUN};
-    return added;
+    return NULL;
+}
+
+stream *find_stream(fetcher *self, const hr_task *task) {
+    stream *found = stream_of(self, task->iterator);
+    if (found) return found;
+    /* What the lap before left over is at hand, and need not be read again. */
+    found = task->parts[HR_RESUME].size ? stream_of(self, 0) : NULL;
+    if (!found || found->lap != task->epoch - 1) {
+        found = hr_bytes_extend(&self->streams, sizeof *found);
+        if (!found) return (stream *)PyErr_NoMemory();
+        *found = (stream){0};
+    }
+    found->iterator = task->iterator;
+    return found;
+}
+
+static void remove_stream(fetcher *self, stream *which) {
+    if (!which) return;
+    stream gone = *which;
+    *which = ((stream *)self->streams.data)[count_streams(self) - 1];
+    self->streams.size -= sizeof gone;
+    Py_XDECREF(gone.items);
+    Py_XDECREF(gone.pass);
+    Py_XDECREF(gone.skipped);
+    window_free(&gone.window);
 }
 
 void forget_stream(fetcher *self, uint64_t iterator) {
-    stream *streams = (stream *)self->streams.data;
-    for (size_t i = 0; i < count_streams(self); i++) {
-        if (streams[i].iterator != iterator) continue;
-        stream gone = streams[i];
-        streams[i] = streams[count_streams(self) - 1];
-        self->streams.size -= sizeof *streams;
-        Py_XDECREF(gone.items);
-        Py_XDECREF(gone.skipped);
-        return;
-    }
+    remove_stream(self, stream_of(self, 0));
+    stream *found = stream_of(self, iterator);
+    if (found && found->pass && !found->items && self->rules.last_batch == HR_ROLL_OVER)
+        found->iterator = 0;
+    else
+        remove_stream(self, found);
 }
 
 void forget_streams(fetcher *self) {
-    while (count_streams(self)) forget_stream(self, ((stream *)self->streams.data)->iterator);
+    while (count_streams(self)) remove_stream(self, (stream *)self->streams.data);
     hr_bytes_free(&self->streams);
 }
 
-/* A saved state is the count of items, and then whatever the session made of the dataset's. */
-
-static int64_t resumed_count(const hr_task *task) {
-    return task->parts[HR_RESUME].size ? hr_task_numbers(task, HR_RESUME)[0] : 0;
+/* Depends on the place in the stream, and not on the task that happens to get there. */
+static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *task,
+                       hr_purpose purpose) {
+    uint64_t key = hr_random(hr_lap_key(task->seed, from->lap, purpose), (uint64_t)self->lane);
+    return hr_random(key, (uint64_t)from->count);
 }
 
-int64_t stream_position(const stream *from, const hr_task *task) {
-    return from->count == NOT_BEGUN ? resumed_count(task) : from->count;
-}
-
-static int begin(fetcher *self, stream *from, const hr_task *task) {
-    const hr_bytes *saved = &task->parts[HR_RESUME];
-    const char *state = saved->size ? saved->data + sizeof from->count : NULL;
-    from->count = resumed_count(task);
-    from->items =
-        PyObject_CallMethod(self->session, "begin_stream", "Ky#", (unsigned long long)task->seed,
-                            state, (Py_ssize_t)(saved->size - sizeof from->count));
+static int begin_lap(fetcher *self, stream *from, const hr_task *task) {
+    if (reseed(self, key_of(self, from, task, HR_FOR_DRAWS)) < 0) return -1;
+    from->items = PyObject_CallMethod(from->pass, "begin_lap", "L", (long long)from->lap);
     return from->items ? 0 : -1;
 }
 
-static int save(fetcher *self, const stream *from, hr_writer *writer) {
-    if (!self->save_state) return 0;
-    PyObject *state = PyObject_CallNoArgs(self->save_state);
-    if (!state) return -1;
-    hr_status status = HR_OK;
-    if (state != Py_None) {
-        status = hr_writer_state(writer, &from->count, sizeof from->count, NULL);
-        if (status == HR_OK)
-            status =
-                hr_writer_state(writer, PyBytes_AsString(state), (size_t)PyBytes_Size(state), NULL);
-    }
-    Py_DECREF(state);
-    if (status != HR_OK) PyErr_NoMemory();
-    return status == HR_OK ? 0 : -1;
+static int begin(fetcher *self, stream *from, const hr_task *task) {
+    const hr_bytes *mark = &task->parts[HR_RESUME];
+    from->has_begun = true;
+    if (window_init(&from->window) < 0) return -1;
+    from->pass = PyObject_CallMethod(self->session, "begin_stream", "KLy#",
+                                     (unsigned long long)task->seed, (long long)task->epoch,
+                                     mark->size ? mark->data : NULL, (Py_ssize_t)mark->size);
+    PyObject *start = from->pass ? PyObject_GetAttrString(from->pass, "start") : NULL;
+    int is_over;
+    bool parsed = start && PyArg_ParseTuple(start, "LLLLp", &from->lap, &from->count,
+                                            &from->stale_items, &from->stale_batches, &is_over);
+    Py_XDECREF(start);
+    if (parsed) return is_over ? 0 : begin_lap(self, from, task);
+    Py_CLEAR(from->pass);
+    return -1;
 }
 
-/* Takes one item into `samples`, or skips it. A generator that has raised is finished, so an end
- * that follows a skip may hide lost rows: then the error is raised after all. */
-static int take(stream *from, PyObject *samples, hr_writer *writer) {
+/* Takes one item into the window. Returns 1 if it was skipped instead. */
+static int take(fetcher *self, stream *from, hr_writer *writer) {
     PyObject *sample = PyIter_Next(from->items);
-    if (sample) {
-        from->count++;
-        Py_CLEAR(from->skipped);
-        int result = PyList_Append(samples, sample);
-        Py_DECREF(sample);
-        return result;
-    }
-    if (!PyErr_Occurred()) {
+    if (!sample && !PyErr_Occurred()) {
         Py_CLEAR(from->items);
         return 0;
     }
-    Py_XDECREF(from->skipped);
-    from->skipped = take_exception();
-    restore_exception(Py_NewRef(from->skipped));
-    if (skip_sample(writer, from->count++)) return 0;
+    int64_t position = from->count++;
+    Py_CLEAR(from->skipped);
+    if (!sample) {
+        from->skipped = take_exception();
+        restore_exception(Py_NewRef(from->skipped));
+    } else if (position < FIRST_ITEMS && self->worker.info.count > 1) {
+        Py_XDECREF(PyObject_CallMethod(from->pass, "note", "(O)", sample));
+    }
+    bool taken = !PyErr_Occurred() && window_add(&from->window, sample, self->length_of) == 0;
+    Py_XDECREF(sample);
+    if (taken) return 0;
+    if (skip_sample(writer, position)) return 1;
     Py_CLEAR(from->skipped);
     return -1;
 }
 
-static PyObject *take_samples(fetcher *self, stream *from, hr_writer *writer) {
-    PyObject *samples = PyList_New(0);
-    int64_t last = from->count + self->batch_size + MOST_SKIPS_IN_A_BATCH;
-    while (samples && from->items && from->count < last && PyList_Size(samples) < self->batch_size)
-        if (!hr_writer_at(writer, from->count) || take(from, samples, writer) < 0)
-            Py_CLEAR(samples);
-    return samples;
+/* True once the window is full, the items have run out, or `limit` of them have been taken. */
+static bool fill_window(fetcher *self, stream *from, int64_t limit, const hr_task *task,
+                        hr_writer *writer) {
+    if (reseed(self, key_of(self, from, task, HR_FOR_ROWS)) < 0) return false;
+    for (int skips = 0; from->items && from->count < limit &&
+                        PyList_Size(from->window.samples) < self->rules.rows;) {
+        if (skips == MOST_SKIPS_IN_A_ROW || !hr_writer_at(writer, from->count)) return false;
+        int result = take(self, from, writer);
+        /* In PyTorch an error takes its batch with it. A larger window must not go that way. */
+        if (result < 0 && self->rules.rows == self->rules.batch_size) {
+            PyObject *pending = take_exception();
+            window_discard_samples(&from->window);
+            restore_exception(pending);
+        }
+        if (result < 0) return false;
+        skips = result ? skips + 1 : 0;
+    }
+    return true;
 }
 
-PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
-    if (from->count == NOT_BEGUN && begin(self, from, task) < 0) return NULL;
-    PyObject *samples = take_samples(self, from, writer);
-    if (!samples) return NULL;
-    Py_ssize_t count = PyList_Size(samples);
-    PyObject *batch = NULL;
-    if (count && !(self->drop_last && count < self->batch_size)) {
-        writer->outcome.rows = count;
-        if (save(self, from, writer) == 0) batch = finish_batch(self, samples, writer);
-    } else if (from->skipped && !from->items) {
+/* False if there is no lap to go on with. A generator that has raised is finished, so an end that
+ * follows a skip may hide lost rows: then the error is raised after all. */
+static bool turn_lap(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
+    if (from->skipped) {
         hr_writer_at(writer, from->count - 1);
         restore_exception(from->skipped);
         from->skipped = NULL;
+        return false;
     }
+    if (from->lap >= task->epoch) return false;
+    from->lap++;
+    from->count = from->stale_items = 0;
+    return begin_lap(self, from, task) == 0;
+}
+
+static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
+    while (PyList_Size(from->window.ready) == 0) {
+        if (!from->items && !turn_lap(self, from, task, writer)) return NULL;
+        bool is_stale = from->count < from->stale_items;
+        if (!fill_window(self, from, is_stale ? from->stale_items : INT64_MAX, task, writer))
+            return NULL;
+        if (is_stale) {
+            window_discard_samples(&from->window);
+            writer->skips.size = 0;
+        } else if (window_cut(&from->window, &self->rules,
+                              key_of(self, from, task, HR_FOR_WINDOWS)) < 0) {
+            return NULL;
+        }
+    }
+    return window_take(&from->window);
+}
+
+/* Sends, with the batch, the mark from which another worker would go on after it. */
+static int save(const stream *from, hr_writer *writer) {
+    bool holds_samples = PyList_Size(from->window.ready) || PyList_Size(from->window.samples);
+    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "Lii", (long long)from->count,
+                                           holds_samples, !from->items);
+    const char *mark;
+    Py_ssize_t size;
+    const char *doubt;
+    if (answer && PyArg_ParseTuple(answer, "y#z", &mark, &size, &doubt) &&
+        hr_writer_state(writer, mark, (size_t)size, doubt, NULL) != HR_OK)
+        PyErr_NoMemory();
+    Py_XDECREF(answer);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
+PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
+    if (!from->has_begun && begin(self, from, task) < 0) return NULL;
+    PyObject *samples = from->pass ? next_samples(self, from, task, writer) : NULL;
+    for (; samples && from->stale_batches; from->stale_batches--) {
+        Py_DECREF(samples);
+        writer->skips.size = 0;
+        samples = next_samples(self, from, task, writer);
+    }
+    if (!samples) return NULL;
+    writer->outcome.rows = PyList_Size(samples);
+    uint64_t key = hr_random(key_of(self, from, task, HR_FOR_BATCHES),
+                             (uint64_t)PyList_Size(from->window.ready));
+    bool is_ours = (PyObject *)Py_TYPE(self->collate) == self->state->collator_type &&
+                   !((collator *)self->collate)->whole;
+    PyObject *batch = NULL;
+    if (save(from, writer) == 0 && (is_ours || reseed(self, key) == 0))
+        batch = finish_batch(self, samples, writer);
     Py_DECREF(samples);
     return batch;
 }

@@ -5,21 +5,33 @@
 
 from typing import TYPE_CHECKING
 
+from headrace._collate_fields import collate
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._info import worker_info
+from headrace._fields import Codes, Pad
+from headrace._info import shard_iterable, worker_info
+from headrace._install import install, uninstall
 from headrace._loader import Loader
+from headrace._rules import Blocks, Bucket
 
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
 
 __all__ = [
+    "Blocks",
+    "Bucket",
+    "Codes",
     "DataError",
     "DataLoader",
     "Error",
     "Loader",
+    "Pad",
     "WorkerError",
     "__version__",
+    "collate",
+    "install",
+    "shard_iterable",
+    "uninstall",
     "worker_info",
 ]
 

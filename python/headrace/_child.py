@@ -19,6 +19,7 @@ from headrace._recipe import Broken, Recipe
 
 STACK_SIGNAL = signal.SIGRTMAX - 1
 UNWIND_SIGNAL = signal.SIGRTMAX - 2
+LAST_SECONDS = 5
 
 _SIGNALS = tuple(signal.valid_signals())
 
@@ -52,7 +53,7 @@ def _take_over_signals(channel: int) -> None:
     signal.signal(UNWIND_SIGNAL, _unwind)
     faulthandler.disable()
     faulthandler.unregister(STACK_SIGNAL)
-    faulthandler.enable(channel, all_threads=False)
+    faulthandler.enable(channel, all_threads=True)
     faulthandler.register(STACK_SIGNAL, channel, all_threads=True)
 
 
@@ -79,11 +80,15 @@ def _close_files(files: list[Any]) -> None:
                 file.close()
 
 
-def _finish(code: int, files: list[Any]) -> NoReturn:
+def _finish(code: int, files: list[Any], *, is_orderly: bool) -> NoReturn:
     """What an interpreter does at exit, less the tearing down, which with torch takes long."""
     try:
         signal.signal(UNWIND_SIGNAL, signal.SIG_IGN)
-        threading._shutdown()  # type: ignore[attr-defined]
+        if is_orderly:
+            threading._shutdown()  # type: ignore[attr-defined]
+        else:  # nobody is waiting for this worker to end, or will kill it if it does not
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
+            signal.alarm(LAST_SECONDS)
         atexit._run_exitfuncs()
         multiprocessing.util._exit_function()  # type: ignore[attr-defined]
         _close_files(files + _new_files())
@@ -92,18 +97,18 @@ def _finish(code: int, files: list[Any]) -> NoReturn:
 
 
 def _work(recipe: Recipe | Broken, channel: int, files: list[Any]) -> NoReturn:
-    code = 1
+    code, is_orderly = 1, False
     try:
-        code = 0 if _core.serve(recipe, channel) else 1
+        is_orderly = _core.serve(recipe, channel)
     except _Unwind:
-        code = 0
+        is_orderly = True
     except BaseException as error:
         if isinstance(error, SystemExit) and isinstance(error.code, int | None):
             code = error.code or 0
         with contextlib.suppress(OSError):
             os.write(channel, traceback.format_exc().encode(errors="backslashreplace"))
     finally:
-        _finish(code, files)
+        _finish(0 if is_orderly else code, files, is_orderly=is_orderly)
 
 
 def run_forked(recipe: Recipe, channel: int) -> NoReturn:

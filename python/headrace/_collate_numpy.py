@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,5 +67,5 @@ def _fallback(collator: Collator, samples: Sequence[Any]) -> Any:
     return list(samples)
 
 
-def make_collator() -> Collator:
-    return Collator(_fallback, as_tensors=False, native=True, in_slab=True)
+def make_collator(whole: Callable[[Collator, Any], Any] | None) -> Collator:
+    return Collator(_fallback, as_tensors=False, native=True, in_slab=True, whole=whole)

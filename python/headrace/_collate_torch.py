@@ -58,11 +58,11 @@ def _fallback(collator: Collator, samples: Any) -> Any:
     return stock.collate(samples, collate_fn_map=functions)
 
 
-def make_collator() -> Collator:
+def make_collator(whole: Callable[[Collator, Any], Any] | None) -> Collator:
     """A collator for default_collate_fn_map as it stands; people do edit it."""
     functions = stock.default_collate_fn_map
     edited = [kind for kind, function in functions.items() if not _is_stock(kind, function)]
     native = _STOCK_FUNCTIONS.keys() <= functions.keys() and not any(
         issubclass(known, kind) for kind in edited for known in (*_KNOWN_TO_C, np.ndarray)
     )
-    return Collator(_fallback, as_tensors=True, native=native, in_slab=not edited)
+    return Collator(_fallback, as_tensors=True, native=native, in_slab=not edited, whole=whole)

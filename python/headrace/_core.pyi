@@ -1,4 +1,5 @@
-from collections.abc import Callable, Sequence
+import collections.abc
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self, final
 
 from headrace._plans import Plan
@@ -8,6 +9,8 @@ from headrace._starter import Starter
 version: str
 MAX_WORKERS: int
 MAX_IN_FLIGHT: int
+MAX_WORLD_SIZE: int
+MAX_ROWS: int
 
 @final
 class Collator:
@@ -19,10 +22,64 @@ class Collator:
         as_tensors: bool,
         native: bool,  # if not, everything goes to the fallback
         in_slab: bool,  # if not, arrays get memory of their own, which the fallback may keep
+        whole: Callable[[Collator, Any], Any] | None,  # collates a batch in the default's place
     ) -> Self: ...
     def collate(self, samples: Sequence[Any]) -> Any: ...
     def stack(self, leaves: Sequence[Any]) -> Any:
         """One array, or NotImplemented."""
+    def pad(
+        self,
+        items: tuple[Any, ...],
+        value_as: Callable[[int, int], bytes],  # the padding, in a type
+        dtype: tuple[int, int],  # (0, 0) for the items' own
+        on_left: bool,
+        multiple_of: int,
+        max_length: int,  # or 0
+        wants_mask: bool,
+        codes: Mapping[Any, int] | None,  # for the elements of lists
+        /,
+    ) -> tuple[Any, Any]:
+        """An array and its mask; NotImplemented unless the items are all of one plain kind."""
+    def encode(self, tokens: tuple[Any, ...], codes: Mapping[Any, int], /) -> Any: ...
+
+@final
+class Schedule:
+    """Our order, and a loader's place in it. The arguments are those of hr_loader_options."""
+
+    def __new__(
+        cls,
+        rows: int,
+        batch_size: int,
+        seed: int,
+        shuffle: bool,
+        drop: bool,
+        rollover: bool,
+        rank: int,
+        world_size: int,
+        per_epoch: int,
+        block_rows: int,
+        window_rows: int,
+        weights: memoryview | None,
+        lengths: memoryview | None,
+        max_tokens: int,
+        bucket_rows: int,
+        bucket_noise: float,
+    ) -> Self: ...
+    def settle(self) -> tuple[int, int]:
+        """Decide where the next plan begins, and give its epoch and seed."""
+    def batches(self) -> Batches: ...
+    def set_epoch(self, epoch: int, /) -> None: ...
+    def length(self) -> int: ...
+    def save(self) -> str: ...
+    def load(self, state: str, any_seed: bool, /) -> None: ...
+
+@final
+class Batches:
+    """The seed and the rows of each batch of an epoch."""
+
+    def __iter__(self) -> Self: ...
+    def __next__(self) -> tuple[int, list[int]]: ...
+    def warning(self) -> str: ...
 
 @final
 class Packer:
@@ -70,12 +127,18 @@ class Iterator:
         listener: Callable[[Literal["skipped", "warning"], str, Any], None],
         timeout: float,
         ordered: bool,
+        marks: list[Any],  # for a stream, kept up to date: each lane's last, then the next lane
     ) -> Self: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
     def peek(self) -> Any:
         """The very object that comes next, if it is ready; otherwise None."""
+    def is_complete(self) -> bool:
+        """Whether every batch has had its turn; it may end before that."""
     def close(self) -> None: ...
+
+def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) -> tuple[int, int]:
+    """Pass over up to n of a sampler's batches, and give their tally."""
 
 def fork(lifeline: int, /) -> int:
     """As os.fork, but the child has become a worker."""

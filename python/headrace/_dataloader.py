@@ -1,14 +1,20 @@
 """The drop-in for PyTorch's DataLoader."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 import torch.utils.data
-from torch.utils.data import Dataset, IterableDataset, Sampler
+from numpy.typing import ArrayLike
+from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampler
 
-from headrace import _options
-from headrace._engine import Engine, Stats
+from headrace import _options, _samplers, _torch_course
+from headrace._controls import Controls
+from headrace._course import Course
+from headrace._engine import Engine
+from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
+from headrace._stream_course import StreamCourse
 from headrace._torch_iterator import TorchIterator
 
 T_co = TypeVar("T_co", covariant=True)
@@ -28,10 +34,17 @@ def _check_sampling(dataset: Any, sampler: Any, batch_sampler: Any, generator: A
         raise TypeError(f"generator should be a torch.Generator, but got generator={generator!r}")
 
 
-class DataLoader(torch.utils.data.DataLoader[T_co]):
+class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     """PyTorch's DataLoader, with the same arguments and the same batches, on headrace's engine.
 
     Args:
+        seed: Chooses headrace's order, in which batches and their random augmentations depend on
+            (seed, epoch) alone. So do ``shuffle=Blocks(...)``, "rollover" and the four below.
+        shard: ``(rank, world_size)``, or True to ask torch.distributed or the environment.
+        batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
+        bucket: A ``Bucket``, for batches of samples that are alike in length.
+        weights: One for each row. An epoch draws as many rows as there are, with replacement.
+        last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads.
@@ -39,11 +52,18 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
 
     __module__ = "headrace"
 
+    seed: int | None
+    shard: Shard | None
+    last_batch: LastBatch | None
+    batches_per_epoch: int | None
+    bucket: Bucket | None
+    weights: ArrayLike | None
+
     def __init__(
         self,
         dataset: Dataset[T_co],
         batch_size: int | None = 1,
-        shuffle: bool | None = None,
+        shuffle: bool | Blocks | None = None,
         sampler: Sampler[Any] | Iterable[Any] | None = None,
         batch_sampler: Sampler[list[Any]] | Iterable[list[Any]] | None = None,
         num_workers: int = 0,
@@ -59,7 +79,13 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         persistent_workers: bool = False,
         pin_memory_device: str = "",
         in_order: bool = True,
-        retries: int = 2,
+        seed: int | None = None,
+        shard: Shard | None = None,
+        last_batch: LastBatch | None = None,
+        batches_per_epoch: int | None = None,
+        bucket: Bucket | None = None,
+        weights: ArrayLike | None = None,
+        retries: int = _options.RETRIES,
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
@@ -70,16 +96,32 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
         _options.number_of_seconds("timeout", timeout)
         _options.callable_or_none("worker_init_fn", worker_init_fn)
         _check_sampling(dataset, sampler, batch_sampler, generator)
+        if drop_last and last_batch not in (None, "drop"):
+            raise ValueError(f"drop_last option is mutually exclusive with {last_batch=}")
+        rules = Rules(
+            batch_size,
+            shuffle if isinstance(shuffle, Blocks) else bool(shuffle),
+            seed,
+            shard,
+            "drop" if drop_last else last_batch,
+            batches_per_epoch,
+            bucket,
+            weights,
+        )
+        # PyTorch checks its own arguments. What ours take over, it sees in the simplest form.
+        is_stream = isinstance(dataset, IterableDataset)
+        is_ours = rules.imply_our_order
+        has_leader = isinstance(sampler, DistributedSampler)
         super().__init__(
             dataset,
-            batch_size,
-            shuffle,
+            1 if rules.max_tokens else batch_size,
+            False if is_ours and (is_stream or has_leader or sampler is batch_sampler) else shuffle,  # type: ignore[arg-type]
             sampler,
             batch_sampler,
             num_workers,
-            collate_fn,
+            _samplers.unwrap(collate_fn),
             pin_memory,
-            drop_last,
+            drop_last or last_batch == "drop",
             timeout,
             worker_init_fn,
             multiprocessing_context,
@@ -89,11 +131,49 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
+        # Lightning reads these to rebuild the loader. A subclass may have taken a name already.
+        vars(self).setdefault("last_batch", last_batch)
+        for name in ("seed", "shard", "batches_per_epoch", "bucket", "weights"):
+            vars(self).setdefault(name, getattr(rules, name))
         self.retries = retries
         self.on_error = on_error
         self.threads = threads
         self._check()
-        self._engine = Engine()
+        self._engine = Engine(
+            self._stream_course(rules)
+            if is_stream
+            else self._row_course(rules, sampler, batch_sampler)
+        )
+
+    def _stream_course(self, rules: Rules) -> Course:
+        if not rules.imply_our_order:  # then only a DataPipe can be shuffled, and does it itself
+            return StreamCourse(self.dataset, dataclasses.replace(rules, shuffle=False), None)
+        seed = _torch_course.draw_seed(rules, self.generator)
+        course = StreamCourse(self.dataset, rules, seed)
+        vars(self).update(
+            shuffle=rules.shuffle,
+            sampler=_samplers.StreamSampler(course),
+            collate_fn=_samplers.StreamCollation(self.collate_fn, rules, seed),
+        )
+        return course
+
+    def _row_course(self, rules: Rules, sampler: Any, batch_sampler: Any) -> Course:
+        course = _torch_course.our_order(
+            self.dataset, rules, sampler, batch_sampler, self.generator
+        )
+        if course is None:
+            return _torch_course.of_sampler(self, rules.seed)
+        rows = _samplers.RowSampler(course)
+        if batch_sampler is None and course.is_batched:
+            batch_sampler = _samplers.OrderBatchSampler(rows, rules.batch_size, self.drop_last)
+            vars(self).update(batch_sampler=batch_sampler, batch_size=batch_sampler.batch_size)
+        if type(sampler) is not DistributedSampler:
+            vars(self).update(sampler=rows)
+        return course
+
+    def _is_fixed(self, name: str) -> bool:
+        """A subclass that was written for PyTorch may have a `seed` or `weights` of its own."""
+        return type(self) is DataLoader and name in vars(self)
 
     def _check(self) -> None:
         _options.check_workers(self, is_stream=isinstance(self.dataset, IterableDataset))
@@ -115,20 +195,15 @@ class DataLoader(torch.utils.data.DataLoader[T_co]):
             self._iterator = iterator = self._get_iterator()
         return iterator
 
-    def stats(self) -> Stats:
-        """How many workers have been lost, and which samples have been left out."""
-        return self._engine.stats()
+    def __len__(self) -> int:
+        course = self._engine.course
+        if isinstance(course, StreamCourse) and course.seed is not None:
+            return course.length()
+        return super().__len__()
 
     def close(self) -> None:
-        """End the workers of every iterator, and free the memory. Batches stay valid."""
         self._iterator = None
-        self._engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        super().close()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_iterator": None}

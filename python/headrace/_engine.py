@@ -1,15 +1,18 @@
-"""What both loaders do with the engine: start pools, open epochs, and hear what happened."""
+"""What both loaders do with the engine: start pools, run plans, and hear what happened."""
 
 import atexit
+import dataclasses
 import logging
 import sys
-import warnings
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
 from headrace import _child, _core
+from headrace._course import Course
+from headrace._errors import warn
+from headrace._failure import tidy_stacks
 from headrace._plans import Plan
 from headrace._recipe import Recipe
 from headrace._starter import Starter, start_method
@@ -27,89 +30,112 @@ class Stats:
     skipped: list[Any]  # keys left out under on_error="skip"; for a stream, item numbers
 
 
-class Workers:
-    """A pool, which runs for as long as a loader or an iterator refers to this."""
+class _Record:
+    """What a loader's workers leave to their successors."""
 
-    def __init__(self, pool: _core.Pool) -> None:
-        self.pool = pool
+    def __init__(self) -> None:
+        self.depot = _core.Depot()
+        self.skipped: list[Any] = []
+
+    def hear(self, kind: str, message: str, key: Any) -> None:
+        if kind == "warning":
+            warn(tidy_stacks(message))
+            return
+        logger.warning("%s", tidy_stacks(message))
+        self.skipped.append(key)
+
+
+class Crew:
+    """Workers, as a loader's attributes describe them. They run while anything refers to this."""
+
+    def __init__(self, loader: Any, recipe: Recipe, record: _Record, *, persistent: bool) -> None:
+        self.size = recipe.num_workers
+        self._recipe = recipe
+        self._record = record
+        self._method = "inline"
+        if self.size:
+            threads, context = loader.threads, loader.multiprocessing_context
+            self._method = "thread" if threads else start_method(context)
+        self._options = {
+            "prefetch": loader.prefetch_factor or 1,
+            "retries": loader.retries,
+            "may_skip": loader.on_error == "skip",
+            "persistent": persistent,
+        }
+        self.heed(loader)
+        self.pool = self._start()
         _running.add(self)
 
+    def heed(self, loader: Any) -> None:
+        """Take the options that may change from one epoch to the next."""
+        self._timeout = loader.timeout
+        self._is_ordered = bool(loader.in_order)
 
-_running: weakref.WeakSet[Workers] = weakref.WeakSet()
+    def _start(self) -> _core.Pool:
+        is_local = self._method in ("inline", "thread")
+        return _core.Pool(
+            self._record.depot,
+            self._recipe,
+            None if is_local else Starter(self._recipe, self._method),
+            self._method,
+            workers=self.size,
+            stall_ms=int(STALL_SECONDS * 1000),
+            signals=(_child.STACK_SIGNAL, _child.UNWIND_SIGNAL),
+            **self._options,
+        )
+
+    def renew(self, base_seed: int | None) -> None:
+        """Start again, if the workers have ended with their epoch."""
+        if not self.pool.is_usable():
+            seed = self._recipe.base_seed if base_seed is None else base_seed
+            self._recipe = dataclasses.replace(self._recipe, base_seed=seed, begun=None)
+            self.pool = self._start()
+
+    def run(self, plan: Plan, marks: list[Any] | None = None) -> _core.Iterator:
+        hear = self._record.hear
+        return _core.Iterator(self.pool, plan, hear, self._timeout, self._is_ordered, marks or [])
+
+
+_running: weakref.WeakSet[Crew] = weakref.WeakSet()
 
 
 @atexit.register
 def _stop_all() -> None:
     """While the interpreter is still whole, and so that the workers can flush their files."""
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for workers in list(_running):
-        workers.pool.stop(interrupted)
-
-
-def warn(message: str) -> None:
-    """Warn, in the name of the nearest caller that is not ours."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    for crew in list(_running):
+        crew.pool.stop(interrupted)
 
 
 class Engine:
-    """One loader's lasting state. A copy of a loader starts afresh."""
+    """One loader's lasting state. A copy has the same place in the order, and nothing else."""
 
-    def __init__(self) -> None:
-        self.epoch = 0  # of the next iterator
-        self._depot = _core.Depot()
-        self._workers: weakref.WeakSet[Workers] = weakref.WeakSet()
-        self._skipped: list[Any] = []
+    def __init__(self, course: Course) -> None:
+        self.course = course
+        self._record = _Record()
+        self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
+        self._kept: Crew | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Engine, (), {"epoch": self.epoch}
+        # The course is no argument, since its dataset may refer to the loader.
+        return Engine, (None,), {"course": self.course}
 
-    def start(self, loader: Any, recipe: Recipe) -> Workers:
-        """Start workers, as the loader's attributes describe them."""
-        starter = None
-        if recipe.num_workers == 0:
-            method = "inline"
-        elif loader.threads:
-            method = "thread"
-        else:
-            method = start_method(loader.multiprocessing_context)
-            starter = Starter(recipe, method)
-        pool = _core.Pool(
-            self._depot,
-            recipe,
-            starter,
-            method,
-            workers=recipe.num_workers,
-            prefetch=loader.prefetch_factor or 1,
-            retries=loader.retries,
-            may_skip=loader.on_error == "skip",
-            persistent=bool(loader.persistent_workers and recipe.num_workers),
-            stall_ms=int(STALL_SECONDS * 1000),
-            signals=(_child.STACK_SIGNAL, _child.UNWIND_SIGNAL),
-        )
-        self._workers.add(workers := Workers(pool))
-        return workers
-
-    def open_epoch(
-        self, workers: Workers, plan: Plan, timeout: float, *, ordered: bool = True
-    ) -> _core.Iterator:
-        self.epoch += 1
-        return _core.Iterator(workers.pool, plan, self._hear, timeout, ordered)
-
-    def _hear(self, kind: str, message: str, key: Any) -> None:
-        if kind == "warning":
-            warn(message)
-            return
-        logger.warning("%s", message)
-        self._skipped.append(key)
+    def hire(self, loader: Any, make_recipe: Callable[[], Recipe], *, keep: bool = False) -> Crew:
+        """The workers for an epoch. With `keep`, they stay for the next, and serve that too."""
+        if self._kept and self._kept.pool.is_usable():
+            self._kept.heed(loader)
+            return self._kept
+        keep = keep or self.course.keeps_workers
+        persistent = keep or bool(loader.persistent_workers and loader.num_workers)
+        crew = Crew(loader, make_recipe(), self._record, persistent=persistent)
+        self._crews.add(crew)
+        self._kept = crew if keep else None
+        return crew
 
     def stats(self) -> Stats:
-        return Stats(self._depot.lost_workers(), list(self._skipped))
+        return Stats(self._record.depot.lost_workers(), list(self._record.skipped))
 
     def close(self) -> None:
-        for workers in list(self._workers):
-            workers.pool.stop(False)
-        self._depot.free_slabs()
+        for crew in list(self._crews):
+            crew.pool.stop(False)
+        self._record.depot.free_slabs()

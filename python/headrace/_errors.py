@@ -1,4 +1,8 @@
-"""Our own exceptions. A dataset's keep their type."""
+"""Our own exceptions and warnings. A dataset's exceptions keep their type."""
+
+import sys
+import warnings
+from types import FrameType
 
 
 class Error(Exception):
@@ -17,3 +21,12 @@ class DataError(Error, ValueError):
     """The data cannot be loaded as it is."""
 
     __module__ = "headrace"
+
+
+def warn(message: str) -> None:
+    """Warn, in the name of the nearest caller that is not ours."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)

@@ -1,11 +1,24 @@
 """An exception on its way from the dataset to the training loop."""
 
 import contextlib
+import re
 import traceback
 from typing import Any
 
 from headrace import _wire
 from headrace._errors import DataError, WorkerError
+
+# In what faulthandler writes: the frames below a worker's own, which a fork inherits from the
+# training process, and a list of modules.
+_NOISE = re.compile(
+    r'^  File "[^"\n]*/headrace/_child\.py", .*\n?(?:  (?:File .*|\.\.\.)\n?)*'
+    r"|\n?^Extension modules: .*",
+    re.MULTILINE,
+)
+
+
+def tidy_stacks(report: str) -> str:
+    return _NOISE.sub("", report).rstrip("\n")
 
 
 class Failure:

@@ -1,7 +1,13 @@
 """What a dataset can learn of the worker that runs it."""
 
+import itertools
+import sys
 import threading
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -16,23 +22,52 @@ class WorkerInfo:
     epoch: int
 
 
+class Role(NamedTuple):
+    info: WorkerInfo | None
+    share: int  # of a stream
+    shares: int
+
+
 class _OfThread(threading.local):
-    info: WorkerInfo | None = None
+    role: Role | None = None
 
 
 _of_thread = _OfThread()
-_of_process: WorkerInfo | None = None
+_of_process: Role | None = None
+
+
+def set_role(role: Role | None, *, whole_process: bool = False) -> Role | None:
+    """Set this thread's, and return what it was."""
+    global _of_process  # noqa: PLW0603
+    if whole_process:
+        _of_process = role
+    before, _of_thread.role = _of_thread.role, role
+    return before
+
+
+def _role() -> Role:
+    if role := _of_thread.role or _of_process:
+        return role
+    data = sys.modules.get("torch.utils.data")
+    info = data and data.get_worker_info()
+    return Role(None, info.id, info.num_workers) if info else Role(None, 0, 1)
 
 
 def worker_info() -> WorkerInfo | None:
     """The worker process or thread that is running the caller, or None outside of one."""
-    return _of_thread.info or _of_process
+    role = _of_thread.role or _of_process
+    return role.info if role else None
 
 
-def set_worker_info(info: WorkerInfo | None, *, whole_process: bool = False) -> WorkerInfo | None:
-    """Set this thread's, and return what it was."""
-    global _of_process  # noqa: PLW0603
-    if whole_process:
-        _of_process = info
-    before, _of_thread.info = _of_thread.info, info
-    return before
+def shard_iterable(iterable: Iterable[T]) -> Iterator[T]:
+    """This rank's and this worker's share of the items, for a dataset's ``__iter__``.
+
+    Items go to the ranks in turn, and a rank's to its workers in turn. Each is still made in every
+    worker, so shard what is cheap, such as lines or file names, and parse afterwards.
+    """
+    _, share, shares = _role()
+    items = iter(iterable)
+    # A whole round is taken before our item is given, so that a position which the dataset saves
+    # is always at the start of a round.
+    while round_of_items := list(itertools.islice(items, shares)):
+        yield from round_of_items[share : share + 1]

@@ -1,13 +1,19 @@
 """The loader that needs no torch."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from headrace import _core, _options, _plans, _seeding
-from headrace._engine import Engine, Stats, Workers
+from numpy.typing import ArrayLike
+
+from headrace import _options, _ranks, _seeding
+from headrace._controls import Controls
+from headrace._course import Batches, Start
+from headrace._engine import Crew, Engine
+from headrace._order_course import OrderCourse
 from headrace._recipe import Recipe
+from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
+from headrace._stream_course import StreamCourse
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -29,15 +35,15 @@ def _is_stream(dataset: Any) -> bool:
 class _Epoch(Iterator[Any]):
     """Keeps its workers running, whatever becomes of the loader."""
 
-    def __init__(self, workers: Workers, batches: _core.Iterator) -> None:
-        self._workers = workers
+    def __init__(self, crew: Crew, batches: Batches) -> None:
+        self._crew = crew
         self._batches = batches
 
     def __next__(self) -> Any:
         return next(self._batches)
 
 
-class Loader:
+class Loader(Controls):
     """Batches of NumPy arrays, or of tensors, in an order that depends on (seed, epoch) alone.
 
     Each ``iter()`` takes the next epoch. The global generators of Python, NumPy and torch are
@@ -46,9 +52,9 @@ class Loader:
 
     Args:
         dataset: Has ``__len__`` and ``__getitem__``; or only ``__iter__``, and then each worker
-            iterates over it, and it picks its share with ``headrace.worker_info()``.
+            iterates over it, and it picks its share with ``headrace.shard_iterable``.
         batch_size: Samples in a batch. With None, samples come as they are.
-        shuffle: Whether each epoch has a random order.
+        shuffle: Whether each epoch has a random order; or ``Blocks``.
         num_workers: With 0 the caller does the work. None means the CPUs that we may use.
         collate_fn: Makes a batch of a list of samples.
         timeout: Seconds to wait for a batch, or 0 for no limit.
@@ -57,7 +63,11 @@ class Loader:
         multiprocessing_context: "fork", "spawn", "forkserver", or a context.
         output: "numpy" or "torch": what default collation makes.
         seed: With None, one is drawn from the system.
-        last_batch: "keep" or "drop": what becomes of a last batch that is short.
+        shard: ``(rank, world_size)``, or True to ask torch.distributed or the environment.
+        last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
+        batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
+        bucket: A ``Bucket``, for batches of samples that are alike in length.
+        weights: One for each row. An epoch draws as many rows as there are, with replacement.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads.
@@ -65,12 +75,14 @@ class Loader:
 
     __module__ = "headrace"
 
+    in_order = True
+
     def __init__(
         self,
         dataset: Any,
         batch_size: int | None = 1,
         *,
-        shuffle: bool = False,
+        shuffle: bool | Blocks = False,
         num_workers: int | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         timeout: float = 0,
@@ -79,16 +91,23 @@ class Loader:
         multiprocessing_context: Any = None,
         output: Literal["numpy", "torch"] = "numpy",
         seed: int | None = None,
-        last_batch: Literal["keep", "drop"] | None = None,
-        retries: int = 2,
+        shard: Shard | None = None,
+        last_batch: LastBatch | None = None,
+        batches_per_epoch: int | None = None,
+        bucket: Bucket | None = None,
+        weights: ArrayLike | None = None,
+        retries: int = _options.RETRIES,
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
-        self._is_stream = _is_stream(dataset)
+        is_stream = _is_stream(dataset)
         if num_workers is None:
-            num_workers = 1 if threads and self._is_stream else _options.usable_cpus()
-        if seed is None:
-            seed = int.from_bytes(os.urandom(8))
+            num_workers = 1 if threads and is_stream else _options.usable_cpus()
+        if batch_size is not None:
+            _options.whole_number("batch_size", batch_size, 1)
+        rules = Rules(
+            batch_size, shuffle, seed, shard, last_batch, batches_per_epoch, bucket, weights
+        )
         self.dataset = dataset
         self.batch_size = batch_size
         self.shuffle = shuffle
@@ -99,87 +118,54 @@ class Loader:
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = multiprocessing_context
         self.output = output
-        self.seed = _options.whole_number("seed", seed, 0, 2**64 - 1)
+        self.seed = seed
+        self.shard = shard
         self.last_batch = last_batch
+        self.batches_per_epoch = batches_per_epoch
+        self.bucket = bucket
+        self.weights = weights
         self.retries = retries
         self.on_error = on_error
         self.threads = threads
+        self._is_stream = is_stream
         self._check()
-        self._engine = Engine()
-        self._persistent: Workers | None = None
+        kind = StreamCourse if is_stream else OrderCourse
+        self._engine = Engine(
+            kind(dataset, rules, _seeding.draw_from_system() if seed is None else seed)
+        )
 
     def _check(self) -> None:
-        if self.batch_size is not None:
-            _options.whole_number("batch_size", self.batch_size, 1)
-        _options.one_of("shuffle", self.shuffle, (False, True))
         _options.one_of("output", self.output, ("numpy", "torch"))
-        _options.one_of("last_batch", self.last_batch, (None, "keep", "drop"))
         _options.start_context(self.multiprocessing_context)
         _options.check_workers(self, is_stream=self._is_stream)
-        if self.shuffle and self._is_stream:
-            raise ValueError("shuffle option needs a dataset with __len__ and __getitem__")
         if self.output == "torch":
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, start: Start) -> Recipe:
+        course = self._engine.course
+        rank, world_size = start.shard or _ranks.in_process_group() or (0, 1)
+        assert start.base_seed is not None
         return Recipe(
             dataset=self.dataset,
-            is_stream=self._is_stream,
-            batched=self.batch_size is not None,
-            batch_size=self.batch_size or 1,
-            drop_last=self.last_batch == "drop",
+            window=course.window,
+            batched=course.is_batched,
             collate_fn=self.collate_fn,
             as_tensors=self.output == "torch",
             num_workers=self.num_workers,
-            base_seed=_seeding.derive(self.seed, self._engine.epoch),
-            epoch=self._engine.epoch,
-            seeds_each_batch=True,
-        )
-
-    def _plan(self) -> _plans.Plan:
-        epoch = self._engine.epoch
-        if self._is_stream:
-            return _plans.of_stream(epoch, _seeding.derive(self.seed, epoch))
-        return _plans.of_order(
-            epoch,
-            self.seed,
-            len(self.dataset),
-            self.batch_size or 1,
-            shuffle=self.shuffle,
-            drop_last=self.last_batch == "drop",
+            epoch=start.epoch,
+            base_seed=start.base_seed,
+            seed=start.seed,
+            rank=rank,
+            world_size=world_size,
         )
 
     def __iter__(self) -> Iterator[Any]:
         self._check()
-        plan = self._plan()
-        workers = self._persistent
-        if workers is None or not workers.pool.is_usable():
-            workers = self._engine.start(self, self._recipe())
-        if self.persistent_workers and self.num_workers:
-            self._persistent = workers
-        return _Epoch(workers, self._engine.open_epoch(workers, plan, self.timeout))
+        engine = self._engine
+        start = engine.course.settle()
+        keep = bool(self.persistent_workers and self.num_workers)
+        crew = engine.hire(self, lambda: self._recipe(start), keep=keep)
+        return _Epoch(crew, engine.course.open(crew, start))
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self.dataset), self.batch_size or 1)
-        return whole + (rest > 0 and self.last_batch != "drop")
-
-    def set_epoch(self, epoch: int) -> None:
-        """Make this the epoch of the next ``iter()``."""
-        self._engine.epoch = _options.whole_number("epoch", epoch, 0, 2**62)
-
-    def stats(self) -> Stats:
-        """How many workers have been lost, and which samples have been left out."""
-        return self._engine.stats()
-
-    def close(self) -> None:
-        """End the workers of every iterator, and free the memory. Batches stay valid."""
-        self._engine.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_persistent": None}
+        return self._engine.course.length()

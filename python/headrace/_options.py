@@ -11,6 +11,8 @@ from typing import Any
 
 from headrace import _core
 
+RETRIES = 2
+
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 2) -> int:
     try:

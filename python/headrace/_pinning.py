@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.utils.data._utils.pin_memory import pin_memory
 
-from headrace import _core
+from headrace._course import Batches
 
 
 def _prepare_thread(device: int) -> None:
@@ -17,7 +17,7 @@ def _prepare_thread(device: int) -> None:
 class Pinner:
     """Its thread only copies: samplers, supervision and signals stay with the training loop."""
 
-    def __init__(self, batches: _core.Iterator) -> None:
+    def __init__(self, batches: Batches) -> None:
         self._batches = batches
         self._ahead: Future[Any] | None = None
         self._peeked: Any = None

@@ -1,33 +1,50 @@
 """Descriptions of an epoch's order, which the engine carries out."""
 
-from collections.abc import Iterator
-from typing import Any, NewType
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NewType
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:
+    from headrace._core import Schedule
 
 Plan = NewType("Plan", tuple[Any, ...])
 
 
-def of_keys(epoch: int, keys: Iterator[Any], *, batched: bool) -> Plan:
-    """Whatever a sampler yields: batches of keys, or single ones."""
-    return Plan(("keys", epoch, keys, batched))
+class Rows(list[int]):
+    """A batch of our order on its way through someone else's sampler, with its seed."""
+
+    __slots__ = ("seed",)
+    seed: int
 
 
-def of_runs(
-    epoch: int, runs: Iterator[NDArray[np.int64]], batch_size: int, *, drop_last: bool
+def new_tally(batches: int = 0, digest: int = 0) -> "array[int]":
+    """How many of a sampler's batches have been delivered, and a digest of their rows."""
+    return array("Q", (batches, digest))
+
+
+def of_order(schedule: "Schedule") -> Plan:
+    """Our order, from where the schedule stands to the end of that epoch."""
+    return Plan(("order", schedule))
+
+
+def of_sampler(
+    epoch: int,
+    keys: Iterator[Any],
+    tally: "array[int]",
+    *,
+    seed_of: Callable[[int, Any], int] | None,
+    batched: bool,
+    cut: tuple[int, bool] | None,
 ) -> Plan:
-    """Rows in contiguous arrays of any length, to be cut into batches."""
-    return Plan(("runs", epoch, runs, batch_size, drop_last))
+    """Whatever a sampler yields: batches of keys, or single ones.
+
+    Args:
+        seed_of: Gives a batch's seed from its number and its keys.
+        cut: A batch size and drop_last, if `keys` yields int64 arrays of rows, of any length.
+    """
+    return Plan(("sampler", epoch, keys, seed_of, batched, *(cut or (0, False)), tally))
 
 
-def of_stream(epoch: int, seed: int) -> Plan:
-    """Each worker's own pass over an iterable dataset."""
-    return Plan(("stream", epoch, seed))
-
-
-def of_order(
-    epoch: int, seed: int, rows: int, batch_size: int, *, shuffle: bool, drop_last: bool
-) -> Plan:
-    """Our order, which depends on the seed and the epoch alone."""
-    return Plan(("order", epoch, seed, rows, batch_size, shuffle, drop_last))
+def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int, *, keeps_step: bool) -> Plan:
+    """Each worker's own pass over an iterable dataset, from its mark if that is not empty."""
+    return Plan(("stream", lap, seed, tuple(marks), turn, keeps_step))

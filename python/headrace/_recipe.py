@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from headrace._failure import Failure
-from headrace._session import Guest, ProcessSession, Session, ThreadSession
+from headrace._guest import Guest
+from headrace._session import InlineSession, ProcessSession, Session, ThreadSession
+from headrace._window import Cutting, Window
 
 
 @dataclass
@@ -15,27 +17,30 @@ class Recipe:
     """How batches are made. One serves a whole pool, and is pickled for workers that spawn."""
 
     dataset: Any
-    is_stream: bool
+    window: Window | None  # of a stream
     batched: bool
-    batch_size: int
-    drop_last: bool
     collate_fn: Callable[[Any], Any] | None  # None for the default
     as_tensors: bool
     num_workers: int
-    base_seed: int
     epoch: int
-    seeds_each_batch: bool = False  # in our order; PyTorch's seeds each worker once
+    base_seed: int
+    seed: int | None  # of our order, which seeds each batch; PyTorch's seeds each worker once
+    rank: int
+    world_size: int
+    shares_by_rank: bool = True  # or else a framework shares a stream out among the ranks
     worker_init_fn: Callable[[int], None] | None = None
-    rank: int = 0
-    world_size: int = 1
     datapipe_seed: int | None = None
     begun: Iterator[Any] | None = None  # without workers, a stream is begun by iter(loader)
     threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
 
+    @property
+    def is_stream(self) -> bool:
+        return self.window is not None
+
     def open(self, worker: int, kind: str, generation: int) -> Session:
         """Called by the engine, in the worker."""
         if self.num_workers == 0:
-            return Session(self)
+            return InlineSession(self)
         session = {"process": ProcessSession, "thread": ThreadSession, "inline": Guest}[kind]
         return session(self, worker, generation)
 
@@ -47,8 +52,8 @@ class Recipe:
 class Broken:
     """Stands in for a recipe that a worker could not unpickle, and for its session."""
 
-    manner = (1, False, False, False, False)
-    dataset = getitems = subsets = collate = save_state = None
+    manner = (False, False, False, 0, Cutting())
+    dataset = getitems = subsets = collate = reseed = length_of = None
 
     def __init__(self, error: Exception, worker: int, *, is_stream: bool) -> None:
         self.is_stream = is_stream
@@ -57,5 +62,5 @@ class Broken:
     def open(self, *_: object) -> "Broken":
         return self
 
-    def digest(self, _key: object) -> bytes:
+    def digest(self, _keys: object) -> bytes:
         raise self.failure.exception()

@@ -1,5 +1,6 @@
 """The global generators of Python, NumPy and, if it has been imported, torch."""
 
+import os
 import random
 import sys
 from typing import Any
@@ -20,10 +21,28 @@ def get_state() -> State:
 
 
 def set_state(state: State) -> None:
-    random.setstate(state[0])
-    np.random.set_state(state[1])
-    if state[2] is not None:
-        _torch_generator().set_state(state[2])
+    of_python, of_numpy, of_torch = state
+    random.setstate(of_python)
+    if isinstance(key := of_numpy["state"].get("key"), np.ndarray):
+        of_numpy["state"]["key"] = key.tolist()  # which NumPy reads twenty times as fast
+    np.random.set_state(of_numpy)
+    if of_torch is not None:
+        _torch_generator().set_state(of_torch)
+
+
+class Aside:
+    """A private state of the global generators, which is theirs within a ``with``."""
+
+    def __init__(self) -> None:
+        self._own = get_state()
+
+    def __enter__(self) -> None:
+        self._outer = get_state()
+        set_state(self._own)
+
+    def __exit__(self, *_: object) -> None:
+        self._own = get_state()
+        set_state(self._outer)
 
 
 def seed(value: int) -> None:
@@ -42,6 +61,10 @@ def seed_as_torch_does(base_seed: int, worker: int) -> None:
         generator.manual_seed(base_seed + worker)
 
 
-def derive(value: int, number: int) -> int:
-    """One of many 62-bit seeds that are unrelated to `value` and to each other."""
-    return int(np.random.SeedSequence([value, number]).generate_state(1, np.uint64)[0]) >> 2
+def derive(*numbers: int) -> int:
+    """A 62-bit seed that is unrelated to the numbers, and to that of any others."""
+    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0]) >> 2
+
+
+def draw_from_system() -> int:
+    return int.from_bytes(os.urandom(8))

@@ -3,38 +3,28 @@
 The fetch loop, in C, reads a session's attributes once and calls its methods.
 """
 
-import contextlib
 import dataclasses
+import itertools
 import sys
 import threading
-import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from headrace import _collate_numpy, _seeding, _wire
+from headrace import _seeding
+from headrace._collate_fields import choose_collation
+from headrace._digest import digest
 from headrace._errors import DataError
 from headrace._failure import Failure
-from headrace._info import WorkerInfo, set_worker_info
+from headrace._info import Role, WorkerInfo, set_role, worker_info
+from headrace._passes import Mark, Pass
 from headrace._shortcuts import Access, find_access
+from headrace._window import Window
 
 if TYPE_CHECKING:
     from headrace._recipe import Recipe
 
 PROBE_SEED = 0x68656164_72616365
-
-
-def _unchanged(sample: Any) -> Any:
-    return sample
-
-
-def _default_collation(recipe: "Recipe") -> Any:
-    if not recipe.as_tensors:
-        return _collate_numpy.make_collator() if recipe.batched else _unchanged
-    from torch.utils.data import default_convert
-
-    from headrace import _collate_torch
-
-    return _collate_torch.make_collator() if recipe.batched else default_convert
+PROBE_SAMPLES = 64
 
 
 def _seed_datapipe(datapipe: Any, seed: int) -> None:
@@ -44,40 +34,82 @@ def _seed_datapipe(datapipe: Any, seed: int) -> None:
     apply_random_seed(datapipe, torch.Generator().manual_seed(seed))
 
 
+def set_torch_info(info: Any) -> Any:
+    """Set what torch's get_worker_info gives, and return what it was."""
+    module: Any = sys.modules.get("torch.utils.data._utils.worker")
+    if module is None:
+        return None
+    before, module._worker_info = module._worker_info, info
+    return before
+
+
 class Session:
-    """The session of a loader without workers, and the base of the others."""
+    """What every session has. If it is scoped, enter and leave surround each batch; otherwise
+    enter is called when the epoch changes."""
 
     failure: Failure | None = None  # to start, which then takes the place of each batch
-    save_state: Callable[[], bytes | None] | None = None
 
-    def __init__(self, recipe: "Recipe") -> None:
+    def __init__(self, recipe: "Recipe", worker: int) -> None:
         self.recipe = recipe
         self.whole = recipe.dataset
-        self.prepare(is_scoped=recipe.seeds_each_batch)
+        self._worker = worker
+        self._datapipe_seed = recipe.datapipe_seed
 
-    def prepare(self, *, is_scoped: bool) -> None:
-        """Choose how to fetch. With `is_scoped`, enter and leave surround each batch."""
+    def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
+        """Choose how to fetch."""
         recipe = self.recipe
         access = Access(self.whole)
         if recipe.batched and not recipe.is_stream:
             access = find_access(self.whole, default_collation=recipe.collate_fn is None)
         self.dataset, self.getitems, self.subsets, gathers = access
-        self.collate = (
-            _default_collation(recipe) if recipe.collate_fn is None else recipe.collate_fn
+        self.collate = choose_collation(
+            recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
         )
-        self.manner = (recipe.batch_size, recipe.batched, recipe.drop_last, gathers, is_scoped)
+        self.reseed: Callable[[int], None] | None = None
+        if may_seed and recipe.seed is not None:
+            self.reseed = _seeding.seed
+        cutting, self.length_of = recipe.window or Window()
+        lane = recipe.rank * max(recipe.num_workers, 1) + self._worker
+        self.manner = (recipe.batched, gathers, is_scoped, lane, cutting)
 
-    def set_epoch(self, epoch: int) -> None:
-        """Only a worker has anyone to tell."""
+    def role(self, info: WorkerInfo | None) -> Role:
+        recipe = self.recipe
+        rank, ranks = (recipe.rank, recipe.world_size) if recipe.shares_by_rank else (0, 1)
+        return Role(info, rank + ranks * self._worker, ranks * max(recipe.num_workers, 1))
 
-    def enter(self, seed: int, _epoch: int) -> None:
-        self._outer_state = _seeding.get_state()
-        _seeding.seed(seed)
+    def begin_stream(self, seed: int, lap: int, mark: bytes | None) -> Pass:
+        def open_lap(lap: int) -> Iterator[Any]:
+            wanted = seed if self.recipe.seed is None else _seeding.derive(seed, lap)
+            if self._datapipe_seed not in (None, wanted):
+                self._datapipe_seed = wanted
+                _seed_datapipe(self.whole, wanted)
+            return self.items_of(lap)
+
+        return Pass(self.whole, Mark.unpack(mark) if mark else Mark(lap), open_lap)
+
+    def items_of(self, lap: int) -> Iterator[Any]:
+        raise NotImplementedError
+
+
+class InlineSession(Session):
+    """That of a loader without workers."""
+
+    def __init__(self, recipe: "Recipe") -> None:
+        super().__init__(recipe, 0)
+        has_share = recipe.is_stream and recipe.world_size > 1
+        self.prepare(is_scoped=has_share or recipe.seed is not None, may_seed=True)
+
+    def enter(self, _epoch: int) -> None:
+        if self.manner[2]:
+            self._outer_state = self.reseed and _seeding.get_state()
+            self._outer_role = set_role(self.role(worker_info()))
 
     def leave(self) -> None:
-        _seeding.set_state(self._outer_state)
+        set_role(self._outer_role)
+        if self._outer_state:
+            _seeding.set_state(self._outer_state)
 
-    def begin_stream(self, _seed: int, _state: bytes | None) -> Iterator[Any]:
+    def items_of(self, lap: int) -> Iterator[Any]:
         begun, self.recipe.begun = self.recipe.begun, None
         return iter(self.whole) if begun is None else begun
 
@@ -105,13 +137,12 @@ class WorkerSession(Session):
     """What workers of every kind have in common."""
 
     def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        self.recipe = recipe
-        self.whole = recipe.dataset
+        super().__init__(recipe, worker)
         # A replacement must not repeat its predecessor's random numbers. But a stream may derive
-        # its share of the rows from the seed, and rows matter more.
-        is_first = generation == 0 or recipe.is_stream
+        # its share of the rows from the seed, and rows matter more; and our order seeds each batch.
+        is_same = generation == 0 or recipe.is_stream or recipe.seed is not None
         self._base_seed = (
-            recipe.base_seed if is_first else _seeding.derive(recipe.base_seed, generation)
+            recipe.base_seed if is_same else _seeding.derive(recipe.base_seed, generation)
         )
         self._info = WorkerInfo(
             id=worker,
@@ -121,7 +152,6 @@ class WorkerSession(Session):
             seed=self._base_seed + worker,
             epoch=recipe.epoch,
         )
-        self._datapipe_seed = recipe.datapipe_seed
         self._shared_pass: _SharedPass | None = None
 
     def initialise(self, where: str) -> None:
@@ -141,20 +171,21 @@ class WorkerSession(Session):
             id=info.id, num_workers=info.num_workers, seed=info.seed, dataset=self.whole
         )
 
+    def publish_info(self) -> None:
+        set_role(self.role(self._info))
+
     def set_epoch(self, epoch: int) -> None:
-        if epoch != self._info.epoch:
-            self._info = dataclasses.replace(self._info, epoch=epoch)
+        info, seed = self._info, self.recipe.seed
+        if epoch != info.epoch:
+            worker_seed = info.seed if seed is None else _seeding.derive(seed, epoch) + info.id
+            self._info = dataclasses.replace(info, epoch=epoch, seed=worker_seed)
             self.publish_info()
 
-    def publish_info(self) -> None:
-        set_worker_info(self._info)
+    def enter(self, epoch: int) -> None:
+        self.set_epoch(epoch)
 
-    def begin_stream(self, seed: int, state: bytes | None) -> Iterator[Any]:
-        if self._datapipe_seed not in (None, seed):
-            self._datapipe_seed = seed
-            _seed_datapipe(self.whole, seed)
-        if state is not None:
-            self.whole.load_state_dict(_wire.loads(state))
+    def items_of(self, lap: int) -> Iterator[Any]:
+        self.set_epoch(lap)
         items: Iterator[Any] = iter(self.whole)
         if items is not self.whole:
             return items
@@ -163,28 +194,23 @@ class WorkerSession(Session):
         self._shared_pass = _SharedPass(items)
         return self._shared_pass
 
-    def digest(self, key: Any) -> bytes:
-        """Of one sample, made under fixed seeds; of the first, for a stream."""
-        from headrace._digest import digest
+    def _probe(self, keys: list[Any] | bool) -> list[Any]:
+        if isinstance(keys, bool):
+            size = self.manner[-1].batch_size or PROBE_SAMPLES
+            return list(itertools.islice(self.whole, size if keys else 1))
+        keys = list(keys)[: None if self.recipe.collate_fn else PROBE_SAMPLES]
+        return self.getitems(keys) if self.getitems else [self.whole[key] for key in keys]
 
+    def digest(self, keys: list[Any] | bool) -> bytes:
+        """Of some samples, made under fixed seeds. For a stream: of a batch, or else of one."""
         if self.failure:
             raise self.failure.exception()
-        state = _seeding.get_state()
-        try:
+        with _seeding.Aside():
             _seeding.seed(PROBE_SEED)
-            if self.recipe.is_stream:
-                return digest(next(iter(self.whole), None))
-            return digest(self.getitems([key]) if self.getitems else self.whole[key])
-        finally:
-            _seeding.set_state(state)
-
-
-def _set_torch_info(info: Any) -> Any:
-    module: Any = sys.modules.get("torch.utils.data._utils.worker")
-    if module is None:
-        return None
-    before, module._worker_info = module._worker_info, info
-    return before
+            samples = self._probe(keys)
+            collate_fn = self.recipe.collate_fn
+            is_batch = self.recipe.batched and (keys if isinstance(keys, bool) else len(keys) > 1)
+            return digest(collate_fn(samples) if collate_fn and is_batch and samples else samples)
 
 
 class ThreadSession(WorkerSession):
@@ -195,7 +221,7 @@ class ThreadSession(WorkerSession):
         recipe.threads[worker] = threading.get_ident()
         self.publish_info()
         self.initialise("DataLoader worker thread")
-        self.prepare(is_scoped=False)
+        self.prepare(is_scoped=False, may_seed=False)
 
 
 class ProcessSession(WorkerSession):
@@ -213,87 +239,10 @@ class ProcessSession(WorkerSession):
             torch.manual_seed(self._info.seed)  # for accelerators too
             _collate_torch.keep_out_of_shared_memory()
         _seeding.seed_as_torch_does(self._base_seed, worker)
-        _set_torch_info(self.torch_info())
         self.publish_info()
         self.initialise("DataLoader worker process")
-        self.prepare(is_scoped=recipe.seeds_each_batch)
-        if recipe.is_stream and all(
-            hasattr(self.whole, name) for name in ("state_dict", "load_state_dict")
-        ):
-            self.save_state = self._save_state
+        self.prepare(is_scoped=False, may_seed=True)
 
     def publish_info(self) -> None:
-        set_worker_info(self._info, whole_process=True)
-
-    def enter(self, seed: int, epoch: int) -> None:
-        self.set_epoch(epoch)
-        _seeding.seed(seed)
-
-    def leave(self) -> None:
-        """Nobody else uses the generators."""
-
-    def _save_state(self) -> bytes | None:
-        """None if there is no state to be had, which matters only if this worker dies."""
-        try:
-            return _wire.dumps(self.whole.state_dict())
-        except Exception:
-            return None
-
-
-def _stand_in(dataset: Any) -> Any:
-    """A shallow copy, for a worker to set attributes on; not by way of pickling, which may fail."""
-    with contextlib.suppress(TypeError):
-        copy = object.__new__(type(dataset))
-        if not hasattr(dataset, "__slots__") or not dataset.__slots__:
-            vars(copy).update(vars(dataset))
-            if hasattr(dataset, "__del__"):  # which would close handles that both of them use
-                weakref.finalize(dataset, _unchanged, copy)
-            return copy
-    return dataset
-
-
-class Guest(WorkerSession):
-    """A worker that the training process plays itself, for the length of each batch."""
-
-    def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        super().__init__(recipe, worker, generation)
-        if recipe.is_stream or recipe.worker_init_fn is not None:
-            self.whole = _stand_in(recipe.dataset)
-        self._state = _seeding.get_state()
-        with self._visit():
-            _seeding.seed_as_torch_does(self._base_seed, worker)
-            self.initialise("the training process, as DataLoader worker")
-        self.prepare(is_scoped=True)
-
-    def publish_info(self) -> None:
-        """Only during a visit."""
-
-    def _arrive(self) -> None:
-        torch_info = _set_torch_info(self.torch_info())
-        self._host = (_seeding.get_state(), set_worker_info(self._info), torch_info)
-        _seeding.set_state(self._state)
-
-    @contextlib.contextmanager
-    def _visit(self) -> Iterator[None]:
-        self._arrive()
-        try:
-            yield
-        finally:
-            self.leave()
-
-    def enter(self, seed: int, epoch: int) -> None:
-        self.set_epoch(epoch)
-        self._arrive()
-        if self.recipe.seeds_each_batch:
-            _seeding.seed(seed)
-
-    def leave(self) -> None:
-        self._state = _seeding.get_state()
-        state, info, torch_info = self._host
-        _seeding.set_state(state)
-        set_worker_info(info)
-        _set_torch_info(torch_info)
-
-    def digest(self, key: Any) -> bytes:
-        with self._visit():
-            return super().digest(key)
+        set_role(self.role(self._info), whole_process=True)
+        set_torch_info(self.torch_info())

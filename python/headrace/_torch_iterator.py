@@ -3,9 +3,9 @@
 import functools
 from typing import Any, Self
 
+import torch
 from torch.autograd import profiler
 from torch.utils.data import (
-    IterableDataset,
     IterDataPipe,
     MapDataPipe,
     dataloader,
@@ -13,75 +13,96 @@ from torch.utils.data import (
     graph_settings,
 )
 
-from headrace import _collate_torch, _core, _plans, _torch_order  # noqa: F401  (before any fork)
-from headrace._engine import Engine, Workers
+from headrace import _collate_torch, _samplers  # noqa: F401  (the first, before any fork)
+from headrace._course import Batches, Start
+from headrace._engine import Engine
 from headrace._handles import WorkerHandle
 from headrace._pinning import Pinner
 from headrace._recipe import Recipe
 
 
+class LoaderView:
+    """A loader, with some attributes replaced."""
+
+    def __init__(self, loader: Any, **replaced: Any) -> None:
+        vars(self).update(replaced, _loader=loader)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+
+def _view_for(loader: Any, start: Start) -> Any:
+    """What PyTorch's code is to see, so that it draws only what the course has left open."""
+    generator = loader.generator
+    if start.base_seed is not None:
+        generator = torch.Generator().manual_seed(start.base_seed)
+    return LoaderView(loader, generator=generator, _index_sampler=start.sampler)
+
+
 class TorchIterator(dataloader._BaseDataLoaderIter):
     """One epoch of a DataLoader."""
 
-    _batches: _core.Iterator | Pinner | None = None
+    _batches: Batches | Pinner | None = None
 
-    def __init__(self, loader: Any, engine: Engine) -> None:
-        super().__init__(loader)
-        self._engine = engine
-        self._is_stream = isinstance(self._dataset, IterableDataset)
-        self._crew: Workers = engine.start(loader, self._make_recipe(loader))
+    def __init__(self, loader: Any, engine: Engine, *, shares_by_rank: bool = True) -> None:
+        self._course = course = engine.course
+        start = course.settle()
+        view = _view_for(loader, start)
+        super().__init__(view)
+        self._complete(start)
+        self._crew = engine.hire(loader, lambda: self._make_recipe(loader, start, shares_by_rank))
         if self._num_workers:
-            self._reset(loader, first_iter=True)
-        else:
-            self._open_epoch(loader)
+            super()._reset(view, first_iter=True)
+        self._open(loader, start)
 
-    def _make_recipe(self, loader: Any) -> Recipe:
-        worker_init_fn = loader.worker_init_fn
+    def _complete(self, start: Start) -> None:
+        if start.base_seed is None:
+            start.base_seed = int(self._base_seed)
+        if start.datapipe_seed is None:
+            start.datapipe_seed = self._shared_seed
+
+    def _make_recipe(self, loader: Any, start: Start, shares_by_rank: bool) -> Recipe:
+        course, worker_init_fn = self._course, loader.worker_init_fn
+        rank, world_size = start.shard or (self._rank, self._world_size)
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             if self._num_workers and not loader.threads:
                 worker_init_fn = functools.partial(
-                    dataloader._sharding_worker_init_fn,
-                    worker_init_fn,
-                    self._world_size,
-                    self._rank,
+                    dataloader._sharding_worker_init_fn, worker_init_fn, world_size, rank
                 )
             else:
-                graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
-        is_default = self._auto_collation and self._collate_fn is default_collate
+                graph_settings.apply_sharding(self._dataset, world_size, rank)
+        collate_fn = _samplers.unwrap(self._collate_fn)
+        assert start.base_seed is not None
         return Recipe(
             dataset=self._dataset,
-            is_stream=self._is_stream,
-            batched=self._auto_collation,
-            batch_size=min(loader.batch_size or 1, 2**48) if self._is_stream else 1,
-            drop_last=self._drop_last,
-            collate_fn=None if is_default else self._collate_fn,
+            window=course.window,
+            batched=course.is_batched,
+            collate_fn=None if course.is_batched and collate_fn is default_collate else collate_fn,
             as_tensors=True,
             num_workers=self._num_workers,
-            base_seed=int(self._base_seed),
-            epoch=self._engine.epoch,
+            epoch=start.epoch,
+            base_seed=start.base_seed,
+            seed=start.seed,
+            rank=rank,
+            world_size=world_size,
+            shares_by_rank=shares_by_rank,
             worker_init_fn=worker_init_fn,
-            rank=self._rank,
-            world_size=self._world_size,
             datapipe_seed=self._shared_seed,
-            begun=iter(self._dataset) if self._is_stream and not self._num_workers else None,
+            begun=iter(self._dataset) if start.is_fresh and not self._num_workers else None,
         )
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        super()._reset(loader, first_iter)
-        self._open_epoch(loader)
+        start = self._course.settle()
+        self._index_sampler = start.sampler
+        super()._reset(_view_for(loader, start), first_iter)
+        self._complete(start)
+        self._open(loader, start)
 
-    def _open_epoch(self, loader: Any) -> None:
-        epoch = self._engine.epoch
-        if self._is_stream:
-            plan = _plans.of_stream(epoch, self._shared_seed or 0)
-        else:
-            plan = _torch_order.plan(
-                epoch, self._index_sampler, self._sampler_iter, batched=self._auto_collation
-            )
-        batches = self._engine.open_epoch(
-            self._crew, plan, self._timeout, ordered=bool(loader.in_order)
-        )
+    def _open(self, loader: Any, start: Start) -> None:
+        self._index_sampler = loader._index_sampler
+        self._crew.heed(loader)
+        batches = self._course.open(self._crew, start)
         self._batches = Pinner(batches) if self._pin_memory else batches
 
     def has_workers(self) -> bool:

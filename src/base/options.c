@@ -1,5 +1,6 @@
 #include "base/options.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 enum {
@@ -20,4 +21,11 @@ hr_status hr_options_read(void *ours, size_t size, const void *given, const char
     memset(ours, 0, size);
     memcpy(ours, given, given_size < size ? given_size : size);
     return HR_OK;
+}
+
+hr_status hr_check_range(const char *name, int64_t value, int64_t least, int64_t most,
+                         hr_error *err) {
+    if (value >= least && value <= most) return HR_OK;
+    return hr_fail(err, HR_INVALID, "%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64,
+                   name, value, least, most);
 }

@@ -1,14 +1,18 @@
-/* Reading an options struct from a program that was compiled against another version. */
+/* Reading an options struct, perhaps from a program that was compiled against another version. */
 #ifndef HR_BASE_OPTIONS_H
 #define HR_BASE_OPTIONS_H
 
 #include "base/error.h"
 
 #include <stddef.h>
+#include <stdint.h>
 
 /* Copies `given`, which starts with its size, to the `size` bytes of `ours`. Members that it lacks
  * become zero; members that we lack must be zero. */
 hr_status hr_options_read(void *ours, size_t size, const void *given, const char *type,
                           hr_error *err);
+
+hr_status hr_check_range(const char *name, int64_t value, int64_t least, int64_t most,
+                         hr_error *err);
 
 #endif

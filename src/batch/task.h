@@ -20,7 +20,7 @@ typedef struct hr_parcel {
 typedef enum hr_task_kind {
     HR_TASK_BATCH,
     HR_TASK_LOAD,   /* make a chunk resident; for workers in this process only */
-    HR_TASK_PROBE,  /* give a digest of the sample at `witness`, under fixed seeds */
+    HR_TASK_PROBE,  /* give a digest of the sample at `witness`, or of all, under fixed seeds */
     HR_TASK_FORGET, /* the iterator has gone: drop its stream */
 } hr_task_kind;
 
@@ -42,9 +42,10 @@ typedef struct hr_task {
     uint64_t iterator;
     int64_t sequence; /* among the iterator's batches */
     int64_t epoch;
-    uint64_t seed;
-    int64_t chunk;   /* of a load */
-    int64_t witness; /* of a probe */
+    uint64_t seed;       /* the same for all of an epoch's rows */
+    uint64_t batch_seed; /* of this batch, whoever makes it and however often */
+    int64_t chunk;       /* of a load */
+    int64_t witness;     /* of a probe */
     hr_parcel parcel;
     hr_bytes parts[HR_TASK_PARTS];
 } hr_task;

@@ -42,8 +42,11 @@ hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason
     return HR_OK;
 }
 
-hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, hr_error *err) {
-    return hr_bytes_append(&writer->state, state, size, err);
+hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,
+                          hr_error *err) {
+    HR_TRY(hr_bytes_assign(&writer->state, state, size, err));
+    writer->outcome.can_resume = !doubt;
+    return doubt ? hr_fail(&writer->outcome.error, HR_OK, "%s", doubt) : HR_OK;
 }
 
 void hr_writer_begin(hr_writer *writer, hr_slab *slab) {

@@ -26,6 +26,7 @@ typedef struct hr_outcome {
     size_t used;      /* bytes of the slab */
     hr_span root;     /* the source's own description of the batch */
     hr_span state;    /* of a stream, after this batch */
+    bool can_resume;  /* from that state; if not, the message of `error` says why */
     hr_span skips;    /* hr_skip records */
     hr_parcel parcel; /* from a worker in this process */
     hr_error error;
@@ -73,8 +74,10 @@ static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
 /* Records that the sample at `position` was left out. */
 hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason, hr_error *err);
 
-/* Appends to what a new worker would need to go on with the stream after this batch. */
-hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, hr_error *err);
+/* Sets what a new worker would need to go on with the stream after this batch.
+ * doubt: NULL, or why that worker could not be sure of getting the same rows. */
+hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,
+                          hr_error *err);
 
 /* Moves the skips and the state into the slab, as the end of a fill does. A source that hands out
  * lasting pointers into the slab calls this first, so that nothing can move it afterwards. */

@@ -83,7 +83,10 @@ static hr_status tell_notices(hr_iter *iter) {
         hr_event_kind kind = is_stall ? HR_EVENT_STALLED : HR_EVENT_RECOVERED;
         HR_TRY(tell(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
     }
-    return HR_OK;
+    hr_bytes *warning = &iter->plan->warning;
+    if (warning->size == 0) return HR_OK;
+    warning->size = 0;
+    return tell(iter, &(hr_event){HR_EVENT_UNEVEN, -1, warning->data});
 }
 
 static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
@@ -109,6 +112,14 @@ static bool is_wholly_skipped(const hr_job *job) {
     if (job->status != HR_OK) return false;
     const hr_outcome *outcome = hr_outcome_of(job->slab);
     return outcome->rows == 0 && outcome->skips.size && !outcome->root.size && !job->parcel.object;
+}
+
+static void fail_for_want_of_rows(const hr_iter *iter, hr_job *job) {
+    job->status = HR_DATA;
+    hr_bytes_print(&job->report,
+                   "every sample of a batch has failed, and without it this rank would fall out of "
+                   "step with the others; the last, %s",
+                   hr_bytes_text(&iter->last_skip));
 }
 
 static hr_status give_up_skipping(hr_iter *iter, const char *which, hr_error *err) {
@@ -164,6 +175,7 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
         }
         HR_TRY(wait_for_front(iter, timeout_ms, &spent_ms, job, err));
         if ((*job)->status == HR_OK) HR_TRY(tell_skips(iter, *job));
+        if (iter->plan->keeps_step && is_wholly_skipped(*job)) fail_for_want_of_rows(iter, *job);
         if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
         /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
         return prefetches(iter) ? feed(iter, window + 1, err) : HR_OK;
@@ -175,6 +187,10 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
 hr_job *hr_iter_peek(hr_iter *iter) {
     hr_job *job = iter->pool && hr_pool_is_usable(iter->pool) ? hr_queue_front(iter->queue) : NULL;
     return job && job->status == HR_OK && !is_wholly_skipped(job) ? job : NULL;
+}
+
+bool hr_iter_is_complete(const hr_iter *iter) {
+    return iter->plan_has_ended && iter->in_flight == 0;
 }
 
 hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err) {

@@ -43,6 +43,9 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
 /* The job that hr_iter_wait will give, if that is known without waiting or planning; or NULL. */
 hr_job *hr_iter_peek(hr_iter *iter);
 
+/* Whether every batch of the plan has had its turn; an iterator may end before that. */
+bool hr_iter_is_complete(const hr_iter *iter);
+
 /* See hr_slab_lend. */
 hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err);
 

@@ -1,12 +1,12 @@
-/* The loader of the C interface: options, an epoch counter, and what lasts between epochs. */
+/* The loader of the C interface: options, a schedule, and what lasts between epochs. */
 #include "base/options.h"
 #include "loader/iter.h"
+#include "loader/schedule.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 enum {
-    KNOWN_FLAGS = 2 * HR_SKIP_ERRORS - 1,
+    KNOWN_FLAGS = 2 * HR_ROLLOVER - 1,
     DEFAULT_PREFETCH = 2,
     DEFAULT_RETRIES = 2,
     DEFAULT_STALL_MS = 60000,
@@ -18,18 +18,10 @@ struct hr_loader {
     hr_source *source;
     hr_depot *depot;
     hr_pool *pool; /* if the workers persist */
-    int64_t epoch;
+    hr_schedule schedule;
 };
 
-static hr_status check_range(const char *name, int64_t value, int64_t least, int64_t most,
-                             hr_error *err) {
-    if (value >= least && value <= most) return HR_OK;
-    return hr_fail(err, HR_INVALID, "%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64,
-                   name, value, least, most);
-}
-
 static hr_status complete(hr_loader_options *options, hr_error *err) {
-    if (!options->batch_size) options->batch_size = 1;
     if (!options->prefetch) options->prefetch = DEFAULT_PREFETCH;
     if (!options->retries) options->retries = DEFAULT_RETRIES;
     if (options->retries == HR_NO_RETRIES) options->retries = 0;
@@ -37,12 +29,11 @@ static hr_status complete(hr_loader_options *options, hr_error *err) {
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)
         return hr_fail(err, HR_INVALID, "flags has a bit that headrace %s does not know",
                        hr_version());
-    HR_TRY(check_range("batch_size", options->batch_size, 1, INT32_MAX, err));
-    HR_TRY(check_range("workers", options->workers, 0, HR_MAX_WORKERS, err));
+    HR_TRY(hr_check_range("workers", options->workers, 0, HR_MAX_WORKERS, err));
     int most_prefetch = HR_MAX_IN_FLIGHT / (options->workers ? options->workers : 1);
-    HR_TRY(check_range("prefetch", options->prefetch, 1, most_prefetch, err));
-    HR_TRY(check_range("retries", options->retries, 0, INT32_MAX - 1, err));
-    return check_range("stall_ms", options->stall_ms, 1, INT64_MAX, err);
+    HR_TRY(hr_check_range("prefetch", options->prefetch, 1, most_prefetch, err));
+    HR_TRY(hr_check_range("retries", options->retries, 0, INT32_MAX - 1, err));
+    return hr_check_range("stall_ms", options->stall_ms, 1, INT64_MAX, err);
 }
 
 hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_loader **out,
@@ -55,7 +46,8 @@ hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_
     hr_loader *loader = malloc(sizeof *loader);
     if (!loader) return hr_fail_memory(err, "a loader");
     *loader = (hr_loader){.refs = 1, .options = ours, .source = hr_source_retain(source)};
-    hr_status status = hr_depot_new(&loader->depot, err);
+    hr_status status = hr_schedule_init(&loader->schedule, source->rows, &ours, err);
+    if (status == HR_OK) status = hr_depot_new(&loader->depot, err);
     if (status == HR_OK)
         *out = loader;
     else
@@ -89,13 +81,6 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     if (out) *out = NULL;
     if (!loader || !out) return hr_fail(err, HR_INVALID, "hr_loader_iter needs loader and out");
     const hr_loader_options *options = &loader->options;
-    hr_order_options order = {
-        .rows = loader->source->rows,
-        .batch_size = options->batch_size,
-        .seed = options->seed,
-        .shuffle = options->flags & HR_SHUFFLE,
-        .drop_last = options->flags & HR_DROP_LAST,
-    };
     hr_iter_options settings = {
         .listener = {.on_event = options->on_event, .context = options->event_context},
         .ordered = !(options->flags & HR_UNORDERED),
@@ -103,11 +88,38 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     hr_pool *pool;
     HR_TRY(get_pool(loader, &pool, err));
     hr_plan *plan;
-    hr_status status = hr_plan_order(&order, loader->epoch, &plan, err);
+    hr_status status = hr_schedule_open(&loader->schedule, &plan, err);
     if (status == HR_OK) status = hr_iter_new(pool, plan, &settings, out, err);
-    if (status == HR_OK) loader->epoch++;
     hr_pool_release(pool, false);
     return status;
+}
+
+hr_status hr_loader_set_epoch(hr_loader *loader, int64_t epoch, hr_error *err) {
+    if (!loader) return hr_fail(err, HR_INVALID, "hr_loader_set_epoch needs loader");
+    return hr_schedule_set_epoch(&loader->schedule, epoch, err);
+}
+
+hr_status hr_loader_length(hr_loader *loader, int64_t *batches, hr_error *err) {
+    if (!loader || !batches)
+        return hr_fail(err, HR_INVALID, "hr_loader_length needs loader and batches");
+    return hr_schedule_length(&loader->schedule, batches, err);
+}
+
+hr_status hr_loader_save_state(hr_loader *loader, const char **state, hr_error *err) {
+    if (state) *state = NULL;
+    if (!loader || !state)
+        return hr_fail(err, HR_INVALID, "hr_loader_save_state needs loader and state");
+    if (loader->options.flags & HR_UNORDERED)
+        return hr_fail(err, HR_INVALID,
+                       "under HR_UNORDERED there is no state: a count would not say which batches "
+                       "have been delivered");
+    return hr_schedule_save(&loader->schedule, state, err);
+}
+
+hr_status hr_loader_load_state(hr_loader *loader, const char *state, hr_error *err) {
+    if (!loader || !state)
+        return hr_fail(err, HR_INVALID, "hr_loader_load_state needs loader and state");
+    return hr_schedule_load(&loader->schedule, state, false, err);
 }
 
 hr_loader *hr_loader_retain(hr_loader *loader) {
@@ -119,6 +131,7 @@ void hr_loader_release(hr_loader *loader) {
     if (!loader || !hr_refs_drop(&loader->refs)) return;
     hr_pool_release(loader->pool, false);
     hr_depot_release(loader->depot);
+    hr_schedule_free(&loader->schedule);
     hr_source_release(loader->source);
     free(loader);
 }

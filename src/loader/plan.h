@@ -3,6 +3,7 @@
 #define HR_LOADER_PLAN_H
 
 #include "batch/task.h"
+#include "order/cursor.h"
 
 typedef struct hr_plan hr_plan;
 
@@ -21,23 +22,34 @@ typedef struct hr_plan_ops {
 
 struct hr_plan {
     const hr_plan_ops *ops;
+    bool keeps_step;  /* with other ranks, so that no batch may be passed over */
+    hr_bytes warning; /* of rows that it leaves out; emptied by whoever tells the user */
 };
 
-typedef struct hr_order_options {
-    int64_t rows;
-    int64_t batch_size;
+/* How many of a plan's batches have had their turn. */
+typedef struct hr_tally {
+    hr_refs refs;
+    _Atomic int64_t delivered;
+} hr_tally;
+
+void hr_tally_release(hr_tally *tally); /* accepts NULL */
+
+/* Our order, from a prepared cursor to the end of its epoch. Any worker takes any batch.
+ * out, tally: on HR_OK returned owned. */
+hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err);
+
+typedef struct hr_stream_options {
+    int lanes; /* one for each worker, or just one */
+    int first; /* the lane that gives the first batch */
+    /* Each gives a batch in turn until it has no more. Otherwise, one that has given a batch is
+     * asked again at once. */
+    bool in_turn;
+    bool keeps_step;
     uint64_t seed;
-    bool shuffle;
-    bool drop_last;
-} hr_order_options;
+    int64_t epoch;
+    const hr_bytes *resume; /* for each lane, where its stream is taken up; copied */
+} hr_stream_options;
 
-/* Our order: a function of (seed, epoch), in which any worker takes any batch. */
-hr_status hr_plan_order(const hr_order_options *options, int64_t epoch, hr_plan **out,
-                        hr_error *err);
-
-/* A stream: each worker gives a batch in turn until it has no more. Unless `in_turn`, a worker is
- * asked again as soon as it has given one. */
-hr_status hr_plan_stream(int workers, bool in_turn, uint64_t seed, int64_t epoch, hr_plan **out,
-                         hr_error *err);
+hr_status hr_plan_stream(const hr_stream_options *options, hr_plan **out, hr_error *err);
 
 #endif

@@ -1,47 +1,95 @@
-#include "base/random.h"
 #include "loader/plan.h"
-#include "order/permutation.h"
+#include "order/sequence.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct order_plan {
     hr_plan plan;
-    hr_order_options options;
+    hr_cursor cursor; /* behind by `owed` steps, which a failure kept it from taking */
+    int64_t owed;
+    int64_t left;
     int64_t epoch;
-    int64_t position;
-    hr_permutation permutation;
+    hr_sequence sequence;
+    hr_tally *tally;
+    bool has_warned;
 } order_plan;
+
+static void warn_of_spare_rows(order_plan *self) {
+    const hr_cursor *cursor = &self->cursor;
+    int64_t spare = hr_stretches_total(&cursor->deal->spare);
+    if (self->has_warned || !spare || cursor->order->rules.last_batch != HR_KEEP_LAST) return;
+    self->has_warned = true;
+    hr_bytes_print(&self->plan.warning,
+                   "%" PRId64 " of the rows cannot be shared out, since each of %" PRId64
+                   " ranks must take as many steps as the others, with no batch empty. They are "
+                   "left out of this epoch.",
+                   spare, cursor->order->world);
+}
+
+static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
+    hr_cursor *cursor = &self->cursor;
+    HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
+    HR_TRY(hr_cursor_prepare(cursor, err));
+    warn_of_spare_rows(self);
+    hr_cut cut = hr_deal_cut(cursor->deal, cursor->order->rank, hr_cursor_step(cursor));
+    int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
+    if (!rows) return hr_fail_memory(err, "the rows of a batch");
+    hr_deal_read(cursor->deal, cut, rows);
+    task->epoch = self->epoch;
+    task->seed = hr_lap_key(cursor->seed, cursor->lap, HR_FOR_ROWS);
+    task->batch_seed =
+        hr_random(hr_lap_key(cursor->seed, cursor->lap, HR_FOR_BATCHES), (uint64_t)rows[0]);
+    hr_sequence_apply(&self->sequence, cursor->lap, rows, (size_t)cut.count);
+    return HR_OK;
+}
 
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     order_plan *self = (order_plan *)plan;
-    const hr_order_options *options = &self->options;
-    int64_t left = options->rows - self->position;
-    if (left == 0 || (left < options->batch_size && options->drop_last)) return HR_END;
-    size_t count = (size_t)(left < options->batch_size ? left : options->batch_size);
-    int64_t *rows = hr_task_add_rows(task, count);
-    if (!rows) {
-        self->position += (int64_t)count;
-        return hr_fail_memory(err, "the rows of a batch");
-    }
-    for (size_t i = 0; i < count; i++) rows[i] = self->position++;
-    if (options->shuffle) hr_permutation_apply(&self->permutation, rows, count);
-    task->epoch = self->epoch;
-    task->seed = hr_random(options->seed, (uint64_t)self->epoch);
-    return HR_OK;
+    if (self->left == 0) return HR_END;
+    hr_status status = describe(self, task, err);
+    self->left--;
+    self->owed++;
+    return status;
+}
+
+static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
+    (void)task;
+    (void)status;
+    ((order_plan *)plan)->tally->delivered++;
 }
 
 static void destroy(hr_plan *plan) {
-    free(plan);
+    order_plan *self = (order_plan *)plan;
+    hr_cursor_free(&self->cursor);
+    hr_tally_release(self->tally);
+    hr_bytes_free(&plan->warning);
+    free(self);
 }
 
-hr_status hr_plan_order(const hr_order_options *options, int64_t epoch, hr_plan **out,
-                        hr_error *err) {
-    static const hr_plan_ops ops = {.next = next, .destroy = destroy};
+hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err) {
+    static const hr_plan_ops ops = {.next = next, .delivered = delivered, .destroy = destroy};
     order_plan *self = malloc(sizeof *self);
-    *out = (hr_plan *)self;
     if (!self) return hr_fail_memory(err, "a plan");
-    *self = (order_plan){.plan.ops = &ops, .options = *options, .epoch = epoch};
-    hr_permutation_init(&self->permutation, options->rows,
-                        hr_random(options->seed, (uint64_t)epoch));
+    *self = (order_plan){
+        .plan = {.ops = &ops, .keeps_step = start->order->is_sharded},
+        .left = hr_cursor_left(start),
+        .epoch = start->epoch,
+        .tally = malloc(sizeof *self->tally),
+    };
+    if (self->tally) *self->tally = (hr_tally){.refs = 1};
+    if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK) {
+        destroy(&self->plan);
+        return hr_fail_memory(err, "a plan");
+    }
+    hr_sequence_init(&self->sequence, start->order, start->seed);
+    warn_of_spare_rows(self);
+    hr_refs_add(&self->tally->refs);
+    *tally = self->tally;
+    *out = &self->plan;
     return HR_OK;
+}
+
+void hr_tally_release(hr_tally *tally) {
+    if (tally && hr_refs_drop(&tally->refs)) free(tally);
 }

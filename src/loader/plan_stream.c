@@ -12,6 +12,7 @@ typedef struct stream_plan {
     struct {
         int pending;
         bool ended;
+        hr_bytes resume; /* until its first task takes it */
     } lanes[];
 } stream_plan;
 
@@ -32,6 +33,8 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     task->worker = chosen;
     task->epoch = self->epoch;
     task->seed = self->seed;
+    task->parts[HR_RESUME] = self->lanes[chosen].resume;
+    self->lanes[chosen].resume = (hr_bytes){0};
     return HR_OK;
 }
 
@@ -42,17 +45,29 @@ static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
 }
 
 static void destroy(hr_plan *plan) {
-    free(plan);
+    stream_plan *self = (stream_plan *)plan;
+    for (int i = 0; i < self->workers; i++) hr_bytes_free(&self->lanes[i].resume);
+    free(self);
 }
 
-hr_status hr_plan_stream(int workers, bool in_turn, uint64_t seed, int64_t epoch, hr_plan **out,
-                         hr_error *err) {
+hr_status hr_plan_stream(const hr_stream_options *options, hr_plan **out, hr_error *err) {
     static const hr_plan_ops ops = {.next = next, .delivered = delivered, .destroy = destroy};
-    if (workers == 0) workers = 1;
-    stream_plan *self = calloc(1, sizeof *self + (size_t)workers * sizeof self->lanes[0]);
-    *out = (hr_plan *)self;
+    *out = NULL;
+    stream_plan *self = calloc(1, sizeof *self + (size_t)options->lanes * sizeof self->lanes[0]);
     if (!self) return hr_fail_memory(err, "a plan");
-    *self = (stream_plan){
-        .plan.ops = &ops, .seed = seed, .epoch = epoch, .in_turn = in_turn, .workers = workers};
-    return HR_OK;
+    self->plan = (hr_plan){.ops = &ops, .keeps_step = options->keeps_step};
+    self->seed = options->seed;
+    self->epoch = options->epoch;
+    self->in_turn = options->in_turn;
+    self->workers = options->lanes;
+    self->turn = options->first;
+    hr_status status = HR_OK;
+    for (int i = 0; status == HR_OK && i < options->lanes; i++)
+        status = hr_bytes_assign(&self->lanes[i].resume, options->resume[i].data,
+                                 options->resume[i].size, err);
+    if (status == HR_OK)
+        *out = &self->plan;
+    else
+        destroy(&self->plan);
+    return status;
 }

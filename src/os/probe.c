@@ -72,10 +72,11 @@ static bool waits_for_own_threads(pid_t pid, long thread) {
     return waits && argument[3] == 0 && is_private_memory(pid, argument[0]);
 }
 
-/* A handler for a signal that comes by itself could end any wait. */
+/* A handler for a signal that a timer, a device or a helper sends could end any wait. */
 static bool expects_a_signal(pid_t pid) {
     uint64_t caught;
-    uint64_t unprompted = 1U << (SIGALRM - 1) | 1U << (SIGCHLD - 1) | 1U << (SIGIO - 1);
+    uint64_t unprompted = 1U << (SIGALRM - 1) | 1U << (SIGCHLD - 1) | 1U << (SIGIO - 1) |
+                          1U << (SIGUSR1 - 1) | 1U << (SIGUSR2 - 1);
     return !read_status(pid, pid, "SigCgt:", 16, &caught) || (caught & unprompted);
 }
 

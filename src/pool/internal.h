@@ -48,6 +48,7 @@ typedef struct hr_seat {
 typedef struct hr_lane {
     int64_t delivered;
     hr_bytes state;    /* after the last batch delivered */
+    hr_bytes doubt;    /* why there is none */
     bool must_resume;  /* its next task goes to a new worker */
     int64_t over_from; /* batches from this sequence number on are not to be attempted */
     bool is_broken;    /* and the first of those is to fail */
@@ -166,7 +167,7 @@ void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why);
 /* stream.c */
 bool hr_lane_prepare(hr_queue *queue, hr_job *job); /* false if that has finished the job */
 void hr_lane_deliver(hr_queue *queue, const hr_job *job);
-void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss);
+void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss, const char *words);
 
 /* probation.c */
 void hr_probation_begin(hr_pool *pool, hr_seat *seat, const hr_job *suspect, bool safe_here);

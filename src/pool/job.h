@@ -30,6 +30,7 @@ typedef struct hr_job {
     int64_t lost_at;  /* the last one's position */
     bool went_clean;  /* a clean worker is being tried for its sake */
     bool by_deadlock; /* the first one was deadlocked */
+    bool cost_a_fork; /* the first one was forked, and may have been lost for that */
     hr_bytes loss;    /* what happened to the first one */
 } hr_job;
 

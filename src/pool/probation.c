@@ -1,22 +1,18 @@
 /* A clean worker has lost whatever state the program set up at run time, so its samples could be
- * silently wrong. It is trusted once one of them equals the consumer's own. */
+ * silently wrong. It is trusted once some of them equal the consumer's own. */
 #include "pool/internal.h"
 
 #include <string.h>
 
-/* The consumer will fetch the witness too. Unless it is safe there, that must not be the sample
- * that has been killing workers, if any other can be found. */
+/* The consumer will fetch the witness too: a whole batch, if one is known to be safe there, and
+ * otherwise a sample beside the one that has been killing workers. */
 static const hr_task *choose_witness(hr_pool *pool, const hr_job *suspect, bool safe_here,
                                      int64_t *witness) {
-    int64_t position = suspect->lost_at;
-    *witness = 0;
-    if (pool->source->is_stream) return &suspect->task;
-    if (safe_here) {
-        if (position > 0) *witness = position;
-    } else if (position <= 0 || hr_task_omits(&suspect->task, 0)) {
-        if (pool->survivor.iterator) return &pool->survivor;
-        *witness = position + 1; /* the source wraps this around */
-    }
+    *witness = HR_NOWHERE;
+    if (safe_here) return &suspect->task;
+    if (pool->survivor.iterator && !pool->source->is_stream) return &pool->survivor;
+    bool first_is_safe = suspect->lost_at > 0 && !hr_task_omits(&suspect->task, 0);
+    *witness = first_is_safe ? 0 : suspect->lost_at + 1; /* the source wraps this around */
     return &suspect->task;
 }
 
@@ -112,12 +108,13 @@ hr_status hr_probation_review(hr_pool *pool, hr_seat *seat) {
     hr_error doubt;
     hr_status status = judge(pool, seat, &doubt);
     if (status == HR_INTERRUPTED) return status;
+    /* The probe may have moved a stream that keeps its position in itself. */
+    if (status != HR_OK || pool->source->is_stream) hr_seat_vacate(pool, seat);
     if (status == HR_OK) {
         pool->clean = HR_CLEAN_TRUSTED;
         hr_probation_end(pool, seat);
-        return HR_OK;
+    } else {
+        hr_give_up_on_clean(pool, seat, doubt.message);
     }
-    hr_seat_vacate(pool, seat);
-    hr_give_up_on_clean(pool, seat, doubt.message);
     return hr_fill_seats(pool, false, NULL) == HR_INTERRUPTED ? HR_INTERRUPTED : HR_OK;
 }

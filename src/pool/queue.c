@@ -29,6 +29,7 @@ void hr_queue_free(hr_queue *queue) {
     }
     for (int i = 0; i < lanes_in(queue->pool); i++) {
         hr_bytes_free(&queue->lanes[i].state);
+        hr_bytes_free(&queue->lanes[i].doubt);
         hr_bytes_free(&queue->lanes[i].failure);
     }
     free(queue);

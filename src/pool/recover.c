@@ -56,7 +56,7 @@ void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job) {
         pool->survivor.iterator = 0;
     if (job->loss.size == 0) return;
 
-    if (job->went_clean && seat->way == HR_WAY_CLEAN) {
+    if (job->cost_a_fork && seat->way == HR_WAY_CLEAN) {
         pool->depot->may_go_inline = seat->may_go_inline;
         pool->told_of_deadlock |= job->by_deadlock;
         if (atomic_exchange(&pool->depot->way, HR_WAY_CLEAN) != HR_WAY_CLEAN)
@@ -129,6 +129,7 @@ static void charge(hr_pool *pool, hr_seat *seat, hr_queue *queue, hr_job *job, c
     if (job->loss.size == 0) {
         hr_bytes_print(&job->loss, "%s", hr_bytes_text(&lost->story));
         job->by_deadlock = lost->deadlocked;
+        job->cost_a_fork = seat->way == HR_WAY_USUAL && !lost->put_down;
     }
     /* What happens to it next says something of this seat only if it stays here. */
     if (job->task.worker == HR_ANY_WORKER && !hr_withdraw(pool, job)) return;
@@ -136,13 +137,19 @@ static void charge(hr_pool *pool, hr_seat *seat, hr_queue *queue, hr_job *job, c
 
     bool failed_clean = job->went_clean && !lost->put_down;
     if (escalate(pool, seat, job, lost)) return;
-    if (!failed_clean && job->task.attempt <= pool->options.retries) return;
+    /* Leaving a sample out takes knowing which, and may be worth two more workers. */
+    bool is_unsure = pool->options.may_skip && !pool->source->is_stream && lost->at_work &&
+                     (!same_sample || lost->position == HR_NOWHERE);
+    bool tries_again = job->task.attempt - (is_unsure ? 2 : 0) <= pool->options.retries &&
+                       !(failed_clean && lost->deadlocked);
+    if (tries_again && !failed_clean) return;
 
     if (failed_clean && !lost->deadlocked) pool->depot->fork_is_innocent = true;
     if (job->went_clean) {
         hr_probation_end(pool, seat);
         seat->way = pool->depot->way == HR_WAY_CLEAN ? HR_WAY_CLEAN : HR_WAY_USUAL;
     }
+    if (tries_again) return;
     if (!same_sample || !leave_out(pool, job, lost)) blame(pool, queue, job, lost);
     job->went_clean = false;
     job->loss.size = 0;
@@ -187,7 +194,7 @@ static void take_back_jobs(hr_pool *pool, hr_seat *seat, const loss *lost) {
                 job->state = HR_FINISHED;
         }
         if (pool->source->is_stream && !queue->closed)
-            hr_lane_rewind(queue, seat->id, &lost->story);
+            hr_lane_rewind(queue, seat->id, &lost->story, lost->words);
     }
     /* A wake-up that was meant for any worker may have gone to this one. */
     pool->has_backlog = pool->mail_is_due = true;

@@ -13,12 +13,14 @@ bool hr_lane_prepare(hr_queue *queue, hr_job *job) {
         lane->is_broken = false;
         return false;
     }
-    if (!lane->must_resume) return true;
-    hr_error err;
+    /* A state that the plan gave is where the lane starts, and so where it starts again. */
+    hr_bytes *resume = &job->task.parts[HR_RESUME];
+    if (!lane->must_resume && (lane->delivered || !resume->size)) return true;
+    hr_bytes *to = resume->size ? &lane->state : resume;
+    const hr_bytes *from = resume->size ? resume : &lane->state;
     lane->must_resume = false;
-    if (hr_bytes_assign(&job->task.parts[HR_RESUME], lane->state.data, lane->state.size, &err) ==
-        HR_OK)
-        return true;
+    hr_error err;
+    if (hr_bytes_assign(to, from->data, from->size, &err) == HR_OK) return true;
     lane->over_from = job->task.sequence;
     hr_job_fail(job, &err);
     return false;
@@ -31,8 +33,11 @@ void hr_lane_deliver(hr_queue *queue, const hr_job *job) {
     lane->state.size = 0;
     if (job->status == HR_END && job->task.sequence < lane->over_from)
         lane->over_from = job->task.sequence;
-    if (job->status != HR_OK) return;
-    hr_span state = hr_outcome_of(job->slab)->state;
+    if (job->status != HR_OK || lane->is_broken) return;
+    const hr_outcome *outcome = hr_outcome_of(job->slab);
+    lane->doubt.size = 0;
+    hr_bytes_print(&lane->doubt, "%s", outcome->error.message);
+    hr_span state = outcome->can_resume ? outcome->state : (hr_span){0};
     /* Without the memory for it, the stream is merely one that cannot be resumed. */
     hr_bytes_assign(&lane->state, job->slab->memory.base + state.offset, state.size, NULL);
 }
@@ -43,11 +48,10 @@ static void make_again(hr_pool *pool, hr_job *job) {
     job->state = HR_WAITING;
     job->status = HR_OK;
     job->report.size = 0;
-    job->task.parts[HR_RESUME].size = 0;
     pool->has_backlog = true;
 }
 
-void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss) {
+void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss, const char *words) {
     hr_lane *lane = &queue->lanes[worker];
     bool has_work = lane->over_from == INT64_MAX;
     for (const hr_job *job = queue->jobs; job; job = job->next) {
@@ -64,9 +68,10 @@ void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss) {
         lane->is_broken = true;
         hr_bytes_print(&lane->failure,
                        "%s. Its stream cannot be resumed: it has delivered %" PRId64
-                       " batches, and starting again would repeat or lose rows. An iterable "
-                       "dataset is resumed if it has state_dict() and load_state_dict().",
-                       hr_bytes_text(loss), lane->delivered);
+                       " batches, and starting again would repeat or lose rows. %s%s%s",
+                       hr_bytes_text(loss), lane->delivered,
+                       lane->doubt.size ? lane->doubt.data : "Its last batch brought no state.",
+                       *words ? "\n" : "", words);
         return;
     }
     /* What is finished but not delivered is made again, since a new pass may differ. */

@@ -234,7 +234,7 @@ static hr_status refuse_all(int64_t index, hr_error *err) {
 static void skipping_everything_is_an_error(void **state) {
     (void)state;
     for (int endless = 0; endless < 2; endless++) {
-        rows rotten = {.count = endless ? INT64_MAX : 10, .mischief = refuse_all};
+        rows rotten = {.count = endless ? HR_MAX_ROWS : 10, .mischief = refuse_all};
         hr_loader *loader =
             new_loader(&rotten, (hr_loader_options){.batch_size = 4, .flags = HR_SKIP_ERRORS});
         hr_iter *iter = new_iter(loader);

@@ -14,7 +14,7 @@ STREAM = Stream(Rows(4))
 
 
 def cases(*options):
-    return pytest.mark.parametrize("options", options, ids=lambda case: ", ".join(case))
+    return pytest.mark.parametrize("options", options, ids=", ".join)
 
 
 def assert_refused_by_name(loader_type, options):

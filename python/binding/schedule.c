@@ -1,0 +1,177 @@
+/* The Schedule type, and Batches, which gives a plan's rows to a loader that is not ours. */
+#include "schedule.h"
+
+#include "keys.h"
+
+typedef struct schedule_object {
+    PyObject_HEAD
+    hr_schedule schedule;
+} schedule_object;
+
+typedef struct batches_object {
+    PyObject_HEAD
+    hr_plan *plan;
+} batches_object;
+
+static hr_schedule *schedule_of(PyObject *self) {
+    return &((schedule_object *)self)->schedule;
+}
+
+static PyObject *refuse(PyTypeObject *type, hr_status status, const hr_error *err) {
+    if (status == HR_INVALID) return PyErr_Format(PyExc_ValueError, "%s", err->message);
+    return raise_error(PyType_GetModuleState(type), status, err);
+}
+
+static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {
+        "rows",    "batch_size", "seed",        "shuffle",      "drop",        "rollover",
+        "rank",    "world_size", "per_epoch",   "block_rows",   "window_rows", "weights",
+        "lengths", "max_tokens", "bucket_rows", "bucket_noise", NULL,
+    };
+    hr_loader_options o = {0};
+    int64_t rows;
+    int shuffle;
+    int drop;
+    int rollover;
+    Py_buffer weights;
+    Py_buffer lengths;
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "LLKpppiiLLLz*z*LLd", names, &rows, &o.batch_size, &o.seed,
+            &shuffle, &drop, &rollover, &o.rank, &o.world_size, &o.batches_per_epoch, &o.block_rows,
+            &o.window_rows, &weights, &lengths, &o.max_tokens, &o.bucket_rows, &o.bucket_noise))
+        return NULL;
+    o.flags = (shuffle ? HR_SHUFFLE : 0) | (drop ? HR_DROP_LAST : 0) | (rollover ? HR_ROLLOVER : 0);
+    o.weights = weights.buf;
+    o.lengths = lengths.buf;
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    hr_error err;
+    hr_status status = HR_INTERRUPTED;
+    if ((weights.buf && weights.len / 8 != rows) || (lengths.buf && lengths.len / 8 != rows))
+        status =
+            hr_fail(&err, HR_INVALID, "weights and bucket lengths need one value for each row");
+    else if (self)
+        status = hr_schedule_init(schedule_of(self), rows, &o, &err);
+    PyBuffer_Release(&weights);
+    PyBuffer_Release(&lengths);
+    if (status == HR_OK) return self;
+    Py_XDECREF(self);
+    return refuse(type, status, &err);
+}
+
+static PyObject *schedule_settle(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_error err;
+    hr_status status = hr_schedule_settle(schedule_of(self), &err);
+    if (status != HR_OK) return refuse(Py_TYPE(self), status, &err);
+    const hr_cursor *start = &schedule_of(self)->start;
+    return Py_BuildValue("LK", (long long)start->epoch, (unsigned long long)start->seed);
+}
+
+static PyObject *schedule_set_epoch(PyObject *self, PyObject *number) {
+    int64_t epoch = PyLong_AsLongLong(number);
+    if (PyErr_Occurred()) return NULL;
+    hr_error err;
+    hr_status status = hr_schedule_set_epoch(schedule_of(self), epoch, &err);
+    return status == HR_OK ? Py_NewRef(Py_None) : refuse(Py_TYPE(self), status, &err);
+}
+
+static PyObject *schedule_length(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    int64_t batches;
+    hr_error err;
+    hr_status status = hr_schedule_length(schedule_of(self), &batches, &err);
+    return status == HR_OK ? PyLong_FromLongLong(batches) : refuse(Py_TYPE(self), status, &err);
+}
+
+static PyObject *schedule_save(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    const char *state;
+    hr_error err;
+    hr_status status = hr_schedule_save(schedule_of(self), &state, &err);
+    return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
+}
+
+static PyObject *schedule_load(PyObject *self, PyObject *arguments) {
+    const char *state;
+    int any_seed;
+    if (!PyArg_ParseTuple(arguments, "sp", &state, &any_seed)) return NULL;
+    hr_error err;
+    hr_status status = hr_schedule_load(schedule_of(self), state, any_seed, &err);
+    return status == HR_OK ? Py_NewRef(Py_None) : refuse(Py_TYPE(self), status, &err);
+}
+
+hr_plan *open_schedule(PyObject *schedule) {
+    hr_plan *plan;
+    hr_error err;
+    hr_status status = hr_schedule_open(schedule_of(schedule), &plan, &err);
+    return status == HR_OK ? plan : (hr_plan *)refuse(Py_TYPE(schedule), status, &err);
+}
+
+static PyObject *schedule_batches(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    module_state *state = PyType_GetModuleState(Py_TYPE(self));
+    batches_object *batches =
+        (batches_object *)PyType_GenericAlloc((PyTypeObject *)state->batches_type, 0);
+    if (batches && !(batches->plan = open_schedule(self))) Py_CLEAR(batches);
+    return (PyObject *)batches;
+}
+
+static void schedule_dealloc(PyObject *self) {
+    hr_schedule_free(schedule_of(self));
+    free_instance(self);
+}
+
+static PyMethodDef schedule_methods[] = {
+    {"batches", schedule_batches, METH_NOARGS, NULL},
+    {"length", schedule_length, METH_NOARGS, NULL},
+    {"load", schedule_load, METH_VARARGS, NULL},
+    {"save", schedule_save, METH_NOARGS, NULL},
+    {"set_epoch", schedule_set_epoch, METH_O, NULL},
+    {"settle", schedule_settle, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot schedule_slots[] = {
+    {Py_tp_new, schedule_new},
+    {Py_tp_dealloc, schedule_dealloc},
+    {Py_tp_methods, schedule_methods},
+    {0, NULL},
+};
+
+PyType_Spec schedule_spec = {"headrace._core.Schedule", sizeof(schedule_object), 0,
+                             Py_TPFLAGS_DEFAULT, schedule_slots};
+
+static PyObject *batches_next(PyObject *self) {
+    hr_plan *plan = ((batches_object *)self)->plan;
+    hr_task task = {0};
+    hr_error err;
+    PyObject *result = NULL;
+    hr_status status = plan->ops->next(plan, &task, &err);
+    if (status != HR_END) plan->ops->delivered(plan, &task, status);
+    if (status == HR_OK)
+        result = Py_BuildValue("KN", (unsigned long long)task.batch_seed,
+                               get_keys(PyType_GetModuleState(Py_TYPE(self)), &task));
+    else if (status != HR_END)
+        refuse(Py_TYPE(self), status, &err);
+    hr_task_free(&task);
+    return result;
+}
+
+static PyObject *batches_warning(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return decode_text(hr_bytes_text(&((batches_object *)self)->plan->warning));
+}
+
+static void batches_dealloc(PyObject *self) {
+    hr_plan *plan = ((batches_object *)self)->plan;
+    if (plan) plan->ops->destroy(plan);
+    free_instance(self);
+}
+
+static PyMethodDef batches_methods[] = {{"warning", batches_warning, METH_NOARGS, NULL}, {0}};
+
+static PyType_Slot batches_slots[] = {
+    {Py_tp_iter, PyObject_SelfIter},
+    {Py_tp_iternext, batches_next},
+    {Py_tp_dealloc, batches_dealloc},
+    {Py_tp_methods, batches_methods},
+    {0, NULL},
+};
+
+PyType_Spec batches_spec = {"headrace._core.Batches", sizeof(batches_object), 0,
+                            Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION, batches_slots};

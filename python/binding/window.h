@@ -1,0 +1,32 @@
+/* A window: the samples that a stream has gathered, to be shuffled, bucketed and cut into batches.
+ * For a plain stream it holds one batch. */
+#ifndef HR_BINDING_WINDOW_H
+#define HR_BINDING_WINDOW_H
+
+#include "module.h"
+
+#include "order/order.h"
+
+typedef struct window {
+    PyObject *samples;
+    hr_bytes lengths; /* of int64_t, if the samples are bucketed */
+    PyObject *ready;  /* lists of samples; the next batch is the last */
+} window;
+
+int window_init(window *self);
+
+/* length_of: gives a sample's length, or is NULL. */
+int window_add(window *self, PyObject *sample, PyObject *length_of);
+
+void window_discard_samples(window *self);
+
+/* Moves the samples into batches, which must have run out. Those that would make a short batch are
+ * dropped, or stay, if the rules say so. */
+int window_cut(window *self, const hr_rules *rules, uint64_t key);
+
+/* The next batch, which must be there; returned owned. */
+PyObject *window_take(window *self);
+
+void window_free(window *self); /* accepts a zeroed one */
+
+#endif

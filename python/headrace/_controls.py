@@ -1,0 +1,67 @@
+"""The methods that Loader and DataLoader have in common."""
+
+import dataclasses
+from typing import Any, Self
+
+from headrace import _core, _options
+from headrace._engine import Engine, Stats
+from headrace._rules import Rules
+
+_FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(Rules))})
+
+
+class Controls:
+    _engine: Engine
+    num_workers: int
+    in_order: bool
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_engine" in vars(self) and self._is_fixed(name):
+            raise ValueError(
+                f"{name} attribute should not be set after {type(self).__name__} is initialized"
+            )
+        super().__setattr__(name, value)
+
+    def _is_fixed(self, name: str) -> bool:
+        """Whether someone who sets this attribute must mean to change the order."""
+        return True
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make this the epoch of the next ``iter()``; a loaded position within it is kept.
+
+        A sampler or an iterable dataset that has ``set_epoch`` is told too.
+        """
+        self._engine.course.set_epoch(_options.whole_number("epoch", epoch, 0, _core.MAX_ROWS))
+
+    def _needs_order(self, method: str) -> None:
+        if not self.in_order and self.num_workers:
+            raise ValueError(
+                f"{method} needs in_order=True: a count of batches does not say which have come"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Which batches the newest iterator has delivered. It is small, and fit for JSON."""
+        self._needs_order("state_dict")
+        return self._engine.course.save()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Have the next ``iter()`` go on from there.
+
+        Raises:
+            DataError: The state is damaged, or from another dataset length or order.
+        """
+        self._engine.course.load(state, self.num_workers)
+
+    def stats(self) -> Stats:
+        """How many workers have been lost, and which samples have been left out."""
+        return self._engine.stats()
+
+    def close(self) -> None:
+        """End the workers of every iterator, and free the memory. Batches stay valid."""
+        self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

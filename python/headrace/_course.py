@@ -1,0 +1,65 @@
+"""A course: where in its order a loader stands, from one iterator to the next.
+
+There are three kinds: our order, a sampler's, and a stream.
+"""
+
+import abc
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from headrace._ranks import Place
+from headrace._window import Window
+
+if TYPE_CHECKING:
+    from headrace._engine import Crew
+
+State = dict[str, Any]
+
+
+class Batches(Protocol):
+    """One epoch's batches, as _core.Iterator gives them."""
+
+    def __next__(self) -> Any: ...
+    def peek(self) -> Any: ...
+    def close(self) -> None: ...
+
+
+@dataclass
+class Start:
+    """How the next iterator begins. The seeds that are None are for PyTorch's code to draw."""
+
+    epoch: int  # as the workers are told it
+    base_seed: int | None = None
+    datapipe_seed: int | None = None
+    seed: int | None = None  # of our order, in which each batch is seeded
+    shard: Place | None = None
+    is_fresh: bool = False  # a stream that PyTorch would begin in iter(loader)
+    sampler: Iterable[Any] = ()  # on which to call iter(), whenever PyTorch would on its own
+
+
+class Course(abc.ABC):
+    is_batched: bool
+    window: Window | None = None  # of a stream
+    keeps_workers = False  # because they hold what the next epoch needs
+
+    @abc.abstractmethod
+    def settle(self) -> Start:
+        """Decide where the next iterator begins."""
+
+    @abc.abstractmethod
+    def open(self, crew: "Crew", start: Start) -> Batches:
+        """Begin it. From now on the state is that of these batches."""
+
+    @abc.abstractmethod
+    def length(self) -> int: ...
+
+    @abc.abstractmethod
+    def set_epoch(self, epoch: int) -> None: ...
+
+    @abc.abstractmethod
+    def save(self) -> State: ...
+
+    @abc.abstractmethod
+    def load(self, state: State, num_workers: int) -> None:
+        """Have the next iterator go on from there; or raise DataError, and change nothing."""

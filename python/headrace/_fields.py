@@ -1,0 +1,102 @@
+"""Fields: how the values of a column become part of a batch."""
+
+import numbers
+import operator
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
+
+from headrace import _dtypes, _options
+from headrace._errors import DataError
+
+NULL_CODE = -1
+
+
+class _Vocabulary(dict[Any, int]):
+    unknown: int | None = None
+
+    def __missing__(self, token: Any) -> int:
+        if token is None:
+            return NULL_CODE
+        if self.unknown is None:
+            raise DataError(f"{token!r:.200} is not among the categories; give Codes an unknown=")
+        return self.unknown
+
+
+class Codes:
+    """Values as int64 codes. None is -1.
+
+    Args:
+        categories: The values, whose positions are their codes; or a mapping to their codes.
+        unknown: For any other value: one of the categories, or a code. With None it is an error.
+    """
+
+    __module__ = "headrace"
+
+    def __init__(
+        self,
+        categories: Iterable[Hashable] | Mapping[Any, int] | None = None,
+        unknown: Hashable = None,
+    ) -> None:
+        self.categories = categories
+        self.unknown = unknown
+        self._vocabulary = None if categories is None else self._index(categories)
+
+    def _index(self, categories: Iterable[Hashable] | Mapping[Any, int]) -> _Vocabulary:
+        if isinstance(categories, Mapping):
+            codes = _Vocabulary(
+                zip(categories, map(operator.index, categories.values()), strict=True)
+            )
+        else:
+            self.categories = values = list(categories)
+            codes = _Vocabulary(zip(values, range(len(values)), strict=True))
+            if len(codes) < len(values):
+                twice = next(value for code, value in enumerate(values) if codes[value] != code)
+                raise ValueError(f"categories should differ, but {twice!r} is there twice")
+        if self.unknown is not None and self.unknown in codes:
+            codes.unknown = codes[self.unknown]
+        elif isinstance(self.unknown, numbers.Integral):
+            codes.unknown = int(self.unknown)
+        elif self.unknown is not None:
+            raise ValueError(f"unknown should be a category or a code, but got {self.unknown!r}")
+        return codes
+
+
+@dataclass(frozen=True, eq=False)
+class Pad:
+    """Sequences of any length as one array, as wide as the longest.
+
+    Args:
+        value: What fills the rest of each row.
+        side: Where that goes: "right" or "left".
+        multiple_of: The width is rounded up to this, after any truncation.
+        max_length: Longer sequences lose their ends.
+        dtype: Of the result. By default the arrays' own; for lists, int64 or float64.
+        mask: The name of a boolean array to add, which is true where there is data.
+        of: Codes for the elements, which are then tokens.
+    """
+
+    __module__ = "headrace"
+
+    value: complex
+    _: KW_ONLY
+    side: Literal["right", "left"] = "right"
+    multiple_of: int = 1
+    max_length: int | None = None
+    dtype: Any = None
+    mask: str | None = None
+    of: Codes | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.value, numbers.Number):
+            raise TypeError(f"value should be a number, but got value={self.value!r}")
+        _options.one_of("side", self.side, ("right", "left"))
+        _options.whole_number("multiple_of", self.multiple_of, 1)
+        if self.max_length is not None:
+            _options.whole_number("max_length", self.max_length, 1)
+        if self.dtype is not None:
+            _dtypes.value_as(self.value, *_dtypes.code_of(self.dtype))
+        if not isinstance(self.mask, str | None):
+            raise TypeError(f"mask should be a name, but got mask={self.mask!r}")
+        if not isinstance(self.of, Codes | None):
+            raise TypeError(f"of should be a headrace.Codes, but got of={self.of!r}")

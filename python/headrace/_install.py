@@ -1,0 +1,73 @@
+"""Putting PyTorch's own DataLoaders on the engine."""
+
+import importlib.machinery
+import operator
+import sys
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+MODULE = "torch.utils.data.dataloader"
+
+_stock: Any = None  # DataLoader._get_iterator, while ours is in its place
+
+
+def _get_iterator(loader: Any) -> Any:
+    from headrace import _options, _torch_course
+    from headrace._engine import Engine
+    from headrace._torch_iterator import LoaderView, TorchIterator
+
+    # Frameworks copy loaders, and replace their samplers behind PyTorch's guard.
+    parts = (loader.dataset, loader._index_sampler)
+    engine, *known = vars(loader).get("_headrace", (None, None, None))
+    if any(map(operator.is_not, parts, known)):
+        engine = Engine(_torch_course.of_plain_loader(loader))
+        vars(loader)["_headrace"] = (engine, *parts)
+    view = LoaderView(loader, retries=_options.RETRIES, on_error="raise", threads=None)
+    return TorchIterator(view, engine, shares_by_rank=False)
+
+
+def _patch(module: Any) -> None:
+    global _stock
+    if _stock is None:
+        _stock, module.DataLoader._get_iterator = module.DataLoader._get_iterator, _get_iterator
+
+
+class _OnImport:
+    """Waits for the program to import torch: it may first want to set torch's environment."""
+
+    @staticmethod
+    def find_spec(
+        name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        spec: Any = name == MODULE and importlib.machinery.PathFinder.find_spec(name, path, target)
+        if not spec:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_patch(module: ModuleType) -> None:
+            execute(module)
+            _patch(module)
+
+        spec.loader.exec_module = execute_and_patch
+        return spec  # type: ignore[no-any-return]
+
+
+def install() -> None:
+    """From now on, iterate over each ``torch.utils.data.DataLoader`` with headrace's engine.
+
+    That includes loaders that exist already, and those that frameworks build for themselves.
+    """
+    if module := sys.modules.get(MODULE):
+        _patch(module)
+    elif _OnImport not in sys.meta_path:
+        sys.meta_path.insert(0, _OnImport)
+
+
+def uninstall() -> None:
+    """Undo ``install()``. Iterators and persistent workers that are running go on."""
+    global _stock
+    if _OnImport in sys.meta_path:
+        sys.meta_path.remove(_OnImport)
+    if _stock is not None:
+        sys.modules[MODULE].DataLoader._get_iterator, _stock = _stock, None

@@ -1,0 +1,70 @@
+"""Choosing the course for a DataLoader's arguments, or for a loader of PyTorch's own class."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch.utils.data import DistributedSampler, IterableDataset
+
+from headrace import _samplers
+from headrace._course import Course
+from headrace._order_course import OrderCourse
+from headrace._rules import Rules
+from headrace._sampler_course import SamplerCourse
+from headrace._samplers import OrderBatchSampler, RowSampler, StreamCollation
+from headrace._stream_course import StreamCourse
+
+
+def draw_seed(rules: Rules, generator: torch.Generator | None) -> int:
+    if rules.seed is not None:
+        return rules.seed
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator).item())
+
+
+def our_order(
+    dataset: Any, rules: Rules, sampler: Any, batch_sampler: Any, generator: Any
+) -> OrderCourse | None:
+    """None if a sampler is to choose the rows of this map-style dataset."""
+    if type(batch_sampler) is OrderBatchSampler:
+        return batch_sampler.sampler.course
+    if course := _samplers.recover(sampler, rules.batch_size, rules.last_batch == "drop"):
+        return course
+    if not rules.imply_our_order:
+        return None
+    if batch_sampler is None and sampler is None:
+        return OrderCourse(dataset, rules, draw_seed(rules, generator))
+    if batch_sampler is None and type(sampler) is DistributedSampler:
+        rules = dataclasses.replace(rules, shuffle=rules.shuffle or bool(sampler.shuffle))
+        return OrderCourse(dataset, _samplers.sharded_as(rules, sampler), 0, leader=sampler)
+    given = sampler if batch_sampler is None else batch_sampler
+    if rules.row_choosers() and not _samplers.find_row_sampler(given):
+        name = "sampler" if batch_sampler is None else "batch_sampler"
+        raise ValueError(
+            f"{name} option is mutually exclusive with {', '.join(rules.row_choosers())}, "
+            "since both choose the rows"
+        )
+    return None
+
+
+def of_sampler(loader: Any, seed: int | None) -> SamplerCourse:
+    sampler = loader._index_sampler
+    if ours := _samplers.find_row_sampler(sampler):
+        seed = ours.course.seed
+    return SamplerCourse(loader.dataset, sampler, seed, batched=loader._auto_collation)
+
+
+def of_plain_loader(loader: Any) -> Course:
+    """A framework may have built it from the parts of ours."""
+    if not isinstance(loader.dataset, IterableDataset):
+        sampler = loader._index_sampler
+        if type(sampler) is OrderBatchSampler:
+            return sampler.sampler.course
+        if type(sampler) is RowSampler and not sampler.course.is_batched:
+            return sampler.course
+        return of_sampler(loader, None)
+    if isinstance(carrier := loader.collate_fn, StreamCollation):
+        # Sharing out is now the framework's business.
+        rules = dataclasses.replace(carrier.rules, shard=None, batch_size=loader.batch_size)
+        return StreamCourse(loader.dataset, rules, carrier.seed)
+    rules = Rules(loader.batch_size, last_batch="drop" if loader.drop_last else None)
+    return StreamCourse(loader.dataset, rules, None)

@@ -1,0 +1,50 @@
+/* A cursor: a place in an order, between two steps. It is the same on every rank.
+ *
+ * A zeroed cursor is empty, and can be assigned to or freed. A function that fails leaves a cursor
+ * at a valid place. */
+#ifndef HR_ORDER_CURSOR_H
+#define HR_ORDER_CURSOR_H
+
+#include "order/deal.h"
+
+/* Part of a lap, for which the world size stayed the same. */
+typedef struct hr_stage {
+    int64_t world;
+    int64_t steps;
+} hr_stage;
+
+typedef struct hr_cursor {
+    hr_order *order;
+    uint64_t seed;
+    int64_t epoch;
+    int64_t batches; /* that this epoch has had */
+    int64_t lap;
+    hr_bytes carried; /* stretches of negative positions, which were rolled over into the lap */
+    hr_bytes stages;  /* of hr_stage: the lap so far */
+    hr_deal *deal;    /* of the last stage, once hr_cursor_prepare has worked it out */
+} hr_cursor;
+
+/* Moves to where the epoch begins if each one before it was finished, at this world size. */
+hr_status hr_cursor_seek(hr_cursor *cursor, hr_order *order, uint64_t seed, int64_t epoch,
+                         hr_error *err);
+
+hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_error *err);
+
+/* Works out the deal from which the next batch comes. Fails with HR_DATA if the stages are ones
+ * that this order cannot have had. */
+hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err);
+
+/* Of a prepared cursor: the next step in its deal, and how many batches the epoch has left. */
+int64_t hr_cursor_step(const hr_cursor *cursor);
+int64_t hr_cursor_left(const hr_cursor *cursor);
+
+/* Takes *steps steps, and counts them down. After an epoch's last it is at the start of the next;
+ * and so it is after no step at all, if it is prepared and the epoch has none left. */
+hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err);
+
+/* Abandons the epoch for the next. With batches_per_epoch, the rows carry on from here. */
+hr_status hr_cursor_next_epoch(hr_cursor *cursor, hr_error *err);
+
+void hr_cursor_free(hr_cursor *cursor);
+
+#endif

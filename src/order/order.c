@@ -1,0 +1,150 @@
+#include "order/order.h"
+
+#include "base/options.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* Enough to make padding negligible, and few enough to be sorted within the cache. */
+    BUCKET_ROWS = 1 << 18,
+    BUCKET_BATCHES = 256,
+};
+
+static hr_status check_ranges(int64_t rows, const hr_loader_options *options, hr_error *err) {
+    HR_TRY(hr_check_range("the number of rows", rows, 0, HR_MAX_ROWS, err));
+    HR_TRY(hr_check_range("batch_size", options->batch_size, 0, INT32_MAX, err));
+    HR_TRY(hr_check_range("world_size", options->world_size, 0, HR_MAX_WORLD_SIZE, err));
+    HR_TRY(hr_check_range("rank", options->rank, 0,
+                          options->world_size ? options->world_size - 1 : 0, err));
+    HR_TRY(hr_check_range("batches_per_epoch", options->batches_per_epoch, 0, HR_MAX_ROWS, err));
+    HR_TRY(hr_check_range("block_rows", options->block_rows, 0, HR_MAX_ROWS, err));
+    HR_TRY(hr_check_range("window_rows", options->window_rows, 0, HR_MAX_ROWS, err));
+    HR_TRY(hr_check_range("max_tokens", options->max_tokens, 0, INT32_MAX, err));
+    HR_TRY(hr_check_range("bucket_rows", options->bucket_rows, 0, HR_MAX_ROWS, err));
+    if (options->bucket_noise >= 0 && options->bucket_noise <= 1) return HR_OK;
+    return hr_fail(err, HR_INVALID, "bucket_noise is %g, and must be from 0 to 1",
+                   options->bucket_noise);
+}
+
+static const char *find_conflict(const hr_loader_options *options) {
+    bool has_blocks = options->block_rows || options->window_rows;
+    if (has_blocks && !(options->flags & HR_SHUFFLE))
+        return "block_rows and window_rows need HR_SHUFFLE";
+    if (has_blocks && options->weights) return "weights cannot be drawn in blocks";
+    if ((options->flags & HR_DROP_LAST) && (options->flags & HR_ROLLOVER))
+        return "a last batch cannot be both dropped and rolled over";
+    if (options->max_tokens && (options->flags & (HR_DROP_LAST | HR_ROLLOVER)))
+        return "with max_tokens no batch is short, so the last cannot be dropped or rolled over";
+    if (!options->lengths && (options->max_tokens || options->bucket_rows))
+        return "max_tokens and bucket_rows need lengths";
+    return NULL;
+}
+
+static int64_t bucket_rows(const hr_loader_options *options, int64_t batch_size) {
+    int64_t step = batch_size ? batch_size : 1;
+    int64_t rows = options->bucket_rows;
+    if (!rows) rows = BUCKET_ROWS > BUCKET_BATCHES * step ? BUCKET_ROWS : BUCKET_BATCHES * step;
+    return (rows + step - 1) / step * step; /* so that only the lap's last batch is short */
+}
+
+static hr_rules read_rules(int64_t rows, const hr_loader_options *options) {
+    hr_rules rules = {
+        .rows = rows,
+        .batch_size = options->batch_size ? options->batch_size : 1,
+        .shuffle = (options->flags & HR_SHUFFLE) || options->weights,
+        .batches_per_epoch = options->batches_per_epoch,
+        .max_tokens = options->max_tokens,
+    };
+    if (options->max_tokens) rules.batch_size = 0;
+    if (options->flags & HR_DROP_LAST) rules.last_batch = HR_DROP_LAST_BATCH;
+    if (options->flags & HR_ROLLOVER) rules.last_batch = HR_ROLL_OVER;
+    if (options->block_rows > 1) {
+        rules.block_rows = options->block_rows;
+        rules.window_rows = options->window_rows;
+    }
+    if (options->lengths) rules.bucket_rows = bucket_rows(options, rules.batch_size);
+    if (options->lengths && rules.shuffle)
+        rules.bucket_noise = (int64_t)(options->bucket_noise * HR_NOISE_ONE);
+    return rules;
+}
+
+/* Never zero, and small enough for any reader of JSON. */
+static int64_t finish_digest(uint64_t digest) {
+    return (int64_t)(digest >> 12 | 1);
+}
+
+static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error *err) {
+    order->lengths = calloc((size_t)order->rules.rows + 1, sizeof *order->lengths);
+    if (!order->lengths) return hr_fail_memory(err, "the lengths");
+    uint64_t digest = 0;
+    for (int64_t row = 0; row < order->rules.rows; row++) {
+        if (lengths[row] < 0 || lengths[row] > INT32_MAX)
+            return hr_fail(err, HR_INVALID,
+                           "the bucket length of row %" PRId64 " is %" PRId64
+                           ", and must be from 0 to %d",
+                           row, lengths[row], INT32_MAX);
+        order->lengths[row] = (int32_t)lengths[row];
+        digest = hr_random(digest, (uint64_t)lengths[row]);
+    }
+    order->rules.lengths = finish_digest(digest);
+    return HR_OK;
+}
+
+static hr_status sum_weights(hr_order *order, const double *weights, hr_error *err) {
+    order->cumulative = calloc((size_t)order->rules.rows + 1, sizeof *order->cumulative);
+    if (!order->cumulative) return hr_fail_memory(err, "the weights");
+    uint64_t digest = 0;
+    double sum = 0;
+    for (int64_t row = 0; row < order->rules.rows; row++) {
+        if (!isfinite(weights[row]) || weights[row] < 0)
+            return hr_fail(err, HR_INVALID,
+                           "weights has %g for row %" PRId64 "; each must be finite, and 0 or more",
+                           weights[row], row);
+        order->cumulative[row] = sum += weights[row];
+        uint64_t bits;
+        memcpy(&bits, &sum, sizeof bits);
+        digest = hr_random(digest, bits);
+    }
+    order->rules.weights = finish_digest(digest);
+    if (isnormal(sum) || order->rules.rows == 0) return HR_OK;
+    return hr_fail(err, HR_INVALID, "the sum of weights is %g, so no row can be drawn", sum);
+}
+
+hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,
+                       hr_error *err) {
+    *out = NULL;
+    HR_TRY(check_ranges(rows, options, err));
+    const char *conflict = find_conflict(options);
+    if (conflict) return hr_fail(err, HR_INVALID, "%s", conflict);
+    hr_order *order = malloc(sizeof *order);
+    if (!order) return hr_fail_memory(err, "an order");
+    *order = (hr_order){
+        .refs = 1,
+        .rules = read_rules(rows, options),
+        .rank = options->rank,
+        .world = options->world_size ? options->world_size : 1,
+        .is_sharded = options->world_size > 0,
+    };
+    hr_status status = options->lengths ? copy_lengths(order, options->lengths, err) : HR_OK;
+    if (status == HR_OK && options->weights) status = sum_weights(order, options->weights, err);
+    if (status == HR_OK)
+        *out = order;
+    else
+        hr_order_release(order);
+    return status;
+}
+
+hr_order *hr_order_retain(hr_order *order) {
+    hr_refs_add(&order->refs);
+    return order;
+}
+
+void hr_order_release(hr_order *order) {
+    if (!order || !hr_refs_drop(&order->refs)) return;
+    free(order->lengths);
+    free(order->cumulative);
+    free(order);
+}

@@ -1,0 +1,73 @@
+/* An order: the rules that decide which rows form each batch on each rank. It never changes, so any
+ * thread may use it.
+ *
+ * A lap is one pass over the rows. It is also an epoch, unless batches_per_epoch cuts the laps into
+ * epochs of another length. All that follows from these rules is a stored format. */
+#ifndef HR_ORDER_ORDER_H
+#define HR_ORDER_ORDER_H
+
+#include <headrace/loader.h>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "base/refs.h"
+
+enum {
+    HR_KEEP_LAST,
+    HR_DROP_LAST_BATCH,
+    HR_ROLL_OVER,
+};
+
+enum {
+    HR_NOISE_ONE = 1 << 16,
+};
+
+/* What a saved position must agree on. Each member is an int64_t, and zero if it does not apply. */
+typedef struct hr_rules {
+    int64_t rows;
+    int64_t batch_size; /* 0 with max_tokens */
+    int64_t shuffle;
+    int64_t block_rows;
+    int64_t window_rows;
+    int64_t last_batch;
+    int64_t batches_per_epoch;
+    int64_t max_tokens;
+    int64_t bucket_rows;
+    int64_t bucket_noise; /* in parts of HR_NOISE_ONE */
+    int64_t lengths;      /* a digest */
+    int64_t weights;      /* a digest */
+} hr_rules;
+
+typedef struct hr_order {
+    hr_refs refs;
+    hr_rules rules;
+    int64_t rank;
+    int64_t world;
+    bool is_sharded;    /* if only over one rank */
+    int32_t *lengths;   /* by row, or NULL */
+    double *cumulative; /* the weights up to and with each row, or NULL */
+} hr_order;
+
+/* What a lap needs random numbers for. */
+typedef enum hr_purpose {
+    HR_FOR_SHUFFLE,
+    HR_FOR_SHORT_BLOCK,
+    HR_FOR_WINDOWS,
+    HR_FOR_DRAWS,
+    HR_FOR_BUCKETS,
+    HR_FOR_ROWS,
+    HR_FOR_BATCHES,
+} hr_purpose;
+
+static inline uint64_t hr_lap_key(uint64_t seed, int64_t lap, hr_purpose purpose) {
+    return hr_random(hr_random(seed, (uint64_t)lap), purpose);
+}
+
+/* Checks and reads the options that concern the order, all but the seed. */
+hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,
+                       hr_error *err);
+
+hr_order *hr_order_retain(hr_order *order);
+void hr_order_release(hr_order *order); /* accepts NULL */
+
+#endif

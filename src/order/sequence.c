@@ -1,0 +1,89 @@
+#include "order/sequence.h"
+
+enum {
+    NONE = INT32_MIN,
+};
+
+void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed) {
+    *sequence = (hr_sequence){.order = order, .seed = seed, .lap = NONE};
+}
+
+static void turn_to(hr_sequence *self, int64_t lap) {
+    if (lap == self->lap) return;
+    const hr_rules *rules = &self->order->rules;
+    int64_t count = rules->block_rows ? rules->rows / rules->block_rows : rules->rows;
+    hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE));
+    self->short_block =
+        (int64_t)(hr_lap_key(self->seed, lap, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
+    self->lap = lap;
+    self->window = NONE;
+}
+
+static int64_t mix_within_window(hr_sequence *self, int64_t position) {
+    const hr_rules *rules = &self->order->rules;
+    int64_t window = position / rules->window_rows;
+    int64_t start = window * rules->window_rows;
+    if (window != self->window) {
+        int64_t left = rules->rows - start;
+        uint64_t key = hr_lap_key(self->seed, self->lap, HR_FOR_WINDOWS);
+        hr_permutation_init(&self->within, left < rules->window_rows ? left : rules->window_rows,
+                            hr_random(key, (uint64_t)window));
+        self->window = window;
+    }
+    position -= start;
+    hr_permutation_apply(&self->within, &position, 1);
+    return start + position;
+}
+
+static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
+    const hr_rules *rules = &self->order->rules;
+    if (rules->window_rows) position = mix_within_window(self, position);
+    int64_t rest = rules->rows % rules->block_rows;
+    int64_t into_short = position - self->short_block * rules->block_rows;
+    if (into_short >= 0 && into_short < rest) return rules->rows - rest + into_short;
+    if (into_short >= 0) position -= rest;
+    int64_t block = position / rules->block_rows;
+    hr_permutation_apply(&self->whole, &block, 1);
+    return block * rules->block_rows + position % rules->block_rows;
+}
+
+/* The first row whose cumulative weight reaches a point in (0, sum]: never one without weight. */
+static int64_t draw(const hr_order *order, uint64_t random) {
+    int64_t low = 0;
+    int64_t high = order->rules.rows - 1;
+    double point = (double)((random >> 12) + 1) * 0x1p-52 * order->cumulative[high];
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if (order->cumulative[middle] < point)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static void apply_in_lap(hr_sequence *self, int64_t lap, int64_t *positions, size_t n) {
+    const hr_order *order = self->order;
+    if (order->cumulative) {
+        uint64_t key = hr_lap_key(self->seed, lap, HR_FOR_DRAWS);
+        for (size_t i = 0; i < n; i++)
+            positions[i] = draw(order, hr_random(key, (uint64_t)positions[i]));
+    } else if (order->rules.block_rows) {
+        turn_to(self, lap);
+        for (size_t i = 0; i < n; i++) positions[i] = row_in_blocks(self, positions[i]);
+    } else if (order->rules.shuffle) {
+        turn_to(self, lap);
+        hr_permutation_apply(&self->whole, positions, n);
+    }
+}
+
+void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n) {
+    int64_t rows = sequence->order->rules.rows;
+    for (size_t done = 0, run; done < n; done += run) {
+        int64_t back = positions[done] < 0 ? (rows - 1 - positions[done]) / rows : 0;
+        positions[done] += back * rows;
+        run = 1;
+        while (!back && done + run < n && positions[done + run] >= 0) run++;
+        apply_in_lap(sequence, lap - back, positions + done, run);
+    }
+}

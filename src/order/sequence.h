@@ -1,0 +1,24 @@
+/* The row at each position of each lap, in constant memory and time. */
+#ifndef HR_ORDER_SEQUENCE_H
+#define HR_ORDER_SEQUENCE_H
+
+#include "order/order.h"
+#include "order/permutation.h"
+
+/* Keeps the permutations that it used last, so it is for one thread at a time. */
+typedef struct hr_sequence {
+    const hr_order *order; /* borrowed */
+    uint64_t seed;
+    int64_t lap;
+    hr_permutation whole; /* of the rows, or of the full blocks */
+    int64_t short_block;  /* where among those the short one stands */
+    int64_t window;
+    hr_permutation within;
+} hr_sequence;
+
+void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed);
+
+/* Replaces positions by their rows. Negative ones count back into the laps before. */
+void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n);
+
+#endif

@@ -1,0 +1,265 @@
+#include "order/state.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    VERSION = 1,
+    MOST_TEXT = 1 << 24,
+    MOST_STAGES = 4096,
+};
+
+typedef struct state {
+    int64_t version;
+    hr_rules rules;
+    int64_t seed;
+    int64_t epoch;
+    int64_t batches;
+    int64_t lap;
+    int64_t check;
+    hr_bytes carried; /* pairs: how far back a stretch starts, and its count */
+    hr_bytes stages;  /* pairs: world size and steps */
+} state;
+
+#define RULE(name, meaning) {#name, offsetof(state, rules.name), meaning}
+
+/* The members that are numbers. One that is zero is not written. */
+static const struct {
+    const char *name;
+    size_t offset;
+    const char *meaning; /* of a rule */
+} numbers[] = {
+    {"version", offsetof(state, version), NULL},
+    RULE(rows, "dataset length"),
+    RULE(max_tokens, "max_tokens"),
+    RULE(batch_size, "batch_size"),
+    RULE(weights, "set of weights, by its digest"),
+    RULE(shuffle, "setting of shuffle"),
+    RULE(block_rows, "size of shuffled blocks"),
+    RULE(window_rows, "shuffle window"),
+    RULE(last_batch, "last_batch, where 0 is keep, 1 drop and 2 rollover"),
+    RULE(batches_per_epoch, "batches_per_epoch"),
+    RULE(lengths, "set of bucket lengths, by its digest"),
+    RULE(bucket_rows, "bucket window"),
+    RULE(bucket_noise, "bucket noise, in 65536ths"),
+    {"seed", offsetof(state, seed), NULL},
+    {"epoch", offsetof(state, epoch), NULL},
+    {"batches", offsetof(state, batches), NULL},
+    {"lap", offsetof(state, lap), NULL},
+    {"check", offsetof(state, check), NULL},
+};
+
+enum {
+    N_NUMBERS = sizeof numbers / sizeof *numbers,
+};
+
+static uint64_t *number_in(const state *saved, size_t i) {
+    return (uint64_t *)((char *)saved + numbers[i].offset);
+}
+
+static uint64_t fold(uint64_t digest, const hr_bytes *list) {
+    digest = hr_random(digest, list->size);
+    for (size_t i = 0; i < list->size / sizeof digest; i++)
+        digest = hr_random(digest, ((const uint64_t *)list->data)[i]);
+    return digest;
+}
+
+static int64_t check_of(const state *saved) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i + 1 < N_NUMBERS; i++) digest = hr_random(digest, *number_in(saved, i));
+    return (int64_t)(fold(fold(digest, &saved->carried), &saved->stages) >> 12);
+}
+
+static void free_state(state *saved) {
+    hr_bytes_free(&saved->carried);
+    hr_bytes_free(&saved->stages);
+}
+
+static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) {
+    *saved = (state){
+        .version = VERSION,
+        .rules = cursor->order->rules,
+        .seed = (int64_t)cursor->seed,
+        .epoch = cursor->epoch,
+        .batches = cursor->batches,
+        .lap = cursor->lap,
+    };
+    for (size_t i = 0; i < hr_stretches_size(&cursor->carried); i++) {
+        hr_stretch each = hr_stretches_begin(&cursor->carried)[i];
+        int64_t pair[] = {-each.first, each.count};
+        HR_TRY(hr_bytes_append(&saved->carried, pair, sizeof pair, err));
+    }
+    for (size_t i = 0; i < cursor->stages.size / sizeof(hr_stage); i++) {
+        const hr_stage *stage = (const hr_stage *)cursor->stages.data + i;
+        if (stage->steps) HR_TRY(hr_bytes_append(&saved->stages, stage, sizeof *stage, err));
+    }
+    saved->check = check_of(saved);
+    return HR_OK;
+}
+
+static void print_pairs(hr_bytes *text, const char *name, const hr_bytes *list) {
+    const int64_t *values = (const int64_t *)list->data;
+    for (size_t i = 0; i < list->size / sizeof *values; i += 2) {
+        if (i == 0) hr_bytes_print(text, ", \"%s\": [", name);
+        hr_bytes_print(text, "%s[%" PRId64 ", %" PRId64 "]", i ? ", " : "", values[i],
+                       values[i + 1]);
+    }
+    if (list->size) hr_bytes_print(text, "]");
+}
+
+hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err) {
+    state saved;
+    hr_status status = describe(cursor, &saved, err);
+    /* With the room taken beforehand, printing cannot fail. */
+    size_t most = 1024 + 4 * (saved.carried.size + saved.stages.size);
+    text->size = 0;
+    if (status == HR_OK && !hr_bytes_extend(text, most)) status = hr_fail_memory(err, "a state");
+    if (status == HR_OK) {
+        text->size = 0;
+        hr_bytes_print(text, "{\"kind\": \"order\"");
+        for (size_t i = 0; i < N_NUMBERS; i++)
+            if (*number_in(&saved, i) || numbers[i].offset == offsetof(state, epoch))
+                hr_bytes_print(text, ", \"%s\": %" PRIu64, numbers[i].name, *number_in(&saved, i));
+        print_pairs(text, "carried", &saved.carried);
+        print_pairs(text, "stages", &saved.stages);
+        hr_bytes_print(text, "}");
+    }
+    free_state(&saved);
+    return status;
+}
+
+/* These read the little of JSON that is written above, in any spacing and order of members. */
+
+static bool accept(const char **at, const char *token) {
+    *at += strspn(*at, " \t\r\n");
+    bool found = strncmp(*at, token, strlen(token)) == 0;
+    if (found) *at += strlen(token);
+    return found;
+}
+
+static bool accept_name(const char **at, const char *name) {
+    char quoted[32];
+    snprintf(quoted, sizeof quoted, "\"%s\"", name);
+    return accept(at, quoted) && accept(at, ":");
+}
+
+static bool accept_number(const char **at, uint64_t *value) {
+    accept(at, "");
+    const char *start = *at;
+    for (*value = 0; **at >= '0' && **at <= '9'; ++*at)
+        if (__builtin_mul_overflow(*value, 10, value) ||
+            __builtin_add_overflow(*value, **at - '0', value))
+            return false;
+    return *at != start;
+}
+
+static bool accept_pairs(const char **at, hr_bytes *list) {
+    if (!accept(at, "[")) return false;
+    do {
+        uint64_t pair[2];
+        if (!accept(at, "[") || !accept_number(at, &pair[0]) || !accept(at, ",") ||
+            !accept_number(at, &pair[1]) || !accept(at, "]") ||
+            hr_bytes_append(list, pair, sizeof pair, NULL) != HR_OK)
+            return false;
+    } while (accept(at, ","));
+    return accept(at, "]");
+}
+
+static bool accept_member(const char **at, state *saved) {
+    if (accept_name(at, "kind")) return accept(at, "\"order\"");
+    if (accept_name(at, "carried")) return accept_pairs(at, &saved->carried);
+    if (accept_name(at, "stages")) return accept_pairs(at, &saved->stages);
+    for (size_t i = 0; i < N_NUMBERS; i++)
+        if (accept_name(at, numbers[i].name)) return accept_number(at, number_in(saved, i));
+    return false;
+}
+
+static hr_status parse(const char *text, state *saved, hr_error *err) {
+    if (strnlen(text, MOST_TEXT) == MOST_TEXT)
+        return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MOST_TEXT);
+    const char *at = text;
+    bool sound = accept(&at, "{");
+    do sound = sound && accept_member(&at, saved);
+    while (sound && accept(&at, ","));
+    sound = sound && accept(&at, "}") && accept(&at, "") && !*at;
+    if (saved->version > VERSION)
+        return hr_fail(err, HR_DATA,
+                       "the state has version %" PRId64 ", and needs a headrace newer than %s",
+                       saved->version, hr_version());
+    if (!sound)
+        return hr_fail(err, HR_DATA, "the state is damaged: it cannot be read at `%.24s`", at);
+    if (saved->version == VERSION && saved->check == check_of(saved)) return HR_OK;
+    return hr_fail(err, HR_DATA, "the state is damaged: its checksum does not match");
+}
+
+static hr_status refuse(const char *meaning, uint64_t saved, uint64_t ours, hr_error *err) {
+    return hr_fail(err, HR_DATA,
+                   "the state is from another order: its %s is %" PRIu64
+                   ", and this loader's is %" PRIu64,
+                   meaning, saved, ours);
+}
+
+static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_seed,
+                         hr_error *err) {
+    state ours = {.rules = cursor->order->rules};
+    for (size_t i = 0; i < N_NUMBERS; i++)
+        if (numbers[i].meaning && *number_in(saved, i) != *number_in(&ours, i))
+            return refuse(numbers[i].meaning, *number_in(saved, i), *number_in(&ours, i), err);
+    if (any_seed || (uint64_t)saved->seed == cursor->seed) return HR_OK;
+    return refuse("seed", (uint64_t)saved->seed, cursor->seed, err);
+}
+
+static bool is_within(int64_t value, int64_t least, int64_t most) {
+    return value >= least && value <= most;
+}
+
+/* The checksum catches accidents. These bounds keep the arithmetic safe whatever the text says. */
+static bool is_possible(const state *saved) {
+    const hr_rules *rules = &saved->rules;
+    int64_t per_epoch = rules->batches_per_epoch;
+    bool possible = is_within(saved->epoch, 0, HR_MAX_ROWS) &&
+                    is_within(saved->lap, 0, HR_MAX_ROWS) &&
+                    is_within(saved->batches, 0, per_epoch ? per_epoch - 1 : HR_MAX_ROWS) &&
+                    saved->stages.size <= MOST_STAGES * sizeof(hr_stage);
+    const hr_stage *stages = (const hr_stage *)saved->stages.data;
+    for (size_t i = 0; i < saved->stages.size / sizeof *stages; i++)
+        possible &= is_within(stages[i].world, 1, HR_MAX_WORLD_SIZE) && stages[i].steps > 0;
+    int64_t room = rules->rows && rules->last_batch == HR_ROLL_OVER
+                       ? HR_MAX_WORLD_SIZE * rules->batch_size
+                       : 0;
+    const int64_t *pairs = (const int64_t *)saved->carried.data;
+    for (size_t i = 0; possible && i < saved->carried.size / sizeof *pairs; i += 2) {
+        possible =
+            is_within(pairs[i + 1], 1, room) && is_within(pairs[i], pairs[i + 1], HR_MAX_ROWS);
+        if (possible) room -= pairs[i + 1];
+    }
+    return possible;
+}
+
+static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
+    if (!is_possible(saved))
+        return hr_fail(err, HR_DATA, "the state is damaged: its position is out of range");
+    found->seed = (uint64_t)saved->seed;
+    found->epoch = saved->epoch;
+    found->batches = saved->batches;
+    found->lap = saved->lap;
+    const int64_t *pairs = (const int64_t *)saved->carried.data;
+    for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
+        HR_TRY(hr_stretches_add(&found->carried, -pairs[i], pairs[i + 1], err));
+    HR_TRY(hr_bytes_assign(&found->stages, saved->stages.data, saved->stages.size, err));
+    return found->stages.size ? hr_cursor_prepare(found, err) : HR_OK;
+}
+
+hr_status hr_state_read(hr_cursor *cursor, const char *text, bool any_seed, hr_error *err) {
+    state saved = {0};
+    hr_cursor found = {.order = hr_order_retain(cursor->order)};
+    hr_status status = parse(text, &saved, err);
+    if (status == HR_OK) status = compare(&saved, cursor, any_seed, err);
+    if (status == HR_OK) status = restore(&saved, &found, err);
+    if (status == HR_OK) status = hr_cursor_assign(cursor, &found, err);
+    hr_cursor_free(&found);
+    free_state(&saved);
+    return status;
+}
