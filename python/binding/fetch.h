@@ -28,6 +28,8 @@ typedef struct fetcher {
     module_state *state;
     hr_source *source;
     hr_identity worker;
+    struct fetcher *next; /* of the source */
+    bool is_busy;
     PyThreadState *thread; /* of a worker thread, between its tasks */
     PyObject *packer;      /* of a worker process */
 
@@ -71,5 +73,6 @@ bool skip_sample(hr_writer *writer, int64_t position);
 stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);
 void forget_streams(fetcher *self);
+int visit_streams(const fetcher *self, visitproc visit, void *arg);
 
 #endif

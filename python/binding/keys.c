@@ -82,10 +82,22 @@ PyObject *get_keys(module_state *state, const hr_task *task) {
     return keys;
 }
 
-PyObject *get_key(module_state *state, const hr_task *task, int64_t position) {
+static PyObject *list_keys(module_state *state, const hr_task *task) {
     PyObject *keys = get_keys(state, task);
     PyObject *list = keys ? PySequence_List(keys) : NULL;
     Py_XDECREF(keys);
+    return list;
+}
+
+Py_ssize_t count_keys(module_state *state, const hr_task *task) {
+    PyObject *list = list_keys(state, task);
+    Py_ssize_t count = list ? PyList_Size(list) : -1;
+    Py_XDECREF(list);
+    return count;
+}
+
+PyObject *get_key(module_state *state, const hr_task *task, int64_t position) {
+    PyObject *list = list_keys(state, task);
     if (!list) return NULL;
     Py_ssize_t count = PyList_Size(list);
     PyObject *key = PySequence_GetItem(list, count ? position % count : 0);

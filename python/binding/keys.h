@@ -15,4 +15,6 @@ PyObject *get_keys(module_state *state, const hr_task *task);
 
 PyObject *get_key(module_state *state, const hr_task *task, int64_t position);
 
+Py_ssize_t count_keys(module_state *state, const hr_task *task); /* -1 on failure */
+
 #endif

@@ -178,7 +178,7 @@ static int pool_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(object));
     Py_VISIT(self->recipe);
     Py_VISIT(self->starter);
-    return 0;
+    return visit_workers(self->source, visit, arg);
 }
 
 static void pool_dealloc(PyObject *object) {

@@ -6,6 +6,10 @@
 
 #include <stdlib.h>
 
+enum {
+    MOST_PROBED = 64, /* samples of a batch */
+};
+
 static const char *const kind_names[] = {
     [HR_INLINE] = "inline", [HR_THREAD] = "thread", [HR_PROCESS] = "process"};
 
@@ -84,6 +88,10 @@ static hr_status open_worker(hr_source *source, const hr_identity *worker, void 
     PyGILState_STATE gil = PyGILState_Ensure();
     fetcher *self = *state = new_fetcher((python_source *)source, worker);
     hr_status status = self ? HR_OK : fail_from_exception(worker->kind, err);
+    if (self) {
+        self->next = ((python_source *)source)->fetchers;
+        ((python_source *)source)->fetchers = self;
+    }
     /* A thread keeps its Python state, and so its thread-local variables, until it closes. */
     if (self && worker->kind == HR_THREAD)
         self->thread = PyEval_SaveThread();
@@ -99,6 +107,9 @@ static void close_worker(void *state) {
         PyEval_RestoreThread(self->thread);
     else
         gil = PyGILState_Ensure();
+    fetcher **link = &((python_source *)self->source)->fetchers;
+    while (*link != self) link = &(*link)->next;
+    *link = self->next;
     PyObject *pending = take_exception();
     /* A request to unwind may be waiting for Python code to raise in. */
     if (self->worker.kind == HR_PROCESS && PyErr_CheckSignals() < 0) PyErr_Clear();
@@ -188,31 +199,52 @@ static hr_status make_batch(fetcher *self, const hr_task *task, hr_writer *write
     return fail_from_exception(kind, err);
 }
 
-static hr_status make_digest(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
-    bool is_whole = task->witness == HR_NOWHERE;
-    PyObject *keys;
+/* keys: taken. */
+static bool add_digest(fetcher *self, PyObject *keys, bool is_batch, hr_bytes *digests) {
+    PyObject *digest = PyObject_CallMethod(self->session, "digest", "Ni", keys, is_batch);
+    if (digest && hr_bytes_append(digests, PyBytes_AsString(digest), (size_t)PyBytes_Size(digest),
+                                  NULL) != HR_OK)
+        PyErr_NoMemory();
+    Py_XDECREF(digest);
+    return !PyErr_Occurred();
+}
+
+/* Sample by sample, so that a death here names one, as it would in the batch itself. */
+static bool probe(fetcher *self, const hr_task *task, hr_writer *writer, hr_bytes *digests) {
+    bool is_batch = task->witness == HR_NOWHERE;
     if (self->source->is_stream)
-        keys = PyBool_FromLong(is_whole);
-    else if (is_whole)
-        keys = get_keys(self->state, task);
-    else
-        keys = Py_BuildValue("[N]", get_key(self->state, task, task->witness));
-    hr_writer_at(writer, self->source->is_stream ? 0 : task->witness);
-    PyObject *digest = PyObject_CallMethod(self->session, "digest", "(N)", keys);
-    if (!digest) return fail_from_exception(self->worker.kind, err);
-    hr_status status = hr_writer_put(writer, PyBytes_AsString(digest), (size_t)PyBytes_Size(digest),
-                                     &writer->outcome.root, err);
-    Py_DECREF(digest);
-    return status;
+        return hr_writer_at(writer, 0) && add_digest(self, Py_NewRef(Py_None), is_batch, digests);
+    int64_t first = is_batch ? 0 : task->witness;
+    int64_t end = is_batch ? count_keys(self->state, task) : first + 1;
+    for (int64_t i = first; i < end && i < first + MOST_PROBED; i++) {
+        if (is_batch && hr_task_omits(task, i)) continue;
+        hr_writer_at(writer, i);
+        if (!add_digest(self, Py_BuildValue("[N]", get_key(self->state, task, i)), false, digests))
+            return false;
+    }
+    if (end < 0 || !is_batch || hr_task_count(task, HR_OMITTED)) return end >= 0;
+    hr_writer_at(writer, HR_NOWHERE);
+    return add_digest(self, get_keys(self->state, task), true, digests);
+}
+
+static hr_status make_digest(fetcher *self, const hr_task *task, hr_writer *writer, hr_error *err) {
+    hr_bytes digests = {0};
+    hr_status status = HR_INTERRUPTED;
+    if (probe(self, task, writer, &digests))
+        status = hr_writer_put(writer, digests.data, digests.size, &writer->outcome.root, err);
+    hr_bytes_free(&digests);
+    return PyErr_Occurred() ? fail_from_exception(self->worker.kind, err) : status;
 }
 
 static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
     fetcher *self = state;
     PyGILState_STATE gil = PyGILState_Ensure();
     hr_status status = HR_OK;
+    self->is_busy = true;
     if (task->kind == HR_TASK_BATCH) status = make_batch(self, task, writer, err);
     if (task->kind == HR_TASK_PROBE) status = make_digest(self, task, writer, err);
     if (task->kind == HR_TASK_FORGET) forget_stream(self, task->iterator);
+    self->is_busy = false;
     PyGILState_Release(gil);
     return status;
 }
@@ -252,8 +284,20 @@ python_source *new_source(module_state *state, PyObject *recipe, PyObject *start
     Py_DECREF(is_stream);
     python_source *self = malloc(sizeof *self);
     if (!self) return (python_source *)PyErr_NoMemory();
-    *self = (python_source){source, state, recipe, starter};
+    *self = (python_source){source, state, recipe, starter, NULL};
     return self;
+}
+
+int visit_workers(const python_source *self, visitproc visit, void *arg) {
+    for (const fetcher *each = self ? self->fetchers : NULL; each; each = each->next) {
+        if (each->is_busy) continue;
+        PyObject *held[] = {each->session, each->failure, each->dataset,  each->getitems,
+                            each->subsets, each->collate, each->length_of};
+        for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_VISIT(held[i]);
+        int result = visit_streams(each, visit, arg);
+        if (result) return result;
+    }
+    return 0;
 }
 
 void disown_source(python_source *self) {

@@ -12,7 +12,8 @@ typedef struct python_source {
     hr_source source;
     module_state *state;
     PyObject *recipe;
-    PyObject *starter; /* of processes, or NULL */
+    PyObject *starter;        /* of processes, or NULL */
+    struct fetcher *fetchers; /* of the workers in this process; guarded by the GIL */
 } python_source;
 
 python_source *new_source(module_state *state, PyObject *recipe, PyObject *starter);
@@ -22,5 +23,9 @@ void disown_source(python_source *self);
 
 /* Wraps the current exception, which it clears, in a Failure. place: where it was raised, or "". */
 PyObject *catch_failure(module_state *state, const char *place);
+
+/* Shows the collector what idle workers in this process hold, which may lead back to their pool.
+ * self: may be NULL. */
+int visit_workers(const python_source *self, visitproc visit, void *arg);
 
 #endif

@@ -58,6 +58,16 @@ void forget_streams(fetcher *self) {
     hr_bytes_free(&self->streams);
 }
 
+int visit_streams(const fetcher *self, visitproc visit, void *arg) {
+    for (size_t i = 0; i < count_streams(self); i++) {
+        const stream *each = (const stream *)self->streams.data + i;
+        PyObject *held[] = {each->pass, each->items, each->skipped, each->window.samples,
+                            each->window.ready};
+        for (size_t j = 0; j < sizeof held / sizeof *held; j++) Py_VISIT(held[j]);
+    }
+    return 0;
+}
+
 /* Depends on the place in the stream, and not on the task that happens to get there. */
 static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *task,
                        hr_purpose purpose) {

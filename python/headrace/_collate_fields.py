@@ -160,7 +160,9 @@ class FieldCollation:
         return _apply(collator, self.fields, samples)
 
     def __call__(self, samples: Sequence[Any]) -> Any:
-        return self.apply(_make_collator(as_tensors="torch" in sys.modules, whole=None), samples)
+        return self.apply(
+            _make_collator(as_tensors=bool(sys.modules.get("torch")), whole=None), samples
+        )
 
 
 def collate(fields: Any) -> Callable[[Sequence[Any]], Any]:

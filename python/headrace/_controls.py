@@ -4,6 +4,7 @@ import dataclasses
 from typing import Any, Self
 
 from headrace import _core, _options
+from headrace._course import Course
 from headrace._engine import Engine, Stats
 from headrace._rules import Rules
 
@@ -26,12 +27,24 @@ class Controls:
         """Whether someone who sets this attribute must mean to change the order."""
         return True
 
+    def _course(self) -> Course:
+        return self._engine.course
+
+    def __copy__(self) -> Self:
+        """Like PyTorch's, it shares the order; but it has workers of its own."""
+        twin = object.__new__(type(self))
+        vars(twin).update(self.__getstate__(), _engine=Engine(self._engine.course))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
     def set_epoch(self, epoch: int) -> None:
         """Make this the epoch of the next ``iter()``; a loaded position within it is kept.
 
         A sampler or an iterable dataset that has ``set_epoch`` is told too.
         """
-        self._engine.course.set_epoch(_options.whole_number("epoch", epoch, 0, _core.MAX_ROWS))
+        self._course().set_epoch(_options.whole_number("epoch", epoch, 0, _core.MAX_ROWS))
 
     def _needs_order(self, method: str) -> None:
         if not self.in_order and self.num_workers:
@@ -42,7 +55,7 @@ class Controls:
     def state_dict(self) -> dict[str, Any]:
         """Which batches the newest iterator has delivered. It is small, and fit for JSON."""
         self._needs_order("state_dict")
-        return self._engine.course.save()
+        return self._course().save()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Have the next ``iter()`` go on from there.
@@ -50,7 +63,7 @@ class Controls:
         Raises:
             DataError: The state is damaged, or from another dataset length or order.
         """
-        self._engine.course.load(state, self.num_workers)
+        self._course().load(state, self.num_workers)
 
     def stats(self) -> Stats:
         """How many workers have been lost, and which samples have been left out."""

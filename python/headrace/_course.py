@@ -40,6 +40,7 @@ class Start:
 
 class Course(abc.ABC):
     is_batched: bool
+    seed: int | None  # None where the seeding is PyTorch's
     window: Window | None = None  # of a stream
     keeps_workers = False  # because they hold what the next epoch needs
 

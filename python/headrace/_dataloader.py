@@ -111,11 +111,13 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         # PyTorch checks its own arguments. What ours take over, it sees in the simplest form.
         is_stream = isinstance(dataset, IterableDataset)
         is_ours = rules.imply_our_order
-        has_leader = isinstance(sampler, DistributedSampler)
+        is_distributed = isinstance(sampler, DistributedSampler)
         super().__init__(
             dataset,
             1 if rules.max_tokens else batch_size,
-            False if is_ours and (is_stream or has_leader or sampler is batch_sampler) else shuffle,  # type: ignore[arg-type]
+            False
+            if is_ours and (is_stream or is_distributed or sampler is batch_sampler)
+            else shuffle,  # type: ignore[arg-type]
             sampler,
             batch_sampler,
             num_workers,
@@ -162,7 +164,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             self.dataset, rules, sampler, batch_sampler, self.generator
         )
         if course is None:
-            return _torch_course.of_sampler(self, rules.seed)
+            return _torch_course.of_rows(self, None, rules.seed)
         rows = _samplers.RowSampler(course)
         if batch_sampler is None and course.is_batched:
             batch_sampler = _samplers.OrderBatchSampler(rows, rules.batch_size, self.drop_last)
@@ -170,6 +172,12 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if type(sampler) is not DistributedSampler:
             vars(self).update(sampler=rows)
         return course
+
+    def _course(self) -> Course:
+        engine = self._engine
+        if not isinstance(engine.course, StreamCourse):
+            engine.course = _torch_course.of_rows(self, engine.course, engine.course.seed)
+        return engine.course
 
     def _is_fixed(self, name: str) -> bool:
         """A subclass that was written for PyTorch may have a `seed` or `weights` of its own."""
@@ -182,6 +190,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor is None:  # num_workers was set afterwards
             self.prefetch_factor = 2
         self._check()
+        self._course()
         return TorchIterator(self, self._engine)
 
     def __iter__(self) -> TorchIterator:

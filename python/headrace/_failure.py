@@ -21,6 +21,12 @@ def tidy_stacks(report: str) -> str:
     return _NOISE.sub("", report).rstrip("\n")
 
 
+def _add_note(error: BaseException, note: str) -> None:
+    """Unlike add_note, this works on a frozen dataclass too."""
+    with contextlib.suppress(Exception):
+        vars(error).setdefault("__notes__", []).append(note)
+
+
 class Failure:
     """Takes the place of a batch. `place` says where the error was raised, or is empty."""
 
@@ -35,8 +41,7 @@ class Failure:
     def exception(self) -> BaseException:
         if not self._is_noted:
             self._is_noted = True
-            with contextlib.suppress(Exception):  # such as a frozen dataclass's
-                self._error.add_note(f"Raised {self._place}.")
+            _add_note(self._error, f"Raised {self._place}.")
         return self._error
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -85,8 +90,8 @@ def _set_message(error: BaseException, message: str) -> None:
         error.args = (_Verbatim(message) if isinstance(error, KeyError) else message,)
         if message in str(error):
             return
-    error.args = args
-    error.add_note(message)
+        error.args = args
+    _add_note(error, message)
 
 
 def _receive(whole: bytes, kind: bytes, attributes: dict[str, bytes], message: str) -> Failure:

@@ -48,7 +48,7 @@ class Flow:
         # A lap that was taken up may have nothing left, and rows may take laps to fill a batch.
         self._most_empty_laps = 1 + (cutting.batch_size if self._rolls_over else 0)
         self.is_cut_off = False  # it has ended before its lap did: closed, or by a lost worker
-        self._unchecked = FIRST_ITEMS * self._lanes if self._lanes > 1 else 0
+        self._unchecked = FIRST_ITEMS * self._lanes + 1 if self._lanes > 1 else 0
         self._begin(start)
 
     def _begin(self, start: Position) -> None:
@@ -80,9 +80,11 @@ class Flow:
             )
 
     def __next__(self) -> Any:
+        if self._unchecked:  # beforehand, so that a warning which raises loses no batch
+            self._check_for_copies(is_last_chance=False)
         for _ in range(self._most_empty_laps + 1):
             try:
-                batch = next(self._batches)
+                return next(self._batches)
             except StopIteration:
                 if self._unchecked:
                     self._check_for_copies(is_last_chance=True)
@@ -90,10 +92,6 @@ class Flow:
                 if self.is_cut_off or not self._is_endless:
                     raise
                 self.turn_lap()
-            else:
-                if self._unchecked:
-                    self._check_for_copies(is_last_chance=False)
-                return batch
         raise DataError("batches_per_epoch cannot be met: the stream gives no batch")
 
     def peek(self) -> Any:

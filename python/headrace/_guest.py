@@ -100,7 +100,7 @@ class Guest(WorkerSession):
         finally:
             self.leave()
 
-    def digest(self, keys: list[Any] | bool) -> bytes:
+    def digest(self, keys: Any, is_batch: bool) -> bytes:
         whole = self.whole
         if self.recipe.is_stream:  # the trial must not move it
             try:
@@ -109,6 +109,6 @@ class Guest(WorkerSession):
                 self.whole = _stand_in(whole)
         try:
             with self._visiting():
-                return super().digest(keys)
+                return super().digest(keys, is_batch)
         finally:
             self.whole = whole

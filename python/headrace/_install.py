@@ -1,7 +1,6 @@
 """Putting PyTorch's own DataLoaders on the engine."""
 
 import importlib.machinery
-import operator
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -17,12 +16,10 @@ def _get_iterator(loader: Any) -> Any:
     from headrace._engine import Engine
     from headrace._torch_iterator import LoaderView, TorchIterator
 
-    # Frameworks copy loaders, and replace their samplers behind PyTorch's guard.
-    parts = (loader.dataset, loader._index_sampler)
-    engine, *known = vars(loader).get("_headrace", (None, None, None))
-    if any(map(operator.is_not, parts, known)):
-        engine = Engine(_torch_course.of_plain_loader(loader))
-        vars(loader)["_headrace"] = (engine, *parts)
+    engine = vars(loader).get("_headrace_engine")
+    course = _torch_course.of_plain_loader(loader, engine and engine.course)
+    if engine is None or engine.course is not course:
+        engine = vars(loader)["_headrace_engine"] = Engine(course)
     view = LoaderView(loader, retries=_options.RETRIES, on_error="raise", threads=None)
     return TorchIterator(view, engine, shares_by_rank=False)
 

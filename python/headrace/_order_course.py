@@ -60,9 +60,11 @@ def _new_schedule(rules: Rules, seed: int, rows: int, shard: _ranks.Place | None
 
 
 class OrderCourse(Course):
-    """`leader` is a DistributedSampler, whose epoch is followed."""
+    """`sampler` is a DistributedSampler that has become `shard`. Its epoch is followed."""
 
-    def __init__(self, dataset: Sized, rules: Rules, drawn_seed: int, leader: Any = None) -> None:
+    seed: int
+
+    def __init__(self, dataset: Sized, rules: Rules, drawn_seed: int, sampler: Any = None) -> None:
         if rules.shard and rules.is_random and rules.seed is None:
             raise ValueError("shard option with a random order needs seed=, since ranks must agree")
         self.dataset = dataset
@@ -71,8 +73,8 @@ class OrderCourse(Course):
         self.seed = operator.index(drawn_seed if rules.seed is None else rules.seed)
         if rules.shard and rules.seed is None:
             self.seed = 0  # so that the ranks have one state
-        self._leader = leader
-        self._led_to = 0
+        self.sampler = sampler
+        self._sampler_epoch = 0
         self._next_epoch: int | None = None  # if an iterator is open, and will not be taken up
         self._shape = self._current_shape()
         self._schedule = _new_schedule(rules, self.seed, *self._shape)
@@ -81,7 +83,7 @@ class OrderCourse(Course):
         return len(self.dataset), _ranks.resolve(self.rules.shard)
 
     def _refresh(self) -> _core.Schedule:
-        """The dataset may have grown, a process group may have formed, the leader may have led."""
+        """The dataset may have grown, or a process group may have formed."""
         if (shape := self._current_shape()) != self._shape:
             schedule = _new_schedule(self.rules, self.seed, *shape)
             epoch, _ = self._schedule.settle()
@@ -90,13 +92,13 @@ class OrderCourse(Course):
             else:
                 schedule.set_epoch(epoch)
             self._shape, self._schedule = shape, schedule
-        self._follow_leader()
+        self._follow_sampler()
         return self._schedule
 
-    def _follow_leader(self) -> None:
-        if self._leader is not None and self._leader.epoch != self._led_to:
-            self._led_to = self._leader.epoch
-            self._schedule.set_epoch(self._led_to)
+    def _follow_sampler(self) -> None:
+        if self.sampler is not None and self.sampler.epoch != self._sampler_epoch:
+            self._sampler_epoch = self.sampler.epoch
+            self._schedule.set_epoch(self._sampler_epoch)
 
     def settle(self) -> Start:
         epoch, seed = self._refresh().settle()
@@ -125,7 +127,7 @@ class OrderCourse(Course):
         self._next_epoch = None
 
     def save(self) -> State:
-        self._follow_leader()
+        self._follow_sampler()
         state: State = json.loads(self._schedule.save())
         return state
 

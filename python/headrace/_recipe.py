@@ -62,5 +62,5 @@ class Broken:
     def open(self, *_: object) -> "Broken":
         return self
 
-    def digest(self, _keys: object) -> bytes:
+    def digest(self, *_: object) -> bytes:
         raise self.failure.exception()

@@ -28,8 +28,8 @@ class SamplerCourse(Course):
     def __init__(self, dataset: Any, sampler: Any, seed: int | None, *, batched: bool) -> None:
         self.dataset = dataset
         self.is_batched = batched
-        self._sampler = sampler
-        self._seed = None if seed is None else operator.index(seed)
+        self.sampler = sampler
+        self.seed = None if seed is None else operator.index(seed)
         self._first_counters = _trail.counters_of(sampler)
         self._next_epoch = 0
         self._reading: Reading | None = None
@@ -38,13 +38,13 @@ class SamplerCourse(Course):
         self._is_loaded = False  # the reading is for the next iterator
 
     def _read(self, epoch: int, saved: State | None = None, delivered: int = 0) -> Reading:
-        sampler = self._sampler
-        is_watched = self._seed is None and not is_stock(sampler)
+        sampler = self.sampler
+        is_watched = self.seed is None and not is_stock(sampler)
         trail = Trail(sampler, watches_globals=is_watched, saved=saved)
         generators = _seeding.Aside() if trail.uses_globals() else None
-        if self._seed is not None and not find_row_sampler(sampler):
+        if self.seed is not None and not find_row_sampler(sampler):
             with (generators := _seeding.Aside()):
-                _seeding.seed(_seeding.derive(self._seed, epoch, 1))
+                _seeding.seed(_seeding.derive(self.seed, epoch, 1))
         return Reading(sampler, trail, self._first_counters, generators, delivered)
 
     def __iter__(self) -> Iterator[Any]:
@@ -59,12 +59,12 @@ class SamplerCourse(Course):
             start = Start(self._epoch, base_seed)
         else:
             start = Start(self._next_epoch, sampler=self)
-        if self._seed is not None:
-            start.seed, start.base_seed = self._seed, _seeding.derive(self._seed, start.epoch)
+        if self.seed is not None:
+            start.seed, start.base_seed = self.seed, _seeding.derive(self.seed, start.epoch)
         return start
 
     def open(self, crew: "Crew", start: Start) -> Batches:
-        reading, seed, rank = self._reading, self._seed, self._rank()
+        reading, seed, rank = self._reading, self.seed, self._rank()
         assert reading
         assert start.base_seed is not None
         self._epoch, self._base_seed, self._description = start.epoch, start.base_seed, None
@@ -86,33 +86,33 @@ class SamplerCourse(Course):
         return crew.run(plan)
 
     def length(self) -> int:
-        return len(self._sampler)
+        return len(self.sampler)
 
     def set_epoch(self, epoch: int) -> None:
         self._next_epoch = epoch
         if epoch != self._epoch:
             self._reading, self._is_loaded = None, False
-        for _, part in _trail.parts_of(self._sampler):
+        for _, part in _trail.parts_of(self.sampler):
             if hasattr(part, "set_epoch"):
                 part.set_epoch(epoch)
                 break
 
     def _rank(self) -> int:
-        for _, part in _trail.parts_of(self._sampler):
+        for _, part in _trail.parts_of(self.sampler):
             if type(rank := getattr(part, "rank", None)) is int:
                 return rank
         return (_ranks.in_process_group() or (0, 1))[0]
 
     def _describe(self) -> State:
         """What a state must agree on: always, in mid-epoch, and for its digest to apply."""
-        parts = [part for _, part in _trail.parts_of(self._sampler) if part is not None]
-        batch_size = getattr(self._sampler, "batch_size", None)
+        parts = [part for _, part in _trail.parts_of(self.sampler) if part is not None]
+        batch_size = getattr(self.sampler, "batch_size", None)
         return {
-            "order": {"dataset length": _length_of(self.dataset), "seed": self._seed},
+            "order": {"dataset length": _length_of(self.dataset), "seed": self.seed},
             "epoch": {
                 "sampler": " of ".join(type(part).__name__ for part in parts),
                 "batch_size": batch_size if type(batch_size) is int else None,
-                "number of batches": _length_of(self._sampler),
+                "number of batches": _length_of(self.sampler),
             },
             "rank": self._rank(),
         }
@@ -133,7 +133,7 @@ class SamplerCourse(Course):
     def _replay(self, state: State, ours: State) -> tuple[Reading, bool]:
         """The reading where the state left it, and whether it has more."""
         _states.compare(state["of"]["epoch"], ours["epoch"])
-        undo = Trail(self._sampler, watches_globals=False)
+        undo = Trail(self.sampler, watches_globals=False)
         before = undo.take()
         try:
             reading = self._read(state["epoch"], state["trail"], state["batches"])

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from headrace._recipe import Recipe
 
 PROBE_SEED = 0x68656164_72616365
-PROBE_SAMPLES = 64
+PROBE_ITEMS = 64
 
 
 def _seed_datapipe(datapipe: Any, seed: int) -> None:
@@ -194,23 +194,24 @@ class WorkerSession(Session):
         self._shared_pass = _SharedPass(items)
         return self._shared_pass
 
-    def _probe(self, keys: list[Any] | bool) -> list[Any]:
-        if isinstance(keys, bool):
-            size = self.manner[-1].batch_size or PROBE_SAMPLES
-            return list(itertools.islice(self.whole, size if keys else 1))
-        keys = list(keys)[: None if self.recipe.collate_fn else PROBE_SAMPLES]
-        return self.getitems(keys) if self.getitems else [self.whole[key] for key in keys]
+    def _probe(self, keys: Any, *, is_batch: bool) -> Any:
+        collate_fn = self.recipe.collate_fn if is_batch and self.recipe.batched else None
+        if keys is None:
+            size = (self.manner[-1].batch_size or PROBE_ITEMS) if is_batch else 1
+            samples = list(itertools.islice(self.whole, size))
+            return collate_fn(samples) if collate_fn and samples else samples
+        if is_batch and not collate_fn:
+            return None  # its samples have been tried one by one
+        samples = self.getitems(keys) if self.getitems else [self.whole[key] for key in keys]
+        return collate_fn(samples) if collate_fn else samples
 
-    def digest(self, keys: list[Any] | bool) -> bytes:
-        """Of some samples, made under fixed seeds. For a stream: of a batch, or else of one."""
+    def digest(self, keys: Any, is_batch: bool) -> bytes:
+        """Of a sample or a batch, under fixed seeds. A stream has no keys, and gives its first."""
         if self.failure:
             raise self.failure.exception()
         with _seeding.Aside():
             _seeding.seed(PROBE_SEED)
-            samples = self._probe(keys)
-            collate_fn = self.recipe.collate_fn
-            is_batch = self.recipe.batched and (keys if isinstance(keys, bool) else len(keys) > 1)
-            return digest(collate_fn(samples) if collate_fn and is_batch and samples else samples)
+            return digest(self._probe(keys, is_batch=is_batch))
 
 
 class ThreadSession(WorkerSession):
@@ -229,7 +230,7 @@ class ProcessSession(WorkerSession):
 
     def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
         super().__init__(recipe, worker, generation)
-        uses_torch = recipe.as_tensors or "torch" in sys.modules
+        uses_torch = recipe.as_tensors or sys.modules.get("torch") is not None
         if uses_torch:
             import torch
 

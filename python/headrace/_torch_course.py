@@ -35,7 +35,7 @@ def our_order(
         return OrderCourse(dataset, rules, draw_seed(rules, generator))
     if batch_sampler is None and type(sampler) is DistributedSampler:
         rules = dataclasses.replace(rules, shuffle=rules.shuffle or bool(sampler.shuffle))
-        return OrderCourse(dataset, _samplers.sharded_as(rules, sampler), 0, leader=sampler)
+        return OrderCourse(dataset, _samplers.sharded_as(rules, sampler), 0, sampler)
     given = sampler if batch_sampler is None else batch_sampler
     if rules.row_choosers() and not _samplers.find_row_sampler(given):
         name = "sampler" if batch_sampler is None else "batch_sampler"
@@ -46,22 +46,30 @@ def our_order(
     return None
 
 
-def of_sampler(loader: Any, seed: int | None) -> SamplerCourse:
+def _carried_by(sampler: Any) -> OrderCourse | None:
+    if type(sampler) is OrderBatchSampler:
+        return sampler.sampler.course
+    return sampler.course if type(sampler) is RowSampler and not sampler.course.is_batched else None
+
+
+def of_rows(loader: Any, course: Course | None, seed: int | None) -> Course:
+    """That of the loader's sampler as it is now: subclasses and frameworks do replace it."""
     sampler = loader._index_sampler
+    if isinstance(course, OrderCourse | SamplerCourse) and course.sampler is sampler:
+        return course
+    if carried := _carried_by(sampler):
+        return carried
     if ours := _samplers.find_row_sampler(sampler):
         seed = ours.course.seed
     return SamplerCourse(loader.dataset, sampler, seed, batched=loader._auto_collation)
 
 
-def of_plain_loader(loader: Any) -> Course:
+def of_plain_loader(loader: Any, course: Course | None) -> Course:
     """A framework may have built it from the parts of ours."""
     if not isinstance(loader.dataset, IterableDataset):
-        sampler = loader._index_sampler
-        if type(sampler) is OrderBatchSampler:
-            return sampler.sampler.course
-        if type(sampler) is RowSampler and not sampler.course.is_batched:
-            return sampler.course
-        return of_sampler(loader, None)
+        return of_rows(loader, course, None)
+    if isinstance(course, StreamCourse) and course.dataset is loader.dataset:
+        return course
     if isinstance(carrier := loader.collate_fn, StreamCollation):
         # Sharing out is now the framework's business.
         rules = dataclasses.replace(carrier.rules, shard=None, batch_size=loader.batch_size)

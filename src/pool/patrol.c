@@ -17,6 +17,12 @@ static bool is_busy(hr_pool *pool, const hr_seat *seat) {
            hr_board_claim_of(pool->board, seat->id) >= 0;
 }
 
+static bool any_is_busy(hr_pool *pool) {
+    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
+        if (is_busy(pool, seat)) return true;
+    return false;
+}
+
 static bool has_moved(hr_pool *pool, hr_seat *seat) {
     int slot = hr_board_claim_of(pool->board, seat->id);
     uint64_t stamp = slot < 0 ? 0 : hr_board_read(pool->board, slot).stamp;
@@ -38,10 +44,8 @@ static bool is_deadlocked(hr_seat *seat, bool suspect) {
 /* The limit on descriptors in flight eases as workers read their mail, which a busy one may yet do.
  */
 bool hr_mail_is_stuck(hr_pool *pool) {
-    if (pool->bounce.status == HR_OK || pool->stalled_ms < MAIL_PATIENCE_MS) return false;
-    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
-        if (is_busy(pool, seat)) return false;
-    return true;
+    return pool->bounce.status != HR_OK && pool->stalled_ms >= MAIL_PATIENCE_MS &&
+           !any_is_busy(pool);
 }
 
 void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count) {
@@ -90,11 +94,13 @@ void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text) {
 
 static void report(hr_pool *pool, hr_bytes *text) {
     hr_fetch_stacks(pool, pool->seats, pool->n_seats);
+    bool is_any_busy = any_is_busy(pool);
     for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
-        if (!is_busy(pool, seat)) continue;
+        /* If none is at work, then one that should be is stopped, or held up between batches. */
+        if (is_any_busy ? !is_busy(pool, seat) : seat->kind != HR_PROCESS) continue;
         hr_bytes_print(text, "\nWorker %d ", seat->id);
         if (seat->kind == HR_PROCESS) hr_bytes_print(text, "(pid %d) ", (int)seat->child.pid);
-        hr_bytes_print(text, "is held up ");
+        hr_bytes_print(text, is_any_busy ? "is held up " : "is waiting or stopped ");
         hr_describe_work(pool, seat, text);
         hr_bytes_print(text, ".%s%s", seat->words.size ? "\n" : "", hr_bytes_text(&seat->words));
         seat->words.size = 0;

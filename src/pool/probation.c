@@ -32,7 +32,6 @@ void hr_probation_begin(hr_pool *pool, hr_seat *seat, const hr_job *suspect, boo
     probe->kind = HR_TASK_PROBE;
     probe->worker = seat->id;
     probe->witness = witness;
-    probe->parts[HR_OMITTED].size = 0;
     pool->has_backlog = true;
 }
 

@@ -151,6 +151,7 @@ def test_an_exception_comes_in_its_turn_and_the_epoch_goes_on(dataset_type, bad,
 
 @pytest.mark.parametrize("batch_size", [2, None])
 @pytest.mark.parametrize("stream_type", [Stream, Resilient])
+@pytest.mark.filterwarnings("ignore:Each of the . workers yields the same items")
 def test_a_stream_goes_on_after_an_exception_as_in_torch(stream_type, batch_size, num_workers):
     def epoch(loader_type):
         options = {"num_workers": num_workers, "collate_fn": torch.tensor}

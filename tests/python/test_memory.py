@@ -90,7 +90,7 @@ def test_abandoned_epochs_leave_no_memory_behind(persistent_workers, slabs):
     loader = frames(8, persistent_workers=persistent_workers)
     for steps in [0, 1, 3, 7] * 4 + [8]:
         assert sum(1 for _ in itertools.islice(loader, steps)) == steps
-    assert 0 < slabs.size() <= (4 + 1 + 2) * BATCH_BYTES
+    assert 0 < slabs.size() <= (4 + 1 + 2) * BATCH_BYTES, slabs.sizes()
 
 
 def test_memory_that_kept_batches_took_is_given_back_with_them(slabs):

@@ -240,6 +240,7 @@ def test_workers_take_turns_at_a_stream_as_in_torch(stream, batching, workers):
         "unsharded pipe": IterableWrapper(range(9)).shuffle(),
     },
 )
+@pytest.mark.filterwarnings("ignore:Each of the . workers yields the same items")
 def test_every_kind_of_stream_gives_torchs_batches(stream, workers):
     assert_same_training(stream, batch_size=3, **workers)
 
