@@ -57,7 +57,7 @@ def _pad(collator: Collator, pad: Pad, items: Column) -> tuple[Any, Any]:
         (0, 0) if pad.dtype is None else _dtypes.code_of(pad.dtype),
         pad.side == "left",
         pad.multiple_of,
-        pad.max_length or 0,
+        pad.max_length or sys.maxsize,
         pad.mask is not None,
     )
     padded = collator.pad(items, *options, codes)

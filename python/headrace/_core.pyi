@@ -34,7 +34,7 @@ class Collator:
         dtype: tuple[int, int],  # (0, 0) for the items' own
         on_left: bool,
         multiple_of: int,
-        max_length: int,  # or 0
+        max_length: int,
         wants_mask: bool,
         codes: Mapping[Any, int] | None,  # for the elements of lists
         /,
