@@ -208,7 +208,10 @@ void hr_iter_advance(hr_iter *iter, hr_job *job) {
     if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
     bool fatal = job->is_fatal;
     hr_job_release(job);
-    if (fatal) hr_iter_close(iter, false);
+    if (fatal)
+        hr_iter_close(iter, false);
+    else if (iter->queue && hr_iter_is_complete(iter))
+        hr_queue_rest(iter->queue);
 }
 
 void hr_iter_report(hr_iter *iter, hr_bytes *text) {

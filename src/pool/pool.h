@@ -96,6 +96,10 @@ hr_status hr_queue_wait(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_e
 /* Whether supervision is overdue, as it gets while batches are always ready. */
 bool hr_queue_needs_watching(hr_queue *queue);
 
+/* Its last job has been popped, but it may stay open for long: frees the slabs that are too many.
+ */
+void hr_queue_rest(hr_queue *queue);
+
 /* Jobs for a particular worker are still done, since it may draw random numbers for them. */
 void hr_queue_close(hr_queue *queue);
 

@@ -133,6 +133,14 @@ bool hr_queue_needs_watching(hr_queue *queue) {
     return overdue;
 }
 
+void hr_queue_rest(hr_queue *queue) {
+    hr_pool *pool = queue->pool;
+    hr_pool_lock(pool);
+    if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
+    if (pool->rack) hr_rack_rest(pool->rack);
+    hr_pool_unlock(pool);
+}
+
 static void tell_workers_to_forget(hr_queue *queue) {
     for (int worker = 0; worker < lanes_in(queue->pool); worker++) {
         hr_job *job;
