@@ -20,7 +20,8 @@ static inline int64_t hr_pad_length(const hr_padding *padding, int64_t length) {
 
 static inline int64_t hr_pad_width(const hr_padding *padding, int64_t longest) {
     int64_t step = padding->multiple_of;
-    return (hr_pad_length(padding, longest) + step - 1) / step * step;
+    int64_t length = hr_pad_length(padding, longest);
+    return length ? ((length - 1) / step + 1) * step : 0; /* no step is so large as to overflow */
 }
 
 /* Pads a row that has room for `width` elements, and returns where its own `length` belong.

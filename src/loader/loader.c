@@ -89,7 +89,11 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     HR_TRY(get_pool(loader, &pool, err));
     hr_plan *plan;
     hr_status status = hr_schedule_open(&loader->schedule, &plan, err);
-    if (status == HR_OK) status = hr_iter_new(pool, plan, &settings, out, err);
+    if (status == HR_OK) {
+        status = hr_iter_new(pool, plan, &settings, out, err);
+        /* Or another try would pass over this epoch, and a loaded position with it. */
+        if (status != HR_OK) hr_schedule_forget_plan(&loader->schedule);
+    }
     hr_pool_release(pool, false);
     return status;
 }

@@ -15,23 +15,24 @@ typedef struct order_plan {
     bool has_warned;
 } order_plan;
 
-static void warn_of_spare_rows(order_plan *self) {
+static hr_status warn_of_spare_rows(order_plan *self, hr_error *err) {
     const hr_cursor *cursor = &self->cursor;
-    int64_t spare = hr_stretches_total(&cursor->deal->spare);
-    if (self->has_warned || !spare || cursor->order->rules.last_batch != HR_KEEP_LAST) return;
-    self->has_warned = true;
+    int64_t spare = cursor->passed + hr_stretches_total(&cursor->deal->spare);
+    if (self->has_warned || !spare || cursor->order->rules.last_batch != HR_KEEP_LAST) return HR_OK;
     hr_bytes_print(&self->plan.warning,
                    "%" PRId64 " of the rows cannot be shared out, since each of %" PRId64
                    " ranks must take as many steps as the others, with no batch empty. They are "
                    "left out of this epoch.",
                    spare, cursor->order->world);
+    self->has_warned = self->plan.warning.size > 0;
+    return self->has_warned ? HR_OK : hr_fail_memory(err, "a warning of rows that are left out");
 }
 
 static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     hr_cursor *cursor = &self->cursor;
     HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
     HR_TRY(hr_cursor_prepare(cursor, err));
-    warn_of_spare_rows(self);
+    HR_TRY(warn_of_spare_rows(self, err));
     hr_cut cut = hr_deal_cut(cursor->deal, cursor->order->rank, hr_cursor_step(cursor));
     int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
     if (!rows) return hr_fail_memory(err, "the rows of a batch");
@@ -78,12 +79,12 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
         .tally = malloc(sizeof *self->tally),
     };
     if (self->tally) *self->tally = (hr_tally){.refs = 1};
-    if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK) {
+    if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
+        warn_of_spare_rows(self, err) != HR_OK) {
         destroy(&self->plan);
         return hr_fail_memory(err, "a plan");
     }
     hr_sequence_init(&self->sequence, start->order, start->seed);
-    warn_of_spare_rows(self);
     hr_refs_add(&self->tally->refs);
     *tally = self->tally;
     *out = &self->plan;

@@ -12,10 +12,10 @@ hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_
     return status;
 }
 
-static void stop_following(hr_schedule *self) {
-    hr_tally_release(self->tally);
-    self->tally = NULL;
-    self->follows = false;
+void hr_schedule_forget_plan(hr_schedule *schedule) {
+    hr_tally_release(schedule->tally);
+    schedule->tally = NULL;
+    schedule->follows = false;
 }
 
 /* Counts what has been delivered. The end of the plan's epoch is the start of the next plan. */
@@ -28,7 +28,7 @@ static hr_status catch_up(hr_schedule *self, hr_error *err) {
     self->counted = delivered - steps;
     if (status != HR_OK || delivered < self->length) return status;
     HR_TRY(hr_cursor_assign(&self->start, &self->now, err));
-    stop_following(self);
+    hr_schedule_forget_plan(self);
     return HR_OK;
 }
 
@@ -38,10 +38,8 @@ static hr_cursor *place_of(hr_schedule *self) {
 
 hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err) {
     HR_TRY(catch_up(schedule, err));
-    if (schedule->follows && !schedule->start.order->is_sharded) {
-        HR_TRY(hr_cursor_assign(&schedule->start, &schedule->now, err));
-        HR_TRY(hr_cursor_next_epoch(&schedule->start, err));
-    }
+    if (schedule->follows && !schedule->start.order->is_sharded)
+        HR_TRY(hr_cursor_next_epoch(&schedule->start, &schedule->now, err));
     schedule->follows = false;
     return HR_OK;
 }
@@ -49,7 +47,7 @@ hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err) {
 hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) {
     *out = NULL;
     HR_TRY(hr_schedule_settle(schedule, err));
-    stop_following(schedule);
+    hr_schedule_forget_plan(schedule);
     HR_TRY(hr_cursor_prepare(&schedule->start, err));
     HR_TRY(hr_cursor_assign(&schedule->now, &schedule->start, err));
     HR_TRY(hr_plan_order(&schedule->start, out, &schedule->tally, err));
@@ -64,7 +62,7 @@ hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *
     hr_cursor *start = &schedule->start;
     if (epoch != start->epoch) {
         HR_TRY(hr_cursor_seek(start, start->order, start->seed, epoch, err));
-        stop_following(schedule);
+        hr_schedule_forget_plan(schedule);
     }
     schedule->follows = false; /* but only until a plan of this very epoch delivers again */
     return HR_OK;
@@ -88,7 +86,7 @@ hr_status hr_schedule_save(hr_schedule *schedule, const char **state, hr_error *
 
 hr_status hr_schedule_load(hr_schedule *schedule, const char *state, bool any_seed, hr_error *err) {
     HR_TRY(hr_state_read(&schedule->start, state, any_seed, err));
-    stop_following(schedule);
+    hr_schedule_forget_plan(schedule);
     return HR_OK;
 }
 

@@ -29,6 +29,9 @@ hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err);
 /* Settles, and makes that plan. */
 hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err);
 
+/* Stands at `start` again, as if the newest plan had not been made. */
+void hr_schedule_forget_plan(hr_schedule *schedule);
+
 /* These are as their namesakes in the public header. With any_seed, a state brings its own. */
 hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *err);
 hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *err);

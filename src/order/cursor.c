@@ -43,7 +43,7 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_deal **deal, hr_
     }
 }
 
-static hr_status deal_lap(hr_cursor *cursor, hr_error *err) {
+hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err) {
     if (cursor->deal) return HR_OK;
     hr_stage ours = {cursor->order->world, 0};
     if (cursor->stages.size == 0 || last_stage(cursor)->world != ours.world)
@@ -83,15 +83,17 @@ static bool lap_is_over(const hr_cursor *cursor) {
 
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
     const hr_order *order = cursor->order;
-    HR_TRY(deal_lap(cursor, err));
+    HR_TRY(hr_cursor_deal(cursor, err));
     while (order->rules.batches_per_epoch && lap_is_over(cursor)) {
         bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->deal->steps == 0;
         if (is_whole && (order->rules.last_batch != HR_ROLL_OVER || order->rules.rows == 0))
             return hr_fail(err, HR_DATA,
                            "batches_per_epoch cannot be met: %" PRId64 " rows make no batch%s",
                            order->rules.rows, order->world > 1 ? " for each rank" : "");
+        int64_t spare = hr_stretches_total(&cursor->deal->spare);
         HR_TRY(end_lap(cursor, err));
-        HR_TRY(deal_lap(cursor, err));
+        if (order->rules.last_batch == HR_KEEP_LAST) cursor->passed += spare;
+        HR_TRY(hr_cursor_deal(cursor, err));
     }
     return HR_OK;
 }
@@ -116,6 +118,7 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
         *steps -= taken;
         last_stage(cursor)->steps += taken;
         cursor->batches += taken;
+        cursor->passed = 0;
         if (!per_epoch) continue;
         cursor->epoch += cursor->batches / per_epoch;
         cursor->batches %= per_epoch;
@@ -133,6 +136,10 @@ static wide begin_lap(hr_cursor *cursor, int64_t lap, int64_t *carried) {
     return (wide)lap * order->rules.rows / per_step;
 }
 
+static hr_status refuse_epoch(int64_t epoch, hr_error *err) {
+    return hr_fail(err, HR_INVALID, "epoch %" PRId64 " is out of reach", epoch);
+}
+
 /* Goes straight to the lap in which so many steps end, where that can be calculated. */
 static hr_status skip_laps(hr_cursor *cursor, int64_t *steps, int64_t *carried, hr_error *err) {
     const hr_rules *rules = &cursor->order->rules;
@@ -140,12 +147,13 @@ static hr_status skip_laps(hr_cursor *cursor, int64_t *steps, int64_t *carried, 
     if (*steps == 0 || rules->max_tokens || rules->rows == 0) return HR_OK;
     if (rules->last_batch == HR_ROLL_OVER) {
         wide lap = (wide)*steps * cursor->order->world * rules->batch_size / rules->rows;
-        if (lap > HR_MAX_ROWS) return hr_fail(err, HR_INVALID, "that epoch is out of reach");
+        if (lap > HR_MAX_ROWS) return refuse_epoch(cursor->epoch, err);
         *steps -= (int64_t)begin_lap(cursor, (int64_t)lap, carried);
         return HR_OK;
     }
     HR_TRY(hr_cursor_prepare(cursor, err));
     cursor->lap = *steps / cursor->deal->steps;
+    if (cursor->lap > HR_MAX_ROWS) return refuse_epoch(cursor->epoch, err);
     *steps %= cursor->deal->steps;
     hr_deal_release(cursor->deal);
     cursor->deal = NULL;
@@ -157,7 +165,7 @@ static hr_status find_epoch(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     int64_t steps;
     int64_t carried;
     if (epoch < 0 || epoch > HR_MAX_ROWS || __builtin_mul_overflow(epoch, per_epoch, &steps))
-        return hr_fail(err, HR_INVALID, "epoch %" PRId64 " is out of reach", epoch);
+        return refuse_epoch(epoch, err);
     if (per_epoch)
         HR_TRY(skip_laps(cursor, &steps, &carried, err));
     else
@@ -171,13 +179,14 @@ static hr_status find_epoch(hr_cursor *cursor, int64_t epoch, hr_error *err) {
 
 hr_status hr_cursor_seek(hr_cursor *cursor, hr_order *order, uint64_t seed, int64_t epoch,
                          hr_error *err) {
-    hr_cursor found = {.order = hr_order_retain(order), .seed = seed};
+    hr_cursor found = {.order = hr_order_retain(order), .seed = seed, .epoch = epoch};
     return commit(cursor, &found, find_epoch(&found, epoch, err));
 }
 
-hr_status hr_cursor_next_epoch(hr_cursor *cursor, hr_error *err) {
-    if (!cursor->order->rules.batches_per_epoch)
-        return hr_cursor_seek(cursor, cursor->order, cursor->seed, cursor->epoch + 1, err);
+hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err) {
+    if (!abandoned->order->rules.batches_per_epoch)
+        return hr_cursor_seek(cursor, abandoned->order, abandoned->seed, abandoned->epoch + 1, err);
+    HR_TRY(hr_cursor_assign(cursor, abandoned, err));
     cursor->epoch++;
     cursor->batches = 0;
     return HR_OK;

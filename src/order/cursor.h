@@ -21,7 +21,8 @@ typedef struct hr_cursor {
     int64_t lap;
     hr_bytes carried; /* stretches of negative positions, which were rolled over into the lap */
     hr_bytes stages;  /* of hr_stage: the lap so far */
-    hr_deal *deal;    /* of the last stage, once hr_cursor_prepare has worked it out */
+    hr_deal *deal;    /* of the last stage, once it has been worked out */
+    int64_t passed;   /* rows since the last step that were too few to give one to each rank */
 } hr_cursor;
 
 /* Moves to where the epoch begins if each one before it was finished, at this world size. */
@@ -30,8 +31,12 @@ hr_status hr_cursor_seek(hr_cursor *cursor, hr_order *order, uint64_t seed, int6
 
 hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_error *err);
 
-/* Works out the deal from which the next batch comes. Fails with HR_DATA if the stages are ones
- * that this order cannot have had. */
+/* Works out the lap's deal, without moving. Fails with HR_DATA if the stages are ones that this
+ * order cannot have had. */
+hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err);
+
+/* The same for the deal from which the next batch comes. With batches_per_epoch, that moves on
+ * from a lap that has no step left. */
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err);
 
 /* Of a prepared cursor: the next step in its deal, and how many batches the epoch has left. */
@@ -42,8 +47,8 @@ int64_t hr_cursor_left(const hr_cursor *cursor);
  * and so it is after no step at all, if it is prepared and the epoch has none left. */
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err);
 
-/* Abandons the epoch for the next. With batches_per_epoch, the rows carry on from here. */
-hr_status hr_cursor_next_epoch(hr_cursor *cursor, hr_error *err);
+/* Moves to the epoch after another cursor's. With batches_per_epoch, its rows carry on. */
+hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err);
 
 void hr_cursor_free(hr_cursor *cursor);
 

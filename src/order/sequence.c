@@ -1,7 +1,7 @@
 #include "order/sequence.h"
 
 enum {
-    NONE = INT32_MIN,
+    NONE = -1,
 };
 
 void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed) {

@@ -18,7 +18,7 @@ typedef struct hr_sequence {
 
 void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed);
 
-/* Replaces positions by their rows. Negative ones count back into the laps before. */
+/* Replaces positions by their rows. Negative ones count back, as far as lap 0. */
 void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n);
 
 #endif

@@ -19,8 +19,9 @@ typedef struct state {
     int64_t batches;
     int64_t lap;
     int64_t check;
-    hr_bytes carried; /* pairs: how far back a stretch starts, and its count */
-    hr_bytes stages;  /* pairs: world size and steps */
+    hr_bytes carried;  /* pairs: how far back a stretch starts, and its count */
+    hr_bytes stages;   /* pairs: world size and steps */
+    bool lacks_memory; /* to read those */
 } state;
 
 #define RULE(name, meaning) {#name, offsetof(state, rules.name), meaning}
@@ -142,7 +143,10 @@ static bool accept(const char **at, const char *token) {
 static bool accept_name(const char **at, const char *name) {
     char quoted[32];
     snprintf(quoted, sizeof quoted, "\"%s\"", name);
-    return accept(at, quoted) && accept(at, ":");
+    const char *after = *at;
+    bool found = accept(&after, quoted) && accept(&after, ":");
+    if (found) *at = after;
+    return found;
 }
 
 static bool accept_number(const char **at, uint64_t *value) {
@@ -152,42 +156,51 @@ static bool accept_number(const char **at, uint64_t *value) {
         if (__builtin_mul_overflow(*value, 10, value) ||
             __builtin_add_overflow(*value, **at - '0', value))
             return false;
-    return *at != start;
+    return *at != start && (*start != '0' || *at == start + 1);
 }
 
-static bool accept_pairs(const char **at, hr_bytes *list) {
+static bool accept_pairs(const char **at, hr_bytes *list, bool *lacks_memory) {
     if (!accept(at, "[")) return false;
     do {
         uint64_t pair[2];
         if (!accept(at, "[") || !accept_number(at, &pair[0]) || !accept(at, ",") ||
-            !accept_number(at, &pair[1]) || !accept(at, "]") ||
-            hr_bytes_append(list, pair, sizeof pair, NULL) != HR_OK)
+            !accept_number(at, &pair[1]) || !accept(at, "]"))
             return false;
+        *lacks_memory |= hr_bytes_append(list, pair, sizeof pair, NULL) != HR_OK;
     } while (accept(at, ","));
     return accept(at, "]");
 }
 
 static bool accept_member(const char **at, state *saved) {
     if (accept_name(at, "kind")) return accept(at, "\"order\"");
-    if (accept_name(at, "carried")) return accept_pairs(at, &saved->carried);
-    if (accept_name(at, "stages")) return accept_pairs(at, &saved->stages);
+    if (accept_name(at, "carried")) return accept_pairs(at, &saved->carried, &saved->lacks_memory);
+    if (accept_name(at, "stages")) return accept_pairs(at, &saved->stages, &saved->lacks_memory);
     for (size_t i = 0; i < N_NUMBERS; i++)
         if (accept_name(at, numbers[i].name)) return accept_number(at, number_in(saved, i));
     return false;
 }
 
+/* Wherever it stands, since a later version may have members before it that cannot be read. */
+static uint64_t find_version(const char *text) {
+    const char *at = strstr(text, "\"version\"");
+    uint64_t version;
+    return at && accept_name(&at, "version") && accept_number(&at, &version) ? version : 0;
+}
+
 static hr_status parse(const char *text, state *saved, hr_error *err) {
     if (strnlen(text, MOST_TEXT) == MOST_TEXT)
         return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MOST_TEXT);
+    uint64_t version = find_version(text);
+    if (version > VERSION)
+        return hr_fail(err, HR_DATA,
+                       "the state has version %" PRIu64 ", and needs a headrace newer than %s",
+                       version, hr_version());
     const char *at = text;
     bool sound = accept(&at, "{");
     do sound = sound && accept_member(&at, saved);
     while (sound && accept(&at, ","));
     sound = sound && accept(&at, "}") && accept(&at, "") && !*at;
-    if (saved->version > VERSION)
-        return hr_fail(err, HR_DATA,
-                       "the state has version %" PRId64 ", and needs a headrace newer than %s",
-                       saved->version, hr_version());
+    if (saved->lacks_memory) return hr_fail_memory(err, "a state");
     if (!sound)
         return hr_fail(err, HR_DATA, "the state is damaged: it cannot be read at `%.24s`", at);
     if (saved->version == VERSION && saved->check == check_of(saved)) return HR_OK;
@@ -215,27 +228,42 @@ static bool is_within(int64_t value, int64_t least, int64_t most) {
     return value >= least && value <= most;
 }
 
+static bool has_possible_stages(const state *saved) {
+    if (saved->stages.size > MOST_STAGES * sizeof(hr_stage)) return false;
+    const hr_stage *stages = (const hr_stage *)saved->stages.data;
+    int64_t steps = 0;
+    for (size_t i = 0; i < saved->stages.size / sizeof *stages; i++) {
+        if (!is_within(stages[i].world, 1, HR_MAX_WORLD_SIZE) ||
+            !is_within(stages[i].steps, 1, 2 * HR_MAX_ROWS - steps))
+            return false;
+        steps += stages[i].steps;
+    }
+    int64_t per_epoch = saved->rules.batches_per_epoch;
+    if (per_epoch) return is_within(saved->batches, 0, per_epoch - 1);
+    return saved->batches == steps && saved->lap == saved->epoch;
+}
+
+/* Less than one step of the largest world, and nothing from before the first lap. */
+static bool has_possible_carried(const state *saved) {
+    const hr_rules *rules = &saved->rules;
+    bool rolls_over = rules->rows && rules->last_batch == HR_ROLL_OVER;
+    int64_t room = rolls_over ? HR_MAX_WORLD_SIZE * rules->batch_size : 0;
+    const int64_t *pairs = (const int64_t *)saved->carried.data;
+    for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2) {
+        int64_t back = pairs[i];
+        int64_t count = pairs[i + 1];
+        if (!rolls_over || !is_within(count, 1, room) || !is_within(back, count, 2 * HR_MAX_ROWS) ||
+            (back - 1) / rules->rows >= saved->lap)
+            return false;
+        room -= count;
+    }
+    return true;
+}
+
 /* The checksum catches accidents. These bounds keep the arithmetic safe whatever the text says. */
 static bool is_possible(const state *saved) {
-    const hr_rules *rules = &saved->rules;
-    int64_t per_epoch = rules->batches_per_epoch;
-    bool possible = is_within(saved->epoch, 0, HR_MAX_ROWS) &&
-                    is_within(saved->lap, 0, HR_MAX_ROWS) &&
-                    is_within(saved->batches, 0, per_epoch ? per_epoch - 1 : HR_MAX_ROWS) &&
-                    saved->stages.size <= MOST_STAGES * sizeof(hr_stage);
-    const hr_stage *stages = (const hr_stage *)saved->stages.data;
-    for (size_t i = 0; i < saved->stages.size / sizeof *stages; i++)
-        possible &= is_within(stages[i].world, 1, HR_MAX_WORLD_SIZE) && stages[i].steps > 0;
-    int64_t room = rules->rows && rules->last_batch == HR_ROLL_OVER
-                       ? HR_MAX_WORLD_SIZE * rules->batch_size
-                       : 0;
-    const int64_t *pairs = (const int64_t *)saved->carried.data;
-    for (size_t i = 0; possible && i < saved->carried.size / sizeof *pairs; i += 2) {
-        possible =
-            is_within(pairs[i + 1], 1, room) && is_within(pairs[i], pairs[i + 1], HR_MAX_ROWS);
-        if (possible) room -= pairs[i + 1];
-    }
-    return possible;
+    return is_within(saved->epoch, 0, HR_MAX_ROWS) && is_within(saved->lap, 0, HR_MAX_ROWS) &&
+           has_possible_stages(saved) && has_possible_carried(saved);
 }
 
 static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
@@ -249,7 +277,7 @@ static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
         HR_TRY(hr_stretches_add(&found->carried, -pairs[i], pairs[i + 1], err));
     HR_TRY(hr_bytes_assign(&found->stages, saved->stages.data, saved->stages.size, err));
-    return found->stages.size ? hr_cursor_prepare(found, err) : HR_OK;
+    return found->stages.size ? hr_cursor_deal(found, err) : HR_OK;
 }
 
 hr_status hr_state_read(hr_cursor *cursor, const char *text, bool any_seed, hr_error *err) {
