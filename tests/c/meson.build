@@ -1,10 +1,19 @@
 cmocka = dependency('cmocka')
-support = static_library('support', 'support.c', dependencies: [engine, cmocka])
+libm = meson.get_compiler('c').find_library('m', required: false)
+support = static_library('support', 'reader.c', 'support.c', dependencies: [engine, cmocka])
 
-foreach name : ['order', 'copy', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak']
+foreach name : [
+  'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'resume', 'copy',
+  'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak',
+]
   test(
     name,
-    executable('test_' + name, 'test_' + name + '.c', link_with: support, dependencies: [engine, cmocka]),
+    executable(
+      'test_' + name,
+      'test_' + name + '.c',
+      link_with: support,
+      dependencies: [engine, cmocka, libm],
+    ),
     timeout: 180,
     is_parallel: name not in ['supervision', 'soak'],
   )

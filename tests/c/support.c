@@ -87,11 +87,12 @@ static void hear(void *context, const hr_event *event) {
     events.recovered += event->kind == HR_EVENT_RECOVERED;
     events.stalled += event->kind == HR_EVENT_STALLED;
     events.skipped += event->kind == HR_EVENT_SKIPPED;
+    events.uneven += event->kind == HR_EVENT_UNEVEN;
     events.last_index = event->index;
     snprintf(events.last_message, sizeof events.last_message, "%s", event->message);
 }
 
-static void expect_ok(hr_status status, const hr_error *err) {
+void expect_ok(hr_status status, const hr_error *err) {
     if (status != HR_OK) fail_msg("status %d: %s", status, err->message);
 }
 
@@ -161,6 +162,16 @@ void expect_epoch_in_sequence(const rows *description, hr_loader *loader) {
 
 void expect_text(const char *text, const char *part) {
     if (!strstr(text, part)) fail_msg("\"%s\" is not in \"%s\"", part, text);
+}
+
+/* Chi-squared, which for even counts is about the number of cells, give or take sqrt(2 cells). */
+void expect_even(const int *counts, int64_t cells) {
+    double expected = 0;
+    for (int64_t i = 0; i < cells; i++) expected += counts[i] / (double)cells;
+    double excess = -(double)(cells - 1);
+    for (int64_t i = 0; i < cells; i++)
+        excess += (counts[i] - expected) * (counts[i] - expected) / expected;
+    if (!(excess * excess <= 25 * 2 * (double)cells)) fail_msg("%f over %" PRId64, excess, cells);
 }
 
 void sleep_ms(int milliseconds) {

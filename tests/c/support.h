@@ -62,13 +62,19 @@ typedef struct heard {
     int recovered;
     int stalled;
     int skipped;
+    int uneven;
     int64_t last_index;
     char last_message[2048];
 } heard;
 
 extern heard events;
 
+void expect_ok(hr_status status, const hr_error *err);
 void expect_text(const char *text, const char *part);
+
+/* The counts are neither less even than chance would make them, nor more. */
+void expect_even(const int *counts, int64_t cells);
+
 void sleep_ms(int milliseconds);
 int count_descriptors(void);
 int count_shared_mappings(void);

@@ -1,6 +1,7 @@
 /* The public interface, when nothing goes wrong with the workers. */
 #include "support.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -276,6 +277,46 @@ static void bad_options_are_refused_by_name(void **state) {
     expect_refusal(&later.known, "does not have");
 }
 
+#define REFUSED(part, ...)                                                                         \
+    expect_refusal(&(hr_loader_options){.struct_size = sizeof(hr_loader_options), __VA_ARGS__},    \
+                   part)
+
+static void bad_options_of_the_order_are_refused_by_name(void **state) {
+    (void)state;
+    double weights[COUNT] = {0};
+    int64_t lengths[COUNT] = {0};
+    REFUSED("batch_size", .batch_size = INT64_MAX);
+    REFUSED("world_size", .world_size = -1);
+    REFUSED("world_size", .world_size = HR_MAX_WORLD_SIZE + 1);
+    REFUSED("rank is 1", .rank = 1);
+    REFUSED("rank is 4, and must be from 0 to 3", .rank = 4, .world_size = 4);
+    REFUSED("rank is -1", .rank = -1, .world_size = 4);
+    REFUSED("batches_per_epoch", .batches_per_epoch = -1);
+    REFUSED("block_rows is -1", .flags = HR_SHUFFLE, .block_rows = -1);
+    REFUSED("window_rows is -1", .flags = HR_SHUFFLE, .window_rows = -1);
+    REFUSED("need HR_SHUFFLE", .block_rows = 4);
+    REFUSED("dropped and rolled over", .flags = HR_DROP_LAST | HR_ROLLOVER);
+    REFUSED("need lengths", .max_tokens = 8);
+    REFUSED("need lengths", .bucket_rows = 8);
+    REFUSED("max_tokens is -1", .lengths = lengths, .max_tokens = -1);
+    REFUSED("with max_tokens", .lengths = lengths, .max_tokens = 8, .flags = HR_ROLLOVER);
+    REFUSED("bucket_rows is", .lengths = lengths, .bucket_rows = INT64_MAX);
+    REFUSED("bucket_noise", .lengths = lengths, .bucket_noise = 1.5);
+    REFUSED("bucket_noise", .lengths = lengths, .bucket_noise = NAN);
+    REFUSED("in blocks", .weights = weights, .flags = HR_SHUFFLE, .block_rows = 4);
+    REFUSED("the sum of weights is 0", .weights = weights);
+    weights[0] = weights[1] = 1e308;
+    REFUSED("the sum of weights is inf", .weights = weights);
+    const double bad_weights[] = {-1, NAN, INFINITY};
+    const int64_t bad_lengths[] = {-1, INT32_MAX + INT64_C(1), INT64_MIN};
+    for (int i = 0; i < 3; i++) {
+        weights[COUNT - 1] = bad_weights[i];
+        lengths[COUNT - 1] = bad_lengths[i];
+        REFUSED("for row 102", .weights = weights);
+        REFUSED("length of row 102", .lengths = lengths);
+    }
+}
+
 static void an_older_options_struct_gets_the_defaults(void **state) {
     (void)state;
     hr_source *source;
@@ -359,6 +400,7 @@ int main(void) {
         TEST(bad_rows_can_be_skipped),
         TEST(skipping_everything_is_an_error),
         TEST(bad_options_are_refused_by_name),
+        TEST(bad_options_of_the_order_are_refused_by_name),
         TEST(an_older_options_struct_gets_the_defaults),
         TEST(callbacks_get_seeds_and_are_checked),
     };

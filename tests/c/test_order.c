@@ -33,15 +33,6 @@ static void any_position_of_a_vast_count_is_at_hand(void **state) {
     assert_int_not_equal(at(&permutation, 0), at(&permutation, 1));
 }
 
-/* Chi-squared, which for even counts is about the number of cells, give or take sqrt(2 cells). */
-static void expect_even(const int *counts, int64_t cells, int draws) {
-    double expected = (double)draws / (double)cells;
-    double excess = -(double)(cells - 1);
-    for (int64_t i = 0; i < cells; i++)
-        excess += (counts[i] - expected) * (counts[i] - expected) / expected;
-    if (excess * excess > 25 * 2 * (double)cells) fail_msg("%f over %ld", excess, (long)cells);
-}
-
 static void elements_and_their_gaps_are_even_across_keys(void **state) {
     (void)state;
     const int64_t sizes[] = {3, 5, 17, 256, 257, 511, 513, 1025};
@@ -56,8 +47,8 @@ static void elements_and_their_gaps_are_even_across_keys(void **state) {
             firsts[at(&permutation, 0)]++;
             gaps[(at(&permutation, 1) - at(&permutation, 0) + count) % count]++;
         }
-        expect_even(firsts, count, draws);
-        expect_even(gaps + 1, count - 1, draws);
+        expect_even(firsts, count);
+        expect_even(gaps + 1, count - 1);
         test_free(firsts);
         test_free(gaps);
     }
