@@ -3,6 +3,7 @@
 
 #include "fields/pad.h"
 
+#include <math.h>
 #include <string.h>
 
 static const dl_type INT64 = {DL_INT, 64, 1};
@@ -25,6 +26,12 @@ static PyObject *element_of(PyObject *list, Py_ssize_t i) {
     return PyList_CheckExact(list) ? PyList_GetItem(list, i) : PyTuple_GetItem(list, i);
 }
 
+static bool fits_row(const array *item, const array *row) {
+    return same_type(item->type, row->type) && item->memory.ndim == row->memory.ndim &&
+           memcmp(item->memory.shape + 1, row->memory.shape + 1,
+                  (size_t)(row->memory.ndim - 1) * sizeof *row->memory.shape) == 0;
+}
+
 /* Both of these set the row's type and shape, with the longest item's length as its width. They are
  * false if the items are not all of one kind that they know. */
 
@@ -36,10 +43,7 @@ static bool survey_arrays(const collator *self, PyObject *items, padder *how) {
             return false;
         if (i == 0) *row = item.memory;
         if (i == 0 && !how->has_type) how->row.type = item.type;
-        if (!same_type(item.type, how->row.type) || item.memory.ndim != row->ndim ||
-            memcmp(item.memory.shape + 1, row->shape + 1,
-                   (size_t)(row->ndim - 1) * sizeof *row->shape) != 0)
-            return false;
+        if (!fits_row(&item, &how->row)) return false;
         if (item.memory.shape[0] > row->shape[0]) row->shape[0] = item.memory.shape[0];
     }
     return true;
@@ -66,31 +70,48 @@ static bool survey_lists(PyObject *items, padder *how) {
     return !has_floats && (same_type(type, INT64) || same_type(type, INT32));
 }
 
-static int write_number(PyObject *number, dl_type type, char *to) {
+/* False if it does not fit, and then there may be an exception. */
+static bool write_number(PyObject *number, dl_type type, char *to) {
     if (type.code == DL_FLOAT) {
         double value = PyFloat_AsDouble(number);
+        if (value == -1 && PyErr_Occurred()) return false;
         if (type.bits == 64) *(double *)to = value;
         if (type.bits == 32) *(float *)to = (float)value;
-        return value == -1 && PyErr_Occurred() ? -1 : 0;
+        return type.bits == 64 || isfinite(*(float *)to) || !isfinite(value);
     }
     int64_t value = PyLong_AsLongLong(number);
+    if (value == -1 && PyErr_Occurred()) return false;
     if (type.bits == 64) *(int64_t *)to = value;
     if (type.bits == 32) *(int32_t *)to = (int32_t)value;
-    if (type.bits == 64 || value == (int32_t)value) return value == -1 && PyErr_Occurred() ? -1 : 0;
-    PyErr_Format(PyExc_OverflowError, "%R does not fit in int32", number);
+    return type.bits == 64 || value == (int32_t)value;
+}
+
+static int refuse_number(const collator *self, PyObject *number, dl_type type) {
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_OverflowError)) return -1;
+    PyErr_Clear();
+    PyErr_Format(self->state->data_error, "%s%d cannot hold %.200R",
+                 type.code == DL_FLOAT ? "float" : "int", type.bits, number);
     return -1;
 }
 
-static int write_list(PyObject *list, int64_t length, PyObject *codes, dl_type type, char *to) {
+static int refuse_change(const collator *self) {
+    PyErr_SetString(self->state->data_error, "a sequence changed while it was being padded");
+    return -1;
+}
+
+static int write_list(const collator *self, PyObject *list, int64_t length, PyObject *codes,
+                      dl_type type, char *to) {
     for (Py_ssize_t i = 0; i < length; i++, to += type.bits / 8) {
-        PyObject *number = Py_XNewRef(element_of(list, i));
-        if (number && codes) {
+        if (i >= Py_SIZE(list)) return refuse_change(self); /* a token's __hash__ may do anything */
+        PyObject *number = Py_NewRef(element_of(list, i));
+        if (codes) {
             PyObject *token = number;
             number = PyObject_GetItem(codes, token);
             Py_DECREF(token);
         }
-        int result = number ? write_number(number, type, to) : -1;
-        Py_XDECREF(number);
+        if (!number) return -1;
+        int result = write_number(number, type, to) ? 0 : refuse_number(self, number, type);
+        Py_DECREF(number);
         if (result < 0) return -1;
     }
     return 0;
@@ -106,16 +127,19 @@ static int write_rows(const collator *self, PyObject *items, const padder *how, 
     for (Py_ssize_t i = 0; width && i < count; i++) {
         PyObject *item = PyTuple_GetItem(items, i);
         array each;
-        bool is_array = read_array(self->state, item, &each);
+        bool is_array = !is_list(item);
+        /* Python code has run since the survey, and so have other threads. */
+        if (is_array && !(read_array(self->state, item, &each) && fits_row(&each, &how->row)))
+            return refuse_change(self);
         int64_t length = hr_pad_length(padding, is_array ? each.memory.shape[0] : Py_SIZE(item));
-        if (length > width) length = width; /* should a token's __hash__ have lengthened a list */
+        if (length > width) return refuse_change(self);
         char *to = hr_pad_row(padding, values + (size_t)i * row_size, length, width,
                               row_size / (size_t)width);
         if (mask) hr_pad_mask(padding, mask + i * width, length, width);
         each.memory.shape[0] = length;
         if (is_array)
             hr_copy_strided(to, &each.memory, copy);
-        else if (write_list(item, length, how->codes, how->row.type, to) < 0)
+        else if (write_list(self, item, length, how->codes, how->row.type, to) < 0)
             return -1;
     }
     return 0;
@@ -164,10 +188,13 @@ PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     how.padding.on_left = on_left;
     how.has_type = how.row.type.bits != 0;
     if (how.codes == Py_None) how.codes = NULL;
+    if (find_torch(self->state, false) < 0) return NULL;
     if (PyTuple_Size(items) == 0 ||
         !(survey_lists(items, &how) || (!how.codes && survey_arrays(self, items, &how))))
         Py_RETURN_NOTIMPLEMENTED;
-    return find_value(value_as, &how) < 0 ? NULL : pad_items(self, items, &how, wants_mask);
+    /* Empty lists have no type of their own, by which to refuse the value. */
+    if (how.row.memory.shape[0] && find_value(value_as, &how) < 0) return NULL;
+    return pad_items(self, items, &how, wants_mask);
 }
 
 PyObject *collator_encode(PyObject *self, PyObject *arguments) {
@@ -177,8 +204,8 @@ PyObject *collator_encode(PyObject *self, PyObject *arguments) {
     array one = {.type = INT64, .memory.item_size = sizeof(int64_t)};
     array out;
     PyObject *result = new_column((collator *)self, &one, (size_t)PyTuple_Size(tokens), &out);
-    if (result &&
-        write_list(tokens, PyTuple_Size(tokens), codes, INT64, (char *)out.memory.data) < 0)
+    if (result && write_list((collator *)self, tokens, PyTuple_Size(tokens), codes, INT64,
+                             (char *)out.memory.data) < 0)
         Py_CLEAR(result);
     return result;
 }

@@ -1,9 +1,10 @@
 """Collation by fields. Python walks the fields, once for each batch; C walks the samples."""
 
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ def _check(fields: Any, depth: int = 0) -> None:
     if isinstance(fields, Mapping | tuple | list):
         for field in fields.values() if isinstance(fields, Mapping) else fields:
             _check(field, depth + 1)
+    elif fields is Pad or fields is Codes:
+        raise TypeError(f"a field should be a {fields.__name__}(...), but got the class itself")
     elif not (isinstance(fields, Pad | Codes | None) or callable(fields)):
         raise TypeError(
             "a field should be None, a Pad, a Codes, a function, or a tuple or dict of fields, "
@@ -34,20 +37,42 @@ def _check(fields: Any, depth: int = 0) -> None:
         )
 
 
-def _as_arrays(items: Column, dtype: Any) -> Column:
+@contextlib.contextmanager
+def _blaming_data(what: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError:
+        raise
+    except (TypeError, ValueError, LookupError, RuntimeError) as error:
+        raise DataError(f"{what}: {error}") from error
+
+
+def _as_array(pad: Pad, item: Any) -> tuple[Any, str]:
+    """The numbers that the item gives to the batch, and the name of their type."""
+    if pad.of:
+        assert pad.of._vocabulary is not None
+        tokens = item.tolist() if hasattr(item, "tolist") else item
+        item = list(map(pad.of._vocabulary.__getitem__, tokens[: pad.max_length]))
+    array, name = _dtypes.to_numpy(item)
+    if array.ndim == 0:
+        raise TypeError(f"one is {item!r:.60}")
+    return array[: pad.max_length], "int64" if pad.of else name
+
+
+def _as_arrays(pad: Pad, items: Column) -> Column:
     """The slow way, for sequences of mixed or other types than are wanted."""
-    torch = sys.modules.get("torch")
-    name = None if dtype is None else _dtypes.name_of(dtype)
-    if torch and (name == "bfloat16" or any(isinstance(item, torch.Tensor) for item in items)):
-        tensors = [torch.as_tensor(item).detach().cpu() for item in items]
-        kinds = [t.dtype for t in tensors if t.numel()] or [tensors[0].dtype]
-        kind = getattr(torch, name) if name else functools.reduce(torch.promote_types, kinds)
-        return tuple(t.to(kind).resolve_conj().resolve_neg() for t in tensors)
-    arrays = [np.asarray(item) for item in items]
-    common = np.result_type(*({a.dtype for a in arrays if a.size} or {arrays[0].dtype}))
-    if common.kind not in "biufc":
-        raise TypeError(f"their elements are of the type {common}")
-    return tuple(array.astype(name or common.name) for array in arrays)
+    found = [_as_array(pad, item) for item in items]
+    # An empty sequence may have any type and shape, as [] has.
+    telling = [each for each in found if len(each[0])] or [max(found, key=lambda f: f[0].ndim)]
+    names = {name for _, name in telling}
+    if pad.dtype is not None:
+        name = _dtypes.name_of(pad.dtype)
+    elif len(names) == 1:
+        name = names.pop()
+    else:
+        name = np.result_type(*{array.dtype for array, _ in telling}).name
+    empty = telling[0][0][:0]
+    return tuple(_dtypes.cast(array if len(array) else empty, name) for array, _ in found)
 
 
 def _pad(collator: Collator, pad: Pad, items: Column) -> tuple[Any, Any]:
@@ -60,27 +85,22 @@ def _pad(collator: Collator, pad: Pad, items: Column) -> tuple[Any, Any]:
         pad.max_length or sys.maxsize,
         pad.mask is not None,
     )
-    padded = collator.pad(items, *options, codes)
+    with _blaming_data("cannot pad these, as they are not sequences of numbers or tokens"):
+        padded = collator.pad(items, *options, codes)
+        if padded is NotImplemented:
+            items = _as_arrays(pad, items)
+            padded = collator.pad(items, *options, None)
     if padded is not NotImplemented:
         return padded
-    try:
-        if codes is not None:
-            items = tuple(list(map(codes.__getitem__, tokens)) for tokens in items)
-        items = _as_arrays(items, pad.dtype)
-    except DataError:
-        raise
-    except (TypeError, ValueError, RuntimeError) as error:
+    if len(shapes := {tuple(item.shape[1:]) for item in items}) > 1:
         raise DataError(
-            f"cannot pad these, as they are not sequences of numbers: {error}"
-        ) from None
-    padded = collator.pad(items, *options, None)
-    if padded is NotImplemented:
-        shapes = sorted({tuple(item.shape) for item in items})
-        raise DataError(
-            f"cannot pad {items[0].dtype} arrays of the shapes {shapes[:4]}: "
-            "they must have a first dimension, and differ in no other"
+            f"cannot pad sequences whose elements have the shapes {sorted(shapes)[:4]}: "
+            "arrays may differ in their first dimension only"
         )
-    return padded
+    raise DataError(
+        f"cannot make this kind of batch of {items[0].dtype} with {items[0].ndim} dimensions; "
+        "for a type that NumPy lacks, ask for output='torch' or set Pad's dtype"
+    )
 
 
 def _column(samples: Column, key: Any) -> Column:
@@ -100,10 +120,12 @@ def _apply_to_items(collator: Collator, fields: Any, samples: Column) -> Any:
         )
     if isinstance(fields, Mapping):
         by_key = dict.fromkeys(first) | dict(fields)
-    elif (lengths := set(map(len, samples))) == {len(fields)}:
-        by_key = dict(enumerate(fields))
     else:
-        raise DataError(f"there are {len(fields)} fields, but samples of {sorted(lengths)} items")
+        with _blaming_data(f"there are {len(fields)} fields, but a sample has no items"):
+            lengths = sorted(set(map(len, samples)))
+        if lengths != [len(fields)]:
+            raise DataError(f"there are {len(fields)} fields, but samples of {lengths} items")
+        by_key = dict(enumerate(fields))
     batch, masks = {}, []
     for key, field in by_key.items():
         try:
@@ -133,7 +155,8 @@ def _apply(collator: Collator, fields: Any, samples: Sequence[Any]) -> Any:
         return padded if mask is None else [padded, mask]
     if isinstance(fields, Codes):
         assert fields._vocabulary is not None
-        return collator.encode(samples, fields._vocabulary)
+        with _blaming_data("cannot give codes to these"):
+            return collator.encode(samples, fields._vocabulary)
     if callable(fields):
         return fields(list(samples))
     return _apply_to_items(collator, fields, samples)

@@ -1,21 +1,31 @@
 """Types of numbers as the C code knows them: DLPack's code, and a count of bits."""
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from headrace._errors import DataError
 
-BFLOAT = 4
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
 _KINDS = {code: kind for kind, code in _CODES.items()}
+_ONLY_IN_TORCH = {
+    "bfloat16": (4, 16),
+    "complex32": (5, 32),
+    "float8_e4m3fn": (10, 8),
+    "float8_e4m3fnuz": (11, 8),
+    "float8_e5m2": (12, 8),
+    "float8_e5m2fnuz": (13, 8),
+}
+_NAMES_IN_TORCH = {code: name for name, code in _ONLY_IN_TORCH.items()}
 
 
 def name_of(dtype: Any) -> str:
     """The name that NumPy and torch both have for it."""
     name = str(dtype).removeprefix("torch.")
-    if name == "bfloat16":
+    if name in _ONLY_IN_TORCH:
         return name
     try:
         found = np.dtype(name if type(dtype).__module__ == "torch" else dtype)
@@ -28,22 +38,65 @@ def name_of(dtype: Any) -> str:
 
 def code_of(dtype: Any) -> tuple[int, int]:
     name = name_of(dtype)
-    if name == "bfloat16":
-        return BFLOAT, 16
+    if name in _ONLY_IN_TORCH:
+        return _ONLY_IN_TORCH[name]
     return _CODES[np.dtype(name).kind], np.dtype(name).itemsize * 8
+
+
+def to_numpy(numbers: Any) -> tuple[NDArray[Any], str]:
+    """An array of the same values, and the name of the type that they had."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(numbers, torch.Tensor):
+        name = name_of(numbers.dtype)
+        if name in _ONLY_IN_TORCH:
+            numbers = numbers.to(torch.complex64 if numbers.is_complex() else torch.float32)
+        return numbers.numpy(force=True), name
+    array = np.asarray(numbers)
+    if array.dtype.kind not in _CODES:
+        raise TypeError(f"one is {numbers!r:.60}")
+    return array, array.dtype.name
+
+
+def cast(array: NDArray[Any], name: str) -> Any:
+    """An array of that type, or a tensor if NumPy lacks it. Floats may round, and nothing else."""
+    if name not in _ONLY_IN_TORCH and array.dtype == name:
+        return array
+    source = array if name.startswith("complex") else array.real
+    result: Any
+    if name in _ONLY_IN_TORCH:
+        import torch
+
+        wide = source.astype(np.result_type(source, np.float64))
+        result = torch.from_numpy(wide).to(getattr(torch, name))
+        stored, largest = to_numpy(result)[0], torch.finfo(result.dtype).max
+        # Some of these saturate, and have no infinity.
+        is_kept = np.where(abs(wide) > largest, stored == wide, True)
+    else:
+        with np.errstate(all="ignore"):
+            result = source.astype(name)
+        if result.dtype.kind in "fc":
+            is_kept = np.isfinite(result) == np.isfinite(source)
+        else:
+            is_kept = result == source
+    is_kept &= array.imag == source.imag
+    if not is_kept.all():
+        raise DataError(f"{name} cannot hold {array[~is_kept][0].item()!r}")
+    return result
 
 
 @functools.lru_cache(maxsize=256, typed=True)
 def value_as(value: Any, code: int, bits: int) -> bytes:
     """The bytes of a number in that type, which must be able to hold it."""
-    if code == BFLOAT:
-        single = int(np.float32(value).view(np.uint32))
-        return np.uint16((single + 0x7FFF + (single >> 16 & 1)) >> 16 & 0xFFFF).tobytes()
-    if code not in _KINDS:
+    name = _NAMES_IN_TORCH.get((code, bits))
+    if name is None and code not in _KINDS:
         raise DataError(f"cannot pad numbers of {bits} bits in this format")
-    dtype = np.dtype(f"{_KINDS[code]}{bits // 8}")
-    with np.errstate(all="ignore"):
-        stored = np.array(value).astype(dtype)
-    if stored != value and (dtype.kind not in "fc" or np.isinf(stored)):
-        raise DataError(f"cannot pad {dtype} with {value!r}, which it cannot hold; set Pad's dtype")
-    return stored.tobytes()
+    name = name or np.dtype(f"{_KINDS[code]}{bits // 8}").name
+    try:
+        stored = cast(to_numpy([value])[0], name)
+    except (DataError, TypeError):
+        raise DataError(
+            f"cannot pad {name} with {value!r}, which it cannot hold; set Pad's dtype"
+        ) from None
+    if not isinstance(stored, np.ndarray):
+        stored = stored.view(sys.modules["torch"].uint8).numpy()
+    return bytes(stored.tobytes())

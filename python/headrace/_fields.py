@@ -18,6 +18,8 @@ class _Vocabulary(dict[Any, int]):
     def __missing__(self, token: Any) -> int:
         if token is None:
             return NULL_CODE
+        if getattr(token, "ndim", None) == 0 and hash(token) == id(token):  # as a tensor's is
+            return self[token.item()]
         if self.unknown is None:
             raise DataError(f"{token!r:.200} is not among the categories; give Codes an unknown=")
         return self.unknown
@@ -43,12 +45,15 @@ class Codes:
         self._vocabulary = None if categories is None else self._index(categories)
 
     def _index(self, categories: Iterable[Hashable] | Mapping[Any, int]) -> _Vocabulary:
+        if isinstance(categories, set | frozenset):
+            raise TypeError("categories should be in a fixed order, which a set is not: sort it")
         if isinstance(categories, Mapping):
             codes = _Vocabulary(
                 zip(categories, map(operator.index, categories.values()), strict=True)
             )
         else:
-            self.categories = values = list(categories)
+            values = categories.tolist() if hasattr(categories, "tolist") else list(categories)
+            self.categories = values
             codes = _Vocabulary(zip(values, range(len(values)), strict=True))
             if len(codes) < len(values):
                 twice = next(value for code, value in enumerate(values) if codes[value] != code)
