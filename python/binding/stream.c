@@ -19,12 +19,21 @@ static stream *stream_of(const fetcher *self, uint64_t iterator) {
     return NULL;
 }
 
+static bool is_at(const stream *left, const hr_bytes *mark) {
+    PyObject *answer =
+        PyObject_CallMethod(left->pass, "is_at", "y#", mark->data, (Py_ssize_t)mark->size);
+    Py_XDECREF(answer);
+    return answer == Py_True;
+}
+
 stream *find_stream(fetcher *self, const hr_task *task) {
     stream *found = stream_of(self, task->iterator);
     if (found) return found;
     /* What the lap before left over is at hand, and need not be read again. */
-    found = task->parts[HR_RESUME].size ? stream_of(self, 0) : NULL;
-    if (!found || found->lap != task->epoch - 1) {
+    const hr_bytes *mark = &task->parts[HR_RESUME];
+    found = mark->size ? stream_of(self, 0) : NULL;
+    if (!found || found->lap != task->epoch - 1 || !is_at(found, mark)) {
+        if (PyErr_Occurred()) return NULL;
         found = hr_bytes_extend(&self->streams, sizeof *found);
         if (!found) return (stream *)PyErr_NoMemory();
         *found = (stream){0};
@@ -156,11 +165,19 @@ static bool turn_lap(fetcher *self, stream *from, const hr_task *task, hr_writer
     return begin_lap(self, from, task) == 0;
 }
 
+/* Stale items are read in the windows that they first came in, and so under the same seeds. Samples
+ * that had rolled over made the first of those short. */
+static int64_t stale_limit(const fetcher *self, const stream *from) {
+    int64_t first = from->stale_items % self->rules.rows;
+    bool is_short = self->rules.last_batch == HR_ROLL_OVER && from->count < first;
+    return is_short ? first : from->stale_items;
+}
+
 static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     while (PyList_Size(from->window.ready) == 0) {
         if (!from->items && !turn_lap(self, from, task, writer)) return NULL;
         bool is_stale = from->count < from->stale_items;
-        if (!fill_window(self, from, is_stale ? from->stale_items : INT64_MAX, task, writer))
+        if (!fill_window(self, from, is_stale ? stale_limit(self, from) : INT64_MAX, task, writer))
             return NULL;
         if (is_stale) {
             window_discard_samples(&from->window);

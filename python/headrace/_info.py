@@ -3,7 +3,7 @@
 import itertools
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
@@ -22,10 +22,19 @@ class WorkerInfo:
     epoch: int
 
 
+@dataclass
+class Sharing:
+    """What a worker can tell of its dataset's use of shard_iterable."""
+
+    is_used: bool = False
+    overruns: int = 0  # iterables that have run out, while an item of theirs is still at hand
+
+
 class Role(NamedTuple):
     info: WorkerInfo | None
     share: int  # of a stream
     shares: int
+    sharing: Sharing
 
 
 class _OfThread(threading.local):
@@ -50,7 +59,8 @@ def _role() -> Role:
         return role
     data = sys.modules.get("torch.utils.data")
     info = data and data.get_worker_info()
-    return Role(None, info.id, info.num_workers) if info else Role(None, 0, 1)
+    share, shares = (info.id, info.num_workers) if info else (0, 1)
+    return Role(None, share, shares, Sharing())
 
 
 def worker_info() -> WorkerInfo | None:
@@ -65,9 +75,16 @@ def shard_iterable(iterable: Iterable[T]) -> Iterator[T]:
     Items go to the ranks in turn, and a rank's to its workers in turn. Each is still made in every
     worker, so shard what is cheap, such as lines or file names, and parse afterwards.
     """
-    _, share, shares = _role()
+    _, share, shares, sharing = _role()
+    sharing.is_used = True
     items = iter(iterable)
     # A whole round is taken before our item is given, so that a position which the dataset saves
     # is always at the start of a round.
     while round_of_items := list(itertools.islice(items, shares)):
-        yield from round_of_items[share : share + 1]
+        # A generator that has run out may have set that position back, so it cannot be saved now.
+        overruns = len(round_of_items) < shares and not isinstance(iterable, Sequence)
+        sharing.overruns += overruns
+        try:
+            yield from round_of_items[share : share + 1]
+        finally:
+            sharing.overruns -= overruns

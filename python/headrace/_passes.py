@@ -7,8 +7,20 @@ from typing import Any, NamedTuple
 
 from headrace import _wire
 from headrace._digest import digest
+from headrace._info import Sharing
 
 NEEDS_STATE = "An iterable dataset is resumed if it has state_dict() and load_state_dict()."
+
+
+def has_state(dataset: Any) -> bool:
+    return hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
+
+
+def tell_lap(dataset: Any, lap: int) -> None:
+    """Some datasets keep their epoch in shared memory, where workers must not all set it."""
+    epoch = getattr(dataset, "epoch", None)
+    if hasattr(dataset, "set_epoch") and not (isinstance(epoch, int) and epoch == lap):
+        dataset.set_epoch(lap)
 
 
 class Mark(NamedTuple):
@@ -20,6 +32,7 @@ class Mark(NamedTuple):
     dataset: bytes | None = None  # its own state at that place, pickled
     batches: int = 0
     firsts: tuple[bytes, ...] = ()  # digests of the lap's first items
+    tells_laps: bool = False  # to the dataset's set_epoch
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self))
@@ -28,34 +41,46 @@ class Mark(NamedTuple):
     def unpack(cls, packed: bytes) -> "Mark":
         return cls(*pickle.loads(packed))
 
-    @property
-    def needs_replay(self) -> bool:
-        return self.dataset is None and self.items > 0 and not self.is_over
+    def needs_replay(self, dataset: Any) -> bool:
+        """Whether the lap must be read again for want of the dataset's own state."""
+        has_moved = self.items > 0 or (self.batches > 0 and not has_state(dataset))
+        return has_moved and self.dataset is None and not self.is_over
 
 
 class Pass:
     """The fetch loop reads `start` and calls the methods. `open_lap` gives a lap's items."""
 
-    def __init__(self, dataset: Any, mark: Mark, open_lap: Callable[[int], Iterator[Any]]) -> None:
+    def __init__(
+        self, dataset: Any, mark: Mark, open_lap: Callable[[int], Iterator[Any]], sharing: Sharing
+    ) -> None:
         self._dataset = dataset
         self._open_lap = open_lap
+        self._sharing = sharing
         self._mark = mark
         self._lap = mark.lap
         self._firsts: tuple[bytes, ...] = ()
-        self._has_state = all(hasattr(dataset, name) for name in ("state_dict", "load_state_dict"))
+        self._has_state = has_state(dataset)
         self._doubt = None if self._has_state else NEEDS_STATE
+        if mark.tells_laps and not mark.is_over:
+            tell_lap(dataset, mark.lap)
         if mark.dataset is not None and not mark.is_over:
             dataset.load_state_dict(_wire.loads(mark.dataset))
-        taken, stale = (0, mark.items) if mark.needs_replay else (mark.items, 0)
+        taken, stale = (0, mark.items) if mark.needs_replay(dataset) else (mark.items, 0)
         self.start = (mark.lap, taken, stale, mark.batches, mark.is_over)
 
+    def is_at(self, mark: bytes) -> bool:
+        return Mark.unpack(mark) == self._mark
+
     def begin_lap(self, lap: int) -> Iterator[Any]:
+        if self._mark.tells_laps and lap != self._lap:
+            tell_lap(self._dataset, lap)
         self._lap, self._firsts = lap, ()
         return self._open_lap(lap)
 
     def note(self, sample: Any) -> None:
-        with contextlib.suppress(Exception):
-            self._firsts += (digest(sample)[:8],)
+        if not self._sharing.is_used:
+            with contextlib.suppress(Exception):
+                self._firsts += (digest(sample)[:8],)
 
     def _dataset_state(self) -> bytes | None:
         """Its failing matters only to someone who needs to go on from here."""
@@ -68,9 +93,10 @@ class Pass:
 
     def mark(self, items: int, holds_samples: bool, is_over: bool) -> tuple[bytes, str | None]:
         """Of the place after the batch being made; and why it is no use after a death, if so."""
-        if holds_samples:
+        if holds_samples or (self._has_state and self._sharing.overruns and not is_over):
             self._mark = self._mark._replace(batches=self._mark.batches + 1, firsts=self._firsts)
         else:
             state = self._dataset_state() if self._has_state else None
-            self._mark = Mark(self._lap, items, bool(is_over), state, 0, self._firsts)
+            tells_laps = self._mark.tells_laps
+            self._mark = Mark(self._lap, items, bool(is_over), state, 0, self._firsts, tells_laps)
         return self._mark.pack(), self._doubt

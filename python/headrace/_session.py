@@ -15,7 +15,7 @@ from headrace._collate_fields import choose_collation
 from headrace._digest import digest
 from headrace._errors import DataError
 from headrace._failure import Failure
-from headrace._info import Role, WorkerInfo, set_role, worker_info
+from headrace._info import Role, Sharing, WorkerInfo, set_role, worker_info
 from headrace._passes import Mark, Pass
 from headrace._shortcuts import Access, find_access
 from headrace._window import Window
@@ -53,6 +53,7 @@ class Session:
         self.recipe = recipe
         self.whole = recipe.dataset
         self._worker = worker
+        self._sharing = Sharing()
         self._datapipe_seed = recipe.datapipe_seed
 
     def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
@@ -75,7 +76,8 @@ class Session:
     def role(self, info: WorkerInfo | None) -> Role:
         recipe = self.recipe
         rank, ranks = (recipe.rank, recipe.world_size) if recipe.shares_by_rank else (0, 1)
-        return Role(info, rank + ranks * self._worker, ranks * max(recipe.num_workers, 1))
+        shares = ranks * max(recipe.num_workers, 1)
+        return Role(info, rank + ranks * self._worker, shares, self._sharing)
 
     def begin_stream(self, seed: int, lap: int, mark: bytes | None) -> Pass:
         def open_lap(lap: int) -> Iterator[Any]:
@@ -85,7 +87,7 @@ class Session:
                 _seed_datapipe(self.whole, wanted)
             return self.items_of(lap)
 
-        return Pass(self.whole, Mark.unpack(mark) if mark else Mark(lap), open_lap)
+        return Pass(self.whole, Mark.unpack(mark) if mark else Mark(lap), open_lap, self._sharing)
 
     def items_of(self, lap: int) -> Iterator[Any]:
         raise NotImplementedError

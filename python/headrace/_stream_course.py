@@ -2,6 +2,7 @@
 
 import dataclasses
 import operator
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from headrace import _ranks, _seeding, _states, _window, _wire
 from headrace._course import Batches, Course, Start, State
 from headrace._errors import DataError, warn
-from headrace._flow import Flow, Position
-from headrace._passes import NEEDS_STATE, Mark
+from headrace._flow import Flow, Position, Progress
+from headrace._passes import NEEDS_STATE, Mark, tell_lap
 from headrace._rules import Rules
 
 if TYPE_CHECKING:
@@ -23,51 +24,63 @@ class _Place:
     position: Position
     batches: int = 0  # that the epoch has had
     seeds: tuple[int | None, int | None] = (None, None)  # that PyTorch's code drew for it
+    may_roll_on: bool = False  # it has been loaded, and may turn out to be the epoch's end
+
+
+@dataclass
+class _Tally:
+    """How far an iterator has come. It outlives the iterator, whose workers do not."""
+
+    start: _Place
+    progress: Progress
+    batches: int
+    is_finished: bool = False
+
+    def place(self) -> _Place:
+        return _Place(self.start.epoch, self.progress.position(), self.batches, self.start.seeds)
 
 
 class _Epoch:
     """Takes one epoch's batches from a flow."""
 
-    def __init__(self, start: _Place, flow: Flow, limit: int | None, *, may_roll_on: bool) -> None:
-        self._place = start
+    def __init__(self, tally: _Tally, flow: Flow, limit: int | None) -> None:
+        self._tally = tally
         self._flow = flow
         self._limit = limit
-        self.may_roll_on = may_roll_on
-        self._count = start.batches
         self._is_closed = False
-        self.is_finished = False
-
-    def place(self) -> _Place:
-        return dataclasses.replace(self._place, position=self._flow.position(), batches=self._count)
 
     def _roll_on(self) -> None:
         """The state was taken after the epoch's last batch, which nobody could know then."""
-        self.may_roll_on = False
-        base_seed, datapipe_seed = self._place.seeds
+        tally = self._tally
+        base_seed, datapipe_seed = tally.start.seeds
         base_seed = base_seed and _seeding.derive(base_seed)
         self._flow.crew.renew(base_seed)
         self._flow.turn_lap()
-        seeds = (base_seed, datapipe_seed)
-        self._place, self._count = _Place(self._flow.lap, self._flow.position(), 0, seeds), 0
+        position = tally.progress.position()
+        tally.start, tally.batches = (
+            _Place(position.lap, position, 0, (base_seed, datapipe_seed)),
+            0,
+        )
 
     def __next__(self) -> Any:
-        if self.is_finished or self._is_closed:
+        tally = self._tally
+        if tally.is_finished or self._is_closed:
             raise StopIteration
         try:
             batch = next(self._flow)
         except StopIteration:
-            if self._flow.is_cut_off or not self.may_roll_on:
-                self.is_finished = not self._flow.is_cut_off
+            rolls_on = tally.start.may_roll_on and tally.batches == tally.start.batches
+            if self._flow.is_cut_off or not rolls_on:
+                tally.is_finished = not self._flow.is_cut_off
                 raise
             self._roll_on()
             return next(self)
-        self.may_roll_on = False
-        self._count += 1
-        self.is_finished = self._count == self._limit
+        tally.batches += 1
+        tally.is_finished = tally.batches == self._limit
         return batch
 
     def peek(self) -> Any:
-        return None if self.is_finished else self._flow.peek()
+        return None if self._tally.is_finished else self._flow.peek()
 
     def close(self) -> None:
         self._is_closed = True
@@ -97,10 +110,13 @@ class StreamCourse(Course):
         self._rolls_over = rules.last_batch == "rollover"
         self.keeps_workers = self._rolls_over or rules.batches_per_epoch is not None
         self._start = _Place(0, Position(0))  # of the next iterator, unless `_newest` has moved on
-        self._newest: _Epoch | None = None
+        self._newest: _Tally | None = None
         self._flow: Flow | None = None  # that goes on from one epoch to the next
         self._repeats = False  # the newest iterator's epoch has been asked for again
-        self._may_roll_on = False
+        self._holders: weakref.ref[Crew] | None = None  # of the samples that roll over
+        self._has_warned = False
+        # Otherwise the dataset's epoch is its owner's business, until our set_epoch is called.
+        self._tells_laps = self.keeps_workers
 
     def _after(self, place: _Place, *, is_finished: bool) -> _Place:
         position = place.position
@@ -122,19 +138,35 @@ class StreamCourse(Course):
         return self._after(newest.place(), is_finished=newest.is_finished)
 
     def settle(self) -> Start:
+        if self._newest and (self._repeats or not self._newest.is_finished):
+            self._holders = None
         self._start, self._newest, self._repeats = self._next_start(), None, False
         lap = self._start.position.lap
         start = Start(lap, *self._start.seeds, self.seed, _ranks.resolve(self.rules.shard))
         if self.seed is not None:
             start.base_seed = start.datapipe_seed = _seeding.derive(self.seed, lap)
-        start.is_fresh = self.seed is None and not self._start.position.marks
+        # PyTorch calls __iter__ at once; but we must first give the dataset its rank, or its epoch.
+        is_plain = self.seed is None and not self._tells_laps and self._rank()[1] == 1
+        start.is_fresh = is_plain and not self._start.position.marks
         return start
+
+    def _warn_of_replay(self, position: Position) -> None:
+        marks = map(Mark.unpack, filter(None, position.marks))
+        if not self._has_warned and any(mark.needs_replay(self.dataset) for mark in marks):
+            warn(
+                f"{NEEDS_STATE} This one will be read again up to where it was, "
+                "which is right only if it yields the same items again."
+            )
+            self._has_warned = True
 
     def open(self, crew: "Crew", start: Start) -> Batches:
         place, limit = self._start, self.rules.batches_per_epoch
         _check_lanes(place.position.marks, crew.size)
         flow = self._flow
-        if not flow or flow.is_cut_off or (flow.crew, flow.position()) != (crew, place.position):
+        is_there = flow and (flow.crew, flow.progress.position()) == (crew, place.position)
+        if not flow or flow.is_cut_off or not is_there:
+            if limit or not (self._holders and self._holders() is crew):
+                self._warn_of_replay(place.position)
             if flow:
                 flow.close()
             flow = Flow(
@@ -143,30 +175,36 @@ class StreamCourse(Course):
                 (start.datapipe_seed or 0) if self.seed is None else self.seed,
                 self.window.cutting,
                 is_endless=limit is not None,
-                keeps_step=limit is not None and start.shard is not None,
+                told=self.dataset if self._tells_laps else None,
             )
-        self._flow = flow if limit else None
+        self._flow, self._holders = flow if limit else None, weakref.ref(crew)
         if self.seed is None:
             place = dataclasses.replace(place, seeds=(start.base_seed, start.datapipe_seed))
-        self._newest = _Epoch(place, flow, limit, may_roll_on=self._may_roll_on)
-        self._may_roll_on = False
-        return self._newest
+        self._newest = _Tally(place, flow.progress, place.batches)
+        return _Epoch(self._newest, flow, limit)
 
     def length(self) -> int:
         rules = self.rules
         if rules.batches_per_epoch:
             return rules.batches_per_epoch
-        if rules.max_tokens or self._rolls_over:
+        # The dataset's length may be that of all shares or of one, and frameworks stop at a guess.
+        is_shared = rules.shard and self._rank()[1] > 1
+        if rules.max_tokens or self._rolls_over or is_shared:
             raise TypeError("this stream's batches cannot be counted; set batches_per_epoch")
         whole, rest = divmod(len(self.dataset), rules.batch_size or 1)
         return whole + (rest > 0 and rules.last_batch != "drop")
 
     def set_epoch(self, epoch: int) -> None:
-        if hasattr(self.dataset, "set_epoch"):
-            self.dataset.set_epoch(epoch)
-        self._may_roll_on = False
-        self._repeats = epoch == self._start.epoch
+        if self.rules.batches_per_epoch is None:  # or else it is in the middle of a lap
+            tell_lap(self.dataset, epoch)
+        self._tells_laps = self.keeps_workers or hasattr(self.dataset, "set_epoch")
+        is_finished = self._newest is not None and self._newest.is_finished
+        # A loaded position serves until its epoch has been finished.
+        self._repeats = epoch == self._start.epoch and not (is_finished and self._start.batches)
         if self._repeats:
+            if is_finished:
+                self._newest = self._holders = None
+            self._start = dataclasses.replace(self._start, may_roll_on=False)
             return
         now = self._now()
         if now.epoch + 1 == epoch and (now.batches or self._newest):
@@ -177,6 +215,8 @@ class StreamCourse(Course):
     def _rules(self) -> State:
         return {
             **self.window.cutting._asdict(),
+            "last_batch": self.rules.last_batch or "keep",
+            "shuffle": bool(self.rules.shuffle),
             "bucket": self.rules.bucket is not None,
             "batches_per_epoch": self.rules.batches_per_epoch and int(self.rules.batches_per_epoch),
         }
@@ -199,6 +239,7 @@ class StreamCourse(Course):
             "batches": place.batches,
             "lap": lap,
             "turn": turn,
+            "tells_laps": self._tells_laps,
             "lanes": [[m.lap, m.items, m.is_over, m.batches, m.dataset is not None] for m in marks],
         }
         own = [None if m.dataset is None else _wire.loads(m.dataset) for m in marks]
@@ -231,18 +272,16 @@ class StreamCourse(Course):
                 f"The state of a stream is that of rank {state['rank']}, and this is rank {rank}. "
                 "Unless the ranks' shares are alike in shape, rows will be lost or repeated."
             )
-        if any(mark.needs_replay for mark in marks):
-            warn(
-                f"{NEEDS_STATE} This one will be read again up to where it was, "
-                "which is right only if it yields the same items again."
-            )
         position = Position(state["lap"], tuple(mark.pack() for mark in marks), state["turn"])
+        self._has_warned = False
+        self._warn_of_replay(position)
         self.seed = state["seed"]
-        self._start = _Place(
-            state["epoch"], position, state["batches"], tuple(state["drawn_seeds"])
-        )
-        self._newest = None
-        self._may_roll_on = state["batches"] > 0 and self.rules.batches_per_epoch is None
+        self._tells_laps |= state["tells_laps"]
+        seeds, batches = tuple(state["drawn_seeds"]), state["batches"]
+        may_roll_on = batches > 0 and self.rules.batches_per_epoch is None
+        self._start = _Place(state["epoch"], position, batches, seeds, may_roll_on)
+        self._newest = self._holders = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_start": self._next_start(), "_newest": None, "_flow": None}
+        at_rest = dict.fromkeys(("_newest", "_flow", "_holders"))
+        return {**vars(self), "_start": self._next_start(), **at_rest}
