@@ -216,7 +216,8 @@ static hr_status refuse(const char *meaning, uint64_t saved, uint64_t ours, hr_e
 
 static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_seed,
                          hr_error *err) {
-    state ours = {.rules = cursor->order->rules};
+    state ours = *saved;
+    ours.rules = cursor->order->rules;
     for (size_t i = 0; i < N_NUMBERS; i++)
         if (numbers[i].meaning && *number_in(saved, i) != *number_in(&ours, i))
             return refuse(numbers[i].meaning, *number_in(saved, i), *number_in(&ours, i), err);

@@ -184,7 +184,7 @@ static void close_lap(job *self, account *book) {
 
 static void note_the_job(const job *self, account *book) {
     if (self->world > book->largest_world) book->largest_world = self->world;
-    book->was_warned |= self->ranks[self->world - 1].plan->warning.size > 0;
+    book->was_warned |= self->ranks->plan->warning.size > 0;
 }
 
 static void enter_step(job *self, account *book) {
