@@ -11,7 +11,7 @@ from headrace import _ranks, _seeding, _states, _window, _wire
 from headrace._course import Batches, Course, Start, State
 from headrace._errors import DataError, warn
 from headrace._flow import Flow, Position, Progress
-from headrace._passes import NEEDS_STATE, Mark, tell_lap
+from headrace._passes import NEEDS_STATE, Mark
 from headrace._rules import Rules
 
 if TYPE_CHECKING:
@@ -195,9 +195,10 @@ class StreamCourse(Course):
         return whole + (rest > 0 and rules.last_batch != "drop")
 
     def set_epoch(self, epoch: int) -> None:
-        if self.rules.batches_per_epoch is None:  # or else it is in the middle of a lap
-            tell_lap(self.dataset, epoch)
-        self._tells_laps = self.keeps_workers or hasattr(self.dataset, "set_epoch")
+        # With batches_per_epoch the dataset is in the middle of a lap, and hears only of the next.
+        if hasattr(self.dataset, "set_epoch") and self.rules.batches_per_epoch is None:
+            self.dataset.set_epoch(epoch)
+            self._tells_laps = True
         is_finished = self._newest is not None and self._newest.is_finished
         # A loaded position serves until its epoch has been finished.
         self._repeats = epoch == self._start.epoch and not (is_finished and self._start.batches)

@@ -338,3 +338,26 @@ def test_the_state_of_another_rank_is_taken_with_a_warning():
 def test_there_is_no_state_of_batches_that_come_out_of_order():
     with pytest.raises(ValueError, match="in_order=True"):
         hr.DataLoader(Restarting(8), num_workers=2, in_order=False).state_dict()
+
+
+class Flawed(Restarting):
+    def __iter__(self):
+        return map(self.parse, super().__iter__())
+
+    def parse(self, row):
+        if row % 5 == 4:
+            raise ValueError(row)
+        return row
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "drop", "rollover"])
+def test_skipped_items_do_not_move_the_position(last_batch):
+    def new_loader():
+        options = {"shuffle": hr.Blocks(1, 6), "last_batch": last_batch, "on_error": "skip"}
+        return loader_of(Flawed(16), 3, **options)
+
+    batches, states = history(new_loader(), sets_epoch=True)
+    for state, done in states[:-1]:
+        loader = resumed(new_loader(), state)
+        loader.set_epoch(state["epoch"])
+        assert rows_of(loader) == rows_of(b for e, b in batches[done:] if e == state["epoch"])

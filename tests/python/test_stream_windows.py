@@ -182,6 +182,12 @@ def test_a_skip_in_a_window_loses_no_other_row(fault, num_workers):
     assert len(loader.stats().skipped) == len(BAD)
 
 
+@pytest.mark.parametrize("rows", [5, 10**9])
+def test_a_stream_whose_every_item_fails_is_an_error_even_when_skipping(rows):
+    with pytest.raises((KeyError, hr.DataError)):
+        batches_of(Numbers(rows, {}.__getitem__), on_error="skip")
+
+
 def test_a_skip_among_the_dropped_rows_keeps_ranks_in_step():
     dataset = Numbers(14, functools.partial(unless, {10}))
     options = {"shard": (0, 2), "batches_per_epoch": 3, "last_batch": "drop", "on_error": "skip"}
