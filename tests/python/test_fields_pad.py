@@ -115,9 +115,8 @@ def test_mixed_and_empty_sequences_get_a_type_that_holds_them_all(items, expecte
 @pytest.mark.parametrize("value", [float("nan"), float("-inf"), 0.1, np.float32(-2.5)])
 def test_floats_can_be_padded_with_any_float(dtype, value):
     padded = pad([torch.ones(1, dtype=dtype), []], value)
-    torch.testing.assert_close(
-        padded, torch.tensor([[1], [value]], dtype=dtype), rtol=0, atol=0, equal_nan=True
-    )
+    assert padded.dtype == dtype
+    assert_same(padded.tolist(), torch.tensor([[1], [value]], dtype=dtype).tolist())
 
 
 @pytest.mark.parametrize(

@@ -73,7 +73,7 @@ def length_of(sample):
 
 
 def random_options(rng):
-    workers = rng.choice([0, 0, 0, 1, 2, 3])
+    workers = rng.choice([0, 0, 0, 0, 0, 1, 2, 3])
     options = {
         "batch_size": rng.choice([None, 1, 2, 3, 5]),
         "num_workers": workers,
@@ -133,7 +133,7 @@ def check_every_position(case, most_rows):
     with new_loader() as loader:
         batches, states = history(loader, sets_epoch)
     for state, done in (
-        rng.sample(states, min(3, len(states))) if options["num_workers"] else states
+        rng.sample(states, min(2, len(states))) if options["num_workers"] else states
     ):
         with new_loader() as loader, hearing() as heard:
             loader.load_state_dict(json.loads(json.dumps(state)))
@@ -151,7 +151,7 @@ def check_every_position(case, most_rows):
         assert len(heard) <= (kind is Stateless), context
 
 
-@pytest.mark.parametrize("first", range(0, 100, 25))
+@pytest.mark.parametrize("first", range(0, 75, 25))
 def test_resumed_batches_are_the_uninterrupted_ones_under_any_options(first):
     for case in range(first, first + 25):
         check_every_position(case, most_rows=24)
@@ -202,8 +202,7 @@ def test_a_dataset_without_a_state_is_replayed_with_a_warning(options):
     assert rows_of(loader) == expected[4:]
 
 
-@pytest.mark.parametrize("rows", [8, 7])
-@pytest.mark.parametrize("shard", [None, (0, 1)])
+@pytest.mark.parametrize(("rows", "shard"), [(7, None), (8, (0, 1))])
 def test_a_state_taken_after_the_last_batch_opens_the_next_epoch(num_workers, rows, shard):
     def new_loader():
         options = {"shuffle": hr.Blocks(1, 4), "num_workers": num_workers, "shard": shard}

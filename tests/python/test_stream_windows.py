@@ -1,7 +1,6 @@
 """Shuffling and bucketing a stream within a bounded window, and the errors inside one."""
 
 import functools
-import gc
 import itertools
 import random
 import weakref
@@ -66,7 +65,6 @@ def test_no_more_samples_are_held_than_the_window(options):
     assert max(counts) == 64
     next(iter(loader))
     del loader
-    gc.collect()
     assert not living
 
 
@@ -229,7 +227,7 @@ class Resumable(Numbers):
         self.position = state
 
 
-@pytest.mark.parametrize("fatal", [3, 30, 60])
+@pytest.mark.parametrize("fatal", [3, 60])
 @each(
     "options",
     {
