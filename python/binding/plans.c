@@ -1,11 +1,16 @@
 #include "plans.h"
 
+#include "array.h"
 #include "keys.h"
 #include "schedule.h"
 #include "source.h"
 
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    MOST_KEY_DEPTH = 8,
+};
 
 /* What a Python iterator yields. In PyTorch's order, batch k is for worker k mod W. */
 typedef struct sampler_plan {
@@ -16,7 +21,7 @@ typedef struct sampler_plan {
     bool is_local;
     long long epoch;
     PyObject *seed_of; /* borrowed: gives a batch's seed from its number and keys; or None */
-    Py_buffer tally;   /* two uint64_t: the batches delivered, and a digest of their rows */
+    Py_buffer tally;   /* two uint64_t: the batches delivered, and a digest of their keys */
     uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
@@ -52,11 +57,58 @@ static hr_status finish(sampler_plan *self, PyObject *keys, hr_task *task, hr_er
     return hr_fail(err, HR_INVALID, "the sampler failed");
 }
 
+static uint64_t fold_text(uint64_t digest, const char *text, Py_ssize_t size) {
+    for (Py_ssize_t i = 0; i < size; i++) digest = hr_random(digest, (uint8_t)text[i]);
+    return digest;
+}
+
+/* A digest of keys that is the same in every process. What has no such digest counts for nothing;
+ * and so may leave an exception set. */
+static uint64_t fold_keys(uint64_t digest, PyObject *keys, int depth) {
+    if (PyLong_Check(keys)) return hr_random(digest, PyLong_AsUnsignedLongLongMask(keys));
+    if (depth == MOST_KEY_DEPTH || PyErr_Occurred()) return digest;
+    bool is_list = PyList_Check(keys);
+    if (is_list || PyTuple_Check(keys)) {
+        for (Py_ssize_t i = 0; i < (is_list ? PyList_Size(keys) : PyTuple_Size(keys)); i++) {
+            PyObject *key = Py_NewRef(is_list ? PyList_GetItem(keys, i) : PyTuple_GetItem(keys, i));
+            digest = fold_keys(digest, key, depth + 1);
+            Py_DECREF(key);
+        }
+        return hr_random(digest, UINT64_MAX);
+    }
+    if (is_numpy_int64(keys)) {
+        int64_t row;
+        read_scalar(keys, &row);
+        return hr_random(digest, (uint64_t)row);
+    }
+    if (PyAnySet_Check(keys)) return digest; /* its order is the process's own */
+    bool is_text = PyUnicode_Check(keys);
+    bool is_array = !is_text && PyObject_HasAttrString(keys, "tolist");
+    PyObject *plain = is_text    ? Py_NewRef(keys)
+                      : is_array ? PyObject_CallMethod(keys, "tolist", NULL)
+                                 : PyObject_Repr(keys);
+    Py_ssize_t size;
+    const char *text = plain && !is_array ? PyUnicode_AsUTF8AndSize(plain, &size) : NULL;
+    if (plain && is_array) digest = fold_keys(digest, plain, depth + 1);
+    if (text && (is_text || !strstr(text, " at 0x"))) digest = fold_text(digest, text, size);
+    Py_XDECREF(plain);
+    return digest;
+}
+
+/* The digest waits in the task's seed, which no Python source reads, until it is delivered. */
+static int take_keys(module_state *state, PyObject *keys, bool batched, bool is_local,
+                     hr_task *task) {
+    task->seed = fold_keys(0, keys, 0);
+    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
+    PyErr_Clear();
+    return put_keys(state, keys, batched, is_local, task);
+}
+
 static hr_status next_keys(hr_plan *plan, hr_task *task, hr_error *err) {
     sampler_plan *self = (sampler_plan *)plan;
     PyObject *keys = PyIter_Next(self->iterator);
     if (!keys && !PyErr_Occurred()) return HR_END;
-    if (keys && put_keys(self->state, keys, self->batched, self->is_local, task) < 0)
+    if (keys && take_keys(self->state, keys, self->batched, self->is_local, task) < 0)
         Py_CLEAR(keys);
     hr_status status = finish(self, keys, task, err);
     Py_XDECREF(keys);
@@ -99,11 +151,8 @@ static hr_status next_rows(hr_plan *plan, hr_task *task, hr_error *err) {
 }
 
 static void count_batch(uint64_t tally[2], const hr_task *task) {
-    uint64_t digest = tally[1];
-    for (size_t i = 0; task && i < hr_task_count(task, HR_ROWS); i++)
-        digest = hr_random(digest, (uint64_t)hr_task_numbers(task, HR_ROWS)[i]);
     tally[0]++;
-    tally[1] = digest;
+    if (task) tally[1] = hr_random(tally[1], task->seed);
 }
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
@@ -121,7 +170,7 @@ PyObject *skip_batches(PyObject *module, PyObject *arguments) {
     for (PyObject *keys; tally[0] < wanted && !PyErr_Occurred() && PyErr_CheckSignals() == 0 &&
                          (keys = PyIter_Next(iterator));) {
         hr_task task = {0};
-        if (put_keys(PyModule_GetState(module), keys, batched, true, &task) == 0)
+        if (take_keys(PyModule_GetState(module), keys, batched, true, &task) == 0)
             count_batch(tally, &task);
         hr_task_free(&task);
         Py_DECREF(keys);

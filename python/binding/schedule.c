@@ -88,6 +88,24 @@ static PyObject *schedule_save(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
 }
 
+/* Settles a twin, so that the schedule itself goes on following its plan. */
+static PyObject *schedule_save_next(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    const hr_schedule *schedule = schedule_of(self);
+    hr_schedule twin = *schedule;
+    twin.start = twin.now = (hr_cursor){0};
+    twin.text = (hr_bytes){0};
+    const char *state;
+    hr_error err;
+    if (twin.tally) hr_refs_add(&twin.tally->refs);
+    hr_status status = hr_cursor_assign(&twin.start, &schedule->start, &err);
+    if (status == HR_OK && twin.tally) status = hr_cursor_assign(&twin.now, &schedule->now, &err);
+    if (status == HR_OK) status = hr_schedule_settle(&twin, &err);
+    if (status == HR_OK) status = hr_schedule_save(&twin, &state, &err);
+    PyObject *result = status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
+    hr_schedule_free(&twin);
+    return result;
+}
+
 static PyObject *schedule_load(PyObject *self, PyObject *arguments) {
     const char *state;
     int any_seed;
@@ -122,6 +140,7 @@ static PyMethodDef schedule_methods[] = {
     {"length", schedule_length, METH_NOARGS, NULL},
     {"load", schedule_load, METH_VARARGS, NULL},
     {"save", schedule_save, METH_NOARGS, NULL},
+    {"save_next", schedule_save_next, METH_NOARGS, NULL},
     {"set_epoch", schedule_set_epoch, METH_O, NULL},
     {"settle", schedule_settle, METH_NOARGS, NULL},
     {0},

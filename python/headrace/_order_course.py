@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray[Any]:
     if isinstance(values, str) or callable(values):
         raise TypeError(f"{name} should be an array for this dataset, but got {values!r}")
-    array = np.asarray(values)
+    try:
+        array = np.asarray(values.numpy(force=True) if hasattr(values, "detach") else values)
+    except ValueError as error:
+        raise TypeError(f"{name} should be an array of numbers: {error}") from None
     if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
         raise TypeError(f"{name} should be an array of {dtype.__name__}, but has {array.dtype}")
     if array.shape != (rows,):
@@ -75,24 +78,33 @@ class OrderCourse(Course):
             self.seed = 0  # so that the ranks have one state
         self.sampler = sampler
         self._sampler_epoch = 0
-        self._next_epoch: int | None = None  # if an iterator is open, and will not be taken up
         self._shape = self._current_shape()
         self._schedule = _new_schedule(rules, self.seed, *self._shape)
 
     def _current_shape(self) -> tuple[int, _ranks.Place | None]:
         return len(self.dataset), _ranks.resolve(self.rules.shard)
 
-    def _refresh(self) -> _core.Schedule:
+    def _reshaped(self, shape: tuple[int, _ranks.Place | None]) -> _core.Schedule:
         """The dataset may have grown, or a process group may have formed."""
-        if (shape := self._current_shape()) != self._shape:
-            schedule = _new_schedule(self.rules, self.seed, *shape)
-            epoch, _ = self._schedule.settle()
-            if shape[0] == self._shape[0]:
-                schedule.load(self._schedule.save(), False)
-            else:
-                schedule.set_epoch(epoch)
-            self._shape, self._schedule = shape, schedule
+        if shape == self._shape:
+            return self._schedule
+        schedule, text = _new_schedule(self.rules, self.seed, *shape), self._schedule.save_next()
+        if shape[0] == self._shape[0]:
+            schedule.load(text, False)
+        else:
+            schedule.set_epoch(json.loads(text)["epoch"])
+        return schedule
+
+    def _refresh(self) -> _core.Schedule:
+        """Only for a new iterator: one that is open goes on in the old shape."""
         self._follow_sampler()
+        shape = self._current_shape()
+        if shape[0] != self._shape[0] and self.save_next().get("batches"):
+            warn(
+                f"The dataset's length has gone from {self._shape[0]} to {shape[0]} since the "
+                "state was loaded, so its epoch begins again."
+            )
+        self._shape, self._schedule = shape, self._reshaped(shape)
         return self._schedule
 
     def _follow_sampler(self) -> None:
@@ -102,7 +114,6 @@ class OrderCourse(Course):
 
     def settle(self) -> Start:
         epoch, seed = self._refresh().settle()
-        self._next_epoch = None if self.rules.shard else epoch + 1
         return Start(epoch, _seeding.derive(seed, epoch), seed=seed, shard=self._shape[1])
 
     def open(self, crew: "Crew", start: Start) -> Batches:
@@ -120,29 +131,37 @@ class OrderCourse(Course):
             yield rows
 
     def length(self) -> int:
-        return self._refresh().length()
+        self._follow_sampler()
+        return self._reshaped(self._current_shape()).length()
 
     def set_epoch(self, epoch: int) -> None:
-        self._refresh().set_epoch(epoch)
-        self._next_epoch = None
+        if self.sampler is not None:
+            self.sampler.epoch = self._sampler_epoch = epoch
+        self._schedule.set_epoch(epoch)
 
     def save(self) -> State:
         self._follow_sampler()
         state: State = json.loads(self._schedule.save())
+        if not state.get("batches") and len(self.dataset) != self._shape[0]:
+            state = json.loads(self._reshaped(self._current_shape()).save())
+        return state
+
+    def save_next(self) -> State:
+        """Where the next iterator would begin."""
+        state: State = json.loads(self._schedule.save_next())
         return state
 
     def load(self, state: State, num_workers: int) -> None:
         text = _states.to_text(_states.of_kind("order", state))
-        self._refresh().load(text, self.rules.seed is None)
-        _, self.seed = self._schedule.settle()
-        self._next_epoch = None
+        self._follow_sampler()
+        schedule = self._reshaped(shape := self._current_shape())
+        schedule.load(text, self.rules.seed is None)
+        self._shape, self._schedule, (_, self.seed) = shape, schedule, schedule.settle()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_schedule": self._schedule.save()}
+        return {**vars(self), "_schedule": self._schedule.save_next()}
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         vars(self).update(members)
         self._schedule = _new_schedule(self.rules, self.seed, *self._shape)
         self._schedule.load(members["_schedule"], False)
-        if self._next_epoch is not None:
-            self._schedule.set_epoch(self._next_epoch)

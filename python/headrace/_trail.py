@@ -1,199 +1,140 @@
-"""What a sampler's order depends on, recorded so that the order can be made again.
+"""What a pass over a sampler began with, recorded so that the pass can be made again.
 
-That is the state of its generators, its counters and what it shuffles in place, at the two moments
-when samplers draw: in iter(), and for their first batch.
+That is its attributes and the global generators, at the two moments that precede its first batch:
+iter(), unless that runs none of its code, and the first next().
 """
 
-import base64
 import contextlib
-import functools
+import marshal
 import random
 import zlib
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import Sampler
 
-MOST_DEPTH = 4
+from headrace import _frozen
+from headrace._frozen import UNFIT, Frozen
+from headrace._watch import Saved, Snapshot, Watch
+from headrace._watch import parts_of as parts_of
 
-Values = dict[str, Any]  # by the name of their source
-
-
-class _Source(NamedTuple):
-    get: Callable[[], Any]  # gives numbers, bytes, and lists and dicts of them
-    put: Callable[[Any], object]
-
-
-def _flatten(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {name: _flatten(value) for name, value in state.items()}
-    return [state.dtype.str, state.tobytes()] if isinstance(state, np.ndarray) else state
-
-
-def _unflatten(state: Any) -> Any:
-    if isinstance(state, dict):
-        return {name: _unflatten(value) for name, value in state.items()}
-    return np.frombuffer(state[1], state[0]) if isinstance(state, list) else state
-
-
-def _of_python(generator: Any) -> _Source:
-    def get() -> list[Any]:
-        version, words, gauss = generator.getstate()
-        return [version, np.array(words, "<u4").tobytes(), gauss]
-
-    def put(state: list[Any]) -> None:
-        generator.setstate((state[0], tuple(np.frombuffer(state[1], "<u4").tolist()), state[2]))
-
-    return _Source(get, put)
-
-
-def _of_numpy(generator: Any) -> _Source:
-    if isinstance(generator, np.random.Generator):
-        bits = generator.bit_generator
-        return _Source(
-            lambda: _flatten(bits.state), lambda s: setattr(bits, "state", _unflatten(s))
-        )
-    return _Source(
-        lambda: _flatten(generator.get_state(legacy=False)),
-        lambda state: generator.set_state(_unflatten(state)),
-    )
-
-
-def _of_torch(generator: torch.Generator) -> _Source:
-    return _Source(
-        lambda: generator.get_state().numpy().tobytes(),
-        lambda state: generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8)),
-    )
-
-
-def _of_indices(indices: list[int] | np.ndarray[Any, Any]) -> _Source:
-    """The list itself: one that takes its place in the sampler is made from something else."""
-
-    def get() -> bytes | None:
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            return np.asarray(indices).astype("<i8", casting="safe").tobytes()
-        return None
-
-    def put(state: bytes) -> None:
-        indices[:] = np.frombuffer(state, "<i8").tolist()
-
-    return _Source(get, put)
-
-
-def _source_of(owner: Any, name: str, value: Any) -> _Source | None:
-    if type(value) is int:
-        return _Source(lambda: getattr(owner, name), functools.partial(setattr, owner, name))
-    if isinstance(value, torch.Generator):
-        return _of_torch(value)
-    if isinstance(value, np.random.Generator | np.random.RandomState):
-        return _of_numpy(value)
-    if type(value) is random.Random:
-        return _of_python(value)
-    if type(value) is list and value and isinstance(value[0], int | np.integer):
-        return _of_indices(value)
-    if isinstance(value, np.ndarray) and value.ndim == 1 and value.dtype.kind == "i":
-        return _of_indices(value) if value.flags.writeable else None
-    return None
-
-
-def parts_of(sampler: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
-    """The sampler and those that it wraps, outermost first, each with the way to it."""
-    yield path, sampler
-    for name, value in getattr(sampler, "__dict__", {}).items() if depth < MOST_DEPTH else ():
-        is_holder = type(value).__name__ == "_DatasetSamplerWrapper"  # Lightning's
-        if is_holder or isinstance(value, Sampler) or name.endswith("sampler"):
-            yield from parts_of(value, f"{path}{name}.", depth + 1)
-
-
-def _own_sources(sampler: Any) -> dict[str, _Source]:
-    return {
-        path + name: source
-        for path, part in parts_of(sampler)
-        for name, value in getattr(part, "__dict__", {}).items()
-        if (source := _source_of(part, name, value))
-    }
-
-
-_GLOBAL_SOURCES = {
-    "<random>": _of_python(random),
-    "<numpy>": _of_numpy(np.random),
-    "<torch>": _of_torch(torch.default_generator),
+GLOBALS: dict[str, Any] = {
+    "random": random._inst,
+    "numpy": np.random.mtrand._rand,
+    "torch": torch.default_generator,
 }
 
-
-def counters_of(sampler: Any) -> Values:
-    return {
-        path + name: value
-        for path, part in parts_of(sampler)
-        for name, value in getattr(part, "__dict__", {}).items()
-        if type(value) is int
-    }
+Generators = dict[str, Frozen]  # global ones, by name
+Marks = dict[str, int]  # their checksums
+Changes = dict[str, tuple[Frozen, bool]]
 
 
-def _to_json(value: Any) -> Any:
-    if isinstance(value, bytes):
-        return {"zlib": base64.b64encode(zlib.compress(value, 1)).decode()}
-    if isinstance(value, dict):
-        return {name: _to_json(each) for name, each in value.items()}
-    return list(map(_to_json, value)) if isinstance(value, list) else value
+def take_globals(names: Any) -> Generators:
+    return {name: _frozen.freeze(GLOBALS[name]) for name in names}
 
 
-def _from_json(value: Any) -> Any:
-    if isinstance(value, dict) and value.keys() == {"zlib"}:
-        return zlib.decompress(base64.b64decode(value["zlib"]))
-    if isinstance(value, dict):
-        return {name: _from_json(each) for name, each in value.items()}
-    return list(map(_from_json, value)) if isinstance(value, list) else value
+def put_globals(generators: Generators) -> None:
+    for name, frozen in generators.items():
+        _frozen.thaw(frozen, GLOBALS[name])
+
+
+def marks_of(generators: Generators) -> Marks:
+    # In later versions of marshal, the bytes depend on reference counts.
+    return {name: zlib.crc32(marshal.dumps(frozen, 2)) for name, frozen in generators.items()}
+
+
+def is_known(sampler: Any) -> bool:
+    """Made of PyTorch's own samplers and of plain sequences, which hold no surprises."""
+    kinds = (type(part) for _, part in parts_of(sampler))
+    modules = ("torch.utils.data.sampler", "torch.utils.data.distributed")
+    plain = (list, tuple, range, np.ndarray, torch.Tensor)
+    return all(kind.__module__ in modules or kind in plain for kind in kinds)
+
+
+def globals_open_to(sampler: Any) -> tuple[str, ...]:
+    """PyTorch's own samplers draw from torch's, for their first batch; others may do anything."""
+    if not is_known(sampler):
+        return tuple(GLOBALS)
+    parts = (part for _, part in parts_of(sampler))
+    return ("torch",) if any(getattr(part, "generator", 0) is None for part in parts) else ()
 
 
 class Trail:
-    """Records a pass over a sampler; or, given what was `saved` of one, repeats it."""
+    """Records a pass. Given what was `saved` of one, it first sets each moment up as that was."""
 
-    def __init__(self, sampler: Any, *, watches_globals: bool, saved: Values | None = None) -> None:
-        self._sampler = sampler
-        self._globals = _GLOBAL_SOURCES if watches_globals else {}
-        self._saved = dict(saved or {})
-        self.moments: dict[str, Any] = _from_json(self._saved)
+    def __init__(
+        self,
+        watch: Watch,
+        watched: tuple[str, ...],
+        saved: Saved | None = None,
+        texts: dict[str, str] | None = None,
+    ) -> None:
+        self.watch = watch
+        self._watched = watched
+        self._saved, self._texts = saved or {}, texts or {}
+        self._base = watch.origin  # of the coming moment
+        self._own: dict[str, Changes] = {}  # by moment
+        self._drawn: dict[str, Generators] = {}  # by moment: those that it drew from
+        self._idle: Generators = {}  # those that the first batch did not draw from: a later may
+        self.seed: int | None = self._saved.get("seed")  # all that a stock shuffle draws
+        self.private: Generators = {}  # what stands for the global ones, after a resume
 
-    def _sources(self) -> dict[str, _Source]:
-        return self._globals | _own_sources(self._sampler)
+    def _saved_globals(self, name: str) -> Generators:
+        saved = self._saved.get(name, {})
+        return {each: _frozen.unpack(self._texts[key]) for each, (key, _) in saved.items()}
 
-    def uses_globals(self) -> bool:
-        moments = (values for values in self.moments.values() if isinstance(values, dict))
-        return any(name in self._globals for values in moments for name in values)
+    def set_up(self, moment: str) -> None:
+        if moment in self._saved:
+            self.watch.load(self._saved.pop(moment), self._texts, self._base)
+            put_globals(self._saved_globals(f"{moment} globals"))
+            put_globals(self._saved_globals("idle") if moment == "first" else {})
 
-    def take(self) -> Values:
-        return {name: source.get() for name, source in self._sources().items()}
+    def go_private(self) -> bool:
+        """Keep what a replay has made of the global generators. Returns whether it used any."""
+        now = take_globals(self._watched)
+        self.private = now if self._may_draw() else {}
+        has_moved = any(was != now[name] for name, was in self._idle.items())
+        return has_moved or any(self._drawn.values()) or self.seed is not None
 
-    def restore(self, values: Values) -> None:
-        for name, source in self._sources().items():
-            if values.get(name) is not None:
-                source.put(values[name])
+    def _may_draw(self) -> bool:
+        return "first" not in self._own or len(self._watched) > 1
 
     @contextlib.contextmanager
-    def moment(self, name: str, first_counters: Values | None = None) -> Iterator[None]:
-        """Keeps what the block changes, and counters that no longer have their first values."""
-        if name in self.moments:
-            self.restore(self.moments[name])
-            yield
-            return
-        sources = self._sources()
-        before = {name: source.get() for name, source in sources.items()}
+    def moment(self, moment: str) -> Iterator[None]:
+        self.set_up(moment)
+        watch = self.watch
+        before, generators = watch.take(), take_globals(self._watched)
         yield
-        self.moments[name] = {
-            name: value
-            for name, value in before.items()
-            if value != sources[name].get()
-            or (first_counters is not None and self._has_moved(name, value, first_counters))
+        after, now = watch.take(), take_globals(self._watched)
+        watch.note_remade(before, after)
+        self._own[moment] = watch.changes(before, self._base)
+        if self._base is watch.origin:  # what is shuffled in place may have begun by chance
+            self._own[moment] = self._shuffled(before, after) | self._own[moment]
+        self._base = after
+        self._drawn[moment] = {n: was for n, was in generators.items() if was != now[n]}
+        if moment == "first" and len(self._watched) > 1:
+            self._idle = {n: was for n, was in generators.items() if was == now[n]}
+
+    def _shuffled(self, before: Snapshot, after: Snapshot) -> Changes:
+        origin = self.watch.origin
+        return {
+            name: (frozen, origin[name].thing is thing)
+            for name, (thing, frozen) in before.items()
+            if name in origin.keys() & after.keys() - self.watch.remade
+            and frozen not in (UNFIT, after[name].frozen)
         }
 
-    @staticmethod
-    def _has_moved(name: str, value: Any, first_counters: Values) -> bool:
-        return name.split(".")[-1] == "epoch" or first_counters.get(name, value) != value
-
-    def save(self) -> Values:
-        for name in self.moments.keys() - self._saved.keys():
-            self._saved[name] = _to_json(self.moments[name])
-        return dict(self._saved)
+    def save(self, texts: dict[str, str]) -> Saved:
+        own, drawn, idle = self._own, self._drawn, self._idle
+        now = take_globals(self._watched) | self.private if self._may_draw() else {}
+        if "first" not in own:
+            own, idle = own | {"first": self.watch.changes(self.watch.take(), self._base)}, now
+        groups = dict(own)
+        if self.seed is None:  # which otherwise says all
+            uses = {f"{moment} globals": drawn[moment] for moment in drawn} | {"idle": idle}
+            for use, generators in uses.items():
+                if generators:
+                    groups[use] = {name: (frozen, True) for name, frozen in generators.items()}
+        saved = {use: self.watch.save(use, changes, texts) for use, changes in groups.items()}
+        return saved | {"seed": self.seed, "marks": marks_of(now)}

@@ -1,0 +1,162 @@
+"""Sharing a map-style dataset out among ranks, each of which is a loader in this process."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DistributedSampler
+
+import headrace as hr
+from processes import hearing
+from support import Faulty, Rows, each
+
+LENGTHS = np.random.default_rng(0).integers(1, 50, 101)
+
+ORDERS = {
+    "sequential": {},
+    "shuffled": {"shuffle": True},
+    "blocks": {"shuffle": hr.Blocks(4, 16)},
+    "bucket": {"shuffle": True, "bucket": hr.Bucket(LENGTHS, window=24)},
+    "tokens": {"shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=150)},
+}
+
+
+def ranks_of(world, rows=101, batch_size=4, **options):
+    options = {"seed": 5, "num_workers": 0} | options
+    return [hr.Loader(Rows(rows), batch_size, shard=(r, world), **options) for r in range(world)]
+
+
+def epoch_of(batches):
+    return [batch.tolist() for batch in batches]
+
+
+def all_rows(epochs):
+    return sorted(row for batches in epochs for batch in batches for row in batch)
+
+
+@each("order", ORDERS)
+@pytest.mark.parametrize("world", [1, 2, 5, 8])
+def test_ranks_take_equally_many_steps_and_each_row_comes_once(order, world):
+    ranks = ranks_of(world, **order)
+    for _ in range(2):
+        lengths, epochs = {*map(len, ranks)}, list(map(epoch_of, ranks))
+        assert [len(batches) for batches in epochs] == [*lengths] * world
+        assert all(itertools.chain(*epochs))
+        assert all_rows(epochs) == list(range(101))
+
+
+def test_a_tail_shorter_than_the_world_is_left_out_with_a_warning_and_another_each_epoch():
+    ranks = ranks_of(4, 10, 1)
+    with hearing() as heard:
+        epochs = [all_rows(map(epoch_of, ranks)) for _ in range(2)]
+    assert [len(set(rows)) for rows in epochs] == [8, 8]
+    assert epochs[0] != epochs[1]
+    assert len(heard) == 8
+    assert "2 of the rows cannot be shared out" in heard[0]
+
+
+@each("order", ORDERS)
+@pytest.mark.parametrize("worlds", [(2, 3, 1), (4, 1, 3), (1, 5, 5)])
+def test_another_number_of_ranks_takes_up_the_remaining_rows(order, worlds):
+    state, seen = None, []
+    for world, steps in zip(worlds, (2, 1, None), strict=True):
+        ranks = ranks_of(world, **order)
+        for rank in ranks if state else ():
+            rank.load_state_dict(state)
+        epochs = [epoch_of(itertools.islice(rank, steps)) for rank in ranks]
+        state, seen = ranks[0].state_dict(), seen + epochs
+        assert all(rank.state_dict() == state for rank in ranks)
+        assert len(set(map(len, epochs))) == 1
+    assert (all_rows(seen), state["epoch"]) == (list(range(101)), 1)
+
+
+def test_a_peek_on_one_rank_does_no_harm_even_after_a_resume():
+    ranks = ranks_of(2, shuffle=True)
+    epochs = [epoch_of(itertools.islice(rank, 3)) for rank in ranks]
+    for rank in ranks:
+        rank.load_state_dict(rank.state_dict())
+    next(iter(ranks[0]))
+    assert all_rows([*epochs, *map(epoch_of, ranks)]) == list(range(101))
+    next(iter(ranks[1]))
+    assert all_rows(map(epoch_of, ranks)) == list(range(101))
+
+
+def test_a_skipped_sample_keeps_the_step_and_a_wholly_skipped_batch_raises():
+    options = {"shard": (0, 2), "on_error": "skip", "num_workers": 0}
+    assert epoch_of(hr.Loader(Faulty(8, {1}), 2, **options)) == [[0], [2, 3]]
+    with pytest.raises(hr.Error, match="fall out of step"):
+        list(hr.Loader(Faulty(8, {0, 1}), 2, **options))
+
+
+@pytest.mark.parametrize("loader", [hr.Loader, hr.DataLoader])
+def test_true_reads_the_environment_when_the_epoch_begins(loader, monkeypatch):
+    for name in ("RANK", "WORLD_SIZE"):
+        monkeypatch.delenv(name, raising=False)
+    ours = loader(Rows(101), 4, shuffle=True, seed=5, shard=True, num_workers=0)
+    assert len(ours) == 26
+    ours.set_epoch(3)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "3")
+    (expected := ranks_of(3, shuffle=True)[1]).set_epoch(3)
+    assert (len(ours), epoch_of(ours)) == (9, epoch_of(expected))
+
+
+@pytest.mark.parametrize(("rank", "world"), [("2", "2"), ("-1", "2"), ("", "2"), ("0", "x")])
+def test_an_environment_that_makes_no_sense_is_refused(rank, world, monkeypatch):
+    monkeypatch.setenv("RANK", rank)
+    monkeypatch.setenv("WORLD_SIZE", world)
+    with pytest.raises(ValueError, match=f"RANK='{rank}' and WORLD_SIZE='{world}'"):
+        hr.Loader(Rows(8), shard=True)
+
+
+def beside(rank=1, world=3, shuffle=True, **options):
+    sampler = DistributedSampler(Rows(101), world, rank, shuffle)
+    return hr.DataLoader(Rows(101), 4, sampler=sampler, **{"seed": 5} | options)
+
+
+@pytest.mark.parametrize("shard", [None, (1, 3)])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_a_distributed_sampler_beside_our_order_shards_it_once(shuffle, shard):
+    loader, expected = beside(shuffle=shuffle, shard=shard), ranks_of(3, shuffle=shuffle)[1]
+    assert len(loader) == len(expected)
+    assert epoch_of(loader) == epoch_of(expected)
+
+
+def test_the_epoch_of_a_distributed_sampler_is_followed():
+    loader, expected = beside(), ranks_of(3, shuffle=True)[1]
+    for epoch in (0, 1, 4, 2, 0):
+        loader.sampler.set_epoch(epoch)
+        expected.set_epoch(epoch)
+        assert epoch_of(loader) == epoch_of(expected)
+
+
+def test_the_loader_tells_a_distributed_sampler_its_epoch():
+    loader = beside()
+    loader.set_epoch(4)
+    assert loader.sampler.epoch == 4
+    loader.sampler.set_epoch(0)
+    assert epoch_of(loader) == epoch_of(beside())
+
+
+def test_a_distributed_sampler_that_is_never_told_the_epoch_still_gets_new_ones():
+    loader, expected = beside(), ranks_of(3, shuffle=True)[1]
+    assert [epoch_of(loader) for _ in range(3)] == [epoch_of(expected) for _ in range(3)]
+
+
+@pytest.mark.parametrize("is_before", [True, False])
+def test_telling_a_distributed_sampler_the_epoch_keeps_a_loaded_position(is_before):
+    (loader := beside()).sampler.set_epoch(4)
+    iterator = iter(loader)
+    next(iterator)
+    state, rest, loader = loader.state_dict(), epoch_of(iterator), beside()
+    steps = [lambda: loader.sampler.set_epoch(4), lambda: loader.load_state_dict(state)]
+    for step in steps if is_before else steps[::-1]:
+        step()
+    assert epoch_of(loader) == rest
+
+
+def test_without_our_order_a_distributed_sampler_is_pytorchs():
+    loader = beside(seed=None)
+    theirs = torch.utils.data.DataLoader(Rows(101), 4, sampler=loader.sampler)
+    assert epoch_of(loader) == epoch_of(theirs)
