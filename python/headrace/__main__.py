@@ -1,6 +1,7 @@
 """The command line: python -m headrace."""
 
 import argparse
+import importlib.util
 import os
 import runpy
 import sys
@@ -8,17 +9,26 @@ import sys
 import headrace
 
 
+def _is_module(name: str) -> bool:
+    parent = name.rpartition(".")[0]
+    if parent and not (_is_module(parent) and hasattr(importlib.import_module(parent), "__path__")):
+        return False
+    return not name.startswith(".") and importlib.util.find_spec(name) is not None
+
+
 def _run(options: argparse.Namespace, parser: argparse.ArgumentParser) -> None:
-    if not (options.module or os.path.exists(options.program)):
-        parser.error(f"cannot open {options.program}: no such file")
     headrace.install()
-    sys.argv = [options.program, *options.arguments]
+    sys.argv = sys.argv[sys.argv.index(options.program, 2) :]  # argparse would swallow a "--"
     if options.module:
+        if not _is_module(options.program):
+            parser.error(f"no module named {options.program}")
         runpy.run_module(options.program, run_name="__main__", alter_sys=True)
     else:
+        if not os.path.exists(options.program):
+            parser.error(f"cannot open {options.program}: no such file")
         if not sys.flags.safe_path:
             sys.path[0] = os.path.dirname(os.path.realpath(options.program))
-        runpy.run_path(options.program, run_name="__main__")
+        runpy.run_path(os.path.abspath(options.program), run_name="__main__")
 
 
 def main() -> None:

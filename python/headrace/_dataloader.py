@@ -58,6 +58,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     batches_per_epoch: int | None
     bucket: Bucket | None
     weights: ArrayLike | None
+    _uses = 0  # iterators made, and states loaded
 
     def __init__(
         self,
@@ -112,6 +113,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         is_stream = isinstance(dataset, IterableDataset)
         is_ours = rules.imply_our_order
         is_distributed = isinstance(sampler, DistributedSampler)
+        is_rebuilt = _samplers.is_rebuilt(batch_sampler)
         super().__init__(
             dataset,
             1 if rules.max_tokens else batch_size,
@@ -123,7 +125,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             num_workers,
             _samplers.unwrap(collate_fn),
             pin_memory,
-            drop_last or last_batch == "drop",
+            drop_last or (last_batch == "drop" and not is_rebuilt),
             timeout,
             worker_init_fn,
             multiprocessing_context,
@@ -137,11 +139,13 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         vars(self).setdefault("last_batch", last_batch)
         for name in ("seed", "shard", "batches_per_epoch", "bucket", "weights"):
             vars(self).setdefault(name, getattr(rules, name))
-        self.retries = retries
-        self.on_error = on_error
-        self.threads = threads
+        # What it notes within a hook would undo this: it replays assignments and our arguments
+        # to PyTorch, if this class is newer than the hook, and passes batch_size twice.
+        if type(self).__init__ is DataLoader.__init__:
+            vars(self).pop("__pl_saved_args", None)
+        vars(self).update(retries=retries, on_error=on_error, threads=threads)
         self._check()
-        self._engine = Engine(
+        vars(self)["_engine"] = Engine(
             self._stream_course(rules)
             if is_stream
             else self._row_course(rules, sampler, batch_sampler)
@@ -167,8 +171,9 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             return _torch_course.of_rows(self, None, rules.seed)
         rows = _samplers.RowSampler(course)
         if batch_sampler is None and course.is_batched:
-            batch_sampler = _samplers.OrderBatchSampler(rows, rules.batch_size, self.drop_last)
-            vars(self).update(batch_sampler=batch_sampler, batch_size=batch_sampler.batch_size)
+            batch_size = None if rules.max_tokens else rules.batch_size
+            batch_sampler = _samplers.OrderBatchSampler(rows, batch_size, self.drop_last)
+            vars(self).update(batch_sampler=batch_sampler, batch_size=batch_size)
         if type(sampler) is not DistributedSampler:
             vars(self).update(sampler=rows)
         return course
@@ -190,10 +195,18 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor is None:  # num_workers was set afterwards
             self.prefetch_factor = 2
         self._check()
-        self._course()
-        return TorchIterator(self, self._engine)
+        course = self._course()
+        iterator = TorchIterator(self, self._engine)
+        if self._uses == 1 and course.seed is not None:
+            iterator.await_epoch(self)
+        return iterator
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        vars(self)["_uses"] = self._uses + 1
 
     def __iter__(self) -> TorchIterator:
+        vars(self)["_uses"] = self._uses + 1
         if not (self.persistent_workers and self.num_workers):
             return self._get_iterator()
         # As in PyTorch, `_iterator` keeps the workers; but each epoch has an iterator of its own.

@@ -1,6 +1,7 @@
 """Putting PyTorch's own DataLoaders on the engine."""
 
 import importlib.machinery
+import multiprocessing
 import sys
 from collections.abc import Sequence
 from types import ModuleType
@@ -50,11 +51,30 @@ class _OnImport:
         return spec  # type: ignore[no-any-return]
 
 
+class _Heirloom:
+    """Installs the engine wherever it is unpickled."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _inherit, ()
+
+
+def _inherit() -> _Heirloom:
+    install()
+    return _Heirloom()
+
+
+def _legacy() -> dict[str, Any]:
+    """What multiprocessing hands on to the processes that this one starts, by any method."""
+    return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
+
+
 def install() -> None:
     """From now on, iterate over each ``torch.utils.data.DataLoader`` with headrace's engine.
 
-    That includes loaders that exist already, and those that frameworks build for themselves.
+    That includes loaders that exist already, and those that frameworks build for themselves,
+    also in processes that ``multiprocessing`` starts later.
     """
+    _legacy()["headrace"] = _Heirloom()
     if module := sys.modules.get(MODULE):
         _patch(module)
     elif _OnImport not in sys.meta_path:
@@ -64,6 +84,7 @@ def install() -> None:
 def uninstall() -> None:
     """Undo ``install()``. Iterators and persistent workers that are running go on."""
     global _stock
+    _legacy().pop("headrace", None)
     if _OnImport in sys.meta_path:
         sys.meta_path.remove(_OnImport)
     if _stock is not None:

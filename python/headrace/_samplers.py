@@ -5,31 +5,24 @@ Accelerate keeps `.batch_sampler`, or for a stream nothing but `.collate_fn`.
 """
 
 import dataclasses
+import inspect
 import itertools
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
 from headrace import _ranks, _trail
+from headrace._course import Course
 from headrace._order_course import OrderCourse
 from headrace._rules import Rules
 from headrace._stream_course import StreamCourse
 
 
-def _refuse_second_sharding(course: OrderCourse, reader: Any) -> None:
-    """Accelerate's wrapper deals out the batches, and takes it that every rank has the same."""
-    if getattr(reader, "num_processes", 1) == 1:
-        return
-    if course.rules.shard:
-        raise ValueError("Accelerate shards this loader itself, so shard= would lose rows")
-    if course.rules.is_random and course.rules.seed is None:
-        raise ValueError("under Accelerate a random order needs seed=, since ranks must agree")
-
-
 class RowSampler(Sampler[int]):
     """The rows of our order."""
+
+    told_epoch: int | None = None
 
     def __init__(self, course: OrderCourse) -> None:
         self.course = course
@@ -45,11 +38,39 @@ class RowSampler(Sampler[int]):
 
     def set_epoch(self, epoch: int) -> None:
         self.course.set_epoch(epoch)
+        self.told_epoch = epoch
 
 
 def find_row_sampler(sampler: Any) -> RowSampler | None:
     parts = (part for _, part in _trail.parts_of(sampler))
     return next((part for part in parts if isinstance(part, RowSampler)), None)
+
+
+def _accelerate_reading(dataset: Any) -> Any:
+    """The loader of Accelerate's that is calling us. Nothing that it hands over refers to it."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__") == "accelerate.data_loader":
+            loader: Any = frame.f_locals.get("self")
+            if hasattr(loader, "iteration") and loader.dataset is dataset:
+                return loader
+    return None
+
+
+def follow_accelerate(course: Course, dataset: Any) -> None:
+    """Take its epoch, which it tells neither to a stream nor through skip_first_batches."""
+    if (loader := _accelerate_reading(dataset)) is None:
+        return
+    if ours := find_row_sampler(loader.batch_sampler):
+        rules = ours.course.rules
+        parts = (part for _, part in _trail.parts_of(loader.batch_sampler))
+        is_dealt = any(getattr(part, "num_processes", 1) > 1 for part in parts)
+        is_dispatched = getattr(getattr(loader, "state", None), "num_processes", 1) > 1
+        if rules.shard and (is_dealt or is_dispatched):
+            raise ValueError("Accelerate shards this loader itself, so shard= would lose rows")
+        if is_dealt and rules.is_random and rules.seed is None:
+            raise ValueError("under Accelerate a random order needs seed=, since ranks must agree")
+    course.set_epoch(loader.iteration)
 
 
 def sharded_as(rules: Rules, sampler: DistributedSampler[Any]) -> Rules:
@@ -75,28 +96,46 @@ def recover(sampler: Any, batch_size: int | None, drop_last: bool) -> OrderCours
 
 
 class OrderBatchSampler(BatchSampler):
-    """The batches of our order."""
+    """The batches of our order; or, around a sampler that does not carry it, PyTorch's."""
 
-    sampler: RowSampler
-
-    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool) -> None:
-        course = recover(sampler, batch_size, drop_last)
-        if course is None:
-            raise TypeError(f"sampler should be that of a headrace.DataLoader, but got {sampler!r}")
+    def __init__(self, sampler: Any, batch_size: Any, drop_last: bool) -> None:
+        self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
+        self._share = (0, 1)
+        if (course := recover(sampler, batch_size, drop_last)) is None:
+            return
+        if batch_size == 1 and type(sampler).__name__.startswith("Unrepeated"):
+            # Lightning is predicting. Equal steps would cost rows, and it does not need them.
+            self._share = (sampler.rank, sampler.num_replicas)
+            rules = dataclasses.replace(course.rules, shard=None)
+            course = OrderCourse(course.dataset, rules, course.seed)
         self.sampler = RowSampler(course)
-        self.batch_size = None if course.rules.max_tokens else batch_size  # type: ignore[assignment]
-        self.drop_last = drop_last
+
+    @property
+    def course(self) -> OrderCourse | None:
+        return self.sampler.course if isinstance(self.sampler, RowSampler) else None
 
     def __iter__(self) -> Iterator[list[int]]:
-        _refuse_second_sharding(self.sampler.course, sys._getframe(1).f_locals.get("self"))
-        yield from self.sampler.course.rows()
+        if course := self.course:
+            follow_accelerate(course, course.dataset)
+            yield from itertools.islice(course.rows(), self._share[0], None, self._share[1])
+        else:
+            yield from super().__iter__()
 
     def __len__(self) -> int:
-        return self.sampler.course.length()
+        if course := self.course:
+            return len(range(self._share[0], course.length(), self._share[1]))
+        return super().__len__()
+
+
+def is_rebuilt(batch_sampler: Any) -> bool:
+    """Whether a framework has made it from ours, so that it has had the loader's options."""
+    return any(type(part) is OrderBatchSampler for _, part in _trail.parts_of(batch_sampler))
 
 
 class StreamSampler(Sampler[None]):
     """As PyTorch's own for a stream; but Lightning tells it the epoch."""
+
+    told_epoch: int | None = None
 
     def __init__(self, course: StreamCourse) -> None:
         self.course = course
@@ -106,6 +145,11 @@ class StreamSampler(Sampler[None]):
 
     def set_epoch(self, epoch: int) -> None:
         self.course.set_epoch(epoch)
+        self.told_epoch = epoch
+
+
+def epoch_told_to(sampler: Any) -> int | None:
+    return getattr(sampler, "told_epoch", getattr(sampler, "epoch", None))
 
 
 class StreamCollation:

@@ -25,8 +25,8 @@ def our_order(
     dataset: Any, rules: Rules, sampler: Any, batch_sampler: Any, generator: Any
 ) -> OrderCourse | None:
     """None if a sampler is to choose the rows of this map-style dataset."""
-    if type(batch_sampler) is OrderBatchSampler:
-        return batch_sampler.sampler.course
+    if type(batch_sampler) is OrderBatchSampler and batch_sampler.course:
+        return batch_sampler.course
     if course := _samplers.recover(sampler, rules.batch_size, rules.last_batch == "drop"):
         return course
     if not rules.imply_our_order:
@@ -48,7 +48,7 @@ def our_order(
 
 def _carried_by(sampler: Any) -> OrderCourse | None:
     if type(sampler) is OrderBatchSampler:
-        return sampler.sampler.course
+        return sampler.course
     return sampler.course if type(sampler) is RowSampler and not sampler.course.is_batched else None
 
 

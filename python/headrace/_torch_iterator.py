@@ -1,6 +1,8 @@
 """The iterator of the drop-in. PyTorch's base class draws the seeds, so they are the same."""
 
 import functools
+import weakref
+from collections.abc import Callable
 from typing import Any, Self
 
 import torch
@@ -43,10 +45,11 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
     """One epoch of a DataLoader."""
 
     _batches: Batches | Pinner | None = None
+    _before_first: Callable[["TorchIterator"], None] | None = None
 
     def __init__(self, loader: Any, engine: Engine, *, shares_by_rank: bool = True) -> None:
-        self._course = course = engine.course
-        start = course.settle()
+        self._course = engine.course
+        start = self._settle(loader)
         view = _view_for(loader, start)
         super().__init__(view)
         self._complete(start)
@@ -54,6 +57,11 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         if self._num_workers:
             super()._reset(view, first_iter=True)
         self._open(loader, start)
+
+    def _settle(self, loader: Any) -> Start:
+        if self._course.seed is not None:
+            _samplers.follow_accelerate(self._course, loader.dataset)
+        return self._course.settle()
 
     def _complete(self, start: Start) -> None:
         if start.base_seed is None:
@@ -93,17 +101,37 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        start = self._course.settle()
+        start = self._settle(loader)
         self._index_sampler = start.sampler
         super()._reset(_view_for(loader, start), first_iter)
         self._complete(start)
+        self._crew.renew(start.base_seed)  # PyTorch's own loader does not ask has_workers
         self._open(loader, start)
 
     def _open(self, loader: Any, start: Start) -> None:
         self._index_sampler = loader._index_sampler
+        self._epoch, self._before_first = start.epoch, None
         self._crew.heed(loader)
         batches = self._course.open(self._crew, start)
         self._batches = Pinner(batches) if self._pin_memory else batches
+
+    def await_epoch(self, loader: Any) -> None:
+        """Begin again if the sampler is told another epoch before the first batch is taken.
+
+        Lightning does that when it resumes at the end of an epoch, for which it loads no state.
+        """
+        reference, uses = weakref.ref(loader), loader._uses
+        told = _samplers.epoch_told_to(loader.sampler)
+
+        def begin_again(iterator: TorchIterator) -> None:
+            loader = reference()
+            if loader is None or loader._uses != uses or not iterator.has_workers():
+                return
+            if _samplers.epoch_told_to(loader.sampler) not in (told, iterator._epoch):
+                iterator._shutdown_workers()
+                TorchIterator.__init__(iterator, loader, loader._engine)
+
+        self._before_first = begin_again
 
     def has_workers(self) -> bool:
         return self._crew.pool.is_usable()
@@ -115,6 +143,9 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         return successor
 
     def _next_data(self) -> Any:
+        if before_first := self._before_first:
+            self._before_first = None
+            before_first(self)
         if self._batches is None:
             raise StopIteration
         return next(self._batches)
