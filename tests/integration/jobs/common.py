@@ -1,0 +1,100 @@
+"""The data of the jobs, their reports, and the batches that the tests expect of them."""
+
+import gc
+import os
+import pickle
+import random
+import traceback
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+import headrace as hr
+
+ROWS = 45
+BATCH = 4
+RANKS = int(os.environ.get("WORLD_SIZE", "1"))
+EVERY_ROW = list(range(ROWS))
+LENGTHS = np.random.default_rng(0).integers(1, 40, ROWS)
+
+ORDERS = {
+    "seed": {"seed": 7, "shuffle": True},
+    "blocks": {"seed": 7, "shuffle": hr.Blocks(3, 6)},
+    "bucket": {"seed": 7, "shuffle": True, "bucket": hr.Bucket(LENGTHS, window=16)},
+    "tokens": {"seed": 7, "shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=100)},
+}
+STREAM_ORDER = {"seed": 7, "shuffle": hr.Blocks(1, 8)}
+
+
+def sample(row):
+    """Only the engine's workers have headrace's worker info, so an epoch proves that it ran."""
+    info = hr.worker_info()
+    return {"row": row, "noise": random.getrandbits(40), "epoch": info.epoch if info else -1}
+
+
+class Rows:
+    def __init__(self, length=ROWS, bad=()):
+        self.length = length
+        self.bad = bad
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, row):
+        if row in self.bad:
+            raise ValueError(f"row {row} is bad")
+        return sample(row)
+
+
+def loader_of(dataset=None, **options):
+    dataset = Rows() if dataset is None else dataset
+    return hr.DataLoader(dataset, **{"batch_size": BATCH, "num_workers": 2, **options})
+
+
+def plain(batch):
+    return {name: batch[name].tolist() for name in ("row", "noise", "epoch")}
+
+
+def read(batches):
+    return [plain(batch) for batch in batches]
+
+
+def expected(epochs, dataset=None, **options):
+    """The batches of so many epochs, with no framework in the way."""
+    with loader_of(dataset, **options) as loader:
+        return [batch for _ in range(epochs) for batch in read(loader)]
+
+
+def column(name, *runs):
+    return [value for batches in runs for batch in batches for value in batch[name]]
+
+
+def rows_of(*runs):
+    return column("row", *runs)
+
+
+def ran_on_engine(*runs):
+    return min(column("epoch", *runs)) >= 0
+
+
+def workers_left():
+    gc.collect()
+    return len(psutil.Process().children())
+
+
+def rank():
+    return int(os.environ.get("RANK", "0"))
+
+
+def folder():
+    return Path(os.environ["JOB_FOLDER"])
+
+
+def report(name, scenario, *arguments, **options):
+    """Leaves the scenario's result, or its traceback, for the tests."""
+    try:
+        outcome = scenario(*arguments, **options), None
+    except Exception:
+        outcome = None, traceback.format_exc()
+    (folder() / f"{name}.{rank()}.report").write_bytes(pickle.dumps(outcome))

@@ -1,0 +1,212 @@
+"""Lightning's Trainer, alone or as a rank of torchrun."""
+
+import functools
+import logging
+import sys
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from torch.utils.data import DistributedSampler
+
+import headrace as hr
+from jobs.common import (
+    BATCH,
+    ORDERS,
+    RANKS,
+    STREAM_ORDER,
+    Rows,
+    folder,
+    loader_of,
+    plain,
+    rank,
+    report,
+    workers_left,
+)
+from jobs.streams import SizedStream, Stream
+
+
+class Model(lightning.LightningModule):
+    def __init__(self, make_loader):
+        super().__init__()
+        self.layer = torch.nn.Linear(1, 1)
+        self.make_loader = make_loader
+        self.trained, self.validated = [], []
+
+    def train_dataloader(self):
+        return self.make_loader()
+
+    def training_step(self, batch):
+        self.trained.append(plain(batch))
+        return self.layer(batch["row"].float()[:, None]).mean()
+
+    def validation_step(self, batch):
+        self.validated.append(plain(batch))
+
+    def predict_step(self, batch):
+        return plain(batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), lr=0.01)
+
+
+class Indices(BasePredictionWriter):
+    def __init__(self):
+        super().__init__("batch")
+        self.seen = []
+
+    def write_on_batch_end(self, trainer, model, prediction, batch_indices, *_):
+        self.seen.append(list(batch_indices))
+
+
+def trainer_of(*callbacks, **options):
+    return lightning.Trainer(
+        accelerator="cpu",
+        devices=RANKS,
+        strategy="ddp" if RANKS > 1 else "auto",
+        default_root_dir=folder(),
+        callbacks=list(callbacks),
+        logger=False,
+        enable_checkpointing=any(isinstance(each, ModelCheckpoint) for each in callbacks),
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        **{"max_epochs": 2, **options},
+    )
+
+
+def fit(make_loader, *, in_hook=True, **options):
+    model = Model(make_loader)
+    trainer_of(**options).fit(model, None if in_hook else make_loader())
+    return model.trained
+
+
+def fit_and_validate(**options):
+    model, trainer = Model(None), trainer_of()
+    loaders = loader_of(**ORDERS["seed"], **options), loader_of(seed=7, **options)
+    trainer.fit(model, *loaders)
+    trainer.validate(model, loaders[1], verbose=False)
+    return model.trained, model.validated, workers_left()
+
+
+def predict(make_loader):
+    indices = Indices()
+    return trainer_of(indices).predict(Model(None), make_loader()), indices.seen
+
+
+def resume(name, make_loader, **options):
+    """A run of three epochs, and what follows some of the checkpoints of its second."""
+    keep = {"dirpath": folder() / name, "save_top_k": -1}
+    by_step = ModelCheckpoint(filename="{step}", every_n_train_steps=1, **keep)
+    by_epoch = ModelCheckpoint(filename="{epoch}", **keep)
+    model = Model(make_loader)
+    trainer_of(by_step, by_epoch, max_epochs=3, **options).fit(model)
+    runs = {"whole": model.trained}
+    steps = len(model.trained) // 3
+    for moment, file in {
+        "middle": f"step={steps + 2}",
+        "last batch": f"step={2 * steps}",
+        "end": "epoch=1",
+    }.items():
+        torch.manual_seed(len(runs))
+        model = Model(make_loader)
+        trainer = trainer_of(max_epochs=3, **options)
+        trainer.fit(model, ckpt_path=folder() / name / f"{file}.ckpt")
+        runs[moment] = model.trained
+    return runs
+
+
+def resume_after_each_validation():
+    """Each run is one job of a chain: it saves after one more validation, and is cut off."""
+
+    class CutOff(lightning.Callback):
+        def on_train_batch_start(self, trainer, *_):
+            if checkpoints.best_model_path not in ("", latest):
+                raise InterruptedError
+
+    runs, latest = [], None
+    while True:
+        checkpoints = ModelCheckpoint(folder() / "chain", save_on_train_epoch_end=False)
+        model = Model(maker(**ORDERS["seed"]))
+        runs.append(model.trained)
+        trainer = trainer_of(checkpoints, CutOff(), val_check_interval=0.5, num_sanity_val_steps=0)
+        try:
+            trainer.fit(model, val_dataloaders=loader_of(Rows(2), num_workers=0), ckpt_path=latest)
+        except InterruptedError:
+            latest = checkpoints.best_model_path
+        else:
+            return runs
+
+
+def resume_after_max_steps():
+    first, second = Model(maker(**ORDERS["seed"])), Model(maker(**ORDERS["seed"]))
+    checkpoints = ModelCheckpoint(folder() / "max_steps")
+    trainer_of(checkpoints, max_steps=2, max_epochs=None).fit(first)
+    steps = 12 // RANKS
+    trainer_of(max_steps=steps, max_epochs=None).fit(second, ckpt_path=checkpoints.best_model_path)
+    return first.trained + second.trained
+
+
+def fit_pytorchs_loader():
+    torch.manual_seed(0)
+    options = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
+    return fit(lambda: torch.utils.data.DataLoader(Rows(), BATCH, **options)), workers_left()
+
+
+def maker(dataset=Rows, **options):
+    return lambda: loader_of(dataset(), **options)
+
+
+def main():
+    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
+    # The class is made on first use, and so here while Lightning is watching constructors.
+    assert "headrace._dataloader" not in sys.modules
+    report("first use", fit, maker(**ORDERS["bucket"]))
+    report("by position", fit, lambda: hr.DataLoader(Rows(), BATCH, True, num_workers=2, seed=7))
+    for name, order in ORDERS.items():
+        report(f"{name} inside", fit, maker(**order))
+        report(f"{name} outside", fit, maker(**order), in_hook=False)
+        report(f"{name} inside, sharded", fit, maker(**order, shard=True))
+        report(f"{name} outside, sharded", fit, maker(**order, shard=True), in_hook=False)
+    report("drop", fit, maker(**ORDERS["seed"], last_batch="drop"))
+    report("counted", fit, maker(**ORDERS["tokens"], batches_per_epoch=7))
+    report("no seed", fit, maker(shuffle=hr.Blocks(3, 6)))
+    report("overfit", fit, maker(**ORDERS["seed"]), overfit_batches=2)
+    report("validate", fit_and_validate)
+    report("validate, persistent", fit_and_validate, persistent_workers=True)
+
+    sampler = DistributedSampler(Rows(), RANKS, rank(), shuffle=False)
+    for name, options in {
+        "torch": {},
+        "seed": {"seed": 7},
+        "bucket": ORDERS["bucket"],
+        "sharded": {"shard": True},
+        "drop": {"seed": 7, "last_batch": "drop"},
+        "single rows": {"shard": True, "batch_size": 1},
+        "sampler": {"seed": 7, "sampler": sampler},
+    }.items():
+        report(f"predict {name}", predict, maker(**options))
+
+    stream = functools.partial(Stream, 48)
+    for name, make_loader in {
+        "ours": maker(**ORDERS["bucket"]),
+        "persistent": maker(**ORDERS["seed"], persistent_workers=True),
+        "torch": maker(shuffle=True),
+        "counted stream": maker(stream, **STREAM_ORDER, shard=True, batches_per_epoch=5),
+    }.items():
+        report(f"resume {name}", resume, name, make_loader)
+    report("stock", fit_pytorchs_loader)
+    hr.install()
+    report("installed", fit_pytorchs_loader)
+    hr.uninstall()
+    report("max_steps", resume_after_max_steps)
+    if RANKS == 1:
+        report("chain", resume_after_each_validation)
+        report("resume limited", resume, "limited", maker(**ORDERS["seed"]), limit_train_batches=4)
+        sized = functools.partial(SizedStream, 48)
+        report("resume sized stream", resume, "sized", maker(sized, **STREAM_ORDER))
+        report("resume plain stream", resume, "plain", maker(sized))
+        report("resume endless", resume, "unsized", maker(stream, **STREAM_ORDER))
+
+
+if __name__ == "__main__":
+    main()

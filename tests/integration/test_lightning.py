@@ -1,0 +1,183 @@
+"""Under Lightning, which rebuilds a loader for its ranks and keeps its state in checkpoints."""
+
+import pytest
+from jobs.common import (
+    EVERY_ROW,
+    ORDERS,
+    ROWS,
+    STREAM_ORDER,
+    column,
+    expected,
+    ran_on_engine,
+    rows_of,
+)
+from jobs.streams import SizedStream
+
+import headrace as hr
+
+pytestmark = pytest.mark.timeout(600)
+
+MOMENTS = ["middle", "last batch", "end"]
+
+
+@pytest.fixture(scope="module")
+def alone(launch):
+    return launch("-m", "jobs.with_lightning")
+
+
+@pytest.fixture(scope="module")
+def ddp(launch):
+    return launch("-m", "jobs.with_lightning", ranks=2)
+
+
+@pytest.fixture(params=["alone", "ddp"])
+def job(request):
+    return request.getfixturevalue(request.param)
+
+
+def shares(job, epochs, **options):
+    return [expected(epochs, shard=(rank, job.ranks), **options) for rank in range(job.ranks)]
+
+
+def epoch_of(runs, number, *, of):
+    return [run[len(run) * number // of : len(run) * (number + 1) // of] for run in runs]
+
+
+def steps_after(moment, whole):
+    epoch = len(whole) // 3
+    return whole[epoch + 2 :] if moment == "middle" else whole[2 * epoch :]
+
+
+@pytest.mark.parametrize("made", ["inside", "outside", "inside, sharded", "outside, sharded"])
+@pytest.mark.parametrize("order", ORDERS)
+def test_our_order_survives_and_is_sharded_once(job, order, made):
+    runs = job[f"{order} {made}"]
+    if "sharded" in made or job.ranks > 1:
+        assert runs == shares(job, 2, **ORDERS[order])
+    else:
+        assert runs == [expected(2, **ORDERS[order])]
+    batches = [batch for run in runs for batch in run]
+    epochs = [rows_of(batch for batch in batches if batch["epoch"][0] == n) for n in (0, 1)]
+    assert sorted(epochs[0]) == sorted(epochs[1]) == EVERY_ROW
+    assert epochs[0] != epochs[1]
+
+
+def test_the_class_may_first_be_used_within_a_hook(job):
+    assert job["first use"] == job["bucket outside"]
+
+
+def test_arguments_may_be_given_by_position(job):
+    assert job["by position"] == job["seed outside"]
+
+
+def test_last_batch_survives(ddp):
+    assert ddp["drop"] == shares(ddp, 2, **ORDERS["seed"], last_batch="drop")
+
+
+def test_batches_per_epoch_gives_a_token_budget_the_one_length_that_lightning_needs(ddp):
+    assert ddp["counted"] == shares(ddp, 2, **ORDERS["tokens"], batches_per_epoch=7)
+
+
+def test_install_changes_no_batch_of_pytorchs_own_loader(job):
+    for (ours, workers), (theirs, _) in zip(job["installed"], job["stock"], strict=True):
+        assert rows_of(ours) == rows_of(theirs)
+        assert column("noise", ours) == column("noise", theirs)
+        assert ran_on_engine(ours)
+        assert workers == 0
+
+
+def test_ranks_agree_on_an_order_without_a_seed(ddp):
+    assert ddp["no seed"] == shares(ddp, 2, shuffle=hr.Blocks(3, 6), seed=0)
+
+
+def test_overfit_batches_repeats_the_first_rows(job):
+    for run in job["overfit"]:
+        assert ran_on_engine(run)
+        assert rows_of(run[:2]) == rows_of(run[2:]) == sorted(rows_of(run[:2]))
+
+
+@pytest.mark.parametrize("name", ["validate", "validate, persistent"])
+def test_validation_sees_every_row_once_and_no_worker_stays(job, name):
+    trained, validated, workers = zip(*job[name], strict=True)
+    assert list(trained) == job["seed outside"]
+    after_sanity_check = [run[2:] for run in validated]
+    for number in range(3):
+        assert sorted(rows_of(*epoch_of(after_sanity_check, number, of=3))) == EVERY_ROW
+    assert ran_on_engine(*validated)
+    assert set(workers) == {0}
+
+
+@pytest.mark.parametrize("name", ["torch", "seed", "bucket", "sharded", "drop", "single rows"])
+def test_each_row_is_predicted_once_under_its_own_index(job, name):
+    predictions, indices = zip(*job[f"predict {name}"], strict=True)
+    assert sorted(rows_of(*predictions)) == EVERY_ROW
+    assert [[batch["row"] for batch in run] for run in predictions] == list(indices)
+    assert ran_on_engine(*predictions)
+
+
+def test_a_distributed_sampler_beside_a_seed_predicts_every_row(job):
+    predictions = [run for run, _ in job["predict sampler"]]
+    assert set(rows_of(*predictions)) == set(range(ROWS))
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("name", ["ours", "persistent"])
+def test_a_resumed_run_is_the_rest_of_the_whole_one(job, name, moment):
+    for runs in job[f"resume {name}"]:
+        assert runs[moment] == steps_after(moment, runs["whole"])
+        assert ran_on_engine(runs[moment])
+
+
+def test_a_counted_stream_goes_on_where_it_was_or_without_a_state_begins_a_new_pass(job):
+    for runs in job["resume counted stream"]:
+        for moment in ("middle", "last batch"):
+            assert runs[moment] == steps_after(moment, runs["whole"])
+        assert [batch["epoch"][0] for batch in runs["end"]] == [2] * 5
+
+
+def test_a_chain_of_interrupted_runs_is_one_run(alone):
+    (runs,) = alone["chain"]
+    assert [len(run) for run in runs] == [6] * 4
+    assert [batch for run in runs for batch in run] == expected(2, **ORDERS["seed"])
+
+
+def test_a_run_that_max_steps_ended_goes_on_with_the_rest_of_its_epoch(job):
+    assert sorted(rows_of(*job["max_steps"])) == EVERY_ROW
+
+
+@pytest.mark.parametrize("moment", ["middle", "end"])
+def test_epochs_that_lightning_cuts_short_are_resumed(alone, moment):
+    (runs,) = alone["resume limited"]
+    assert runs[moment] == steps_after(moment, runs["whole"])
+
+
+def test_pytorchs_order_is_resumed_in_the_middle_of_an_epoch(job):
+    for runs in job["resume torch"]:
+        rest = steps_after("middle", runs["whole"])
+        left = len(runs["whole"]) // 3 - 2
+        assert rows_of(runs["middle"][:left]) == rows_of(rest[:left])
+        assert len(runs["middle"]) == len(rest)
+        assert ran_on_engine(runs["middle"])
+
+
+@pytest.mark.parametrize("moment", ["last batch", "end"])
+def test_pytorchs_order_goes_on_with_a_whole_epoch(job, moment):
+    ranks = job["resume torch"]
+    assert set(rows_of(*(runs[moment] for runs in ranks))) == set(EVERY_ROW)
+    for runs in ranks:
+        assert len(runs[moment]) == len(runs["whole"]) // 3
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_stream_with_a_length_is_resumed(alone, moment):
+    (ours,), (plain,) = alone["resume sized stream"], alone["resume plain stream"]
+    assert ours["whole"] == expected(3, SizedStream(48), **STREAM_ORDER)
+    assert ours[moment] == steps_after(moment, ours["whole"])
+    assert rows_of(plain[moment]) == rows_of(steps_after(moment, plain["whole"]))
+
+
+def test_of_a_stream_with_no_length_lightning_holds_one_batch_that_the_state_has_passed(alone):
+    (runs,) = alone["resume endless"]
+    assert runs["middle"] == steps_after("middle", runs["whole"])[1:]
+    assert runs["last batch"] == steps_after("last batch", runs["whole"])
+    assert sorted(rows_of(runs["end"])) == list(range(48))
