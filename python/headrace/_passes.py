@@ -1,6 +1,7 @@
 """One worker's pass over an iterable dataset, and the marks from which another can go on."""
 
 import contextlib
+import itertools
 import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -75,7 +76,16 @@ class Pass:
         if self._mark.tells_laps and lap != self._lap:
             tell_lap(self._dataset, lap)
         self._lap, self._firsts = lap, ()
-        return self._open_lap(lap)
+        items = self._open_lap(lap)
+        is_loaded = self._mark.dataset is not None and lap == self._mark.lap
+        if is_loaded and getattr(self._dataset, "_starting_state_dict", None):
+            return itertools.chain(itertools.islice(items, 1), self._forget_state(), items)
+        return items
+
+    def _forget_state(self) -> Iterator[Any]:
+        """Hugging Face's datasets would begin every later pass at the place that was loaded."""
+        self._dataset._starting_state_dict = None
+        yield from ()
 
     def note(self, sample: Any) -> None:
         if not self._sharing.is_used:

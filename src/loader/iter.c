@@ -168,7 +168,9 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
         HR_TRY(feed(iter, window, err));
         if (iter->in_flight == 0) {
             HR_TRY(tell_notices(iter));
-            if (iter->last_skip.size && !iter->any_row_came)
+            /* A stream may have been taken up near its end, and says itself if it only fails. */
+            if (iter->last_skip.size && !iter->any_row_came &&
+                !hr_pool_source(iter->pool)->is_stream)
                 return give_up_skipping(iter, "every sample", err);
             hr_iter_close(iter, false);
             break;
