@@ -5,6 +5,7 @@ packed as text that is safe to read, which a pickle would not be.
 """
 
 import base64
+import itertools
 import json
 import random
 import zlib
@@ -13,8 +14,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from headrace import _seeding
+
 Frozen = Any
 UNFIT = ...  # in the place of a value that cannot be frozen
+COST_OF_A_CALL = 32  # in items
 
 _SCALARS = {type(None), bool, int, float, str, np.int32, np.int64, np.float32, np.float64}
 _GENERATORS = {
@@ -44,8 +48,14 @@ class _Freezer:
 
     def _items(self, items: Any) -> Frozen:
         self._take(len(items))
-        if set(map(type, items)) <= _SCALARS:
+        kinds = set(map(type, items))
+        if kinds <= _SCALARS:
             return "flat", tuple(items)
+        if kinds in ({tuple}, {list}):
+            self._take(sum(map(len, items)))
+            if set(map(type, itertools.chain.from_iterable(items))) <= _SCALARS:
+                return kinds.pop().__name__, tuple(map(tuple, items))
+        self._take(len(items) * COST_OF_A_CALL)
         return "deep", tuple(map(self.freeze, items))
 
     def _array(self, array: np.ndarray[Any, Any]) -> Frozen:
@@ -56,6 +66,8 @@ class _Freezer:
         kind = type(value)
         if kind in _SCALARS:
             return value
+        if kind is random.Random:
+            return "random", value.getstate()
         if kind in _GENERATORS:
             return _GENERATORS[kind], _Freezer(1 << 20).freeze(_state_of(value))
         # A list of dicts is a list of samples.
@@ -71,8 +83,6 @@ class _Freezer:
 
 
 def _state_of(generator: Any) -> Any:
-    if isinstance(generator, random.Random):
-        return generator.getstate()
     if isinstance(generator, np.random.RandomState):
         return generator.get_state(legacy=False)
     if isinstance(generator, np.random.Generator):
@@ -101,15 +111,19 @@ def is_empty(frozen: Frozen) -> bool:
 
 
 def _thaw_items(items: Frozen) -> list[Any]:
-    return list(items[1] if items[0] == "flat" else map(thaw, items[1]))
+    kind, members = items
+    thaw_each: Any = {"deep": thaw, "list": list, "tuple": tuple}.get(kind)
+    return list(map(thaw_each, members) if thaw_each else members)
 
 
 def _thaw_generator(kind: str, state: Any, into: Any) -> Any:
     into = into if _GENERATORS.get(type(into)) == kind else None
     if kind == "random":
         into = into or random.Random()
-        into.setstate(state)
-    elif kind == "torch":
+        into.setstate((state[0], tuple(state[1]), state[2]))
+        return into
+    state = thaw(state)
+    if kind == "torch":
         into = into or torch.Generator(state[0])
         into.set_state(torch.from_numpy(state[1]))
     elif kind == "numpy":
@@ -117,7 +131,7 @@ def _thaw_generator(kind: str, state: Any, into: Any) -> Any:
         into.bit_generator.state = state
     else:
         into = into or np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())
-        into.set_state(state)
+        _seeding.set_numpy_state(into, state)
     return into
 
 
@@ -151,7 +165,7 @@ def thaw(frozen: Frozen, into: Any = None) -> Any:
         return into
     if kind in ("array", "tensor"):
         return _thaw_array(kind, first, into)
-    return _thaw_generator(kind, thaw(first), into)
+    return _thaw_generator(kind, first, into)
 
 
 def _to_json(value: Any) -> Any:
@@ -160,7 +174,7 @@ def _to_json(value: Any) -> Any:
 
 def pack(frozen: Frozen) -> str:
     text = json.dumps(frozen, default=_to_json, separators=(",", ":"))
-    return base64.b64encode(zlib.compress(text.encode(), 1)).decode()
+    return base64.b64encode(zlib.compress(text.encode(), 1 if len(text) > 1 << 16 else 6)).decode()
 
 
 def unpack(text: str) -> Frozen:

@@ -20,12 +20,16 @@ def get_state() -> State:
     return random.getstate(), np.random.get_state(legacy=False), generator and generator.get_state()
 
 
+def set_numpy_state(generator: Any, state: dict[str, Any]) -> None:
+    if isinstance(key := state["state"].get("key"), np.ndarray):
+        state["state"]["key"] = key.tolist()  # which NumPy reads twenty times as fast
+    generator.set_state(state)
+
+
 def set_state(state: State) -> None:
     of_python, of_numpy, of_torch = state
     random.setstate(of_python)
-    if isinstance(key := of_numpy["state"].get("key"), np.ndarray):
-        of_numpy["state"]["key"] = key.tolist()  # which NumPy reads twenty times as fast
-    np.random.set_state(of_numpy)
+    set_numpy_state(np.random, of_numpy)
     if of_torch is not None:
         _torch_generator().set_state(of_torch)
 

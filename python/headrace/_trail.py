@@ -91,11 +91,12 @@ class Trail:
             put_globals(self._saved_globals("idle") if moment == "first" else {})
 
     def go_private(self) -> bool:
-        """Keep what a replay has made of the global generators. Returns whether it used any."""
+        """Keep what a replay has made of the global generators. Returns whether any is used."""
         now = take_globals(self._watched)
         self.private = now if self._may_draw() else {}
         has_moved = any(was != now[name] for name, was in self._idle.items())
-        return has_moved or any(self._drawn.values()) or self.seed is not None
+        will_draw = len(self._watched) == 1 or "first globals" in self._saved
+        return has_moved or will_draw or any(self._drawn.values())
 
     def _may_draw(self) -> bool:
         return "first" not in self._own or len(self._watched) > 1

@@ -108,7 +108,8 @@ class Watch:
                     members.pop(name[cut:], None)
                 continue
             thing, frozen = wanted[name]
-            if frozen is not UNFIT and self._hold(thing).frozen != frozen:
+            held = now[name] if name in now and now[name].thing is thing else self._hold(thing)
+            if frozen not in (UNFIT, held.frozen):
                 thing = _frozen.thaw(frozen, thing)
             if name:
                 members[name[cut:]] = thing

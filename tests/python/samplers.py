@@ -328,6 +328,7 @@ WRITTEN = {
     "list in place": _rows(lambda: InPlace(list(range(ROWS)))),
     "array in place": _rows(lambda: InPlace(np.arange(ROWS))),
     "strings in place": _rows(lambda: InPlace(list(map(str, range(ROWS))))),
+    "pairs in place": _rows(lambda: InPlace([("shard", row) for row in range(ROWS)])),
     "from its last order": _rows(FromItsLastOrder),
     "keeps its order": _rows(KeepsItsOrder),
     "shuffles batches": _batches(ShufflesBatches),

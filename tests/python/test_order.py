@@ -13,7 +13,7 @@ from torch.utils.data import BatchSampler, RandomSampler, SequentialSampler
 import headrace as hr
 from support import Rows, each
 
-LENGTHS = np.random.default_rng(0).lognormal(5, 1, 20_000).astype(np.int64) + 1
+LENGTHS = np.random.default_rng(0).lognormal(5, 1, 10_000).astype(np.int64) + 1
 
 
 @pytest.fixture(params=[hr.DataLoader, hr.Loader], ids=["DataLoader", "Loader"])

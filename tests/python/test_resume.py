@@ -227,7 +227,7 @@ def damages_to(value):
         old = value[key]
         news = [old + 1 if type(old) is int else 7, -1, 0.5, "x\0\ud800", b"", [None], 2**70]
         news += damages_to(old) if isinstance(old, dict | list) else ()
-        for new in news:
+        for new in (new for new in news if new != old):
             (changed := value.copy())[key] = new
             yield changed
         del (changed := value.copy())[key]

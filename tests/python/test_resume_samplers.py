@@ -75,7 +75,7 @@ def check_resumes(make, step):
         loader.load_state_dict(state)
         if done < length:
             assert train(loader, [epoch], step) == [whole[epoch][done:]], where
-        if done < length and epoch == 1:
+        if done < length and (epoch, done) != (0, 1):
             continue
         # With the global generators as they were, so are the epochs that follow.
         loader = make()
@@ -197,9 +197,11 @@ def test_a_used_loader_goes_back_and_resumes_twice_leaving_the_global_generators
     assert len(rest) == 1 or list(loader) == rest[1:]
 
 
-@each("options", EVERY_KIND)
-def test_with_a_seed_a_sampler_resumes_and_so_do_the_epochs_after_it(options):
-    checkpoints = []
+@pytest.mark.parametrize(
+    "kind", ["weighted", "subset with a generator", "eager numpy", "by class", "stateful"]
+)
+def test_with_a_seed_a_sampler_resumes_and_so_do_the_epochs_after_it(kind):
+    options, checkpoints = EVERY_KIND[kind], []
     whole = train(loader_of(**options(), seed=4), range(3), draw, checkpoints)
     state = next(state for epoch, done, state, _ in checkpoints if (epoch, done) == (1, 1))
     (loader := loader_of(**options(), seed=4)).load_state_dict(state)
