@@ -11,8 +11,10 @@ python.extension_module(
   files(
     'binding/array.c',
     'binding/collate.c',
+    'binding/columns.c',
     'binding/fetch.c',
     'binding/gather.c',
+    'binding/gatherer.c',
     'binding/iterator.c',
     'binding/keys.c',
     'binding/module.c',
@@ -25,6 +27,7 @@ python.extension_module(
     'binding/source.c',
     'binding/stack.c',
     'binding/stream.c',
+    'binding/tables.c',
     'binding/window.c',
   ),
   c_args: ['-isystem', numpy_headers],
@@ -38,5 +41,5 @@ install_subdir(
   'headrace',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: '__pycache__',
+  exclude_directories: ['__pycache__', '_table/__pycache__'],
 )

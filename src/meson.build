@@ -12,6 +12,7 @@ sources = files(
   'os/memory.c',
   'os/probe.c',
   'os/process.c',
+  'order/blocks.c',
   'order/bucket.c',
   'order/cursor.c',
   'order/deal.c',
@@ -26,6 +27,7 @@ sources = files(
   'batch/schema.c',
   'batch/slab.c',
   'batch/task.c',
+  'batch/types.c',
   'batch/writer.c',
   'pool/board.c',
   'pool/depot.c',
@@ -43,10 +45,23 @@ sources = files(
   'pool/stream.c',
   'pool/watch.c',
   'pool/worker.c',
+  'table/array.c',
+  'table/chunk.c',
+  'table/table.c',
+  'table/type.c',
+  'fields/categories.c',
+  'fields/convert.c',
+  'fields/gather.c',
+  'fields/leaves.c',
   'fields/pad.c',
+  'fields/runs.c',
+  'fields/steps.c',
+  'fields/table_source.c',
+  'fields/vocabulary.c',
   'loader/callbacks.c',
   'loader/iter.c',
   'loader/loader.c',
+  'loader/plan_chunks.c',
   'loader/plan_order.c',
   'loader/plan_stream.c',
   'loader/schedule.c',
@@ -54,7 +69,10 @@ sources = files(
 
 public_headers = include_directories('../include')
 all_headers = [public_headers, include_directories('.')]
-system = [dependency('threads'), meson.get_compiler('c').find_library('rt', required: false)]
+system = [dependency('threads')]
+foreach name : ['m', 'rt']
+  system += meson.get_compiler('c').find_library(name, required: false)
+endforeach
 version = '-DHR_VERSION="@0@"'.format(meson.project_version())
 
 # With every symbol hidden, for the extension and the tests, which also use the internal headers.

@@ -21,7 +21,7 @@ HR_API int64_t hr_batch_rows(const hr_batch *batch);
  * They are writable, and valid for as long as the batch is held. */
 HR_API void *hr_batch_values(const hr_batch *batch, size_t column);
 
-/* For a column of HR_BYTES or HR_UTF8, rows + 1 offsets into its values; otherwise NULL. */
+/* For a column of bytes, text or lists, rows + 1 offsets into its values; otherwise NULL. */
 HR_API const int64_t *hr_batch_offsets(const hr_batch *batch, size_t column);
 
 /* Exports the batch, without a copy, as a struct array with a child for each column.

@@ -12,5 +12,6 @@
 #include <headrace/loader.h>
 #include <headrace/source.h>
 #include <headrace/status.h>
+#include <headrace/table.h>
 
 #endif

@@ -82,6 +82,11 @@ typedef struct hr_loader_options {
     int64_t max_tokens;  /* in place of batch_size: a batch's rows times its longest, at most */
     int64_t bucket_rows; /* sorted together; default 262,144, or 256 batches if that is more */
     double bucket_noise; /* in a random order, lengths within this fraction may change places */
+
+    /* In place of block_rows, blocks of any sizes: the first row of each, rising from 0; copied.
+     * With these, weights draw within windows, each of which gets its share by its weight. */
+    const int64_t *block_starts;
+    int64_t n_blocks;
 } hr_loader_options;
 
 /* Starts no worker.

@@ -28,6 +28,9 @@ typedef enum hr_type {
     HR_FLOAT64,
     HR_BYTES, /* any number of bytes in a row */
     HR_UTF8,  /* likewise; the source vouches for the encoding */
+    /* These two are for a table's fields. */
+    HR_BOOL,     /* a byte in hr_batch_values, and a bit in Arrow */
+    HR_BFLOAT16, /* which Arrow sees as uint16 */
 } hr_type;
 
 typedef struct hr_column {
@@ -79,7 +82,8 @@ HR_API void *hr_row_values(hr_row *row, size_t column);
 HR_API HR_NODISCARD hr_status hr_row_append(hr_row *row, size_t column, const void *data,
                                             size_t size, hr_error *err);
 
-/* A number for this row's random choices, which depends on (seed, epoch, index) alone. */
+/* A number for this row's random choices, which depends on the seed, the index, and the
+ * pass over the rows, which is the epoch but for batches_per_epoch. */
 HR_API uint64_t hr_row_seed(const hr_row *row);
 
 #ifdef __cplusplus

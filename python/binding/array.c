@@ -274,3 +274,11 @@ PyObject *new_array(module_state *state, array *description, hr_slab *slab) {
     return description->is_tensor ? new_tensor(state, description, slab)
                                   : new_ndarray(description, slab);
 }
+
+PyObject *copy_array(module_state *state, array *description) {
+    const char *elements = description->memory.data;
+    size_t size = hr_strided_size(&description->memory);
+    PyObject *copy = new_array(state, description, NULL);
+    if (copy && size) memcpy((char *)description->memory.data, elements, size);
+    return copy;
+}

@@ -44,6 +44,14 @@ void make_contiguous(hr_strided *memory);
  * without, it gets undefined memory of its own, to which `data` is set. It must be dense. */
 PyObject *new_array(module_state *state, array *description, hr_slab *slab);
 
+/* Whether an array in a slab should get memory of its own, and not be a view. */
+static inline bool is_better_copied(const array *description) {
+    return hr_strided_size(&description->memory) <= SMALL_ARRAY || hr_slabs_are_scarce();
+}
+
+/* A new array or tensor with a copy of a dense one's elements. */
+PyObject *copy_array(module_state *state, array *description);
+
 static inline bool same_type(dl_type a, dl_type b) {
     return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }

@@ -13,6 +13,7 @@ enum {
     DL_INT = 0,
     DL_UINT = 1,
     DL_FLOAT = 2,
+    DL_BFLOAT = 4,
     DL_COMPLEX = 5,
     DL_BOOL = 6,
 };

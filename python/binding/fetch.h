@@ -6,6 +6,7 @@
 #include "window.h"
 
 #include "pool/source.h"
+#include "table/table.h"
 
 /* One iterator's pass over an iterable dataset. */
 typedef struct stream {
@@ -47,6 +48,10 @@ typedef struct fetcher {
     int64_t epoch;
     hr_bytes rows; /* of int64_t, through the subsets */
 
+    PyObject *gatherer; /* of a table */
+    PyObject *transform;
+    void *gathering; /* this worker's state in the gatherer's source */
+
     hr_rules rules; /* of a stream, whose window has `rows` samples */
     int64_t lane;   /* among those of all ranks */
     hr_bytes streams;
@@ -69,6 +74,18 @@ int reseed(const fetcher *self, uint64_t seed);
 
 /* If the current exception is one to skip a sample for, clears and records it. */
 bool skip_sample(hr_writer *writer, int64_t position);
+
+int open_table(fetcher *self);
+void close_table(fetcher *self);
+
+/* Needs no GIL. Unless the batch is done, finish_from_table gives it, or the Failure in its place.
+ */
+hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *writer, bool *is_done,
+                            hr_error *err);
+PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer);
+
+/* An ordinary exception is left in the chunk, for the batches that need it. */
+int load_chunk(fetcher *self, hr_chunk *chunk);
 
 stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);

@@ -1,4 +1,5 @@
 /* The Iterator type: waits for the engine's batches, and gives them as Python objects. */
+#include "gatherer.h"
 #include "keys.h"
 #include "pack.h"
 #include "plans.h"
@@ -15,8 +16,9 @@ typedef struct iterator {
     PyObject *listener; /* called with a kind, a message and a key */
     PyObject *timeout;  /* in seconds, as the user gave it */
     int64_t timeout_ms;
-    PyObject *peeked; /* the batch at the front, if it has been unpacked */
-    PyObject *marks;  /* a list, for a stream: each lane's last mark, then the next lane's number */
+    PyObject *gatherer; /* of a table, or None */
+    PyObject *peeked;   /* the batch at the front, if it has been unpacked */
+    PyObject *marks; /* a list, for a stream: each lane's last mark, then the next lane's number */
 
     unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
     bool must_close;
@@ -92,12 +94,15 @@ static bool is_failure(const iterator *self, PyObject *object) {
 /* The batch, or the Failure that came in its place. */
 static PyObject *open_job(iterator *self, hr_job *job) {
     if (self->peeked) return Py_NewRef(self->peeked);
-    if (is_failure(self, job->task.parcel.object))
+    if (job->task.parcel.drop == drop_object && is_failure(self, job->task.parcel.object))
         return Py_NewRef((PyObject *)job->task.parcel.object);
     if (job->status != HR_OK)
         return raise_status(self->state, job->status, job->os_error, hr_job_report(job));
     if (job->parcel.object) return Py_NewRef((PyObject *)job->parcel.object);
-    return unpack(self->state, self->iter, job);
+    const hr_outcome *outcome = hr_outcome_of(job->slab);
+    if (!outcome->has_nodes) return unpack(self->state, self->iter, job);
+    return convert_batch((gatherer *)self->gatherer,
+                         &(gathered){job->slab, outcome, self->iter, job});
 }
 
 static int note_mark(iterator *self, const hr_job *job) {
@@ -170,7 +175,11 @@ static int start(iterator *self, bool ordered) {
     if (PyErr_Occurred()) return -1;
     self->timeout_ms = seconds > 0 && seconds < 1e12 ? (int64_t)(seconds * 1000) + 1 : -1;
     hr_pool *pool = ((pool_object *)self->pool)->pool;
+    self->gatherer = PyObject_GetAttrString(((pool_object *)self->pool)->recipe, "gatherer");
+    if (!self->gatherer) return -1;
     hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), ordered);
+    if (plan && self->gatherer != Py_None)
+        plan = with_loads(self->gatherer, plan, hr_pool_get_options(pool));
     if (!plan) return -1;
     hr_iter_options options = {{on_event, check, self}, ordered, .timeout_is_for_any = true};
     hr_error err;
@@ -224,6 +233,7 @@ static void iterator_dealloc(PyObject *object) {
     Py_DECREF(self->listener);
     Py_DECREF(self->timeout);
     Py_DECREF(self->marks);
+    Py_XDECREF(self->gatherer);
     free_instance(object);
 }
 

@@ -63,7 +63,8 @@ int put_keys(module_state *state, PyObject *keys, bool batched, bool is_local, h
 }
 
 PyObject *get_keys(module_state *state, const hr_task *task) {
-    if (task->parcel.object) return Py_NewRef((PyObject *)task->parcel.object);
+    if (task->parcel.object && hr_task_count(task, HR_ROWS) == 0)
+        return Py_NewRef((PyObject *)task->parcel.object);
     const hr_bytes *pickle = &task->parts[HR_KEYS];
     if (pickle->size)
         return PyObject_CallMethod(state->wire, "loads", "y#", pickle->data,

@@ -4,6 +4,7 @@
 
 #include "array.h"
 #include "plans.h"
+#include "schedule.h"
 
 #include <stddef.h>
 #include <string.h>
@@ -91,6 +92,19 @@ static int import_from(const char *module_name, const char *name, PyObject **out
     return *out ? 0 : -1;
 }
 
+static int add_types_of_numbers(PyObject *module) {
+    PyObject *types = PyDict_New();
+    for (int type = 1; types && type < HR_N_TYPES; type++) {
+        PyObject *number = PyLong_FromLong(type);
+        if (!number || PyDict_SetItemString(types, hr_types[type].name, number) < 0)
+            Py_CLEAR(types);
+        Py_XDECREF(number);
+    }
+    int result = PyModule_AddObjectRef(module, "TYPES", types);
+    Py_XDECREF(types);
+    return result;
+}
+
 #define INTERN(name) ((state->name = PyUnicode_InternFromString(#name)) != NULL)
 
 static int execute(PyObject *module) {
@@ -100,6 +114,7 @@ static int execute(PyObject *module) {
                  add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&
                  add_type(module, &depot_spec, &state->depot_type) == 0 &&
+                 add_type(module, &gatherer_spec, &state->gatherer_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&
                  add_type(module, &pool_spec, &state->pool_type) == 0 &&
@@ -115,6 +130,8 @@ static int execute(PyObject *module) {
                  PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORLD_SIZE", HR_MAX_WORLD_SIZE) == 0 &&
+                 add_types_of_numbers(module) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_NESTING", HR_MAX_NESTING) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_ROWS", HR_MAX_ROWS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_IN_FLIGHT", HR_MAX_IN_FLIGHT) == 0;
     return ready ? 0 : -1;
@@ -141,7 +158,9 @@ static void free_module(void *module) {
     clear(module);
 }
 
-static PyMethodDef functions[] = {{"skip_batches", skip_batches, METH_VARARGS, NULL}, {0}};
+static PyMethodDef functions[] = {{"permutation", make_permutation, METH_VARARGS, NULL},
+                                  {"skip_batches", skip_batches, METH_VARARGS, NULL},
+                                  {0}};
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0, NULL}};
 

@@ -160,17 +160,11 @@ static PyObject *unpack_array(module_state *state, hr_iter *iter, hr_job *job, c
         out.memory.shape[d] = from->numbers[d];
         out.memory.strides[d] = from->numbers[from->ndim + d];
     }
-    const char *data = job->slab->memory.base + from->offset;
-    size_t size = hr_strided_size(&out.memory);
-    if (size <= SMALL_ARRAY || hr_slabs_are_scarce()) {
-        PyObject *copy = new_array(state, &out, NULL);
-        if (copy && size) memcpy((char *)out.memory.data, data, size);
-        return copy;
-    }
+    out.memory.data = job->slab->memory.base + from->offset;
+    if (is_better_copied(&out)) return copy_array(state, &out);
     hr_error err;
     hr_status status = hr_iter_lend(iter, job, &err);
     if (status != HR_OK) return raise_error(state, status, &err);
-    out.memory.data = data;
     return new_array(state, &out, job->slab);
 }
 

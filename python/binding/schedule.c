@@ -3,6 +3,8 @@
 
 #include "keys.h"
 
+#include "order/permutation.h"
+
 typedef struct schedule_object {
     PyObject_HEAD
     hr_schedule schedule;
@@ -24,9 +26,9 @@ static PyObject *refuse(PyTypeObject *type, hr_status status, const hr_error *er
 
 static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "rows",    "batch_size", "seed",        "shuffle",      "drop",        "rollover",
-        "rank",    "world_size", "per_epoch",   "block_rows",   "window_rows", "weights",
-        "lengths", "max_tokens", "bucket_rows", "bucket_noise", NULL,
+        "rows",    "batch_size", "seed",        "shuffle",      "drop",         "rollover",
+        "rank",    "world_size", "per_epoch",   "block_rows",   "window_rows",  "weights",
+        "lengths", "max_tokens", "bucket_rows", "bucket_noise", "block_starts", NULL,
     };
     hr_loader_options o = {0};
     int64_t rows;
@@ -35,14 +37,18 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
     int rollover;
     Py_buffer weights;
     Py_buffer lengths;
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "LLKpppiiLLLz*z*LLd", names, &rows, &o.batch_size, &o.seed,
-            &shuffle, &drop, &rollover, &o.rank, &o.world_size, &o.batches_per_epoch, &o.block_rows,
-            &o.window_rows, &weights, &lengths, &o.max_tokens, &o.bucket_rows, &o.bucket_noise))
+    Py_buffer blocks;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "LLKpppiiLLLz*z*LLdz*", names, &rows,
+                                     &o.batch_size, &o.seed, &shuffle, &drop, &rollover, &o.rank,
+                                     &o.world_size, &o.batches_per_epoch, &o.block_rows,
+                                     &o.window_rows, &weights, &lengths, &o.max_tokens,
+                                     &o.bucket_rows, &o.bucket_noise, &blocks))
         return NULL;
     o.flags = (shuffle ? HR_SHUFFLE : 0) | (drop ? HR_DROP_LAST : 0) | (rollover ? HR_ROLLOVER : 0);
     o.weights = weights.buf;
     o.lengths = lengths.buf;
+    o.block_starts = blocks.buf;
+    o.n_blocks = blocks.len / 8;
     PyObject *self = PyType_GenericAlloc(type, 0);
     hr_error err;
     hr_status status = HR_INTERRUPTED;
@@ -53,6 +59,7 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
         status = hr_schedule_init(schedule_of(self), rows, &o, &err);
     PyBuffer_Release(&weights);
     PyBuffer_Release(&lengths);
+    PyBuffer_Release(&blocks);
     if (status == HR_OK) return self;
     Py_XDECREF(self);
     return refuse(type, status, &err);
@@ -128,6 +135,20 @@ static PyObject *schedule_batches(PyObject *self, PyObject *Py_UNUSED(nothing)) 
         (batches_object *)PyType_GenericAlloc((PyTypeObject *)state->batches_type, 0);
     if (batches && !(batches->plan = open_schedule(self))) Py_CLEAR(batches);
     return (PyObject *)batches;
+}
+
+PyObject *make_permutation(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    Py_ssize_t count;
+    unsigned long long seed;
+    if (!PyArg_ParseTuple(arguments, "nK", &count, &seed)) return NULL;
+    PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int64_t));
+    if (!bytes) return NULL;
+    int64_t *positions = (int64_t *)PyBytes_AsString(bytes);
+    for (Py_ssize_t i = 0; i < count; i++) positions[i] = i;
+    hr_permutation permutation;
+    hr_permutation_init(&permutation, count, hr_mix(seed));
+    hr_permutation_apply(&permutation, positions, (size_t)count);
+    return bytes;
 }
 
 static void schedule_dealloc(PyObject *self) {

@@ -8,4 +8,6 @@
 /* The plan of a Schedule's next epoch. */
 hr_plan *open_schedule(PyObject *schedule);
 
+PyObject *make_permutation(PyObject *module, PyObject *arguments);
+
 #endif

@@ -49,13 +49,19 @@ static bool read_session(fetcher *self) {
         read_object(session, "subsets", &self->subsets) &&
         read_object(session, "collate", &self->collate) &&
         read_object(session, "reseed", &self->reseed) &&
-        read_object(session, "length_of", &self->length_of);
+        read_object(session, "length_of", &self->length_of) &&
+        read_object(session, "gatherer", &self->gatherer) &&
+        read_object(session, "transform", &self->transform) &&
+        (!self->gatherer || open_table(self) == 0);
     Py_XDECREF(manner);
     rules->lengths = self->length_of != NULL;
     return read;
 }
 
 static void free_fetcher(fetcher *self) {
+    close_table(self);
+    Py_XDECREF(self->gatherer);
+    Py_XDECREF(self->transform);
     Py_XDECREF(self->packer);
     Py_XDECREF(self->session);
     Py_XDECREF(self->failure);
@@ -153,6 +159,7 @@ static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task
         Py_DECREF(entered);
         self->epoch = task->epoch;
     }
+    if (self->gatherer) return finish_from_table(self, task, writer);
     PyObject *batch =
         from ? fetch_stream(self, from, task, writer) : fetch_rows(self, task, writer);
     if (!self->is_scoped) return batch;
@@ -238,12 +245,28 @@ static hr_status make_digest(fetcher *self, const hr_task *task, hr_writer *writ
 
 static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
     fetcher *self = state;
-    PyGILState_STATE gil = PyGILState_Ensure();
     hr_status status = HR_OK;
+    if (self->gatherer && !self->failure && task->kind == HR_TASK_BATCH) {
+        bool is_done;
+        status = gather_from_table(self, task, writer, &is_done, err);
+        if (is_done) return status;
+    }
+    PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;
     if (task->kind == HR_TASK_BATCH) status = make_batch(self, task, writer, err);
     if (task->kind == HR_TASK_PROBE) status = make_digest(self, task, writer, err);
     if (task->kind == HR_TASK_FORGET) forget_stream(self, task->iterator);
+    self->is_busy = false;
+    PyGILState_Release(gil);
+    return status;
+}
+
+static hr_status load(void *state, const hr_task *task, hr_error *err) {
+    fetcher *self = state;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    self->is_busy = true;
+    bool failed = load_chunk(self, task->parcel.object) < 0;
+    hr_status status = failed ? fail_from_exception(self->worker.kind, err) : HR_OK;
     self->is_busy = false;
     PyGILState_Release(gil);
     return status;
@@ -270,17 +293,15 @@ static void destroy(hr_source *source) {
 }
 
 python_source *new_source(module_state *state, PyObject *recipe, PyObject *starter) {
-    static const hr_source_ops ops = {
-        .open = open_worker,
-        .fill = fill,
-        .close = close_worker,
-        .name = name_sample,
-        .stack = show_stack,
-        .destroy = destroy,
-    };
+    static const hr_source_ops here = {open_worker, fill,       load,   close_worker,
+                                       name_sample, show_stack, destroy};
+    static const hr_source_ops elsewhere = {open_worker, fill,       NULL,   close_worker,
+                                            name_sample, show_stack, destroy};
     PyObject *is_stream = PyObject_GetAttrString(recipe, "is_stream");
     if (!is_stream) return NULL;
-    hr_source source = {.ops = &ops, .refs = 1, .is_stream = is_stream == Py_True};
+    hr_source source = {.ops = starter == Py_None ? &here : &elsewhere,
+                        .refs = 1,
+                        .is_stream = is_stream == Py_True};
     Py_DECREF(is_stream);
     python_source *self = malloc(sizeof *self);
     if (!self) return (python_source *)PyErr_NoMemory();
@@ -291,8 +312,8 @@ python_source *new_source(module_state *state, PyObject *recipe, PyObject *start
 int visit_workers(const python_source *self, visitproc visit, void *arg) {
     for (const fetcher *each = self ? self->fetchers : NULL; each; each = each->next) {
         if (each->is_busy) continue;
-        PyObject *held[] = {each->session, each->failure, each->dataset,  each->getitems,
-                            each->subsets, each->collate, each->length_of};
+        PyObject *held[] = {each->session, each->failure, each->dataset,   each->getitems,
+                            each->subsets, each->collate, each->length_of, each->transform};
         for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_VISIT(held[i]);
         int result = visit_streams(each, visit, arg);
         if (result) return result;

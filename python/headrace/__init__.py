@@ -3,12 +3,13 @@
 ``DataLoader`` replaces PyTorch's; ``Loader`` is the same engine without torch.
 """
 
+import importlib
 from typing import TYPE_CHECKING
 
 from headrace._collate_fields import collate
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._fields import Codes, Pad
+from headrace._fields import Codes, Json, Pad, Values
 from headrace._info import shard_iterable, worker_info
 from headrace._install import install, uninstall
 from headrace._loader import Loader
@@ -16,6 +17,11 @@ from headrace._rules import Blocks, Bucket
 
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
+    from headrace._table.arrow_files import read_arrow
+    from headrace._table.json_lines import read_jsonl
+    from headrace._table.parquet import read_parquet
+    from headrace._table.pixeltable import read_pixeltable
+    from headrace._table.table import Table, concat, from_arrow
 
 __all__ = [
     "Blocks",
@@ -24,29 +30,50 @@ __all__ = [
     "DataError",
     "DataLoader",
     "Error",
+    "Json",
     "Loader",
     "Pad",
+    "Table",
+    "Values",
     "WorkerError",
     "__version__",
     "collate",
+    "concat",
+    "from_arrow",
     "install",
+    "read_arrow",
+    "read_jsonl",
+    "read_parquet",
+    "read_pixeltable",
     "shard_iterable",
     "uninstall",
     "worker_info",
 ]
 
+# These import torch or pyarrow, and so wait until they are asked for.
+_MODULES = {
+    "DataLoader": "_dataloader",
+    "Table": "_table.table",
+    "concat": "_table.table",
+    "from_arrow": "_table.table",
+    "read_arrow": "_table.arrow_files",
+    "read_jsonl": "_table.json_lines",
+    "read_parquet": "_table.parquet",
+    "read_pixeltable": "_table.pixeltable",
+}
+_ADVICE = {"torch": "install it, or use headrace.Loader", "pyarrow": "install it"}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        """Import torch only for those who ask for the drop-in."""
-        if name != "DataLoader":
+        if name not in _MODULES:
             raise AttributeError(f"module 'headrace' has no attribute {name!r}")
         try:
-            from headrace._dataloader import DataLoader
+            module = importlib.import_module(f"headrace.{_MODULES[name]}")
         except ModuleNotFoundError as error:
-            if error.name != "torch":
+            if error.name not in _ADVICE:
                 raise
-            message = "headrace.DataLoader needs torch; install it, or use headrace.Loader"
-            raise ModuleNotFoundError(message, name="torch") from error
-        globals()[name] = DataLoader
-        return DataLoader
+            message = f"headrace.{name} needs {error.name}; {_ADVICE[error.name]}"
+            raise ModuleNotFoundError(message, name=error.name) from error
+        globals()[name] = getattr(module, name)
+        return globals()[name]

@@ -198,7 +198,7 @@ def collate(fields: Any) -> Callable[[Sequence[Any]], Any]:
     return FieldCollation(fields)
 
 
-def _unchanged(sample: Any) -> Any:
+def unchanged(sample: Any) -> Any:
     return sample
 
 
@@ -209,7 +209,7 @@ def choose_collation(collate_fn: Any, *, batched: bool, as_tensors: bool) -> Any
     if collate_fn is not None:
         return collate_fn
     if not as_tensors:
-        return _unchanged
+        return unchanged
     from torch.utils.data import default_convert
 
     return default_convert

@@ -11,6 +11,8 @@ MAX_WORKERS: int
 MAX_IN_FLIGHT: int
 MAX_WORLD_SIZE: int
 MAX_ROWS: int
+MAX_NESTING: int
+TYPES: dict[str, int]  # enum hr_type, by name
 
 @final
 class Collator:
@@ -64,6 +66,7 @@ class Schedule:
         max_tokens: int,
         bucket_rows: int,
         bucket_noise: float,
+        block_starts: memoryview | None,
     ) -> Self: ...
     def settle(self) -> tuple[int, int]:
         """Decide where the next plan begins, and give its epoch and seed."""
@@ -82,6 +85,25 @@ class Batches:
     def __iter__(self) -> Self: ...
     def __next__(self) -> tuple[int, list[int]]: ...
     def warning(self) -> str: ...
+
+@final
+class Gatherer:
+    """A table with its fields, from which workers make batches without the GIL."""
+
+    def __new__(
+        cls,
+        data: object,  # the capsule of an Arrow stream; with `starts`, of a schema
+        starts: bytes | None,  # of chunks that are not resident
+        positions: memoryview | None,
+        fields: tuple[tuple[Any, ...], ...],  # as hr_field_options
+        finishers: dict[str, Callable[[Any], Any]],  # by path, for the array or list of its values
+        as_tensors: bool,
+        from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
+    ) -> Self: ...
+    def adopt(self, number: int, batch: object, /) -> object:
+        """A chunk for `gather`, from a record batch."""
+    def gather(self, rows: bytes, chunks: tuple[object, ...], /) -> Any:
+        """One batch, here and now. The chunks are those that it needs, in order."""
 
 @final
 class Packer:
@@ -142,6 +164,7 @@ class Iterator:
 def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) -> tuple[int, int]:
     """Pass over up to n of a sampler's batches, and give their tally."""
 
+def permutation(count: int, seed: int, /) -> bytes: ...
 def fork(lifeline: int, /) -> int:
     """As os.fork, but the child has become a worker."""
 

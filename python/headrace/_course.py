@@ -42,6 +42,7 @@ class Course(abc.ABC):
     is_batched: bool
     seed: int | None  # None where the seeding is PyTorch's
     window: Window | None = None  # of a stream
+    plans_rows = False  # in C, and so can plan a table's loads
     keeps_workers = False  # because they hold what the next epoch needs
 
     @abc.abstractmethod

@@ -15,6 +15,7 @@ from headrace._course import Course
 from headrace._engine import Engine
 from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
 from headrace._stream_course import StreamCourse
+from headrace._tables import is_table
 from headrace._torch_iterator import TorchIterator
 
 T_co = TypeVar("T_co", covariant=True)
@@ -47,7 +48,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
-        threads: Whether workers are threads.
+        threads: Whether workers are threads. By default they are for a table.
     """
 
     __module__ = "headrace"
@@ -111,7 +112,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         )
         # PyTorch checks its own arguments. What ours take over, it sees in the simplest form.
         is_stream = isinstance(dataset, IterableDataset)
-        is_ours = rules.imply_our_order
+        is_ours = rules.imply_our_order or is_table(dataset)
         is_distributed = isinstance(sampler, DistributedSampler)
         is_rebuilt = _samplers.is_rebuilt(batch_sampler)
         super().__init__(

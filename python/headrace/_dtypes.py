@@ -95,7 +95,7 @@ def value_as(value: Any, code: int, bits: int) -> bytes:
         stored = cast(to_numpy([value])[0], name)
     except (DataError, TypeError):
         raise DataError(
-            f"cannot pad {name} with {value!r}, which it cannot hold; set Pad's dtype"
+            f"cannot pad or fill {name} with {value!r}, which it cannot hold; set the field's dtype"
         ) from None
     if not isinstance(stored, np.ndarray):
         stored = stored.view(sys.modules["torch"].uint8).numpy()

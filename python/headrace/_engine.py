@@ -16,6 +16,7 @@ from headrace._failure import tidy_stacks
 from headrace._plans import Plan
 from headrace._recipe import Recipe
 from headrace._starter import Starter, start_method
+from headrace._tables import is_table
 
 STALL_SECONDS = 60.0
 
@@ -45,6 +46,15 @@ class _Record:
         self.skipped.append(key)
 
 
+def _method_of(loader: Any) -> str:
+    threads, context = loader.threads, loader.multiprocessing_context
+    if threads is None:
+        threads = is_table(loader.dataset) and context is None
+    if not loader.num_workers:
+        return "inline"
+    return "thread" if threads else start_method(context)
+
+
 class Crew:
     """Workers, as a loader's attributes describe them. They run while anything refers to this."""
 
@@ -52,10 +62,7 @@ class Crew:
         self.size = recipe.num_workers
         self._recipe = recipe
         self._record = record
-        self._method = "inline"
-        if self.size:
-            threads, context = loader.threads, loader.multiprocessing_context
-            self._method = "thread" if threads else start_method(context)
+        self._method = _method_of(loader)
         self._options = {
             "prefetch": loader.prefetch_factor or 1,
             "retries": loader.retries,
@@ -127,7 +134,13 @@ class Engine:
             return self._kept
         keep = keep or self.course.keeps_workers
         persistent = keep or bool(loader.persistent_workers and loader.num_workers)
-        crew = Crew(loader, make_recipe(), self._record, persistent=persistent)
+        recipe = make_recipe()
+        if is_table(table := recipe.dataset):
+            table._gatherer(recipe.output)  # so that a column is refused here, and checked once
+            can_load = table._resident() or _method_of(loader) in ("inline", "thread")
+            is_plain = recipe.batched and recipe.collate_fn is None
+            recipe.gathers_table = bool(is_plain and self.course.plans_rows and can_load)
+        crew = Crew(loader, recipe, self._record, persistent=persistent)
         self._crews.add(crew)
         self._kept = crew if keep else None
         return crew

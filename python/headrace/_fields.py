@@ -44,6 +44,10 @@ class Codes:
         self.unknown = unknown
         self._vocabulary = None if categories is None else self._index(categories)
 
+    def _known(self) -> _Vocabulary:
+        assert self._vocabulary is not None
+        return self._vocabulary
+
     def _index(self, categories: Iterable[Hashable] | Mapping[Any, int]) -> _Vocabulary:
         if isinstance(categories, set | frozenset):
             raise TypeError("categories should be in a fixed order, which a set is not: sort it")
@@ -105,3 +109,32 @@ class Pad:
             raise TypeError(f"mask should be a name, but got mask={self.mask!r}")
         if not isinstance(self.of, Codes | None):
             raise TypeError(f"of should be a headrace.Codes, but got of={self.of!r}")
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """A table's numbers, or a dictionary's own.
+
+    Args:
+        dtype: To which they are converted. Floats may round; any other change is an error.
+        fill: What a null becomes. Without it, that is NaN if the type has one, or else an error.
+    """
+
+    __module__ = "headrace"
+
+    dtype: Any = None
+    fill: Any = None
+
+    def __post_init__(self) -> None:
+        if self.dtype is not None:
+            _dtypes.name_of(self.dtype)
+
+
+@dataclass(frozen=True)
+class Json:
+    """A table's texts, each parsed as JSON. A null is None."""
+
+    __module__ = "headrace"
+
+
+Field = Values | Codes | Pad | Json

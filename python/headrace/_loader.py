@@ -14,6 +14,7 @@ from headrace._order_course import OrderCourse
 from headrace._recipe import Recipe
 from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
 from headrace._stream_course import StreamCourse
+from headrace._tables import is_table
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -61,7 +62,7 @@ class Loader(Controls):
         prefetch_factor: Batches in flight for each worker.
         persistent_workers: Whether workers stay between epochs.
         multiprocessing_context: "fork", "spawn", "forkserver", or a context.
-        output: "numpy" or "torch": what default collation makes.
+        output: "numpy" or "torch": what default collation makes. For a table also "arrow".
         seed: With None, one is drawn from the system.
         shard: ``(rank, world_size)``, or True to ask torch.distributed or the environment.
         last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
@@ -70,7 +71,7 @@ class Loader(Controls):
         weights: One for each row. An epoch draws as many rows as there are, with replacement.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
-        threads: Whether workers are threads.
+        threads: Whether workers are threads. By default they are for a table.
     """
 
     __module__ = "headrace"
@@ -89,7 +90,7 @@ class Loader(Controls):
         prefetch_factor: int = 2,
         persistent_workers: bool = False,
         multiprocessing_context: Any = None,
-        output: Literal["numpy", "torch"] = "numpy",
+        output: Literal["numpy", "torch", "arrow"] = "numpy",
         seed: int | None = None,
         shard: Shard | None = None,
         last_batch: LastBatch | None = None,
@@ -135,7 +136,10 @@ class Loader(Controls):
         )
 
     def _check(self) -> None:
-        _options.one_of("output", self.output, ("numpy", "torch"))
+        outputs = ("numpy", "torch", "arrow") if is_table(self.dataset) else ("numpy", "torch")
+        _options.one_of("output", self.output, outputs)
+        if self.output == "arrow" and (self.collate_fn or not (self.batch_size or self.bucket)):
+            raise ValueError("output='arrow' needs a batch_size, and no collate_fn")
         _options.start_context(self.multiprocessing_context)
         _options.check_workers(self, is_stream=self._is_stream)
         if self.output == "torch":
@@ -150,7 +154,7 @@ class Loader(Controls):
             window=course.window,
             batched=course.is_batched,
             collate_fn=self.collate_fn,
-            as_tensors=self.output == "torch",
+            output=self.output,
             num_workers=self.num_workers,
             epoch=start.epoch,
             base_seed=start.base_seed,

@@ -12,6 +12,7 @@ from headrace import _core, _plans, _ranks, _seeding, _states
 from headrace._course import Batches, Course, Start, State
 from headrace._errors import warn
 from headrace._rules import Blocks, Bucket, Rules
+from headrace._tables import Chunking, is_table
 
 if TYPE_CHECKING:
     from headrace._engine import Crew
@@ -33,8 +34,16 @@ def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray
     return np.ascontiguousarray(array, dtype)
 
 
-def _new_schedule(rules: Rules, seed: int, rows: int, shard: _ranks.Place | None) -> _core.Schedule:
-    blocks = rules.shuffle if isinstance(rules.shuffle, Blocks) else None
+def _new_schedule(
+    rules: Rules, chunking: Chunking | None, seed: int, rows: int, shard: _ranks.Place | None
+) -> _core.Schedule:
+    block_rows = window_rows = 0
+    if isinstance(rules.shuffle, Blocks):
+        block_rows, window_rows = rules.shuffle.size, rules.shuffle.window
+    block_starts = None
+    if chunking and rules.is_random:  # a chunk is read whole, so it is the block
+        block_rows, window_rows = 0, window_rows or chunking.window_rows
+        block_starts = np.ascontiguousarray(chunking.block_starts, np.int64).data
     bucket = rules.bucket or Bucket(())
     lengths = weights = None
     if rules.bucket:
@@ -46,19 +55,22 @@ def _new_schedule(rules: Rules, seed: int, rows: int, shard: _ranks.Place | None
         rows=rows,
         batch_size=min(rules.batch_size or 1, 2**31 - 1),
         seed=seed,
-        shuffle=bool(rules.shuffle),
+        shuffle=rules.is_random,
         drop=rules.last_batch == "drop",
         rollover=rules.last_batch == "rollover",
         rank=rank,
         world_size=world_size,
         per_epoch=rules.batches_per_epoch or 0,
-        block_rows=blocks.size if blocks else 0,
-        window_rows=blocks.window if blocks else 0,
+        block_rows=block_rows,
+        window_rows=window_rows,
         weights=weights,
         lengths=lengths,
         max_tokens=bucket.max_tokens or 0,
-        bucket_rows=bucket.window or 0,
+        bucket_rows=bucket.window
+        or (rules.bucket and chunking and (window_rows or chunking.window_rows))
+        or 0,
         bucket_noise=bucket.noise,
+        block_starts=block_starts,
     )
 
 
@@ -66,10 +78,14 @@ class OrderCourse(Course):
     """`sampler` is a DistributedSampler that has become `shard`. Its epoch is followed."""
 
     seed: int
+    plans_rows = True
 
     def __init__(self, dataset: Sized, rules: Rules, drawn_seed: int, sampler: Any = None) -> None:
         if rules.shard and rules.is_random and rules.seed is None:
             raise ValueError("shard option with a random order needs seed=, since ranks must agree")
+        self._chunking = None
+        if is_table(dataset):
+            rules, self._chunking = dataset._with_arrays(rules), dataset._chunking()
         self.dataset = dataset
         self.rules = rules
         self.is_batched = rules.is_batched
@@ -79,7 +95,7 @@ class OrderCourse(Course):
         self.sampler = sampler
         self._sampler_epoch = 0
         self._shape = self._current_shape()
-        self._schedule = _new_schedule(rules, self.seed, *self._shape)
+        self._schedule = _new_schedule(rules, self._chunking, self.seed, *self._shape)
 
     def _current_shape(self) -> tuple[int, _ranks.Place | None]:
         return len(self.dataset), _ranks.resolve(self.rules.shard)
@@ -88,7 +104,10 @@ class OrderCourse(Course):
         """The dataset may have grown, or a process group may have formed."""
         if shape == self._shape:
             return self._schedule
-        schedule, text = _new_schedule(self.rules, self.seed, *shape), self._schedule.save_next()
+        schedule, text = (
+            _new_schedule(self.rules, self._chunking, self.seed, *shape),
+            self._schedule.save_next(),
+        )
         if shape[0] == self._shape[0]:
             schedule.load(text, False)
         else:
@@ -163,5 +182,5 @@ class OrderCourse(Course):
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         vars(self).update(members)
-        self._schedule = _new_schedule(self.rules, self.seed, *self._shape)
+        self._schedule = _new_schedule(self.rules, self._chunking, self.seed, *self._shape)
         self._schedule.load(members["_schedule"], False)

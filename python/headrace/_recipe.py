@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from headrace import _core
 from headrace._failure import Failure
 from headrace._guest import Guest
 from headrace._session import InlineSession, ProcessSession, Session, ThreadSession
@@ -20,7 +21,7 @@ class Recipe:
     window: Window | None  # of a stream
     batched: bool
     collate_fn: Callable[[Any], Any] | None  # None for the default
-    as_tensors: bool
+    output: str  # "numpy", "torch" or "arrow"
     num_workers: int
     epoch: int
     base_seed: int
@@ -31,11 +32,20 @@ class Recipe:
     worker_init_fn: Callable[[int], None] | None = None
     datapipe_seed: int | None = None
     begun: Iterator[Any] | None = None  # without workers, a stream is begun by iter(loader)
+    gathers_table: bool = False  # in C, from rows that C has planned
     threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
 
     @property
     def is_stream(self) -> bool:
         return self.window is not None
+
+    @property
+    def as_tensors(self) -> bool:
+        return self.output == "torch"
+
+    @property
+    def gatherer(self) -> _core.Gatherer | None:
+        return self.dataset._gatherer(self.output) if self.gathers_table else None
 
     def open(self, worker: int, kind: str, generation: int) -> Session:
         """Called by the engine, in the worker."""
@@ -53,7 +63,7 @@ class Broken:
     """Stands in for a recipe that a worker could not unpickle, and for its session."""
 
     manner = (False, False, False, 0, Cutting())
-    dataset = getitems = subsets = collate = reseed = length_of = None
+    dataset = getitems = subsets = collate = reseed = length_of = gatherer = transform = None
 
     def __init__(self, error: Exception, worker: int, *, is_stream: bool) -> None:
         self.is_stream = is_stream

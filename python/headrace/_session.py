@@ -4,6 +4,7 @@ The fetch loop, in C, reads a session's attributes once and calls its methods.
 """
 
 import dataclasses
+import functools
 import itertools
 import sys
 import threading
@@ -11,13 +12,14 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from headrace import _seeding
-from headrace._collate_fields import choose_collation
+from headrace._collate_fields import choose_collation, unchanged
 from headrace._digest import digest
 from headrace._errors import DataError
 from headrace._failure import Failure
 from headrace._info import Role, Sharing, WorkerInfo, set_role, worker_info
 from headrace._passes import Mark, Pass
 from headrace._shortcuts import Access, find_access
+from headrace._tables import is_table
 from headrace._window import Window
 
 if TYPE_CHECKING:
@@ -66,6 +68,11 @@ class Session:
         self.collate = choose_collation(
             recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
         )
+        self.gatherer, self.transform = recipe.gatherer, None
+        if is_table(self.whole) and recipe.batched and recipe.collate_fn is None:
+            self.getitems = functools.partial(self.whole._batch, recipe.output)
+            self.collate, self.transform = unchanged, self.whole._transform
+            is_scoped = may_seed = False  # a transform's randomness is its own
         self.reseed: Callable[[int], None] | None = None
         if may_seed and recipe.seed is not None:
             self.reseed = _seeding.seed

@@ -13,6 +13,7 @@ from headrace._rules import Rules
 from headrace._sampler_course import SamplerCourse
 from headrace._samplers import OrderBatchSampler, RowSampler, StreamCollation
 from headrace._stream_course import StreamCourse
+from headrace._tables import is_table
 
 
 def draw_seed(rules: Rules, generator: torch.Generator | None) -> int:
@@ -29,7 +30,7 @@ def our_order(
         return batch_sampler.course
     if course := _samplers.recover(sampler, rules.batch_size, rules.last_batch == "drop"):
         return course
-    if not rules.imply_our_order:
+    if not (rules.imply_our_order or is_table(dataset)):
         return None
     if batch_sampler is None and sampler is None:
         return OrderCourse(dataset, rules, draw_seed(rules, generator))

@@ -86,7 +86,7 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
             window=course.window,
             batched=course.is_batched,
             collate_fn=None if course.is_batched and collate_fn is default_collate else collate_fn,
-            as_tensors=True,
+            output="torch",
             num_workers=self._num_workers,
             epoch=start.epoch,
             base_seed=start.base_seed,

@@ -37,7 +37,7 @@ static void release_schema(struct ArrowSchema *schema) {
 
 static bool export_array(hr_batch *batch, size_t *index, struct ArrowArray *out) {
     const hr_field *field = &hr_schema_fields(batch->schema)[*index];
-    const hr_node *node = &hr_batch_nodes(batch)[*index];
+    const hr_node *node = &batch->nodes[*index];
     size_t n = field->n_children;
     array_holder *holder = calloc(1, sizeof *holder + n * (sizeof *out + sizeof(void *)));
     if (!holder) return false;

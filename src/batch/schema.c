@@ -1,6 +1,5 @@
 #include "batch/schema.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,17 +10,19 @@ hr_status hr_schema_new(hr_schema **out, hr_error *err) {
     return HR_OK;
 }
 
-hr_status hr_schema_add(hr_schema *schema, const char *name, const char *format, int n_buffers,
-                        size_t n_children, hr_error *err) {
-    char *copy = strdup(name);
-    hr_field *field = copy ? hr_bytes_extend(&schema->fields, sizeof *field) : NULL;
-    if (!field) {
-        free(copy);
-        return hr_fail_memory(err, "a schema");
-    }
-    *field = (hr_field){.name = copy, .n_buffers = n_buffers, .n_children = n_children};
-    snprintf(field->format, sizeof field->format, "%s", format);
-    return HR_OK;
+static void free_field(const hr_field *field) {
+    free((char *)field->name);
+    free((char *)field->format);
+}
+
+hr_status hr_schema_add(hr_schema *schema, const char *name, hr_field field, hr_error *err) {
+    field.name = strdup(name);
+    field.format = strdup(field.format);
+    if (field.name && field.format &&
+        hr_bytes_append(&schema->fields, &field, sizeof field, NULL) == HR_OK)
+        return HR_OK;
+    free_field(&field);
+    return hr_fail_memory(err, "a schema");
 }
 
 size_t hr_schema_after(const hr_schema *schema, size_t field) {
@@ -37,7 +38,7 @@ hr_schema *hr_schema_retain(hr_schema *schema) {
 
 void hr_schema_release(hr_schema *schema) {
     if (!schema || !hr_refs_drop(&schema->refs)) return;
-    for (size_t i = 0; i < hr_schema_size(schema); i++) free(hr_schema_fields(schema)[i].name);
+    for (size_t i = 0; i < hr_schema_size(schema); i++) free_field(&hr_schema_fields(schema)[i]);
     hr_bytes_free(&schema->fields);
     free(schema);
 }

@@ -7,15 +7,28 @@
 
 #include "base/bytes.h"
 #include "base/refs.h"
+#include "batch/types.h"
 
 #include <stdint.h>
 
 typedef struct hr_field {
-    char *name;
-    char format[32]; /* Arrow's format string */
-    int n_buffers;   /* with the validity bitmap */
+    const char *name;
+    const char *format; /* Arrow's */
+    hr_type type;       /* of its values; 0 if it has children instead */
+    int n_buffers;      /* with the validity bitmap. Bools have their bytes in one more. */
     size_t n_children;
+    int64_t width;  /* of a fixed-size list */
+    bool is_padded; /* its lists are all of one length, which differs between batches */
 } hr_field;
+
+static inline hr_field hr_field_of(hr_type type) {
+    return (hr_field){
+        .format = hr_types[type].format, .type = type, .n_buffers = hr_types[type].size ? 2 : 3};
+}
+
+static inline bool hr_field_is_struct(const hr_field *field) {
+    return field->format[0] == '+' && field->format[1] == 's';
+}
 
 typedef struct hr_node {
     int64_t length;
@@ -30,9 +43,8 @@ typedef struct hr_schema {
 
 hr_status hr_schema_new(hr_schema **out, hr_error *err);
 
-/* name: copied. */
-hr_status hr_schema_add(hr_schema *schema, const char *name, const char *format, int n_buffers,
-                        size_t n_children, hr_error *err);
+/* The name, and the field's format, are copied. */
+hr_status hr_schema_add(hr_schema *schema, const char *name, hr_field field, hr_error *err);
 
 static inline const hr_field *hr_schema_fields(const hr_schema *schema) {
     return (const hr_field *)schema->fields.data;

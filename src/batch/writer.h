@@ -25,6 +25,7 @@ typedef struct hr_outcome {
     int64_t rows;
     size_t used;      /* bytes of the slab */
     hr_span root;     /* the source's own description of the batch */
+    bool has_nodes;   /* that is, an hr_node for each field of its schema */
     hr_span state;    /* of a stream, after this batch */
     bool can_resume;  /* from that state; if not, the message of `error` says why */
     hr_span skips;    /* hr_skip records */

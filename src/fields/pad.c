@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-static void fill(char *to, size_t size, const char *value, size_t value_size) {
+void hr_repeat(char *to, const char *value, size_t value_size, size_t count) {
+    size_t size = count * value_size;
     if (size == 0) return;
     if (memcmp(value, value + 1, value_size - 1) == 0) { /* as for 0 and -1 */
         memset(to, value[0], size);
@@ -17,7 +18,8 @@ char *hr_pad_row(const hr_padding *padding, char *row, int64_t length, int64_t w
                  size_t element_size) {
     size_t own = (size_t)length * element_size;
     size_t rest = (size_t)(width - length) * element_size;
-    fill(padding->on_left ? row : row + own, rest, padding->value, padding->value_size);
+    hr_repeat(padding->on_left ? row : row + own, padding->value, padding->value_size,
+              rest / padding->value_size);
     return padding->on_left ? row + rest : row;
 }
 

@@ -24,6 +24,9 @@ static inline int64_t hr_pad_width(const hr_padding *padding, int64_t longest) {
     return length ? ((length - 1) / step + 1) * step : 0; /* no step is so large as to overflow */
 }
 
+/* Writes a value `count` times. */
+void hr_repeat(char *to, const char *value, size_t value_size, size_t count);
+
 /* Pads a row that has room for `width` elements, and returns where its own `length` belong.
  * element_size: a multiple of the value's. */
 char *hr_pad_row(const hr_padding *padding, char *row, int64_t length, int64_t width,

@@ -12,17 +12,6 @@ enum {
     MOST_COLUMNS = 1 << 16,
 };
 
-static const struct {
-    const char *format;
-    size_t size; /* 0 if it varies */
-} types[] = {
-    [HR_INT8] = {"c", 1},    [HR_UINT8] = {"C", 1},   [HR_INT16] = {"s", 2},
-    [HR_UINT16] = {"S", 2},  [HR_INT32] = {"i", 4},   [HR_UINT32] = {"I", 4},
-    [HR_INT64] = {"l", 8},   [HR_UINT64] = {"L", 8},  [HR_FLOAT16] = {"e", 2},
-    [HR_FLOAT32] = {"f", 4}, [HR_FLOAT64] = {"g", 8}, [HR_BYTES] = {"Z", 0},
-    [HR_UTF8] = {"U", 0},
-};
-
 typedef struct callback_source {
     hr_source source;
     hr_callbacks callbacks;
@@ -45,7 +34,7 @@ struct hr_row {
 };
 
 static size_t row_size(const hr_column *column) {
-    return types[column->type].size * (size_t)(column->width ? column->width : 1);
+    return hr_types[column->type].size * (size_t)(column->width ? column->width : 1);
 }
 
 void *hr_row_values(hr_row *row, size_t column) {
@@ -115,6 +104,7 @@ static hr_status end_batch(hr_row *row, hr_error *err) {
         nodes[field++] = leaf;
     }
     writer->outcome.rows = rows;
+    writer->outcome.has_nodes = true;
     return HR_OK;
 }
 
@@ -188,21 +178,23 @@ static void destroy(hr_source *source) {
 static hr_status add_column(hr_schema *schema, const hr_column *column, hr_error *err) {
     if (!column->name) return hr_fail(err, HR_INVALID, "it has no name");
     if (column->type < HR_INT8 || column->type > HR_UTF8)
-        return hr_fail(err, HR_INVALID, "%d is not an hr_type", (int)column->type);
-    const char *format = types[column->type].format;
-    bool varies = types[column->type].size == 0;
+        return hr_fail(err, HR_INVALID, "%d is not an hr_type that callbacks can fill",
+                       (int)column->type);
+    bool varies = hr_types[column->type].size == 0;
     if (column->width < 0 || (column->width && varies))
         return hr_fail(err, HR_INVALID, "its type cannot have a width of %d", (int)column->width);
-    if (!column->width) return hr_schema_add(schema, column->name, format, varies ? 3 : 2, 0, err);
+    if (!column->width) return hr_schema_add(schema, column->name, hr_field_of(column->type), err);
     char list[16];
     snprintf(list, sizeof list, "+w:%d", (int)column->width);
-    HR_TRY(hr_schema_add(schema, column->name, list, 1, 1, err));
-    return hr_schema_add(schema, "item", format, 2, 0, err);
+    hr_field field = {.format = list, .n_buffers = 1, .n_children = 1, .width = column->width};
+    HR_TRY(hr_schema_add(schema, column->name, field, err));
+    return hr_schema_add(schema, "item", hr_field_of(column->type), err);
 }
 
 static hr_status describe(callback_source *self, const hr_callbacks *callbacks, hr_error *err) {
     HR_TRY(hr_schema_new(&self->source.schema, err));
-    HR_TRY(hr_schema_add(self->source.schema, "", "+s", 1, callbacks->n_columns, err));
+    hr_field root = {.format = "+s", .n_buffers = 1, .n_children = callbacks->n_columns};
+    HR_TRY(hr_schema_add(self->source.schema, "", root, err));
     for (size_t i = 0; i < callbacks->n_columns; i++) {
         const hr_column *column = &callbacks->columns[i];
         hr_status status = add_column(self->source.schema, column, err);

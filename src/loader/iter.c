@@ -237,7 +237,8 @@ hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_err
 
     if (job->status == HR_OK) {
         HR_TRY(hr_iter_lend(iter, job, err));
-        HR_TRY(hr_batch_new(job->slab, hr_pool_source(iter->pool)->schema, out, err));
+        HR_TRY(hr_batch_new(job->slab, hr_outcome_of(job->slab), hr_pool_source(iter->pool)->schema,
+                            out, err));
     } else {
         status = hr_fail(err, job->status, "%s", hr_job_report(job));
         if (err) err->os_error = job->os_error;

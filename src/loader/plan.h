@@ -4,6 +4,7 @@
 
 #include "batch/task.h"
 #include "order/cursor.h"
+#include "table/table.h"
 
 typedef struct hr_plan hr_plan;
 
@@ -22,8 +23,9 @@ typedef struct hr_plan_ops {
 
 struct hr_plan {
     const hr_plan_ops *ops;
-    bool keeps_step;  /* with other ranks, so that no batch may be passed over */
-    hr_bytes warning; /* of rows that it leaves out; emptied by whoever tells the user */
+    bool keeps_step;     /* with other ranks, so that no batch may be passed over */
+    int64_t window_rows; /* within which it mixes rows, or 0 */
+    hr_bytes warning;    /* of rows that it leaves out; emptied by whoever tells the user */
 };
 
 /* How many of a plan's batches have had their turn. */
@@ -37,6 +39,13 @@ void hr_tally_release(hr_tally *tally); /* accepts NULL */
 /* Our order, from a prepared cursor to the end of its epoch. Any worker takes any batch.
  * out, tally: on HR_OK returned owned. */
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err);
+
+/* Another plan's batches of a table whose chunks are not resident, and the loads that they need. A
+ * load's parcel is its hr_chunk, and a batch's is its hr_holding.
+ * order: taken, even on failure.
+ * early_loads: how many may be under way, of chunks that no batch needs yet. */
+hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
+                         hr_error *err);
 
 typedef struct hr_stream_options {
     int lanes; /* one for each worker, or just one */

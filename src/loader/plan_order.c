@@ -62,6 +62,7 @@ static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
 
 static void destroy(hr_plan *plan) {
     order_plan *self = (order_plan *)plan;
+    hr_sequence_free(&self->sequence);
     hr_cursor_free(&self->cursor);
     hr_tally_release(self->tally);
     hr_bytes_free(&plan->warning);
@@ -72,19 +73,23 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
     static const hr_plan_ops ops = {.next = next, .delivered = delivered, .destroy = destroy};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
+    const hr_rules *rules = &start->order->rules;
     *self = (order_plan){
-        .plan = {.ops = &ops, .keeps_step = start->order->is_sharded},
+        .plan = {.ops = &ops,
+                 .keeps_step = start->order->is_sharded,
+                 .window_rows = rules->window_rows > rules->bucket_rows ? rules->window_rows
+                                                                        : rules->bucket_rows},
         .left = hr_cursor_left(start),
         .epoch = start->epoch,
         .tally = malloc(sizeof *self->tally),
     };
     if (self->tally) *self->tally = (hr_tally){.refs = 1};
     if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
+        hr_sequence_init(&self->sequence, start->order, start->seed, err) != HR_OK ||
         warn_of_spare_rows(self, err) != HR_OK) {
         destroy(&self->plan);
         return hr_fail_memory(err, "a plan");
     }
-    hr_sequence_init(&self->sequence, start->order, start->seed);
     hr_refs_add(&self->tally->refs);
     *tally = self->tally;
     *out = &self->plan;

@@ -33,16 +33,17 @@ static hr_status sort_into_buckets(hr_deal *deal, const dealer *by, hr_error *er
     int64_t *lengths = deal->sorted + total;
     uint64_t key = hr_lap_key(by->seed, by->lap, HR_FOR_BUCKETS);
     hr_sequence sequence;
-    hr_sequence_init(&sequence, by->order, by->seed);
-    for (int64_t first = 0; first < total; first += window) {
+    hr_status status = hr_sequence_init(&sequence, by->order, by->seed, err);
+    for (int64_t first = 0; status == HR_OK && first < total; first += window) {
         size_t n = (size_t)(total - first < window ? total - first : window);
         memcpy(lengths, deal->sorted + first, n * sizeof *lengths);
         hr_sequence_apply(&sequence, by->lap, lengths, n);
         for (size_t i = 0; i < n; i++) lengths[i] = by->order->lengths[lengths[i]];
-        HR_TRY(hr_bucket(rules, hr_random(key, (uint64_t)first), deal->sorted + first, lengths, n,
-                         first, &deal->cuts, err));
+        status = hr_bucket(rules, hr_random(key, (uint64_t)first), deal->sorted + first, lengths, n,
+                           first, &deal->cuts, err);
     }
-    return HR_OK;
+    hr_sequence_free(&sequence);
+    return status;
 }
 
 /* Halves the last batches until there is one for each step of each rank. */

@@ -31,9 +31,11 @@ static hr_status check_ranges(int64_t rows, const hr_loader_options *options, hr
 
 static const char *find_conflict(const hr_loader_options *options) {
     bool has_blocks = options->block_rows || options->window_rows;
-    if (has_blocks && !(options->flags & HR_SHUFFLE))
-        return "block_rows and window_rows need HR_SHUFFLE";
-    if (has_blocks && options->weights) return "weights cannot be drawn in blocks";
+    if ((has_blocks || options->block_starts) && !(options->flags & HR_SHUFFLE))
+        return "block_rows, block_starts and window_rows need HR_SHUFFLE";
+    if (options->block_starts && options->block_rows) return "block_starts replaces block_rows";
+    if (has_blocks && options->weights && !options->block_starts)
+        return "weights cannot be drawn in blocks";
     if ((options->flags & HR_DROP_LAST) && (options->flags & HR_ROLLOVER))
         return "a last batch cannot be both dropped and rolled over";
     if (options->max_tokens && (options->flags & (HR_DROP_LAST | HR_ROLLOVER)))
@@ -61,7 +63,7 @@ static hr_rules read_rules(int64_t rows, const hr_loader_options *options) {
     if (options->max_tokens) rules.batch_size = 0;
     if (options->flags & HR_DROP_LAST) rules.last_batch = HR_DROP_LAST_BATCH;
     if (options->flags & HR_ROLLOVER) rules.last_batch = HR_ROLL_OVER;
-    if (options->block_rows > 1) {
+    if (options->block_rows > 1 || options->block_starts) {
         rules.block_rows = options->block_rows;
         rules.window_rows = options->window_rows;
     }
@@ -113,6 +115,24 @@ static hr_status sum_weights(hr_order *order, const double *weights, hr_error *e
     return hr_fail(err, HR_INVALID, "the sum of weights is %g, so no row can be drawn", sum);
 }
 
+static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, hr_error *err) {
+    int64_t rows = order->rules.rows;
+    HR_TRY(hr_check_range("n_blocks", options->n_blocks, rows > 0, rows, err));
+    int64_t *starts = order->block_starts = calloc((size_t)options->n_blocks + 1, sizeof *starts);
+    if (!starts) return hr_fail_memory(err, "the blocks");
+    order->n_blocks = options->n_blocks;
+    uint64_t digest = 0;
+    for (int64_t i = 0; i <= order->n_blocks; i++) {
+        starts[i] = i < order->n_blocks ? options->block_starts[i] : rows;
+        if (i ? starts[i] <= starts[i - 1] : starts[i] != 0)
+            return hr_fail(err, HR_INVALID,
+                           "block_starts must rise from 0, and stay below the rows");
+        digest = hr_random(digest, (uint64_t)starts[i]);
+    }
+    order->rules.blocks = finish_digest(digest);
+    return HR_OK;
+}
+
 hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,
                        hr_error *err) {
     *out = NULL;
@@ -129,6 +149,7 @@ hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order 
         .is_sharded = options->world_size > 0,
     };
     hr_status status = options->lengths ? copy_lengths(order, options->lengths, err) : HR_OK;
+    if (status == HR_OK && options->block_starts) status = copy_blocks(order, options, err);
     if (status == HR_OK && options->weights) status = sum_weights(order, options->weights, err);
     if (status == HR_OK)
         *out = order;
@@ -146,5 +167,6 @@ void hr_order_release(hr_order *order) {
     if (!order || !hr_refs_drop(&order->refs)) return;
     free(order->lengths);
     free(order->cumulative);
+    free(order->block_starts);
     free(order);
 }

@@ -36,6 +36,7 @@ typedef struct hr_rules {
     int64_t bucket_noise; /* in parts of HR_NOISE_ONE */
     int64_t lengths;      /* a digest */
     int64_t weights;      /* a digest */
+    int64_t blocks;       /* a digest of their starts, if they are uneven */
 } hr_rules;
 
 typedef struct hr_order {
@@ -43,9 +44,11 @@ typedef struct hr_order {
     hr_rules rules;
     int64_t rank;
     int64_t world;
-    bool is_sharded;    /* if only over one rank */
-    int32_t *lengths;   /* by row, or NULL */
-    double *cumulative; /* the weights up to and with each row, or NULL */
+    bool is_sharded;       /* if only over one rank */
+    int32_t *lengths;      /* by row, or NULL */
+    double *cumulative;    /* the weights up to and with each row, or NULL */
+    int64_t *block_starts; /* of uneven blocks, and then their end; or NULL */
+    int64_t n_blocks;
 } hr_order;
 
 /* What a lap needs random numbers for. */

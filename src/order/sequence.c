@@ -1,11 +1,22 @@
 #include "order/sequence.h"
 
+#include <stdlib.h>
+
 enum {
     NONE = -1,
 };
 
-void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed) {
+hr_status hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed,
+                           hr_error *err) {
     *sequence = (hr_sequence){.order = order, .seed = seed, .lap = NONE};
+    if (!order->block_starts) return HR_OK;
+    sequence->blocks = calloc((size_t)order->n_blocks + 1, sizeof *sequence->blocks);
+    return sequence->blocks ? HR_OK : hr_fail_memory(err, "the order of the blocks");
+}
+
+void hr_sequence_free(hr_sequence *sequence) {
+    free(sequence->blocks);
+    sequence->blocks = NULL;
 }
 
 static void turn_to(hr_sequence *self, int64_t lap) {
@@ -15,6 +26,8 @@ static void turn_to(hr_sequence *self, int64_t lap) {
     hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE));
     self->short_block =
         (int64_t)(hr_lap_key(self->seed, lap, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
+    if (self->blocks)
+        hr_blocks_shuffle(self->order, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE), self->blocks);
     self->lap = lap;
     self->window = NONE;
 }
@@ -38,6 +51,7 @@ static int64_t mix_within_window(hr_sequence *self, int64_t position) {
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
     const hr_rules *rules = &self->order->rules;
     if (rules->window_rows) position = mix_within_window(self, position);
+    if (self->blocks) return hr_blocks_row(self->order, self->blocks, position);
     int64_t rest = rules->rows % rules->block_rows;
     int64_t into_short = position - self->short_block * rules->block_rows;
     if (into_short >= 0 && into_short < rest) return rules->rows - rest + into_short;
@@ -49,26 +63,19 @@ static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
 
 /* The first row whose cumulative weight reaches a point in (0, sum]: never one without weight. */
 static int64_t draw(const hr_order *order, uint64_t random) {
-    int64_t low = 0;
-    int64_t high = order->rules.rows - 1;
-    double point = (double)((random >> 12) + 1) * 0x1p-52 * order->cumulative[high];
-    while (low < high) {
-        int64_t middle = low + (high - low) / 2;
-        if (order->cumulative[middle] < point)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    int64_t last = order->rules.rows - 1;
+    return hr_row_at_weight(order, 0, last, hr_fraction(random) * order->cumulative[last]);
 }
 
 static void apply_in_lap(hr_sequence *self, int64_t lap, int64_t *positions, size_t n) {
     const hr_order *order = self->order;
     if (order->cumulative) {
         uint64_t key = hr_lap_key(self->seed, lap, HR_FOR_DRAWS);
+        if (self->blocks) turn_to(self, lap);
         for (size_t i = 0; i < n; i++)
-            positions[i] = draw(order, hr_random(key, (uint64_t)positions[i]));
-    } else if (order->rules.block_rows) {
+            positions[i] = self->blocks ? hr_blocks_draw(order, self->blocks, positions[i], key)
+                                        : draw(order, hr_random(key, (uint64_t)positions[i]));
+    } else if (order->rules.block_rows || self->blocks) {
         turn_to(self, lap);
         for (size_t i = 0; i < n; i++) positions[i] = row_in_blocks(self, positions[i]);
     } else if (order->rules.shuffle) {

@@ -2,7 +2,7 @@
 #ifndef HR_ORDER_SEQUENCE_H
 #define HR_ORDER_SEQUENCE_H
 
-#include "order/order.h"
+#include "order/blocks.h"
 #include "order/permutation.h"
 
 /* Keeps the permutations that it used last, so it is for one thread at a time. */
@@ -14,9 +14,12 @@ typedef struct hr_sequence {
     int64_t short_block;  /* where among those the short one stands */
     int64_t window;
     hr_permutation within;
+    hr_placed_block *blocks; /* if they are uneven */
 } hr_sequence;
 
-void hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed);
+hr_status hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed,
+                           hr_error *err);
+void hr_sequence_free(hr_sequence *sequence);
 
 /* Replaces positions by their rows. Negative ones count back, as far as lap 0. */
 void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n);

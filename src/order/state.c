@@ -49,11 +49,14 @@ static const struct {
     {"epoch", offsetof(state, epoch), NULL},
     {"batches", offsetof(state, batches), NULL},
     {"lap", offsetof(state, lap), NULL},
+    RULE(blocks, "set of chunks, by its digest"),
     {"check", offsetof(state, check), NULL},
 };
 
 enum {
     N_NUMBERS = sizeof numbers / sizeof *numbers,
+    /* Those after these count only where they are used, so more can be added within a version. */
+    N_ALWAYS_CHECKED = 17,
 };
 
 static uint64_t *number_in(const state *saved, size_t i) {
@@ -69,7 +72,9 @@ static uint64_t fold(uint64_t digest, const hr_bytes *list) {
 
 static int64_t check_of(const state *saved) {
     uint64_t digest = 0;
-    for (size_t i = 0; i + 1 < N_NUMBERS; i++) digest = hr_random(digest, *number_in(saved, i));
+    for (size_t i = 0; i + 1 < N_NUMBERS; i++)
+        if (i < N_ALWAYS_CHECKED || *number_in(saved, i))
+            digest = hr_random(digest, *number_in(saved, i));
     return (int64_t)(fold(fold(digest, &saved->carried), &saved->stages) >> 12);
 }
 

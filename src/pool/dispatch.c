@@ -104,7 +104,7 @@ static bool is_ready(hr_pool *pool, hr_queue *queue, hr_job *job) {
     int worker = job->task.worker;
     if (worker != HR_ANY_WORKER && pool->board->desks[worker].on_probation) return false;
     if (pool->source->is_stream && !hr_lane_prepare(queue, job)) return false;
-    return !pool->source->ops->load || has_chunks(queue, job);
+    return hr_task_count(&job->task, HR_NEEDS) == 0 || has_chunks(queue, job);
 }
 
 /* Goes oldest first and stops when the slots run out, so that each worker gets its own in order. */

@@ -1,0 +1,100 @@
+/* A table: Arrow data, as a source of batches. */
+#ifndef HEADRACE_TABLE_H
+#define HEADRACE_TABLE_H
+
+#include <headrace/arrow_abi.h>
+#include <headrace/source.h>
+#include <headrace/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_table hr_table;
+
+enum {
+    HR_MAX_NESTING = 64,
+    HR_MAX_FIELDS = 1 << 16, /* columns and all of their parts */
+};
+
+/* Reads a stream of record batches to its end, and checks their structure. Nothing is copied.
+ * stream: taken, even on failure.
+ * out:    on HR_OK returned owned; otherwise NULL. */
+HR_API HR_NODISCARD hr_status hr_table_from_stream(struct ArrowArrayStream *stream, hr_table **out,
+                                                   hr_error *err);
+
+HR_API int64_t hr_table_rows(const hr_table *table);
+
+HR_API hr_table *hr_table_retain(hr_table *table);
+HR_API void hr_table_release(hr_table *table); /* accepts NULL */
+
+/* Without options, a column comes as follows.
+ *
+ *     numbers, bools, times  the same; a null is NaN if the type has that, and otherwise an error
+ *     decimals               float64
+ *     strings, binary        large strings or binary, with nulls
+ *     dictionaries           int64 codes, in the order in which the chunks' dictionaries first have
+ *                            the values; a null is -1
+ *     lists, maps            large lists, with nulls
+ *     fixed-size lists, structs  the same; a null makes each of its parts null */
+
+enum hr_field_flags {
+    HR_FIELD_CODES = 1 << 0,    /* values become their int64 codes among the categories */
+    HR_FIELD_DECODE = 1 << 1,   /* a dictionary gives its values, and not codes */
+    HR_FIELD_PAD_LEFT = 1 << 2, /* padding comes before a list's own elements */
+};
+
+/* How one column is batched. All but the padding applies to the values within any lists. */
+typedef struct hr_field_options {
+    size_t struct_size;
+    const char *path; /* the column's name; for a member of a struct, "column.member" */
+    uint32_t flags;   /* enum hr_field_flags */
+    hr_type type;     /* to which numbers and codes are converted; one that does not fit fails */
+    const void *fill; /* one value of the batch's type, for nulls */
+
+    /* With `padding`, one value of the batch's type, all lists are made as long as the longest. */
+    const void *padding;
+    int64_t multiple_of; /* to which that length is rounded up */
+    int64_t max_length;  /* longer lists lose their ends first */
+    const char *mask;    /* a column of bools to add after this one: true where there is data */
+
+    /* Category i is the bytes from category_offsets[i] to [i + 1]: a string's, or a number's in the
+     * column's type. Without them, the categories are the values in the order of the table. */
+    int64_t n_categories;
+    const char *category_bytes;
+    const int64_t *category_offsets;
+    const int64_t *category_codes; /* by default, i */
+    const int64_t *unknown;        /* the code of any other value, which is otherwise an error */
+} hr_field_options;
+
+enum hr_table_flags {
+    HR_TABLE_KEEP_NULLS = 1 << 0, /* a null without a fill stays one, in Arrow's bitmap */
+};
+
+/* All that these point to is copied. */
+typedef struct hr_table_options {
+    size_t struct_size;
+    uint64_t flags;             /* enum hr_table_flags */
+    const char *const *columns; /* by default, all */
+    size_t n_columns;
+    const hr_field_options *const *fields;
+    size_t n_fields;
+    const int64_t *positions; /* the table's rows that are the source's; by default, all */
+    int64_t n_positions;
+} hr_table_options;
+
+/* A source is at its best with HR_THREADS. Its batches are read through hr_batch_export.
+ * table:   borrowed; the source takes a reference of its own.
+ * options: may be NULL.
+ * out:     on HR_OK returned owned; otherwise NULL.
+ * Returns HR_DATA, naming the column, if one that is chosen cannot be batched. */
+HR_API HR_NODISCARD hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
+                                                   hr_source **out, hr_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

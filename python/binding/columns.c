@@ -1,0 +1,198 @@
+/* A table's batch as Python objects: arrays, lists of strings, lists of their slices, and dicts. */
+#include "gatherer.h"
+
+#include "batch/batch.h"
+
+#include <stdlib.h>
+
+typedef struct converter {
+    gatherer *gatherer;
+    const gathered *batch;
+    const hr_field *fields;
+    const hr_node *nodes;
+} converter;
+
+static PyObject *convert(const converter *self, size_t field);
+
+static const void *buffer_of(const converter *self, size_t field, int buffer) {
+    return self->batch->slab->memory.base + self->nodes[field].buffers[buffer];
+}
+
+static bool is_null(const converter *self, size_t field, int64_t i) {
+    return self->nodes[field].null_count && !hr_bit(buffer_of(self, field, 0), i);
+}
+
+static hr_status lend(const gathered *batch, hr_error *err) {
+    return batch->job ? hr_iter_lend(batch->iter, batch->job, err) : hr_slab_lend(batch->slab, err);
+}
+
+/* value: taken. */
+static PyObject *finish(const converter *self, size_t field, PyObject *value) {
+    PyObject *finisher = PyTuple_GetItem(self->gatherer->finishers, (Py_ssize_t)field);
+    if (!value || finisher == Py_None) return value;
+    return PyObject_CallFunction(finisher, "(N)", value);
+}
+
+static dl_type dl_type_of(hr_type type) {
+    uint8_t code = hr_types[type].kind == 'i' ? DL_INT : DL_UINT;
+    if (hr_types[type].kind == 'f') code = type == HR_BFLOAT16 ? DL_BFLOAT : DL_FLOAT;
+    return (dl_type){type == HR_BOOL ? DL_BOOL : code, (uint8_t)(8 * hr_types[type].size), 1};
+}
+
+static int64_t width_of(const converter *self, size_t field) {
+    if (!self->fields[field].is_padded) return self->fields[field].width;
+    return self->nodes[field].length ? ((const int64_t *)buffer_of(self, field, 1))[1] : 0;
+}
+
+static bool is_even_list(const hr_field *field) {
+    return field->is_padded || field->format[1] == 'w';
+}
+
+/* The field's numbers, if it is a rectangle of them; otherwise 0. */
+static size_t find_rectangle(const converter *self, size_t field, hr_strided *shape) {
+    *shape = (hr_strided){.ndim = 1, .shape = {self->nodes[field].length}};
+    for (; is_even_list(&self->fields[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
+        shape->shape[shape->ndim++] = width_of(self, field);
+    shape->item_size = hr_types[self->fields[field].type].size;
+    return shape->item_size ? field : 0;
+}
+
+static PyObject *make_array(const converter *self, size_t leaf, array *out) {
+    module_state *state = self->gatherer->state;
+    hr_type type = self->fields[leaf].type;
+    out->is_tensor = self->gatherer->as_tensors;
+    out->type = dl_type_of(type);
+    make_contiguous(&out->memory);
+    out->memory.data = buffer_of(self, leaf, type == HR_BOOL ? 2 : 1);
+    if (is_better_copied(out)) return copy_array(state, out);
+    hr_error err;
+    hr_status status = lend(self->batch, &err);
+    return status == HR_OK ? new_array(state, out, self->batch->slab)
+                           : raise_error(state, status, &err);
+}
+
+static PyObject *make_string(const converter *self, size_t field, int64_t i) {
+    if (is_null(self, field, i)) Py_RETURN_NONE;
+    const int64_t *offsets = (const int64_t *)buffer_of(self, field, 1) + i;
+    const char *start = (const char *)buffer_of(self, field, 2) + offsets[0];
+    if (self->fields[field].type == HR_BYTES)
+        return PyBytes_FromStringAndSize(start, offsets[1] - offsets[0]);
+    return PyUnicode_DecodeUTF8(start, offsets[1] - offsets[0], NULL);
+}
+
+static PyObject *make_strings(const converter *self, size_t field) {
+    PyObject *list = PyList_New(self->nodes[field].length);
+    for (int64_t i = 0; list && i < self->nodes[field].length; i++) {
+        PyObject *string = make_string(self, field, i);
+        if (!string || PyList_SetItem(list, i, string) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *slice(PyObject *whole, int64_t start, int64_t end) {
+    if (!PyDict_CheckExact(whole)) return PySequence_GetSlice(whole, start, end);
+    PyObject *part = PyDict_New();
+    PyObject *name;
+    PyObject *member;
+    for (Py_ssize_t at = 0; part && PyDict_Next(whole, &at, &name, &member);) {
+        PyObject *value = slice(member, start, end);
+        if (!value || PyDict_SetItem(part, name, value) < 0) Py_CLEAR(part);
+        Py_XDECREF(value);
+    }
+    return part;
+}
+
+static PyObject *make_list(const converter *self, size_t field, PyObject *elements, int64_t i) {
+    if (is_null(self, field, i)) Py_RETURN_NONE;
+    int64_t width = self->fields[field].width;
+    if (self->fields[field].n_buffers == 1) return slice(elements, i * width, (i + 1) * width);
+    const int64_t *offsets = buffer_of(self, field, 1);
+    return slice(elements, offsets[i], offsets[i + 1]);
+}
+
+static PyObject *make_lists(const converter *self, size_t field) {
+    PyObject *elements = convert(self, field + 1);
+    PyObject *lists = elements ? PyList_New(self->nodes[field].length) : NULL;
+    for (int64_t i = 0; lists && i < self->nodes[field].length; i++) {
+        PyObject *list = make_list(self, field, elements, i);
+        if (!list || PyList_SetItem(lists, i, list) < 0) Py_CLEAR(lists);
+    }
+    Py_XDECREF(elements);
+    return lists;
+}
+
+static void name_column(const converter *self, PyObject *name) {
+    if (!PyErr_ExceptionMatches(PyExc_ValueError)) return;
+    PyObject *cause = take_exception();
+    PyErr_Format(self->gatherer->state->data_error, "column %R: %S", name, cause);
+    Py_DECREF(cause);
+}
+
+static PyObject *make_dict(const converter *self, size_t field) {
+    PyObject *dict = PyDict_New();
+    size_t member = field + 1;
+    for (size_t i = 0; dict && i < self->fields[field].n_children; i++) {
+        PyObject *name = PyTuple_GetItem(self->gatherer->names, (Py_ssize_t)member);
+        PyObject *value = convert(self, member);
+        if (!value && field == 0) name_column(self, name);
+        if (!value || PyDict_SetItem(dict, name, value) < 0) Py_CLEAR(dict);
+        Py_XDECREF(value);
+        member = hr_schema_after(self->gatherer->source->schema, member);
+    }
+    return dict;
+}
+
+static PyObject *convert(const converter *self, size_t field) {
+    if (hr_field_is_struct(&self->fields[field])) return make_dict(self, field);
+    array rectangle;
+    size_t leaf = find_rectangle(self, field, &rectangle.memory);
+    if (leaf) return finish(self, leaf, make_array(self, leaf, &rectangle));
+    if (self->fields[field].type) return finish(self, field, make_strings(self, field));
+    return make_lists(self, field);
+}
+
+static void free_schema(PyObject *capsule) {
+    struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
+    if (schema->release) schema->release(schema);
+    free(schema);
+}
+
+static void free_array(PyObject *capsule) {
+    hr_array *exported = PyCapsule_GetPointer(capsule, "arrow_array");
+    if (exported->release) exported->release(exported);
+    free(exported);
+}
+
+static PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destroy) {
+    void *memory = calloc(1, size);
+    PyObject *capsule = memory ? PyCapsule_New(memory, name, destroy) : PyErr_NoMemory();
+    if (!capsule) free(memory);
+    return capsule;
+}
+
+static PyObject *export(gatherer *self, const gathered *from) {
+    PyObject *schema = new_capsule(sizeof(struct ArrowSchema), "arrow_schema", free_schema);
+    PyObject *data = schema ? new_capsule(sizeof(hr_array), "arrow_array", free_array) : NULL;
+    hr_batch *batch = NULL;
+    hr_error err;
+    hr_status status = data ? lend(from, &err) : HR_INTERRUPTED;
+    if (status == HR_OK)
+        status = hr_batch_new(from->slab, from->outcome, self->source->schema, &batch, &err);
+    if (status == HR_OK)
+        status = hr_batch_export(batch, PyCapsule_GetPointer(data, "arrow_array"),
+                                 PyCapsule_GetPointer(schema, "arrow_schema"), &err);
+    hr_batch_release(batch);
+    PyObject *result = status == HR_OK
+                           ? PyObject_CallFunctionObjArgs(self->from_arrow, schema, data, NULL)
+                           : raise_error(self->state, status, &err);
+    Py_XDECREF(schema);
+    Py_XDECREF(data);
+    return result;
+}
+
+PyObject *convert_batch(gatherer *self, const gathered *batch) {
+    if (self->from_arrow) return export(self, batch);
+    const hr_node *nodes =
+        (const hr_node *)(batch->slab->memory.base + batch->outcome->root.offset);
+    return make_dict(&(converter){self, batch, hr_schema_fields(self->source->schema), nodes}, 0);
+}

@@ -1,0 +1,249 @@
+#include "gatherer.h"
+
+#include <stdlib.h>
+
+static const char CHUNK[] = "headrace.chunk";
+
+/* A field's options, and the numbers that they point to. */
+typedef struct field {
+    hr_field_options options;
+    int64_t unknown;
+} field;
+
+static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err) {
+    if (status != HR_OK) raise_error(self->state, status, err);
+    return status == HR_OK ? 0 : -1;
+}
+
+static int import_table(gatherer *self, PyObject *capsule, const int64_t *starts, Py_ssize_t size) {
+    void *pointer = PyCapsule_GetPointer(capsule, starts ? "arrow_schema" : "arrow_array_stream");
+    if (!pointer) return -1;
+    hr_error err;
+    int64_t n_chunks = size / (Py_ssize_t)sizeof *starts - 1;
+    hr_status status = starts ? hr_table_new_lazy(pointer, starts, n_chunks, &self->table, &err)
+                              : hr_table_from_stream(pointer, &self->table, &err);
+    return raise_unless_ok(self, status, &err);
+}
+
+static bool read_field(PyObject *description, field *out) {
+    hr_field_options *o = &out->options;
+    o->struct_size = sizeof *o;
+    Py_ssize_t size;
+    Py_ssize_t offsets_size;
+    PyObject *unknown;
+    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#O", &o->path, &o->flags, &o->type, &o->fill,
+                          &size, &o->padding, &size, &o->multiple_of, &o->max_length, &o->mask,
+                          &o->category_bytes, &size, &o->category_offsets, &offsets_size,
+                          &o->category_codes, &size, &unknown))
+        return false;
+    o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
+    if (unknown == Py_None) return true;
+    out->unknown = PyLong_AsLongLong(unknown);
+    o->unknown = &out->unknown;
+    return !PyErr_Occurred();
+}
+
+static int make_source(gatherer *self, hr_table_options *options, PyObject *descriptions) {
+    size_t count = options->n_fields = (size_t)PyTuple_Size(descriptions);
+    field *fields = calloc(count + 1, sizeof *fields);
+    const hr_field_options **pointers =
+        (const hr_field_options **)calloc(count + 1, sizeof *pointers);
+    bool is_read = fields && pointers;
+    if (!is_read) PyErr_NoMemory();
+    for (size_t i = 0; is_read && i < count; i++) {
+        is_read = read_field(PyTuple_GetItem(descriptions, (Py_ssize_t)i), &fields[i]);
+        pointers[i] = &fields[i].options;
+    }
+    options->fields = pointers;
+    hr_error err;
+    hr_status status =
+        is_read ? hr_source_from_table(self->table, options, &self->source, &err) : HR_INTERRUPTED;
+    free((void *)pointers);
+    free(fields);
+    return raise_unless_ok(self, status, &err);
+}
+
+/* Fills in the names and finishers of a field and its descendants. Returns the next field, or 0. */
+static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *finishers) {
+    const hr_field *fields = hr_schema_fields(self->source->schema);
+    PyObject *name = decode_text(fields[index].name);
+    if (!name) return 0;
+    PyObject *finisher = fields[index].type ? PyDict_GetItem(finishers, path) : NULL;
+    PyTuple_SetItem(self->names, (Py_ssize_t)index, name);
+    PyTuple_SetItem(self->finishers, (Py_ssize_t)index, Py_NewRef(finisher ? finisher : Py_None));
+    size_t next = index + 1;
+    for (size_t i = 0; next && i < fields[index].n_children; i++) {
+        PyObject *inner =
+            hr_field_is_struct(&fields[index])
+                ? PyUnicode_FromFormat(index ? "%U.%s" : "%U%s", path, fields[next].name)
+                : Py_NewRef(path);
+        next = inner ? describe(self, next, inner, finishers) : 0;
+        Py_XDECREF(inner);
+    }
+    return next;
+}
+
+static int describe_all(gatherer *self, PyObject *finishers) {
+    Py_ssize_t count = (Py_ssize_t)hr_schema_size(self->source->schema);
+    PyObject *root = PyUnicode_FromString("");
+    bool is_described = root && (self->names = PyTuple_New(count)) != NULL &&
+                        (self->finishers = PyTuple_New(count)) != NULL &&
+                        describe(self, 0, root, finishers);
+    Py_XDECREF(root);
+    return is_described ? 0 : -1;
+}
+
+static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"data",      "starts",     "positions",  "fields",
+                            "finishers", "as_tensors", "from_arrow", NULL};
+    PyObject *data;
+    const char *starts;
+    Py_ssize_t starts_size;
+    Py_buffer positions;
+    PyObject *fields;
+    PyObject *finishers;
+    int as_tensors;
+    PyObject *from_arrow;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oz#z*O!O!pO", names, &data, &starts,
+                                     &starts_size, &positions, &PyTuple_Type, &fields, &PyDict_Type,
+                                     &finishers, &as_tensors, &from_arrow))
+        return NULL;
+    hr_table_options options = {
+        .struct_size = sizeof options,
+        .flags = from_arrow == Py_None ? 0 : HR_TABLE_KEEP_NULLS,
+        .positions = positions.buf,
+        .n_positions = positions.len / (Py_ssize_t)sizeof(int64_t),
+    };
+    gatherer *self = (gatherer *)PyType_GenericAlloc(type, 0);
+    if (self) {
+        self->state = PyType_GetModuleState(type);
+        self->as_tensors = as_tensors;
+        self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
+        if (import_table(self, data, (const int64_t *)starts, starts_size) < 0 ||
+            make_source(self, &options, fields) < 0 || describe_all(self, finishers) < 0)
+            Py_CLEAR(self);
+    }
+    PyBuffer_Release(&positions);
+    return (PyObject *)self;
+}
+
+int fill_chunk(gatherer *self, hr_chunk *chunk, PyObject *batch) {
+    PyObject *capsules = PyObject_CallMethod(batch, "__arrow_c_array__", NULL);
+    PyObject *parts[2];
+    if (!capsules || !PyArg_ParseTuple(capsules, "OO", &parts[0], &parts[1])) {
+        Py_XDECREF(capsules);
+        return -1;
+    }
+    const struct ArrowSchema *schema = PyCapsule_GetPointer(parts[0], "arrow_schema");
+    hr_array *data = schema ? PyCapsule_GetPointer(parts[1], "arrow_array") : NULL;
+    hr_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status =
+        data ? hr_chunk_fill(chunk, self->table, schema, data, &err) : HR_INTERRUPTED;
+    PyEval_RestoreThread(thread);
+    Py_DECREF(capsules);
+    return raise_unless_ok(self, status, &err);
+}
+
+hr_plan *with_loads(PyObject *object, hr_plan *order, const hr_pool_options *pool) {
+    gatherer *self = (gatherer *)object;
+    if (self->table->resident) return order;
+    hr_plan *plan;
+    hr_error err;
+    raise_unless_ok(self, hr_plan_chunks(order, self->table, (pool->workers + 1) / 2, &plan, &err),
+                    &err);
+    return plan;
+}
+
+static void release_chunk(PyObject *capsule) {
+    hr_chunk_release(PyCapsule_GetPointer(capsule, CHUNK));
+}
+
+static PyObject *gatherer_adopt(PyObject *object, PyObject *arguments) {
+    gatherer *self = (gatherer *)object;
+    long long number;
+    PyObject *batch;
+    if (!PyArg_ParseTuple(arguments, "LO", &number, &batch)) return NULL;
+    if (number < 0 || number >= self->table->n_chunks)
+        return PyErr_Format(PyExc_IndexError, "there is no chunk %lld", number);
+    hr_chunk *chunk = hr_chunk_new(number);
+    if (!chunk) return PyErr_NoMemory();
+    PyObject *capsule =
+        fill_chunk(self, chunk, batch) == 0 ? PyCapsule_New(chunk, CHUNK, release_chunk) : NULL;
+    if (!capsule) hr_chunk_release(chunk);
+    return capsule;
+}
+
+static hr_status hold(PyObject *capsules, hr_task *task, hr_error *err) {
+    hr_holding *holding = hr_holding_new((size_t)PyTuple_Size(capsules));
+    if (!holding) return hr_fail_memory(err, "a batch");
+    task->parcel = (hr_parcel){holding, hr_holding_free};
+    for (Py_ssize_t i = 0; i < PyTuple_Size(capsules); i++) {
+        hr_chunk *chunk = PyCapsule_GetPointer(PyTuple_GetItem(capsules, i), CHUNK);
+        if (!chunk) return HR_INTERRUPTED;
+        holding->chunks[holding->count++] = hr_chunk_retain(chunk);
+    }
+    return HR_OK;
+}
+
+/* As a worker would, but in a slab that nothing reuses. */
+static hr_status fill_alone(hr_source *source, const hr_task *task, hr_slab *slab, hr_error *err) {
+    void *worker;
+    HR_TRY(source->ops->open(source, &(hr_identity){.kind = HR_INLINE}, &worker, err));
+    _Atomic int64_t position;
+    atomic_bool stop = false;
+    hr_writer writer = {.is_local = true, .position = &position, .stop = &stop};
+    hr_writer_begin(&writer, slab);
+    hr_status status = source->ops->fill(worker, task, &writer, err);
+    hr_writer_end(&writer, status);
+    hr_writer_free(&writer);
+    source->ops->close(worker);
+    return status;
+}
+
+static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
+    gatherer *self = (gatherer *)object;
+    const char *rows;
+    Py_ssize_t size;
+    PyObject *chunks;
+    if (!PyArg_ParseTuple(arguments, "y#O!", &rows, &size, &PyTuple_Type, &chunks)) return NULL;
+    hr_task task = {0};
+    hr_slab *slab = NULL;
+    hr_error err;
+    hr_status status = hr_bytes_assign(&task.parts[HR_ROWS], rows, (size_t)size, &err);
+    if (status == HR_OK) status = hold(chunks, &task, &err);
+    if (status == HR_OK) status = hr_slab_new(HR_TASK_OFFSET, false, &slab, &err);
+    if (status == HR_OK) status = fill_alone(self->source, &task, slab, &err);
+    hr_task_free(&task);
+    PyObject *batch = NULL;
+    if (raise_unless_ok(self, status, &err) == 0)
+        batch = convert_batch(self, &(gathered){.slab = slab, .outcome = hr_outcome_of(slab)});
+    if (slab) hr_slab_cast_off(slab);
+    return batch;
+}
+
+static void gatherer_dealloc(PyObject *object) {
+    gatherer *self = (gatherer *)object;
+    hr_source_release(self->source);
+    hr_table_release(self->table);
+    Py_XDECREF(self->from_arrow);
+    Py_XDECREF(self->names);
+    Py_XDECREF(self->finishers);
+    free_instance(object);
+}
+
+static PyMethodDef methods[] = {
+    {"adopt", gatherer_adopt, METH_VARARGS, NULL},
+    {"gather", gatherer_gather, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, gatherer_new},
+    {Py_tp_dealloc, gatherer_dealloc},
+    {Py_tp_methods, methods},
+    {0, NULL},
+};
+
+PyType_Spec gatherer_spec = {"headrace._core.Gatherer", sizeof(gatherer), 0, Py_TPFLAGS_DEFAULT,
+                             slots};

@@ -1,0 +1,60 @@
+/* Batches of a table. Only its chunks' loads and a transform need the GIL. */
+#include "fetch.h"
+#include "gatherer.h"
+#include "source.h"
+
+static gatherer *gatherer_of(const fetcher *self) {
+    return (gatherer *)self->gatherer;
+}
+
+int open_table(fetcher *self) {
+    hr_source *source = gatherer_of(self)->source;
+    hr_error err;
+    hr_status status = source->ops->open(source, &self->worker, &self->gathering, &err);
+    if (status != HR_OK) raise_error(self->state, status, &err);
+    return status == HR_OK ? 0 : -1;
+}
+
+void close_table(fetcher *self) {
+    if (self->gathering) gatherer_of(self)->source->ops->close(self->gathering);
+}
+
+/* Of a chunk that the task needs. */
+static PyObject *failure_to_load(const fetcher *self, const hr_task *task) {
+    const hr_holding *holding = gatherer_of(self)->table->resident ? NULL : task->parcel.object;
+    for (size_t i = 0; holding && i < holding->count; i++)
+        if (holding->chunks[i]->failure.object) return holding->chunks[i]->failure.object;
+    return NULL;
+}
+
+hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *writer, bool *is_done,
+                            hr_error *err) {
+    *is_done = false;
+    if (failure_to_load(self, task)) return HR_OK;
+    hr_status status = gatherer_of(self)->source->ops->fill(self->gathering, task, writer, err);
+    if (status == HR_OK) status = hr_writer_flush(writer, err);
+    *is_done = status != HR_OK || !self->transform || writer->outcome.rows == 0;
+    return status;
+}
+
+PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer) {
+    PyObject *failure = failure_to_load(self, task);
+    if (failure) return Py_NewRef(failure);
+    writer->outcome.has_nodes = false;
+    gathered made = {.slab = writer->slab, .outcome = &writer->outcome};
+    return PyObject_CallFunction(self->transform, "(N)", convert_batch(gatherer_of(self), &made));
+}
+
+int load_chunk(fetcher *self, hr_chunk *chunk) {
+    PyObject *batch =
+        PyObject_CallMethod(self->dataset, "_read_chunk", "L", (long long)chunk->number);
+    int result = batch ? fill_chunk(gatherer_of(self), chunk, batch) : -1;
+    Py_XDECREF(batch);
+    if (result < 0 && (self->worker.kind == HR_THREAD || PyErr_ExceptionMatches(PyExc_Exception))) {
+        PyObject *failure = catch_failure(self->state, "");
+        if (failure) chunk->failure = (hr_parcel){failure, drop_object};
+        result = failure ? 0 : -1;
+    }
+    chunk->is_done = true;
+    return result;
+}

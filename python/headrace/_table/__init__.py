@@ -1,0 +1,1 @@
+"""Tables. This package needs pyarrow, and is imported only when one is asked for."""

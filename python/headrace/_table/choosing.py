@@ -1,0 +1,93 @@
+"""Positions, from the ways in which users name rows."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace import _core, _options
+from headrace._errors import DataError
+from headrace._table import arrays
+from headrace._table.storage import Positions, Storage
+
+
+def _as_numpy(values: Any, *, null: Any = None) -> Any:
+    if hasattr(values, "detach"):
+        return values.numpy(force=True)
+    if not any(hasattr(values, name) for name in ("__arrow_c_array__", "__arrow_c_stream__")):
+        return np.asarray(values)
+    column = arrays.as_one_array(values)
+    if column.null_count and null is None:
+        raise DataError("positions should have no nulls")
+    return (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
+
+
+def by_position(values: Any, rows: int) -> Positions:
+    """Negative ones count from the end."""
+    given = _as_numpy(values)
+    if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+        raise TypeError(f"positions should be integers in a row, but got {values!r:.60}")
+    if given.size and not -rows <= int(given.min()) <= int(given.max()) < rows:
+        worst = given.max() if int(given.max()) >= rows else given.min()
+        raise IndexError(f"position {worst} is not in a table of {rows} rows")
+    positions: Positions = given.astype(np.int64)
+    positions[positions < 0] += rows
+    return positions
+
+
+def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
+    """Pyarrow does not say. Those that its text mentions will do, if it can do with them."""
+    text = str(expression)
+    for names in (
+        [name for name in schema.names if name in text] or schema.names[:1],
+        schema.names,
+    ):
+        try:
+            pa.schema(map(schema.field, names)).empty_table().filter(expression)
+        except pa.ArrowException as error:
+            reason = str(error).splitlines()[0]
+        else:
+            return list(names)
+    raise DataError(f"cannot filter by {expression}: {reason}")
+
+
+def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
+    plain = pa.schema(field.with_type(arrays.without_views(field.type)) for field in storage.schema)
+    names, found = _columns_in(expression, plain), [np.zeros(0, np.int64)]
+    schema = pa.schema(map(plain.field, names))
+    for number in range(storage.n_chunks):
+        rows = pa.array(np.arange(*storage.starts[number : number + 2]))
+        table = pa.table(storage.read(number, names).cast(schema)).append_column("\0row", rows)
+        found.append(np.sort(table.filter(expression).column(-1).to_numpy()))
+    return np.concatenate(found)
+
+
+def by_condition(storage: Storage, condition: Any) -> Positions:
+    if isinstance(condition, pc.Expression):
+        return _by_expression(storage, condition)
+    mask = _as_numpy(condition, null=False)
+    if mask.size and mask.dtype != bool:
+        raise TypeError(f"filter needs bools or a pyarrow expression, but got {condition!r:.60}")
+    if mask.shape != (len(storage),):
+        raise ValueError(f"the mask has the shape {mask.shape}, and the table {len(storage)} rows")
+    return np.flatnonzero(mask)
+
+
+def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
+    """Parts that have those fractions of the rows, or those counts; each in the table's order."""
+    _options.whole_number("seed", seed, 0, 2**64 - 1)
+    sizes = np.asarray(shares)
+    are_counts = sizes.dtype.kind in "iu" and sizes.sum() == rows
+    if (
+        sizes.ndim != 1
+        or sizes.dtype.kind not in "iuf"
+        or (sizes < 0).any()
+        or not (are_counts or math.isclose(sizes.sum(), 1))
+    ):
+        raise ValueError(f"shares should add up to 1, or to the {rows} rows, but got {shares!r}")
+    ends = np.cumsum(sizes) if are_counts else np.round(np.cumsum(sizes) * rows).astype(np.int64)
+    shuffled = np.frombuffer(_core.permutation(rows, seed), np.int64)
+    return [np.sort(part) for part in np.split(shuffled, ends[:-1])]

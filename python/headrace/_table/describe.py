@@ -1,0 +1,213 @@
+"""From a table's schema and fields to what the C library is told of each column."""
+
+import functools
+import json
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from headrace import _core, _dtypes
+from headrace._errors import DataError
+from headrace._fields import Codes, Field, Json, Pad, Values
+from headrace._table import arrays, categories
+from headrace._table.storage import Path, Storage
+
+CODES, DECODE, PAD_LEFT = 1, 2, 4  # enum hr_field_flags
+
+Finisher = Callable[[Any], Any]
+
+
+class Options(NamedTuple):
+    """As hr_field_options."""
+
+    path: str
+    flags: int = 0
+    type: int = 0
+    fill: bytes | None = None
+    padding: bytes | None = None
+    multiple_of: int = 0
+    max_length: int = 0
+    mask: str | None = None
+    category_bytes: bytes | None = None
+    category_offsets: bytes | None = None
+    category_codes: bytes | None = None
+    unknown: int | None = None
+
+
+class Leaf(NamedTuple):
+    """A column, or a member of a struct, with the type of the values within any lists."""
+
+    path: Path
+    kind: pa.DataType
+    is_dictionary: bool
+    tensor: pa.FixedShapeTensorType | None
+
+    @property
+    def name(self) -> str:
+        return ".".join(self.path)
+
+
+def leaves_of(kind: pa.DataType, path: Path) -> Iterator[Leaf]:
+    inner, is_dictionary = categories.leaf_type(kind, ())
+    if pa.types.is_struct(inner) and len(path) < _core.MAX_NESTING:
+        for member in inner:
+            yield from leaves_of(member.type, (*path, member.name))
+        return
+    while arrays.is_list(kind):
+        kind = arrays.element_type(kind)
+    yield Leaf(
+        path, inner, is_dictionary, kind if isinstance(kind, pa.FixedShapeTensorType) else None
+    )
+
+
+def all_leaves(schema: pa.Schema) -> list[Leaf]:
+    return [leaf for column in schema for leaf in leaves_of(column.type, (column.name,))]
+
+
+def _time_type(kind: pa.DataType) -> np.dtype[Any] | None:
+    if pa.types.is_date(kind):
+        return np.dtype("M8[D]" if pa.types.is_date32(kind) else "M8[ms]")
+    if pa.types.is_timestamp(kind):
+        return np.dtype(f"M8[{kind.unit}]")
+    is_span = pa.types.is_duration(kind) or pa.types.is_time(kind)
+    return np.dtype(f"m8[{kind.unit}]") if is_span else None
+
+
+def _number_type(kind: pa.DataType) -> str | None:
+    """The name of what a value reads as, if that is a number."""
+    if pa.types.is_decimal(kind):
+        return "float64"
+    if _time_type(kind):
+        return f"int{kind.bit_width}"
+    is_plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
+    return np.dtype(kind.to_pandas_dtype()).name if is_plain else None
+
+
+def _as_keys(values: pa.Array) -> tuple[bytes, bytes]:
+    """The bytes of all, and the offset of each."""
+    kind = values.type
+    if pa.types.is_null(kind) or len(values) == 0:
+        return b"", bytes(8)
+    if pa.types.is_boolean(kind):
+        values = values.cast(pa.uint8())
+    if _number_type(kind):
+        values = values.view(pa.binary(values.type.bit_width // 8))
+    _, offsets, data = pa.concat_arrays([values.cast(pa.large_binary())]).buffers()
+    return data.to_pybytes() if data else b"", offsets.to_pybytes()[: 8 * (len(values) + 1)]
+
+
+def _with_categories(options: Options, leaf: Leaf, codes: Codes, storage: Storage) -> Options:
+    given, numbers, unknown = codes._vocabulary, None, None
+    if given is None:
+        values = storage.categories(leaf.path)
+        if codes.unknown is not None:
+            unknown = Codes(values.to_pylist(), codes.unknown)._known().unknown
+    else:
+        known = {value: code for value, code in given.items() if value is not None}
+        try:
+            values = pa.array(list(known), leaf.kind)
+        except (pa.ArrowException, TypeError, OverflowError) as error:
+            raise DataError(
+                f"its values are {leaf.kind}, and the categories are not: {error}"
+            ) from None
+        numbers, unknown = np.array(list(known.values()), np.int64).tobytes(), given.unknown
+    keys, offsets = _as_keys(values)
+    return options._replace(
+        flags=options.flags | CODES,
+        category_bytes=keys,
+        category_offsets=offsets,
+        category_codes=numbers,
+        unknown=unknown,
+    )
+
+
+def _bytes_of(value: Any, name: str, times: np.dtype[Any] | None) -> bytes:
+    if times and not isinstance(value, int):
+        value = int(np.array(value, times).astype(np.int64))
+    return _dtypes.value_as(value, *_dtypes.code_of(name))
+
+
+def _parse_json(texts: list[Any]) -> list[Any]:
+    return [None if text is None else json.loads(text) for text in texts]
+
+
+def _shape_tensors(kind: pa.FixedShapeTensorType, inner: Finisher | None, flat: Any) -> Any:
+    shaped = (inner(flat) if inner else flat).reshape((*flat.shape[:-1], *kind.shape))
+    if kind.permutation is None:
+        return shaped
+    outer = flat.ndim - 1
+    axes = (*range(outer), *(outer + axis for axis in kind.permutation))
+    return shaped.transpose(axes) if isinstance(shaped, np.ndarray) else shaped.permute(axes)
+
+
+def codes_in(field: Field | None) -> Codes | None:
+    inner = field.of if isinstance(field, Pad) else field
+    return inner if isinstance(inner, Codes) else None
+
+
+def _describe(
+    leaf: Leaf, field: Field | None, storage: Storage, output: str
+) -> tuple[Options, Finisher | None]:
+    options, finisher = Options(leaf.name), None
+    codes = codes_in(field)
+    if leaf.is_dictionary and isinstance(field, Values | Json):
+        options = options._replace(flags=DECODE)
+    elif codes or leaf.is_dictionary:
+        codes = codes or Codes()
+        options = _with_categories(options, leaf, codes, storage)
+    times = None if codes else _time_type(leaf.kind)
+    name = "int64" if codes or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
+    if isinstance(field, Values | Pad) and field.dtype is not None:
+        name, times = _dtypes.name_of(field.dtype), None
+        if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
+            raise DataError(f"a table cannot give {name} with output={output!r}")
+        options = options._replace(type=_core.TYPES[name])
+    elif times and output != "arrow":
+        name, options = "int64", options._replace(type=_core.TYPES["int64"])
+        finisher = functools.partial(np.ndarray.view, dtype=times) if output == "numpy" else None
+    if isinstance(field, Values | Pad) and name is None:
+        raise DataError(f"it holds {leaf.kind}, and no numbers; make Codes of it")
+    if isinstance(field, Values) and name and field.fill is not None:
+        options = options._replace(fill=_bytes_of(field.fill, name, times))
+    if isinstance(field, Pad) and name:
+        options = options._replace(
+            flags=options.flags | (PAD_LEFT if field.side == "left" else 0),
+            padding=_bytes_of(field.value, name, times),
+            multiple_of=field.multiple_of,
+            max_length=field.max_length or 0,
+            mask=field.mask,
+        )
+    if isinstance(field, Json):
+        if name is not None and not pa.types.is_null(leaf.kind):
+            raise DataError(f"it holds {leaf.kind}, and no JSON text")
+        return options, _parse_json
+    if leaf.tensor and name and not isinstance(field, Pad):
+        return options, functools.partial(_shape_tensors, leaf.tensor, finisher)
+    return options, finisher
+
+
+def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field | None:
+    """Its own; or the Values of a struct that it is in, if it holds numbers."""
+    for depth in range(len(leaf.path), 0, -1):
+        field = fields.get(".".join(leaf.path[:depth]))
+        if field is not None and (depth == len(leaf.path) or _number_type(leaf.kind)):
+            return field
+    return None
+
+
+def describe(
+    storage: Storage, fields: Mapping[str, Field], output: str
+) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
+    described, finishers = [], {}
+    for leaf in all_leaves(storage.schema):
+        try:
+            options, finisher = _describe(leaf, field_of(leaf, fields), storage, output)
+        except DataError as error:
+            raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
+        if options != Options(leaf.name):
+            described.append(options)
+        if finisher:
+            finishers[leaf.name] = finisher
+    return tuple(described), finishers

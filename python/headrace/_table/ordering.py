@@ -1,0 +1,94 @@
+"""The order that suits a table. It follows from the data alone, so every rank finds the same."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from headrace._errors import DataError
+from headrace._fields import Field, Pad
+from headrace._rules import Rules
+from headrace._table import arrays, categories
+from headrace._table.storage import Storage
+
+# A window mixes this many chunks, within these bounds. Two windows are in memory at once.
+WINDOW_CHUNKS = 8
+MOST_WINDOW_BYTES = 512 << 20
+MOST_WINDOW_ROWS = 1 << 22
+
+
+def window_rows(storage: Storage) -> int:
+    chunk = int(np.diff(storage.starts).max(initial=1))
+    size = max(storage.row_bytes(storage.schema.names), 1)
+    most = min(MOST_WINDOW_BYTES / size, MOST_WINDOW_ROWS)
+    return chunk * max(1, min(WINDOW_CHUNKS, int(most / chunk)))
+
+
+def _over_column(storage: Storage, name: str, measure: Callable[[pa.Array], Any]) -> NDArray[Any]:
+    if name not in storage.schema.names:
+        raise ValueError(f"the table has no column {name!r}, but {storage.schema.names}")
+    if resident := storage.resident([name]):
+        table, positions = resident
+        columns = table.column(0).chunks
+    else:
+        positions = None
+        columns = (storage.read(number, [name]).column(0) for number in range(storage.n_chunks))
+    parts = [measure(column).to_numpy(zero_copy_only=False) for column in columns]
+    values = np.concatenate([np.zeros(0, np.int64), *parts])
+    return values if positions is None else values[positions]
+
+
+def _plain(column: pa.Array) -> pa.Array:
+    if isinstance(column.type, pa.BaseExtensionType):
+        return _plain(column.storage)
+    if pa.types.is_dictionary(column.type):
+        return _plain(column.dictionary).take(column.indices)
+    return column.cast(arrays.without_views(column.type))
+
+
+def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
+    def measure(column: pa.Array) -> pa.Array:
+        column = _plain(column)
+        if arrays.is_list(column.type):
+            column = pc.list_value_length(column)
+        elif column.type in (pa.string(), pa.large_string()):
+            column = pc.utf8_length(column)
+        elif column.type in (pa.binary(), pa.large_binary()):
+            column = pc.binary_length(column)
+        elif not pa.types.is_integer(column.type):
+            raise DataError(f"bucket's column {name!r} holds {column.type}, which gives no length")
+        return column.cast(pa.int64()).fill_null(0)
+
+    lengths = _over_column(storage, name, measure)
+    if isinstance(field, Pad):  # a budget of tokens is for the batch as it will be
+        lengths = np.minimum(lengths, field.max_length or np.iinfo(np.int64).max)
+        lengths = -(-lengths // field.multiple_of) * field.multiple_of
+    return lengths
+
+
+def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:
+    def classify(column: pa.Array) -> pa.Array:
+        column = _plain(column)
+        if column.type != categories.leaf_type(column.type, ())[0] or pa.types.is_struct(
+            column.type
+        ):
+            raise DataError(f"weights' column {name!r} holds {column.type}, which are no classes")
+        return pc.add(pc.index_in(column, storage.categories((name,))).fill_null(-1), 1)
+
+    classes = _over_column(storage, name, classify)
+    return np.asarray(1 / np.bincount(classes)[classes])
+
+
+def with_arrays(rules: Rules, storage: Storage, fields: Mapping[str, Field]) -> Rules:
+    """With arrays in place of the names of columns."""
+    bucket, weights = rules.bucket, rules.weights
+    if bucket and isinstance(bucket.by, str):
+        lengths = _lengths(storage, bucket.by, fields.get(bucket.by))
+        rules = dataclasses.replace(rules, bucket=dataclasses.replace(bucket, by=lengths))
+    if isinstance(weights, str):
+        rules = dataclasses.replace(rules, weights=_balancing_weights(storage, weights))
+    return rules

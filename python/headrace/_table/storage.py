@@ -1,0 +1,113 @@
+"""Storage: where a table's rows are, as a sequence of chunks. It never changes."""
+
+import abc
+import collections
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+from headrace._errors import DataError
+from headrace._table import categories
+from headrace._table.locks import Lock
+
+CHUNK_BYTES = 32 << 20  # where the size is ours to choose
+
+Positions = NDArray[np.int64]
+Resident = tuple[pa.Table, Positions | None]  # and which of its rows are meant, if not all
+Path = tuple[str, ...]  # a column's name, and those of members within it
+
+
+def starts_of(sizes: ArrayLike) -> Positions:
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]).astype(np.int64)
+
+
+class Storage(abc.ABC):
+    """Any thread may use it. It pickles by location: what is in `_memo` is left behind.
+
+    Args:
+        starts: Each chunk's first row, and then the count of all. No chunk is empty.
+        blocks: Those of the starts at which reading can begin cheaply; by default all. A shuffle
+            goes through the chunks in between in turn.
+    """
+
+    def __init__(
+        self, schema: pa.Schema, starts: Positions, blocks: Positions | None = None
+    ) -> None:
+        for name, count in collections.Counter(schema.names).items():
+            if count > 1:
+                raise DataError(f"there are {count} columns named {name!r}; rename them")
+        self.schema = schema
+        self.starts = starts
+        self.blocks = starts[:-1] if blocks is None else blocks
+        self._memo: dict[Any, Any] = {}
+        self._lock = Lock()
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_memo": {}}
+
+    @property
+    def n_chunks(self) -> int:
+        return len(self.starts) - 1
+
+    def schema_of(self, names: Sequence[str]) -> pa.Schema:
+        return pa.schema(map(self.schema.field, names))
+
+    @abc.abstractmethod
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        """One chunk of those columns, with the schema's very types. A DataError names the file."""
+
+    @abc.abstractmethod
+    def row_bytes(self, names: Sequence[str]) -> float:
+        """About what a row takes in memory, by the data alone: the order depends on it."""
+
+    @abc.abstractmethod
+    def sources(self) -> list[Any]:
+        """What its rows depend on, as it is now: storages, arrays, functions and plain values."""
+
+    def resident(self, names: Sequence[str]) -> Resident | None:
+        """Those columns, if they are in memory or mapped."""
+        return None
+
+    def categories(self, path: Path) -> pa.Array:
+        """The values that codes stand for. A subset of rows has those of the whole."""
+        with self._lock:
+            if ("categories", path) not in self._memo:
+                self._memo["categories", path] = self._find_categories(path)
+            return self._memo["categories", path]
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        columns = (self.read(number, path[:1]).column(0) for number in range(self.n_chunks))
+        return categories.scan(columns, self.schema.field(path[0]).type, path[1:])
+
+
+class Memory(Storage):
+    """A pyarrow table, which may be mapped from a file."""
+
+    def __init__(self, table: pa.Table) -> None:
+        self.table = table
+        sizes = [batch.num_rows for batch in table.to_batches() if batch.num_rows]
+        super().__init__(table.schema, starts_of(sizes))
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        if "batches" not in self._memo:
+            self._memo["batches"] = [batch for batch in self.table.to_batches() if batch.num_rows]
+        return self._memo["batches"][number].select(names)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        try:
+            size = self.table.select(names).nbytes
+        except pa.ArrowException:  # it cannot measure a slice of every type
+            size = self.table.select(names).get_total_buffer_size()
+        return float(size) / max(len(self), 1)
+
+    def sources(self) -> list[Any]:
+        return [self.table]
+
+    def resident(self, names: Sequence[str]) -> Resident:
+        return self.table.select(names), None

@@ -1,0 +1,278 @@
+"""The Table, and the ways to one that need no file."""
+
+import operator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace import _core
+from headrace._errors import DataError
+from headrace._fields import Field, Pad, Values
+from headrace._rules import Rules
+from headrace._table import arrays, choosing, describe, ordering, rows
+from headrace._table.derived import Extended, Joined, Selected, Taken
+from headrace._table.mapped import Mapped
+from headrace._table.storage import Memory, Positions, Storage
+from headrace._tables import Chunking
+
+
+class _Exported:
+    def __init__(self, *capsules: object) -> None:
+        self._capsules = capsules
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, ...]:
+        return self._capsules
+
+
+def _record_batch(schema: object, array: object) -> pa.RecordBatch:
+    return pa.record_batch(_Exported(schema, array))
+
+
+class Table:
+    """Rows of Arrow data, which a loader turns into dicts of columns with no Python for each row.
+
+    A table is immutable and lazy: its methods give new tables, and read no more than they must.
+    It pickles by location, and is also an ordinary map-style dataset and an Arrow stream.
+    """
+
+    __module__ = "headrace"
+
+    def __init__(
+        self,
+        _storage: Storage,
+        _fields: Mapping[str, Field] | None = None,
+        _transform: Callable[[Any], Any] | None = None,
+    ) -> None:
+        if not isinstance(_storage, Storage):
+            raise TypeError("a Table comes from headrace.from_arrow, or one of the read functions")
+        self._storage = _storage
+        self._fields = dict(_fields or {})
+        self._transform = _transform
+        self._memo: dict[str, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self._storage, self._fields, self._transform)
+
+    def __repr__(self) -> str:
+        columns = ", ".join(f"{field.name}: {field.type}" for field in self.schema)
+        return f"<headrace.Table of {len(self):,} rows; {columns}>"
+
+    def __len__(self) -> int:
+        return len(self._storage)
+
+    @property
+    def schema(self) -> pa.Schema:
+        """The columns as they are stored, before any field."""
+        return self._storage.schema
+
+    def __getitem__(self, index: int) -> Any:
+        """One row as a dict, with the fields applied."""
+        return self.__getitems__([operator.index(index)])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return rows.split(self._batch("numpy", indices), len(indices)) if len(indices) else []
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        reader = pa.RecordBatchReader.from_batches(self.schema, self._chunks())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def categories(self, name: str) -> list[Any]:
+        """The values that a column's codes stand for; for a struct's member, "column.member".
+
+        They are the same in every table that ``take``, ``filter`` and ``split`` make of this one.
+        """
+        leaf = self._leaf(name)
+        codes = describe.codes_in(self._fields.get(name))
+        if codes and codes._vocabulary is not None:
+            return sorted(codes._vocabulary, key=codes._vocabulary.__getitem__)
+        return list(self._storage.categories(leaf.path).to_pylist())
+
+    def select(self, names: Iterable[str]) -> "Table":
+        """Only those columns, in that order. No others are read."""
+        chosen = [names] if isinstance(names, str) else list(names)
+        if not chosen:
+            raise ValueError("select needs the name of at least one column")
+        for name in chosen:
+            if name not in self.schema.names:
+                raise self._no_such_column(name)
+        return self._over(Selected(self._storage, chosen))
+
+    def take(self, positions: Any) -> "Table":
+        """The rows at those positions, in that order."""
+        return self._over(Taken(self._storage, choosing.by_position(positions, len(self))))
+
+    def filter(self, condition: Any) -> "Table":
+        """The rows for which a mask, or a ``pyarrow.compute`` expression, is true."""
+        return self._over(Taken(self._storage, choosing.by_condition(self._storage, condition)))
+
+    def split(self, shares: Sequence[float], seed: int = 0) -> list["Table"]:
+        """Random parts with those fractions of the rows, or those counts, each in order."""
+        parts = choosing.at_random(len(self), shares, seed)
+        return [self._over(Taken(self._storage, part)) for part in parts]
+
+    def with_columns(self, /, **columns: Any) -> "Table":
+        """With columns added or replaced, from arrays or lists that have a value for each row."""
+        added = {}
+        for name, values in columns.items():
+            try:
+                added[name] = arrays.as_one_array(values)
+            except (pa.ArrowException, TypeError) as error:
+                raise DataError(f"cannot make the column {name!r}: {error}") from None
+            if len(added[name]) != len(self):
+                raise DataError(f"{name!r} has {len(added[name])} values, for {len(self)} rows")
+        return self._over(Extended(self._storage, added)) if added else self
+
+    def map(self, function: Callable[[pa.RecordBatch], Any]) -> "Table":
+        """With the columns that the function makes of each record batch, as a dict, row for row.
+
+        It is called now on the first rows, to learn their types, and then whenever rows are read:
+        ``cache`` keeps the result.
+        """
+        if not callable(function):
+            raise TypeError(f"map needs a function, but got {function!r}")
+        return self._over(Mapped(self._storage, function))
+
+    def with_fields(self, /, **fields: Field | None) -> "Table":
+        """With those ways of batching columns; None is the default again."""
+        for name, field in fields.items():
+            if not isinstance(field, Field | None):
+                raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
+            if name not in self._names():
+                raise self._no_such_column(name)
+            if not isinstance(field, Values | None):
+                self._leaf(name)
+        chosen = {name: f for name, f in (self._fields | fields).items() if f is not None}
+        return Table(self._storage, chosen, self._transform)
+
+    def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
+        """With a function that the worker applies to each finished batch; it replaces any other."""
+        if not (function is None or callable(function)):
+            raise TypeError(f"with_transform needs a function, but got {function!r}")
+        return Table(self._storage, self._fields, function)
+
+    def cache(self, path: str | os.PathLike[str]) -> "Table":
+        """The same table, mapped from an Arrow file that is written unless it is up to date."""
+        from headrace._table.cache import cached
+
+        return Table(cached(self._storage, self._fields, path), self._fields, self._transform)
+
+    def _names(self) -> set[str]:
+        paths = [leaf.path for leaf in describe.all_leaves(self.schema)]
+        return {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
+
+    def _no_such_column(self, name: str) -> ValueError:
+        return ValueError(f"the table has no column {name!r}, but {self.schema.names}")
+
+    def _leaf(self, name: str) -> describe.Leaf:
+        for leaf in describe.all_leaves(self.schema):
+            if leaf.name == name:
+                return leaf
+        if name in self._names():
+            raise ValueError(f"column {name!r} holds structs; name a member, as '{name}.member'")
+        raise self._no_such_column(name)
+
+    def _over(self, storage: Storage) -> "Table":
+        names = Table(storage)._names() if self._fields else set()
+        fields = {name: field for name, field in self._fields.items() if name in names}
+        return Table(storage, fields, self._transform)
+
+    def _chunks(self) -> Iterator[pa.RecordBatch]:
+        return map(self._read_chunk, range(self._storage.n_chunks))
+
+    # The rest is for the loaders.
+
+    def _read_chunk(self, number: int) -> pa.RecordBatch:
+        return self._storage.read(number, self.schema.names)
+
+    def _resident(self) -> tuple[pa.Table, Positions | None] | None:
+        if "resident" not in self._memo:
+            self._memo["resident"] = self._storage.resident(self.schema.names)
+        return self._memo["resident"]  # type: ignore[no-any-return]
+
+    def _gatherer(self, output: str) -> _core.Gatherer:
+        if output not in self._memo:
+            self._check_masks()
+            fields, finishers = describe.describe(self._storage, self._fields, output)
+            data, positions = self._resident() or (None, None)
+            self._memo[output] = _core.Gatherer(
+                self.schema.__arrow_c_schema__() if data is None else data.__arrow_c_stream__(),
+                self._storage.starts.astype(np.int64).tobytes() if data is None else None,
+                None if positions is None else np.ascontiguousarray(positions, np.int64).data,
+                fields,
+                finishers,
+                as_tensors=output == "torch",
+                from_arrow=_record_batch if output == "arrow" else None,
+            )
+        return self._memo[output]  # type: ignore[no-any-return]
+
+    def _check_masks(self) -> None:
+        names = self._names()
+        for name, field in self._fields.items():
+            if isinstance(field, Pad) and field.mask is not None:
+                mask = ".".join((*self._leaf(name).path[:-1], field.mask))
+                if mask in names:
+                    raise DataError(f"cannot add the mask {mask!r}: the batch has such a column")
+                names.add(mask)
+
+    def _batch(self, output: str, indices: Any) -> Any:
+        """Of any rows, without a plan to load their chunks."""
+        positions, gatherer = choosing.by_position(indices, len(self)), self._gatherer(output)
+        chunks: tuple[Any, ...] = ()
+        if self._resident() is None:
+            if "shelf" not in self._memo:
+                self._memo["shelf"] = rows.Shelf(self._storage)
+            chunks = self._memo["shelf"].chunks_for(positions, gatherer)
+        batch = gatherer.gather(positions.tobytes(), chunks)
+        return self._transform(batch) if self._transform else batch
+
+    def _with_arrays(self, rules: Rules) -> Rules:
+        return ordering.with_arrays(rules, self._storage, self._fields)
+
+    def _chunking(self) -> Chunking | None:
+        if self._resident() or len(self) == 0:
+            return None
+        return Chunking(self._storage.blocks, ordering.window_rows(self._storage))
+
+
+def _as_pyarrow(data: Any) -> pa.Table:
+    if isinstance(data, pa.Table):
+        return data
+    if hasattr(data, "__arrow_c_stream__"):
+        column = pa.chunked_array(data)
+    else:
+        column = pa.chunked_array([pa.array(data)])
+    if not pa.types.is_struct(column.type):
+        return pa.table({"values": column})
+    return pa.table(column.flatten(), names=[field.name for field in column.type])
+
+
+def from_arrow(data: Any) -> Table:
+    """A table of anything with ``__arrow_c_stream__`` or ``__arrow_c_array__``, without a copy.
+
+    A Hugging Face ``Dataset`` will do too. An array of other than structs is the column "values".
+    """
+    if isinstance(data, Table):
+        return data
+    if isinstance(getattr(getattr(data, "_data", None), "table", None), pa.Table):
+        table = Table(Memory(data._data.table))
+        return table if data._indices is None else table.take(data._indices.column(0))
+    if not any(hasattr(data, name) for name in ("__arrow_c_stream__", "__arrow_c_array__")):
+        raise TypeError(
+            "from_arrow needs an object with __arrow_c_stream__ or __arrow_c_array__, "
+            f"but got a {type(data).__name__}; pyarrow.table(...) makes one of a dict"
+        )
+    try:
+        return Table(Memory(_as_pyarrow(data)))
+    except pa.ArrowException as error:
+        raise DataError(f"cannot read the Arrow data: {error}") from error
+
+
+def concat(tables: Iterable[Table]) -> Table:
+    """The rows of each in turn. Their columns must agree; fields and transform are the first's."""
+    parts = list(tables)
+    if not parts or not all(isinstance(part, Table) for part in parts):
+        raise TypeError("concat needs one or more tables")
+    return parts[0]._over(Joined([part._storage for part in parts]))

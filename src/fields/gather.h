@@ -1,0 +1,50 @@
+/* Carrying out the steps: from runs to the fields of a batch, in its slab. */
+#ifndef HR_FIELDS_GATHER_H
+#define HR_FIELDS_GATHER_H
+
+#include "batch/writer.h"
+#include "fields/runs.h"
+#include "fields/steps.h"
+
+/* One worker's state. */
+typedef struct hr_gatherer {
+    const hr_steps *steps;
+    hr_writer *writer;
+    hr_node *nodes; /* for each field of the schema */
+    hr_runs *spare; /* two for each step */
+
+    /* Where the data was at fault, after HR_DATA. */
+    const hr_step *bad_step;
+    int64_t bad_position;
+} hr_gatherer;
+
+/* Sets the nodes of the step's fields. */
+hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err);
+
+/* The rest is shared by gather.c and leaves.c. In their runs, nulls have been set apart. */
+
+hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                            hr_error *err);
+hr_status hr_gather_bytes(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                          hr_error *err);
+
+/* Makes Arrow's bitmap for a field of bools whose bytes have been written. */
+hr_status hr_gather_bits(hr_gatherer *self, size_t field, hr_error *err);
+
+/* Makes room for one of a field's buffers. The pointer lasts until the next such call. */
+static inline hr_status hr_gather_buffer(hr_gatherer *self, size_t field, int buffer, size_t size,
+                                         void **memory, hr_error *err) {
+    size_t *offset = &self->nodes[field].buffers[buffer];
+    HR_TRY(hr_writer_reserve(self->writer, size, offset, err));
+    *memory = hr_writer_memory(self->writer, *offset);
+    return HR_OK;
+}
+
+static inline hr_status hr_gather_blame(hr_gatherer *self, const hr_step *step, const hr_run *run,
+                                        hr_status status) {
+    self->bad_step = step;
+    self->bad_position = run->position;
+    return status;
+}
+
+#endif

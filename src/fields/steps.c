@@ -1,0 +1,268 @@
+#include "fields/steps.h"
+
+#include "base/options.h"
+#include "fields/categories.h"
+#include "fields/convert.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    KNOWN_FLAGS = 2 * HR_FIELD_PAD_LEFT - 1,
+};
+
+typedef struct choice {
+    hr_field_options options;
+    bool is_used;
+} choice;
+
+typedef struct planner {
+    hr_steps *steps;
+    hr_schema *schema;
+    choice *choices;
+    size_t n_choices;
+} planner;
+
+/* What a column, or a member of a struct, hands down through its lists. */
+typedef struct context {
+    const char *name;
+    const char *path;
+    const hr_field_options *options;
+    bool is_padded;     /* already, by an enclosing list */
+    bool is_dictionary; /* these are its values */
+} context;
+
+static hr_status plan(planner *self, hr_step *step, context within, hr_error *err);
+
+static hr_status add_field(planner *self, hr_step *step, const context *within, hr_field field,
+                           hr_error *err) {
+    step->field = hr_schema_size(self->schema);
+    return hr_schema_add(self->schema, within->name, field, err);
+}
+
+static hr_status add_children(hr_step *step, size_t count, hr_error *err) {
+    step->children = calloc(count + 1, sizeof *step->children);
+    if (!step->children) return hr_fail_memory(err, "a table's fields");
+    step->n_children = count;
+    return HR_OK;
+}
+
+static hr_status plan_only_child(planner *self, hr_step *step, context within, hr_error *err) {
+    HR_TRY(add_children(step, 1, err));
+    step->children->from = step->from->children;
+    return plan(self, step->children, within, err);
+}
+
+static hr_padding padding_of(const hr_field_options *options) {
+    return (hr_padding){
+        .on_left = options->flags & HR_FIELD_PAD_LEFT,
+        .multiple_of = options->multiple_of ? options->multiple_of : 1,
+        .max_length = options->max_length ? options->max_length : INT64_MAX,
+    };
+}
+
+static void choose_fill(const planner *self, hr_step *step, const hr_field_options *options) {
+    size_t size = hr_types[step->to].size;
+    if (options->padding) memcpy(step->padding.value, options->padding, size);
+    step->padding.value_size = size;
+    double usual = step->action == HR_ENCODE ? -1 : NAN;
+    if (options->fill) memcpy(step->fill, options->fill, size);
+    step->has_fill = options->fill || (!self->steps->keeps_nulls && step->to != HR_BOOL &&
+                                       hr_convert(step->fill, step->to, &usual, HR_FLOAT64, 1));
+}
+
+static hr_status plan_value(planner *self, hr_step *step, const context *within, hr_error *err) {
+    const hr_field_options *options = within->options;
+    const hr_arrow_type *from = step->from;
+    bool encodes = (options->flags & HR_FIELD_CODES) ||
+                   (within->is_dictionary && !(options->flags & HR_FIELD_DECODE));
+    bool wants_numbers = options->type || options->fill || options->padding;
+    if (options->padding && !within->is_padded)
+        return hr_fail(err, HR_DATA, "it holds no lists, so it cannot be padded");
+    if (!encodes && hr_types[from->element].size == 0 &&
+        !(from->layout == HR_NULLS && wants_numbers)) {
+        if (wants_numbers) return hr_fail(err, HR_DATA, "it holds no numbers; make codes of it");
+        step->action = HR_COPY_BYTES;
+        return add_field(self, step, within, hr_field_of(from->element), err);
+    }
+    step->action = encodes ? HR_ENCODE : HR_COPY_NUMBERS;
+    step->to = encodes || from->layout == HR_NULLS ? HR_INT64 : from->element;
+    if (options->type) step->to = options->type;
+    choose_fill(self, step, options);
+    if (encodes) HR_TRY(hr_categories_take(step, options, err));
+    hr_field field = hr_field_of(step->to);
+    if (!encodes && !options->type && from->layout == HR_NUMBERS) field.format = from->format;
+    return add_field(self, step, within, field, err);
+}
+
+static hr_status add_mask(planner *self, hr_step *step, const char *name, hr_error *err) {
+    step->mask = hr_schema_size(self->schema);
+    hr_field list = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_padded = true};
+    HR_TRY(hr_schema_add(self->schema, name, list, err));
+    return hr_schema_add(self->schema, "item", hr_field_of(HR_BOOL), err);
+}
+
+static hr_status plan_lists(planner *self, hr_step *step, context within, hr_error *err) {
+    const hr_field_options *options = within.options;
+    bool pads = options->padding && !within.is_padded;
+    bool is_fixed = step->from->layout == HR_FIXED_LISTS && !pads;
+    if (within.is_padded && !is_fixed)
+        return hr_fail(err, HR_DATA, "only its outermost lists can be padded, and these hold more");
+    char format[32] = "+L";
+    hr_field field = {.format = format, .n_buffers = 2, .n_children = 1, .is_padded = pads};
+    step->action = pads ? HR_PAD_LISTS : HR_GATHER_LISTS;
+    step->padding = padding_of(options);
+    if (is_fixed) {
+        step->action = HR_GATHER_FIXED_LISTS;
+        field.n_buffers = 1;
+        field.width = step->from->width;
+        snprintf(format, sizeof format, "+w:%d", (int)field.width);
+    }
+    HR_TRY(add_field(self, step, &within, field, err));
+    within = (context){"item", within.path, options, options->padding, false};
+    HR_TRY(plan_only_child(self, step, within, err));
+    return pads && options->mask ? add_mask(self, step, options->mask, err) : HR_OK;
+}
+
+static const hr_field_options *options_for(planner *self, const char *path) {
+    static const hr_field_options none;
+    for (choice *each = self->choices; each < self->choices + self->n_choices; each++)
+        if (strcmp(each->options.path, path) == 0) return each->is_used = true, &each->options;
+    return &none;
+}
+
+static hr_status plan_member(planner *self, hr_step *parent, size_t i, hr_error *err) {
+    hr_step *step = &parent->children[i];
+    step->from = &parent->from->children[step->member];
+    size_t size = strlen(parent->path) + strlen(step->from->name) + 2;
+    char *path = malloc(size);
+    if (!path) return hr_fail_memory(err, "a table's fields");
+    snprintf(path, size, "%s%s%s", parent->path, parent->number ? "." : "", step->from->name);
+    size_t first = hr_schema_size(self->schema);
+    hr_status status = plan(
+        self, step, (context){step->from->name, path, options_for(self, path), false, false}, err);
+    free(path);
+    HR_TRY(status);
+    hr_field *field = (hr_field *)self->schema->fields.data + parent->field;
+    for (; first < hr_schema_size(self->schema); first = hr_schema_after(self->schema, first))
+        field->n_children++; /* a mask makes it two */
+    return HR_OK;
+}
+
+/* Unless the step has its children already, they are all of the members. */
+static hr_status plan_struct(planner *self, hr_step *step, const context *within, hr_error *err) {
+    const hr_field_options *options = within->options;
+    if (options->flags || options->type || options->fill || options->padding)
+        return hr_fail(err, HR_DATA, "it holds structs; give the field to their members");
+    step->action = HR_GATHER_STRUCTS;
+    HR_TRY(add_field(self, step, within, (hr_field){.format = "+s", .n_buffers = 1}, err));
+    if (!step->children) {
+        HR_TRY(add_children(step, step->from->n_children, err));
+        for (size_t i = 0; i < step->n_children; i++) step->children[i].member = i;
+    }
+    for (size_t i = 0; i < step->n_children; i++) {
+        hr_status status = plan_member(self, step, i, err);
+        if (status == HR_DATA)
+            hr_error_prefix(err, "%s '%.200s'", step->number ? "member" : "column",
+                            step->children[i].from->name);
+        HR_TRY(status);
+    }
+    return HR_OK;
+}
+
+static const char *name_of_other(const char *format) {
+    if (strncmp(format, "+u", 2) == 0) return "unions";
+    if (strncmp(format, "ti", 2) == 0) return "intervals";
+    if (strcmp(format, "+r") == 0) return "run-end encoded values";
+    return format[0] == '+' ? "values that are nested over 64 deep" : "values of an unknown type";
+}
+
+static hr_status plan(planner *self, hr_step *step, context within, hr_error *err) {
+    step->number = self->steps->count++;
+    step->path = strdup(within.path);
+    if (!step->path) return hr_fail_memory(err, "a table's fields");
+    switch (step->from->layout) {
+    case HR_OTHER_LAYOUT:
+        return hr_fail(err, HR_DATA,
+                       "it holds %s (Arrow format '%.40s'), which cannot be batched; select the "
+                       "other columns, or convert it first",
+                       name_of_other(step->from->format), step->from->format);
+    case HR_DICTIONARY:
+        step->action = HR_LOOK_UP;
+        within.is_dictionary = true;
+        return plan_only_child(self, step, within, err);
+    case HR_LISTS:
+    case HR_LIST_VIEWS:
+    case HR_FIXED_LISTS: return plan_lists(self, step, within, err);
+    case HR_STRUCTS: return plan_struct(self, step, &within, err);
+    default: return plan_value(self, step, &within, err);
+    }
+}
+
+static hr_status choose_columns(hr_step *root, const hr_table_options *options, hr_error *err) {
+    if (!options->columns) return HR_OK;
+    HR_TRY(hr_check_range("n_columns", (int64_t)options->n_columns, 0, HR_MAX_FIELDS, err));
+    HR_TRY(add_children(root, options->n_columns, err));
+    for (size_t i = 0; i < options->n_columns; i++) {
+        const char *name = options->columns[i] ? options->columns[i] : "";
+        size_t *member = &root->children[i].member;
+        while (*member < root->from->n_children &&
+               strcmp(root->from->children[*member].name, name) != 0)
+            ++*member;
+        if (*member == root->from->n_children)
+            return hr_fail(err, HR_INVALID, "the table has no column '%.200s'", name);
+    }
+    return HR_OK;
+}
+
+static hr_status read_choice(hr_field_options *ours, const hr_field_options *given, hr_error *err) {
+    HR_TRY(hr_options_read(ours, sizeof *ours, given, "hr_field_options", err));
+    if (!ours->path) return hr_fail(err, HR_INVALID, "a field needs a path");
+    if (ours->flags & ~(uint32_t)KNOWN_FLAGS)
+        return hr_fail(err, HR_INVALID, "a field's flags have a bit that is not known");
+    if (ours->type && ((unsigned)ours->type >= HR_N_TYPES || hr_types[ours->type].size == 0))
+        return hr_fail(err, HR_INVALID, "a field's type must be one of numbers");
+    if (ours->mask && !ours->padding) return hr_fail(err, HR_INVALID, "a mask needs padding");
+    HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));
+    return hr_check_range("max_length", ours->max_length, 0, INT64_MAX, err);
+}
+
+static hr_status plan_all(planner *self, const hr_table_options *options, hr_error *err) {
+    for (size_t i = 0; i < self->n_choices; i++)
+        HR_TRY(read_choice(&self->choices[i].options, options->fields[i], err));
+    hr_step *root = &self->steps->root;
+    HR_TRY(choose_columns(root, options, err));
+    HR_TRY(plan(self, root, (context){"", "", &(hr_field_options){0}, false, false}, err));
+    for (size_t i = 0; i < self->n_choices; i++)
+        if (!self->choices[i].is_used)
+            return hr_fail(err, HR_INVALID, "no column is left for the field '%.200s'",
+                           self->choices[i].options.path);
+    return HR_OK;
+}
+
+hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_options *options,
+                        hr_schema *schema, hr_error *err) {
+    *steps =
+        (hr_steps){.root.from = &table->type, .keeps_nulls = options->flags & HR_TABLE_KEEP_NULLS};
+    HR_TRY(hr_check_range("n_fields", (int64_t)options->n_fields, 0,
+                          options->fields ? HR_MAX_FIELDS : 0, err));
+    planner self = {steps, schema, calloc(options->n_fields + 1, sizeof(choice)),
+                    options->n_fields};
+    if (!self.choices) return hr_fail_memory(err, "a table's fields");
+    hr_status status = plan_all(&self, options, err);
+    free(self.choices);
+    return status == HR_OK ? hr_categories_collect(&steps->root, table, err) : status;
+}
+
+static void free_step(hr_step *step) {
+    for (size_t i = 0; i < step->n_children; i++) free_step(&step->children[i]);
+    free(step->children);
+    free(step->path);
+    hr_vocabulary_free(&step->vocabulary);
+}
+
+void hr_steps_free(hr_steps *steps) {
+    free_step(&steps->root);
+    *steps = (hr_steps){0};
+}

@@ -1,0 +1,152 @@
+/* A table as a source. Where its chunks are not resident, a task's parcel is their hr_holding. */
+#include <headrace/loader.h>
+
+#include "base/options.h"
+#include "fields/gather.h"
+#include "pool/source.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct table_source {
+    hr_source source;
+    hr_table *table;
+    hr_steps steps;
+    bool has_positions;
+    hr_bytes positions;
+} table_source;
+
+typedef struct worker {
+    const table_source *source;
+    hr_gatherer gatherer;
+    hr_runs rows;
+} worker;
+
+static hr_status find_row(worker *self, const hr_task *task, int32_t position, hr_error *err) {
+    const table_source *source = self->source;
+    const hr_table *table = source->table;
+    int64_t row = hr_task_numbers(task, HR_ROWS)[position];
+    if (row < 0 || row >= source->source.rows)
+        return hr_fail(err, HR_DATA, "index %" PRId64 " is not in a table of %" PRId64 " rows", row,
+                       source->source.rows);
+    if (source->has_positions) row = ((const int64_t *)source->positions.data)[row];
+    int64_t number = hr_table_find(table, row);
+    const hr_chunk *chunk = table->resident ? table->resident->chunks[number] : NULL;
+    if (!chunk && task->parcel.object) chunk = hr_holding_find(task->parcel.object, number);
+    if (!chunk || !chunk->array.release)
+        return hr_fail(err, HR_INVALID, "the chunk of row %" PRId64 " has not been loaded", row);
+    row -= hr_table_starts(table)[number];
+    hr_runs_add(&self->rows, (hr_run){&chunk->array, row, 1, position, HR_DATA_RUN});
+    return HR_OK;
+}
+
+static void leave_out(hr_runs *rows, int64_t position) {
+    hr_run *run = (hr_run *)rows->list.data;
+    while (run->position != position) run++;
+    memmove(run, run + 1, (size_t)(hr_runs_end(rows) - run - 1) * sizeof *run);
+    rows->list.size -= sizeof *run;
+    rows->total--;
+}
+
+static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+    worker *self = state;
+    hr_gatherer *gatherer = &self->gatherer;
+    size_t count = hr_task_count(task, HR_ROWS);
+    if (count == 0 || count > INT32_MAX)
+        return hr_fail(err, HR_INVALID, "a table's batch needs from 1 to %d row numbers",
+                       INT32_MAX);
+    if (!hr_writer_at(writer, HR_NOWHERE)) return HR_INTERRUPTED;
+    hr_runs_clear(&self->rows);
+    for (int32_t i = 0; i < (int32_t)count; i++) HR_TRY(find_row(self, task, i, err));
+    gatherer->writer = writer;
+    for (size_t used = writer->outcome.used;; writer->outcome.used = used) {
+        hr_status status = hr_gather(gatherer, &self->source->steps.root, &self->rows, err);
+        if (status == HR_OK) break;
+        if (status != HR_DATA) return status;
+        hr_error_prefix(err, "column '%.200s', row %" PRId64, gatherer->bad_step->path,
+                        hr_task_numbers(task, HR_ROWS)[gatherer->bad_position]);
+        if (!writer->may_skip) return status;
+        HR_TRY(hr_writer_skip(writer, gatherer->bad_position, err->message, err));
+        leave_out(&self->rows, gatherer->bad_position);
+        if (self->rows.total == 0) return HR_OK;
+    }
+    writer->outcome.rows = self->rows.total;
+    writer->outcome.has_nodes = true;
+    size_t size = hr_schema_size(self->source->source.schema) * sizeof(hr_node);
+    return hr_writer_put(writer, gatherer->nodes, size, &writer->outcome.root, err);
+}
+
+static void close_worker(void *state) {
+    worker *self = state;
+    for (size_t i = 0; self->gatherer.spare && i < 2 * self->source->steps.count; i++)
+        hr_bytes_free(&self->gatherer.spare[i].list);
+    free(self->gatherer.spare);
+    free(self->gatherer.nodes);
+    hr_bytes_free(&self->rows.list);
+    free(self);
+}
+
+static hr_status open_worker(hr_source *source, const hr_identity *identity, void **state,
+                             hr_error *err) {
+    (void)identity;
+    const table_source *ours = (const table_source *)source;
+    worker *self = malloc(sizeof *self);
+    if (!self) return hr_fail_memory(err, "a worker's state");
+    *self = (worker){.source = ours, .gatherer.steps = &ours->steps};
+    self->gatherer.nodes = calloc(hr_schema_size(source->schema), sizeof(hr_node));
+    self->gatherer.spare = calloc(2 * ours->steps.count, sizeof(hr_runs));
+    if (self->gatherer.nodes && self->gatherer.spare) {
+        *state = self;
+        return HR_OK;
+    }
+    close_worker(self);
+    return hr_fail_memory(err, "a worker's state");
+}
+
+static void destroy(hr_source *source) {
+    table_source *self = (table_source *)source;
+    hr_steps_free(&self->steps);
+    hr_bytes_free(&self->positions);
+    hr_table_release(self->table);
+    free(self);
+}
+
+static hr_status take_positions(table_source *self, const hr_table_options *options,
+                                hr_error *err) {
+    int64_t rows = self->source.rows = hr_table_rows(self->table);
+    if (!options->positions) return HR_OK;
+    HR_TRY(hr_check_range("n_positions", options->n_positions, 0, HR_MAX_ROWS, err));
+    for (int64_t i = 0; i < options->n_positions; i++)
+        if (options->positions[i] < 0 || options->positions[i] >= rows)
+            return hr_fail(err, HR_INVALID,
+                           "position %" PRId64 " is not in a table of %" PRId64 " rows",
+                           options->positions[i], rows);
+    self->source.rows = options->n_positions;
+    self->has_positions = true;
+    return hr_bytes_assign(&self->positions, options->positions,
+                           (size_t)options->n_positions * sizeof(int64_t), err);
+}
+
+hr_status hr_source_from_table(hr_table *table, const hr_table_options *options, hr_source **out,
+                               hr_error *err) {
+    static const hr_source_ops ops = {
+        .open = open_worker, .fill = fill, .close = close_worker, .destroy = destroy};
+    if (out) *out = NULL;
+    if (!table || !out) return hr_fail(err, HR_INVALID, "hr_source_from_table needs table and out");
+    hr_table_options ours = {0};
+    if (options) HR_TRY(hr_options_read(&ours, sizeof ours, options, "hr_table_options", err));
+    if (ours.flags & ~(uint64_t)HR_TABLE_KEEP_NULLS)
+        return hr_fail(err, HR_INVALID, "the table's flags have a bit that is not known");
+    table_source *self = malloc(sizeof *self);
+    if (!self) return hr_fail_memory(err, "a source");
+    *self = (table_source){.source = {.ops = &ops, .refs = 1}, .table = hr_table_retain(table)};
+    hr_status status = take_positions(self, &ours, err);
+    if (status == HR_OK) status = hr_schema_new(&self->source.schema, err);
+    if (status == HR_OK)
+        status = hr_steps_plan(&self->steps, table, &ours, self->source.schema, err);
+    if (status == HR_OK)
+        *out = &self->source;
+    else
+        hr_source_release(&self->source);
+    return status;
+}

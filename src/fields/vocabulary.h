@@ -1,0 +1,23 @@
+/* A map from values, as bytes, to codes. A zeroed one is empty. Any number of threads may read. */
+#ifndef HR_FIELDS_VOCABULARY_H
+#define HR_FIELDS_VOCABULARY_H
+
+#include "base/bytes.h"
+#include "table/array.h"
+
+typedef struct hr_vocabulary {
+    struct hr_word *slots;
+    size_t n_slots; /* a power of two, and at least twice the count */
+    size_t count;
+    hr_bytes text;
+} hr_vocabulary;
+
+/* A value that is there already keeps its code. */
+hr_status hr_vocabulary_add(hr_vocabulary *vocabulary, hr_value value, int64_t code, hr_error *err);
+
+/* NULL if it is not there. */
+const int64_t *hr_vocabulary_find(const hr_vocabulary *vocabulary, hr_value value);
+
+void hr_vocabulary_free(hr_vocabulary *vocabulary);
+
+#endif

@@ -1,0 +1,112 @@
+#include "table/table.h"
+
+#include <headrace/loader.h>
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+static hr_status describe(hr_table *table, const struct ArrowSchema *schema, hr_error *err) {
+    HR_TRY(hr_arrow_type_parse(schema, &table->type, err));
+    if (table->type.layout == HR_STRUCTS) return HR_OK;
+    return hr_fail(err, HR_DATA, "a table's type must be a struct of its columns, and is '%.40s'",
+                   table->type.format);
+}
+
+static hr_table *new_table(void) {
+    hr_table *table = malloc(sizeof *table);
+    if (table) *table = (hr_table){.refs = 1};
+    return table;
+}
+
+static hr_status hand_over(hr_table *table, hr_status status, hr_table **out) {
+    *out = status == HR_OK ? table : NULL;
+    if (status != HR_OK) hr_table_release(table);
+    return status;
+}
+
+hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
+                            int64_t n_chunks, hr_table **out, hr_error *err) {
+    hr_table *table = new_table();
+    hr_status status = table ? describe(table, schema, err) : hr_fail_memory(err, "a table");
+    if (status == HR_OK) {
+        table->n_chunks = n_chunks;
+        status =
+            hr_bytes_assign(&table->starts, starts, (size_t)(n_chunks + 1) * sizeof *starts, err);
+    }
+    return hand_over(table, status, out);
+}
+
+static hr_status stream_failed(struct ArrowArrayStream *stream, int code, hr_error *err) {
+    const char *reason = stream->get_last_error ? stream->get_last_error(stream) : NULL;
+    return hr_fail(err, HR_DATA, "the Arrow stream failed with code %d: %.900s", code,
+                   reason ? reason : "no reason is given");
+}
+
+/* Makes room for another chunk, and puts it there. */
+static hr_chunk *add_chunk(hr_table *table) {
+    size_t count = table->resident->count;
+    if ((count & (count - 1)) == 0) {
+        size_t size = sizeof(hr_holding) + (2 * count + 1) * sizeof(hr_chunk *);
+        hr_holding *grown = realloc(table->resident, size);
+        if (!grown) return NULL;
+        table->resident = grown;
+    }
+    hr_chunk *chunk = hr_chunk_new(table->n_chunks);
+    if (chunk) table->resident->chunks[table->resident->count++] = chunk;
+    return chunk;
+}
+
+static hr_status read_chunks(hr_table *table, struct ArrowArrayStream *stream, hr_error *err) {
+    table->resident = hr_holding_new(0);
+    if (!table->resident) return hr_fail_memory(err, "a table");
+    for (int64_t rows = 0;; table->n_chunks++) {
+        HR_TRY(hr_bytes_append(&table->starts, &rows, sizeof rows, err));
+        hr_chunk *chunk = add_chunk(table);
+        if (!chunk) return hr_fail_memory(err, "a table");
+        int code = stream->get_next(stream, &chunk->array);
+        if (code != 0) chunk->array.release = NULL;
+        if (code != 0) return stream_failed(stream, code, err);
+        if (!chunk->array.release) return HR_OK;
+        hr_status status = hr_array_check(&table->type, &chunk->array, err);
+        if (status != HR_OK) return hr_context(err, status, "the chunk from row %" PRId64, rows);
+        if ((rows += chunk->array.length) > HR_MAX_ROWS)
+            return hr_fail(err, HR_DATA, "the table has over 2^60 rows");
+    }
+}
+
+static hr_status read_stream(hr_table *table, struct ArrowArrayStream *stream, hr_error *err) {
+    struct ArrowSchema schema = {0};
+    int code = stream->get_schema(stream, &schema);
+    if (code != 0) return stream_failed(stream, code, err);
+    hr_status status = describe(table, &schema, err);
+    if (schema.release) schema.release(&schema);
+    return status == HR_OK ? read_chunks(table, stream, err) : status;
+}
+
+hr_status hr_table_from_stream(struct ArrowArrayStream *stream, hr_table **out, hr_error *err) {
+    if (out) *out = NULL;
+    if (!stream || !stream->release)
+        return hr_fail(err, HR_INVALID, "hr_table_from_stream needs a stream that is not released");
+    hr_table *table = out ? new_table() : NULL;
+    hr_status status = table ? read_stream(table, stream, err) : hr_fail_memory(err, "a table");
+    stream->release(stream);
+    if (!out) return hr_fail(err, HR_INVALID, "hr_table_from_stream needs out");
+    return hand_over(table, status, out);
+}
+
+int64_t hr_table_rows(const hr_table *table) {
+    return hr_table_starts(table)[table->n_chunks];
+}
+
+hr_table *hr_table_retain(hr_table *table) {
+    hr_refs_add(&table->refs);
+    return table;
+}
+
+void hr_table_release(hr_table *table) {
+    if (!table || !hr_refs_drop(&table->refs)) return;
+    hr_holding_free(table->resident);
+    hr_bytes_free(&table->starts);
+    hr_arrow_type_free(&table->type);
+    free(table);
+}

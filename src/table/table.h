@@ -1,0 +1,68 @@
+/* A table is a sequence of chunks, and a chunk is an Arrow record batch.
+ *
+ * Either every chunk is resident, or the table knows only where each begins. Then a plan has them
+ * loaded, and each task holds those that it needs. A table never changes. */
+#ifndef HR_TABLE_TABLE_H
+#define HR_TABLE_TABLE_H
+
+#include "base/refs.h"
+#include "batch/task.h"
+#include "table/array.h"
+
+typedef struct hr_chunk {
+    hr_refs refs;
+    int64_t number;
+    hr_array array;      /* released until it has been filled */
+    hr_parcel failure;   /* of its load, which only whoever loads it understands */
+    atomic_bool is_done; /* its load has ended, well or not */
+} hr_chunk;
+
+/* Some chunks, in the order of their numbers. */
+typedef struct hr_holding {
+    size_t count;
+    hr_chunk *chunks[];
+} hr_holding;
+
+struct hr_table {
+    hr_refs refs;
+    hr_arrow_type type; /* a struct of the columns */
+    int64_t n_chunks;
+    hr_bytes starts;      /* of int64_t: each chunk's first row, and then the count of all */
+    hr_holding *resident; /* or NULL */
+};
+
+/* A table whose chunks are to be loaded.
+ * starts: n_chunks + 1 of them, rising from 0. */
+hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
+                            int64_t n_chunks, hr_table **out, hr_error *err);
+
+static inline const int64_t *hr_table_starts(const hr_table *table) {
+    return (const int64_t *)table->starts.data;
+}
+
+/* The number of the chunk that has the row. */
+static inline int64_t hr_table_find(const hr_table *table, int64_t row) {
+    const int64_t *found = hr_table_starts(table);
+    for (int64_t left = table->n_chunks; left > 1; left -= left / 2)
+        found += found[left / 2] <= row ? left / 2 : 0;
+    return found - hr_table_starts(table);
+}
+
+hr_chunk *hr_chunk_new(int64_t number); /* NULL if memory ran out */
+
+/* Checks a record batch against what the table expects there, and makes it the chunk's.
+ * batch: taken, even on failure. */
+hr_status hr_chunk_fill(hr_chunk *chunk, const hr_table *table, const struct ArrowSchema *schema,
+                        hr_array *batch, hr_error *err);
+
+hr_chunk *hr_chunk_retain(hr_chunk *chunk);
+void hr_chunk_release(void *chunk); /* accepts NULL */
+
+hr_holding *hr_holding_new(size_t room); /* NULL if memory ran out */
+
+/* NULL if it has no such chunk. */
+const hr_chunk *hr_holding_find(const hr_holding *holding, int64_t number);
+
+void hr_holding_free(void *holding); /* releases its chunks; accepts NULL */
+
+#endif
