@@ -62,6 +62,7 @@ static hr_status look_up(hr_gatherer *self, const hr_step *step, const hr_runs *
                          hr_error *err) {
     hr_runs *values = for_children(self, step);
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
+        hr_runs_prefetch(runs, run, step->from);
         if (run->kind != HR_DATA_RUN) hr_runs_add(values, *run);
         for (int64_t i = 0; run->kind == HR_DATA_RUN && i < run->count; i++) {
             const hr_array *dictionary = run->array->dictionary;
@@ -100,6 +101,7 @@ static hr_status gather_lists(hr_gatherer *self, const hr_step *step, const hr_r
     HR_TRY(offsets_for(self, step->field, runs->total, &offset, err));
     hr_runs *elements = for_children(self, step);
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
+        hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++) {
             hr_runs_add(elements, elements_of(step, run, i));
             *++offset = elements->total;
@@ -133,6 +135,7 @@ static hr_status pad_lists(hr_gatherer *self, const hr_step *step, const hr_runs
                            hr_error *err) {
     int64_t longest = 0;
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
+        hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++) {
             int64_t length = elements_of(step, run, i).count;
             if (length > longest) longest = length;

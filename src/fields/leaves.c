@@ -3,21 +3,8 @@
 #include "fields/gather.h"
 
 enum {
-    /* Shuffled rows miss the cache, and this many misses can overlap. */
-    RUNS_AHEAD = 12,
-    LINE = 64,
-    MOST_PREFETCHED = 8 * LINE,
     MOST_QUOTED = 60,
 };
-
-static void prefetch(const hr_step *step, const hr_run *run) {
-    if (run->kind != HR_DATA_RUN || step->from->layout != HR_NUMBERS) return;
-    const char *start = hr_array_at(step->from, run->array, 1, run->start);
-    int64_t size = run->count * step->from->width;
-    for (int64_t at = 0; at < size && at < MOST_PREFETCHED; at += LINE)
-        __builtin_prefetch(start + at);
-    __builtin_prefetch(start + size - 1);
-}
 
 static hr_status fail_as_unknown(const hr_step *step, hr_value value, hr_error *err) {
     double number;
@@ -39,8 +26,7 @@ static hr_status write_one(const hr_step *step, hr_value value, char *to, bool *
         if (!code && !step->has_unknown) return fail_as_unknown(step, value, err);
         *fits = hr_convert(to, step->to, code ? code : &step->unknown, HR_INT64, 1);
     } else if (from->layout == HR_DECIMALS) {
-        double number = hr_decimal_to_double(value.data, value.size, from->scale);
-        *fits = hr_convert(to, step->to, &number, HR_FLOAT64, 1);
+        *fits = hr_convert_decimal(to, step->to, value.data, value.size, from->scale);
     } else {
         *fits = hr_convert(to, step->to, value.data, HR_BOOL, 1);
     }
@@ -71,7 +57,7 @@ hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_run
     char *to = memory;
     const hr_run *end = hr_runs_end(runs);
     for (const hr_run *run = hr_runs_begin(runs); run != end; to += (size_t)run++->count * size) {
-        if (end - run > RUNS_AHEAD) prefetch(step, run + RUNS_AHEAD);
+        hr_runs_prefetch(runs, run, step->from);
         hr_status status = HR_OK;
         if (run->kind == HR_DATA_RUN)
             status = write_data(step, run, to, err);
@@ -111,6 +97,7 @@ hr_status hr_gather_bytes(hr_gatherer *self, const hr_step *step, const hr_runs 
     int64_t *offset = memory;
     int64_t total = *offset = 0;
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
+        hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++) {
             if (run->kind == HR_DATA_RUN &&
                 __builtin_add_overflow(
@@ -124,6 +111,10 @@ hr_status hr_gather_bytes(hr_gatherer *self, const hr_step *step, const hr_runs 
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
         for (int64_t i = 0; run->kind == HR_DATA_RUN && i < run->count; i++) {
             hr_value value = hr_array_value(step->from, run->array, run->start + i);
+            if (step->from->element == HR_UTF8 && !hr_is_utf8(value.data, value.size))
+                return hr_gather_blame(
+                    self, step, run,
+                    hr_fail(err, HR_DATA, "it is not valid UTF-8; cast the column to binary"));
             memcpy(to, value.data, value.size);
             to += value.size;
         }

@@ -64,6 +64,25 @@ static inline void hr_runs_add(hr_runs *runs, hr_run run) {
     runs->total += run.count;
 }
 
+/* Shuffled rows miss the cache. This asks for the values, indices or offsets of a later run, so
+ * that the misses overlap. Were it not inlined, compilers would find that it does nothing, and drop
+ * it. */
+__attribute__((always_inline)) static inline void
+hr_runs_prefetch(const hr_runs *runs, const hr_run *run, const hr_arrow_type *type) {
+    enum {
+        AHEAD = 12,
+        LINE = 64,
+        MOST = 8 * LINE, /* then the hardware has caught on */
+    };
+    if (hr_runs_end(runs) - run <= AHEAD || (run += AHEAD)->kind != HR_DATA_RUN ||
+        type->layout == HR_FIXED_LISTS || type->width == 0)
+        return;
+    const char *start = hr_array_at(type, run->array, 1, run->start);
+    int64_t size = run->count * type->width;
+    for (int64_t at = 0; at < size && at < MOST; at += LINE) __builtin_prefetch(start + at);
+    __builtin_prefetch(start + size - 1);
+}
+
 /* Runs of the same elements, in which no run of data has a null: `runs` itself, or else `spare`. */
 const hr_runs *hr_runs_without_nulls(const hr_runs *runs, const hr_arrow_type *type,
                                      hr_runs *spare);
