@@ -1,0 +1,157 @@
+"""Time tables beside their peers, and print Markdown tables.
+
+Every contender makes shuffled batches of 256 as torch tensors, but for pyarrow's bare decoding. A
+round times each in turn, and a figure is the median over the rounds. Run it with nothing else
+running; it needs 3 GB of disk for a while.
+"""
+
+import argparse
+import functools
+import itertools
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+import headrace as hr
+
+BATCH_SIZE = 256
+FILES = 8
+GROUP_ROWS = 25_000
+SLOW_BATCHES = 200  # of a peer that would take minutes over an epoch
+
+PEAK_MEMORY = """
+import pathlib, sys
+import headrace as hr
+for _ in hr.Loader(hr.read_parquet(sys.argv[1]), 256, shuffle=True, num_workers=2):
+    pass
+print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+"""
+
+
+def make_rows(count: int) -> pa.Table:
+    random = np.random.default_rng(0)
+    tokens = random.integers(0, 30_000, count * 128, np.int32)
+    kinds = random.integers(0, 20, count, np.int32)
+    return pa.table(
+        {
+            "features": pa.FixedSizeListArray.from_arrays(
+                random.random(count * 32, np.float32), 32
+            ),
+            "tokens": pa.FixedSizeListArray.from_arrays(tokens, 128),
+            "label": random.integers(0, 10, count),
+            "kind": pa.DictionaryArray.from_arrays(kinds, [f"kind {i}" for i in range(20)]),
+        }
+    )
+
+
+def by_headrace(table: hr.Table) -> Iterable[Any]:
+    return hr.DataLoader(table, BATCH_SIZE, shuffle=True, seed=0, num_workers=2)
+
+
+def by_take(rows: pa.RecordBatch) -> Iterator[dict[str, torch.Tensor]]:
+    order = np.random.default_rng(0).permutation(len(rows))
+    for first in range(0, len(rows), BATCH_SIZE):
+        batch = rows.take(order[first : first + BATCH_SIZE])
+        arrays = {
+            "features": batch["features"].values.to_numpy().reshape(-1, 32),
+            "tokens": batch["tokens"].values.to_numpy().reshape(-1, 128),
+            "label": batch["label"].to_numpy(),
+            "kind": batch["kind"].indices.to_numpy().astype(np.int64),
+        }
+        yield {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+
+def by_datasets(dataset: Any, workers: int) -> Iterable[Any]:
+    loader = torch.utils.data.DataLoader(dataset, BATCH_SIZE, shuffle=True, num_workers=workers)
+    return itertools.islice(loader, SLOW_BATCHES)
+
+
+def by_decoding(folder: Path) -> Iterator[pa.Table]:
+    for path in sorted(folder.iterdir()):
+        yield pq.read_table(path)
+
+
+def in_torch_format(rows: pa.Table) -> Any:
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = os.environ["HF_HUB_OFFLINE"] = "1"
+    import datasets
+
+    codes = rows["kind"].combine_chunks().indices  # as its ClassLabel stores them
+    table = datasets.table.InMemoryTable(rows.drop_columns("kind").append_column("kind", codes))
+    return datasets.Dataset(table, fingerprint="bench").with_format("torch")
+
+
+def rate_of(batches: Callable[[], Iterable[Any]]) -> float:
+    start = time.perf_counter()
+    rows = sum(len(batch["label"]) for batch in batches())
+    return rows / (time.perf_counter() - start)
+
+
+def measure(contenders: dict[str, Callable[[], Iterable[Any]]], rounds: int) -> dict[str, float]:
+    timings = [{name: rate_of(each) for name, each in contenders.items()} for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in timings) for name in contenders}
+
+
+def peak_megabytes(folder: Path) -> float:
+    return int(subprocess.check_output([sys.executable, "-c", PEAK_MEMORY, folder])) / 1024
+
+
+def compare(count: int, rounds: int, folder: Path) -> None:
+    rows, parquet, larger = make_rows(count), folder / "parquet", folder / "larger"
+    parquet.mkdir()
+    larger.mkdir()
+    for number in range(FILES):
+        path = parquet / f"{number}.parquet"
+        pq.write_table(rows.slice(number * count // FILES, count // FILES), path, GROUP_ROWS)
+        for copy in range(10):
+            (larger / f"{copy}-{path.name}").hardlink_to(path)
+    dataset, table = in_torch_format(rows), hr.from_arrow(rows)
+    cached = table.cache(folder / "cache.arrow")
+    os.sync()
+    rates = measure(
+        {
+            "datasets, 0 workers": functools.partial(by_datasets, dataset, 0),
+            "datasets, 2 workers": functools.partial(by_datasets, dataset, 2),
+            "take": functools.partial(by_take, rows.to_batches()[0]),
+            "memory": functools.partial(by_headrace, table),
+            "cache": functools.partial(by_headrace, cached),
+            "decoding": functools.partial(by_decoding, parquet),
+            "Parquet": lambda: by_headrace(hr.read_parquet(parquet)),
+        },
+        rounds,
+    )
+    rates["datasets"] = max(rates["datasets, 0 workers"], rates["datasets, 2 workers"])
+    print("| From | headrace, rows/s | Peer | Its rows/s | Ratio |\n|---|--:|---|--:|--:|")
+    for ours, peer in [
+        *itertools.product(("memory", "cache"), ("datasets", "take")),
+        ("Parquet", "decoding"),
+    ]:
+        ratio = rates[ours] / rates[peer]
+        print(f"| {ours} | {rates[ours]:,.0f} | {peer} | {rates[peer]:,.0f} | {ratio:.2f}x |")
+    print("\n| Rows of Parquet | Peak memory, MB |\n|--:|--:|", flush=True)
+    for times, each in ((1, parquet), (10, larger)):
+        print(f"| {times * count:,} | {peak_megabytes(each):.0f} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        compare(arguments.rows, arguments.rounds, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
