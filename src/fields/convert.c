@@ -3,6 +3,7 @@
 #include "fields/convert.h"
 
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -74,14 +75,38 @@ static void widen_to_double(double *to, const void *from, hr_type type, size_t c
     }
 }
 
-static void narrow_from_double(void *to, hr_type type, const double *from, size_t count) {
+/* False if a finite one has become infinite. */
+static bool narrow_from_double(void *to, hr_type type, const double *from, size_t count) {
+    double limit = 0x1.ffffffp127; /* the least that rounds to infinity */
     switch (type) {
-    case HR_BOOL: EACH(double, uint8_t, x != 0);
-    case HR_FLOAT16: EACH(double, uint16_t, to_half(x));
-    case HR_BFLOAT16: EACH(double, uint16_t, to_bfloat(x));
+    case HR_FLOAT16: limit = 65520; EACH(double, uint16_t, to_half(x));
+    case HR_BFLOAT16: limit = 0x1.feffffp127; EACH(double, uint16_t, to_bfloat(x));
     case HR_FLOAT32: EACH(double, float, x);
-    default: EACH(double, double, x);
+    default: return memcpy(to, from, count * sizeof *from), true;
     }
+    bool overflows = false;
+    for (size_t i = 0; i < count; i++)
+        overflows |= (fabs(from[i]) >= limit) & (fabs(from[i]) < INFINITY);
+    return !overflows;
+}
+
+/* By way of a double, these would be rounded twice. */
+static void long_to_float(void *to, const void *from, hr_type type, size_t count) {
+    switch (type) {
+    case HR_INT64: EACH(int64_t, float, x);
+    default: EACH(uint64_t, float, x);
+    }
+}
+
+/* The upper half of its range is beyond int64_t. */
+static bool double_to_unsigned(char *to, const double *from, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        if (!(from[i] >= 0 && from[i] < 0x1p64)) return false;
+        uint64_t whole = (uint64_t)from[i];
+        if ((double)whole != from[i]) return false;
+        memcpy(to + i * sizeof whole, &whole, sizeof whole);
+    }
+    return true;
 }
 
 static bool make_whole(int64_t *to, const void *from, hr_type type, size_t count) {
@@ -115,44 +140,123 @@ static bool narrow_from_integer(void *to, hr_type type, const int64_t *from, siz
     }
     if (type == HR_INT64) return true;
     unsigned bits = size == 8 ? 63 : 8 * (unsigned)size;
+    if (type == HR_BOOL) bits = 1;
     uint64_t bias = hr_types[type].kind == 'i' ? UINT64_C(1) << (bits - 1) : 0;
     uint64_t all = 0;
     for (size_t i = 0; i < count; i++) all |= (uint64_t)from[i] + bias;
     return all >> bits == 0;
 }
 
+static bool convert_block(char *to, hr_type to_type, const char *from, hr_type from_type,
+                          size_t count) {
+    if (to_type == HR_FLOAT32 && (from_type == HR_INT64 || from_type == HR_UINT64))
+        return long_to_float(to, from, from_type, count), true;
+    if (hr_types[to_type].kind == 'f' ||
+        (to_type == HR_UINT64 && hr_types[from_type].kind == 'f')) {
+        double reals[BLOCK];
+        widen_to_double(reals, from, from_type, count);
+        return to_type == HR_UINT64 ? double_to_unsigned(to, reals, count)
+                                    : narrow_from_double(to, to_type, reals, count);
+    }
+    int64_t integers[BLOCK];
+    return widen_to_integer(integers, from, from_type, count) &&
+           narrow_from_integer(to, to_type, integers, count);
+}
+
 bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, size_t count) {
     size_t to_size = hr_types[to_type].size;
     if (to_type == from_type) return memcpy(to, from, count * to_size), true;
-    bool is_integer = hr_types[to_type].kind == 'i' || hr_types[to_type].kind == 'u';
-    for (size_t done = 0; done < count; done += BLOCK) {
-        size_t n = count - done < BLOCK ? count - done : BLOCK;
-        const char *source = (const char *)from + done * hr_types[from_type].size;
-        char *target = (char *)to + done * to_size;
-        if (is_integer) {
-            int64_t integers[BLOCK];
-            if (!widen_to_integer(integers, source, from_type, n) ||
-                !narrow_from_integer(target, to_type, integers, n))
-                return false;
-        } else {
-            double reals[BLOCK];
-            widen_to_double(reals, source, from_type, n);
-            narrow_from_double(target, to_type, reals, n);
-        }
-    }
+    for (size_t done = 0; done < count; done += BLOCK)
+        if (!convert_block((char *)to + done * to_size, to_type,
+                           (const char *)from + done * hr_types[from_type].size, from_type,
+                           count - done < BLOCK ? count - done : BLOCK))
+            return false;
     return true;
 }
 
-double hr_decimal_to_double(const char *from, size_t size, int scale) {
-    bool is_negative = from[size - 1] & 0x80;
-    long double magnitude = 0;
-    for (size_t at = size; at;) {
-        uint32_t word;
-        memcpy(&word, from + (at -= sizeof word), sizeof word);
-        magnitude = magnitude * 0x1p32L + (is_negative ? ~word : word);
+typedef struct decimal {
+    bool is_negative;
+    size_t n_words;    /* without leading zeros */
+    uint32_t words[8]; /* of its magnitude, lowest first */
+} decimal;
+
+static decimal read_decimal(const char *from, size_t size) {
+    decimal number = {.is_negative = from[size - 1] & 0x80};
+    memcpy(number.words, from, size);
+    bool carry = true;
+    for (size_t i = 0; i < size / sizeof *number.words; i++) {
+        if (number.is_negative) number.words[i] = ~number.words[i] + carry;
+        carry = carry && number.words[i] == 0;
+        if (number.words[i]) number.n_words = i + 1;
     }
-    long double value = is_negative ? -(magnitude + 1) : magnitude;
+    return number;
+}
+
+static double decimal_to_double(const decimal *number, int scale) {
+    long double value = 0;
+    for (size_t i = number->n_words; i--;) value = value * 0x1p32L + number->words[i];
     long double power = 1;
-    for (int i = 0; i < (scale < 0 ? -scale : scale); i++) power *= 10;
+    for (int i = 0; i < abs(scale); i++) power *= 10;
+    /* Where a double holds both exactly, there is just one rounding. */
+    if (value <= 0x1p53L && abs(scale) <= 22)
+        return scale < 0 ? (double)value * (double)power : (double)value / (double)power;
     return (double)(scale < 0 ? value * power : value / power);
+}
+
+static bool decimal_to_whole(decimal number, int scale, uint64_t *whole) {
+    for (; scale > 0; scale--) {
+        uint64_t rest = 0;
+        for (size_t i = number.n_words; i--; rest %= 10) {
+            rest = rest << 32 | number.words[i];
+            number.words[i] = (uint32_t)(rest / 10);
+        }
+        if (rest) return false;
+    }
+    for (size_t i = 2; i < number.n_words; i++)
+        if (number.words[i]) return false;
+    *whole = (uint64_t)number.words[1] << 32 | number.words[0];
+    for (; scale < 0; scale++)
+        if (__builtin_mul_overflow(*whole, 10, whole)) return false;
+    return true;
+}
+
+bool hr_convert_decimal(void *to, hr_type to_type, const char *from, size_t size, int scale) {
+    decimal number = read_decimal(from, size);
+    if (hr_types[to_type].kind == 'f') {
+        double real = decimal_to_double(&number, scale);
+        if (number.is_negative) real = -real;
+        return isfinite(real) && hr_convert(to, to_type, &real, HR_FLOAT64, 1);
+    }
+    uint64_t whole;
+    if (!decimal_to_whole(number, scale, &whole)) return false;
+    if (!number.is_negative) return hr_convert(to, to_type, &whole, HR_UINT64, 1);
+    whole = -whole;
+    return whole >> 63 && hr_convert(to, to_type, &whole, HR_INT64, 1);
+}
+
+/* The length of the character at `at`, which is not ASCII; 0 if it is malformed. */
+static size_t character_size(const uint8_t *at, size_t left) {
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    size_t size = 2U + (*at >= 0xe0) + (*at >= 0xf0);
+    if (*at < 0xc0 || *at >= 0xf8 || size > left) return 0;
+    uint32_t point = *at & 0x7fU >> size;
+    for (size_t i = 1; i < size; i++) {
+        if ((at[i] & 0xc0) != 0x80) return 0;
+        point = point << 6 | (at[i] & 0x3fU);
+    }
+    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point < least[size] || point > 0x10ffff || is_surrogate ? 0 : size;
+}
+
+bool hr_is_utf8(const char *text, size_t size) {
+    for (size_t at = 0, step; at < size; at += step) {
+        uint64_t eight = UINT64_MAX;
+        if (size - at >= sizeof eight) memcpy(&eight, text + at, sizeof eight);
+        if (!(eight & 0x8080808080808080U))
+            step = sizeof eight;
+        else
+            step = text[at] & 0x80 ? character_size((const uint8_t *)text + at, size - at) : 1;
+        if (step == 0) return false;
+    }
+    return true;
 }

@@ -4,11 +4,15 @@
 
 #include "batch/types.h"
 
-/* False if an integer type cannot hold one of them exactly. Floats round to the nearest, and a bool
- * is true for all but zero. */
+/* Floats round to the nearest. False for any other change, such as a finite number that would
+ * become infinite, or a bool of other than 0 or 1. */
 bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, size_t count);
 
-/* A little-endian two's complement integer of `size` bytes, a multiple of 4, over 10^scale. */
-double hr_decimal_to_double(const char *from, size_t size, int scale);
+/* The same for one decimal: a little-endian two's complement integer of 4, 8, 16 or 32 bytes, over
+ * 10^scale. Beyond 15 digits or a scale of 22, a double may be the nearest but one. */
+bool hr_convert_decimal(void *to, hr_type to_type, const char *from, size_t size, int scale);
+
+/* Whether bytes can be taken as text. */
+bool hr_is_utf8(const char *text, size_t size);
 
 #endif

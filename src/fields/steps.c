@@ -80,6 +80,8 @@ static hr_status plan_value(planner *self, hr_step *step, const context *within,
     bool wants_numbers = options->type || options->fill || options->padding;
     if (options->padding && !within->is_padded)
         return hr_fail(err, HR_DATA, "it holds no lists, so it cannot be padded");
+    if (!encodes && (options->category_offsets || options->unknown))
+        return hr_fail(err, HR_DATA, "its categories and unknown need HR_FIELD_CODES");
     if (!encodes && hr_types[from->element].size == 0 &&
         !(from->layout == HR_NULLS && wants_numbers)) {
         if (wants_numbers) return hr_fail(err, HR_DATA, "it holds no numbers; make codes of it");
@@ -153,7 +155,8 @@ static hr_status plan_member(planner *self, hr_step *parent, size_t i, hr_error 
 /* Unless the step has its children already, they are all of the members. */
 static hr_status plan_struct(planner *self, hr_step *step, const context *within, hr_error *err) {
     const hr_field_options *options = within->options;
-    if (options->flags || options->type || options->fill || options->padding)
+    if (options->flags || options->type || options->fill || options->padding ||
+        options->category_offsets || options->unknown)
         return hr_fail(err, HR_DATA, "it holds structs; give the field to their members");
     step->action = HR_GATHER_STRUCTS;
     HR_TRY(add_field(self, step, within, (hr_field){.format = "+s", .n_buffers = 1}, err));
@@ -201,8 +204,9 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
 }
 
 static hr_status choose_columns(hr_step *root, const hr_table_options *options, hr_error *err) {
+    HR_TRY(hr_check_range("n_columns", (int64_t)options->n_columns, 0,
+                          options->columns ? HR_MAX_FIELDS : 0, err));
     if (!options->columns) return HR_OK;
-    HR_TRY(hr_check_range("n_columns", (int64_t)options->n_columns, 0, HR_MAX_FIELDS, err));
     HR_TRY(add_children(root, options->n_columns, err));
     for (size_t i = 0; i < options->n_columns; i++) {
         const char *name = options->columns[i] ? options->columns[i] : "";
@@ -223,14 +227,24 @@ static hr_status read_choice(hr_field_options *ours, const hr_field_options *giv
         return hr_fail(err, HR_INVALID, "a field's flags have a bit that is not known");
     if (ours->type && ((unsigned)ours->type >= HR_N_TYPES || hr_types[ours->type].size == 0))
         return hr_fail(err, HR_INVALID, "a field's type must be one of numbers");
-    if (ours->mask && !ours->padding) return hr_fail(err, HR_INVALID, "a mask needs padding");
+    if ((ours->flags & HR_FIELD_CODES) && (ours->flags & HR_FIELD_DECODE))
+        return hr_fail(err, HR_INVALID, "HR_FIELD_CODES and HR_FIELD_DECODE exclude each other");
+    if (!ours->padding &&
+        (ours->mask || ours->multiple_of || ours->max_length || (ours->flags & HR_FIELD_PAD_LEFT)))
+        return hr_fail(err, HR_INVALID,
+                       "mask, multiple_of, max_length and HR_FIELD_PAD_LEFT need padding");
+    if (!ours->category_offsets && (ours->n_categories || ours->category_codes))
+        return hr_fail(err, HR_INVALID, "n_categories and category_codes need category_offsets");
+    HR_TRY(hr_check_range("n_categories", ours->n_categories, 0, INT64_MAX, err));
     HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));
     return hr_check_range("max_length", ours->max_length, 0, INT64_MAX, err);
 }
 
 static hr_status plan_all(planner *self, const hr_table_options *options, hr_error *err) {
-    for (size_t i = 0; i < self->n_choices; i++)
-        HR_TRY(read_choice(&self->choices[i].options, options->fields[i], err));
+    for (size_t i = 0; i < self->n_choices; i++) {
+        hr_status status = read_choice(&self->choices[i].options, options->fields[i], err);
+        if (status != HR_OK) return hr_context(err, status, "fields[%zu]", i);
+    }
     hr_step *root = &self->steps->root;
     HR_TRY(choose_columns(root, options, err));
     HR_TRY(plan(self, root, (context){"", "", &(hr_field_options){0}, false, false}, err));

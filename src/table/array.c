@@ -57,35 +57,46 @@ static hr_status out_of_bounds(const char *what, int64_t i, hr_error *err) {
     return hr_fail(err, HR_DATA, "%s of element %" PRId64 " is out of bounds", what, i);
 }
 
-static hr_status check_offsets(const hr_arrow_type *type, const hr_array *data, int64_t limit,
-                               hr_error *err) {
-    int64_t first = hr_read_signed(hr_array_at(type, data, 1, 0), type->width);
+/* These two set `used` to the span of bytes, or of the child, that the elements refer to. */
+
+static hr_status check_offsets(const hr_arrow_type *type, const hr_array *data, hr_range elements,
+                               hr_range *used, hr_error *err) {
+    int64_t limit = type->layout == HR_LISTS ? data->children[0]->length : MOST_BYTES;
+    int64_t first = hr_read_signed(hr_array_at(type, data, 1, elements.start), type->width);
     int64_t least = 0;
-    for (int64_t i = 0; i <= data->length; i++) {
+    for (int64_t i = elements.start; i <= elements.start + elements.count; i++) {
         int64_t offset = hr_read_signed(hr_array_at(type, data, 1, i), type->width);
         if (offset < least || offset > limit) return out_of_bounds("the offset", i, err);
         least = offset;
     }
+    *used = (hr_range){first, least - first};
     if (type->layout == HR_LISTS || least == first || data->buffers[2]) return HR_OK;
     return hr_fail(err, HR_DATA, "a buffer is missing");
 }
 
-static hr_status check_list_views(const hr_arrow_type *type, const hr_array *data, hr_error *err) {
+static hr_status check_list_views(const hr_arrow_type *type, const hr_array *data,
+                                  hr_range elements, hr_range *used, hr_error *err) {
     if (!data->buffers[2]) return hr_fail(err, HR_DATA, "a buffer is missing");
-    for (int64_t i = 0; i < data->length; i++) {
+    int64_t first = INT64_MAX;
+    int64_t end = 0;
+    for (int64_t i = elements.start; i < elements.start + elements.count; i++) {
         hr_range range = hr_array_range(type, data, i);
-        if (range.count != 0 && !hr_array_is_null(type, data, i) &&
-            (range.start < 0 || range.count < 0 ||
-             range.count > data->children[0]->length - range.start))
+        if (range.count == 0 || hr_array_is_null(type, data, i)) continue;
+        if (range.start < 0 || range.count < 0 || range.start > data->children[0]->length ||
+            range.count > data->children[0]->length - range.start)
             return out_of_bounds("the view", i, err);
+        if (range.start < first) first = range.start;
+        if (range.start + range.count > end) end = range.start + range.count;
     }
+    if (end) *used = (hr_range){first, end - first};
     return HR_OK;
 }
 
-static hr_status check_byte_views(const hr_arrow_type *type, const hr_array *data, hr_error *err) {
+static hr_status check_byte_views(const hr_arrow_type *type, const hr_array *data,
+                                  hr_range elements, hr_error *err) {
     const char *sizes = data->buffers[data->n_buffers - 1];
     int64_t n_viewed = sizes ? data->n_buffers - FIRST_VIEWED - 1 : 0;
-    for (int64_t i = 0; i < data->length; i++) {
+    for (int64_t i = elements.start; i < elements.start + elements.count; i++) {
         view each = view_at(type, data, i);
         if ((each.size >= 0 && each.size <= MOST_INLINE) || hr_array_is_null(type, data, i))
             continue;
@@ -117,19 +128,39 @@ static hr_status check_shape(const hr_arrow_type *type, const hr_array *data, hr
     bool has_children = type->layout != HR_DICTIONARY && type->n_children;
     if (has_children && (!data->children || data->n_children != (int64_t)type->n_children))
         return hr_fail(err, HR_DATA, "an array has other children than its type");
+    for (size_t i = 0; i < type->n_children; i++)
+        if (!hr_array_child(type, data, i)) return hr_fail(err, HR_DATA, "an array is missing");
     return HR_OK;
 }
 
-static hr_status check_children(const hr_arrow_type *type, const hr_array *data, hr_error *err) {
-    int64_t end = data->length ? data->offset + data->length : 0;
-    int64_t needed = type->layout == HR_STRUCTS ? end : 0;
-    if (type->layout == HR_FIXED_LISTS) needed = end * type->width;
+static hr_status check_elements(const hr_arrow_type *type, const hr_array *data, hr_range elements,
+                                hr_range *used, hr_error *err) {
+    *used = (hr_range){0, type->layout == HR_DICTIONARY ? data->dictionary->length : 0};
+    switch (elements.count ? type->layout : HR_OTHER_LAYOUT) {
+    case HR_VARYING_BYTES:
+    case HR_LISTS: return check_offsets(type, data, elements, used, err);
+    case HR_LIST_VIEWS: return check_list_views(type, data, elements, used, err);
+    case HR_BYTE_VIEWS: return check_byte_views(type, data, elements, err);
+    case HR_STRUCTS: *used = (hr_range){data->offset + elements.start, elements.count}; break;
+    case HR_FIXED_LISTS:
+        *used = hr_array_range(type, data, elements.start);
+        used->count *= elements.count;
+        break;
+    default: break;
+    }
+    return HR_OK;
+}
+
+/* Only what can be reached is checked, since many chunks may be slices of one large array. */
+static hr_status check(const hr_arrow_type *type, const hr_array *data, hr_range elements,
+                       hr_error *err) {
+    HR_TRY(check_shape(type, data, err));
+    if (elements.start + elements.count > data->length)
+        return hr_fail(err, HR_DATA, "an array is shorter than its parent");
+    hr_range used;
+    HR_TRY(check_elements(type, data, elements, &used, err));
     for (size_t i = 0; i < type->n_children; i++) {
-        const hr_array *child =
-            type->layout == HR_DICTIONARY ? data->dictionary : data->children[i];
-        hr_status status = hr_array_check(&type->children[i], child, err);
-        if (status == HR_OK && child->length < needed)
-            status = hr_fail(err, HR_DATA, "an array is shorter than its parent");
+        hr_status status = check(&type->children[i], hr_array_child(type, data, i), used, err);
         if (status != HR_OK && type->layout == HR_STRUCTS)
             hr_error_prefix(err, "in '%.200s'", type->children[i].name);
         HR_TRY(status);
@@ -138,14 +169,5 @@ static hr_status check_children(const hr_arrow_type *type, const hr_array *data,
 }
 
 hr_status hr_array_check(const hr_arrow_type *type, const hr_array *data, hr_error *err) {
-    if (!data) return hr_fail(err, HR_DATA, "an array is missing");
-    HR_TRY(check_shape(type, data, err));
-    HR_TRY(check_children(type, data, err));
-    switch (data->length ? type->layout : HR_OTHER_LAYOUT) {
-    case HR_VARYING_BYTES: return check_offsets(type, data, MOST_BYTES, err);
-    case HR_LISTS: return check_offsets(type, data, data->children[0]->length, err);
-    case HR_LIST_VIEWS: return check_list_views(type, data, err);
-    case HR_BYTE_VIEWS: return check_byte_views(type, data, err);
-    default: return HR_OK;
-    }
+    return check(type, data, (hr_range){0, data->length}, err);
 }

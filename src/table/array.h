@@ -1,7 +1,8 @@
 /* Reading Arrow arrays.
  *
  * An index counts an array's own elements: these functions add its offset. They assume no
- * alignment. But for hr_array_check, they are for arrays that have passed it. */
+ * alignment. But for hr_array_check, they are for arrays that have passed it, and for those
+ * elements of their descendants that their rows refer to; a dictionary is checked whole. */
 #ifndef HR_TABLE_ARRAY_H
 #define HR_TABLE_ARRAY_H
 
@@ -24,6 +25,12 @@ typedef struct hr_value {
 /* Checks that every offset and view stays within what it refers to, and fails with HR_DATA. The
  * interface does not say how large buffers are, and a dictionary's indices are left to readers. */
 hr_status hr_array_check(const hr_arrow_type *type, const hr_array *data, hr_error *err);
+
+/* The array of one of the type's children. */
+static inline const hr_array *hr_array_child(const hr_arrow_type *type, const hr_array *data,
+                                             size_t i) {
+    return type->layout == HR_DICTIONARY ? data->dictionary : data->children[i];
+}
 
 static inline bool hr_bit(const void *bitmap, int64_t index) {
     return ((const uint8_t *)bitmap)[index / 8] >> index % 8 & 1;
