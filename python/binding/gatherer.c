@@ -36,7 +36,8 @@ static bool read_field(PyObject *description, field *out) {
                           &o->category_bytes, &size, &o->category_offsets, &offsets_size,
                           &o->category_codes, &size, &unknown))
         return false;
-    o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
+    if (o->category_offsets)
+        o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
     if (unknown == Py_None) return true;
     out->unknown = PyLong_AsLongLong(unknown);
     o->unknown = &out->unknown;
