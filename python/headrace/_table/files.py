@@ -108,14 +108,15 @@ class File:
             raise DataError(f"cannot read {self.name}: {str(error).strip()}") from error
 
 
-def for_each(files: Sequence[File], action: Callable[[File], T]) -> Iterator[T]:
-    """The results in order; several are sought at once where that hides a network's delay."""
+def for_each(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
+    """The result for each file's number; several are sought at once, to hide a network's delay."""
+    numbers = range(len(files))
     if all(file.is_local for file in files):
-        yield from map(action, files)
+        yield from map(action, numbers)
         return
     with concurrent.futures.ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
-        for first in range(0, len(files), 4 * SIDE_BY_SIDE):
-            yield from pool.map(action, files[first : first + 4 * SIDE_BY_SIDE])
+        for first in numbers[:: 4 * SIDE_BY_SIDE]:
+            yield from pool.map(action, numbers[first : first + 4 * SIDE_BY_SIDE])
 
 
 def _below(store: Store, folder: Entry) -> list[Entry]:

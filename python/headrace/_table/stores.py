@@ -41,6 +41,10 @@ class Entry(NamedTuple):
     modified_ns: int
 
 
+def is_of_the_network(error: BaseException) -> bool:
+    return isinstance(error, OSError) and bool(_OF_THE_NETWORK.search(str(error)))
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
 
@@ -146,7 +150,7 @@ class Remote:
                 return action()
             except OSError as error:
                 deadline = deadline or time.monotonic() + seconds
-                may_pass = _OF_THE_NETWORK.search(str(error)) and not _FINAL.search(str(error))
+                may_pass = is_of_the_network(error) and not _FINAL.search(str(error))
                 if not may_pass or time.monotonic() + pause > deadline:
                     raise
             time.sleep(pause)

@@ -1,0 +1,76 @@
+"""The batches of one Arrow IPC file or stream, checked so that pyarrow can safely work on them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.feather
+
+_END = b"\xff\xff\xff\xff\0\0\0\0"
+_BINARY = {
+    pa.string(): pa.binary(),
+    pa.large_string(): pa.large_binary(),
+    pa.string_view(): pa.binary_view(),
+}
+
+
+def _bare(kind: pa.DataType) -> pa.DataType:
+    """The same layout, without rules for values: to check text is to read the whole file."""
+
+    def bare(field: pa.Field) -> pa.Field:
+        return pa.field(field.name, _bare(field.type))
+
+    if isinstance(kind, pa.BaseExtensionType):
+        return _bare(kind.storage_type)
+    if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
+        return pa.binary(kind.bit_width // 8)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(bare, kind))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(bare(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(bare(kind.value_field))
+    return _BINARY.get(kind, kind)
+
+
+def lies_in(batch: pa.RecordBatch, whole: pa.Buffer) -> bool:
+    buffers = (buffer for column in batch.columns for buffer in column.buffers() if buffer)
+    return all(0 <= buffer.address - whole.address < whole.size for buffer in buffers)
+
+
+class Reader:
+    """Of the columns with those numbers, or of all. Damage is an OSError or one of pyarrow's."""
+
+    def __init__(self, opened: pa.NativeFile, columns: Sequence[int] = ()) -> None:
+        options = pa.ipc.IpcReadOptions(included_fields=list(columns))
+        magic = opened.read_at(min(6, opened.size()), 0)
+        self.can_seek = magic == b"ARROW1"
+        opened.seek(0)
+        if self.can_seek:
+            self._reader = pa.ipc.open_file(opened, options=options)
+        elif magic.startswith(b"FEA1"):  # Feather's first version, which is not IPC
+            self._reader = pa.feather.read_table(opened, list(columns) or None).to_reader()
+        else:
+            # Without this, a stream that was cut between two batches would pass for a whole one.
+            end = _END if magic.startswith(_END[:4]) else _END[4:]  # as before Arrow 0.15
+            if opened.read_at(len(end), max(opened.size() - len(end), 0)) != end:
+                raise OSError(
+                    "it is not Arrow IPC, or is a stream that was cut short or not closed"
+                )
+            opened.seek(0)
+            self._reader = pa.ipc.open_stream(opened, options=options)
+        self._stream = None if self.can_seek or magic.startswith(b"FEA1") else opened
+        self.schema: pa.Schema = self._reader.schema
+
+    def batches(self, numbers: Iterable[int] | None = None) -> Iterator[pa.RecordBatch]:
+        """All, once; or where it can seek, any."""
+        found = self._reader
+        if self.can_seek:
+            found = map(found.get_batch, numbers or range(found.num_record_batches))
+        bare = [_bare(kind) for kind in self.schema.types]
+        for batch in found:
+            batch.validate()
+            for column, kind in zip(batch.columns, bare, strict=True):
+                (column if column.type == kind else column.view(kind)).validate(full=True)
+            yield batch
+        if self._stream is not None and self._stream.tell() != self._stream.size():
+            raise OSError("there is more after the end of its stream")

@@ -1,0 +1,69 @@
+"""How large a Parquet file's rows will be once decoded, which its footer does not say."""
+
+import collections
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from headrace._table import stores
+
+_WIDTHS = {"BOOLEAN": 0.125, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the rest take about 8
+SAMPLE_ROWS = 1024
+# A column is mostly dictionary references if it takes no more than a dictionary page and these.
+DICTIONARY_BYTES = 4 << 20
+REFERENCE_BYTES = 4
+
+
+class Sizes(NamedTuple):
+    rows: NDArray[np.int64]  # in each row group
+    bulk: NDArray[np.float64]  # of each group's rows as stored, over that of the measured group's
+    row_bytes: dict[str, float]  # by column, in the measured group
+    sampled: dict[str, float]  # the same, for a few rows of the columns that may repeat long values
+
+
+def _sample(reader: pq.ParquetReader, group: int, leaves: list[int]) -> Iterator[tuple[str, float]]:
+    try:
+        # A few rows first, in case each is huge.
+        for rows in (8, SAMPLE_ROWS):
+            batch = next(reader.iter_batches(rows, [group], leaves, use_threads=False))
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                if not pa.types.is_dictionary(field.type):
+                    yield field.name, column.nbytes / batch.num_rows
+            if batch.nbytes * SAMPLE_ROWS > rows * DICTIONARY_BYTES:
+                return
+    except (OSError, pa.ArrowException, StopIteration) as error:
+        if stores.is_of_the_network(error):
+            raise
+        # Damage is reported if ever those columns are read.
+
+
+def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample: bool) -> Sizes:
+    """Only the row group with the most rows is looked into, since footers can be very long."""
+    footer = reader.metadata
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    rows = np.array([group.num_rows for group in groups], np.int64)
+    if rows.min(initial=0) < 0:
+        raise OSError("a row group has a negative count of rows")
+    if not rows.any():
+        return Sizes(rows, np.ones(len(rows)), {}, {})
+    largest = int(rows.argmax())
+    row_bytes: dict[str, float] = collections.defaultdict(float)
+    repeating = []
+    for leaf, path in enumerate(reader.column_paths):
+        if chosen is not None and path[0] not in chosen:
+            continue
+        column, described = groups[largest].column(leaf), footer.schema.column(leaf)
+        kind, stored = described.physical_type, column.total_uncompressed_size
+        size = column.num_values * _WIDTHS.get(kind, max(described.length, 8))
+        if kind == "BYTE_ARRAY":
+            size = max(size, stored)
+            if stored <= DICTIONARY_BYTES + REFERENCE_BYTES * column.num_values:
+                repeating.append(leaf)
+        row_bytes[path[0]] += max(size, 0) / int(rows[largest])
+    bulk = np.array([group.total_byte_size for group in groups], np.float64).clip(1) / rows.clip(1)
+    sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
+    return Sizes(rows, bulk / bulk[largest], row_bytes, sampled)
