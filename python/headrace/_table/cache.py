@@ -1,0 +1,139 @@
+"""A storage written once to a local file, and mapped from there."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from headrace._errors import DataError, warn
+from headrace._fields import Field
+from headrace._table import cache_file, categories, describe
+from headrace._table.derived import Taken
+from headrace._table.drafts import drafting
+from headrace._table.files import File
+from headrace._table.fingerprint import UnknownError, fingerprint
+from headrace._table.storage import Memory, Path, Storage
+
+
+class Cached(Memory):
+    """A subset of rows has the categories of the whole: from its file, or else from its origin."""
+
+    def __init__(self, path: str, contents: cache_file.Contents, origin: Storage | None) -> None:
+        super().__init__(contents.table)
+        self.path = path
+        self.seal = contents.seal
+        self._no_rows = contents.no_rows
+        self._origin = origin if self.seal.is_subset else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        asked = {
+            key: found
+            for key, found in self._memo.copy().items()
+            if self.seal.is_subset and key[0] == "categories" and key[1] not in self.seal.categories
+        }
+        return _reopen, (self.path, self.seal.edition, asked)
+
+    def sources(self) -> list[Any]:
+        return [self.path, self.seal.edition]
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        column = self._no_rows.column(path[0])
+        if path in self.seal.categories:
+            return self.seal.categories[path]
+        if categories.leaf_type(column.type, path[1:])[1]:
+            return categories.scan([column], column.type, path[1:])
+        if not self.seal.is_subset:
+            return super()._find_categories(path)
+        if self._origin is None:
+            raise DataError(
+                f"{self.path} has only some rows of a table, and not its categories of "
+                f"{'.'.join(path)!r}; give that column its Codes before calling cache"
+            )
+        return self._origin.categories(path)
+
+
+def _reopen(path: str, edition: str, memo: dict[Any, Any]) -> Cached:
+    contents = cache_file.read(path)
+    if contents is None or contents.seal.edition != edition:
+        raise DataError(f"{path} has been rebuilt, damaged or removed since the table was pickled")
+    storage = Cached(path, contents, None)
+    storage._memo.update(memo)
+    return storage
+
+
+def _ancestry(source: Any) -> Iterator[Any]:
+    yield source
+    if isinstance(source, Storage | list | tuple):
+        for each in source.sources() if isinstance(source, Storage) else source:
+            yield from _ancestry(each)
+
+
+def _is_subset(source: Any) -> bool:
+    return isinstance(source, Taken) or (isinstance(source, Cached) and source.seal.is_subset)
+
+
+def _is_file(source: Any, path: str) -> bool:
+    name = source.name if isinstance(source, File) else source
+    return isinstance(name, str) and os.path.isabs(name) and os.path.realpath(name) == path
+
+
+def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
+    """The columns whose codes are to be found from their values."""
+    return [
+        leaf.path
+        for leaf in describe.all_leaves(storage.schema)
+        if (codes := describe.codes_in(describe.field_of(leaf, fields)))
+        and codes.categories is None
+        and not leaf.is_dictionary
+    ]
+
+
+def _fingerprint_of(storage: Storage, path: str) -> str | None:
+    try:
+        return fingerprint(storage)
+    except UnknownError as error:
+        warn(f"{path} is written anew each time, for changes cannot be seen in {error}")
+        return None
+
+
+def _local(path: str | os.PathLike[str]) -> str:
+    name = os.fsdecode(path)
+    if not name or "://" in name:
+        raise ValueError(f"a cache needs the path of a local file, but got {name!r}")
+    return os.path.realpath(os.path.expanduser(name))
+
+
+def cached(storage: Storage, fields: Mapping[str, Field], path: str | os.PathLike[str]) -> Storage:
+    path = _local(path)
+    if isinstance(storage, Cached) and storage.path == path:
+        return storage
+    ancestry = list(_ancestry(storage))
+    if any(_is_file(source, path) for source in ancestry):
+        raise DataError(f"{path} is a source of this table, and cannot be its cache; name another")
+    is_subset = any(map(_is_subset, ancestry))
+    coded = _coded(storage, fields) if is_subset else []
+    wanted = _fingerprint_of(storage, path)
+
+    def fresh() -> Cached | None:
+        found = cache_file.read(path)
+        if found is None or wanted is None or found.seal.fingerprint != wanted:
+            return None
+        return Cached(path, found, storage) if found.seal.categories.keys() >= {*coded} else None
+
+    if (result := fresh()) is not None:  # with no lock, which a read-only folder could not give
+        return result
+    with drafting(path) as draft:
+        if (result := fresh()) is not None:
+            return result
+        kept = {each: storage.categories(each) for each in coded} if is_subset else None
+        cache_file.write(draft, os.path.basename(path), storage, wanted, kept)
+        draft.sync()
+        cache_file.read(path)  # which raises if somebody's file has come there meanwhile
+        with pa.memory_map(draft.name) as file:
+            # Once it is published, another writer may replace it; so it is mapped before. Closing
+            # any descriptor of it ends the lock; so that is done after.
+            contents = cache_file.parse(file.read_buffer())
+            draft.publish()
+    assert contents is not None
+    return Cached(path, contents, storage)

@@ -1,0 +1,83 @@
+"""Chunks as an Arrow file needs them: one dictionary for a column, and views of no other rows."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace._errors import DataError
+from headrace._table import arrays
+from headrace._table.storage import Path
+
+Categories = Callable[[Path], pa.Array]
+
+
+def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether it is such a type, or has one at any depth."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds(kind.storage_type, test)
+    return test(kind) or any(holds(kind.field(i).type, test) for i in range(kind.num_fields))
+
+
+def _is_view(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
+
+
+def _with_members(kind: pa.DataType, children: list[pa.Array]) -> pa.DataType:
+    fields = [kind.field(i).with_type(child.type) for i, child in enumerate(children)]
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    makers = (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+    return next(made for make in makers if (made := make(fields[0])).id == kind.id)
+
+
+def _with_dictionary(array: pa.DictionaryArray, path: Path, values: pa.Array) -> pa.Array:
+    kind, own = array.type, array.dictionary.cast(values.type)
+    fits = len(values) - 1 <= np.iinfo(kind.index_type.to_pandas_dtype()).max
+    indices = array.indices
+    if not own.equals(values):
+        moves = pc.index_in(own, values)
+        if moves.null_count > own.null_count:
+            raise DataError(f"column {'.'.join(path)!r} had other categories when it was last read")
+        indices = moves.take(indices)
+    return pa.DictionaryArray.from_arrays(
+        indices.cast(kind.index_type if fits else pa.int32()),
+        values.cast(kind.value_type),
+        ordered=kind.ordered,
+    )
+
+
+def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
+    """The same values, in the same type unless its indices are too narrow for the categories.
+
+    A dictionary of lists or structs, which has no categories, is decoded.
+    """
+    kind = array.type
+    if not holds(kind, lambda each: pa.types.is_dictionary(each) or _is_view(each)):
+        return array
+    if isinstance(kind, pa.BaseExtensionType):
+        inner = recode(array.storage, path, categories)
+        return kind.wrap_array(inner) if inner.type == kind.storage_type else inner
+    if _is_view(kind):
+        return array.cast(arrays.without_views(kind)).cast(kind)
+    if pa.types.is_dictionary(kind):
+        values = kind.value_type
+        if pa.types.is_nested(values) or isinstance(values, pa.BaseExtensionType):
+            return recode(array.dictionary.take(array.indices), path, categories)
+        return _with_dictionary(array, path, categories(path))
+    array = pa.concat_arrays([array])  # it now has no offset, and no children but its own
+    if pa.types.is_struct(kind):
+        children = [recode(array.field(i), (*path, f.name), categories) for i, f in enumerate(kind)]
+    elif arrays.is_list(kind):
+        children = [recode(array.values, path, categories)]
+    else:
+        return array
+    buffers = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(
+        _with_members(kind, children), len(array), buffers, children=children
+    )

@@ -1,0 +1,204 @@
+"""Writing a cache among other writers, under kill -9, and where it cannot be written."""
+
+import concurrent.futures
+import contextlib
+import errno
+import multiprocessing
+import os
+import pty
+import resource
+import signal
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import headrace as hr
+from processes import FOREVER, PATIENCE, Tally, wait_until
+
+ROWS = 20_000
+FORK = multiprocessing.get_context("fork")
+
+
+class Hook:
+    """A function for map, which calls `action` at the last rows; that is no part of its state."""
+
+    def __init__(self, action=lambda: None):
+        self.action = action
+
+    def __getstate__(self):
+        return {}
+
+    def __call__(self, rows):
+        if rows["n"][-1].as_py() == ROWS - 1:
+            self.action()
+        return {"twice": 2 * rows["n"].to_numpy()}
+
+
+def table_with(*action):
+    return hr.from_arrow(pa.table({"n": np.arange(ROWS)})).map(Hook(*action))
+
+
+def check(table):
+    assert pa.table(table)["twice"].to_pylist() == list(range(0, 2 * ROWS, 2))
+
+
+def write_old(path):
+    hr.from_arrow(pa.table({"old": [1]})).cache(path)
+    return path.read_bytes()
+
+
+def is_waiting(process):
+    waiters = [line for line in Path("/proc/locks").read_text().splitlines() if "->" in line]
+    return any(str(process.pid) in line.split() for line in waiters)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "caches" / "cache.arrow"
+
+
+@pytest.fixture
+def start():
+    """Calls a function in a child process."""
+    children = []
+
+    def start(function):
+        children.append(FORK.Process(target=function))
+        children[-1].start()
+        return children[-1]
+
+    yield start
+    for child in children:
+        child.kill()
+        child.join()
+
+
+def status_of(child):
+    child.join(PATIENCE)
+    return child.exitcode
+
+
+def test_of_eight_processes_one_writes_and_the_others_wait(path, tmp_path, start):
+    writers, go = Tally(tmp_path / "writers"), tmp_path / "go"
+    table = table_with(lambda: (writers.add(), wait_until(go.exists)))
+    children = [start(lambda: check(table.cache(path))) for _ in range(8)]
+    assert wait_until(lambda: sum(map(is_waiting, children)) == 7)
+    go.touch()
+    assert [status_of(child) for child in children] == [0] * 8
+    assert writers.count == 1
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_of_eight_threads_one_writes(path, tmp_path):
+    writers = Tally(tmp_path / "writers")
+    table = table_with(lambda: (writers.add(), time.sleep(0.1)))
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda _: check(table.cache(path)), range(8)))
+    assert writers.count == 1
+
+
+def test_processes_with_different_tables_each_get_their_own(path, start):
+    def write(number):
+        for _ in range(5):
+            assert hr.from_arrow(pa.table({"n": [number]})).cache(path)[0] == {"n": number}
+
+    children = [start(lambda number=number: write(number)) for number in range(4)]
+    assert [status_of(child) for child in children] == [0] * 4
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_killed_writers_leave_the_old_cache_and_one_draft_until_the_next(path, start):
+    old = write_old(path)
+    table = table_with(lambda: os.kill(os.getpid(), signal.SIGKILL))
+    for _ in range(3):
+        assert status_of(start(lambda: table.cache(path))) == -signal.SIGKILL
+        assert path.read_bytes() == old
+        assert len(os.listdir(path.parent)) == 2
+    assert len(hr.from_arrow(pa.table({"n": [1]})).cache(path)) == 1
+    assert os.listdir(path.parent) == [path.name]
+    assert path.stat().st_size < ROWS
+
+
+def test_neither_a_killed_writer_nor_its_child_blocks_the_next(path, start):
+    pids = FORK.SimpleQueue()
+
+    def fork_and_hang():
+        if pid := os.fork():
+            pids.put(pid)
+        time.sleep(FOREVER)
+
+    writer = start(lambda: table_with(fork_and_hang).cache(path))
+    orphan = pids.get()
+    try:
+        waiter = start(lambda: check(table_with().cache(path)))
+        assert wait_until(lambda: is_waiting(waiter))
+        writer.kill()
+        assert status_of(waiter) == 0
+    finally:
+        os.kill(orphan, signal.SIGKILL)
+
+
+def test_an_interrupt_leaves_nothing(path):
+    with pytest.raises(KeyboardInterrupt):
+        table_with(lambda: signal.default_int_handler(signal.SIGINT, None)).cache(path)
+    assert os.listdir(path.parent) == []
+
+
+@pytest.mark.parametrize("room", [0, 100_000, 16 * ROWS + 1500])
+def test_running_out_of_room_leaves_the_old_cache_and_nothing_else(path, start, room):
+    def write():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+        with pytest.raises(OSError, match="cannot write") as caught:
+            table_with().cache(path)
+        assert (caught.value.errno, caught.value.filename) == (errno.EFBIG, str(path))
+
+    old = write_old(path)
+    assert status_of(start(write)) == 0
+    assert path.read_bytes() == old
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_read_only_folder_serves_a_fresh_cache_and_refuses_a_stale_one(start):
+    def read():
+        if os.getuid() == 0:  # who may write anywhere
+            os.setuid(65534)
+        check(table.cache(path))
+        with pytest.raises(PermissionError, match=r"cache\.arrow"):
+            table.select("n").cache(path)
+
+    with tempfile.TemporaryDirectory() as folder:
+        path, table = Path(folder, "cache.arrow"), table_with()
+        check(table.cache(path))
+        path.chmod(0o444)
+        os.chmod(folder, 0o555)
+        assert status_of(start(read)) == 0
+
+
+def test_memory_is_bounded(path):
+    peak = pa.total_allocated_bytes()
+    held = []
+
+    def wide(rows):
+        held.append(pa.total_allocated_bytes())
+        return {"wide": pa.repeat("x" * 100, len(rows))}
+
+    hr.from_arrow(pa.table({"n": np.arange(200_000)})).map(wide).cache(path)
+    assert max(held) - peak < path.stat().st_size / 5
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_log_gets_nothing(path, capfd):
+    table_with().cache(path)
+    assert capfd.readouterr() == ("", "")
+    path.unlink()
+    ours, theirs = pty.openpty()
+    with open(ours, "rb", 0) as screen, open(theirs, "w") as terminal:
+        with contextlib.redirect_stderr(terminal):
+            table_with().cache(path)
+        shown = b""
+        while not shown.endswith(b"\n"):
+            shown += screen.read(4096)
+    assert b"cache.arrow [" + b"#" * 20 + b"] 100% of 20,000 rows" in shown
