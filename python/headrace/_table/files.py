@@ -161,6 +161,8 @@ def _find(store: Store, key: str, suffixes: tuple[str, ...]) -> list[File]:
     if not chosen:
         kinds = "" if pattern else f" named *{' or *'.join(suffixes)}"
         raise FileNotFoundError(f"there are no files{kinds} at {store.name(key)}")
+    if broken := [entry.key for entry in chosen if entry.size < 0]:
+        raise DataError(f"{store.name(min(broken))} has vanished: it is a link to nothing")
     return [File(store, each, posixpath.dirname(each.key)[len(base) :]) for each in sorted(chosen)]
 
 

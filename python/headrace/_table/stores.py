@@ -64,9 +64,9 @@ class Local:
         return a == b
 
     def children(self, key: str) -> list[Entry]:
-        """A broken link is listed, so that its rows are not lost unnoticed."""
+        """A broken link is listed, with a size of -1, so that its rows are not lost unnoticed."""
         paths = [os.path.join(key, name) for name in os.listdir(key)]
-        return [self.entry(p) if os.path.exists(p) else Entry(p, False, 0, 0) for p in paths]
+        return [self.entry(p) if os.path.exists(p) else Entry(p, False, -1, 0) for p in paths]
 
     def descendants(self, key: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
         if (real := os.path.realpath(key)) in above:
