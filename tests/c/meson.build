@@ -1,10 +1,16 @@
 cmocka = dependency('cmocka')
 libm = meson.get_compiler('c').find_library('m', required: false)
-support = static_library('support', 'reader.c', 'support.c', dependencies: [engine, cmocka])
+support = static_library(
+  'support',
+  'arrays.c',
+  'reader.c',
+  'support.c',
+  dependencies: [engine, cmocka],
+)
 
 foreach name : [
   'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'resume', 'copy',
-  'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak',
+  'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'convert', 'table',
 ]
   test(
     name,
@@ -19,6 +25,19 @@ foreach name : [
   )
 endforeach
 
+test(
+  'table_fuzz',
+  executable(
+    'test_table_fuzz',
+    'test_table_fuzz.c',
+    '../fuzz/fuzz_table.c',
+    c_args: '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
+    link_with: support,
+    dependencies: [engine, cmocka],
+  ),
+  timeout: 180,
+)
+
 # The linker sends these calls through faults.c, which can make any one of them fail.
 wrapped = []
 foreach name : [
@@ -29,15 +48,17 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-test(
-  'faults',
-  executable(
-    'test_faults',
-    'test_faults.c',
-    'faults.c',
-    link_with: support,
-    link_args: wrapped,
-    dependencies: [engine, cmocka],
-  ),
-  timeout: 300,
-)
+foreach name : ['faults', 'table_faults']
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'test_' + name + '.c',
+      'faults.c',
+      link_with: support,
+      link_args: wrapped,
+      dependencies: [engine, cmocka],
+    ),
+    timeout: 300,
+  )
+endforeach

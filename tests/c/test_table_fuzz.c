@@ -1,0 +1,47 @@
+/* The fuzz target, on seeded random inputs and on those that tools/fuzz has kept. */
+#include "../fuzz/fuzz_table.h"
+#include "support.h"
+
+#include "base/random.h"
+
+#include <glob.h>
+#include <stdio.h>
+
+enum {
+    INPUTS = 6000,
+    MOST_BYTES = 2048,
+};
+
+static void random_tables_are_read_or_refused(void **state) {
+    (void)state;
+    uint8_t input[MOST_BYTES];
+    for (uint64_t seed = 1; seed <= INPUTS; seed++) {
+        for (size_t i = 0; i < sizeof input; i++) input[i] = (uint8_t)hr_mix(seed << 32 | i);
+        LLVMFuzzerTestOneInput(input, sizeof input);
+    }
+    assert_true(fuzzed_batches > INPUTS);
+}
+
+static void past_findings_stay_mended(void **state) {
+    (void)state;
+    glob_t found = {0};
+    int result = glob(FINDINGS "/*", 0, NULL, &found);
+    assert_true(result == 0 || result == GLOB_NOMATCH);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        uint8_t input[MOST_BYTES];
+        FILE *file = fopen(found.gl_pathv[i], "rb");
+        assert_non_null(file);
+        size_t size = fread(input, 1, sizeof input, file);
+        fclose(file);
+        LLVMFuzzerTestOneInput(input, size);
+    }
+    globfree(&found);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(random_tables_are_read_or_refused),
+        TEST(past_findings_stay_mended),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
