@@ -35,11 +35,10 @@ HR_API void hr_table_release(hr_table *table); /* accepts NULL */
  *
  *     numbers, bools, times  the same; a null is NaN if the type has that, and otherwise an error
  *     decimals               float64
- *     strings, binary        large strings or binary, with nulls
- *     dictionaries           int64 codes, in the order in which the chunks' dictionaries first have
- *                            the values; a null is -1
- *     lists, maps            large lists, with nulls
- *     fixed-size lists, structs  the same; a null makes each of its parts null */
+ *     strings, binary        large strings or binary, with nulls; text that is not UTF-8 is an
+ * error dictionaries           int64 codes, in the order in which the chunks' dictionaries first
+ * have the values; a null is -1 lists, maps            large lists, with nulls fixed-size lists,
+ * structs  the same; a null makes each of its parts null */
 
 enum hr_field_flags {
     HR_FIELD_CODES = 1 << 0,    /* values become their int64 codes among the categories */

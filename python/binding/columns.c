@@ -121,20 +121,12 @@ static PyObject *make_lists(const converter *self, size_t field) {
     return lists;
 }
 
-static void name_column(const converter *self, PyObject *name) {
-    if (!PyErr_ExceptionMatches(PyExc_ValueError)) return;
-    PyObject *cause = take_exception();
-    PyErr_Format(self->gatherer->state->data_error, "column %R: %S", name, cause);
-    Py_DECREF(cause);
-}
-
 static PyObject *make_dict(const converter *self, size_t field) {
     PyObject *dict = PyDict_New();
     size_t member = field + 1;
     for (size_t i = 0; dict && i < self->fields[field].n_children; i++) {
         PyObject *name = PyTuple_GetItem(self->gatherer->names, (Py_ssize_t)member);
         PyObject *value = convert(self, member);
-        if (!value && field == 0) name_column(self, name);
         if (!value || PyDict_SetItem(dict, name, value) < 0) Py_CLEAR(dict);
         Py_XDECREF(value);
         member = hr_schema_after(self->gatherer->source->schema, member);

@@ -26,7 +26,7 @@ class _Vocabulary(dict[Any, int]):
 
 
 class Codes:
-    """Values as int64 codes. None is -1.
+    """Values as int64 codes. None is -1, unless it is one of the categories.
 
     Args:
         categories: The values, whose positions are their codes; or a mapping to their codes.

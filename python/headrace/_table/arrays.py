@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 
-_LISTS = (
-    pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-)
-
 
 def is_list(kind: pa.DataType) -> bool:
-    return isinstance(kind, _LISTS)
+    views = pa.ListViewType | pa.LargeListViewType
+    return isinstance(
+        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType | views
+    )
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
@@ -29,6 +28,9 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     def plain(field: pa.Field) -> pa.Field:
         return field.with_type(without_views(field.type))
 
+    if isinstance(kind, pa.BaseExtensionType):
+        storage = without_views(kind.storage_type)
+        return kind if storage == kind.storage_type else storage
     if pa.types.is_string_view(kind):
         return pa.large_string()
     if pa.types.is_binary_view(kind):
@@ -44,18 +46,63 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
+def _depth_of_fixed_lists(kind: pa.DataType) -> int:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _depth_of_fixed_lists(kind.storage_type)
+    inner = (_depth_of_fixed_lists(kind.field(i).type) for i in range(kind.num_fields))
+    return max(inner, default=0) + isinstance(kind, pa.FixedSizeListType)
+
+
+def _take(array: pa.Array, rows: Any) -> pa.Array:
+    """Only the views themselves are cast, since pyarrow's cast damages some nested types."""
+    kind = array.type
+    if without_views(kind) == kind:
+        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets, and a copy has none
+            array = pa.concat_arrays([array])
+        return array.take(rows)
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(_take(array.storage, rows))
+    if pa.types.is_struct(kind):
+        members = [_take(array.field(i), rows) for i in range(kind.num_fields)]
+        nulls = array.is_null().take(rows).fill_null(True)
+        return pa.StructArray.from_arrays(members, fields=list(kind), mask=nulls)
+    if not is_list(kind):
+        return array.cast(without_views(kind)).take(rows).cast(kind)
+
+    def lists(of: pa.DataType, like: pa.Array, elements: pa.Array) -> pa.Array:
+        buffers = like.buffers()[: kind.num_buffers]
+        return pa.Array.from_buffers(of, len(like), buffers, children=[elements])
+
+    array = pa.concat_arrays([array])  # it now has no offset, and no elements but its own
+    numbers = pa.list_(pa.int64(), getattr(kind, "list_size", -1))
+    if pa.types.is_large_list(kind):
+        numbers = pa.large_list(pa.int64())
+    taken = lists(numbers, array, pa.array(np.arange(len(array.values)))).take(rows)
+    return lists(kind, taken, _take(array.values, taken.values))
+
+
 def take(batch: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
     columns = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         try:
-            columns.append(column.cast(without_views(column.type)).take(rows).cast(column.type))
+            columns.append(_take(column, rows))
         except pa.ArrowNotImplementedError as error:
             raise DataError(f"column {name!r}: {error}; select the other columns") from None
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    if len(batches) == 1:
+        return batches[0]
+    columns = []
+    for number, name in enumerate(batches[0].schema.names):
+        try:
+            columns.append(pa.concat_arrays([batch.column(number) for batch in batches]))
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+            raise DataError(
+                f"column {name!r}: cannot join rows of its chunks: {error}; cast it to another type"
+            ) from None
+    return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
 def as_array(values: Any) -> pa.Array | pa.ChunkedArray:

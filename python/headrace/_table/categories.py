@@ -1,56 +1,95 @@
 """Finding a column's categories: its dictionaries' values as they come, or its values sorted."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from headrace._errors import DataError
 from headrace._table import arrays
 
+Mask = NDArray[np.bool_]
 
-def leaf_type(kind: pa.DataType, members: Sequence[str]) -> tuple[pa.DataType, bool]:
-    """The type of the values that a path leads to, and whether they are a dictionary's."""
-    is_dictionary = False
+
+def layers(kind: pa.DataType) -> Iterator[pa.DataType]:
+    """A type, and what is within it, down through extensions, dictionaries and lists."""
     while True:
+        yield kind
         if isinstance(kind, pa.BaseExtensionType):
             kind = kind.storage_type
         elif pa.types.is_dictionary(kind):
-            kind, is_dictionary = kind.value_type, True
+            kind = kind.value_type
         elif arrays.is_list(kind):
-            kind, is_dictionary = arrays.element_type(kind), False
-        elif pa.types.is_struct(kind) and members:
-            kind, is_dictionary, members = kind.field(members[0]).type, False, members[1:]
+            kind = arrays.element_type(kind)
         else:
-            return arrays.without_views(kind), is_dictionary
+            return
+
+
+def leaf_type(kind: pa.DataType, members: Sequence[str]) -> tuple[pa.DataType, bool]:
+    """The type of the values that a path leads to, and whether they are a dictionary's."""
+    *outer, inner = (each for each in layers(kind) if not isinstance(each, pa.BaseExtensionType))
+    if members and pa.types.is_struct(inner):
+        return leaf_type(inner.field(members[0]).type, members[1:])
+    return arrays.without_views(inner), any(map(pa.types.is_dictionary, outer[-1:]))
+
+
+def _elements(lists: pa.Array, kept: Mask) -> tuple[pa.Array, Mask]:
+    """A span of the lists' elements, and which of them are in a list that is kept."""
+    if pa.types.is_fixed_size_list(lists.type):
+        size = lists.type.list_size
+        return lists.values.slice(lists.offset * size, len(lists) * size), kept.repeat(size)
+    offsets = lists.offsets.to_numpy() if len(lists) else np.zeros(1, np.int64)
+    starts = offsets[: len(lists)]
+    ends = starts + lists.sizes.to_numpy() if hasattr(lists, "sizes") else offsets[1:]
+    kept = kept & (ends != starts)
+    starts, ends = starts[kept], ends[kept]
+    first, end = (int(starts.min()), int(ends.max())) if kept.any() else (0, 0)
+    if first < 0 or end > len(lists.values) or (ends < starts).any():
+        raise DataError("the offset of a list is out of bounds")
+    depths = np.zeros(end - first + 1, np.int32)
+    np.add.at(depths, starts - first, np.int32(1))
+    np.add.at(depths, ends - first, np.int32(-1))
+    return lists.values[first:end], depths.cumsum(out=depths)[:-1] > 0
 
 
 def _leaves(array: pa.Array, members: Sequence[str]) -> pa.Array:
+    """Those beneath no null. pyarrow's flatten fails on some types, and aborts on others."""
+    kept: Mask = np.ones(len(array), bool)
     while True:
         kind = array.type
         if isinstance(kind, pa.BaseExtensionType):
             array = array.storage
         elif pa.types.is_dictionary(kind):
-            array = array.dictionary
-        elif pa.types.is_map(kind):
-            array = array.view(pa.list_(kind.field(0))).flatten()
-        elif arrays.is_list(kind):
-            array = array.flatten()
-        elif members:
-            array, members = array.flatten()[kind.get_field_index(members[0])], members[1:]
+            array, kept = array.dictionary, np.ones(len(array.dictionary), bool)
+        elif arrays.is_list(kind) or members:
+            if array.null_count:
+                kept &= array.is_valid().to_numpy(zero_copy_only=False)
+            if arrays.is_list(kind):
+                array, kept = _elements(array, kept)
+            else:
+                array, members = array.field(members[0]), members[1:]
         else:
-            return array
+            return array if kept.all() else array.cast(arrays.without_views(kind)).filter(kept)
+
+
+def _comparable(kind: pa.DataType) -> pa.DataType:
+    """pyarrow can neither hash nor sort the narrowest types."""
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    return pa.float32() if pa.types.is_float16(kind) else kind
 
 
 def merge(parts: Iterable[pa.Array], kind: pa.DataType, *, is_dictionary: bool) -> pa.Array:
-    found, waiting = pa.array([], kind), []
     try:
+        found, waiting = pa.array([], _comparable(kind)), []
         for part in parts:
-            waiting.append(part.cast(kind).drop_null().unique())
+            waiting.append(part.cast(found.type).drop_null().unique())
             if sum(map(len, waiting)) > len(found):
                 found, waiting = pa.concat_arrays([found, *waiting]).unique(), []
         found = pa.concat_arrays([found, *waiting]).unique()
-        return found if is_dictionary else found.take(pc.sort_indices(found))
+        return (found if is_dictionary else found.take(pc.sort_indices(found))).cast(kind)
     except pa.ArrowNotImplementedError:
         raise DataError(f"values of the type {kind} cannot be categories") from None
 

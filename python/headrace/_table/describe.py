@@ -1,5 +1,7 @@
 """From a table's schema and fields to what the C library is told of each column."""
 
+import collections
+import datetime
 import functools
 import json
 from collections.abc import Callable, Iterator, Mapping
@@ -42,7 +44,7 @@ class Leaf(NamedTuple):
     path: Path
     kind: pa.DataType
     is_dictionary: bool
-    tensor: pa.FixedShapeTensorType | None
+    layers: tuple[pa.DataType, ...]  # from its own type inwards
 
     @property
     def name(self) -> str:
@@ -50,16 +52,12 @@ class Leaf(NamedTuple):
 
 
 def leaves_of(kind: pa.DataType, path: Path) -> Iterator[Leaf]:
-    inner, is_dictionary = categories.leaf_type(kind, ())
-    if pa.types.is_struct(inner) and len(path) < _core.MAX_NESTING:
-        for member in inner:
+    layers = tuple(categories.layers(kind))
+    if pa.types.is_struct(layers[-1]) and len(path) < _core.MAX_NESTING:
+        for member in layers[-1]:
             yield from leaves_of(member.type, (*path, member.name))
-        return
-    while arrays.is_list(kind):
-        kind = arrays.element_type(kind)
-    yield Leaf(
-        path, inner, is_dictionary, kind if isinstance(kind, pa.FixedShapeTensorType) else None
-    )
+    else:
+        yield Leaf(path, *categories.leaf_type(kind, ()), layers)
 
 
 def all_leaves(schema: pa.Schema) -> list[Leaf]:
@@ -103,11 +101,12 @@ def _with_categories(options: Options, leaf: Leaf, codes: Codes, storage: Storag
     if given is None:
         values = storage.categories(leaf.path)
         if codes.unknown is not None:
-            unknown = Codes(values.to_pylist(), codes.unknown)._known().unknown
+            found = {value: code for code, value in enumerate(values.to_pylist())}
+            unknown = Codes(found, codes.unknown)._known().unknown
     else:
         known = {value: code for value, code in given.items() if value is not None}
         try:
-            values = pa.array(list(known), leaf.kind)
+            values = pa.array([] if pa.types.is_null(leaf.kind) else list(known), leaf.kind)
         except (pa.ArrowException, TypeError, OverflowError) as error:
             raise DataError(
                 f"its values are {leaf.kind}, and the categories are not: {error}"
@@ -123,14 +122,39 @@ def _with_categories(options: Options, leaf: Leaf, codes: Codes, storage: Storag
     )
 
 
-def _bytes_of(value: Any, name: str, times: np.dtype[Any] | None) -> bytes:
-    if times and not isinstance(value, int):
-        value = int(np.array(value, times).astype(np.int64))
+def _ticks(value: Any, kind: pa.DataType) -> int:
+    """A time as the column counts it."""
+    try:
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            return int(pa.scalar(value, kind).value)
+        return int(np.array(value, _time_type(kind)).astype(np.int64))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        raise DataError(f"cannot pad or fill {kind} with {value!r}") from None
+
+
+def _bytes_of(value: Any, name: str, times: pa.DataType | None) -> bytes:
+    if times is not None:
+        value = _ticks(value, times)
+    if not np.isscalar(value):
+        raise DataError(f"cannot pad or fill {name} with {value!r}, which is not one number")
     return _dtypes.value_as(value, *_dtypes.code_of(name))
 
 
-def _parse_json(texts: list[Any]) -> list[Any]:
-    return [None if text is None else json.loads(text) for text in texts]
+def _parse_json(column: str, texts: list[Any]) -> list[Any]:
+    values = []
+    try:
+        for text in texts:
+            values.append(None if text is None else json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"column {column!r}: {text!r:.100} is not JSON: {error}") from None
+    return values
+
+
+def _tensor_in(leaf: Leaf, field: Field | None) -> pa.FixedShapeTensorType | None:
+    """The type of its innermost lists, if they are tensors and are not the ones to be padded."""
+    lists = [at for at, kind in enumerate(leaf.layers) if arrays.is_list(kind)]
+    kind = leaf.layers[lists[-1] - 1] if len(lists) > isinstance(field, Pad) else None
+    return kind if isinstance(kind, pa.FixedShapeTensorType) else None
 
 
 def _shape_tensors(kind: pa.FixedShapeTensorType, inner: Finisher | None, flat: Any) -> Any:
@@ -157,20 +181,24 @@ def _describe(
     elif codes or leaf.is_dictionary:
         codes = codes or Codes()
         options = _with_categories(options, leaf, codes, storage)
-    times = None if codes else _time_type(leaf.kind)
+    times = leaf.kind if _time_type(leaf.kind) and not codes else None
     name = "int64" if codes or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
     if isinstance(field, Values | Pad) and field.dtype is not None:
         name, times = _dtypes.name_of(field.dtype), None
         if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
             raise DataError(f"a table cannot give {name} with output={output!r}")
         options = options._replace(type=_core.TYPES[name])
-    elif times and output != "arrow":
+    elif times is not None and output != "arrow":
         name, options = "int64", options._replace(type=_core.TYPES["int64"])
-        finisher = functools.partial(np.ndarray.view, dtype=times) if output == "numpy" else None
-    if isinstance(field, Values | Pad) and name is None:
+        if output == "numpy":
+            finisher = functools.partial(np.ndarray.view, dtype=_time_type(times))
+    has_value = isinstance(field, Pad) or (isinstance(field, Values) and field.fill is not None)
+    if has_value and name is None:
         raise DataError(f"it holds {leaf.kind}, and no numbers; make Codes of it")
     if isinstance(field, Values) and name and field.fill is not None:
         options = options._replace(fill=_bytes_of(field.fill, name, times))
+    if name and codes and codes._vocabulary and None in codes._vocabulary:
+        options = options._replace(fill=_bytes_of(codes._vocabulary[None], name, None))
     if isinstance(field, Pad) and name:
         options = options._replace(
             flags=options.flags | (PAD_LEFT if field.side == "left" else 0),
@@ -182,9 +210,10 @@ def _describe(
     if isinstance(field, Json):
         if name is not None and not pa.types.is_null(leaf.kind):
             raise DataError(f"it holds {leaf.kind}, and no JSON text")
-        return options, _parse_json
-    if leaf.tensor and name and not isinstance(field, Pad):
-        return options, functools.partial(_shape_tensors, leaf.tensor, finisher)
+        return options, functools.partial(_parse_json, leaf.name)
+    tensor = _tensor_in(leaf, field)
+    if tensor is not None and name and (options.type or not pa.types.is_null(leaf.kind)):
+        return options, functools.partial(_shape_tensors, tensor, finisher)
     return options, finisher
 
 
@@ -200,11 +229,18 @@ def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field | None:
 def describe(
     storage: Storage, fields: Mapping[str, Field], output: str
 ) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
+    leaves = all_leaves(storage.schema)
+    for name, count in collections.Counter(leaf.name for leaf in leaves).items():
+        if count > 1:
+            raise DataError(
+                f"there are {count} columns or members named {name!r}; rename them, "
+                "or select the other columns"
+            )
     described, finishers = [], {}
-    for leaf in all_leaves(storage.schema):
+    for leaf in leaves:
         try:
             options, finisher = _describe(leaf, field_of(leaf, fields), storage, output)
-        except DataError as error:
+        except ValueError as error:
             raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
         if options != Options(leaf.name):
             described.append(options)
