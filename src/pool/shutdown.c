@@ -31,7 +31,7 @@ static bool is_worth_waiting_for(hr_pool *pool, hr_seat *seat, const patience *l
     if (seat->hung_up || seat->kind == HR_INLINE) return false;
     if (seat->kind == HR_PROCESS && !hr_child_running(&seat->child)) return false;
     if (seat->kind == HR_THREAD && pthread_equal(seat->thread, pthread_self())) return false;
-    switch (hr_desk_of(pool, seat)->phase) {
+    switch (atomic_load(&hr_desk_of(pool, seat)->phase)) {
     case HR_STARTING:
         return elapsed < (seat->kind == HR_THREAD ? limits->working : limits->starting);
     case HR_CLOSING: return elapsed < limits->closing;
