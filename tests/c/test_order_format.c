@@ -6,6 +6,7 @@
 
 static const double weights[12] = {1, 0, 2, 0.5, 8, 1, 1, 0, 3, 0.25, 1, 4};
 static const int64_t lengths[12] = {7, 30, 2, 11, 10, 0, 19, 21, 5, 20, 12, 3};
+static const int64_t starts[4] = {0, 1, 5, 7};
 
 /* Takes as many batches, and writes their rows, with a bar between batches. */
 static void expect_batches(reader *self, int64_t most, const char *expected) {
@@ -71,6 +72,17 @@ static void weighted_draws_are_pinned(void **state) {
     (void)state;
     expect_epochs(12, (hr_loader_options){.batch_size = 6, .weights = weights},
                   "11 2 0 4 4 2|4 5 11 11 2 4|", "4 8 10 4 4 11|2 11 8 11 4 4|");
+}
+
+static void uneven_blocks_and_draws_within_them_are_pinned(void **state) {
+    (void)state;
+    hr_loader_options options = {
+        .flags = HR_SHUFFLE, .batch_size = 6, .block_starts = starts, .n_blocks = 4};
+    expect_epochs(12, options, "1 2 3 4 5 6|7 8 9 10 11 0|", "5 6 0 7 8 9|10 11 1 2 3 4|");
+    options.window_rows = 5;
+    expect_epochs(12, options, "4 3 5 1 2 10|7 9 6 8 0 11|", "6 5 0 8 7 11|2 9 10 1 4 3|");
+    options.weights = weights;
+    expect_epochs(12, options, "4 5 4 2 3 4|4 8 8 11 11 0|", "5 8 8 11 11 11|11 4 4 3 4 4|");
 }
 
 static void buckets_are_pinned(void **state) {
@@ -200,6 +212,17 @@ static void states_and_what_follows_them_are_pinned(void **state) {
         "\"bucket_noise\": 6553, \"seed\": 42, \"epoch\": 1, \"batches\": 2, \"lap\": 1, "
         "\"check\": 8500375829595, \"stages\": [[2, 1], [3, 1]]}",
         "8 4|2 11 11 11|");
+    options = (hr_loader_options){.flags = HR_SHUFFLE,
+                                  .batch_size = 2,
+                                  .window_rows = 5,
+                                  .block_starts = starts,
+                                  .n_blocks = 4};
+    expect_resume(
+        21, options,
+        "{\"kind\": \"order\", \"version\": 1, \"rows\": 21, \"batch_size\": 2, \"shuffle\": 1, "
+        "\"window_rows\": 5, \"seed\": 42, \"epoch\": 1, \"batches\": 2, \"lap\": 1, \"blocks\": "
+        "3513109696676691, \"check\": 1382670789950193, \"stages\": [[2, 1], [3, 1]]}",
+        "7 11|13 9|15 17|18 20|1 19|4|");
 }
 
 int main(void) {
@@ -207,6 +230,7 @@ int main(void) {
         cmocka_unit_test(a_shuffle_is_pinned),
         cmocka_unit_test(blocks_are_pinned),
         cmocka_unit_test(weighted_draws_are_pinned),
+        cmocka_unit_test(uneven_blocks_and_draws_within_them_are_pinned),
         cmocka_unit_test(buckets_are_pinned),
         cmocka_unit_test(token_budgets_are_pinned),
         cmocka_unit_test(last_batches_are_pinned),

@@ -257,6 +257,132 @@ static void equal_weights_draw_evenly_with_replacement(void **state) {
     }
 }
 
+static const int64_t uneven[] = {0, 1, 8, 11, 24}; /* four blocks, and their end */
+
+static void uneven_blocks_stay_whole_in_any_order(void **state) {
+    (void)state;
+    int patterns[24] = {0};
+    reader self;
+    open_whole(&self, uneven[4], (hr_loader_options){.block_starts = uneven, .n_blocks = 4});
+    for (int epoch = 0; epoch < 5000; epoch++) {
+        const int64_t *seen = next_epoch(&self);
+        int64_t firsts[4];
+        unsigned found = 0;
+        for (int placed = 0; placed < 4; placed++) {
+            int block = 0;
+            while (block < 3 && uneven[block] != *seen) block++;
+            found |= 1U << block;
+            firsts[placed] = *seen;
+            for (int64_t row = uneven[block]; row < uneven[block + 1]; row++)
+                assert_int_equal(*seen++, row);
+        }
+        assert_int_equal(found, 15);
+        patterns[pattern_of(firsts, 4)]++;
+    }
+    expect_even(patterns, 24);
+    close_reader(&self);
+}
+
+static void a_window_of_uneven_blocks_mixes_its_own_rows_evenly(void **state) {
+    (void)state;
+    const int64_t windows[] = {3, 7, 24, 1000};
+    EACH(size, windows) {
+        int64_t count = uneven[4];
+        int64_t window = windows[size];
+        hr_loader_options options = {.block_starts = uneven, .n_blocks = 1 + (int64_t)size};
+        reader unmixed;
+        reader mixed;
+        open_whole(&unmixed, count, options);
+        options.window_rows = window;
+        open_whole(&mixed, count, options);
+        int patterns[6] = {0};
+        for (int epoch = 0; epoch < 2000; epoch++) {
+            const int64_t *one = next_epoch(&mixed);
+            const int64_t *other = next_epoch(&unmixed);
+            for (int64_t at = 0; at < count; at += window)
+                count_mixing(one + at, other + at, count - at < window ? count - at : window,
+                             patterns);
+        }
+        expect_even(patterns, 6);
+        close_reader(&mixed);
+        close_reader(&unmixed);
+    }
+}
+
+/* They add up to 48. The third block has no weight, nor have the ends of others. */
+static const int uneven_shares[24] = {3, 0, 1, 9, 0, 2, 1,  0, 0, 0, 0, 0,
+                                      1, 1, 0, 0, 0, 0, 20, 4, 1, 0, 5, 0};
+
+static void draws_within_windows_follow_the_weights(void **state) {
+    (void)state;
+    const double scales[] = {1, 0.1, 1e-300, 1e300};
+    const int64_t windows[] = {0, 1, 5, 23};
+    EACH(scale, scales) EACH(size, windows) {
+        double weights[24];
+        EACH(row, weights) weights[row] = uneven_shares[row] * scales[scale];
+        int draws[24] = {0};
+        reader self;
+        open_whole(&self, 24,
+                   (hr_loader_options){.weights = weights,
+                                       .block_starts = uneven,
+                                       .n_blocks = 4,
+                                       .window_rows = windows[size],
+                                       .seed = scale * 4 + size});
+        for (int epoch = 0; epoch < 2000; epoch++) {
+            const int64_t *seen = next_epoch(&self);
+            for (int i = 0; i < 24; i++) draws[seen[i]]++;
+        }
+        EACH(row, draws) {
+            int64_t expected = INT64_C(1000) * uneven_shares[row];
+            assert_true((draws[row] - expected) * (draws[row] - expected) <= 25 * expected);
+        }
+        close_reader(&self);
+    }
+}
+
+static void draws_go_through_the_windows_in_turn_and_each_gets_its_share(void **state) {
+    (void)state;
+    double weights[24];
+    EACH(row, weights) weights[row] = uneven_shares[row];
+    hr_loader_options options = {.block_starts = uneven, .n_blocks = 4};
+    reader placed;
+    reader drawn;
+    open_whole(&placed, 24, options);
+    options.weights = weights;
+    options.window_rows = 5;
+    open_whole(&drawn, 24, options);
+    for (int epoch = 0; epoch < 2000; epoch++) {
+        const int64_t *lap = next_epoch(&placed);
+        const int64_t *seen = next_epoch(&drawn);
+        int window_of[24];
+        int excess[5] = {0}; /* in halves of a draw */
+        for (int i = 0; i < 24; i++) {
+            window_of[lap[i]] = i / 5;
+            excess[i / 5] -= uneven_shares[lap[i]];
+        }
+        for (int i = 0; i < 24; i++) {
+            assert_true(i == 0 || window_of[seen[i]] >= window_of[seen[i - 1]]);
+            excess[window_of[seen[i]]] += 2;
+        }
+        EACH(window, excess) assert_true(abs(excess[window]) < 4);
+    }
+    close_reader(&placed);
+    close_reader(&drawn);
+}
+
+static void blocks_that_do_not_rise_from_zero_within_the_rows_are_refused(void **state) {
+    (void)state;
+    const int64_t bad[][3] = {{1, 2, 3}, {0, 2, 2}, {0, 3, 2}, {0, 2, 10}, {0, -1, 2}};
+    EACH(i, bad) {
+        hr_loader_options options = {.struct_size = sizeof options,
+                                     .flags = HR_SHUFFLE,
+                                     .block_starts = bad[i],
+                                     .n_blocks = 3};
+        hr_order *order;
+        assert_int_equal(hr_order_new(10, &options, &order, NULL), HR_INVALID);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_order_of_a_few_rows_is_as_likely_across_seeds_and_epochs),
@@ -268,6 +394,11 @@ int main(void) {
         cmocka_unit_test(a_window_mixes_its_own_rows_evenly_and_no_others),
         cmocka_unit_test(draws_follow_the_weights_and_not_each_other),
         cmocka_unit_test(equal_weights_draw_evenly_with_replacement),
+        cmocka_unit_test(uneven_blocks_stay_whole_in_any_order),
+        cmocka_unit_test(a_window_of_uneven_blocks_mixes_its_own_rows_evenly),
+        cmocka_unit_test(draws_within_windows_follow_the_weights),
+        cmocka_unit_test(draws_go_through_the_windows_in_turn_and_each_gets_its_share),
+        cmocka_unit_test(blocks_that_do_not_rise_from_zero_within_the_rows_are_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
