@@ -22,8 +22,8 @@ test-c: build/test/build.ninja
 test-python: $(VENV)/.headrace
 	pytest --quiet --numprocesses=2
 
-# With the libraries whose threads do not survive a fork, and the fault scenarios.
-test-integration: $(VENV)/.headrace $(VENV)/.integration test-install
+# With the libraries whose threads do not survive a fork, an S3 server, and the fault scenarios.
+test-integration: $(VENV)/.headrace $(VENV)/.integration $(VENV)/bin/weed test-install
 	tools/require-packages util-linux mount
 	pytest --quiet tests/integration
 
@@ -75,6 +75,9 @@ $(VENV)/.test: requirements/test.txt | $(VENV)/.created
 $(VENV)/.lint $(VENV)/.integration: $(VENV)/.%: requirements/%.txt $(VENV)/.test
 	$(PIP) -r $<
 	touch $@
+
+$(VENV)/bin/weed: | $(VENV)/.created
+	tools/install-seaweedfs $(VENV)
 
 $(VENV)/.headrace: $(VENV)/.test $(PACKAGE_FILES)
 	$(PIP) --no-build-isolation --no-deps --force-reinstall \

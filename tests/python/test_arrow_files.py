@@ -48,7 +48,8 @@ def test_every_form_gives_its_rows_before_and_after_pickling(tmp_path, form, mon
     write(tmp_path / "c.feather", data[2000:].select([2, 1, 0]), form)
     table = hr.read_arrow(tmp_path)
     assert pa.table(table).equals(data)
-    assert len(pickled := pickle.dumps(table)) < 5000
+    pickled = pickle.dumps(table)
+    assert len(pickled) < 5000
     loader = hr.Loader(pickle.loads(pickled).select(["text", "id"]), 64, shuffle=True)
     rows = sorted(row for batch in loader for row in zip(batch["id"], batch["text"], strict=True))
     assert rows == list(enumerate(data["text"].to_pylist()))

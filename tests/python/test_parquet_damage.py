@@ -98,6 +98,21 @@ def test_a_giant_row_group_is_read_on_once_its_file_is_back(tmp_path, monkeypatc
     assert table[500]["id"] == 500
 
 
+def test_no_damage_to_a_footer_aborts_the_process(tmp_path):
+    path = write(
+        tmp_path / "a.parquet", {"lists": [[1], None], "text": ["a", None]}, store_schema=False
+    )
+    sound, refused = path.read_bytes(), 0
+    for offset in range(len(sound) - 8 - pq.read_metadata(path).serialized_size, len(sound)):
+        for value in (0, sound[offset] ^ 2, sound[offset] ^ 16):
+            path.write_bytes(sound[:offset] + bytes([value]) + sound[offset + 1 :])
+            try:
+                hr.read_parquet(path)
+            except hr.DataError as error:
+                refused += str(path) in str(error) or pytest.fail(str(error))
+    assert refused > 100
+
+
 def test_random_damage_gives_rows_or_a_data_error(tmp_path):
     words = pa.array(["a", "bc", None] * 10)
     data = {"id": range(30), "word": words.dictionary_encode(), "lists": [[1, 2], [], None] * 10}

@@ -27,7 +27,7 @@ FIND_SECONDS = 2.0
 SIDE_BY_SIDE = 16
 
 _WILDCARD = re.compile(r"[*?[]")
-_FAULTS = (OSError, EOFError, UnicodeError, pa.ArrowException)
+_FAULTS = (OSError, EOFError, ValueError, pa.ArrowException)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -85,8 +85,9 @@ class File:
         def checked() -> T:
             try:
                 result = action()
-            except (*_FAULTS, DataError):
-                self._check()  # which would be the cause
+            except _FAULTS as error:
+                if not stores.is_of_the_network(error):
+                    self._check()  # which would be the cause
                 raise
             self._check()
             return result
@@ -100,6 +101,8 @@ class File:
     def _explained(self, action: Callable[[], T]) -> T:
         try:
             return self._store.persist(action, READ_SECONDS)
+        except DataError:
+            raise
         except FileNotFoundError:
             raise DataError(f"{self.name} has vanished") from None
         except MemoryError as error:  # a damaged length is as likely as a real shortage
@@ -186,7 +189,7 @@ def find_files(
         store, key = stores.locate(os.fsdecode(each), storage_options or {})
         try:
             files += store.persist(functools.partial(_find, store, key, endings), FIND_SECONDS)
-        except FileNotFoundError:
+        except (FileNotFoundError, DataError):
             raise
         except _FAULTS as error:
             raise DataError(f"cannot read {store.name(key)}: {error}") from error

@@ -1,6 +1,7 @@
 """How large a Parquet file's rows will be once decoded, which its footer does not say."""
 
 import collections
+import io
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
@@ -23,6 +24,33 @@ class Sizes(NamedTuple):
     bulk: NDArray[np.float64]  # of each group's rows as stored, over that of the measured group's
     row_bytes: dict[str, float]  # by column, in the measured group
     sampled: dict[str, float]  # the same, for a few rows of the columns that may repeat long values
+
+
+class _Unreadable(io.BytesIO):
+    """A file of any size that notes the first read, and fails it."""
+
+    was_read = False
+
+    def tell(self) -> int:
+        return 1 << 62
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.was_read = True
+        raise OSError
+
+
+def _check_columns(footer: pq.FileMetaData, group: int, leaves: list[int]) -> None:
+    """Asked to describe a column whose entry is damaged, pyarrow aborts the process.
+
+    Asked to read it, it raises an error, and does so before it reads any column's data.
+    """
+    source = _Unreadable()
+    try:
+        reader = pq.ParquetFile(source, metadata=footer, pre_buffer=False, buffer_size=64).reader
+        next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
+    except OSError:
+        if not source.was_read:
+            raise
 
 
 def _sample(reader: pq.ParquetReader, group: int, leaves: list[int]) -> Iterator[tuple[str, float]]:
@@ -52,10 +80,11 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
         return Sizes(rows, np.ones(len(rows)), {}, {})
     largest = int(rows.argmax())
     row_bytes: dict[str, float] = collections.defaultdict(float)
+    names = [path[0] for path in reader.column_paths]
+    leaves = [leaf for leaf, name in enumerate(names) if chosen is None or name in chosen]
+    _check_columns(footer, largest, leaves)
     repeating = []
-    for leaf, path in enumerate(reader.column_paths):
-        if chosen is not None and path[0] not in chosen:
-            continue
+    for leaf in leaves:
         column, described = groups[largest].column(leaf), footer.schema.column(leaf)
         kind, stored = described.physical_type, column.total_uncompressed_size
         size = column.num_values * _WIDTHS.get(kind, max(described.length, 8))
@@ -63,7 +92,7 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
             size = max(size, stored)
             if stored <= DICTIONARY_BYTES + REFERENCE_BYTES * column.num_values:
                 repeating.append(leaf)
-        row_bytes[path[0]] += max(size, 0) / int(rows[largest])
+        row_bytes[names[leaf]] += max(size, 0) / int(rows[largest])
     bulk = np.array([group.total_byte_size for group in groups], np.float64).clip(1) / rows.clip(1)
     sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
     return Sizes(rows, bulk / bulk[largest], row_bytes, sampled)

@@ -98,6 +98,7 @@ class Remote:
         told = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
         if not ({"region", "endpoint_override"} & options.keys() or any(map(os.getenv, told))):
             options["region"] = pa.fs.resolve_s3_region(bucket)
+        options.setdefault("retry_strategy", pa.fs.AwsStandardS3RetryStrategy(1))  # we retry
         try:
             return pa.fs.S3FileSystem(**options), bucket
         except TypeError as error:

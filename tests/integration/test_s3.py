@@ -1,0 +1,205 @@
+"""Tables at s3:// URLs, against a real SeaweedFS server on loopback that may be restarted."""
+
+import contextlib
+import json
+import pickle
+import shutil
+import socket
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.fs
+import pyarrow.parquet as pq
+import pytest
+from torch.utils.data import DataLoader
+
+import headrace as hr
+from headrace._table import files, parquet
+from parquet_support import ids, numbered
+from support import wait_until
+
+KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
+ROWS = 6000
+
+
+class Server:
+    def __init__(self, folder):
+        self.folder = folder
+        names = [
+            f"{part}.port{kind}"
+            for part in ("master", "volume", "filer", "s3")
+            for kind in ("", ".grpc")
+        ]
+        with contextlib.ExitStack() as stack:
+            sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in names]
+            self.ports = {name: s.getsockname()[1] for name, s in zip(names, sockets, strict=True)}
+        self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
+        self.options = {
+            "endpoint_override": self.endpoint,
+            "region": REGION,
+            "access_key": KEY,
+            "secret_key": SECRET,
+        }
+        self.filesystem = pa.fs.S3FileSystem(**self.options, allow_bucket_creation=True)
+        user = {
+            "name": "tests",
+            "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+            "actions": ["Admin", "Read", "List", "Write"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+
+    def start(self):
+        program = shutil.which("weed")
+        assert program, "SeaweedFS is not on the PATH; `make test-integration` installs it"
+        command = [
+            *(program, "server", "-dir=.", "-ip=127.0.0.1", "-ip.bind=127.0.0.1"),
+            *("-master.telemetry=false", "-master.peers=none", "-master.volumeSizeLimitMB=64"),
+            *("-volume.max=32", "-volume.minFreeSpace=0", "-filer.localSocket=filer.sock"),
+            *("-s3", "-s3.config=s3.json", "-s3.port.iceberg=0", "-s3.localSocket=s3.sock"),
+            *(f"-{name}={port}" for name, port in self.ports.items()),
+        ]
+        with (self.folder / "log").open("a") as log:
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
+
+    def wait(self):
+        def serves():
+            assert self.process.poll() is None, (self.folder / "log").read_text()[-4000:]
+            try:
+                self.filesystem.create_dir("bucket")
+                with self.filesystem.open_output_stream("bucket/probe") as stream:
+                    stream.write(b"ready")
+            except OSError:
+                return False
+            return True
+
+        wait_until(serves, 90)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        for name, port in self.ports.items():  # which it makes there, whatever it is told
+            Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
+
+    def write(self, key, table, **options):
+        pq.write_table(table, f"bucket/{key}", filesystem=self.filesystem, **options)
+
+    def read(self, key, reader=hr.read_parquet):
+        return reader(f"s3://bucket/{key}", storage_options=self.options)
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        patch.setenv("no_proxy", "127.0.0.1")
+        server = Server(tmp_path_factory.mktemp("s3"))
+        server.start()
+        try:
+            server.wait()
+            for n in range(3):
+                part = numbered(n * ROWS // 3, (n + 1) * ROWS // 3)
+                server.write(f"parts/k={n}/a b.parquet", part, row_group_size=100)
+            server.write("parts/_temporary/a.parquet", numbered(0, 1))
+            yield server
+        finally:
+            server.kill()
+
+
+def test_a_folder_gives_every_row_once_with_its_keys(server):
+    batches = list(hr.Loader(server.read("parts/"), 64, shuffle=True, num_workers=3))
+    assert sorted(ids(batches)) == list(range(ROWS))
+    assert all((batch["k"] == batch["id"] // (ROWS // 3)).all() for batch in batches)
+
+
+def test_files_and_globs_are_found(server):
+    assert len(server.read("parts/k=1/a b.parquet")) == ROWS // 3
+    assert len(server.read("parts/k=[01]/*.parquet")) == 2 * ROWS // 3
+    assert len(server.read("par?s/**/*.parquet")) == ROWS
+    for key in ("nothing", "parts/*.no"):
+        with pytest.raises(FileNotFoundError, match="s3://bucket/"):
+            server.read(key)
+
+
+def test_options_may_be_spelt_as_for_fsspec_or_be_in_the_url(server):
+    options = {
+        "key": KEY,
+        "secret": SECRET,
+        "client_kwargs": {"endpoint_url": server.endpoint, "region_name": REGION},
+    }
+    assert len(hr.read_parquet("s3://bucket/parts", storage_options=options)) == ROWS
+    url = f"s3://{KEY}:{SECRET}@bucket/%s?region={REGION}&endpoint_override={server.endpoint}"
+    assert len(hr.read_parquet(url % "parts")) == ROWS
+    with pytest.raises(FileNotFoundError, match=r"^there is no s3://bucket/nothing$"):
+        hr.read_parquet(url % "nothing")
+    with pytest.raises(TypeError, match=r"storage_options.*colour"):
+        hr.read_parquet("s3://bucket/parts", storage_options=server.options | {"colour": 1})
+
+
+def test_a_wrong_secret_is_an_error_that_does_not_show_it(server):
+    with pytest.raises(hr.DataError, match=r"s3://bucket/parts.*ACCESS_DENIED") as caught:
+        hr.read_parquet("s3://bucket/parts", storage_options=server.options | {"secret_key": "zqx"})
+    assert "zqx" not in str(caught.value)
+
+
+def test_a_table_is_read_after_pickling_and_after_a_fork(server):
+    table = pickle.loads(pickle.dumps(server.read("parts/k=0")))
+    assert table[5]["id"] == 5
+    loader = DataLoader(table, 500, num_workers=2, multiprocessing_context="fork", timeout=60)
+    assert ids(loader) == list(range(ROWS // 3))
+    assert table[1999]["id"] == 1999
+
+
+@pytest.mark.parametrize("new", [pa.ipc.new_file, pa.ipc.new_stream])
+def test_arrow_files_and_streams_are_read(server, new):
+    data, key = numbered(0, 500), f"{new.__name__}.arrow"
+    with (
+        server.filesystem.open_output_stream(f"bucket/{key}") as sink,
+        new(sink, data.schema) as to,
+    ):
+        to.write_table(data, 100)
+    assert pa.table(server.read(key, hr.read_arrow)).equals(data)
+
+
+def test_an_object_that_changes_or_vanishes_is_named(server):
+    server.write("brief.parquet", numbered(0, 10))
+    table = server.read("brief.parquet")
+    server.write("brief.parquet", numbered(0, 20))
+    with pytest.raises(hr.DataError, match=r"s3://bucket/brief\.parquet has changed"):
+        list(hr.Loader(table))
+    server.filesystem.delete_file("bucket/brief.parquet")
+    with pytest.raises(hr.DataError, match=r"s3://bucket/brief\.parquet has vanished"):
+        list(hr.Loader(table))
+
+
+def test_epochs_outlast_a_restart_but_reads_do_not_wait_for_ever(server, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_BYTES", 1 << 16)
+    giant = numbered(0, ROWS, 64)
+    server.write("giant.parquet", giant, use_dictionary=False, data_page_size=1 << 14)
+    parts = server.read("parts")
+    epochs = [
+        iter(hr.Loader(parts, 50, shuffle=True, num_workers=2)),
+        iter(hr.Loader(server.read("giant.parquet"), 50, num_workers=2)),
+    ]
+    seen = [ids([next(batches)]) for batches in epochs]
+    server.kill()
+    with ThreadPoolExecutor(2) as pool:
+        rests = [pool.submit(ids, batches) for batches in epochs]
+        try:
+            with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts: .*NETWORK"):
+                server.read("parts")
+            assert not any(rest.done() for rest in rests)
+        finally:
+            server.start()
+        for rows, rest in zip(seen, rests, strict=True):
+            assert sorted(rows + rest.result()) == list(range(ROWS))
+
+
+def test_a_server_that_stays_away_is_an_error_that_names_the_file(server, monkeypatch):
+    """This is the last, since it leaves no server."""
+    table = server.read("parts")
+    server.kill()
+    monkeypatch.setattr(files, "READ_SECONDS", 0.5)
+    with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts/k=0/.*NETWORK"):
+        list(hr.Loader(table, 50, num_workers=0))
