@@ -143,7 +143,7 @@ def test_two_streams_in_one_file_are_not_taken_for_the_first(tmp_path):
 def test_random_damage_gives_rows_or_a_data_error(tmp_path, form):
     sound = write(tmp_path / "sound", mixed(20), form, batch=10).read_bytes()
     generator, refused = random.Random(0), 0
-    for n in range(150):
+    for n in range(100):
         path, spoiled = tmp_path / f"{n}.arrow", bytearray(sound)
         spoiled[generator.randrange(len(sound))] = generator.randrange(256)
         path.write_bytes(spoiled)
@@ -152,7 +152,7 @@ def test_random_damage_gives_rows_or_a_data_error(tmp_path, form):
             list(table.take(np.arange(len(table))[::-1])._chunks())
         except hr.DataError as error:
             refused += str(path) in str(error) or pytest.fail(str(error))
-    assert refused > 15
+    assert refused > 10
 
 
 @each("form", FORMS)

@@ -62,8 +62,8 @@ class File:
         }
 
     def identity(self) -> tuple[str, int, int]:
-        """Plain values that change when it does."""
-        now = self._explained(lambda: self._store.entry(self._entry.key))
+        """Plain values that change when it does. A DataError if it has, since it was found."""
+        now = self._explained(self._check)
         return self.name, now.size, now.modified_ns
 
     def read(self, action: Callable[[pa.NativeFile], T]) -> T:
@@ -94,9 +94,11 @@ class File:
 
         return self._explained(checked)
 
-    def _check(self) -> None:
-        if not self._store.is_same(self._store.entry(self._entry.key), self._entry):
+    def _check(self) -> Entry:
+        now = self._store.entry(self._entry.key)
+        if not self._store.is_same(now, self._entry):
             raise DataError(f"{self.name} has changed since the table was opened") from None
+        return now
 
     def _explained(self, action: Callable[[], T]) -> T:
         try:
