@@ -9,6 +9,7 @@ import types
 import numpy as np
 import pyarrow as pa
 import pytest
+import torch
 
 import headrace as hr
 from support import each
@@ -89,6 +90,7 @@ PROGRAMS = {
     "order of a dict": "D = dict(sorted({'a': 'x', 'b': 'y'}.items(), reverse=@@ > 1))\ng = D.keys",
     "vocabulary": "g = {word: 'abcd'.index(word) for word in set('abcd'[:2 + @@])}.__len__",
     "array": "A = np.arange(8).reshape(2, 4)[:, @@]\ndef g(): return A",
+    "compiled": "import pyarrow.compute as pc\nE = pc.field('c') > @@\ndef g(): return E",
     "pattern": "P = re.compile('a{@@}')\ndef g(): return P.sub('', 'aaa')",
     "lock and log": "L = threading.Lock(), logging.getLogger('x')\ndef g(): return len(L) + @@",
     "cycle": "A = [@@]\nA.append(A)\ndef g(): return A[0]",
@@ -98,6 +100,7 @@ PROGRAMS = {
     "dataclass": "@dataclasses.dataclass\nclass C:\n  n: int = 0\ng = C(@@).__repr__",
     "slots": "class C:\n  __slots__ = 'n'\nc = C()\nc.n = @@\ndef g(): return c.n",
     "inherited": "class B(abc.ABC):\n  def __call__(s): return @@\nclass C(B): pass\ng = C()",
+    "memoized call": "class C:\n  @functools.cache\n  def __call__(s): return @@\ng = C()",
     "cached property": (
         "class C:\n  @functools.cached_property\n  def n(s): return @@\nc = C()\ng = lambda: c.n"
     ),
@@ -146,9 +149,16 @@ def test_what_is_used_of_the_users_other_modules_counts(writes, mapped, monkeypa
     assert writes(mapped(source))
 
 
-def test_a_model_counts_by_its_weights(writes, mapped):
-    import torch
+def test_a_module_that_is_handed_on_counts_whole(writes, mapped):
+    own = types.ModuleType("own")
+    own.a = own.b = 1
+    table = mapped("def h(m): return m.b\ndef g(): return own.a + h(own)", own=own)
+    assert (writes(table), writes(table)) == (True, False)
+    own.b = 2
+    assert writes(table)
 
+
+def test_a_model_counts_by_its_weights(writes, mapped):
     model = torch.nn.Linear(1, 1)
     table = mapped("@torch.no_grad()\ndef g(): return m(torch.ones(1))", m=model, torch=torch)
     assert (writes(table), writes(table)) == (True, False)

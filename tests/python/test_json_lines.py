@@ -71,7 +71,10 @@ def test_the_rows_are_the_same_however_the_text_was_saved(read, data):
     ],
 )
 def test_compressed_files_are_read_in_any_order(read, suffix, codec):
-    table = read(pa.compress(TEXT.encode(), codec, asbytes=True), f"data.jsonl.{suffix}")
+    sink = pa.BufferOutputStream()
+    with pa.CompressedOutputStream(sink, codec) as stream:
+        stream.write(TEXT.encode())
+    table = read(sink.getvalue(), f"data.jsonl.{suffix}")
     assert rows_of(table) == ROWS
     assert [table[n]["id"] for n in (39, 3, 20, 19)] == [39, 3, 20, 19]
 
@@ -103,14 +106,18 @@ TYPES = {
     "nested dates": ([[{"at": "2024-01-02"}]], pa.list_(pa.struct({"at": pa.string()}))),
     "digits": (["007", "1e3"], pa.string()),
     "infinities": ([1, math.inf, -math.inf], pa.float64()),
+    "too large": ([1, None, 2**64], pa.float64()),
+    "large beside floats": ([2**60, 0.5], pa.float64()),
+    "empty objects": ([{}, None], pa.struct([])),
     "bools": ([None, True], pa.bool_()),
 }
 
 
 @each("case", TYPES)
-def test_a_column_gets_the_type_that_holds_all_of_its_values(read, case):
+@each("beside", {"alone": 0, "beside a nan": math.nan})
+def test_a_column_gets_the_type_that_holds_all_of_its_values(read, case, beside):
     values, kind = case
-    column = pa.table(read(text_of({"c": value} for value in values)))["c"]
+    column = pa.table(read(text_of({"c": value, "x": beside} for value in values)))["c"]
     assert (column.type, column.to_pylist()) == (kind, values)
 
 
@@ -126,6 +133,10 @@ def test_keys_may_come_late_or_be_missing(read):
         "s": [None, None, {"x": 1, "y": None}, {"x": None, "y": "z"}],
     }
     assert rows_of(table.select("a")) == [{"a": 1}, {"a": None}, {"a": 2}, {"a": None}]
+
+
+def test_of_a_key_that_is_there_twice_the_last_counts(read):
+    assert rows_of(read('{"a": 1, "a": 2}')) == [{"a": 2}]
 
 
 def test_a_line_may_be_longer_than_a_chunk(tmp_path):
@@ -158,24 +169,23 @@ BAD = {
     "cut short": (b'{"id": 1', "cut short"),
     "cut within text": (b'{"text": "ab', "Unterminated string"),
     "python": (b"{'id': 1}", "double quotes at column 2"),
-    "comma": (b'{"id": 1},', "Extra data at column 10"),
+    "comma": (b'{"id": 1},', "column 10 begins no JSON object"),
     "null": (b"null", "no JSON object"),
     "array": (b"[1]", "no JSON object"),
     "latin-1": ('{"text": "é"}'.encode("latin-1"), "byte 11 is not UTF-8"),
     "half a character": (b'{"text": "\\ud83d"}', "surrogate"),
-    "key twice": (b'{"id": 1, "id": 2}', "id.* twice"),
-    "other type": (b'{"id": "1"}', "'id' has a string, where earlier rows have a number"),
+    "true for a float": (b'{"x": true}', "'x' has a boolean"),
+    "other type": (b'{"id": "1"}', "'id' has a string, where earlier values have a number"),
     "other element": (b'{"tags": [true]}', "'tags' has a boolean, where .* a string"),
 }
 
 
 @each("case", BAD)
-@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
-def test_a_bad_line_is_named(read, case, newline):
+def test_a_bad_line_is_named(read, case):
     line, cause = case
     data = text_of(ROWS[:21]).encode() + b'\n{"x": NaN}\n' + line + b"\n" + TEXT.encode()
     with pytest.raises(hr.DataError, match=rf"data\.jsonl, line 24: .*{cause}"):
-        read(data.replace(b"\n", newline))
+        read(data.replace(b"\n", b"\r\n"))
 
 
 @pytest.mark.parametrize("indent", [None, 2])

@@ -11,7 +11,6 @@ from headrace._fields import Field
 from headrace._table import cache_file, categories, describe
 from headrace._table.derived import Taken
 from headrace._table.drafts import drafting
-from headrace._table.files import File
 from headrace._table.fingerprint import UnknownError, fingerprint
 from headrace._table.storage import Memory, Path, Storage
 
@@ -74,8 +73,7 @@ def _is_subset(source: Any) -> bool:
 
 
 def _is_file(source: Any, path: str) -> bool:
-    name = source.name if isinstance(source, File) else source
-    return isinstance(name, str) and os.path.isabs(name) and os.path.realpath(name) == path
+    return isinstance(source, str) and os.path.isabs(source) and os.path.realpath(source) == path
 
 
 def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:

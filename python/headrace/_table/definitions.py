@@ -7,6 +7,7 @@ names and its version.
 import contextlib
 import dis
 import functools
+import itertools
 import os
 import sys
 import sysconfig
@@ -14,7 +15,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-_METHODS = (types.FunctionType, staticmethod, classmethod, property)
+_METHODS = (classmethod, property, functools.partialmethod)
+_COMPILED = (types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType)
+_MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 
 
@@ -35,40 +38,38 @@ def release_of(module: str | None) -> str | None:
     return f"{name} {package.get('__version__', '')}"
 
 
-def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _codes_in(constant)
+def _steps_of(code: types.CodeType) -> list[dis.Instruction]:
+    """With those of the functions and comprehensions within it."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return [*steps, *itertools.chain.from_iterable(map(_steps_of, inner))]
 
 
-def _outside_of(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    """The globals that it reads, and the modules that it imports."""
-    scope = function.__globals__
-    for code in _codes_in(function.__code__):
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        for at, step in enumerate(steps):
-            name = step.argval
-            if step.opname in _GLOBAL_LOADS and name in scope:
-                yield name, scope[name]
-            elif step.opname in _GLOBAL_LOADS and name in ("eval", "exec", "globals"):
-                raise ValueError(f"it calls {name}")
-            elif step.opname == "IMPORT_NAME":
-                level, members = steps[at - 2].argval, steps[at - 1].argval
-                with contextlib.suppress(ImportError):
-                    yield name, __import__(name, scope, None, members or (), level)
+def _outside(steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The globals that they read, and the modules that they import."""
+    for at, step in enumerate(steps):
+        name = step.argval
+        if step.opname in _GLOBAL_LOADS and name in scope:
+            yield name, scope[name]
+        elif step.opname in _GLOBAL_LOADS and name in ("eval", "exec", "globals"):
+            raise ValueError(f"it calls {name}")
+        elif step.opname == "IMPORT_NAME":
+            level, members = steps[at - 2].argval, steps[at - 1].argval
+            with contextlib.suppress(ImportError):
+                yield name, __import__(name, scope, None, members or (), level)
 
 
-def _narrowed(value: Any, names: set[str], within: tuple[Any, ...] = ()) -> Any:
-    """Of a user's module, only the members with those names."""
-    if not isinstance(value, types.ModuleType) or release_of(value.__name__):
+def _narrowed(name: str, value: Any, steps: list[dis.Instruction], *within: Any) -> Any:
+    """Of a user's module, only the members that they name; unless they hand it on whole."""
+    if not isinstance(value, types.ModuleType) or release_of(value.__name__) or value in within:
         return value
-    if value in within:
-        return value.__name__
-    used = sorted(names & vars(value).keys())
-    if not used or "getattr" in names:  # then any may be meant
-        return value
-    return [(name, _narrowed(vars(value)[name], names, (*within, value))) for name in used]
+    for step, following in itertools.pairwise(steps):
+        is_load = step.opname.startswith("LOAD_") and step.argval == name
+        if is_load and following.opname not in _MEMBER_LOADS:
+            return value
+    used = {step.argval for step in steps if step.opname in _MEMBER_LOADS} & vars(value).keys()
+    members = [(n, _narrowed(n, vars(value)[n], steps, *within, value)) for n in sorted(used)]
+    return members or value
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
@@ -78,14 +79,14 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
         return [release, module, code]
     if release_of(function.__module__) and _is_exported(function):  # a library's, decorated
         return [release_of(function.__module__), function.__module__, function.__qualname__]
-    used = [] if release else list(_outside_of(function))
+    steps = _steps_of(code)
+    used = [] if release else list(_outside(steps, function.__globals__))
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is not yet assigned
             used.append((name, cell.cell_contents))
-    names = {name for each in _codes_in(code) for name in each.co_names}
     return [
         *(release, code, function.__defaults__, function.__kwdefaults__, vars(function)),
-        *((name, _narrowed(value, names)) for name, value in used),
+        *((name, _narrowed(name, value, steps)) for name, value in used),
     ]
 
 
@@ -101,7 +102,7 @@ def _members(owner: Any) -> list[Any]:
     return [
         (name, member)
         for name, member in sorted(vars(owner).items())
-        if isinstance(member, _METHODS) or not name.startswith(("__", "_abc_"))
+        if callable(member) or isinstance(member, _METHODS) or not name.startswith(("__", "_abc_"))
     ]
 
 
@@ -122,6 +123,8 @@ def parts_of(value: Any) -> list[Any] | None:
     if isinstance(value, types.ModuleType):
         release = release_of(value.__name__)
         return [release, value.__name__, *(() if release else _members(value))]
+    if isinstance(value, _COMPILED):
+        return [value.__qualname__]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
     if isinstance(value, staticmethod | classmethod):

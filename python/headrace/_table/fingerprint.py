@@ -20,7 +20,6 @@ import pyarrow as pa
 from headrace import _digest
 from headrace._errors import DataError
 from headrace._table import arrays, definitions
-from headrace._table.files import File
 from headrace._table.recoding import holds
 from headrace._table.storage import CHUNK_BYTES, Storage, bytes_per_row
 
@@ -69,8 +68,6 @@ def _is_a(value: Any, module: str, name: str) -> bool:
 
 
 def _data_parts(value: Any) -> list[Any] | None:
-    if isinstance(value, File):
-        return [value.identity()]
     if isinstance(value, pa.Table | pa.RecordBatch):
         return [value.schema, *value.columns]
     if isinstance(value, pa.Array):

@@ -1,6 +1,7 @@
 """JSON Lines. One pass finds the schema, and cuts the text into chunks to parse on demand."""
 
 import collections
+import contextlib
 import functools
 import json
 import os
@@ -20,8 +21,14 @@ from headrace._table.table import Table
 TEXT_BYTES = CHUNK_BYTES // 4  # in a chunk, unless one line is longer
 MOST_CURSORS = 16
 
-_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
-_CODECS[".br"] = "brotli"
+_CODECS = {
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".br": "brotli",
+}
 _SUFFIXES = [name + end for name in (".jsonl", ".ndjson", ".json") for end in ("", *_CODECS)]
 
 
@@ -151,14 +158,11 @@ class JsonLines(Storage):
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         chunk = self._chunks[number]
-        text, name = self._text_of(chunk), chunk.text.file.name
-        try:
-            batch = json_text.parse(text, self.schema_of(names))
-        except ValueError as error:
-            raise DataError(f"{name} has changed since the table was opened: {error}") from None
-        if len(batch) != chunk.rows:
-            raise DataError(f"{name} has changed since the table was opened")
-        return batch
+        text = self._text_of(chunk)
+        with contextlib.suppress(ValueError, TypeError, AttributeError):  # it is another text
+            if len(batch := json_text.parse(text, self.schema_of(names))) == chunk.rows:
+                return batch
+        raise DataError(f"{chunk.text.file.name} has changed since the table was opened")
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(self._sizes[name] for name in names) / max(len(self), 1)

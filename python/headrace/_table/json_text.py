@@ -1,76 +1,38 @@
-"""Whole lines of JSON as Arrow, by pyarrow; and which line is to blame when that fails."""
+"""Whole lines of JSON as Arrow.
+
+pyarrow parses them if it can. Depending on its version, it refuses NaN, Infinity and lines of over
+a megabyte, and it never says which line is bad. Then Python's slower parser reads the same text.
+"""
 
 import bisect
-import contextlib
+import itertools
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
-# Python writes NaN and Infinity, which are no JSON, and which pyarrow may refuse. They pass through
-# it as numbers that nobody has. A byte order mark is left in the middle by joining files.
-_NAN, _INFINITY = 1.7976931348612345e308, 1.7976931348613579e308
-_STAND_INS = {b"NaN": b"%a" % _NAN, b"Infinity": b"%a" % _INFINITY, b"\xef\xbb\xbf": b""}
-_UP_TO_A_WORD = re.compile(
-    rb'((?:"(?:[^"\\]++|\\.)*+"|[^"NI\xef]++)*+)(NaN|Infinity|\xef\xbb\xbf|.*)', re.DOTALL
-)
 _FIRST_LINE = re.compile(rb"[^\s\xef\xbb\xbf][^\r\n]*")
+_GAP = re.compile("[ \t\ufeff]*")  # joining files leaves byte order marks, and drops newlines
+_DECODER = json.JSONDecoder()
+_TYPES = {
+    type(None): pa.null(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    list: pa.list_(pa.null()),
+    dict: pa.struct([]),
+}
 
 
-class BadLineError(Exception):
+class BadLineError(ValueError):
     def __init__(self, number: int, cause: str) -> None:
         super().__init__(cause)
         self.number = number  # from 0, within the text
-
-
-def _with_stand_ins(text: bytes) -> bytes:
-    parts = _UP_TO_A_WORD.split(text)
-    parts[2::3] = map(_STAND_INS.get, parts[2::3], parts[2::3])
-    return b"".join(parts)
-
-
-def _restore(array: pa.Array) -> None:
-    """In place, which only a parser's fresh result allows."""
-    if pa.types.is_float64(array.type) and len(array):
-        values = np.frombuffer(array.buffers()[1], np.float64, len(array))
-        for stand_in, meant in ((_NAN, np.nan), (_INFINITY, np.inf), (-_INFINITY, -np.inf)):
-            values[values == stand_in] = meant
-        values[values == -_NAN] = np.nan
-    elif pa.types.is_list(array.type):
-        _restore(array.values)
-    elif pa.types.is_struct(array.type):
-        for number in range(array.type.num_fields):
-            _restore(array.field(number))
-
-
-def _parse_strictly(text: bytes, schema: pa.Schema | None) -> pa.RecordBatch:
-    if (first := _FIRST_LINE.search(text)) is None:
-        return pa.record_batch({})
-    if not first[0].startswith(b"{"):  # some versions of pyarrow crash on a null here
-        raise ValueError("it is no JSON object")
-    table = pyarrow.json.read_json(
-        pa.BufferReader(text),
-        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1)),
-        pyarrow.json.ParseOptions(schema, None, "infer" if schema is None else "ignore"),
-    )
-    table.validate(full=True)  # and some let any bytes pass for text
-    return table.combine_chunks().to_batches()[0]
-
-
-def parse(text: bytes, schema: pa.Schema | None = None) -> pa.RecordBatch:
-    """The columns of that schema, or all that there are. Raises ValueError."""
-    try:
-        return _parse_strictly(text, schema)
-    except ValueError:
-        if not any(word in text for word in _STAND_INS):
-            raise
-    batch = _parse_strictly(_with_stand_ins(text), schema)
-    for column in batch.columns:
-        _restore(column)
-    return batch
 
 
 def _word_for(kind: pa.DataType) -> str:
@@ -95,52 +57,124 @@ def _merged(known: pa.DataType, new: pa.DataType, path: Sequence[str] = ()) -> p
     if {known, new} == {pa.int64(), pa.float64()}:
         return pa.float64()
     raise ValueError(
-        f"{'.'.join(path)!r} has {_word_for(new)}, where earlier rows have {_word_for(known)}"
+        f"{'.'.join(path)!r} has {_word_for(new)}, where earlier values have {_word_for(known)}"
     )
 
 
-def _widened(schema: pa.Schema, text: bytes) -> tuple[pa.Schema, pa.RecordBatch]:
-    batch = parse(text)
+def _by_pyarrow(text: bytes, schema: pa.Schema | None) -> pa.RecordBatch:
+    first = _FIRST_LINE.search(text)
+    if not (first and first[0].startswith(b"{")):  # some versions crash on a null here
+        raise ValueError("no object")
+    table = pyarrow.json.read_json(
+        pa.BufferReader(text),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=min(len(text) + 1, 2**31 - 1)),
+        pyarrow.json.ParseOptions(schema, None, "infer" if schema is None else "ignore"),
+    )
+    table.validate(full=True)  # and some let any bytes pass for text
+    return table.combine_chunks().to_batches()[0]
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, UnicodeDecodeError):
+        return f"its byte {error.start + 1} is not UTF-8"
+    if isinstance(error, UnicodeEncodeError):
+        return f"a string has {error.object[error.start]!a}, which is half of a surrogate pair"
+    if isinstance(error, json.JSONDecodeError):
+        if error.pos >= len(error.doc.rstrip()):
+            return "the object is cut short, or goes on over several lines, which JSON Lines cannot"
+        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
+    return str(error)
+
+
+def _objects(text: bytes) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each with the number of its line."""
+    for number, raw in enumerate(text.splitlines()):
+        try:
+            line, at = raw.decode(), 0
+            while (gap := _GAP.match(line, at)) and (at := gap.end()) < len(line):
+                if line[at] != "{":
+                    raise ValueError(
+                        f"column {at + 1} begins no JSON object, but {line[at:][:40]!r}"
+                    )
+                row, at = _DECODER.raw_decode(line, at)
+                yield number, row
+        except (ValueError, RecursionError) as error:
+            raise BadLineError(number, _fault(error)) from None
+
+
+def _column(values: list[Any], kind: pa.DataType | None, path: Sequence[str] = ()) -> pa.Array:
+    """Of that type, or of its own. pyarrow.array alone would take true for 1.0."""
+    found = pa.null()
+    if kind is None:
+        for each in dict.fromkeys(map(type, values)):
+            found = _merged(found, _TYPES[each], path)
+    outer = found if kind is None else kind
+    if not pa.types.is_nested(outer):
+        try:
+            return pa.array(values, outer)
+        except (OverflowError, pa.ArrowInvalid):  # integers that are too large, as pyarrow has them
+            return pa.array(np.array(values, float), mask=np.array([v is None for v in values]))
+    nulls = pa.array([value is None for value in values], pa.bool_())
+    if pa.types.is_list(outer):
+        lists = [value or () for value in values]
+        offsets = pa.array(itertools.accumulate(map(len, lists), initial=0), pa.int32())
+        elements = list(itertools.chain.from_iterable(lists))
+        inner = _column(elements, None if kind is None else kind.value_type, path)
+        return pa.ListArray.from_arrays(offsets, inner, mask=nulls)
+    rows = [value or {} for value in values]
+    if kind is None:
+        members = dict.fromkeys(itertools.chain.from_iterable(rows))
+    else:
+        members = {member.name: member.type for member in kind}
+    if not members:
+        return pa.array(values, outer)
+    columns = [_column([r.get(n) for r in rows], k, (*path, n)) for n, k in members.items()]
+    return pa.StructArray.from_arrays(columns, list(members), mask=nulls)
+
+
+def _batch(rows: list[dict[str, Any]], schema: pa.Schema | None) -> pa.RecordBatch:
+    if not rows:
+        return pa.record_batch({})
+    kind = None if schema is None else pa.struct(schema)
+    return pa.RecordBatch.from_struct_array(_column(rows, kind))
+
+
+def parse(text: bytes, schema: pa.Schema) -> pa.RecordBatch:
+    """Those columns of a text that was surveyed."""
+    try:
+        return _by_pyarrow(text, schema)
+    except ValueError:
+        return _batch([row for _, row in _objects(text)], schema)
+
+
+def _widened(schema: pa.Schema, batch: pa.RecordBatch) -> tuple[pa.Schema, pa.RecordBatch]:
     return pa.schema(_merged(pa.struct(schema), pa.struct(batch.schema))), batch
 
 
-def _syntax_fault(line: bytes) -> str | None:
-    try:
-        text = line.decode("utf-8-sig").rstrip()
-        value, _ = json.JSONDecoder().raw_decode(text, len(text) - len(text.lstrip()))
-    except UnicodeDecodeError as error:
-        return f"its byte {error.start + 1} is not UTF-8"
-    except json.JSONDecodeError as error:
-        if error.pos == len(text):
-            return "the object is cut short, or goes on over several lines, which JSON Lines cannot"
-        return f"{error.msg.removesuffix(' at')} at column {error.colno}"
-    return None if isinstance(value, dict) else f"it is no JSON object, but {text:.40}"
+def _survey_slowly(schema: pa.Schema, text: bytes) -> tuple[pa.Schema, pa.RecordBatch]:
+    numbered = list(_objects(text))
+    rows = [row for _, row in numbered]
 
-
-def _blame(schema: pa.Schema, text: bytes) -> BadLineError:
-    lines = text.splitlines(keepends=True)
-
-    def fault_in(schema: pa.Schema, lines: list[bytes]) -> str | None:
+    def fault_up_to(last: int) -> str:
         try:
-            _widened(schema, b"".join(lines))
-        except ValueError as error:
-            return re.sub(r"^JSON parse error: | in row \d+", "", str(error)).strip()
-        return None
+            _widened(schema, _batch(rows[: last + 1], None))
+        except (ValueError, OverflowError, RecursionError) as error:
+            return _fault(error)
+        return ""
 
-    numbers = range(len(lines))
-    bad = bisect.bisect(numbers, False, key=lambda n: bool(fault_in(schema, lines[: n + 1])))
-    with contextlib.suppress(ValueError):
-        schema, _ = _widened(schema, b"".join(lines[:bad]))
-    cause = _syntax_fault(lines[bad]) or fault_in(schema, [lines[bad]])
-    return BadLineError(bad, cause or str(fault_in(schema, lines[: bad + 1])))
+    try:
+        return _widened(schema, _batch(rows, None))
+    except (ValueError, OverflowError, RecursionError):
+        bad = bisect.bisect(range(len(rows)), False, key=lambda last: bool(fault_up_to(last)))
+    raise BadLineError(numbered[bad][0], fault_up_to(bad))
 
 
 def survey(schema: pa.Schema, text: bytes) -> tuple[pa.Schema, pa.RecordBatch]:
     """The schema that holds these rows too, and the rows in types of their own."""
     # pyarrow reads objects that span lines, but only until one is cut by the end of a chunk.
-    if (first := _FIRST_LINE.search(text)) and (cause := _syntax_fault(first[0])):
-        raise BadLineError(len(text[: first.end()].splitlines()) - 1, cause)
+    if first := _FIRST_LINE.search(text):
+        next(_objects(text[: first.end()]), None)
     try:
-        return _widened(schema, text)
-    except ValueError:
-        raise _blame(schema, text) from None
+        return _widened(schema, _by_pyarrow(text, None))
+    except (ValueError, RecursionError):
+        return _survey_slowly(schema, text)
