@@ -60,6 +60,7 @@ class Crew:
 
     def __init__(self, loader: Any, recipe: Recipe, record: _Record, *, persistent: bool) -> None:
         self.size = recipe.num_workers
+        self.is_persistent = persistent
         self._recipe = recipe
         self._record = record
         self._method = _method_of(loader)
@@ -67,7 +68,6 @@ class Crew:
             "prefetch": loader.prefetch_factor or 1,
             "retries": loader.retries,
             "may_skip": loader.on_error == "skip",
-            "persistent": persistent,
         }
         self.heed(loader)
         self.pool = self._start()
@@ -86,6 +86,7 @@ class Crew:
             None if is_local else Starter(self._recipe, self._method),
             self._method,
             workers=self.size,
+            persistent=self.is_persistent,
             stall_ms=int(STALL_SECONDS * 1000),
             signals=(_child.STACK_SIGNAL, _child.UNWIND_SIGNAL),
             **self._options,

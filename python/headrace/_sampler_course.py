@@ -108,7 +108,7 @@ class SamplerCourse(Course):
         assert start.base_seed is not None
         self._epoch, self._base_seed, self._description = start.epoch, start.base_seed, None
         self._next_epoch, self._loaded = start.epoch + 1, None
-        self._had_persistent, self._takes_over = bool(crew._options["persistent"]), False
+        self._had_persistent, self._takes_over = crew.is_persistent, False
 
         def seed_of(number: int, keys: Any) -> int:
             if isinstance(keys, _plans.Rows):
