@@ -19,7 +19,7 @@ void close_table(fetcher *self) {
     if (self->gathering) gatherer_of(self)->source->ops->close(self->gathering);
 }
 
-/* Of a chunk that the task needs. */
+/* The FailedLoad of a chunk that the task needs. */
 static PyObject *failure_to_load(const fetcher *self, const hr_task *task) {
     const hr_holding *holding = gatherer_of(self)->table->resident ? NULL : task->parcel.object;
     for (size_t i = 0; holding && i < holding->count; i++)
@@ -39,7 +39,7 @@ hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *write
 
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer) {
     PyObject *failure = failure_to_load(self, task);
-    if (failure) return Py_NewRef(failure);
+    if (failure) return PyObject_CallNoArgs(failure);
     writer->outcome.has_nodes = false;
     gathered made = {.slab = writer->slab, .outcome = &writer->outcome};
     return PyObject_CallFunction(self->transform, "(N)", convert_batch(gatherer_of(self), &made));
@@ -51,7 +51,8 @@ int load_chunk(fetcher *self, hr_chunk *chunk) {
     int result = batch ? fill_chunk(gatherer_of(self), chunk, batch) : -1;
     Py_XDECREF(batch);
     if (result < 0 && (self->worker.kind == HR_THREAD || PyErr_ExceptionMatches(PyExc_Exception))) {
-        PyObject *failure = catch_failure(self->state, "");
+        PyObject *failure =
+            PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
         if (failure) chunk->failure = (hr_parcel){failure, drop_object};
         result = failure ? 0 : -1;
     }

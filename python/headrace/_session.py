@@ -19,7 +19,7 @@ from headrace._failure import Failure
 from headrace._info import Role, Sharing, WorkerInfo, set_role, worker_info
 from headrace._passes import Mark, Pass
 from headrace._shortcuts import Access, find_access
-from headrace._tables import is_table
+from headrace._tables import FailedLoad, is_table
 from headrace._window import Window
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Session:
     enter is called when the epoch changes."""
 
     failure: Failure | None = None  # to start, which then takes the place of each batch
+    failed_load = FailedLoad
 
     def __init__(self, recipe: "Recipe", worker: int) -> None:
         self.recipe = recipe
@@ -71,7 +72,7 @@ class Session:
         self.gatherer, self.transform = recipe.gatherer, None
         if is_table(self.whole) and recipe.batched and recipe.collate_fn is None:
             self.getitems = functools.partial(self.whole._batch, recipe.output)
-            self.collate, self.transform = unchanged, self.whole._transform
+            self.collate, self.transform = unchanged, self.whole._finisher(recipe.output)
             is_scoped = may_seed = False  # a transform's randomness is its own
         self.reseed: Callable[[int], None] | None = None
         if may_seed and recipe.seed is not None:

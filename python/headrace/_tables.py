@@ -1,10 +1,14 @@
 """What the loaders know of tables, without importing pyarrow."""
 
+import copy
 import sys
+import traceback
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
+
+from headrace._failure import Failure
 
 if TYPE_CHECKING:
     from headrace._table.table import Table
@@ -15,6 +19,33 @@ class Chunking(NamedTuple):
 
     block_starts: NDArray[np.int64]
     window_rows: int
+
+
+def _without_frames(error: BaseException, causes: int = 4) -> BaseException:
+    try:
+        twin = copy.copy(error)
+    except Exception:  # its __init__ does not take its args
+        base: Any = next(base for base in type(error).__mro__ if base.__module__ == "builtins")
+        twin = base.__new__(type(error))
+    vars(twin).update(vars(error), __notes__=list(getattr(error, "__notes__", ())))
+    cause = _without_frames(error.__cause__, causes - 1) if error.__cause__ and causes else None
+    for name, value in (("args", error.args), ("__cause__", cause)):
+        BaseException.__setattr__(twin, name, value)  # it may be a frozen dataclass
+    return twin
+
+
+class FailedLoad:
+    """Gives each batch that needs a chunk its own copy of the error. A chunk must keep no frames:
+    they lead to the iterator that holds the chunk, in a cycle that the collector cannot see."""
+
+    def __init__(self, error: BaseException) -> None:
+        stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        self._error = _without_frames(error)
+        if stack:
+            self._error.__notes__.append(f"Raised while loading a chunk, at:\n{stack}")
+
+    def __call__(self) -> Failure:
+        return Failure(_without_frames(self._error), "")
 
 
 def is_table(dataset: Any) -> TypeGuard["Table"]:

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from headrace import _core, _options
 from headrace._errors import DataError
 from headrace._table import arrays
+from headrace._table.derived import as_type
 from headrace._table.storage import Positions, Storage
 
 
@@ -38,20 +39,24 @@ def by_position(values: Any, rows: int) -> Positions:
     return positions
 
 
+def _refusal(expression: pc.Expression, schema: pa.Schema, names: Sequence[str]) -> str | None:
+    try:
+        pa.Table.from_batches([], pa.schema(map(schema.field, names))).filter(expression)
+    except pa.ArrowException as error:
+        return str(error).splitlines()[0]
+    return None
+
+
 def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
-    """Pyarrow does not say. Those that its text mentions will do, if it can do with them."""
+    """Pyarrow does not say, so they are found by trying those that its text mentions."""
     text = str(expression)
-    for names in (
-        [name for name in schema.names if name in text] or schema.names[:1],
-        schema.names,
-    ):
-        try:
-            pa.schema(map(schema.field, names)).empty_table().filter(expression)
-        except pa.ArrowException as error:
-            reason = str(error).splitlines()[0]
-        else:
-            return list(names)
-    raise DataError(f"cannot filter by {expression}: {reason}")
+    mentioned = [name for name in schema.names if name in text]
+    if "FieldPath(" in text or _refusal(expression, schema, mentioned):  # as by their numbers
+        if reason := _refusal(expression, schema, schema.names):
+            raise DataError(f"cannot filter by {expression}: {reason}")
+        return list(schema.names)
+    needed = [n for n in mentioned if _refusal(expression, schema, list({*mentioned} - {n}))]
+    return needed or schema.names[:1]
 
 
 def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
@@ -60,7 +65,8 @@ def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
     schema = pa.schema(map(plain.field, names))
     for number in range(storage.n_chunks):
         rows = pa.array(np.arange(*storage.starts[number : number + 2]))
-        table = pa.table(storage.read(number, names).cast(schema)).append_column("\0row", rows)
+        columns = map(as_type, storage.read(number, names).columns, schema.types)
+        table = pa.table([*columns, rows], names=[*names, "\0row"])
         found.append(np.sort(table.filter(expression).column(-1).to_numpy()))
     return np.concatenate(found)
 

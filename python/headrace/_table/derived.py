@@ -1,6 +1,5 @@
 """Storages that are made of others: by taking rows, adding columns, or joining."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +8,15 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, categories
-from headrace._table.storage import CHUNK_BYTES, Path, Positions, Resident, Storage, starts_of
+from headrace._table.storage import (
+    CHUNK_BYTES,
+    Path,
+    Positions,
+    Resident,
+    Storage,
+    bytes_per_row,
+    starts_of,
+)
 
 
 class Selected(Storage):
@@ -44,6 +51,20 @@ def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positio
     return np.append(np.arange(0, len(positions), step), len(positions)), None
 
 
+def read_rows(storage: Storage, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+    """One or more rows, in that order. Each chunk that has some is read once."""
+    order = np.argsort(wanted, kind="stable")
+    rows = wanted[order]
+    ends, parts = np.searchsorted(rows, storage.starts), []
+    for number in np.flatnonzero(np.diff(ends)).tolist():
+        within = rows[ends[number] : ends[number + 1]] - storage.starts[number]
+        span = storage.read(number, names)[within[0] : within[-1] + 1]
+        is_run = np.all(np.diff(within) == 1)
+        parts.append(span if is_run else arrays.take(span, within - within[0]))
+    batch = arrays.join(parts)
+    return batch if np.array_equal(rows, wanted) else arrays.take(batch, np.argsort(order))
+
+
 class Taken(Storage):
     def __init__(self, base: Storage, positions: Positions) -> None:
         if isinstance(base, Taken):
@@ -53,19 +74,8 @@ class Taken(Storage):
         self._positions: Positions = positions
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        base, wanted = self._base, self._positions[self.starts[number] : self.starts[number + 1]]
-        order = np.argsort(wanted, kind="stable")
-        rows = wanted[order]
-        ends = np.searchsorted(rows, base.starts)
-        parts = [
-            arrays.take(
-                base.read(int(chunk), names),
-                rows[ends[chunk] : ends[chunk + 1]] - base.starts[chunk],
-            )
-            for chunk in np.flatnonzero(np.diff(ends))
-        ]
-        batch = arrays.join(parts)
-        return batch if np.array_equal(rows, wanted) else arrays.take(batch, np.argsort(order))
+        first, end = self.starts[number : number + 2]
+        return read_rows(self._base, self._positions[first:end], names)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return self._base.row_bytes(names)
@@ -89,6 +99,11 @@ def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.S
     return pa.schema(
         (fields | {name: pa.field(name, kind) for name, kind in added.items()}).values()
     )
+
+
+def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
+    """pyarrow's cast damages some nested arrays, even when there is nothing to change."""
+    return column if column.type == kind else column.cast(kind)
 
 
 def assemble(schema: pa.Schema, *sources: Mapping[str, pa.Array]) -> pa.RecordBatch:
@@ -120,40 +135,47 @@ class Extended(Storage):
         return assemble(self.schema_of(names), theirs, ours)
 
     def row_bytes(self, names: Sequence[str]) -> float:
-        return self._base.row_bytes(self._inherited(names))
+        ours = sum(bytes_per_row(self._added[name]) for name in names if name in self._added)
+        return self._base.row_bytes(self._inherited(names)) + ours
 
     def sources(self) -> list[Any]:
         return [self._base, pa.table(self._added)]
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        added = pa.record_batch(self._added)
-        if not (inherited := self._inherited(names)):
-            return pa.table(added).select(names), None
-        if (found := self._base.resident(inherited)) is None:
-            return None
+        inherited = self._inherited(names)
+        added = {name: self._added[name] for name in names if name in self._added}
+        if not inherited:
+            return pa.table(added), None
+        if (found := self._base.resident(inherited)) is None or not added:
+            return found
         table, positions = found
         if positions is not None:
-            # Each new value goes beside its row. A row that is there twice is there twice more.
-            table, positions, owners = _spread(table, positions)
-            added = arrays.take(added, owners)
-        columns = columns_of(table) | columns_of(added)
+            table, positions, added = self._line_up(table, positions, added)
+        columns = columns_of(table) | added
         return pa.table([columns[name] for name in names], schema=self.schema_of(names)), positions
+
+    def _line_up(
+        self, table: pa.Table, positions: Positions, added: dict[str, pa.Array]
+    ) -> tuple[pa.Table, Positions | None, dict[str, pa.Array]]:
+        """Copy the rows that are meant, or else put each new value beside its row in the whole
+        table, which is repeated until no row is needed twice: whichever takes less memory."""
+        names, order = table.schema.names, np.argsort(positions, kind="stable")
+        repeats = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
+        copies = int(repeats.max(initial=0)) + 1
+        spread_bytes = copies * table.num_rows * (8 + sum(map(bytes_per_row, added.values())))
+        if len(self) * self._base.row_bytes(names) <= spread_bytes:
+            chunks = (self._base.read(number, names) for number in range(self.n_chunks))
+            return pa.Table.from_batches(chunks, self.schema_of(names)), None, added
+        spread = positions.copy()
+        spread[order] += repeats * table.num_rows
+        owners = np.full(copies * table.num_rows, -1)
+        owners[spread] = np.arange(len(spread))
+        beside = arrays.take(pa.record_batch(added), pa.array(owners, mask=owners < 0))
+        return pa.concat_tables([table] * copies), spread, columns_of(beside)
 
     def categories(self, path: Path) -> pa.Array:
         is_ours = path[0] in self._added
         return super().categories(path) if is_ours else self._base.categories(path)
-
-
-def _spread(table: pa.Table, positions: Positions) -> tuple[pa.Table, Positions, Any]:
-    """The table, repeated until no position is needed twice; those; and whose each row is."""
-    order = np.argsort(positions, kind="stable")
-    repeats = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
-    copies = int(repeats.max(initial=0)) + 1
-    spread = positions.copy()
-    spread[order] += repeats * table.num_rows
-    owners = np.full(copies * table.num_rows, -1)
-    owners[spread] = np.arange(len(spread))
-    return pa.concat_tables([table] * copies), spread, pa.array(owners, mask=owners < 0)
 
 
 class Joined(Storage):
@@ -193,10 +215,11 @@ class Joined(Storage):
         return list(self._parts)
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        found = list(itertools.takewhile(bool, (part.resident(names) for part in self._parts)))
-        pairs = [pair for pair in found if pair]
-        if len(pairs) < len(self._parts):
-            return None
+        pairs = []
+        for part in self._parts:
+            if (found := part.resident(names)) is None:
+                return None
+            pairs.append(found)
         schema = self.schema_of(names)
         table = pa.concat_tables(pa.table(each.columns, schema=schema) for each, _ in pairs)
         if all(positions is None for _, positions in pairs):

@@ -8,9 +8,9 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays
-from headrace._table.derived import assemble, columns_of, extended_schema
+from headrace._table.derived import as_type, assemble, columns_of, extended_schema, read_rows
 from headrace._table.locks import Lock
-from headrace._table.storage import Path, Resident, Storage
+from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
 PIECE = 4096  # the most rows that the function gets at once
 SAMPLE = 1024  # the rows from which the new columns' types are learned
@@ -23,26 +23,33 @@ class Mapped(Storage):
         self._base = base
         self._function = function
         self._turn = Lock()
+        super().__init__(base.schema, base.starts, base.blocks)
+        if self._in_memory():  # then a piece can be had without its whole chunk
+            self.starts = np.union1d(base.starts, np.arange(0, len(base), PIECE))
+            self.blocks = self.starts[:-1]
         names = base.schema.names
-        sample = base.read(0, names)[:SAMPLE] if len(base) else _no_rows(base.schema)
+        sample = self._read_base(0, names)[:SAMPLE] if len(base) else _no_rows(base.schema)
         added = self._call(sample, 0)
         self._added = {name: column.type for name, column in added.items()}
-        self._added_bytes = sum(c.get_total_buffer_size() for c in added.values()) / max(
-            len(sample), 1
-        )
-        starts, blocks = base.starts, base.blocks
-        if base.resident(names):  # then a piece can be had without its whole chunk
-            starts = np.union1d(starts, np.arange(0, len(base), PIECE))
-            blocks = starts[:-1]
-        super().__init__(extended_schema(base.schema, self._added), starts, blocks)
+        self._added_bytes = {name: bytes_per_row(column) for name, column in added.items()}
+        self.schema = extended_schema(base.schema, self._added)
+
+    def _in_memory(self) -> tuple[Memory, Positions | None] | None:
+        with self._lock:
+            if "base" not in self._memo:
+                found = self._base.resident(self._base.schema.names)
+                self._memo["base"] = found and (Memory(found[0]), found[1])
+            return self._memo["base"]  # type: ignore[no-any-return]
 
     def _call(self, batch: pa.RecordBatch, first: int) -> dict[str, pa.Array]:
         place = f"map's function, for the {len(batch)} rows from {first},"
         try:
             with self._turn:
                 result = self._function(batch)
+        except StopIteration as error:  # whoever reads the chunks would take it for their end
+            raise DataError(f"{place} raised StopIteration") from error
         except Exception as error:
-            error.add_note(f"Raised by {place[:-1]}.")
+            vars(error).setdefault("__notes__", []).append(f"Raised by {place[:-1]}.")
             raise
         if isinstance(result, pa.RecordBatch | pa.Table):
             result = columns_of(result)
@@ -50,9 +57,11 @@ class Mapped(Storage):
             raise TypeError(f"{place} should give a dict of columns, but gave {result!r:.60}")
         columns = {}
         for name, values in result.items():
+            if not isinstance(name, str):
+                raise TypeError(f"{place} should name its columns with strings, but gave {name!r}")
             try:
                 columns[name] = column = arrays.as_one_array(values)
-            except (pa.ArrowException, TypeError) as error:
+            except (pa.ArrowException, TypeError, OverflowError) as error:
                 raise DataError(f"{place} gave no column as {name!r}: {error}") from None
             if len(column) != len(batch):
                 raise DataError(f"{place} gave {len(column)} values of {name!r}")
@@ -63,7 +72,7 @@ class Mapped(Storage):
         try:
             if columns.keys() == self._added.keys():
                 return pa.record_batch(
-                    {n: columns[n].cast(kind) for n, kind in self._added.items()}
+                    {n: as_type(columns[n], kind) for n, kind in self._added.items()}
                 )
         except pa.ArrowException:
             pass
@@ -74,9 +83,10 @@ class Mapped(Storage):
         )
 
     def _read_base(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        base, (first, end) = self._base, self.starts[number : number + 2]
-        chunk = int(np.searchsorted(base.starts, first, side="right")) - 1
-        return base.read(chunk, names).slice(first - base.starts[chunk], end - first)
+        if (found := self._in_memory()) is None:
+            return self._base.read(number, names)
+        (memory, positions), rows = found, np.arange(*self.starts[number : number + 2])
+        return read_rows(memory, rows if positions is None else positions[rows], names)
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         if self._added.keys().isdisjoint(names):
@@ -88,7 +98,7 @@ class Mapped(Storage):
 
     def row_bytes(self, names: Sequence[str]) -> float:
         inherited = [name for name in names if name not in self._added]
-        return float(self._base.row_bytes(inherited) + self._added_bytes)
+        return self._base.row_bytes(inherited) + sum(self._added_bytes.get(n, 0) for n in names)
 
     def sources(self) -> list[Any]:
         return [self._base, self._function]

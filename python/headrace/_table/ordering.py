@@ -47,7 +47,7 @@ def _plain(column: pa.Array) -> pa.Array:
         return _plain(column.storage)
     if pa.types.is_dictionary(column.type):
         return _plain(column.dictionary).take(column.indices)
-    return column.cast(arrays.without_views(column.type))
+    return column if column.type.num_fields else column.cast(arrays.without_views(column.type))
 
 
 def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:

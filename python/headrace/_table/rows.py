@@ -1,7 +1,8 @@
 """A table as an ordinary dataset: any rows at any time, and batches taken apart into rows."""
 
 import collections
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,23 @@ class Shelf:
     def chunks_for(self, rows: Positions, gatherer: _core.Gatherer) -> tuple[Any, ...]:
         numbers = np.unique(np.searchsorted(self._storage.starts, rows, side="right") - 1)
         return tuple(self._get(number, gatherer) for number in numbers.tolist())
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoded:
+    """A field that the worker applies in Python, to a column's values in their default form.
+
+    The function also takes the loader's output, "numpy" or "torch".
+    """
+
+    function: Callable[[list[Any], str], Any]
+
+
+def finish(
+    decoded: Mapping[str, Decoded], output: str, transform: Callable[[Any], Any] | None, batch: Any
+) -> Any:
+    batch |= {name: field.function(batch[name], output) for name, field in decoded.items()}
+    return transform(batch) if transform else batch
 
 
 def split(batch: Any, count: int) -> list[Any]:

@@ -24,6 +24,14 @@ def starts_of(sizes: ArrayLike) -> Positions:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]).astype(np.int64)
 
 
+def bytes_per_row(column: pa.Array | pa.ChunkedArray) -> float:
+    try:
+        size = column.nbytes
+    except pa.ArrowException:  # it cannot measure a slice of every type
+        size = column.get_total_buffer_size()
+    return float(size) / max(len(column), 1)
+
+
 class Storage(abc.ABC):
     """Any thread may use it. It pickles by location: what is in `_memo` is left behind.
 
@@ -100,11 +108,7 @@ class Memory(Storage):
         return self._memo["batches"][number].select(names)
 
     def row_bytes(self, names: Sequence[str]) -> float:
-        try:
-            size = self.table.select(names).nbytes
-        except pa.ArrowException:  # it cannot measure a slice of every type
-            size = self.table.select(names).get_total_buffer_size()
-        return float(size) / max(len(self), 1)
+        return sum(bytes_per_row(self.table.column(name)) for name in names)
 
     def sources(self) -> list[Any]:
         return [self.table]

@@ -1,5 +1,6 @@
 """The Table, and the ways to one that need no file."""
 
+import functools
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -43,7 +44,7 @@ class Table:
     def __init__(
         self,
         _storage: Storage,
-        _fields: Mapping[str, Field] | None = None,
+        _fields: Mapping[str, Any] | None = None,
         _transform: Callable[[Any], Any] | None = None,
     ) -> None:
         if not isinstance(_storage, Storage):
@@ -70,7 +71,15 @@ class Table:
 
     def __getitem__(self, index: int) -> Any:
         """One row as a dict, with the fields applied."""
+        if isinstance(index, str | slice | list):
+            raise TypeError(
+                f"a table's index is one position, not {index!r:.60}; see take and select"
+            )
         return self.__getitems__([operator.index(index)])[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        """Python's own way would take an IndexError of a map or a transform for the end."""
+        return (self[position] for position in range(len(self)))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         return rows.split(self._batch("numpy", indices), len(indices)) if len(indices) else []
@@ -119,7 +128,7 @@ class Table:
         for name, values in columns.items():
             try:
                 added[name] = arrays.as_one_array(values)
-            except (pa.ArrowException, TypeError) as error:
+            except (pa.ArrowException, TypeError, OverflowError) as error:
                 raise DataError(f"cannot make the column {name!r}: {error}") from None
             if len(added[name]) != len(self):
                 raise DataError(f"{name!r} has {len(added[name])} values, for {len(self)} rows")
@@ -194,7 +203,7 @@ class Table:
 
     def _gatherer(self, output: str) -> _core.Gatherer:
         if output not in self._memo:
-            self._check_masks()
+            self._check_names()
             fields, finishers = describe.describe(self._storage, self._fields, output)
             data, positions = self._resident() or (None, None)
             self._memo[output] = _core.Gatherer(
@@ -208,8 +217,10 @@ class Table:
             )
         return self._memo[output]  # type: ignore[no-any-return]
 
-    def _check_masks(self) -> None:
+    def _check_names(self) -> None:
         names = self._names()
+        if unfit := sorted(name for name in names if "\0" in name):
+            raise DataError(f"column {unfit[0]!r} has a NUL in its name; select the other columns")
         for name, field in self._fields.items():
             if isinstance(field, Pad) and field.mask is not None:
                 mask = ".".join((*self._leaf(name).path[:-1], field.mask))
@@ -226,7 +237,15 @@ class Table:
                 self._memo["shelf"] = rows.Shelf(self._storage)
             chunks = self._memo["shelf"].chunks_for(positions, gatherer)
         batch = gatherer.gather(positions.tobytes(), chunks)
-        return self._transform(batch) if self._transform else batch
+        finisher = self._finisher(output)
+        return finisher(batch) if finisher else batch
+
+    def _finisher(self, output: str) -> Callable[[Any], Any] | None:
+        """What is left for Python to do to a batch, in the worker."""
+        decoded = {name: f for name, f in self._fields.items() if isinstance(f, rows.Decoded)}
+        if not decoded or output == "arrow":
+            return self._transform
+        return functools.partial(rows.finish, decoded, output, self._transform)
 
     def _with_arrays(self, rules: Rules) -> Rules:
         return ordering.with_arrays(rules, self._storage, self._fields)
@@ -235,6 +254,15 @@ class Table:
         if self._resident() or len(self) == 0:
             return None
         return Chunking(self._storage.blocks, ordering.window_rows(self._storage))
+
+
+def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
+    """Those of a null row are null. pyarrow's flatten would abort on some types."""
+    batch = pa.record_batch([rows.field(i) for i in range(len(schema))], schema=schema)
+    if not rows.null_count:
+        return batch
+    nulls = rows.is_null().to_numpy(zero_copy_only=False)
+    return arrays.take(batch, pa.array(np.arange(len(rows)), mask=nulls))
 
 
 def _as_pyarrow(data: Any) -> pa.Table:
@@ -246,7 +274,8 @@ def _as_pyarrow(data: Any) -> pa.Table:
         column = pa.chunked_array([pa.array(data)])
     if not pa.types.is_struct(column.type):
         return pa.table({"values": column})
-    return pa.table(column.flatten(), names=[field.name for field in column.type])
+    schema = pa.schema(field.with_nullable(True) for field in column.type)
+    return pa.Table.from_batches((_members(chunk, schema) for chunk in column.chunks), schema)
 
 
 def from_arrow(data: Any) -> Table:
@@ -256,7 +285,7 @@ def from_arrow(data: Any) -> Table:
     """
     if isinstance(data, Table):
         return data
-    if isinstance(getattr(getattr(data, "_data", None), "table", None), pa.Table):
+    if isinstance(getattr(getattr(data, "__dict__", {}).get("_data"), "table", None), pa.Table):
         table = Table(Memory(data._data.table))
         return table if data._indices is None else table.take(data._indices.column(0))
     if not any(hasattr(data, name) for name in ("__arrow_c_stream__", "__arrow_c_array__")):

@@ -1,0 +1,539 @@
+"""Tables in the loaders: those in memory, and those whose chunks are loaded as they are needed."""
+
+import contextlib
+import dataclasses
+import gc
+import os
+import pickle
+import sys
+import threading
+import weakref
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import pytest
+import torch
+import torch.utils.data
+
+import headrace as hr
+from processes import Death, holdings
+from support import assert_same, each, outcomes, run_script, unchanged, wait_until
+
+CHUNK, ROWS = 20, 800
+WINDOW = 8 * CHUNK
+ALL = list(range(ROWS))
+
+
+def in_memory(rows=ROWS):
+    columns = {
+        "id": np.arange(rows),
+        "tokens": pa.array([[i] * (1 + i * 7 % 13) for i in range(rows)], pa.list_(pa.int32())),
+        "label": pa.array(["rare" if i % 10 == 0 else "common" for i in range(rows)], pa.string()),
+    }
+    whole = pa.table(columns)
+    table = hr.from_arrow(pa.Table.from_batches(whole.to_batches(CHUNK), whole.schema))
+    return table.with_fields(tokens=hr.Pad(-1), label=hr.Codes())
+
+
+def same_id(batch):
+    return {"id": batch["id"]}
+
+
+@pytest.fixture(params=["resident", "mapped"])
+def table(request):
+    return in_memory() if request.param == "resident" else in_memory().map(same_id)
+
+
+class Reads:
+    """A function for map that notes its chunks, and calls `mischief` at the one numbered `at`."""
+
+    def __init__(self, at=None, mischief=None):
+        self.at, self.mischief = at, mischief
+        self.numbers, self.arrays, self.most_alive = [], [], 0
+        self.table = in_memory().map(self)
+        self.numbers.clear()
+
+    def __call__(self, batch):
+        ids = np.array(batch["id"])
+        self.numbers.append(int(ids[0]) // CHUNK)
+        self.arrays.append(weakref.ref(ids))
+        self.most_alive = max(self.most_alive, self.alive())
+        if self.numbers[-1] == self.at:
+            self.mischief()
+        return {"id": ids}
+
+    def alive(self):
+        return sum(array() is not None for array in self.arrays)
+
+
+def ids(batches):
+    return [int(row) for batch in batches for row in batch["id"]]
+
+
+def batches_of(loader):
+    return [batch["id"].tolist() for batch in loader]
+
+
+def where(batch):
+    return batch | {"where": [(os.getpid(), threading.get_ident())] * len(batch["id"])}
+
+
+WORKERS = {
+    "none": {"num_workers": 0},
+    "threads": {"num_workers": 2},
+    "processes": {"num_workers": 2, "threads": False},
+    "persistent": {"num_workers": 2, "persistent_workers": True},
+}
+
+
+@each("workers", WORKERS)
+@pytest.mark.parametrize("kind", [hr.Loader, hr.DataLoader])
+def test_all_workers_give_the_same_batches(table, kind, workers):
+    ours = kind(table, 64, shuffle=True, seed=1, **workers)
+    inline = kind(table, 64, shuffle=True, seed=1, num_workers=0)
+    epochs = [list(ours), list(ours)]
+    assert_same(epochs, [list(inline), list(inline)])
+    assert ALL == sorted(ids(epochs[0])) != ids(epochs[0]) != ids(epochs[1])
+    assert type(epochs[0][0]["id"]) is (np.ndarray if kind is hr.Loader else torch.Tensor)
+
+
+def test_spawned_workers_give_the_same_batches():
+    table = in_memory().take(range(300)).map(lambda batch: {"y": batch["id"]})
+    loader = hr.Loader(table, 64, num_workers=1, multiprocessing_context="spawn")
+    assert_same(list(loader), list(hr.Loader(table, 64)))
+
+
+@pytest.mark.parametrize("kind", [hr.Loader, hr.DataLoader])
+def test_a_transform_runs_in_the_worker_which_is_a_thread_by_default(table, kind):
+    def places(**options):
+        loader = kind(table.with_transform(where), 100, **options)
+        return {tuple(batch["where"][0]) for batch in loader}
+
+    here = (os.getpid(), threading.get_ident())
+    assert places(num_workers=0) == {here}
+    assert all(pid == here[0] and thread != here[1] for pid, thread in places(num_workers=2))
+    for options in ({"threads": False}, {"multiprocessing_context": "fork"}):
+        assert all(pid != here[0] for pid, _ in places(num_workers=1, **options))
+
+
+@pytest.mark.parametrize("kind", [hr.Loader, hr.DataLoader])
+def test_no_python_runs_for_a_row(table, kind):
+    def calls(batch_size):
+        events, batches = [], iter(kind(table, batch_size, num_workers=0))
+        next(batches)
+        gc.disable()  # or else other objects' finalizers may count
+        sys.setprofile(lambda _frame, event, _argument: events.append(event))
+        try:
+            next(batches)
+        finally:
+            sys.setprofile(None)
+            gc.enable()
+        return len(events)
+
+    assert calls(10) <= calls(1) + 2
+
+
+def test_a_collate_function_gets_the_rows(table, anywhere):
+    loader = hr.Loader(table, 300, shuffle=True, seed=2, collate_fn=unchanged, **anywhere)
+    rows = [row for batch in loader for row in batch]
+    assert [row["id"] for row in rows] == ids(hr.Loader(table, 300, shuffle=True, seed=2))
+    assert all(row["tokens"][0] == row["id"] for row in rows)
+
+
+@pytest.mark.parametrize("kind", [hr.Loader, hr.DataLoader])
+def test_without_a_batch_size_rows_come_alone(table, kind, anywhere):
+    rows = list(kind(table.take(range(50)), None, **anywhere))
+    assert [int(row["id"]) for row in rows] == list(range(50))
+    assert rows[1]["tokens"].tolist() == [1] * 8
+
+
+def test_samplers_choose_the_rows(table, anywhere):
+    loader = hr.DataLoader(table, 2, sampler=[799, 3, -1, np.int32(400), 3], **anywhere)
+    assert batches_of(loader) == [[799, 3], [799, 400], [3]]
+    chosen = [[5, 700], torch.tensor([1]), [ROWS], (2, 2)]
+    results = outcomes(hr.DataLoader(table, batch_sampler=chosen, **anywhere))
+    assert isinstance(results.pop(2), IndexError)
+    assert batches_of(results) == [[5, 700], [1], [2, 2]]
+
+
+def test_a_distributed_sampler_becomes_a_shard_and_a_subset_is_a_dataset(table):
+    sampler = torch.utils.data.DistributedSampler(table, 2, 1, shuffle=False)
+    assert ids(hr.DataLoader(table, 50, sampler=sampler)) == ALL[400:]
+    assert ids(hr.DataLoader(torch.utils.data.Subset(table, [9, 500]), 2)) == [9, 500]
+
+
+def test_pytorchs_own_loader_forks_even_while_a_chunk_is_being_read():
+    parent, go = os.getpid(), threading.Event()
+    reads = Reads(3, lambda: os.getpid() != parent or go.wait(60))
+    reader = threading.Thread(target=reads.table.__getitem__, args=[3 * CHUNK])
+    reader.start()
+    try:
+        wait_until(lambda: 3 in reads.numbers)
+        loader = torch.utils.data.DataLoader(reads.table, 100, num_workers=2, timeout=30)
+        assert ids(loader) == ALL
+    finally:
+        go.set()
+        reader.join()
+
+
+def test_pytorchs_own_loader_gives_the_same_batches_when_it_forks(table):
+    theirs = torch.utils.data.DataLoader(table, 100, num_workers=2, timeout=30)
+    assert_same(list(theirs), list(hr.DataLoader(table, 100)))
+
+
+def test_pytorchs_own_loader_can_spawn():
+    table = in_memory().map(same_id)
+    loader = torch.utils.data.DataLoader(table, 400, num_workers=1, multiprocessing_context="spawn")
+    assert_same(list(loader), list(hr.DataLoader(table, 400)))
+
+
+class OwnError(Exception):
+    pass
+
+
+def fail(*_):
+    raise OwnError("it failed")
+
+
+def fail_at_200(batch):
+    return fail() if 200 in batch["id"] else batch
+
+
+def test_a_transforms_exception_keeps_its_type_and_its_turn(table, anywhere):
+    results = outcomes(hr.Loader(table.with_transform(fail_at_200), 100, **anywhere))
+    assert type(results.pop(2)) is OwnError
+    assert ids(results) == ALL[:200] + ALL[300:]
+
+
+@pytest.mark.parametrize("transform", [None, unchanged])
+@pytest.mark.parametrize("output", ["numpy", "torch", "arrow"])
+def test_large_batches_can_be_kept(table, anywhere, output, transform):
+    wide = np.repeat(np.arange(ROWS, dtype=np.float32)[:, None], 256, axis=1)
+    table = table.with_columns(wide=wide).with_transform(transform)
+    with hr.Loader(table, 50, output=output, **anywhere) as loader:
+        kept = list(loader)
+    del loader
+    columns = [b["wide"].flatten() if output == "arrow" else b["wide"].ravel() for b in kept]
+    assert np.array_equal(np.concatenate(columns), wide.ravel())
+
+
+def test_what_a_transform_keeps_for_itself_is_never_overwritten(table):
+    kept = []
+    table = table.with_columns(wide=np.tile(np.arange(ROWS)[:, None], 256))
+    loader = hr.Loader(
+        table.with_transform(lambda b: kept.append(b["wide"]) or 0), 50, num_workers=1
+    )
+    assert list(loader) == [0] * 16
+    assert np.concatenate(kept)[:, -1].tolist() == ALL
+
+
+def test_arrow_output_is_record_batches(table, anywhere):
+    table = table.with_fields(tokens=None, label=None)
+    batches = list(hr.Loader(table, 300, output="arrow", **anywhere))
+    assert {type(batch) for batch in batches} == {pa.RecordBatch}
+    assert pa.Table.from_batches(batches).to_pylist() == pa.table(table).to_pylist()
+
+
+def test_a_bad_row_can_be_skipped(table, anywhere):
+    table = table.with_columns(y=[None if row == 70 else row for row in ALL])
+    with pytest.raises(hr.DataError, match=r"'y'"):
+        list(hr.Loader(table, 100, **anywhere))
+    for transform in (None, unchanged):
+        loader = hr.Loader(table.with_transform(transform), 100, on_error="skip", **anywhere)
+        assert ids(loader) == ALL[:70] + ALL[71:]
+        assert loader.stats().skipped == [70]
+
+
+def test_a_worker_process_that_dies_is_replaced(table, tmp_path):
+    death = Death(tmp_path)
+    table = table.with_transform(lambda batch: death() or batch)
+    with pytest.warns(RuntimeWarning, match="SIGKILL"):
+        assert ids(hr.Loader(table, 100, num_workers=1, threads=False)) == ALL
+
+
+ORDERS = {
+    "in turn": {},
+    "shuffle": {"shuffle": True},
+    "blocks": {"shuffle": hr.Blocks(CHUNK, 50)},
+    "drop": {"shuffle": True, "last_batch": "drop"},
+    "rollover": {"shuffle": True, "last_batch": "rollover"},
+    "fixed length": {"shuffle": True, "batches_per_epoch": 20},
+    "bucket": {"shuffle": True, "bucket": hr.Bucket("tokens")},
+    "bucket in turn": {"bucket": hr.Bucket("tokens")},
+    "budget": {"shuffle": True, "bucket": hr.Bucket("tokens", max_tokens=200)},
+    "weights": {"weights": "label"},
+}
+
+
+@each("order", ORDERS)
+def test_a_state_resumes_with_other_workers(table, order):
+    def loader(**workers):
+        return hr.DataLoader(table, 30, seed=5, **order, **workers)
+
+    whole = loader()
+    expected = batches_of(whole) + batches_of(whole)
+    first = loader(num_workers=2)
+    batches = iter(first)
+    found = [next(batches)["id"].tolist() for _ in range(7)]
+    second = loader(num_workers=3)
+    second.load_state_dict(pickle.loads(pickle.dumps(first.state_dict())))
+    assert found + batches_of(second) + batches_of(second) == expected
+
+
+@each("order", {name: ORDERS[name] for name in ("in turn", "shuffle", "blocks", "budget")})
+def test_ranks_share_the_rows_out_and_resume_as_more_ranks(table, order):
+    def loader(*shard):
+        return hr.Loader(table, 30, seed=5, shard=shard, num_workers=1, **order)
+
+    seen, steps = [], set()
+    for old in (loader(0, 2), loader(1, 2)):
+        batches = iter(old)
+        seen += ids(next(batches) for _ in range(4))
+    for rank in range(3):
+        new = loader(rank, 3)
+        new.load_state_dict(old.state_dict())
+        rest = list(new)
+        seen += ids(rest)
+        steps.add(len(rest))
+    assert (sorted(seen), len(steps)) == (ALL, 1)
+
+
+def test_the_last_batch_and_the_epochs_length_follow_their_options(table):
+    def epochs(name):
+        loader = hr.Loader(table, 30, seed=1, **ORDERS[name])
+        return [ids(loader) for _ in range(3)]
+
+    assert [len(set(epoch)) for epoch in epochs("drop")] == [780] * 3
+    for name in ("rollover", "fixed length"):
+        rows = [row for epoch in epochs(name) for row in epoch]
+        assert sorted(rows[:ROWS]) == sorted(rows[ROWS : 2 * ROWS]) == ALL
+
+
+def test_a_budget_by_column_counts_the_padding_that_its_field_adds(table):
+    table = table.with_fields(tokens=hr.Pad(-1, multiple_of=4, max_length=10))
+    batches = list(hr.Loader(table, shuffle=True, seed=1, bucket=hr.Bucket("tokens", 96)))
+    assert sorted(ids(batches)) == ALL
+    assert max(batch["tokens"].size for batch in batches) == 96
+    assert len(batches) < 1.2 * ROWS * 8.4 / 96
+
+
+def test_weights_by_column_balance_the_classes_of_the_rows_that_are_left(table):
+    table = table.filter([row % 20 != 0 for row in ALL])
+    loader = hr.Loader(table, 190, seed=1, weights="label")
+    rows = np.array([ids(loader) for _ in range(4)])
+    assert 0.46 < np.mean(rows % 10 == 0) < 0.54
+
+
+@each(
+    "order",
+    {
+        "no column": {"weights": "no"},
+        "no classes": {"weights": "tokens"},
+        "no bucket column": {"bucket": hr.Bucket("no")},
+        "no lengths": {"bucket": hr.Bucket("x")},
+    },
+)
+def test_a_column_that_cannot_order_the_rows_is_refused_by_name(table, order):
+    with pytest.raises(ValueError, match=r"column '(no|tokens|x)'"):
+        hr.Loader(table.with_columns(x=np.ones(ROWS)), 4, **order)
+
+
+@each("order", {name: order for name, order in ORDERS.items() if name != "fixed length"})
+def test_no_rows_give_no_batches(table, order):
+    assert list(hr.Loader(table.take([]), 4, **order)) == []
+
+
+def test_one_row_is_enough_for_many_workers(table):
+    assert ids(hr.Loader(table.take([7]), 4, shuffle=True, num_workers=5)) == [7]
+
+
+# The rest is about tables that are not resident.
+
+
+@each("order", {n: order for n, order in ORDERS.items() if n not in ("rollover", "fixed length")})
+@pytest.mark.parametrize("num_workers", [0, 3])
+def test_each_chunk_is_read_once_an_epoch_and_few_are_alive(order, num_workers):
+    reads = Reads()
+    loader = hr.Loader(reads.table, 10, seed=3, num_workers=num_workers, **order)
+    for _ in range(2):
+        reads.numbers.clear()
+        needed = {row // CHUNK for row in ids(loader)}
+        assert sorted(reads.numbers) == sorted(needed)
+    assert reads.most_alive <= 3 * WINDOW // CHUNK
+
+
+@each("way", {"collated": {"collate_fn": len}, "rows alone": {"batch_size": None}})
+def test_each_chunk_is_read_once_when_python_takes_the_rows(way):
+    reads = Reads()
+    list(hr.Loader(reads.table, **{"batch_size": 10, **way}, shuffle=True, num_workers=0))
+    assert sorted(reads.numbers) == list(range(ROWS // CHUNK))
+    assert reads.most_alive <= 3 * WINDOW // CHUNK
+
+
+def test_a_shuffle_mixes_the_chunks_of_a_window():
+    batches = batches_of(hr.Loader(Reads().table, WINDOW // 2, shuffle=True, seed=1))
+    assert {len({row // CHUNK for row in batch}) for batch in batches} == {WINDOW // CHUNK}
+
+
+def test_a_rank_reads_its_share_and_a_resume_what_is_left():
+    reads = Reads()
+    loader = hr.Loader(reads.table, 10, shuffle=True, seed=1, shard=(1, 2), num_workers=2)
+    batches = iter(loader)
+    for _ in range(30):
+        next(batches)
+    state = loader.state_dict()
+    rest = ids(batches)
+    assert len(reads.numbers) <= 1.2 * ROWS / CHUNK / 2
+    reads.numbers.clear()
+    loader.load_state_dict(state)
+    assert ids(loader) == rest
+    assert sorted(reads.numbers) == sorted({row // CHUNK for row in rest})
+
+
+def test_the_next_window_is_loaded_while_the_consumer_is_idle():
+    reads = Reads()
+    batches = iter(hr.Loader(reads.table, 5, shuffle=True, seed=1, num_workers=2))
+    taken = ids(next(batches) for _ in range(WINDOW // 5 // 2))
+    assert len({row // CHUNK for row in taken}) == WINDOW // CHUNK
+    wait_until(lambda: len(reads.numbers) > WINDOW // CHUNK)
+    assert len(reads.numbers) <= 3 * WINDOW // CHUNK
+
+
+@dataclasses.dataclass(frozen=True)
+class FrozenError(Exception):
+    code: int
+
+
+class FussyError(Exception):
+    def __init__(self, *, code):
+        super().__init__(f"code {code}")
+
+
+@each(
+    "make_error",
+    {
+        "plain": lambda: KeyError("key"),
+        "of the system": lambda: FileNotFoundError(2, "gone", "name"),
+        "frozen": lambda: FrozenError(3),
+        "fussy": lambda: FussyError(code=3),
+    },
+)
+def test_a_failing_map_raises_in_turn_with_its_type(anywhere, make_error):
+    def mischief():
+        raise make_error()
+
+    results = outcomes(hr.Loader(Reads(5, mischief).table, 10, **anywhere))
+    assert ids(results[:10] + results[12:]) == ALL[:100] + ALL[120:]
+    for error in results[10:12]:
+        assert type(error) is type(make_error())
+        report = "".join([str(error), *getattr(error, "__notes__", ())])
+        assert all(words in report for words in (str(make_error()), "mischief", "rows from 100"))
+
+
+def test_a_chunk_that_failed_is_tried_again_in_the_next_epoch():
+    reads = Reads(5, fail)
+    loader = hr.Loader(reads.table, 100, num_workers=2, persistent_workers=True)
+    with pytest.raises(OwnError, match="rows from 100"):
+        list(loader)
+    reads.at = None
+    assert ids(loader) == ALL
+
+
+@each("workers", WORKERS)
+def test_two_iterators_run_at_once(workers):
+    def loader():
+        return hr.Loader(Reads().table, 30, shuffle=True, seed=1, **workers)
+
+    shared, alone = loader(), loader()
+    first, second = zip(*zip(shared, shared, strict=True), strict=True)
+    assert [ids(first), ids(second)] == [ids(alone), ids(alone)]
+
+
+@each("workers", {name: WORKERS[name] for name in ("none", "threads", "persistent")})
+def test_abandoned_and_failed_epochs_leave_nothing(workers):
+    def take(loader, count):
+        batches = iter(loader)  # which an exception's frames lead to
+        with contextlib.suppress(OwnError):
+            for _ in range(count):
+                next(batches)
+
+    def run():
+        reads = Reads(30, fail)
+        loader = hr.Loader(reads.table.map(same_id), 10, shuffle=True, seed=1, **workers)
+        for count in (0, 1, 7, 80, 80):
+            take(loader, count)
+        return reads
+
+    run()
+    before = holdings(), psutil.Process().num_threads(), pa.total_allocated_bytes()
+    alive = run().arrays
+    assert holdings() == before[0]
+    assert not any(array() is not None for array in alive)
+    assert pa.total_allocated_bytes() <= before[2]
+    wait_until(lambda: psutil.Process().num_threads() <= before[1])
+
+
+def test_close_ends_an_open_iterator():
+    reads = Reads()
+    loader = hr.Loader(reads.table, 10, shuffle=True, num_workers=2)
+    batches = iter(loader)
+    next(batches)
+    loader.close()
+    with pytest.raises(hr.Error, match="closed"):
+        list(batches)
+    del batches
+    gc.collect()
+    assert reads.alive() == 0
+
+
+def test_a_timeout_names_the_load_and_the_epoch_can_go_on():
+    go = threading.Event()
+    reads = Reads(1, lambda: go.wait(60))
+    batches = iter(hr.Loader(reads.table.take(ALL[CHUNK:]), 10, num_workers=2, timeout=0.2))
+    try:
+        wait_until(lambda: 1 in reads.numbers)
+        with pytest.raises(hr.WorkerError, match=r"(?s)timed out.*chunk 0.*go\.wait"):
+            next(batches)
+    finally:
+        go.set()
+    results = []
+    while len(results) < (ROWS - CHUNK) // 10:
+        with contextlib.suppress(hr.WorkerError):  # the limit is short for a busy machine
+            results.append(next(batches))
+    assert ids(results) == ALL[CHUNK:]
+
+
+SLOW_LOAD = """
+    import os, signal, threading, time
+    import pyarrow as pa
+    import headrace as hr
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    began = threading.Event()
+
+    def slow(batch):
+        if batch["id"][0].as_py():
+            began.set()
+            while True:  # one long sleep would miss a signal that came just before it
+                time.sleep(0.01)
+        return {"y": batch["id"]}
+
+    def interrupt():
+        began.wait()
+        os.kill(os.getpid(), signal.SIGINT)
+
+    table = hr.from_arrow(pa.table({"id": pa.chunked_array([[0], [1], [2]])})).map(slow)
+    for workers in (0, 2):
+        began.clear()
+        try:
+            threading.Thread(target=interrupt).start()
+            batches = iter(hr.Loader(table, num_workers=workers))
+            list(batches)
+        except KeyboardInterrupt:
+            print("interrupted")
+"""
+
+
+def test_ctrl_c_and_exit_do_not_wait_for_a_slow_load(tmp_path):
+    assert run_script(tmp_path, SLOW_LOAD).split() == ["interrupted"] * 2
