@@ -90,12 +90,14 @@ static bool narrow_from_double(void *to, hr_type type, const double *from, size_
     return !overflows;
 }
 
-/* By way of a double, these would be rounded twice. */
-static void long_to_float(void *to, const void *from, hr_type type, size_t count) {
+/* By way of a double, these would be rounded twice. False for any other type. */
+static bool long_to_float(void *to, const void *from, hr_type type, size_t count) {
     switch (type) {
     case HR_INT64: EACH(int64_t, float, x);
-    default: EACH(uint64_t, float, x);
+    case HR_UINT64: EACH(uint64_t, float, x);
+    default: return false;
     }
+    return true;
 }
 
 /* The upper half of its range is beyond int64_t. */
@@ -149,8 +151,7 @@ static bool narrow_from_integer(void *to, hr_type type, const int64_t *from, siz
 
 static bool convert_block(char *to, hr_type to_type, const char *from, hr_type from_type,
                           size_t count) {
-    if (to_type == HR_FLOAT32 && (from_type == HR_INT64 || from_type == HR_UINT64))
-        return long_to_float(to, from, from_type, count), true;
+    if (to_type == HR_FLOAT32 && long_to_float(to, from, from_type, count)) return true;
     if (hr_types[to_type].kind == 'f' ||
         (to_type == HR_UINT64 && hr_types[from_type].kind == 'f')) {
         double reals[BLOCK];

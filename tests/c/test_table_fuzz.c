@@ -4,8 +4,10 @@
 
 #include "base/random.h"
 
+#include <fcntl.h>
 #include <glob.h>
-#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 enum {
     INPUTS = 6000,
@@ -29,10 +31,11 @@ static void past_findings_stay_mended(void **state) {
     assert_true(result == 0 || result == GLOB_NOMATCH);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         uint8_t input[MOST_BYTES];
-        FILE *file = fopen(found.gl_pathv[i], "rb");
-        assert_non_null(file);
-        size_t size = fread(input, 1, sizeof input, file);
-        fclose(file);
+        int file = open(found.gl_pathv[i], O_RDONLY);
+        if (file < 0) abort();
+        size_t size = (size_t)read(file, input, sizeof input);
+        assert_in_range(size, 0, sizeof input);
+        close(file);
         LLVMFuzzerTestOneInput(input, size);
     }
     globfree(&found);

@@ -161,7 +161,9 @@ static struct ArrowArray *draw_array(const struct ArrowSchema *type, int64_t len
         break;
     case 'f': needed *= what->width; /* fall through */
     case 's': array->n_buffers = 1; break;
-    default: *array = (struct ArrowArray){.length = length, .release = array->release};
+    default:
+        *array = (struct ArrowArray){.length = length, .release = array->release};
+        return array;
     }
     for (int64_t i = 0; i < type->n_children; i++)
         array->children[i] = draw_array(type->children[i], or_wrong(needed));
@@ -174,7 +176,7 @@ static void draw_field(hr_field_options *field, const char *path) {
     static const int64_t offsets[] = {0, 0, 1, 5};
     *field = (hr_field_options){.struct_size = sizeof *field, .path = path};
     field->flags = (uint32_t)draw(3);
-    if (draw(2)) field->type = (hr_type)draw(HR_BFLOAT16 + 1);
+    if (draw(2)) field->type = (hr_type)(HR_INT8 + draw(HR_BFLOAT16));
     if (draw(2)) field->fill = value;
     if (draw(3) == 2) {
         field->padding = value;
