@@ -15,7 +15,8 @@ typedef struct hr_source hr_source;
 typedef struct hr_row hr_row;
 
 typedef enum hr_type {
-    HR_INT8 = 1,
+    HR_NO_TYPE, /* in options, the default */
+    HR_INT8,
     HR_UINT8,
     HR_INT16,
     HR_UINT16,
