@@ -209,11 +209,9 @@ static hr_plan *new_stream_plan(module_state *state, PyObject *description, bool
     hr_stream_options options = {.in_turn = ordered};
     PyObject *kind;
     PyObject *marks;
-    int keeps_step;
-    if (!PyArg_ParseTuple(description, "OLKO!ip", &kind, &options.epoch, &options.seed,
-                          &PyTuple_Type, &marks, &options.first, &keeps_step))
+    if (!PyArg_ParseTuple(description, "OLKO!i", &kind, &options.epoch, &options.seed,
+                          &PyTuple_Type, &marks, &options.first))
         return NULL;
-    options.keeps_step = keeps_step;
     options.lanes = (int)PyTuple_Size(marks);
     hr_bytes *resume = calloc((size_t)options.lanes, sizeof *resume);
     if (!resume) return (hr_plan *)PyErr_NoMemory();

@@ -71,8 +71,7 @@ class Flow:
         marks = start.marks or (blank if self._rolls_over else b"",) * self._lanes
         tells_laps = self._told is not None
         sent = [Mark.unpack(m or blank)._replace(tells_laps=tells_laps).pack() for m in marks]
-        # A window is filled up after a skip, so no batch is passed over, and ranks keep step.
-        plan = _plans.of_stream(start.lap, self._seed, sent, start.turn, keeps_step=False)
+        plan = _plans.of_stream(start.lap, self._seed, sent, start.turn)
         self.progress.lap, self.progress.noted = start.lap, [*marks, start.turn]
         self._batches = self.crew.run(plan, self.progress.noted)
 

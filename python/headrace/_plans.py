@@ -45,6 +45,6 @@ def of_sampler(
     return Plan(("sampler", epoch, keys, seed_of, batched, *(cut or (0, False)), tally))
 
 
-def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int, *, keeps_step: bool) -> Plan:
+def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int) -> Plan:
     """Each worker's own pass over an iterable dataset, from its mark if that is not empty."""
-    return Plan(("stream", lap, seed, tuple(marks), turn, keeps_step))
+    return Plan(("stream", lap, seed, tuple(marks), turn))

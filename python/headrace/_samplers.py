@@ -12,11 +12,12 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
-from headrace import _ranks, _trail
+from headrace import _ranks
 from headrace._course import Course
 from headrace._order_course import OrderCourse
 from headrace._rules import Rules
 from headrace._stream_course import StreamCourse
+from headrace._watch import parts_of
 
 
 class RowSampler(Sampler[int]):
@@ -42,7 +43,7 @@ class RowSampler(Sampler[int]):
 
 
 def find_row_sampler(sampler: Any) -> RowSampler | None:
-    parts = (part for _, part in _trail.parts_of(sampler))
+    parts = (part for _, part in parts_of(sampler))
     return next((part for part in parts if isinstance(part, RowSampler)), None)
 
 
@@ -63,7 +64,7 @@ def follow_accelerate(course: Course, dataset: Any) -> None:
         return
     if ours := find_row_sampler(loader.batch_sampler):
         rules = ours.course.rules
-        parts = (part for _, part in _trail.parts_of(loader.batch_sampler))
+        parts = (part for _, part in parts_of(loader.batch_sampler))
         is_dealt = any(getattr(part, "num_processes", 1) > 1 for part in parts)
         is_dispatched = getattr(getattr(loader, "state", None), "num_processes", 1) > 1
         if rules.shard and (is_dealt or is_dispatched):
@@ -129,7 +130,7 @@ class OrderBatchSampler(BatchSampler):
 
 def is_rebuilt(batch_sampler: Any) -> bool:
     """Whether a framework has made it from ours, so that it has had the loader's options."""
-    return any(type(part) is OrderBatchSampler for _, part in _trail.parts_of(batch_sampler))
+    return any(type(part) is OrderBatchSampler for _, part in parts_of(batch_sampler))
 
 
 class StreamSampler(Sampler[None]):

@@ -34,6 +34,9 @@ def our_order(
     if batch_sampler is None and sampler is None:
         return OrderCourse(dataset, rules, draw_seed(rules, generator))
     if batch_sampler is None and type(sampler) is DistributedSampler:
+        theirs = (sampler.rank, sampler.num_replicas)
+        if isinstance(rules.shard, tuple | list) and tuple(rules.shard) != theirs:
+            raise ValueError(f"shard={rules.shard} contradicts the sampler, which has {theirs}")
         rules = dataclasses.replace(rules, shuffle=rules.shuffle or bool(sampler.shuffle))
         return OrderCourse(dataset, _samplers.sharded_as(rules, sampler), 0, sampler)
     given = sampler if batch_sampler is None else batch_sampler

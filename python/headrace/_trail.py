@@ -16,8 +16,7 @@ import torch
 
 from headrace import _frozen
 from headrace._frozen import UNFIT, Frozen
-from headrace._watch import Saved, Snapshot, Watch
-from headrace._watch import parts_of as parts_of
+from headrace._watch import Saved, Snapshot, Watch, parts_of
 
 GLOBALS: dict[str, Any] = {
     "random": random._inst,

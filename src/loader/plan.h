@@ -44,7 +44,6 @@ typedef struct hr_stream_options {
     /* Each gives a batch in turn until it has no more. Otherwise, one that has given a batch is
      * asked again at once. */
     bool in_turn;
-    bool keeps_step;
     uint64_t seed;
     int64_t epoch;
     const hr_bytes *resume; /* for each lane, where its stream is taken up; copied */

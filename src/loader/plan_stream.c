@@ -55,7 +55,7 @@ hr_status hr_plan_stream(const hr_stream_options *options, hr_plan **out, hr_err
     *out = NULL;
     stream_plan *self = calloc(1, sizeof *self + (size_t)options->lanes * sizeof self->lanes[0]);
     if (!self) return hr_fail_memory(err, "a plan");
-    self->plan = (hr_plan){.ops = &ops, .keeps_step = options->keeps_step};
+    self->plan = (hr_plan){.ops = &ops};
     self->seed = options->seed;
     self->epoch = options->epoch;
     self->in_turn = options->in_turn;

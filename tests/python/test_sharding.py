@@ -160,3 +160,10 @@ def test_without_our_order_a_distributed_sampler_is_pytorchs():
     loader = beside(seed=None)
     theirs = torch.utils.data.DataLoader(Rows(101), 4, sampler=loader.sampler)
     assert epoch_of(loader) == epoch_of(theirs)
+
+
+def test_a_shard_that_contradicts_a_distributed_sampler_is_refused():
+    sampler = DistributedSampler(Rows(9), 3, 1)
+    assert len(hr.DataLoader(Rows(9), sampler=sampler, shard=(1, 3))) == 3
+    with pytest.raises(ValueError, match=r"shard=\(0, 2\) contradicts"):
+        hr.DataLoader(Rows(9), sampler=sampler, shard=(0, 2))
