@@ -40,8 +40,9 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: $(VENV)/.headrace
+bench: $(VENV)/.headrace $(VENV)/.integration
 	python bench/run.py
+	python bench/tables.py
 
 # The fault scenarios, against any loader: make gauntlet LOADER=torch.utils.data:DataLoader
 LOADER ?= headrace:DataLoader
