@@ -41,6 +41,7 @@ static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     task->seed = hr_lap_key(cursor->seed, cursor->lap, HR_FOR_ROWS);
     task->batch_seed =
         hr_random(hr_lap_key(cursor->seed, cursor->lap, HR_FOR_BATCHES), (uint64_t)rows[0]);
+    hr_sequence_share(&self->sequence, ((const hr_stage *)cursor->stages.data)->world);
     hr_sequence_apply(&self->sequence, cursor->lap, rows, (size_t)cut.count);
     return HR_OK;
 }

@@ -1,5 +1,7 @@
 #include "order/sequence.h"
 
+#include "order/bucket.h"
+
 #include <stdlib.h>
 
 enum {
@@ -8,7 +10,7 @@ enum {
 
 hr_status hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed,
                            hr_error *err) {
-    *sequence = (hr_sequence){.order = order, .seed = seed, .lap = NONE};
+    *sequence = (hr_sequence){.order = order, .seed = seed, .lap = NONE, .spans = 1};
     if (!order->block_starts) return HR_OK;
     sequence->blocks = calloc((size_t)order->n_blocks + 1, sizeof *sequence->blocks);
     return sequence->blocks ? HR_OK : hr_fail_memory(err, "the order of the blocks");
@@ -32,20 +34,44 @@ static void turn_to(hr_sequence *self, int64_t lap) {
     self->window = NONE;
 }
 
-static int64_t mix_within_window(hr_sequence *self, int64_t position) {
+void hr_sequence_share(hr_sequence *sequence, int64_t world) {
+    const hr_order *order = sequence->order;
+    /* Buckets are not dealt in spans, and rolled-over rows outlast what is known of their lap. */
+    if (!order->block_starts || order->lengths || order->rules.last_batch == HR_ROLL_OVER) return;
+    if (world != sequence->spans) sequence->window = NONE;
+    sequence->spans = world;
+}
+
+/* As a deal cuts them; but the last one also has the rows that are dropped. */
+static hr_cut span_of(const hr_sequence *self, int64_t position) {
     const hr_rules *rules = &self->order->rules;
-    int64_t window = position / rules->window_rows;
-    int64_t start = window * rules->window_rows;
-    if (window != self->window) {
-        int64_t left = rules->rows - start;
-        uint64_t key = hr_lap_key(self->seed, self->lap, HR_FOR_WINDOWS);
-        hr_permutation_init(&self->within, left < rules->window_rows ? left : rules->window_rows,
-                            hr_random(key, (uint64_t)window));
-        self->window = window;
-    }
-    position -= start;
+    int64_t dealt = rules->rows;
+    if (rules->last_batch == HR_DROP_LAST_BATCH) dealt -= dealt % (self->spans * rules->batch_size);
+    int64_t least = dealt / self->spans;
+    int64_t odd = dealt % self->spans;
+    if (least == 0) return (hr_cut){0, rules->rows};
+    int64_t rank = position < odd * (least + 1) ? position / (least + 1) : (position - odd) / least;
+    if (rank >= self->spans) rank = self->spans - 1;
+    int64_t first = rank * least + (rank < odd ? rank : odd);
+    return (hr_cut){first, rank == self->spans - 1 ? rules->rows - first : least + (rank < odd)};
+}
+
+static void enter_window(hr_sequence *self, int64_t position) {
+    int64_t size = self->order->rules.window_rows;
+    hr_cut span = span_of(self, position);
+    self->window = position - (position - span.first) % size;
+    int64_t left = span.first + span.count - self->window;
+    uint64_t key = hr_lap_key(self->seed, self->lap, HR_FOR_WINDOWS);
+    key = hr_random(key, (uint64_t)(self->window / size));
+    hr_permutation_init(&self->within, left < size ? left : size, key ^ (uint64_t)span.first);
+}
+
+static int64_t mix_within_window(hr_sequence *self, int64_t position) {
+    if (self->window == NONE || (uint64_t)(position - self->window) >= self->within.count)
+        enter_window(self, position);
+    position -= self->window;
     hr_permutation_apply(&self->within, &position, 1);
-    return start + position;
+    return self->window + position;
 }
 
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {

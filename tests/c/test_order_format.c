@@ -222,7 +222,7 @@ static void states_and_what_follows_them_are_pinned(void **state) {
         "{\"kind\": \"order\", \"version\": 1, \"rows\": 21, \"batch_size\": 2, \"shuffle\": 1, "
         "\"window_rows\": 5, \"seed\": 42, \"epoch\": 1, \"batches\": 2, \"lap\": 1, \"blocks\": "
         "3513109696676691, \"check\": 1382670789950193, \"stages\": [[2, 1], [3, 1]]}",
-        "7 11|13 9|15 17|18 20|1 19|4|");
+        "7 11|13 9|14 18|16 17|2 3|20|");
 }
 
 int main(void) {

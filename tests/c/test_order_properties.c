@@ -18,6 +18,7 @@ typedef struct job {
     hr_loader_options options;
     double weights[MOST_ROWS];
     int64_t lengths[MOST_ROWS];
+    int64_t block_starts[MOST_ROWS];
     int world;
     reader ranks[MOST_RANKS];
 } job;
@@ -45,6 +46,12 @@ static void choose_sequence(job *self) {
     if (kind == 1) options->weights = self->weights;
     if (kind == 2) options->block_rows = from(self, 1, 12);
     if (kind == 2 && !one_in(self, 3)) options->window_rows = from(self, 1, 50);
+    if (kind == 3) {
+        options->block_starts = self->block_starts;
+        options->window_rows = from(self, 0, 50);
+        for (int64_t row = 0; row < self->rows; row += from(self, 1, 15))
+            self->block_starts[options->n_blocks++] = row;
+    }
     for (int64_t row = 0; row < self->rows; row++) {
         self->weights[row] = (double)from(self, row == 0, 3);
         self->lengths[row] = from(self, 0, 20);

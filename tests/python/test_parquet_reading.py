@@ -61,9 +61,9 @@ def test_only_the_chosen_columns_are_read(folder, choose):
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
-@pytest.mark.parametrize("ranks", [2, 3])
+@pytest.mark.parametrize("ranks", [3, 7])
 def test_each_rank_reads_about_its_share(tmp_path, shuffle, ranks):
-    write_parts(tmp_path, 2, ROWS // 2, 80, width=64)
+    write_parts(tmp_path, 2, ROWS // 2, GROUP, width=256)
     table, seen = hr.read_parquet(tmp_path), []
     for rank in range(ranks):
         with counting_bytes() as count:
