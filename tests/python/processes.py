@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 import warnings
 from pathlib import Path
 
@@ -191,12 +192,15 @@ class Program:
         self._seen = set()
         self.temp = folder / "temp"
         self.temp.mkdir()
+        # The fork server's socket goes there, and its path may have only 107 bytes.
+        self._shortcut = Path(f"/tmp/headrace-{uuid.uuid4().hex}")
+        self._shortcut.symlink_to(self.temp)
         self._result.write_bytes(pickle.dumps((function, arguments)))
         path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
         with self._output.open("w") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-c", "import processes; processes._call()", self._result],
-                env={**os.environ, "PYTHONPATH": path, "TMPDIR": str(self.temp)},
+                env={**os.environ, "PYTHONPATH": path, "TMPDIR": str(self._shortcut)},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -211,6 +215,7 @@ class Program:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
+        self._shortcut.unlink()
 
     def family(self):
         """The living among it and its descendants, now or at any earlier call."""
@@ -229,6 +234,7 @@ class Program:
 
 def _call():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has it ignored
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # and so does one under nohup
     with open(sys.argv[1], "r+b") as file:
         function, arguments = pickle.load(file)
         result = function(*arguments)
