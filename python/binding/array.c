@@ -95,18 +95,17 @@ static bool read_ndarray(PyArrayObject *object, array *out) {
 
 static bool read_dl_tensor(const dl_tensor *tensor, array *out) {
     hr_strided *memory = &out->memory;
-    if (tensor->device_type != DL_CPU || tensor->ndim >= HR_MAX_DIMS || tensor->type.bits % 8 ||
-        tensor->type.lanes != 1)
+    if (tensor->device_type != DL_CPU || tensor->ndim < 0 || tensor->ndim >= HR_MAX_DIMS ||
+        tensor->type.bits % 8 || tensor->type.lanes != 1)
         return false;
     out->is_tensor = true;
     out->type = tensor->type;
     memory->item_size = tensor->type.bits / 8;
     memory->ndim = tensor->ndim;
-    for (int d = 0; d < tensor->ndim; d++) {
-        memory->shape[d] = tensor->shape[d];
-        if (tensor->strides) memory->strides[d] = tensor->strides[d] * (int64_t)memory->item_size;
-    }
-    if (!tensor->strides) make_contiguous(memory);
+    for (int d = 0; d < memory->ndim; d++) memory->shape[d] = tensor->shape[d];
+    make_contiguous(memory);
+    for (int d = 0; tensor->strides && d < memory->ndim; d++)
+        memory->strides[d] = tensor->strides[d] * (int64_t)memory->item_size;
     memory->data = tensor->data ? (const char *)tensor->data + tensor->byte_offset : NULL;
     return memory->data || hr_strided_size(memory) == 0;
 }
@@ -238,7 +237,8 @@ static PyObject *hand_to_torch(module_state *state, holder *self, dl_tensor tens
     PyObject *capsule = PyCapsule_New(self, "dltensor", NULL);
     PyObject *result =
         capsule ? PyObject_CallFunctionObjArgs(state->from_dlpack, capsule, NULL) : NULL;
-    if (!capsule || PyCapsule_IsValid(capsule, "dltensor")) free_holder(self); /* not taken */
+    if (!result && (!capsule || PyCapsule_IsValid(capsule, "dltensor")))
+        free_holder(self); /* not taken */
     Py_XDECREF(capsule);
     return result;
 }

@@ -176,6 +176,7 @@ static PyModuleDef definition = {
     .m_free = free_module,
 };
 
+/* NOLINTNEXTLINE(misc-use-internal-linkage): the interpreter finds it by its name */
 PyMODINIT_FUNC PyInit__core(void);
 PyMODINIT_FUNC PyInit__core(void) {
     return PyModuleDef_Init(&definition);

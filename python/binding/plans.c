@@ -84,9 +84,11 @@ static uint64_t fold_keys(uint64_t digest, PyObject *keys, int depth) {
     if (PyAnySet_Check(keys)) return digest; /* its order is the process's own */
     bool is_text = PyUnicode_Check(keys);
     bool is_array = !is_text && PyObject_HasAttrString(keys, "tolist");
-    PyObject *plain = is_text    ? Py_NewRef(keys)
-                      : is_array ? PyObject_CallMethod(keys, "tolist", NULL)
-                                 : PyObject_Repr(keys);
+    PyObject *plain;
+    if (is_array)
+        plain = PyObject_CallMethod(keys, "tolist", NULL);
+    else
+        plain = is_text ? Py_NewRef(keys) : PyObject_Repr(keys);
     Py_ssize_t size;
     const char *text = plain && !is_array ? PyUnicode_AsUTF8AndSize(plain, &size) : NULL;
     if (plain && is_array) digest = fold_keys(digest, plain, depth + 1);

@@ -148,7 +148,8 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
 
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
-    if (!self->first && !look_further(self))
+    if (!self->first) look_further(self);
+    if (!self->first)
         return self->order_has_ended ? HR_END : hr_fail_memory(err, "planning a batch");
     int64_t step = self->first->step;
     if (self->to_load >= 0 && self->uses[self->to_load].first_step <= step) {

@@ -76,15 +76,16 @@ static int64_t mix_within_window(hr_sequence *self, int64_t position) {
 
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
     const hr_rules *rules = &self->order->rules;
+    int64_t size = rules->block_rows;
     if (rules->window_rows) position = mix_within_window(self, position);
-    if (self->blocks) return hr_blocks_row(self->order, self->blocks, position);
-    int64_t rest = rules->rows % rules->block_rows;
-    int64_t into_short = position - self->short_block * rules->block_rows;
+    if (size == 0) return hr_blocks_row(self->order, self->blocks, position);
+    int64_t rest = rules->rows % size;
+    int64_t into_short = position - self->short_block * size;
     if (into_short >= 0 && into_short < rest) return rules->rows - rest + into_short;
     if (into_short >= 0) position -= rest;
-    int64_t block = position / rules->block_rows;
+    int64_t block = position / size;
     hr_permutation_apply(&self->whole, &block, 1);
-    return block * rules->block_rows + position % rules->block_rows;
+    return block * size + position % size;
 }
 
 /* The first row whose cumulative weight reaches a point in (0, sum]: never one without weight. */
