@@ -22,10 +22,12 @@ test-c: build/test/build.ninja
 test-python: $(VENV)/.headrace
 	pytest --quiet --numprocesses=2
 
-# With the libraries whose threads do not survive a fork, an S3 server, and the fault scenarios.
+# With real frameworks, libraries and servers. The fault scenarios have time bounds, and run alone.
+GAUNTLET := tests/integration/test_gauntlet.py
 test-integration: $(VENV)/.headrace $(VENV)/.integration $(VENV)/bin/weed test-install
 	tools/require-packages util-linux mount
-	pytest --quiet tests/integration
+	pytest --quiet --numprocesses=2 --dist=loadfile tests/integration --ignore=$(GAUNTLET)
+	pytest --quiet $(GAUNTLET)
 
 # As users install it: the library through pkg-config, and the package without torch.
 test-install: $(VENV)/.test
@@ -34,7 +36,7 @@ test-install: $(VENV)/.test
 
 sanitize: build/asan/build.ninja build/tsan/build.ninja
 	meson test -C build/asan --print-errorlogs
-	meson test -C build/tsan --print-errorlogs
+	meson test -C build/tsan --print-errorlogs --no-suite one-thread
 
 soak: build/test/build.ninja
 	meson compile -C build/test

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -77,9 +78,13 @@ def by_datasets(dataset: Any, workers: int) -> Iterable[Any]:
     return itertools.islice(loader, SLOW_BATCHES)
 
 
-def by_decoding(folder: Path) -> Iterator[pa.Table]:
-    for path in sorted(folder.iterdir()):
-        yield pq.read_table(path)
+def by_decoding_files(folder: Path) -> Iterator[pa.Table]:
+    return map(pq.read_table, sorted(folder.iterdir()))
+
+
+def by_decoding_groups(folder: Path) -> Iterator[pa.Table]:
+    for file in map(pq.ParquetFile, sorted(folder.iterdir())):
+        yield from map(file.read_row_group, range(file.num_row_groups))
 
 
 def in_torch_format(rows: pa.Table) -> Any:
@@ -125,12 +130,14 @@ def compare(count: int, rounds: int, folder: Path) -> None:
             "take": functools.partial(by_take, rows.to_batches()[0]),
             "memory": functools.partial(by_headrace, table),
             "cache": functools.partial(by_headrace, cached),
-            "decoding": functools.partial(by_decoding, parquet),
+            "decoding files": functools.partial(by_decoding_files, parquet),
+            "decoding groups": functools.partial(by_decoding_groups, parquet),
             "Parquet": lambda: by_headrace(hr.read_parquet(parquet)),
         },
         rounds,
     )
     rates["datasets"] = max(rates["datasets, 0 workers"], rates["datasets, 2 workers"])
+    rates["decoding"] = max(rates["decoding files"], rates["decoding groups"])
     print("| From | headrace, rows/s | Peer | Its rows/s | Ratio |\n|---|--:|---|--:|--:|")
     for ours, peer in [
         *itertools.product(("memory", "cache"), ("datasets", "take")),
@@ -148,6 +155,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", "The given NumPy array is not writable")
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         compare(arguments.rows, arguments.rounds, Path(folder))

@@ -8,9 +8,11 @@ support = static_library(
   dependencies: [engine, cmocka],
 )
 
-foreach name : [
-  'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'resume', 'copy',
-  'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'convert', 'table',
+on_one_thread = [
+  'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'copy', 'convert',
+]
+foreach name : on_one_thread + [
+  'resume', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'table',
 ]
   test(
     name,
@@ -21,6 +23,7 @@ foreach name : [
       dependencies: [engine, cmocka, libm],
     ),
     timeout: 180,
+    suite: name in on_one_thread ? 'one-thread' : [],
     is_parallel: name not in ['supervision', 'soak'],
   )
 endforeach
