@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <unistd.h>
@@ -44,12 +45,20 @@ uint64_t hr_os_forks(void) {
     return forks;
 }
 
+/* A daemon may have closed them. Were one of ours to get such a number, here or in a worker,
+ * anything that is printed would go into a batch. */
+static void occupy_standard_descriptors(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) < 0) return;
+}
+
 hr_status hr_os_open_private(int (*make)(int fds[2]), int fds[2], const char *action,
                              hr_error *err) {
     pthread_once(&once, watch_forks);
     hr_status status = HR_OK;
     fds[0] = fds[1] = -1;
     pthread_mutex_lock(&lock);
+    occupy_standard_descriptors();
     int *entry = hr_bytes_extend(&private_fds, sizeof *entry);
     if (!entry) {
         status = hr_fail_memory(err, "the list of descriptors");

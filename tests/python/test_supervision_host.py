@@ -297,7 +297,9 @@ def chatter():
 
 def epoch_without_standard_streams(method):
     os.closerange(0, 3)
-    return run_epoch(loader_of(Rows(32, chatter), multiprocessing_context=method, timeout=20))
+    batches = iter(loader_of(Rows(32, chatter), multiprocessing_context=method, timeout=20))
+    assert {os.readlink(f"/proc/self/fd/{number}") for number in range(3)} == {os.devnull}
+    return run_epoch(batches)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
