@@ -9,7 +9,7 @@ C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
 .PHONY: demo test test-c test-python test-integration test-install sanitize soak bench gauntlet \
-        lint format clean
+        lint lint-c lint-python format clean
 
 demo: $(VENV)/.headrace
 	python examples/train_digits.py
@@ -51,9 +51,13 @@ LOADER ?= headrace:DataLoader
 gauntlet: $(VENV)/.headrace $(VENV)/.integration
 	cd tests/integration && python -m gauntlet --loader $(LOADER)
 
-lint: $(VENV)/.lint build/lint/build.ninja
+lint: lint-c lint-python
+
+lint-c: $(VENV)/.lint build/lint/build.ninja
 	clang-format --dry-run --Werror $(C_FILES)
 	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -n 4 -P 2 clang-tidy --quiet -p build/lint
+
+lint-python: $(VENV)/.lint
 	ruff format --check .
 	ruff check .
 	mypy
