@@ -5,6 +5,7 @@ VENV := .venv
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip --disable-pip-version-check install --quiet
 
+CODECS := libdeflate-dev libjpeg-dev libpng-dev zlib1g-dev
 C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
@@ -71,7 +72,7 @@ clean:
 	rm -rf build
 
 $(VENV)/.created:
-	PYTHON=$(PYTHON) tools/require-packages compiler python
+	PYTHON=$(PYTHON) tools/require-packages compiler python pkg-config $(CODECS)
 	$(PYTHON) -m venv $(VENV)
 	touch $@
 
@@ -97,5 +98,5 @@ OPTIONS_tsan := -Dbuildtype=debugoptimized -Db_sanitize=thread -Dlibrary=false
 OPTIONS_lint := -Dpython=true -Dlibrary=false
 
 build/%/build.ninja: | $(VENV)/.test
-	tools/require-packages libcmocka-dev pkg-config
+	tools/require-packages libcmocka-dev
 	meson setup $(@D) -Dtests=true -Dwerror=true $(OPTIONS_$*)

@@ -2,6 +2,7 @@ sources = files(
   'base/bytes.c',
   'base/copy.c',
   'base/copy_avx2.c',
+  'base/cpu.c',
   'base/error.c',
   'base/options.c',
   'base/version.c',
@@ -73,14 +74,27 @@ system = [dependency('threads')]
 foreach name : ['m', 'rt']
   system += meson.get_compiler('c').find_library(name, required: false)
 endforeach
-version = '-DHR_VERSION="@0@"'.format(meson.project_version())
+defines = ['-DHR_VERSION="@0@"'.format(meson.project_version())]
+
+codecs = {
+  'JPEG': dependency('libjpeg', version: '>=1.5', required: get_option('jpeg')),
+  'PNG': dependency('libpng', version: '>=1.6', required: get_option('png')),
+  'LIBDEFLATE': dependency('libdeflate', required: get_option('libdeflate')),
+  'ZLIB': dependency('zlib', required: get_option('zlib')),
+}
+foreach name, codec : codecs
+  if codec.found()
+    system += codec
+    defines += '-DHR_HAVE_' + name
+  endif
+endforeach
 
 # With every symbol hidden, for the extension and the tests, which also use the internal headers.
 engine = declare_dependency(
   link_with: static_library(
     'engine',
     sources,
-    c_args: version,
+    c_args: defines,
     include_directories: all_headers,
     dependencies: system,
     gnu_symbol_visibility: 'hidden',
@@ -95,7 +109,7 @@ if get_option('library')
   libheadrace = library(
     'headrace',
     sources,
-    c_args: [version, '-DHR_API=__attribute__((visibility("default")))'],
+    c_args: [defines, '-DHR_API=__attribute__((visibility("default")))'],
     include_directories: all_headers,
     dependencies: system,
     gnu_symbol_visibility: 'hidden',

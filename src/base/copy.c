@@ -1,5 +1,7 @@
 #include "base/copy.h"
 
+#include "base/cpu.h"
+
 #include <string.h>
 
 enum {
@@ -15,7 +17,7 @@ static void copy_plain(void *to, const void *from, size_t size) {
 
 hr_copy_fn *hr_copier(size_t total) {
 #ifdef __x86_64__
-    if (total >= BEYOND_CACHE && __builtin_cpu_supports("avx2")) return hr_copy_streaming_avx2;
+    if (total >= BEYOND_CACHE && hr_cpu_has_avx2()) return hr_copy_streaming_avx2;
 #endif
     (void)total;
     return copy_plain;

@@ -1,5 +1,7 @@
 #include "base/copy.h"
 
+#include "base/cpu.h"
+
 #ifdef __x86_64__
 #include <immintrin.h>
 #include <string.h>
@@ -10,8 +12,7 @@ enum {
     WORTH_A_FENCE = 4096,
 };
 
-__attribute__((target("avx2"))) void hr_copy_streaming_avx2(void *to, const void *from,
-                                                            size_t size) {
+HR_AVX2 void hr_copy_streaming_avx2(void *to, const void *from, size_t size) {
     if (size < WORTH_A_FENCE) {
         memcpy(to, from, size);
         return;

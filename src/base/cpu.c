@@ -1,0 +1,22 @@
+#include "base/cpu.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+static bool find_avx2(void) {
+    const char *scalar = getenv("HEADRACE_SCALAR");
+    if (scalar && strcmp(scalar, "1") == 0) return false;
+#ifdef __x86_64__
+    /* Not every compiler can ask for F16C, which is older than these. */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#else
+    return false;
+#endif
+}
+
+bool hr_cpu_has_avx2(void) {
+    static atomic_int answer = -1; /* threads that race here find the same */
+    if (answer < 0) answer = find_avx2();
+    return answer;
+}

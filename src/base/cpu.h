@@ -1,0 +1,15 @@
+/* Which kernels this processor can run. */
+#ifndef HR_BASE_CPU_H
+#define HR_BASE_CPU_H
+
+#include <stdbool.h>
+
+#ifdef __x86_64__
+/* Marks a function that may be called only if hr_cpu_has_avx2. */
+#define HR_AVX2 __attribute__((target("avx2,fma,f16c")))
+#endif
+
+/* With FMA and F16C. False if the environment has HEADRACE_SCALAR=1 when it is first asked. */
+bool hr_cpu_has_avx2(void);
+
+#endif
