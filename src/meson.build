@@ -47,6 +47,7 @@ sources = files(
   'pool/watch.c',
   'pool/worker.c',
   'table/array.c',
+  'table/builder.c',
   'table/chunk.c',
   'table/table.c',
   'table/type.c',
