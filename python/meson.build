@@ -15,6 +15,7 @@ python.extension_module(
     'binding/fetch.c',
     'binding/gather.c',
     'binding/gatherer.c',
+    'binding/image_folder.c',
     'binding/iterator.c',
     'binding/keys.c',
     'binding/module.c',

@@ -60,6 +60,8 @@ sources = files(
   'fields/steps.c',
   'fields/table_source.c',
   'fields/vocabulary.c',
+  'formats/image_folder.c',
+  'formats/image_listing.c',
   'loader/callbacks.c',
   'loader/iter.c',
   'loader/loader.c',

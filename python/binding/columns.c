@@ -155,13 +155,6 @@ static void free_array(PyObject *capsule) {
     free(exported);
 }
 
-static PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destroy) {
-    void *memory = calloc(1, size);
-    PyObject *capsule = memory ? PyCapsule_New(memory, name, destroy) : PyErr_NoMemory();
-    if (!capsule) free(memory);
-    return capsule;
-}
-
 static PyObject *export(gatherer *self, const gathered *from) {
     PyObject *schema = new_capsule(sizeof(struct ArrowSchema), "arrow_schema", free_schema);
     PyObject *data = schema ? new_capsule(sizeof(hr_array), "arrow_array", free_array) : NULL;

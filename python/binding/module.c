@@ -7,6 +7,7 @@
 #include "schedule.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 PyObject *decode_text(const char *text) {
@@ -72,6 +73,13 @@ void drop_object(void *object) {
     PyGILState_STATE gil = PyGILState_Ensure();
     Py_DECREF((PyObject *)object);
     PyGILState_Release(gil);
+}
+
+PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destroy) {
+    void *memory = calloc(1, size);
+    PyObject *capsule = memory ? PyCapsule_New(memory, name, destroy) : PyErr_NoMemory();
+    if (!capsule) free(memory);
+    return capsule;
 }
 
 void free_instance(PyObject *self) {
@@ -159,6 +167,7 @@ static void free_module(void *module) {
 }
 
 static PyMethodDef functions[] = {{"permutation", make_permutation, METH_VARARGS, NULL},
+                                  {"read_image_folder", read_image_folder, METH_VARARGS, NULL},
                                   {"skip_batches", skip_batches, METH_VARARGS, NULL},
                                   {0}};
 

@@ -58,6 +58,8 @@ extern PyType_Spec pool_spec;
 extern PyType_Spec schedule_spec;
 extern PyMethodDef process_functions[];
 
+PyObject *read_image_folder(PyObject *module, PyObject *arguments);
+
 /* Raises the exception for an engine's failure, and returns NULL. */
 PyObject *raise_status(module_state *state, hr_status status, int os_error, const char *message);
 
@@ -81,6 +83,9 @@ PyObject *decode_text(const char *text);
 
 /* For an hr_parcel that holds a reference. Needs no GIL. */
 void drop_object(void *object);
+
+/* Of `size` zeroed bytes, which `destroy` must free. */
+PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destroy);
 
 /* Frees an instance of one of our types, and its reference to the type. */
 void free_instance(PyObject *self);

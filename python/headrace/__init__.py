@@ -18,6 +18,7 @@ from headrace._rules import Blocks, Bucket
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
     from headrace._table.arrow_files import read_arrow
+    from headrace._table.image_folder import read_images
     from headrace._table.json_lines import read_jsonl
     from headrace._table.parquet import read_parquet
     from headrace._table.pixeltable import read_pixeltable
@@ -42,6 +43,7 @@ __all__ = [
     "from_arrow",
     "install",
     "read_arrow",
+    "read_images",
     "read_jsonl",
     "read_parquet",
     "read_pixeltable",
@@ -57,6 +59,7 @@ _MODULES = {
     "concat": "_table.table",
     "from_arrow": "_table.table",
     "read_arrow": "_table.arrow_files",
+    "read_images": "_table.image_folder",
     "read_jsonl": "_table.json_lines",
     "read_parquet": "_table.parquet",
     "read_pixeltable": "_table.pixeltable",

@@ -165,6 +165,9 @@ def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) 
     """Pass over up to n of a sampler's batches, and give their tally."""
 
 def permutation(count: int, seed: int, /) -> bytes: ...
+def read_image_folder(folder: bytes, /) -> object:
+    """The capsule of an Arrow stream."""
+
 def fork(lifeline: int, /) -> int:
     """As os.fork, but the child has become a worker."""
 

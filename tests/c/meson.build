@@ -51,7 +51,7 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-foreach name : ['faults', 'table_faults']
+foreach name : ['faults', 'table_faults', 'image_folder']
   test(
     name,
     executable(

@@ -1,0 +1,12 @@
+#ifndef HR_FORMATS_IMAGE_FOLDER_H
+#define HR_FORMATS_IMAGE_FOLDER_H
+
+#include <headrace/image_folder.h>
+
+#include "formats/image_listing.h"
+
+/* hr_image_folder_read, for a caller that may have to give up. */
+hr_status hr_image_folder_read_until(const char *folder, hr_interruption interruption,
+                                     struct ArrowArrayStream *out, char ***classes, hr_error *err);
+
+#endif
