@@ -107,14 +107,14 @@ static hr_status unreadable(const char *path, const char *name, hr_error *err) {
     return HR_SYSTEM;
 }
 
-static hr_status classify(DIR *stream, const struct dirent *entry, const char *path,
-                          entries *images, entries *folders, hr_error *err) {
+static hr_status classify(int fd, const struct dirent *entry, const char *path, entries *images,
+                          entries *folders, hr_error *err) {
     const char *name = entry->d_name;
     if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0) return HR_OK;
     bool is_folder = entry->d_type == DT_DIR;
     if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN) {
         struct stat status;
-        if (fstatat(dirfd(stream), name, &status, 0) == 0)
+        if (fstatat(fd, name, &status, 0) == 0)
             is_folder = S_ISDIR(status.st_mode);
         else if (errno != ENOENT && errno != ENOTDIR && errno != ELOOP && !is_image(name))
             return unreadable(path, name, err); /* it may be a folder; an image can fail later */
@@ -126,7 +126,8 @@ static hr_status classify(DIR *stream, const struct dirent *entry, const char *p
 static hr_status read_entries(DIR *stream, folder *here, hr_interruption interruption,
                               entries *images, entries *folders, hr_error *err) {
     struct stat status;
-    if (fstat(dirfd(stream), &status) != 0) return unreadable(here->path, "", err);
+    int fd = dirfd(stream);
+    if (fd < 0 || fstat(fd, &status) != 0) return unreadable(here->path, "", err);
     here->device = status.st_dev;
     here->inode = status.st_ino;
     for (const folder *above = here->parent; above; above = above->parent)
@@ -137,7 +138,7 @@ static hr_status read_entries(DIR *stream, folder *here, hr_interruption interru
         errno = 0;
         const struct dirent *entry = readdir(stream);
         if (!entry) return errno ? unreadable(here->path, "", err) : HR_OK;
-        HR_TRY(classify(stream, entry, here->path, images, folders, err));
+        HR_TRY(classify(fd, entry, here->path, images, folders, err));
     }
 }
 
