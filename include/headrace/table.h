@@ -33,17 +33,20 @@ HR_API void hr_table_release(hr_table *table); /* accepts NULL */
 
 /* Without options, a column comes as follows.
  *
- *     numbers, bools, times  the same; a null is NaN if the type has that, and otherwise an error
- *     decimals               float64
- *     strings, binary        large strings or binary, with nulls; text that is not UTF-8 is an
- * error dictionaries           int64 codes, in the order in which the chunks' dictionaries first
- * have the values; a null is -1 lists, maps            large lists, with nulls fixed-size lists,
- * structs  the same; a null makes each of its parts null */
+ * - Numbers, bools and times are the same. A null is NaN if the type has that, or else an error.
+ * - Decimals are float64.
+ * - Strings and binary are large ones, with nulls. Text that is not UTF-8 is an error.
+ * - Dictionaries are int64 codes, in the order in which the chunks first have the values; null is
+ * -1.
+ * - Lists and maps are large lists, with nulls.
+ * - Fixed-size lists and structs are the same. A null makes each of its parts null. */
 
 enum hr_field_flags {
     HR_FIELD_CODES = 1 << 0,    /* values become their int64 codes among the categories */
     HR_FIELD_DECODE = 1 << 1,   /* a dictionary gives its values, and not codes */
     HR_FIELD_PAD_LEFT = 1 << 2, /* padding comes before a list's own elements */
+    HR_FIELD_SPARSE = 1 << 3,   /* sparse rows stay so */
+    HR_FIELD_LOG1P = 1 << 4,    /* their values become log(1 + x), after any scaling */
 };
 
 /* How one column is batched. All but the padding applies to the values within any lists. */
@@ -67,6 +70,13 @@ typedef struct hr_field_options {
     const int64_t *category_offsets;
     const int64_t *category_codes; /* by default, i */
     const int64_t *unknown;        /* the code of any other value, which is otherwise an error */
+
+    /* With a width, the column holds sparse rows: lists of structs of an index and a value, in any
+     * order, and added up where an index comes twice. A null row is empty. They become fixed-size
+     * lists, of float32 by default; or with HR_FIELD_SPARSE, such lists with rising int32 indices.
+     */
+    int64_t width;    /* at most INT32_MAX */
+    double normalize; /* the sum to which each row is scaled, unless its own is 0 */
 } hr_field_options;
 
 enum hr_table_flags {

@@ -134,7 +134,14 @@ static PyObject *make_dict(const converter *self, size_t field) {
     return dict;
 }
 
+/* Its finisher gets the bytes of the offsets, and a dict of the indices and the values. */
+static PyObject *make_sparse(const converter *self, size_t field) {
+    Py_ssize_t size = (self->nodes[field].length + 1) * (Py_ssize_t)sizeof(int64_t);
+    return Py_BuildValue("(y#N)", buffer_of(self, field, 1), size, convert(self, field + 1));
+}
+
 static PyObject *convert(const converter *self, size_t field) {
+    if (self->fields[field].is_sparse) return finish(self, field, make_sparse(self, field));
     if (hr_field_is_struct(&self->fields[field])) return make_dict(self, field);
     array rectangle;
     size_t leaf = find_rectangle(self, field, &rectangle.memory);

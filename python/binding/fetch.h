@@ -84,8 +84,8 @@ hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *write
                             hr_error *err);
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer);
 
-/* An ordinary exception is left in the chunk, for the batches that need it. */
-int load_chunk(fetcher *self, hr_chunk *chunk);
+/* An ordinary exception is left in the chunks, for the batches that need them. */
+int load_chunks(fetcher *self, hr_holding *chunks);
 
 stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);

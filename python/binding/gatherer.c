@@ -15,13 +15,19 @@ static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err
     return status == HR_OK ? 0 : -1;
 }
 
-static int import_table(gatherer *self, PyObject *capsule, const int64_t *starts, Py_ssize_t size) {
+static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
+    const int64_t *starts = NULL;
+    Py_ssize_t size = 0;
+    long long load_rows = 0;
+    if (chunks != Py_None && !PyArg_ParseTuple(chunks, "y#L", &starts, &size, &load_rows))
+        return -1;
     void *pointer = PyCapsule_GetPointer(capsule, starts ? "arrow_schema" : "arrow_array_stream");
     if (!pointer) return -1;
     hr_error err;
-    int64_t n_chunks = size / (Py_ssize_t)sizeof *starts - 1;
-    hr_status status = starts ? hr_table_new_lazy(pointer, starts, n_chunks, &self->table, &err)
-                              : hr_table_from_stream(pointer, &self->table, &err);
+    int64_t count = size / (Py_ssize_t)sizeof *starts - 1;
+    hr_status status =
+        starts ? hr_table_new_lazy(pointer, starts, count, load_rows, &self->table, &err)
+               : hr_table_from_stream(pointer, &self->table, &err);
     return raise_unless_ok(self, status, &err);
 }
 
@@ -31,10 +37,10 @@ static bool read_field(PyObject *description, field *out) {
     Py_ssize_t size;
     Py_ssize_t offsets_size;
     PyObject *unknown;
-    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#O", &o->path, &o->flags, &o->type, &o->fill,
-                          &size, &o->padding, &size, &o->multiple_of, &o->max_length, &o->mask,
-                          &o->category_bytes, &size, &o->category_offsets, &offsets_size,
-                          &o->category_codes, &size, &unknown))
+    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLd", &o->path, &o->flags, &o->type,
+                          &o->fill, &size, &o->padding, &size, &o->multiple_of, &o->max_length,
+                          &o->mask, &o->category_bytes, &size, &o->category_offsets, &offsets_size,
+                          &o->category_codes, &size, &unknown, &o->width, &o->normalize))
         return false;
     if (o->category_offsets)
         o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
@@ -69,7 +75,8 @@ static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *f
     const hr_field *fields = hr_schema_fields(self->source->schema);
     PyObject *name = decode_text(fields[index].name);
     if (!name) return 0;
-    PyObject *finisher = fields[index].type ? PyDict_GetItem(finishers, path) : NULL;
+    bool is_whole = fields[index].type || fields[index].is_sparse;
+    PyObject *finisher = is_whole ? PyDict_GetItem(finishers, path) : NULL;
     PyTuple_SetItem(self->names, (Py_ssize_t)index, name);
     PyTuple_SetItem(self->finishers, (Py_ssize_t)index, Py_NewRef(finisher ? finisher : Py_None));
     size_t next = index + 1;
@@ -95,19 +102,18 @@ static int describe_all(gatherer *self, PyObject *finishers) {
 }
 
 static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"data",      "starts",     "positions",  "fields",
+    static char *names[] = {"data",      "chunks",     "positions",  "fields",
                             "finishers", "as_tensors", "from_arrow", NULL};
     PyObject *data;
-    const char *starts;
-    Py_ssize_t starts_size;
+    PyObject *chunks;
     Py_buffer positions;
     PyObject *fields;
     PyObject *finishers;
     int as_tensors;
     PyObject *from_arrow;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Oz#z*O!O!pO", names, &data, &starts,
-                                     &starts_size, &positions, &PyTuple_Type, &fields, &PyDict_Type,
-                                     &finishers, &as_tensors, &from_arrow))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OOz*O!O!pO", names, &data, &chunks,
+                                     &positions, &PyTuple_Type, &fields, &PyDict_Type, &finishers,
+                                     &as_tensors, &from_arrow))
         return NULL;
     hr_table_options options = {
         .struct_size = sizeof options,
@@ -120,15 +126,15 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
         self->state = PyType_GetModuleState(type);
         self->as_tensors = as_tensors;
         self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
-        if (import_table(self, data, (const int64_t *)starts, starts_size) < 0 ||
-            make_source(self, &options, fields) < 0 || describe_all(self, finishers) < 0)
+        if (import_table(self, data, chunks) < 0 || make_source(self, &options, fields) < 0 ||
+            describe_all(self, finishers) < 0)
             Py_CLEAR(self);
     }
     PyBuffer_Release(&positions);
     return (PyObject *)self;
 }
 
-int fill_chunk(gatherer *self, hr_chunk *chunk, PyObject *batch) {
+static int fill_chunks(gatherer *self, hr_holding *chunks, PyObject *batch) {
     PyObject *capsules = PyObject_CallMethod(batch, "__arrow_c_array__", NULL);
     PyObject *parts[2];
     if (!capsules || !PyArg_ParseTuple(capsules, "OO", &parts[0], &parts[1])) {
@@ -140,10 +146,22 @@ int fill_chunk(gatherer *self, hr_chunk *chunk, PyObject *batch) {
     hr_error err;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status =
-        data ? hr_chunk_fill(chunk, self->table, schema, data, &err) : HR_INTERRUPTED;
+        data ? hr_holding_fill(chunks, self->table, schema, data, &err) : HR_INTERRUPTED;
     PyEval_RestoreThread(thread);
     Py_DECREF(capsules);
     return raise_unless_ok(self, status, &err);
+}
+
+int read_chunks(gatherer *self, PyObject *table, hr_holding *chunks) {
+    const size_t span_size = 2 * sizeof(int64_t);
+    PyObject *spans = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(chunks->count * span_size));
+    for (size_t i = 0; spans && i < chunks->count; i++)
+        memcpy(PyBytes_AsString(spans) + i * span_size,
+               hr_table_starts(self->table) + chunks->chunks[i]->number, span_size);
+    PyObject *batch = PyObject_CallMethod(table, "_read_spans", "(N)", spans);
+    int result = batch ? fill_chunks(self, chunks, batch) : -1;
+    Py_XDECREF(batch);
+    return result;
 }
 
 hr_plan *with_loads(PyObject *object, hr_plan *order, const hr_pool_options *pool) {
@@ -160,19 +178,35 @@ static void release_chunk(PyObject *capsule) {
     hr_chunk_release(PyCapsule_GetPointer(capsule, CHUNK));
 }
 
-static PyObject *gatherer_adopt(PyObject *object, PyObject *arguments) {
+/* A capsule for each of the holding's chunks, which are made here. */
+static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_holding *holding) {
+    PyObject *capsules = PyTuple_New(PyList_Size(numbers));
+    for (Py_ssize_t i = 0; capsules && i < PyList_Size(numbers); i++) {
+        long long number = PyLong_AsLongLong(PyList_GetItem(numbers, i));
+        hr_chunk *chunk = NULL;
+        if (number < 0 || number >= self->table->n_chunks)
+            PyErr_Format(PyExc_IndexError, "there is no chunk %lld", number);
+        else if (!(chunk = hr_chunk_new(number)))
+            PyErr_NoMemory();
+        else
+            holding->chunks[holding->count++] = chunk;
+        PyObject *capsule = chunk ? PyCapsule_New(chunk, CHUNK, release_chunk) : NULL;
+        if (capsule) hr_chunk_retain(chunk);
+        if (!capsule || PyTuple_SetItem(capsules, i, capsule) < 0) Py_CLEAR(capsules);
+    }
+    return capsules;
+}
+
+static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
     gatherer *self = (gatherer *)object;
-    long long number;
-    PyObject *batch;
-    if (!PyArg_ParseTuple(arguments, "LO", &number, &batch)) return NULL;
-    if (number < 0 || number >= self->table->n_chunks)
-        return PyErr_Format(PyExc_IndexError, "there is no chunk %lld", number);
-    hr_chunk *chunk = hr_chunk_new(number);
-    if (!chunk) return PyErr_NoMemory();
-    PyObject *capsule =
-        fill_chunk(self, chunk, batch) == 0 ? PyCapsule_New(chunk, CHUNK, release_chunk) : NULL;
-    if (!capsule) hr_chunk_release(chunk);
-    return capsule;
+    PyObject *table;
+    PyObject *numbers;
+    if (!PyArg_ParseTuple(arguments, "OO!", &table, &PyList_Type, &numbers)) return NULL;
+    hr_holding *holding = hr_holding_new((size_t)PyList_Size(numbers));
+    PyObject *capsules = holding ? new_chunks(self, numbers, holding) : PyErr_NoMemory();
+    if (capsules && holding->count && read_chunks(self, table, holding) < 0) Py_CLEAR(capsules);
+    hr_holding_free(holding);
+    return capsules;
 }
 
 static hr_status hold(PyObject *capsules, hr_task *task, hr_error *err) {
@@ -234,7 +268,7 @@ static void gatherer_dealloc(PyObject *object) {
 }
 
 static PyMethodDef methods[] = {
-    {"adopt", gatherer_adopt, METH_VARARGS, NULL},
+    {"load", gatherer_load, METH_VARARGS, NULL},
     {"gather", gatherer_gather, METH_VARARGS, NULL},
     {0},
 };

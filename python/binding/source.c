@@ -265,7 +265,7 @@ static hr_status load(void *state, const hr_task *task, hr_error *err) {
     fetcher *self = state;
     PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;
-    bool failed = load_chunk(self, task->parcel.object) < 0;
+    bool failed = load_chunks(self, task->parcel.object) < 0;
     hr_status status = failed ? fail_from_exception(self->worker.kind, err) : HR_OK;
     self->is_busy = false;
     PyGILState_Release(gil);

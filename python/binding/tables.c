@@ -45,17 +45,17 @@ PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *write
     return PyObject_CallFunction(self->transform, "(N)", convert_batch(gatherer_of(self), &made));
 }
 
-int load_chunk(fetcher *self, hr_chunk *chunk) {
-    PyObject *batch =
-        PyObject_CallMethod(self->dataset, "_read_chunk", "L", (long long)chunk->number);
-    int result = batch ? fill_chunk(gatherer_of(self), chunk, batch) : -1;
-    Py_XDECREF(batch);
+int load_chunks(fetcher *self, hr_holding *chunks) {
+    int result = read_chunks(gatherer_of(self), self->dataset, chunks);
+    PyObject *failure = NULL;
     if (result < 0 && (self->worker.kind == HR_THREAD || PyErr_ExceptionMatches(PyExc_Exception))) {
-        PyObject *failure =
-            PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
-        if (failure) chunk->failure = (hr_parcel){failure, drop_object};
+        failure = PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
         result = failure ? 0 : -1;
     }
-    chunk->is_done = true;
+    for (size_t i = 0; i < chunks->count; i++) {
+        if (failure) chunks->chunks[i]->failure = (hr_parcel){Py_NewRef(failure), drop_object};
+        chunks->chunks[i]->is_done = true;
+    }
+    Py_XDECREF(failure);
     return result;
 }

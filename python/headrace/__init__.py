@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from headrace._collate_fields import collate
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._fields import Codes, Json, Pad, Values
+from headrace._fields import Codes, Dense, Json, Pad, Sparse, Values
 from headrace._info import shard_iterable, worker_info
 from headrace._install import install, uninstall
 from headrace._loader import Loader
@@ -30,10 +30,12 @@ __all__ = [
     "Codes",
     "DataError",
     "DataLoader",
+    "Dense",
     "Error",
     "Json",
     "Loader",
     "Pad",
+    "Sparse",
     "Table",
     "Values",
     "WorkerError",

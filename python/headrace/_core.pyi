@@ -92,16 +92,16 @@ class Gatherer:
 
     def __new__(
         cls,
-        data: object,  # the capsule of an Arrow stream; with `starts`, of a schema
-        starts: bytes | None,  # of chunks that are not resident
+        data: object,  # the capsule of an Arrow stream; with `chunks`, of a schema
+        chunks: tuple[bytes, int] | None,  # if they are not resident: their starts, and load_rows
         positions: memoryview | None,
         fields: tuple[tuple[Any, ...], ...],  # as hr_field_options
         finishers: dict[str, Callable[[Any], Any]],  # by path, for the array or list of its values
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
     ) -> Self: ...
-    def adopt(self, number: int, batch: object, /) -> object:
-        """A chunk for `gather`, from a record batch."""
+    def load(self, table: object, numbers: list[int], /) -> tuple[object, ...]:
+        """Chunks for `gather`, from one call of the table's _read_spans."""
     def gather(self, rows: bytes, chunks: tuple[object, ...], /) -> Any:
         """One batch, here and now. The chunks are those that it needs, in order."""
 

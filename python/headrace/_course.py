@@ -43,6 +43,7 @@ class Course(abc.ABC):
     seed: int | None  # None where the seeding is PyTorch's
     window: Window | None = None  # of a stream
     plans_rows = False  # in C, and so can plan a table's loads
+    block_rows = 0  # of its shuffle, if the user has chosen that
     keeps_workers = False  # because they hold what the next epoch needs
 
     @abc.abstractmethod

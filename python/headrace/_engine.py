@@ -137,7 +137,8 @@ class Engine:
         persistent = keep or bool(loader.persistent_workers and loader.num_workers)
         recipe = make_recipe()
         if is_table(table := recipe.dataset):
-            table._gatherer(recipe.output)  # so that a column is refused here, and checked once
+            recipe.block_rows = self.course.block_rows
+            table._gatherer(recipe.output, recipe.block_rows)  # so that a column is refused here
             can_load = table._resident() or _method_of(loader) in ("inline", "thread")
             is_plain = recipe.batched and recipe.collate_fn is None
             recipe.gathers_table = bool(is_plain and self.course.plans_rows and can_load)

@@ -1,5 +1,6 @@
 """Fields: how the values of a column become part of a batch."""
 
+import math
 import numbers
 import operator
 from collections.abc import Hashable, Iterable, Mapping
@@ -137,4 +138,40 @@ class Json:
     __module__ = "headrace"
 
 
-Field = Values | Codes | Pad | Json
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    dtype: Any = "float32"
+    _: KW_ONLY
+    normalize: float | None = None
+    log1p: bool = False
+
+    def __post_init__(self) -> None:
+        name, total = _dtypes.name_of(self.dtype), self.normalize
+        if isinstance(total, bool) or not isinstance(total, numbers.Real | None):
+            raise TypeError(f"normalize should be a row's total, such as 1e4, but got {total!r}")
+        if total is not None and not 0 < total < math.inf:
+            raise ValueError(f"normalize should be above 0 and finite, but got {total!r}")
+        _options.one_of("log1p", self.log1p, (False, True))
+        if (total or self.log1p) and "float" not in name:
+            raise ValueError(f"normalize and log1p need a dtype of floats, but got {name}")
+
+
+class Dense(SparseRows):
+    """A table's sparse rows as one array, with zeros.
+
+    Args:
+        dtype: Of the array. Floats may round; any other change of a value is an error.
+        normalize: The sum to which each row is scaled, unless its own is 0.
+        log1p: Whether each value then becomes log(1 + x).
+    """
+
+    __module__ = "headrace"
+
+
+class Sparse(SparseRows):
+    """A table's sparse rows as a CSR matrix: SciPy's, or torch's. It takes what Dense does."""
+
+    __module__ = "headrace"
+
+
+Field = Values | Codes | Pad | Json | Dense | Sparse

@@ -84,8 +84,9 @@ class OrderCourse(Course):
         if rules.shard and rules.is_random and rules.seed is None:
             raise ValueError("shard option with a random order needs seed=, since ranks must agree")
         self._chunking = None
+        self.block_rows = rules.shuffle.size if isinstance(rules.shuffle, Blocks) else 0
         if is_table(dataset):
-            rules, self._chunking = dataset._with_arrays(rules), dataset._chunking()
+            rules, self._chunking = dataset._with_arrays(rules), dataset._chunking(self.block_rows)
         self.dataset = dataset
         self.rules = rules
         self.is_batched = rules.is_batched

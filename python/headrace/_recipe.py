@@ -33,6 +33,7 @@ class Recipe:
     datapipe_seed: int | None = None
     begun: Iterator[Any] | None = None  # without workers, a stream is begun by iter(loader)
     gathers_table: bool = False  # in C, from rows that C has planned
+    block_rows: int = 0  # in which such a table is to be read, if it can
     threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
 
     @property
@@ -45,7 +46,7 @@ class Recipe:
 
     @property
     def gatherer(self) -> _core.Gatherer | None:
-        return self.dataset._gatherer(self.output) if self.gathers_table else None
+        return self.dataset._gatherer(self.output, self.block_rows) if self.gathers_table else None
 
     def open(self, worker: int, kind: str, generation: int) -> Session:
         """Called by the engine, in the worker."""

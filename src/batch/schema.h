@@ -19,6 +19,7 @@ typedef struct hr_field {
     size_t n_children;
     int64_t width;  /* of a fixed-size list */
     bool is_padded; /* its lists are all of one length, which differs between batches */
+    bool is_sparse; /* its lists are the rows of a sparse matrix */
 } hr_field;
 
 static inline hr_field hr_field_of(hr_type type) {

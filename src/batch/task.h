@@ -28,7 +28,7 @@ typedef enum hr_task_kind {
 typedef enum hr_task_part {
     HR_ROWS,    /* int64_t: the rows to fetch */
     HR_KEYS,    /* or keys that only the plan and the source understand */
-    HR_NEEDS,   /* int64_t: chunks whose loads, planned earlier, must be done first */
+    HR_NEEDS,   /* int64_t: loads, planned earlier, that must be done first */
     HR_OMITTED, /* int64_t: positions not to fetch, since they kill workers */
     HR_RESUME,  /* a state from which to take up a stream */
     HR_TASK_PARTS,
@@ -44,7 +44,7 @@ typedef struct hr_task {
     int64_t epoch;
     uint64_t seed;       /* the same for all of an epoch's rows */
     uint64_t batch_seed; /* of this batch, whoever makes it and however often */
-    int64_t chunk;       /* of a load */
+    int64_t chunk;       /* by which a load is known */
     int64_t witness;     /* of a probe */
     hr_parcel parcel;
     hr_bytes parts[HR_TASK_PARTS];

@@ -33,10 +33,17 @@ static uint16_t to_half(double value) {
     double size = fabs(value);
     if (isnan(value)) return (uint16_t)(sign | 0x7e00);
     if (size >= 65520) return (uint16_t)(sign | 0x7c00);
-    int exponent = size < 0x1p-14 ? -14 : ilogb(size);
+    uint64_t bits;
+    memcpy(&bits, &size, sizeof bits);
+    uint64_t exponent = size < 0x1p-14 ? 1023 - 14 : bits >> 52;
+    /* Adding a power of two that is this much larger rounds to a half's last place. */
+    double rounded;
+    bits = (exponent + 52 - 10) << 52;
+    memcpy(&rounded, &bits, sizeof rounded);
+    rounded += size;
+    memcpy(&bits, &rounded, sizeof bits);
     /* A carry out of the mantissa goes into the exponent, as it should. */
-    return (uint16_t)(sign | (((unsigned)(exponent + 14) << 10) +
-                              (unsigned)rint(scalbn(size, 10 - exponent))));
+    return (uint16_t)(sign | (((exponent - (1023 - 14)) << 10) + (bits & 0xfff)));
 }
 
 static uint16_t to_bfloat(double value) {

@@ -177,6 +177,8 @@ hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
     case HR_GATHER_LISTS: return gather_lists(self, step, runs, err);
     case HR_PAD_LISTS: return pad_lists(self, step, runs, err);
     case HR_COPY_BYTES: return hr_gather_bytes(self, step, runs, err);
+    case HR_DENSIFY: return hr_gather_dense(self, step, runs, err);
+    case HR_GATHER_SPARSE: return hr_gather_sparse(self, step, runs, err);
     default: return hr_gather_numbers(self, step, runs, err);
     }
 }

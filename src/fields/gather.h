@@ -12,6 +12,7 @@ typedef struct hr_gatherer {
     hr_writer *writer;
     hr_node *nodes; /* for each field of the schema */
     hr_runs *spare; /* two for each step */
+    hr_sparse_scratch sparse;
 
     /* Where the data was at fault, after HR_DATA. */
     const hr_step *bad_step;
@@ -21,12 +22,16 @@ typedef struct hr_gatherer {
 /* Sets the nodes of the step's fields. */
 hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err);
 
-/* The rest is shared by gather.c and leaves.c. In their runs, nulls have been set apart. */
+/* The rest is shared by the files of the steps. In their runs, nulls have been set apart. */
 
 hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                             hr_error *err);
 hr_status hr_gather_bytes(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                           hr_error *err);
+hr_status hr_gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                          hr_error *err);
+hr_status hr_gather_sparse(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                           hr_error *err);
 
 /* Makes Arrow's bitmap for a field of bools whose bytes have been written. */
 hr_status hr_gather_bits(hr_gatherer *self, size_t field, hr_error *err);

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 enum {
-    KNOWN_FLAGS = 2 * HR_FIELD_PAD_LEFT - 1,
+    KNOWN_FLAGS = 2 * HR_FIELD_LOG1P - 1,
 };
 
 typedef struct choice {
@@ -127,6 +127,41 @@ static hr_status plan_lists(planner *self, hr_step *step, context within, hr_err
     return pads && options->mask ? add_mask(self, step, options->mask, err) : HR_OK;
 }
 
+static bool holds_sparse_rows(const hr_arrow_type *type) {
+    if (type->layout != HR_LISTS && type->layout != HR_LIST_VIEWS) return false;
+    const hr_arrow_type *pair = type->children;
+    return pair->layout == HR_STRUCTS && pair->n_children == 2 &&
+           pair->children[0].layout == HR_NUMBERS && pair->children[1].layout == HR_NUMBERS &&
+           hr_types[pair->children[0].element].kind != 'f';
+}
+
+static hr_status plan_sparse(planner *self, hr_step *step, const context *within, hr_error *err) {
+    const hr_field_options *options = within->options;
+    if (!holds_sparse_rows(step->from))
+        return hr_fail(err, HR_DATA,
+                       "sparse rows are lists of an index and a value, and it is not");
+    hr_sparse_rules *rules = &step->sparse;
+    *rules = (hr_sparse_rules){options->width, options->type ? options->type : HR_FLOAT32,
+                               options->normalize, options->flags & HR_FIELD_LOG1P};
+    if (rules->type == HR_BOOL ||
+        (hr_types[rules->type].kind != 'f' && (rules->total != 0 || rules->takes_log1p)))
+        return hr_fail(err, HR_DATA, "these sparse rows cannot be %s", hr_types[rules->type].name);
+    step->action = options->flags & HR_FIELD_SPARSE ? HR_GATHER_SPARSE : HR_DENSIFY;
+    if (step->action == HR_DENSIFY) {
+        char format[32];
+        snprintf(format, sizeof format, "+w:%d", (int)rules->width);
+        hr_field rows = {.format = format, .n_buffers = 1, .n_children = 1, .width = rules->width};
+        HR_TRY(add_field(self, step, within, rows, err));
+        return hr_schema_add(self->schema, "item", hr_field_of(rules->type), err);
+    }
+    hr_field rows = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_sparse = true};
+    HR_TRY(add_field(self, step, within, rows, err));
+    hr_field pairs = {.format = "+s", .n_buffers = 1, .n_children = 2};
+    HR_TRY(hr_schema_add(self->schema, "item", pairs, err));
+    HR_TRY(hr_schema_add(self->schema, "index", hr_field_of(HR_INT32), err));
+    return hr_schema_add(self->schema, "value", hr_field_of(rules->type), err);
+}
+
 static const hr_field_options *options_for(planner *self, const char *path) {
     static const hr_field_options none;
     for (choice *each = self->choices; each < self->choices + self->n_choices; each++)
@@ -185,6 +220,7 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
     step->number = self->steps->count++;
     step->path = strdup(within.path);
     if (!step->path) return hr_fail_memory(err, "a table's fields");
+    if (within.options->width) return plan_sparse(self, step, &within, err);
     switch (step->from->layout) {
     case HR_OTHER_LAYOUT:
         return hr_fail(err, HR_DATA,
@@ -220,6 +256,19 @@ static hr_status choose_columns(hr_step *root, const hr_table_options *options, 
     return HR_OK;
 }
 
+static hr_status check_sparse(const hr_field_options *options, hr_error *err) {
+    const uint32_t own_flags = HR_FIELD_SPARSE | HR_FIELD_LOG1P;
+    if (!options->width && ((options->flags & own_flags) || options->normalize != 0))
+        return hr_fail(err, HR_INVALID,
+                       "normalize, HR_FIELD_SPARSE and HR_FIELD_LOG1P need a width");
+    if (options->width && ((options->flags & ~own_flags) || options->fill || options->padding ||
+                           options->category_offsets || options->unknown))
+        return hr_fail(err, HR_INVALID, "sparse rows take no codes, fill or padding");
+    if (!(options->normalize >= 0 && isfinite(options->normalize)))
+        return hr_fail(err, HR_INVALID, "normalize must be finite, and not negative");
+    return hr_check_range("width", options->width, 0, INT32_MAX, err);
+}
+
 static hr_status read_choice(hr_field_options *ours, const hr_field_options *given, hr_error *err) {
     HR_TRY(hr_options_read(ours, sizeof *ours, given, "hr_field_options", err));
     if (!ours->path) return hr_fail(err, HR_INVALID, "a field needs a path");
@@ -235,6 +284,7 @@ static hr_status read_choice(hr_field_options *ours, const hr_field_options *giv
                        "mask, multiple_of, max_length and HR_FIELD_PAD_LEFT need padding");
     if (!ours->category_offsets && (ours->n_categories || ours->category_codes))
         return hr_fail(err, HR_INVALID, "n_categories and category_codes need category_offsets");
+    HR_TRY(check_sparse(ours, err));
     HR_TRY(hr_check_range("n_categories", ours->n_categories, 0, INT64_MAX, err));
     HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));
     return hr_check_range("max_length", ours->max_length, 0, INT64_MAX, err);

@@ -5,6 +5,7 @@
 
 #include "batch/schema.h"
 #include "fields/pad.h"
+#include "fields/sparse_row.h"
 #include "fields/vocabulary.h"
 #include "table/table.h"
 
@@ -17,6 +18,8 @@ typedef enum hr_action {
     HR_PAD_LISTS,
     HR_GATHER_FIXED_LISTS,
     HR_GATHER_STRUCTS,
+    HR_DENSIFY, /* these two have several fields, and no children */
+    HR_GATHER_SPARSE,
 } hr_action;
 
 typedef struct hr_step {
@@ -40,6 +43,8 @@ typedef struct hr_step {
 
     hr_padding padding; /* of padded lists, and of the numbers within them */
     size_t mask;        /* its field, or 0 */
+
+    hr_sparse_rules sparse;
 } hr_step;
 
 /* A zeroed one can be freed. */

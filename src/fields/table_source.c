@@ -80,6 +80,7 @@ static void close_worker(void *state) {
     worker *self = state;
     for (size_t i = 0; self->gatherer.spare && i < 2 * self->source->steps.count; i++)
         hr_bytes_free(&self->gatherer.spare[i].list);
+    hr_sparse_scratch_free(&self->gatherer.sparse);
     free(self->gatherer.spare);
     free(self->gatherer.nodes);
     hr_bytes_free(&self->rows.list);

@@ -40,8 +40,8 @@ void hr_tally_release(hr_tally *tally); /* accepts NULL */
  * out, tally: on HR_OK returned owned. */
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err);
 
-/* Another plan's batches of a table whose chunks are not resident, and the loads that they need. A
- * load's parcel is its hr_chunk, and a batch's is its hr_holding.
+/* Another plan's batches of a table whose chunks are not resident, and the loads that they need.
+ * The parcel of each is the hr_holding of its chunks, and a load goes by the number of its first.
  * order: taken, even on failure.
  * early_loads: how many may be under way, of chunks that no batch needs yet. */
 hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,

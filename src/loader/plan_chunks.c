@@ -1,7 +1,10 @@
 /* Has a table's chunks loaded before another plan's batches need them.
  *
  * It reads that plan some way ahead. Each batch holds the chunks that it needs, so a chunk lives
- * from the first such batch that is in sight until the last has been delivered. */
+ * from the first such batch that is in sight until the last has been delivered.
+ *
+ * Loads are planned in rounds. A round is the chunk that is needed soonest; or, if the table joins
+ * chunks in its loads, all that are in sight, so that neighbours in the file are read together. */
 #include "loader/plan.h"
 
 #include <stdlib.h>
@@ -23,13 +26,14 @@ typedef struct chunk_use {
     int64_t last_step;
     int64_t seen_at;      /* the step whose needs were last listed with it */
     int64_t next_to_load; /* or -1 */
+    int64_t load;
 } chunk_use;
 
 typedef struct chunk_plan {
     hr_plan plan;
     hr_plan *order;
     hr_table *table;
-    int64_t reach; /* how many rows are kept in sight: a window, or two chunks */
+    int64_t reach; /* how many rows are kept in sight: a window, or a few chunks */
     size_t early_loads;
     bool order_has_ended;
 
@@ -41,7 +45,9 @@ typedef struct chunk_plan {
     chunk_use *uses;
     int64_t to_load; /* the first of a list in the order of need, or -1 */
     int64_t *last_to_load;
-    hr_holding *early; /* being loaded before they are needed */
+    hr_bytes round;     /* of int64_t: chunks that have left that list, in falling order */
+    int64_t round_step; /* at which one of them is first needed */
+    hr_holding *early;  /* being loaded before they are needed */
 } chunk_plan;
 
 static int compare_numbers(const void *a, const void *b) {
@@ -109,14 +115,52 @@ static bool look_further(chunk_plan *self) {
     return true;
 }
 
-static hr_chunk *plan_load(chunk_plan *self, hr_task *task) {
-    chunk_use *use = &self->uses[self->to_load];
-    task->kind = HR_TASK_LOAD;
-    task->chunk = self->to_load;
-    task->parcel = (hr_parcel){hr_chunk_retain(use->chunk), hr_chunk_release};
-    self->to_load = use->next_to_load;
+static int compare_falling(const void *a, const void *b) {
+    return compare_numbers(b, a);
+}
+
+/* A window's chunks come into sight in no order. When an eighth of it has, nearly all are known. */
+static bool is_time_for_round(const chunk_plan *self) {
+    if (self->round.size || self->to_load < 0) return false;
+    int64_t step = self->first->step;
+    return !self->table->load_rows || self->order_has_ended ||
+           8 * (self->uses[self->to_load].first_step - step) <= 7 * (self->steps - step);
+}
+
+static hr_status begin_round(chunk_plan *self, hr_error *err) {
+    self->round_step = self->uses[self->to_load].first_step;
+    do {
+        HR_TRY(hr_bytes_append(&self->round, &self->to_load, sizeof self->to_load, err));
+        self->to_load = self->uses[self->to_load].next_to_load;
+    } while (self->table->load_rows && self->to_load >= 0);
     if (self->to_load < 0) self->last_to_load = &self->to_load;
-    return use->chunk;
+    qsort(self->round.data, self->round.size / sizeof(int64_t), sizeof(int64_t), compare_falling);
+    return HR_OK;
+}
+
+static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
+    const int64_t *numbers = (const int64_t *)self->round.data;
+    size_t left = self->round.size / sizeof *numbers;
+    size_t count = 1;
+    for (int64_t rows = 0; count < left; count++)
+        if ((rows += hr_table_chunk_rows(self->table, numbers[left - count])) >=
+            self->table->load_rows)
+            break;
+    hr_holding *holding = hr_holding_new(count);
+    if (!holding) return hr_fail_memory(err, "planning a load");
+    task->kind = HR_TASK_LOAD;
+    task->chunk = numbers[left - 1];
+    task->parcel = (hr_parcel){holding, hr_holding_free};
+    while (holding->count < count) {
+        chunk_use *use = &self->uses[numbers[--left]];
+        use->load = task->chunk;
+        holding->chunks[holding->count++] = hr_chunk_retain(use->chunk);
+    }
+    self->round.size = left * sizeof *numbers;
+    for (self->round_step = INT64_MAX; left--;)
+        if (self->uses[numbers[left]].first_step < self->round_step)
+            self->round_step = self->uses[numbers[left]].first_step;
+    return HR_OK;
 }
 
 /* Were every worker loading for later, the batches of now would have to wait. */
@@ -127,16 +171,20 @@ static bool may_load_early(chunk_plan *self) {
         hr_chunk_release(early->chunks[i]);
         early->chunks[i] = early->chunks[--early->count];
     }
-    return self->to_load >= 0 && early->count < self->early_loads;
+    return early->count < self->early_loads;
 }
 
 static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
     batch *first = self->first;
     const hr_holding *holding = first->task.parcel.object;
+    int64_t *needs = (int64_t *)first->task.parts[HR_NEEDS].data; /* from chunks, to their loads */
+    size_t n_loads = 0;
     for (size_t i = 0; holding && i < holding->count; i++) {
         chunk_use *use = &self->uses[holding->chunks[i]->number];
+        if (n_loads == 0 || needs[n_loads - 1] != use->load) needs[n_loads++] = use->load;
         if (use->last_step == first->step) use->chunk = NULL;
     }
+    first->task.parts[HR_NEEDS].size = n_loads * sizeof *needs;
     self->rows_in_sight -= (int64_t)hr_task_count(&first->task, HR_ROWS);
     first->task.sequence = task->sequence;
     *task = first->task;
@@ -146,22 +194,24 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
     return status == HR_OK ? HR_OK : hr_fail_memory(err, "planning a batch");
 }
 
+static bool sees_enough(const chunk_plan *self) {
+    return self->first && self->first->next &&
+           (self->rows_in_sight >= self->reach ||
+            self->steps - self->first->step >= MOST_BATCHES_AHEAD);
+}
+
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
-    if (!self->first) look_further(self);
+    while (!sees_enough(self) && look_further(self)) {
+    }
     if (!self->first)
         return self->order_has_ended ? HR_END : hr_fail_memory(err, "planning a batch");
-    int64_t step = self->first->step;
-    if (self->to_load >= 0 && self->uses[self->to_load].first_step <= step) {
-        plan_load(self, task);
-        return HR_OK;
-    }
-    while ((!self->first->next ||
-            (self->rows_in_sight < self->reach && self->steps - step < MOST_BATCHES_AHEAD)) &&
-           look_further(self)) {
-    }
-    if (!may_load_early(self)) return plan_batch(self, task, err);
-    self->early->chunks[self->early->count++] = hr_chunk_retain(plan_load(self, task));
+    if (is_time_for_round(self)) HR_TRY(begin_round(self, err));
+    if (self->round.size && self->round_step <= self->first->step)
+        return plan_load(self, task, err);
+    if (!may_load_early(self) || self->round.size == 0) return plan_batch(self, task, err);
+    HR_TRY(plan_load(self, task, err));
+    self->early->chunks[self->early->count++] = hr_chunk_retain(self->uses[task->chunk].chunk);
     return HR_OK;
 }
 
@@ -182,6 +232,7 @@ static void destroy(hr_plan *plan) {
     hr_holding_free(self->early);
     hr_table_release(self->table);
     hr_bytes_free(&plan->warning);
+    hr_bytes_free(&self->round);
     free(self->uses);
     free(self);
 }
@@ -195,12 +246,14 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
         order->ops->destroy(order);
         return hr_fail_memory(err, "a plan");
     }
-    int64_t two_chunks = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
+    int64_t least = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
+    /* In the table's own order, a round is an eighth of the sight, and should fill a load. */
+    if (table->load_rows && !order->window_rows) least = 8 * table->load_rows;
     *self = (chunk_plan){
         .plan = {.ops = &ops, .keeps_step = order->keeps_step, .warning = order->warning},
         .order = order,
         .table = hr_table_retain(table),
-        .reach = order->window_rows > two_chunks ? order->window_rows : two_chunks,
+        .reach = order->window_rows > least ? order->window_rows : least,
         .early_loads = (size_t)early_loads,
         .end = &self->first,
         .uses = calloc((size_t)table->n_chunks + 1, sizeof *self->uses),

@@ -25,11 +25,12 @@ static hr_status hand_over(hr_table *table, hr_status status, hr_table **out) {
 }
 
 hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
-                            int64_t n_chunks, hr_table **out, hr_error *err) {
+                            int64_t n_chunks, int64_t load_rows, hr_table **out, hr_error *err) {
     hr_table *table = new_table();
     hr_status status = table ? describe(table, schema, err) : hr_fail_memory(err, "a table");
     if (status == HR_OK) {
         table->n_chunks = n_chunks;
+        table->load_rows = load_rows;
         status =
             hr_bytes_assign(&table->starts, starts, (size_t)(n_chunks + 1) * sizeof *starts, err);
     }

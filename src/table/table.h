@@ -29,15 +29,20 @@ struct hr_table {
     int64_t n_chunks;
     hr_bytes starts;      /* of int64_t: each chunk's first row, and then the count of all */
     hr_holding *resident; /* or NULL */
+    int64_t load_rows;    /* to which chunks are joined in one load, where each costs much; or 0 */
 };
 
 /* A table whose chunks are to be loaded.
  * starts: n_chunks + 1 of them, rising from 0. */
 hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
-                            int64_t n_chunks, hr_table **out, hr_error *err);
+                            int64_t n_chunks, int64_t load_rows, hr_table **out, hr_error *err);
 
 static inline const int64_t *hr_table_starts(const hr_table *table) {
     return (const int64_t *)table->starts.data;
+}
+
+static inline int64_t hr_table_chunk_rows(const hr_table *table, int64_t number) {
+    return hr_table_starts(table)[number + 1] - hr_table_starts(table)[number];
 }
 
 /* The number of the chunk that has the row. */
@@ -50,15 +55,15 @@ static inline int64_t hr_table_find(const hr_table *table, int64_t row) {
 
 hr_chunk *hr_chunk_new(int64_t number); /* NULL if memory ran out */
 
-/* Checks a record batch against what the table expects there, and makes it the chunk's.
- * batch: taken, even on failure. */
-hr_status hr_chunk_fill(hr_chunk *chunk, const hr_table *table, const struct ArrowSchema *schema,
-                        hr_array *batch, hr_error *err);
-
 hr_chunk *hr_chunk_retain(hr_chunk *chunk);
 void hr_chunk_release(void *chunk); /* accepts NULL */
 
 hr_holding *hr_holding_new(size_t room); /* NULL if memory ran out */
+
+/* Checks a record batch that has the rows of one or more chunks in turn, and shares it out.
+ * batch: taken, even on failure. */
+hr_status hr_holding_fill(hr_holding *holding, const hr_table *table,
+                          const struct ArrowSchema *schema, hr_array *batch, hr_error *err);
 
 /* NULL if it has no such chunk. */
 const hr_chunk *hr_holding_find(const hr_holding *holding, int64_t number);

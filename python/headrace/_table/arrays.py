@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
+from headrace._table import sparse
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -106,9 +107,11 @@ def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
 
 
 def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A column of anything that users have: Arrow, NumPy and torch of any rank, or a list."""
+    """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
+    if hasattr(values, "tocsr"):
+        return sparse.from_scipy(values)
     if hasattr(values, "detach"):
         values = values.numpy(force=True)
     if isinstance(values, np.ndarray) and values.ndim > 1:

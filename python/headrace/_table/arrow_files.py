@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from headrace._table import file_columns, ipc, sequential
+from headrace._table import file_columns, ipc, sequential, sparse, var
 from headrace._table.files import File, Paths, find_files, for_each
 from headrace._table.storage import CHUNK_BYTES, Memory, Resident, Storage, starts_of
 from headrace._table.table import Table
@@ -178,4 +178,11 @@ def read_arrow(path: Paths, *, storage_options: Mapping[str, Any] | None = None)
     files = file_columns.with_content(find_files(path, SUFFIXES, storage_options))
     files = [f for f in files if not _BY_PRODUCT.fullmatch(posixpath.basename(f.name))] or files
     memory = _map_files(files) if all(file.is_local for file in files) else None
-    return Table(DecodedFiles(files) if memory is None else MappedFiles(files, memory))
+    storage = DecodedFiles(files) if memory is None else MappedFiles(files, memory)
+    if not any(map(sparse.width_of, storage.schema.types)):
+        return Table(storage)
+    genes = [
+        file.read(lambda opened: var.from_metadata(ipc.Reader(opened).schema)) for file in files
+    ]
+    var.check_same(genes)
+    return Table(storage, _var=genes[0])

@@ -102,7 +102,9 @@ def _local(path: str | os.PathLike[str]) -> str:
     return os.path.realpath(os.path.expanduser(name))
 
 
-def cached(storage: Storage, fields: Mapping[str, Field], path: str | os.PathLike[str]) -> Storage:
+def cached(
+    storage: Storage, fields: Mapping[str, Field], var: bytes | None, path: str | os.PathLike[str]
+) -> Storage:
     path = _local(path)
     if isinstance(storage, Cached) and storage.path == path:
         return storage
@@ -125,7 +127,7 @@ def cached(storage: Storage, fields: Mapping[str, Field], path: str | os.PathLik
         if (result := fresh()) is not None:
             return result
         kept = {each: storage.categories(each) for each in coded} if is_subset else None
-        cache_file.write(draft, os.path.basename(path), storage, wanted, kept)
+        cache_file.write(draft, os.path.basename(path), storage, wanted, kept, var)
         draft.sync()
         cache_file.read(path)  # which raises if somebody's file has come there meanwhile
         with pa.memory_map(draft.name) as file:

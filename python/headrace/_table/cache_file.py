@@ -19,6 +19,7 @@ from headrace._errors import DataError
 from headrace._table.progress import progress
 from headrace._table.recoding import recode
 from headrace._table.storage import CHUNK_BYTES, Path, Storage
+from headrace._table.var import as_metadata
 
 VERSION = 1
 
@@ -65,6 +66,7 @@ def write(
     storage: Storage,
     fingerprint: str | None,
     categories: Mapping[Path, pa.Array] | None,
+    var: bytes | None,
 ) -> None:
     """categories: None unless the storage is a subset."""
     names = storage.schema.names
@@ -83,7 +85,7 @@ def write(
         no_rows = recoded([pa.nulls(0, field.type) for field in storage.schema])
         schema = pa.schema(
             (field.with_type(c.type) for field, c in zip(storage.schema, no_rows, strict=True)),
-            {**(storage.schema.metadata or {}), _VERSION_KEY: str(VERSION)},
+            {**(storage.schema.metadata or {}), **as_metadata(var), _VERSION_KEY: str(VERSION)},
         )
         writer = pa.ipc.new_file(file, schema)
         for piece in _pieces(storage):

@@ -64,7 +64,7 @@ def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
     names, found = _columns_in(expression, plain), [np.zeros(0, np.int64)]
     schema = pa.schema(map(plain.field, names))
     for number in range(storage.n_chunks):
-        rows = pa.array(np.arange(*storage.starts[number : number + 2]))
+        rows = pa.array(storage.rows_of(number))
         columns = map(as_type, storage.read(number, names).columns, schema.types)
         table = pa.table([*columns, rows], names=[*names, "\0row"])
         found.append(np.sort(table.filter(expression).column(-1).to_numpy()))

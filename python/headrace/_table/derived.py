@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import arrays, categories
+from headrace._table import arrays, categories, sparse
 from headrace._table.storage import (
     CHUNK_BYTES,
     Path,
@@ -15,17 +15,21 @@ from headrace._table.storage import (
     Resident,
     Storage,
     bytes_per_row,
+    from_parts,
     starts_of,
 )
 
 
 class Selected(Storage):
     def __init__(self, base: Storage, names: Sequence[str]) -> None:
-        super().__init__(base.schema_of(names), base.starts, base.blocks)
+        super().__init__(base.schema_of(names), base.starts, base.blocks, base.load_rows)
         self._base = base
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         return self._base.read(number, names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        return self._base.read_rows(wanted, names)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return self._base.row_bytes(names)
@@ -51,31 +55,19 @@ def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positio
     return np.append(np.arange(0, len(positions), step), len(positions)), None
 
 
-def read_rows(storage: Storage, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
-    """One or more rows, in that order. Each chunk that has some is read once."""
-    order = np.argsort(wanted, kind="stable")
-    rows = wanted[order]
-    ends, parts = np.searchsorted(rows, storage.starts), []
-    for number in np.flatnonzero(np.diff(ends)).tolist():
-        within = rows[ends[number] : ends[number + 1]] - storage.starts[number]
-        span = storage.read(number, names)[within[0] : within[-1] + 1]
-        is_run = np.all(np.diff(within) == 1)
-        parts.append(span if is_run else arrays.take(span, within - within[0]))
-    batch = arrays.join(parts)
-    return batch if np.array_equal(rows, wanted) else arrays.take(batch, np.argsort(order))
-
-
 class Taken(Storage):
     def __init__(self, base: Storage, positions: Positions) -> None:
         if isinstance(base, Taken):
             positions, base = base._positions[positions], base._base
-        super().__init__(base.schema, *_chunks_for(base, positions))
+        super().__init__(base.schema, *_chunks_for(base, positions), base.load_rows)
         self._base: Storage = base
         self._positions: Positions = positions
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        first, end = self.starts[number : number + 2]
-        return read_rows(self._base, self._positions[first:end], names)
+        return self.read_rows(self.rows_of(number), names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        return self._base.read_rows(self._positions[wanted], names)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return self._base.row_bytes(names)
@@ -120,7 +112,9 @@ class Extended(Storage):
 
     def __init__(self, base: Storage, added: dict[str, pa.Array]) -> None:
         kinds = {name: column.type for name, column in added.items()}
-        super().__init__(extended_schema(base.schema, kinds), base.starts, base.blocks)
+        super().__init__(
+            extended_schema(base.schema, kinds), base.starts, base.blocks, base.load_rows
+        )
         self._base = base
         self._added = added
 
@@ -133,6 +127,14 @@ class Extended(Storage):
         theirs = columns_of(self._base.read(number, inherited)) if inherited else {}
         ours = {name: column[first:end] for name, column in self._added.items()}
         return assemble(self.schema_of(names), theirs, ours)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        if not self.load_rows:
+            return super().read_rows(wanted, names)
+        inherited = self._inherited(names)
+        theirs = columns_of(self._base.read_rows(wanted, inherited)) if inherited else {}
+        added = pa.record_batch({name: self._added[name] for name in names if name in self._added})
+        return assemble(self.schema_of(names), theirs, columns_of(arrays.take(added, wanted)))
 
     def row_bytes(self, names: Sequence[str]) -> float:
         ours = sum(bytes_per_row(self._added[name]) for name in names if name in self._added)
@@ -178,6 +180,12 @@ class Extended(Storage):
         return super().categories(path) if is_ours else self._base.categories(path)
 
 
+def _in_words(kind: pa.DataType | None) -> str:
+    if width := sparse.width_of(kind):
+        return f"sparse rows of {width} {kind.value_type[1].type}"  # type: ignore[union-attr]
+    return "missing" if kind is None else str(kind)
+
+
 class Joined(Storage):
     """One after another. They have the same columns, in any order."""
 
@@ -188,10 +196,10 @@ class Joined(Storage):
                 kinds = [
                     s.field(name).type if name in s.names else None for s in (part.schema, first)
                 ]
-                if kinds[0] != kinds[1]:
+                if kinds[0] != kinds[1] or sparse.width_of(kinds[0]) != sparse.width_of(kinds[1]):
                     raise DataError(
-                        f"column {name!r} is {kinds[0] or 'missing'} in table {number}, "
-                        f"and {kinds[1] or 'missing'} in the first"
+                        f"column {name!r} is {_in_words(kinds[0])} in table {number}, "
+                        f"and {_in_words(kinds[1])} in the first"
                     )
         self._parts = list(parts)
         self._first_rows = starts_of(list(map(len, parts)))
@@ -201,12 +209,20 @@ class Joined(Storage):
             pa.schema(field.with_nullable(True) for field in first),
             np.concatenate([*(p.starts[:-1] + at for p, at in shifted), self._first_rows[-1:]]),
             np.concatenate([part.blocks + at for part, at in shifted]),
+            min((part.load_rows for part in parts if len(part)), default=0),
         )
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         which = np.searchsorted(self._first_chunks, number, side="right") - 1
         batch = self._parts[which].read(number - int(self._first_chunks[which]), names)
         return assemble(self.schema_of(names), columns_of(batch))
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        def from_part(which: int, rows: Positions) -> pa.RecordBatch:
+            batch = self._parts[which].read_rows(rows, names)
+            return assemble(self.schema_of(names), columns_of(batch))
+
+        return from_parts(wanted, self._first_rows, from_part)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(part.row_bytes(names) * len(part) for part in self._parts) / max(len(self), 1)

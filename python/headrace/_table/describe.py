@@ -12,11 +12,11 @@ import pyarrow as pa
 
 from headrace import _core, _dtypes
 from headrace._errors import DataError
-from headrace._fields import Codes, Field, Json, Pad, Values
-from headrace._table import arrays, categories
+from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Values
+from headrace._table import arrays, categories, sparse
 from headrace._table.storage import Path, Storage
 
-CODES, DECODE, PAD_LEFT = 1, 2, 4  # enum hr_field_flags
+CODES, DECODE, PAD_LEFT, SPARSE, LOG1P = 1, 2, 4, 8, 16  # enum hr_field_flags
 
 Finisher = Callable[[Any], Any]
 
@@ -36,6 +36,8 @@ class Options(NamedTuple):
     category_offsets: bytes | None = None
     category_codes: bytes | None = None
     unknown: int | None = None
+    width: int = 0
+    normalize: float = 0
 
 
 class Leaf(NamedTuple):
@@ -53,7 +55,9 @@ class Leaf(NamedTuple):
 
 def leaves_of(kind: pa.DataType, path: Path) -> Iterator[Leaf]:
     layers = tuple(categories.layers(kind))
-    if pa.types.is_struct(layers[-1]) and len(path) < _core.MAX_NESTING:
+    if sparse.width_of(kind):
+        yield Leaf(path, kind, False, layers)
+    elif pa.types.is_struct(layers[-1]) and len(path) < _core.MAX_NESTING:
         for member in layers[-1]:
             yield from leaves_of(member.type, (*path, member.name))
     else:
@@ -171,9 +175,36 @@ def codes_in(field: Field | None) -> Codes | None:
     return inner if isinstance(inner, Codes) else None
 
 
+def _type_named(name: str, output: str) -> int:
+    if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
+        raise DataError(f"a table cannot give {name} with output={output!r}")
+    return _core.TYPES[name]
+
+
+def _describe_sparse(leaf: Leaf, field: Field, output: str) -> tuple[Options, Finisher | None]:
+    width, is_sparse = sparse.width_of(leaf.kind), isinstance(field, Sparse)
+    if not width:
+        raise DataError(f"it holds {leaf.layers[0]}, and no sparse rows")
+    if not isinstance(field, SparseRows):
+        raise DataError("it holds sparse rows, whose fields are Dense and Sparse")
+    name = _dtypes.name_of(field.dtype)
+    if is_sparse and output == "numpy" and name == "float16":
+        raise DataError("SciPy's matrices cannot hold float16")
+    options = Options(
+        leaf.name,
+        flags=SPARSE * is_sparse | LOG1P * field.log1p,
+        type=_type_named(name, output),
+        width=width,
+        normalize=field.normalize or 0,
+    )
+    return options, functools.partial(sparse.as_matrix, width, output) if is_sparse else None
+
+
 def _describe(
     leaf: Leaf, field: Field | None, storage: Storage, output: str
 ) -> tuple[Options, Finisher | None]:
+    if sparse.width_of(leaf.kind) or isinstance(field, SparseRows):
+        return _describe_sparse(leaf, field or Dense(), output)
     options, finisher = Options(leaf.name), None
     codes = codes_in(field)
     if leaf.is_dictionary and isinstance(field, Values | Json):
@@ -185,9 +216,7 @@ def _describe(
     name = "int64" if codes or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
     if isinstance(field, Values | Pad) and field.dtype is not None:
         name, times = _dtypes.name_of(field.dtype), None
-        if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
-            raise DataError(f"a table cannot give {name} with output={output!r}")
-        options = options._replace(type=_core.TYPES[name])
+        options = options._replace(type=_type_named(name, output))
     elif times is not None and output != "arrow":
         name, options = "int64", options._replace(type=_core.TYPES["int64"])
         if output == "numpy":

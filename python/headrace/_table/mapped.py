@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays
-from headrace._table.derived import as_type, assemble, columns_of, extended_schema, read_rows
+from headrace._table.derived import as_type, assemble, columns_of, extended_schema
 from headrace._table.locks import Lock
 from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
@@ -23,7 +23,7 @@ class Mapped(Storage):
         self._base = base
         self._function = function
         self._turn = Lock()
-        super().__init__(base.schema, base.starts, base.blocks)
+        super().__init__(base.schema, base.starts, base.blocks, base.load_rows)
         if self._in_memory():  # then a piece can be had without its whole chunk
             self.starts = np.union1d(base.starts, np.arange(0, len(base), PIECE))
             self.blocks = self.starts[:-1]
@@ -85,15 +85,27 @@ class Mapped(Storage):
     def _read_base(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         if (found := self._in_memory()) is None:
             return self._base.read(number, names)
-        (memory, positions), rows = found, np.arange(*self.starts[number : number + 2])
-        return read_rows(memory, rows if positions is None else positions[rows], names)
+        (memory, positions), rows = found, self.rows_of(number)
+        return memory.read_rows(rows if positions is None else positions[rows], names)
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         if self._added.keys().isdisjoint(names):
             return self._read_base(number, names)
-        batch, first = self._read_base(number, self._base.schema.names), int(self.starts[number])
+        batch = self._read_base(number, self._base.schema.names)
+        return self._extend(batch, self.rows_of(number), names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        if not self.load_rows:
+            return super().read_rows(wanted, names)
+        if self._added.keys().isdisjoint(names):
+            return self._base.read_rows(wanted, names)
+        return self._extend(self._base.read_rows(wanted, self._base.schema.names), wanted, names)
+
+    def _extend(
+        self, batch: pa.RecordBatch, rows: Positions, names: Sequence[str]
+    ) -> pa.RecordBatch:
         pieces = range(0, len(batch), PIECE)
-        added = arrays.join([self._compute(batch.slice(at, PIECE), first + at) for at in pieces])
+        added = arrays.join([self._compute(batch.slice(at, PIECE), rows[at]) for at in pieces])
         return assemble(self.schema_of(names), columns_of(batch), columns_of(added))
 
     def row_bytes(self, names: Sequence[str]) -> float:

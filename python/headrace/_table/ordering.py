@@ -13,17 +13,34 @@ from headrace._errors import DataError
 from headrace._fields import Field, Pad
 from headrace._rules import Rules
 from headrace._table import arrays, categories
-from headrace._table.storage import Storage
+from headrace._table.storage import Positions, Storage
 
 # A window mixes this many chunks, within these bounds. Two windows are in memory at once.
 WINDOW_CHUNKS = 8
 MOST_WINDOW_BYTES = 512 << 20
 MOST_WINDOW_ROWS = 1 << 22
 
+# Where any rows can be read, blocks take the place of chunks. Cells are sorted by dataset, and
+# these put most datasets of an atlas in each window.
+BLOCK_ROWS = 64
+WINDOW_BLOCKS = 1024
+MOST_BLOCKS_BYTES = 1 << 30
+MOST_BLOCKS = 1 << 24  # in a table; the plan keeps some numbers for each
+
+
+def chunk_starts(storage: Storage, block_rows: int = 0) -> Positions:
+    """Of the pieces in which a loader holds the rows; then the count of all."""
+    if not storage.load_rows:
+        return storage.starts
+    step = max(block_rows or BLOCK_ROWS, -(-len(storage) // MOST_BLOCKS))
+    return np.append(np.arange(0, len(storage), step), len(storage))
+
 
 def window_rows(storage: Storage) -> int:
-    chunk = int(np.diff(storage.starts).max(initial=1))
     size = max(storage.row_bytes(storage.schema.names), 1)
+    if storage.load_rows:
+        return BLOCK_ROWS * max(1, min(WINDOW_BLOCKS, int(MOST_BLOCKS_BYTES / size / BLOCK_ROWS)))
+    chunk = int(np.diff(storage.starts).max(initial=1))
     most = min(MOST_WINDOW_BYTES / size, MOST_WINDOW_ROWS)
     return chunk * max(1, min(WINDOW_CHUNKS, int(most / chunk)))
 

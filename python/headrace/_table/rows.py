@@ -2,43 +2,58 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from headrace import _core
 from headrace._table import ordering
 from headrace._table.locks import Lock
 from headrace._table.storage import Positions, Storage
 
 
 class Shelf:
-    """The chunks that were used last, of a storage that is not resident."""
+    """The chunks that were used last, of a storage that is not resident.
+
+    Those of one load share their memory, and so they go together.
+    """
 
     def __init__(self, storage: Storage) -> None:
-        self._storage = storage
-        self._chunks: collections.OrderedDict[int, Any] = collections.OrderedDict()
+        self._starts = ordering.chunk_starts(storage)
+        self._load_rows = storage.load_rows
         self._most_rows = 2 * ordering.window_rows(storage)
+        self._chunks: dict[int, tuple[Any, int]] = {}  # each with the number of its load's first
+        self._loads: collections.OrderedDict[int, list[int]] = collections.OrderedDict()
+        self._rows = 0
         self._lock = Lock()
 
-    def _rows_held(self) -> int:
-        numbers, starts = np.array(list(self._chunks)), self._storage.starts
-        return int((starts[numbers + 1] - starts[numbers]).sum())
+    def _sizes(self, numbers: list[int]) -> Positions:
+        return self._starts[np.add(numbers, 1)] - self._starts[numbers]
 
-    def _get(self, number: int, gatherer: _core.Gatherer) -> Any:
+    def _put(self, numbers: list[int], chunks: Sequence[Any]) -> None:
+        self._chunks |= {n: (chunk, numbers[0]) for n, chunk in zip(numbers, chunks, strict=True)}
+        self._loads[numbers[0]] = numbers
+        self._rows += int(self._sizes(numbers).sum())
+        while len(self._loads) > 1 and self._rows > self._most_rows:
+            _, oldest = self._loads.popitem(last=False)
+            self._rows -= int(self._sizes(oldest).sum())
+            for number in oldest:
+                del self._chunks[number]
+
+    def chunks_for(self, rows: Positions, load: Callable[[list[int]], Any]) -> tuple[Any, ...]:
+        numbers = np.unique(np.searchsorted(self._starts, rows, side="right") - 1).tolist()
         with self._lock:
-            if number not in self._chunks:
-                batch = self._storage.read(number, self._storage.schema.names)
-                self._chunks[number] = gatherer.adopt(number, batch)
-                while len(self._chunks) > 1 and self._rows_held() > self._most_rows:
-                    self._chunks.popitem(last=False)
-            self._chunks.move_to_end(number)
-            return self._chunks[number]
-
-    def chunks_for(self, rows: Positions, gatherer: _core.Gatherer) -> tuple[Any, ...]:
-        numbers = np.unique(np.searchsorted(self._storage.starts, rows, side="right") - 1)
-        return tuple(self._get(number, gatherer) for number in numbers.tolist())
+            found = {}
+            for number in self._chunks.keys() & numbers:
+                found[number], first = self._chunks[number]
+                self._loads.move_to_end(first)
+            missing = [number for number in numbers if number not in found]
+            step = max(1, self._load_rows // int(self._starts[1]))
+            for group in (missing[at : at + step] for at in range(0, len(missing), step)):
+                chunks = load(group)
+                found |= zip(group, chunks, strict=True)
+                self._put(group, chunks)
+        return tuple(found[number] for number in numbers)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,6 +81,8 @@ def split(batch: Any, count: int) -> list[Any]:
         return [dict(zip(batch, row, strict=True)) for row in rows]
     if isinstance(batch, tuple):
         return list(zip(*(split(column, count) for column in batch), strict=True))
+    if hasattr(batch, "tocsr") and batch.shape[0] == count:
+        return [batch[row : row + 1] for row in range(count)]
     if not hasattr(batch, "__len__") or len(batch) != count:
         raise TypeError(f"cannot take {count} rows from a batch that has {batch!r:.60}")
     return list(batch)

@@ -2,7 +2,7 @@
 
 import abc
 import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from headrace._errors import DataError
-from headrace._table import categories
+from headrace._table import arrays, categories
 from headrace._table.locks import Lock
 
 CHUNK_BYTES = 32 << 20  # where the size is ours to choose
@@ -32,6 +32,18 @@ def bytes_per_row(column: pa.Array | pa.ChunkedArray) -> float:
     return float(size) / max(len(column), 1)
 
 
+def from_parts(
+    wanted: Positions, starts: Positions, read: Callable[[int, Positions], pa.RecordBatch]
+) -> pa.RecordBatch:
+    """Rows of consecutive parts. `read` gets a part's number and its own rows, in order."""
+    order = np.argsort(wanted, kind="stable")
+    rows = wanted[order]
+    ends = np.searchsorted(rows, starts)
+    numbers = np.flatnonzero(np.diff(ends)).tolist()
+    batch = arrays.join([read(n, rows[ends[n] : ends[n + 1]] - starts[n]) for n in numbers])
+    return batch if np.array_equal(rows, wanted) else arrays.take(batch, np.argsort(order))
+
+
 class Storage(abc.ABC):
     """Any thread may use it. It pickles by location: what is in `_memo` is left behind.
 
@@ -39,10 +51,16 @@ class Storage(abc.ABC):
         starts: Each chunk's first row, and then the count of all. No chunk is empty.
         blocks: Those of the starts at which reading can begin cheaply; by default all. A shuffle
             goes through the chunks in between in turn.
+        load_rows: If `read_rows` reads little but the rows asked for, how many are best asked for
+            at once. A loader then goes by small blocks of rows, and not by chunks.
     """
 
     def __init__(
-        self, schema: pa.Schema, starts: Positions, blocks: Positions | None = None
+        self,
+        schema: pa.Schema,
+        starts: Positions,
+        blocks: Positions | None = None,
+        load_rows: int = 0,
     ) -> None:
         for name, count in collections.Counter(schema.names).items():
             if count > 1:
@@ -50,6 +68,7 @@ class Storage(abc.ABC):
         self.schema = schema
         self.starts = starts
         self.blocks = starts[:-1] if blocks is None else blocks
+        self.load_rows = load_rows
         self._memo: dict[Any, Any] = {}
         self._lock = Lock()
 
@@ -69,6 +88,18 @@ class Storage(abc.ABC):
     @abc.abstractmethod
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         """One chunk of those columns, with the schema's very types. A DataError names the file."""
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        """One or more rows, in that order. By default each chunk that has some is read once."""
+
+        def from_chunk(number: int, rows: Positions) -> pa.RecordBatch:
+            span = self.read(number, names)[rows[0] : rows[-1] + 1]
+            return span if np.all(np.diff(rows) == 1) else arrays.take(span, rows - rows[0])
+
+        return from_parts(wanted, self.starts, from_chunk)
+
+    def rows_of(self, number: int) -> Positions:
+        return np.arange(*self.starts[number : number + 2])
 
     @abc.abstractmethod
     def row_bytes(self, names: Sequence[str]) -> float:

@@ -13,10 +13,10 @@ from headrace import _core
 from headrace._errors import DataError
 from headrace._fields import Field, Pad, Values
 from headrace._rules import Rules
-from headrace._table import arrays, choosing, describe, ordering, rows
+from headrace._table import arrays, choosing, describe, ordering, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
 from headrace._table.mapped import Mapped
-from headrace._table.storage import Memory, Positions, Storage
+from headrace._table.storage import Memory, Positions, Storage, starts_of
 from headrace._tables import Chunking
 
 
@@ -46,16 +46,18 @@ class Table:
         _storage: Storage,
         _fields: Mapping[str, Any] | None = None,
         _transform: Callable[[Any], Any] | None = None,
+        _var: bytes | None = None,
     ) -> None:
         if not isinstance(_storage, Storage):
             raise TypeError("a Table comes from headrace.from_arrow, or one of the read functions")
         self._storage = _storage
         self._fields = dict(_fields or {})
         self._transform = _transform
-        self._memo: dict[str, Any] = {}
+        self._var = _var
+        self._memo: dict[Any, Any] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Table, (self._storage, self._fields, self._transform)
+        return Table, (self._storage, self._fields, self._transform, self._var)
 
     def __repr__(self) -> str:
         columns = ", ".join(f"{field.name}: {field.type}" for field in self.schema)
@@ -68,6 +70,11 @@ class Table:
     def schema(self) -> pa.Schema:
         """The columns as they are stored, before any field."""
         return self._storage.schema
+
+    @property
+    def var(self) -> Any:
+        """For cells, a pandas DataFrame with a row for each column of "X", by gene; else None."""
+        return self._var and var.unpack(self._var)
 
     def __getitem__(self, index: int) -> Any:
         """One row as a dict, with the fields applied."""
@@ -154,19 +161,20 @@ class Table:
             if not isinstance(field, Values | None):
                 self._leaf(name)
         chosen = {name: f for name, f in (self._fields | fields).items() if f is not None}
-        return Table(self._storage, chosen, self._transform)
+        return Table(self._storage, chosen, self._transform, self._var)
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
         """With a function that the worker applies to each finished batch; it replaces any other."""
         if not (function is None or callable(function)):
             raise TypeError(f"with_transform needs a function, but got {function!r}")
-        return Table(self._storage, self._fields, function)
+        return Table(self._storage, self._fields, function, self._var)
 
     def cache(self, path: str | os.PathLike[str]) -> "Table":
         """The same table, mapped from an Arrow file that is written unless it is up to date."""
         from headrace._table.cache import cached
 
-        return Table(cached(self._storage, self._fields, path), self._fields, self._transform)
+        storage = cached(self._storage, self._fields, self._var, path)
+        return Table(storage, self._fields, self._transform, self._var)
 
     def _names(self) -> set[str]:
         paths = [leaf.path for leaf in describe.all_leaves(self.schema)]
@@ -186,7 +194,7 @@ class Table:
     def _over(self, storage: Storage) -> "Table":
         names = Table(storage)._names() if self._fields else set()
         fields = {name: field for name, field in self._fields.items() if name in names}
-        return Table(storage, fields, self._transform)
+        return Table(storage, fields, self._transform, self._var)
 
     def _chunks(self) -> Iterator[pa.RecordBatch]:
         return map(self._read_chunk, range(self._storage.n_chunks))
@@ -196,26 +204,36 @@ class Table:
     def _read_chunk(self, number: int) -> pa.RecordBatch:
         return self._storage.read(number, self.schema.names)
 
+    def _read_spans(self, pairs: bytes) -> pa.RecordBatch:
+        """Of chunks as the gatherer knows them: each one's first row, and its end."""
+        storage, (firsts, ends) = self._storage, np.frombuffer(pairs, np.int64).reshape(-1, 2).T
+        if not storage.load_rows:
+            return self._read_chunk(int(np.searchsorted(storage.starts, firsts[0])))
+        shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
+        return storage.read_rows(np.arange(len(shifts)) + shifts, self.schema.names)
+
     def _resident(self) -> tuple[pa.Table, Positions | None] | None:
         if "resident" not in self._memo:
             self._memo["resident"] = self._storage.resident(self.schema.names)
         return self._memo["resident"]  # type: ignore[no-any-return]
 
-    def _gatherer(self, output: str) -> _core.Gatherer:
-        if output not in self._memo:
+    def _gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
+        key = output, self._storage.load_rows and block_rows
+        if key not in self._memo:
             self._check_names()
             fields, finishers = describe.describe(self._storage, self._fields, output)
             data, positions = self._resident() or (None, None)
-            self._memo[output] = _core.Gatherer(
+            starts = ordering.chunk_starts(self._storage, block_rows).astype(np.int64).tobytes()
+            self._memo[key] = _core.Gatherer(
                 self.schema.__arrow_c_schema__() if data is None else data.__arrow_c_stream__(),
-                self._storage.starts.astype(np.int64).tobytes() if data is None else None,
+                (starts, self._storage.load_rows) if data is None else None,
                 None if positions is None else np.ascontiguousarray(positions, np.int64).data,
                 fields,
                 finishers,
                 as_tensors=output == "torch",
                 from_arrow=_record_batch if output == "arrow" else None,
             )
-        return self._memo[output]  # type: ignore[no-any-return]
+        return self._memo[key]  # type: ignore[no-any-return]
 
     def _check_names(self) -> None:
         names = self._names()
@@ -235,7 +253,9 @@ class Table:
         if self._resident() is None:
             if "shelf" not in self._memo:
                 self._memo["shelf"] = rows.Shelf(self._storage)
-            chunks = self._memo["shelf"].chunks_for(positions, gatherer)
+            chunks = self._memo["shelf"].chunks_for(
+                positions, functools.partial(gatherer.load, self)
+            )
         batch = gatherer.gather(positions.tobytes(), chunks)
         finisher = self._finisher(output)
         return finisher(batch) if finisher else batch
@@ -250,10 +270,14 @@ class Table:
     def _with_arrays(self, rules: Rules) -> Rules:
         return ordering.with_arrays(rules, self._storage, self._fields)
 
-    def _chunking(self) -> Chunking | None:
+    def _chunking(self, block_rows: int) -> Chunking | None:
+        storage = self._storage
         if self._resident() or len(self) == 0:
             return None
-        return Chunking(self._storage.blocks, ordering.window_rows(self._storage))
+        blocks = (
+            ordering.chunk_starts(storage, block_rows)[:-1] if storage.load_rows else storage.blocks
+        )
+        return Chunking(blocks, ordering.window_rows(storage))
 
 
 def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
@@ -304,4 +328,5 @@ def concat(tables: Iterable[Table]) -> Table:
     parts = list(tables)
     if not parts or not all(isinstance(part, Table) for part in parts):
         raise TypeError("concat needs one or more tables")
+    var.check_same([part._var for part in parts])
     return parts[0]._over(Joined([part._storage for part in parts]))

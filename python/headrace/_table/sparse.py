@@ -1,0 +1,67 @@
+"""Columns of sparse rows: lists of an index and a value, with the width in the list's metadata."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace._errors import DataError
+
+MOST_WIDTH = 2**31 - 1
+_WIDTH_KEY = b"headrace.sparse.width"
+
+
+def type_of(width: int, values: pa.DataType) -> pa.DataType:
+    """As the C library makes them."""
+    if not 0 < width <= MOST_WIDTH:
+        raise DataError(f"a sparse matrix needs from 1 to 2^31 - 1 columns, and has {width}")
+    pair = pa.struct({"index": pa.uint16() if width <= 1 << 16 else pa.int32(), "value": values})
+    return pa.large_list(pa.field("item", pair, metadata={_WIDTH_KEY: str(width)}))
+
+
+def width_of(kind: pa.DataType) -> int:
+    """0 for any other type."""
+    if not isinstance(kind, pa.ListType | pa.LargeListType):
+        return 0
+    text = (kind.value_field.metadata or {}).get(_WIDTH_KEY, b"")
+    return min(int(text), MOST_WIDTH) if text.isdigit() else 0
+
+
+def entry_bytes(kind: pa.DataType) -> int:
+    return sum(member.type.byte_width for member in kind.value_type)
+
+
+def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:
+    """The same rows as a type from `type_of`. Only a member whose type differs is copied."""
+    pairs = zip(rows.values.flatten(), kind.value_type, strict=True)
+    members = [member.cast(field.type, safe=False) for member, field in pairs]
+    entries = pa.StructArray.from_arrays(members, fields=list(kind.value_type))
+    return pa.LargeListArray.from_arrays(rows.offsets, entries, kind)
+
+
+def from_scipy(matrix: Any) -> pa.Array:
+    rows = matrix.tocsr()
+    rows.check_format()
+    values = pa.array(rows.data.view(np.uint8) if rows.dtype == bool else rows.data)
+    entries = pa.StructArray.from_arrays([rows.indices, values], ["index", "value"])
+    lists = pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries)
+    return with_type(lists, type_of(rows.shape[1], values.type))
+
+
+def as_matrix(width: int, output: str, parts: tuple[bytes, dict[str, Any]]) -> Any:
+    """A batch's column, as SciPy's or torch's CSR. It does not copy the entries."""
+    offsets, (indices, values) = np.frombuffer(parts[0], np.int64), parts[1].values()
+    offsets = offsets.astype(np.int32 if offsets[-1] <= MOST_WIDTH else np.int64)
+    shape = (len(offsets) - 1, width)
+    if output == "torch":
+        torch = sys.modules["torch"]
+        starts = torch.from_numpy(offsets)
+        return torch.sparse_csr_tensor(
+            starts, indices.to(starts.dtype), values, shape, check_invariants=False
+        )
+    import scipy.sparse
+
+    matrix = scipy.sparse.csr_array((values, indices, offsets), shape)
+    matrix.has_canonical_format = True
+    return matrix

@@ -1,0 +1,180 @@
+#include "fields/sparse_row.h"
+
+#include "fields/convert.h"
+#include "fields/log1p.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+/* The usual types have loops of their own, which compilers vectorise. */
+static bool read_as_int32(int32_t *to, const char *from, hr_type type, size_t count) {
+    if (type == HR_UINT16) {
+        for (size_t i = 0; i < count; i++) {
+            uint16_t index;
+            memcpy(&index, from + i * sizeof index, sizeof index);
+            to[i] = index;
+        }
+        return true;
+    }
+    if (type != HR_INT64) return hr_convert(to, HR_INT32, from, type, count);
+    uint64_t all = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t index;
+        memcpy(&index, from + i * sizeof index, sizeof index);
+        to[i] = (int32_t)index;
+        all |= index;
+    }
+    return all <= INT32_MAX;
+}
+
+static bool read_within(int32_t *to, const char *from, hr_type type, size_t count, int32_t width) {
+    int32_t strays = !read_as_int32(to, from, type, count);
+    if (strays) return false;
+    for (size_t i = 0; i < count; i++) strays |= (to[i] < 0) | (to[i] >= width);
+    return !strays;
+}
+
+size_t hr_read_indices(int32_t *to, const char *from, hr_type type, size_t count, int64_t width) {
+    if (read_within(to, from, type, count, (int32_t)width)) return count;
+    size_t good = 0;
+    while (good < count &&
+           read_within(to + good, from + good * hr_types[type].size, type, 1, (int32_t)width))
+        good++;
+    return good;
+}
+
+hr_status hr_fail_index(const char *index, hr_type type, int64_t width, hr_error *err) {
+    double number;
+    hr_convert(&number, HR_FLOAT64, index, type, 1);
+    return hr_fail(err, HR_DATA, "its index %.0f is out of range for %" PRId64 " columns", number,
+                   width);
+}
+
+static void *room_in(hr_bytes *bytes, size_t size) {
+    bytes->size = 0;
+    return hr_bytes_extend(bytes, size);
+}
+
+static bool rises(const int32_t *indices, size_t count) {
+    int32_t falls = 0;
+    for (size_t i = 1; i < count; i++) falls |= indices[i] <= indices[i - 1];
+    return !falls;
+}
+
+/* By their upper halves, which are below `limit`, a byte at a time. Returns where they end up. */
+static uint64_t *sort_keys(uint64_t *keys, uint64_t *spare, size_t count, int64_t limit) {
+    for (unsigned shift = 32; limit > 1; limit = (limit + 255) / 256, shift += 8) {
+        uint32_t places[257] = {0};
+        for (size_t i = 0; i < count; i++) places[(keys[i] >> shift & 255) + 1]++;
+        for (int digit = 1; digit < 256; digit++) places[digit] += places[digit - 1];
+        for (size_t i = 0; i < count; i++) spare[places[keys[i] >> shift & 255]++] = keys[i];
+        uint64_t *sorted = spare;
+        spare = keys;
+        keys = sorted;
+    }
+    return keys;
+}
+
+/* Moves the values to whichever of the two buffers they are not in, as another type. */
+static hr_status convert(hr_entries *entries, hr_type type, hr_sparse_scratch *scratch,
+                         hr_error *err) {
+    hr_bytes *other = &scratch->values[entries->values == scratch->values[0].data];
+    char *to = room_in(other, entries->count * hr_types[type].size);
+    if (!to) return hr_fail_memory(err, "a sparse row");
+    if (!hr_convert(to, type, entries->values, entries->value_type, entries->count))
+        return hr_fail(err, HR_DATA, "a value does not fit in %s", hr_types[type].name);
+    entries->values = to;
+    entries->value_type = type;
+    return HR_OK;
+}
+
+static hr_status put_in_order(int32_t *indices, hr_entries *entries, int64_t width,
+                              hr_sparse_scratch *scratch, hr_error *err) {
+    size_t count = entries->count;
+    HR_TRY(convert(entries, HR_FLOAT64, scratch, err));
+    uint64_t *keys = room_in(&scratch->keys, 2 * count * sizeof *keys);
+    double *sums = room_in(&scratch->values[1], count * sizeof *sums);
+    if (!keys || !sums) return hr_fail_memory(err, "a sparse row");
+    for (size_t i = 0; i < count; i++) keys[i] = (uint64_t)indices[i] << 32 | i;
+    keys = sort_keys(keys, keys + count, count, width);
+    size_t kept = 0;
+    for (size_t i = 0; i < count; i++) {
+        int32_t index = (int32_t)(keys[i] >> 32);
+        double value = ((const double *)entries->values)[(uint32_t)keys[i]];
+        if (kept && indices[kept - 1] == index) {
+            sums[kept - 1] += value;
+        } else {
+            indices[kept] = index;
+            sums[kept++] = value;
+        }
+    }
+    entries->values = (const char *)sums;
+    entries->count = kept;
+    return HR_OK;
+}
+
+/* A row that adds up to nothing is left as it is. */
+static double factor_for(double sum, const hr_sparse_rules *rules) {
+    return rules->total == 0 || sum == 0 ? 1 : rules->total / sum;
+}
+
+static void normalise_floats(float *values, size_t count, const hr_sparse_rules *rules) {
+    enum {
+        LANES = 8
+    };
+    double sums[LANES] = {0}; /* side by side, since a compiler may not reorder one sum */
+    size_t done = 0;
+    for (; done + LANES <= count; done += LANES)
+        for (size_t lane = 0; lane < LANES; lane++) sums[lane] += values[done + lane];
+    for (; done < count; done++) sums[0] += values[done];
+    for (size_t lane = 1; lane < LANES; lane++) sums[0] += sums[lane];
+    double factor = factor_for(sums[0], rules);
+    for (size_t i = 0; i < count; i++) values[i] = (float)(values[i] * factor);
+    if (rules->takes_log1p) hr_log1p(values, count);
+}
+
+static void normalise_doubles(double *values, size_t count, const hr_sparse_rules *rules) {
+    double sum = 0;
+    for (size_t i = 0; i < count; i++) sum += values[i];
+    double factor = factor_for(sum, rules);
+    for (size_t i = 0; i < count; i++)
+        values[i] = rules->takes_log1p ? log1p(values[i] * factor) : values[i] * factor;
+}
+
+static hr_status normalise(hr_entries *entries, const hr_sparse_rules *rules,
+                           hr_sparse_scratch *scratch, hr_error *err) {
+    HR_TRY(convert(entries, rules->type == HR_FLOAT64 ? HR_FLOAT64 : HR_FLOAT32, scratch, err));
+    void *ours = (char *)entries->values;
+    if (rules->type == HR_FLOAT64)
+        normalise_doubles(ours, entries->count, rules);
+    else
+        normalise_floats(ours, entries->count, rules);
+    return HR_OK;
+}
+
+hr_status hr_sparse_row_finish(const hr_sparse_rules *rules, hr_entries entries,
+                               hr_sparse_scratch *scratch, hr_sparse_row *row, hr_error *err) {
+    *row = (hr_sparse_row){0};
+    if (entries.count == 0) return HR_OK;
+    if (entries.count > INT32_MAX) return hr_fail(err, HR_DATA, "it has over 2^31 entries");
+    int32_t *indices = room_in(&scratch->indices, entries.count * sizeof *indices);
+    if (!indices) return hr_fail_memory(err, "a sparse row");
+    hr_type type = entries.index_type;
+    size_t good = hr_read_indices(indices, entries.indices, type, entries.count, rules->width);
+    if (good < entries.count)
+        return hr_fail_index(entries.indices + good * hr_types[type].size, type, rules->width, err);
+    if (!rises(indices, entries.count))
+        HR_TRY(put_in_order(indices, &entries, rules->width, scratch, err));
+    if (rules->total != 0 || rules->takes_log1p) HR_TRY(normalise(&entries, rules, scratch, err));
+    if (entries.value_type != rules->type) HR_TRY(convert(&entries, rules->type, scratch, err));
+    *row = (hr_sparse_row){indices, entries.values, entries.count};
+    return HR_OK;
+}
+
+void hr_sparse_scratch_free(hr_sparse_scratch *scratch) {
+    hr_bytes_free(&scratch->indices);
+    hr_bytes_free(&scratch->keys);
+    hr_bytes_free(&scratch->values[0]);
+    hr_bytes_free(&scratch->values[1]);
+}
