@@ -1,0 +1,86 @@
+/* Images: a field that decodes, crops, resizes and normalises them, straight into the batch.
+ *
+ * The column holds encoded bytes, or paths as strings, or structs of "bytes" and "path", whose path
+ * is read if the bytes are null. JPEG and PNG are known by their content.
+ *
+ * With a size, and a mode other than HR_MODE_KEPT, the batch has three nested fixed-size lists,
+ * which hr_batch_values gives as one array; a null is an error, but for HR_TABLE_KEEP_NULLS.
+ * Otherwise shapes may differ, and hr_batch_export gives structs, with nulls, of "data" (a large
+ * list) and "shape" (three int32, in the order of the layout). */
+#ifndef HEADRACE_IMAGE_H
+#define HEADRACE_IMAGE_H
+
+#include <headrace/source.h>
+#include <headrace/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* These hold for an image as it is stored, and as it is in the batch. */
+enum {
+    HR_MAX_PIXELS = 178956970, /* as in Pillow */
+    HR_MAX_IMAGE_SIDE = 1000000,
+    HR_MAX_IMAGE_BYTES = 1 << 30, /* encoded */
+};
+
+typedef enum hr_crop {
+    HR_NO_CROP,     /* the whole image is stretched to the size, if there is one */
+    HR_CENTER_CROP, /* after any `resize`; an image that is too small gets a black border */
+    HR_RANDOM_CROP, /* a box by `scale` and `ratio`, stretched to the size */
+} hr_crop;
+
+typedef enum hr_image_mode {
+    HR_MODE_RGB,
+    HR_MODE_L, /* grey */
+    HR_MODE_RGBA,
+    HR_MODE_KEPT, /* the image's own channels; a palette's indices, unless it is to be resized */
+} hr_image_mode;
+
+enum hr_image_flags {
+    HR_IMAGE_FLIP = 1 << 0,          /* from left to right, half of the time */
+    HR_IMAGE_CHANNELS_LAST = 1 << 1, /* height, width, channel; by default the channel is first */
+    HR_IMAGE_EXIF = 1 << 2,          /* first turn it upright, as its EXIF orientation says */
+    HR_IMAGE_EXACT = 1 << 3,         /* never decode a JPEG at a reduced scale */
+};
+
+typedef struct hr_image_options hr_image_options;
+typedef struct hr_canvas hr_canvas;
+
+/* Decodes a format that the library does not, into hr_canvas_pixels, and upright if the options
+ * ask for that. Thread workers call it side by side. HR_DATA blames the image. */
+typedef hr_status hr_image_decoder(const hr_image_options *options, const void *data, size_t size,
+                                   hr_canvas *canvas, hr_error *err);
+
+/* Random choices depend on the seed, the row, and the pass over the rows, as hr_row_seed does. */
+struct hr_image_options {
+    size_t struct_size;
+    int32_t height; /* the size: both, or neither */
+    int32_t width;
+    int32_t resize; /* the shorter side; with a size, it implies HR_CENTER_CROP */
+    hr_crop crop;
+    double scale[2]; /* the least and most of a random crop's share of the area: 0.08 and 1 */
+    double ratio[2]; /* and of its width over its height: 3/4 and 4/3 */
+    hr_image_mode mode;
+    hr_type type;              /* HR_UINT8, the default; or HR_FLOAT32, HR_FLOAT16 or HR_BFLOAT16 */
+    float mean[4];             /* by channel; a float is (level / 255 - mean) / std */
+    float std[4];              /* by default 1 */
+    uint64_t flags;            /* enum hr_image_flags */
+    hr_image_decoder *decoder; /* optional */
+    void *context;             /* for the decoder; it must outlast the source */
+};
+
+/* Makes room for a decoder's image: rows of pixels, of a byte for each channel.
+ * channels: 1 for grey, 2 for grey and alpha, 3 for RGB, or 4 for RGBA.
+ * pixels:   valid until the decoder returns.
+ * Returns HR_DATA if the image is past the limits. */
+HR_API HR_NODISCARD hr_status hr_canvas_pixels(hr_canvas *canvas, int64_t height, int64_t width,
+                                               int channels, uint8_t **pixels, hr_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

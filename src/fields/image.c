@@ -1,0 +1,112 @@
+#include "fields/image.h"
+
+#include "batch/types.h"
+
+#include <string.h>
+
+enum {
+    MOST_KEPT = 128 << 20, /* bytes, of each buffer */
+};
+
+/* A row on its way, which stays in the cache from one kernel to the next. */
+typedef struct stages {
+    size_t stride; /* between the planes of samples */
+    size_t pixels; /* offsets in the easel's rows, which start with what was resized down */
+    size_t samples;
+    size_t size;
+} stages;
+
+static stages stages_of(const hr_easel *easel) {
+    const hr_filter *across = &easel->across;
+    size_t blended = ((size_t)across->length + 2 * across->pairs) * HR_PIXEL * sizeof(int16_t);
+    stages all = {.stride = hr_round_up(across->size + HR_OVERREAD, HR_OVERREAD)};
+    all.pixels = hr_round_up(blended + HR_OVERREAD, HR_OVERREAD);
+    all.samples = all.pixels + HR_PIXEL * all.stride;
+    all.size = all.samples + HR_PIXEL * all.stride;
+    return all;
+}
+
+static hr_status decode_frame(hr_easel *easel, const hr_picture *picture, const hr_frame *frame,
+                              hr_error *err) {
+    HR_TRY(hr_filter_make(&easel->down, &frame->down, frame->reduction, err));
+    HR_TRY(hr_filter_make(&easel->across, &frame->across, frame->reduction, err));
+    const hr_filter *rows = frame->is_transposed ? &easel->across : &easel->down;
+    const hr_filter *columns = frame->is_transposed ? &easel->down : &easel->across;
+    hr_box box = {rows->start, columns->start, rows->length, columns->length};
+    HR_TRY(picture->decode(picture, frame->reduction, box, &easel->pixels, err));
+    easel->channels = hr_pixels_convert(&easel->pixels, picture->colours, picture->options->mode);
+    return frame->is_transposed ? hr_pixels_transpose(&easel->pixels, &easel->transposed, err)
+                                : HR_OK;
+}
+
+hr_status hr_image_decode(hr_easel *easel, const hr_image_plan *plan, const void *data, size_t size,
+                          uint64_t seed, hr_error *err) {
+    hr_picture picture = {
+        .data = data, .size = size, .options = &plan->options, .canvas = &easel->decoded};
+    HR_TRY(hr_picture_measure(&picture, err));
+    hr_frame frame = hr_frame_of(&picture, seed);
+    if (hr_check_image_size(frame.down.size, frame.across.size, err) != HR_OK)
+        return hr_context(err, HR_DATA, "once it is resized");
+    HR_TRY(decode_frame(easel, &picture, &frame, err));
+    hr_image_shape(plan, (int32_t)frame.down.size, (int32_t)frame.across.size, easel->channels,
+                   easel->shape);
+    easel->rows.size = 0;
+    return hr_bytes_extend(&easel->rows, stages_of(easel).size)
+               ? HR_OK
+               : hr_fail_memory(err, "resizing an image");
+}
+
+static void put(const hr_image_plan *plan, char *to, size_t at, hr_samples from, bool streams) {
+    if (plan->options.type == HR_UINT8)
+        memcpy(to + at, from.data, from.count);
+    else
+        plan->kernels->normalise(to + at * hr_types[plan->options.type].size, from, &plan->levels,
+                                 streams);
+}
+
+void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, bool streams) {
+    const hr_pixel_kernels *kernels = plan->kernels;
+    stages at = stages_of(easel);
+    int16_t *blended = (int16_t *)easel->rows.data;
+    uint8_t *resized = (uint8_t *)easel->rows.data + at.pixels;
+    uint8_t *samples = (uint8_t *)easel->rows.data + at.samples;
+    size_t channels = (size_t)easel->channels;
+    size_t height = easel->down.size;
+    size_t width = easel->across.size;
+    for (size_t y = 0; y < height; y++) {
+        const uint8_t *row = resized;
+        if (easel->down.is_identity && easel->across.is_identity) {
+            row = easel->pixels.data + y * easel->pixels.stride;
+        } else {
+            kernels->resize_down(blended, &easel->pixels, &easel->down, y);
+            kernels->resize_across(resized, blended, &easel->across);
+        }
+        if (plan->options.flags & HR_IMAGE_CHANNELS_LAST) {
+            kernels->squeeze(samples, channels, row, width);
+            hr_samples all = {samples, width * channels, 0, channels};
+            put(plan, to, y * all.count, all, streams);
+            continue;
+        }
+        kernels->split(samples, at.stride, row, width);
+        for (size_t i = 0; i < channels; i++)
+            put(plan, to, (i * height + y) * width,
+                (hr_samples){samples + i * at.stride, width, i, 1}, streams);
+    }
+    if (streams) kernels->fence();
+}
+
+static void free_above(hr_easel *easel, size_t most) {
+    hr_bytes *all[] = {
+        &easel->path, &easel->file,        &easel->decoded.memory, &easel->transposed.memory,
+        &easel->rows, &easel->down.memory, &easel->across.memory};
+    for (size_t i = 0; i < sizeof all / sizeof *all; i++)
+        if (all[i]->capacity > most) hr_bytes_free(all[i]);
+}
+
+void hr_easel_trim(hr_easel *easel) {
+    free_above(easel, MOST_KEPT);
+}
+
+void hr_easel_free(hr_easel *easel) {
+    free_above(easel, 0);
+}

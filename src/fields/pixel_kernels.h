@@ -1,0 +1,66 @@
+/* The loops over pixels, a row at a time. Every set of them gives the very same bytes.
+ *
+ * Pillow resizes across first, and rounds between the passes. These go down first, which leaves
+ * fewer rows for the dearer pass, and keep a fraction; so the two differ by at most one level.
+ *
+ * A kernel may read HR_OVERREAD bytes past its input, and but for `normalise` write as many past
+ * its output. */
+#ifndef HR_FIELDS_PIXEL_KERNELS_H
+#define HR_FIELDS_PIXEL_KERNELS_H
+
+#include "fields/filter.h"
+
+enum {
+    HR_FRACTION_BITS = 7, /* of a level, between the passes */
+    HR_DOWN_SHIFT = HR_WEIGHT_BITS - HR_FRACTION_BITS,
+    HR_ACROSS_SHIFT = HR_WEIGHT_BITS + HR_FRACTION_BITS,
+};
+
+/* What the levels of each channel become: (level / 255 - mean) / std, in float32, then rounded. */
+typedef struct hr_levels {
+    hr_type type; /* of floats */
+    float mean[HR_PIXEL];
+    float std[HR_PIXEL];
+    char table[HR_PIXEL][256 * sizeof(float)];
+} hr_levels;
+
+/* Bytes whose channels go round from `channel`, with a period of 1 to 4. */
+typedef struct hr_samples {
+    const uint8_t *data;
+    size_t count;
+    size_t channel;
+    size_t period;
+} hr_samples;
+
+typedef struct hr_pixel_kernels {
+    /* Makes one of the filter's rows, as wide as `from`. */
+    void (*resize_down)(int16_t *to, const hr_pixels *from, const hr_filter *filter, size_t row);
+
+    /* from: with 2 * filter->pairs more pixels, which may hold anything. */
+    void (*resize_across)(uint8_t *to, const int16_t *from, const hr_filter *filter);
+
+    /* To four planes, `stride` bytes apart. */
+    void (*split)(uint8_t *to, size_t stride, const uint8_t *pixels, size_t count);
+
+    /* To the first `channels` bytes of each pixel. */
+    void (*squeeze)(uint8_t *to, size_t channels, const uint8_t *pixels, size_t count);
+
+    /* streams: it may write around the cache, and then `fence` must follow. */
+    void (*normalise)(char *to, hr_samples from, const hr_levels *levels, bool streams);
+    void (*fence)(void);
+} hr_pixel_kernels;
+
+extern const hr_pixel_kernels hr_pixel_kernels_scalar;
+#ifdef __x86_64__
+extern const hr_pixel_kernels hr_pixel_kernels_avx2;
+#endif
+
+/* The quickest on this CPU. */
+const hr_pixel_kernels *hr_pixel_kernels_best(void);
+
+/* One of the rows that a pair of weights is for. Past the end, those are zero. */
+static inline const uint8_t *hr_weighed_row(const hr_pixels *from, size_t row) {
+    return from->data + (row < (size_t)from->height ? row : 0) * from->stride;
+}
+
+#endif
