@@ -27,6 +27,7 @@ python.extension_module(
     'binding/schedule.c',
     'binding/source.c',
     'binding/stack.c',
+    'binding/stats.c',
     'binding/stream.c',
     'binding/tables.c',
     'binding/window.c',

@@ -13,6 +13,7 @@
 #include <headrace/image_folder.h>
 #include <headrace/loader.h>
 #include <headrace/source.h>
+#include <headrace/stats.h>
 #include <headrace/status.h>
 #include <headrace/table.h>
 

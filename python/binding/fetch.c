@@ -23,6 +23,7 @@ int reseed(const fetcher *self, uint64_t seed) {
 }
 
 PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer) {
+    hr_writer_turn_to(writer, HR_COLLATING);
     if (!self->batched)
         return PyObject_CallFunctionObjArgs(self->collate, PyList_GetItem(samples, 0), NULL);
     hr_writer_at(writer, HR_NOWHERE);
@@ -123,9 +124,13 @@ PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
     if (!rows) Py_RETURN_NOTIMPLEMENTED;
     PyObject *tensors = PyObject_GetAttr(self->dataset, self->state->tensors);
     if (!tensors) return NULL;
+    hr_writer_turn_to(writer, HR_COLLATING);
     PyObject *batch = gather_batch((collator *)self->collate, tensors, rows, count, writer);
     Py_DECREF(tensors);
-    if (batch != Py_NotImplemented) writer->outcome.rows = (int64_t)count;
+    if (batch == Py_NotImplemented)
+        hr_writer_turn_to(writer, HR_FETCHING);
+    else
+        writer->outcome.rows = (int64_t)count;
     return batch;
 }
 

@@ -4,6 +4,7 @@
 #include "pack.h"
 #include "plans.h"
 #include "pool.h"
+#include "stats.h"
 
 #include "os/clock.h"
 
@@ -46,6 +47,10 @@ static hr_status check(void *context) {
     if (!self->must_close) return HR_OK;
     PyErr_SetNone(PyExc_StopIteration);
     return HR_INTERRUPTED;
+}
+
+static bool identify(void *context, const hr_task *task, int64_t position, hr_slow *sample) {
+    return identify_sample(((iterator *)context)->state, task, position, sample);
 }
 
 static int take_turn(iterator *self) {
@@ -141,7 +146,9 @@ static PyObject *deliver(iterator *self) {
 static PyObject *iterator_next(PyObject *object) {
     iterator *self = (iterator *)object;
     if (take_turn(self) < 0) return NULL;
+    hr_iter_enter(self->iter);
     PyObject *batch = deliver(self);
+    hr_iter_leave(self->iter);
     end_turn(self);
     return batch;
 }
@@ -149,8 +156,10 @@ static PyObject *iterator_next(PyObject *object) {
 static PyObject *iterator_peek(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     iterator *self = (iterator *)object;
     if (take_turn(self) < 0) return NULL;
+    hr_iter_enter(self->iter);
     hr_job *job = hr_iter_peek(self->iter);
     if (job && !self->peeked) self->peeked = open_job(self, job);
+    hr_iter_leave(self->iter);
     /* Any error will come again, in its turn. */
     if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
     bool has_batch = self->peeked && !is_failure(self, self->peeked);
@@ -181,7 +190,8 @@ static int start(iterator *self, bool ordered) {
     if (plan && self->gatherer != Py_None)
         plan = with_loads(self->gatherer, plan, hr_pool_get_options(pool));
     if (!plan) return -1;
-    hr_iter_options options = {{on_event, check, self}, ordered, .timeout_is_for_any = true};
+    hr_iter_options options = {
+        {on_event, check, self, identify}, ordered, .timeout_is_for_any = true};
     hr_error err;
     hr_status status = hr_iter_new(pool, plan, &options, &self->iter, &err);
     if (status != HR_OK) raise_error(self->state, status, &err);

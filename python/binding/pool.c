@@ -1,6 +1,8 @@
 /* The Depot and Pool types, and the launcher that has Python start processes. */
 #include "pool.h"
 
+#include "stats.h"
+
 #include <string.h>
 
 typedef struct depot_object {
@@ -20,30 +22,44 @@ static PyObject *depot_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) 
     Py_RETURN_NONE;
 }
 
-static PyObject *depot_lost_workers(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return PyLong_FromLongLong(((depot_object *)self)->depot->lost_workers);
+static PyObject *depot_pause(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_ledger_pause(((depot_object *)self)->depot->ledger);
+    Py_RETURN_NONE;
+}
+
+static PyObject *depot_stats(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return read_stats(((depot_object *)self)->depot->ledger);
+}
+
+static int depot_traverse(PyObject *self, visitproc visit, void *arg) {
+    const hr_depot *depot = ((depot_object *)self)->depot;
+    Py_VISIT(Py_TYPE(self));
+    return depot ? visit_slow_keys(depot->ledger, visit, arg) : 0;
 }
 
 static void depot_dealloc(PyObject *self) {
+    PyObject_GC_UnTrack(self);
     hr_depot_release(((depot_object *)self)->depot);
     free_instance(self);
 }
 
 static PyMethodDef depot_methods[] = {
     {"free_slabs", depot_free_slabs, METH_NOARGS, NULL},
-    {"lost_workers", depot_lost_workers, METH_NOARGS, NULL},
+    {"pause", depot_pause, METH_NOARGS, NULL},
+    {"stats", depot_stats, METH_NOARGS, NULL},
     {0},
 };
 
 static PyType_Slot depot_slots[] = {
     {Py_tp_new, depot_new},
+    {Py_tp_traverse, depot_traverse},
     {Py_tp_dealloc, depot_dealloc},
     {Py_tp_methods, depot_methods},
     {0, NULL},
 };
 
-PyType_Spec depot_spec = {"headrace._core.Depot", sizeof(depot_object), 0, Py_TPFLAGS_DEFAULT,
-                          depot_slots};
+PyType_Spec depot_spec = {"headrace._core.Depot", sizeof(depot_object), 0,
+                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, depot_slots};
 
 static hr_status start_process(const hr_launch *launch, hr_child *child, hr_error *err) {
     const python_source *source = (const python_source *)launch->source;

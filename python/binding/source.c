@@ -250,6 +250,8 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
         bool is_done;
         status = gather_from_table(self, task, writer, &is_done, err);
         if (is_done) return status;
+    } else {
+        hr_writer_turn_to(writer, HR_FETCHING);
     }
     PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;

@@ -111,6 +111,7 @@ static int begin(fetcher *self, stream *from, const hr_task *task) {
 static int take(fetcher *self, stream *from, hr_writer *writer) {
     PyObject *sample = PyIter_Next(from->items);
     if (!sample && !PyErr_Occurred()) {
+        hr_stopwatch_cancel_lap(&writer->watch);
         Py_CLEAR(from->items);
         return 0;
     }
@@ -147,6 +148,7 @@ static bool fill_window(fetcher *self, stream *from, int64_t limit, const hr_tas
         if (result < 0) return false;
         skips = result ? skips + 1 : 0;
     }
+    hr_stopwatch_lap(&writer->watch, HR_NOWHERE);
     return true;
 }
 

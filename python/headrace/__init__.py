@@ -14,6 +14,7 @@ from headrace._info import shard_iterable, worker_info
 from headrace._install import install, uninstall
 from headrace._loader import Loader
 from headrace._rules import Blocks, Bucket
+from headrace._stats import Stats
 
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
@@ -36,6 +37,7 @@ __all__ = [
     "Loader",
     "Pad",
     "Sparse",
+    "Stats",
     "Table",
     "Values",
     "WorkerError",

@@ -5,8 +5,9 @@ from typing import Any, Self
 
 from headrace import _core, _options
 from headrace._course import Course
-from headrace._engine import Engine, Stats
+from headrace._engine import Engine
 from headrace._rules import Rules
+from headrace._stats import Stats
 
 _FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(Rules))})
 
@@ -66,7 +67,7 @@ class Controls:
         self._course().load(state, self.num_workers)
 
     def stats(self) -> Stats:
-        """How many workers have been lost, and which samples have been left out."""
+        """Whether the loader is the bottleneck, and why. Any thread may ask, at any time."""
         return self._engine.stats()
 
     def close(self) -> None:

@@ -112,10 +112,13 @@ class Packer:
 
 @final
 class Depot:
-    """What a loader keeps between epochs: its slabs, and remedies for a fork."""
+    """What a loader keeps between epochs: its slabs, its figures, and remedies for a fork."""
 
     def free_slabs(self) -> None: ...
-    def lost_workers(self) -> int: ...
+    def pause(self) -> None:
+        """Stop the training loop's clock, from its last batch until it asks for another."""
+    def stats(self) -> dict[str, Any]:
+        """The fields of a Stats but `skipped`, with tuples for workers and samples."""
 
 @final
 class Pool:

@@ -6,10 +6,9 @@ import logging
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from headrace import _child, _core
+from headrace import _child, _core, _stats
 from headrace._course import Course
 from headrace._errors import warn
 from headrace._failure import tidy_stacks
@@ -21,14 +20,6 @@ from headrace._tables import is_table
 STALL_SECONDS = 60.0
 
 logger = logging.getLogger("headrace")
-
-
-@dataclass(frozen=True)
-class Stats:
-    """What has happened to a loader since it was made."""
-
-    restarts: int  # workers that died or deadlocked
-    skipped: list[Any]  # keys left out under on_error="skip"; for a stream, item numbers
 
 
 class _Record:
@@ -74,7 +65,8 @@ class Crew:
         _running.add(self)
 
     def heed(self, loader: Any) -> None:
-        """Take the options that may change from one epoch to the next."""
+        """Begin an epoch: take the options that may have changed since the last."""
+        self._record.depot.pause()  # a stream's iterator may go on from one epoch to the next
         self._timeout = loader.timeout
         self._is_ordered = bool(loader.in_order)
 
@@ -147,8 +139,8 @@ class Engine:
         self._kept = crew if keep else None
         return crew
 
-    def stats(self) -> Stats:
-        return Stats(self._record.depot.lost_workers(), list(self._record.skipped))
+    def stats(self) -> _stats.Stats:
+        return _stats.read(self._record.depot, self._record.skipped)
 
     def close(self) -> None:
         for crew in list(self._crews):

@@ -9,12 +9,13 @@ enum {
     SPARE_PLACES = 8,
 };
 
-hr_status hr_rack_new(int window, bool shared, hr_rack **out, hr_error *err) {
+hr_status hr_rack_new(int window, bool shared, hr_meter *meter, hr_rack **out, hr_error *err) {
     int n_places = window + SPARE_PLACES;
     *out = calloc(1, sizeof **out + (size_t)n_places * sizeof(hr_place));
     if (!*out) return hr_fail_memory(err, "a rack of slabs");
     (*out)->window = window;
     (*out)->shared = shared;
+    (*out)->meter = meter;
     (*out)->n_places = n_places;
     return HR_OK;
 }
@@ -66,6 +67,7 @@ hr_status hr_rack_take(hr_rack *rack, size_t size, int *place, hr_error *err) {
         vacate(chosen);
         HR_TRY(hr_slab_new(size, rack->shared, &chosen->slab, err));
     }
+    hr_slab_weigh(chosen->slab, rack->meter);
     chosen->in_work = true;
     chosen->taken_at = ++rack->takes;
     hr_slab_retain(chosen->slab)->used = 0;
@@ -75,7 +77,10 @@ hr_status hr_rack_take(hr_rack *rack, size_t size, int *place, hr_error *err) {
 
 void hr_rack_settle(hr_rack *rack, int place, bool sound) {
     rack->places[place].in_work = false;
-    if (!sound) vacate(&rack->places[place]);
+    if (sound)
+        hr_slab_weigh(rack->places[place].slab, rack->meter);
+    else
+        vacate(&rack->places[place]);
 }
 
 void hr_rack_rest(hr_rack *rack) {

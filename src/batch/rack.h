@@ -13,12 +13,14 @@ typedef struct hr_place {
 typedef struct hr_rack {
     int window; /* batches in flight */
     bool shared;
+    hr_meter *meter;
     uint64_t takes;
     int n_places;
     hr_place places[];
 } hr_rack;
 
-hr_status hr_rack_new(int window, bool shared, hr_rack **out, hr_error *err);
+/* meter: must outlive the rack. */
+hr_status hr_rack_new(int window, bool shared, hr_meter *meter, hr_rack **out, hr_error *err);
 
 /* Finds a slab of at least `size` bytes to work in. Held batches never stand in the way: the one
  * held longest loses its place.

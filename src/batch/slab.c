@@ -11,6 +11,16 @@ enum {
 static _Atomic uint64_t last_serial;
 static atomic_long adrift;
 
+hr_meter *hr_meter_new(void) {
+    hr_meter *meter = malloc(sizeof *meter);
+    if (meter) *meter = (hr_meter){.refs = 1};
+    return meter;
+}
+
+void hr_meter_release(hr_meter *meter) {
+    if (meter && hr_refs_drop(&meter->refs)) free(meter);
+}
+
 static hr_status wrap(hr_region memory, uint64_t serial, hr_slab **out, hr_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) {
@@ -45,6 +55,16 @@ hr_status hr_slab_lend(hr_slab *slab, hr_error *err) {
     return HR_OK;
 }
 
+void hr_slab_weigh(hr_slab *slab, hr_meter *meter) {
+    if (!meter || slab->metered == slab->memory.size) return;
+    if (!slab->meter) hr_refs_add(&meter->refs);
+    slab->meter = meter;
+    int64_t bytes = meter->bytes += (int64_t)slab->memory.size - (int64_t)slab->metered;
+    slab->metered = slab->memory.size;
+    int64_t peak = meter->peak;
+    while (peak < bytes && !atomic_compare_exchange_weak(&meter->peak, &peak, bytes)) continue;
+}
+
 bool hr_slab_is_idle(const hr_slab *slab) {
     return atomic_load_explicit(&slab->refs, memory_order_acquire) == 1;
 }
@@ -65,12 +85,17 @@ static void destroy(hr_slab *slab) {
         hr_region_discard(&slab->memory); /* idle workers still map it */
     }
     if (slab->is_adrift) adrift--;
+    if (slab->meter) slab->meter->bytes -= (int64_t)slab->metered;
+    hr_meter_release(slab->meter);
     hr_region_close(&slab->memory);
     free(slab);
 }
 
 void hr_slab_cast_off(hr_slab *slab) {
-    if (slab->used && !hr_slab_is_idle(slab)) hr_region_seal(&slab->memory, slab->used);
+    if (slab->used && !hr_slab_is_idle(slab)) {
+        hr_region_seal(&slab->memory, slab->used);
+        hr_slab_weigh(slab, slab->meter);
+    }
     slab->is_adrift = true;
     adrift++;
     if (hr_refs_drop(&slab->refs)) destroy(slab);

@@ -10,6 +10,16 @@
 
 #include <stdint.h>
 
+/* The memory of one loader's slabs, any of which may outlive it. */
+typedef struct hr_meter {
+    hr_refs refs;
+    _Atomic int64_t bytes;
+    _Atomic int64_t peak;
+} hr_meter;
+
+hr_meter *hr_meter_new(void);           /* NULL if memory ran out */
+void hr_meter_release(hr_meter *meter); /* accepts NULL */
+
 typedef struct hr_slab {
     hr_refs refs;
     hr_region memory;
@@ -21,6 +31,8 @@ typedef struct hr_slab {
     atomic_bool lent;   /* user code can see it, and so would a forked child */
     uint64_t lent_at;   /* the count of forks then */
     atomic_bool forked; /* a child may be reading it, so it is never written again */
+    hr_meter *meter;    /* or NULL */
+    size_t metered;
 } hr_slab;
 
 hr_status hr_slab_new(size_t size, bool shared, hr_slab **out, hr_error *err);
@@ -30,6 +42,9 @@ hr_status hr_slab_mirror(int fd, uint64_t serial, hr_slab **out, hr_error *err);
 
 /* To be called before user code gets a pointer into the slab, by the holder of its only lease. */
 hr_status hr_slab_lend(hr_slab *slab, hr_error *err);
+
+/* Has the meter, which is always the same, count its present size. No worker may be writing. */
+void hr_slab_weigh(hr_slab *slab, hr_meter *meter);
 
 /* Whether the caller's reference is the only one. */
 bool hr_slab_is_idle(const hr_slab *slab);

@@ -73,6 +73,7 @@ void hr_writer_end(hr_writer *writer, hr_status status) {
         if (flushed != HR_OK) status = flushed;
     }
     outcome->status = status;
+    outcome->timing = writer->watch.timing;
     size_t size = offsetof(hr_outcome, error.message) + strlen(outcome->error.message) + 1;
     memcpy(hr_outcome_of(writer->slab), outcome, size);
     writer->slab = NULL;
@@ -91,7 +92,8 @@ hr_status hr_outcome_receive(hr_slab *slab, hr_error *err) {
     const hr_outcome *outcome = hr_outcome_of(slab);
     size_t used = outcome->used;
     if (used < HR_TASK_OFFSET || !lies_within(outcome->root, used) ||
-        !lies_within(outcome->state, used) || !lies_within(outcome->skips, used))
+        !lies_within(outcome->state, used) || !lies_within(outcome->skips, used) ||
+        outcome->timing.n_slowest > HR_MOST_SLOWEST)
         return hr_fail(err, HR_WORKER, "a worker wrote over its own batch");
     HR_TRY(hr_region_grow(&slab->memory, used, err));
     slab->used = used;

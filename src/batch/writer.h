@@ -7,11 +7,11 @@
 #define HR_BATCH_WRITER_H
 
 #include "batch/slab.h"
+#include "batch/stopwatch.h"
 #include "batch/task.h"
 
 enum {
     HR_ALIGNMENT = 64,
-    HR_NOWHERE = -1, /* a position: at no sample in particular */
 };
 
 typedef struct hr_span {
@@ -30,6 +30,7 @@ typedef struct hr_outcome {
     bool can_resume;  /* from that state; if not, the message of `error` says why */
     hr_span skips;    /* hr_skip records */
     hr_parcel parcel; /* from a worker in this process */
+    hr_timing timing;
     hr_error error;
 } hr_outcome;
 
@@ -46,6 +47,7 @@ typedef struct hr_writer {
     bool is_local;      /* the consumer is this process */
     hr_bytes skips;
     hr_bytes state;
+    hr_stopwatch watch;
     _Atomic int64_t *position;
     const atomic_bool *stop;
 } hr_writer;
@@ -65,11 +67,17 @@ static inline void *hr_writer_memory(const hr_writer *writer, size_t offset) {
     return writer->slab->memory.base + offset;
 }
 
-/* Publishes which of the task's samples is being fetched, so that a crash or a stall can name it.
- * False once the pool is stopping: the source should then return HR_INTERRUPTED. */
+/* Publishes which of the task's samples is being fetched, so that a crash or a stall can name it,
+ * and times it. False once the pool is stopping: the source should then return HR_INTERRUPTED. */
 static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
+    hr_stopwatch_lap(&writer->watch, position);
     atomic_store_explicit(writer->position, position, memory_order_relaxed);
     return !atomic_load_explicit(writer->stop, memory_order_relaxed);
+}
+
+/* Says what the time between samples goes on from here. At first that is collating. */
+static inline void hr_writer_turn_to(hr_writer *writer, hr_chore chore) {
+    hr_stopwatch_turn_to(&writer->watch, chore);
 }
 
 /* Records that the sample at `position` was left out. */

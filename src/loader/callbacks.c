@@ -128,6 +128,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     size_t count = hr_task_count(task, HR_ROWS);
     row->writer = writer;
     HR_TRY(begin_batch(row, count, err));
+    hr_writer_turn_to(writer, HR_FETCHING);
     for (int64_t i = 0; i < (int64_t)count; i++) {
         if (hr_task_omits(task, i)) continue;
         if (!hr_writer_at(writer, i)) return HR_INTERRUPTED;
@@ -139,6 +140,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
         HR_TRY(hr_writer_skip(writer, i, err->message, err));
     }
     hr_writer_at(writer, HR_NOWHERE);
+    hr_writer_turn_to(writer, HR_COLLATING);
     return row->number ? end_batch(row, err) : HR_OK;
 }
 

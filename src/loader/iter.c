@@ -20,7 +20,12 @@ struct hr_iter {
     int64_t planned;
     int in_flight;
 
-    size_t skips_told; /* bytes of the front job's records */
+    hr_ledger *ledger;
+    hr_visit visit;       /* its began_at is 0 unless the loop is in a call that counts */
+    int64_t unpacking_at; /* when that call was given its job, or 0 */
+
+    uint32_t laps_told; /* of the front job's slowest */
+    size_t skips_told;  /* bytes of the front job's records */
     int64_t skips_in_a_row;
     bool any_row_came;
     hr_bytes last_skip;
@@ -34,7 +39,9 @@ static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
         HR_TRY(hr_job_new(&job, err));
         job->task.sequence = iter->planned;
         hr_error failure;
+        int64_t began_at = hr_os_now_ns();
         hr_status status = iter->plan->ops->next(iter->plan, &job->task, &failure);
+        iter->visit.sampling += hr_os_now_ns() - began_at;
         if (status == HR_END || status == HR_TIMEOUT || status == HR_INTERRUPTED) {
             hr_job_release(job);
             iter->plan_has_ended = status == HR_END;
@@ -54,6 +61,20 @@ static bool prefetches(const hr_iter *iter) {
     return hr_pool_get_options(iter->pool)->workers > 0;
 }
 
+void hr_iter_enter(hr_iter *iter) {
+    iter->unpacking_at = 0;
+    if (iter->pool && hr_pool_is_usable(iter->pool)) iter->visit = hr_ledger_enter(iter->ledger);
+}
+
+void hr_iter_leave(hr_iter *iter) {
+    if (!iter->visit.began_at) return;
+    int64_t now = hr_os_now_ns();
+    if (iter->unpacking_at) iter->visit.unpacking = now - iter->unpacking_at;
+    hr_ledger_leave(iter->ledger, &iter->visit, now);
+    iter->visit.began_at = 0;
+    if (!iter->pool) hr_ledger_pause(iter->ledger);
+}
+
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
                       hr_error *err) {
     *out = NULL;
@@ -63,8 +84,13 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
         return hr_fail_memory(err, "an iterator");
     }
     *iter = (hr_iter){.refs = 1, .options = *options, .pool = hr_pool_retain(pool), .plan = plan};
+    iter->ledger = hr_ledger_retain(hr_pool_ledger(pool));
+    hr_ledger_pause(iter->ledger);
+    hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
     if (status == HR_OK && prefetches(iter)) status = feed(iter, hr_pool_window(pool), err);
+    hr_iter_leave(iter);
+    hr_ledger_pause(iter->ledger); /* frameworks may validate before they take the first batch */
     if (status == HR_OK)
         *out = iter;
     else
@@ -95,6 +121,7 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
         const hr_skip *skip =
             (const hr_skip *)(job->slab->memory.base + records.offset + iter->skips_told);
         iter->skips_told += skip->size;
+        iter->visit.skipped++;
         bool lethal = hr_task_omits(&job->task, skip->position);
         iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MOST_LETHAL : 1;
         iter->last_skip.size = 0;
@@ -106,6 +133,38 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
         HR_TRY(tell(iter, &(hr_skip_event){event, &job->task, skip->position}.event));
     }
     return HR_OK;
+}
+
+static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
+    const hr_timing *timing = &hr_outcome_of(job->slab)->timing;
+    const hr_listener *listener = &iter->options.listener;
+    while (iter->laps_told < timing->n_slowest) {
+        hr_lap lap = timing->slowest[iter->laps_told++];
+        if (!hr_ledger_is_slow(iter->ledger, lap.time)) break;
+        hr_slow sample = {.index = lap.position, .worker = job->made_by, .time = lap.time};
+        sample.is_item = hr_pool_source(iter->pool)->is_stream;
+        bool is_row = (size_t)lap.position < hr_task_count(&job->task, HR_ROWS);
+        if (is_row) sample.index = hr_task_numbers(&job->task, HR_ROWS)[lap.position];
+        if (is_row || sample.is_item ||
+            (listener->identify &&
+             listener->identify(listener->context, &job->task, lap.position, &sample)))
+            hr_ledger_add_slow(iter->ledger, sample);
+        if (listener->check) HR_TRY(listener->check(listener->context));
+    }
+    return HR_OK;
+}
+
+/* The part of this call that passed before the job's worker was ready. */
+static void note_start(hr_iter *iter, const hr_job *job) {
+    int64_t starting =
+        hr_outcome_of(job->slab)->timing.ready_at - iter->visit.began_at - iter->visit.sampling;
+    if (starting > iter->visit.starting) iter->visit.starting = starting;
+}
+
+static hr_status review(hr_iter *iter, const hr_job *job) {
+    note_start(iter, job);
+    HR_TRY(tell_skips(iter, job));
+    return list_slow_samples(iter, job);
 }
 
 static bool is_wholly_skipped(const hr_job *job) {
@@ -172,15 +231,19 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
             if (iter->last_skip.size && !iter->any_row_came &&
                 !hr_pool_source(iter->pool)->is_stream)
                 return give_up_skipping(iter, "every sample", err);
+            int64_t ending_at = hr_os_now_ns();
             hr_iter_close(iter, false);
+            iter->visit.starting += hr_os_now_ns() - ending_at;
             break;
         }
         HR_TRY(wait_for_front(iter, timeout_ms, &spent_ms, job, err));
-        if ((*job)->status == HR_OK) HR_TRY(tell_skips(iter, *job));
+        if ((*job)->status == HR_OK) HR_TRY(review(iter, *job));
         if (iter->plan->keeps_step && is_wholly_skipped(*job)) fail_for_want_of_rows(iter, *job);
         if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
         /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
-        return prefetches(iter) ? feed(iter, window + 1, err) : HR_OK;
+        if (prefetches(iter)) HR_TRY(feed(iter, window + 1, err));
+        iter->unpacking_at = hr_os_now_ns();
+        return HR_OK;
     }
     *job = NULL;
     return HR_END;
@@ -188,6 +251,7 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
 
 hr_job *hr_iter_peek(hr_iter *iter) {
     hr_job *job = iter->pool && hr_pool_is_usable(iter->pool) ? hr_queue_front(iter->queue) : NULL;
+    iter->unpacking_at = hr_os_now_ns();
     return job && job->status == HR_OK && !is_wholly_skipped(job) ? job : NULL;
 }
 
@@ -201,10 +265,12 @@ hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err) {
 
 void hr_iter_advance(hr_iter *iter, hr_job *job) {
     if (job->status == HR_OK && hr_outcome_of(job->slab)->rows > 0) {
+        iter->visit.batches++;
+        iter->visit.rows += hr_outcome_of(job->slab)->rows;
         iter->any_row_came = true;
         iter->skips_in_a_row = 0;
     }
-    iter->skips_told = 0;
+    iter->skips_told = iter->laps_told = 0;
     iter->in_flight--;
     hr_queue_pop(iter->queue, job);
     if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
@@ -220,9 +286,7 @@ void hr_iter_report(hr_iter *iter, hr_bytes *text) {
     if (iter->pool) hr_pool_report(iter->pool, text);
 }
 
-hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_error *err) {
-    if (out) *out = NULL;
-    if (!iter || !out) return hr_fail(err, HR_INVALID, "hr_iter_next needs iter and out");
+static hr_status deliver(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_error *err) {
     hr_job *job;
     hr_status status = hr_iter_wait(iter, timeout_ms, &job, err);
     if (status == HR_TIMEOUT) {
@@ -247,10 +311,20 @@ hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_err
     return status;
 }
 
+hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_error *err) {
+    if (out) *out = NULL;
+    if (!iter || !out) return hr_fail(err, HR_INVALID, "hr_iter_next needs iter and out");
+    hr_iter_enter(iter);
+    hr_status status = deliver(iter, timeout_ms, out, err);
+    hr_iter_leave(iter);
+    return status;
+}
+
 void hr_iter_close(hr_iter *iter, bool hurry) {
     hr_pool *pool = iter->pool;
     if (!pool) return;
     iter->pool = NULL;
+    hr_ledger_pause(iter->ledger);
     if (iter->queue) hr_queue_close(iter->queue);
     iter->queue = NULL;
     if (!hr_pool_get_options(pool)->persistent) hr_pool_stop(pool, hurry);
@@ -267,6 +341,7 @@ hr_iter *hr_iter_retain(hr_iter *iter) {
 void hr_iter_release(hr_iter *iter) {
     if (!iter || !hr_refs_drop(&iter->refs)) return;
     hr_iter_close(iter, false);
+    hr_ledger_release(iter->ledger);
     hr_bytes_free(&iter->last_skip);
     hr_bytes_free(&iter->text);
     free(iter);

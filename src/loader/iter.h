@@ -14,7 +14,7 @@ typedef struct hr_skip_event {
     int64_t position;
 } hr_skip_event;
 
-/* Either function may be NULL. */
+/* Any function may be NULL. */
 typedef struct hr_listener {
     /* An event of the kind HR_EVENT_SKIPPED is the first member of an hr_skip_event. */
     void (*on_event)(void *context, const hr_event *event);
@@ -22,6 +22,8 @@ typedef struct hr_listener {
      * Returns HR_OK, or HR_INTERRUPTED to have the iterator return that, with nothing lost. */
     hr_status (*check)(void *context);
     void *context;
+    /* Sets the key of a slow sample that is no row, or returns false. A check follows. */
+    bool (*identify)(void *context, const hr_task *task, int64_t position, hr_slow *sample);
 } hr_listener;
 
 typedef struct hr_iter_options {
@@ -35,6 +37,10 @@ typedef struct hr_iter_options {
  * plan: taken, even on failure. */
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
                       hr_error *err);
+
+/* These surround each call that the training loop makes, so that it counts as waiting. */
+void hr_iter_enter(hr_iter *iter);
+void hr_iter_leave(hr_iter *iter);
 
 /* As hr_iter_next, but gives the job, which stays the iterator's until hr_iter_advance. A job whose
  * status is not HR_OK is given too. */

@@ -1,15 +1,18 @@
 /* The loader of the C interface: options, a schedule, and what lasts between epochs. */
 #include "base/options.h"
+#include "loader/advice.h"
 #include "loader/iter.h"
 #include "loader/schedule.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 enum {
     KNOWN_FLAGS = 2 * HR_ROLLOVER - 1,
     DEFAULT_PREFETCH = 2,
     DEFAULT_RETRIES = 2,
     DEFAULT_STALL_MS = 60000,
+    LARGEST_STATS = 4096,
 };
 
 struct hr_loader {
@@ -124,6 +127,36 @@ hr_status hr_loader_load_state(hr_loader *loader, const char *state, hr_error *e
     if (!loader || !state)
         return hr_fail(err, HR_INVALID, "hr_loader_load_state needs loader and state");
     return hr_schedule_load(&loader->schedule, state, false, err);
+}
+
+/* Fills a struct that starts with its size, for a program that may know another version of it. */
+static hr_status give(void *theirs, const void *ours, const char *type, hr_error *err) {
+    size_t room = *(size_t *)theirs;
+    size_t size = *(const size_t *)ours;
+    if (room < sizeof room || room > LARGEST_STATS)
+        return hr_fail(err, HR_INVALID, "struct_size is %zu; set it to sizeof(%s)", room, type);
+    memset(theirs, 0, room);
+    memcpy(theirs, ours, size < room ? size : room);
+    *(size_t *)theirs = room;
+    return HR_OK;
+}
+
+hr_status hr_loader_stats(hr_loader *loader, hr_stats *stats, hr_error *err) {
+    if (!loader || !stats)
+        return hr_fail(err, HR_INVALID, "hr_loader_stats needs loader and stats");
+    hr_stats ours;
+    hr_advise(&ours, hr_ledger_read(loader->depot->ledger, &ours));
+    return give(stats, &ours, "hr_stats", err);
+}
+
+hr_status hr_loader_worker_stats(hr_loader *loader, int32_t worker, hr_worker_stats *stats,
+                                 hr_error *err) {
+    if (!loader || !stats)
+        return hr_fail(err, HR_INVALID, "hr_loader_worker_stats needs loader and stats");
+    hr_worker_stats ours;
+    if (!hr_ledger_read_worker(loader->depot->ledger, worker, &ours))
+        return hr_fail(err, HR_INVALID, "the loader has had no worker %d", (int)worker);
+    return give(stats, &ours, "hr_worker_stats", err);
 }
 
 hr_loader *hr_loader_retain(hr_loader *loader) {

@@ -2,10 +2,14 @@
 
 #include <time.h>
 
-int64_t hr_os_now_ms(void) {
+int64_t hr_os_now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (int64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t hr_os_now_ms(void) {
+    return hr_os_now_ns() / 1000000;
 }
 
 void hr_os_sleep_us(int64_t microseconds) {

@@ -4,8 +4,18 @@
 #include <pthread.h>
 #include <stdint.h>
 
-/* Milliseconds on a clock that never goes back. */
+/* On a clock that never goes back, and is the same in every process. */
+int64_t hr_os_now_ns(void);
 int64_t hr_os_now_ms(void);
+
+/* A count that rises at some steady rate, and is cheaper to read than the clock. */
+static inline int64_t hr_os_ticks(void) {
+#ifdef __x86_64__
+    return (int64_t)__builtin_ia32_rdtsc();
+#else
+    return hr_os_now_ns();
+#endif
+}
 
 void hr_os_sleep_us(int64_t microseconds);
 

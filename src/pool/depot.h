@@ -3,6 +3,7 @@
 #define HR_POOL_DEPOT_H
 
 #include "batch/rack.h"
+#include "pool/ledger.h"
 
 /* How a seat is filled. The last two are remedies for data that does not survive a fork. */
 typedef enum hr_way {
@@ -18,7 +19,7 @@ typedef struct hr_depot {
     _Atomic hr_way way;           /* the remedy that has worked */
     atomic_bool may_go_inline;    /* the remedy was for a deadlock that other threads caused */
     atomic_bool fork_is_innocent; /* a sample has killed a clean worker too */
-    _Atomic int64_t lost_workers;
+    hr_ledger *ledger;
 } hr_depot;
 
 hr_status hr_depot_new(hr_depot **out, hr_error *err);

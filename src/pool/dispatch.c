@@ -25,6 +25,14 @@ bool hr_withdraw(hr_pool *pool, hr_job *job) {
     return true;
 }
 
+static void account_for(hr_pool *pool, hr_seat *seat, const hr_outcome *outcome) {
+    hr_ledger *ledger = pool->depot->ledger;
+    if (seat->started_at)
+        hr_ledger_add_start(ledger, seat->id, seat->started_at, outcome->timing.ready_at);
+    seat->started_at = 0;
+    hr_ledger_add_task(ledger, seat->id, outcome);
+}
+
 static void collect(hr_pool *pool, hr_job *job, hr_seat *seat) {
     hr_error err;
     bool sound = hr_outcome_receive(job->slab, &err) == HR_OK;
@@ -32,6 +40,8 @@ static void collect(hr_pool *pool, hr_job *job, hr_seat *seat) {
     if (seat->kind != HR_PROCESS) job->parcel = outcome->parcel;
     job->state = HR_FINISHED;
     job->status = outcome->status;
+    job->made_by = seat->id;
+    if (sound) account_for(pool, seat, outcome);
     if (!sound) {
         hr_job_fail(job, &err);
     } else if (job->status != HR_OK && job->status != HR_END) {

@@ -21,6 +21,7 @@ typedef struct hr_seat {
     hr_way way;
     int32_t generation;
     bool has_published;
+    int64_t started_at; /* until the ledger has been told how long that took; then 0 */
 
     int channel;
     bool hung_up;

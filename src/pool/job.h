@@ -21,6 +21,7 @@ typedef struct hr_job {
     /* The result. With HR_OK there is a slab; a failure is told in `report`. */
     hr_status status;
     int os_error;
+    int made_by; /* which worker */
     hr_slab *slab;
     hr_parcel parcel;
     hr_bytes report;

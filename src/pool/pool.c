@@ -1,4 +1,5 @@
 /* The life of a pool. */
+#include "base/options.h"
 #include "os/clock.h"
 #include "os/fork.h"
 #include "pool/internal.h"
@@ -72,11 +73,29 @@ static hr_status furnish(hr_pool *pool, hr_error *err) {
     return HR_OK;
 }
 
+/* The training loop waits for this, at the start of an epoch. */
+static hr_status start_workers(hr_pool *pool, hr_error *err) {
+    const hr_pool_options *options = &pool->options;
+    hr_ledger *ledger = pool->depot->ledger;
+    bool are_threads = options->launcher.kind == HR_THREAD;
+    hr_ledger_employ(ledger, (hr_staff){options->workers, are_threads, options->persistent});
+    hr_ledger_pause(ledger);
+    hr_visit visit = hr_ledger_enter(ledger);
+    hr_pool_lock(pool);
+    hr_status status = hr_fill_seats(pool, true, err);
+    hr_pool_unlock(pool);
+    int64_t now = hr_os_now_ns();
+    visit.starting = now - visit.began_at;
+    hr_ledger_leave(ledger, &visit, now);
+    return status;
+}
+
 hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options *options,
                       hr_pool **out, hr_error *err) {
     *out = NULL;
     if (source->ops->load && options->launcher.kind == HR_PROCESS)
         return hr_fail(err, HR_INVALID, "a source that loads chunks needs threads, not processes");
+    HR_TRY(hr_check_range("workers", options->workers, 0, HR_MAX_WORKERS, err));
     int n_seats = options->workers ? options->workers : 1;
     hr_pool *pool = malloc(sizeof *pool + (size_t)n_seats * sizeof(hr_seat));
     if (!pool) return hr_fail_memory(err, "a pool");
@@ -97,11 +116,7 @@ hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options 
         pool->seats[id] = (hr_seat){.id = id, .channel = -1, .lifeline = -1};
 
     hr_status status = furnish(pool, err);
-    if (status == HR_OK) {
-        hr_pool_lock(pool);
-        status = hr_fill_seats(pool, true, err);
-        hr_pool_unlock(pool);
-    }
+    if (status == HR_OK) status = start_workers(pool, err);
     if (status == HR_OK)
         *out = pool;
     else
@@ -111,6 +126,10 @@ hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options 
 
 hr_source *hr_pool_source(const hr_pool *pool) {
     return pool->source;
+}
+
+hr_ledger *hr_pool_ledger(const hr_pool *pool) {
+    return pool->depot->ledger;
 }
 
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool) {

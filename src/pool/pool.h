@@ -41,6 +41,7 @@ hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options 
                       hr_pool **out, hr_error *err);
 
 hr_source *hr_pool_source(const hr_pool *pool);
+hr_ledger *hr_pool_ledger(const hr_pool *pool);
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 
 /* How many batches an iterator keeps in flight. */

@@ -208,7 +208,7 @@ static hr_queue *open_queue_of(hr_pool *pool, const hr_job *job) {
 
 void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
     loss lost = investigate(pool, seat, deadlocked);
-    pool->depot->lost_workers++;
+    hr_ledger_add_loss(pool->depot->ledger);
     int slot = hr_board_claim_of(pool->board, seat->id);
     hr_job *job = slot >= 0 ? pool->posted[slot] : NULL;
     take_back_jobs(pool, seat, &lost);

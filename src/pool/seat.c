@@ -83,6 +83,7 @@ static void clear_desk(hr_pool *pool, hr_seat *seat, hr_worker_kind kind) {
     hr_desk *desk = hr_desk_of(pool, seat);
     seat->generation += seat->has_published;
     seat->has_published = false;
+    seat->started_at = kind == HR_INLINE ? 0 : hr_os_now_ns();
     seat->hung_up = false;
     seat->words.size = 0;
     seat->standstill = 0;

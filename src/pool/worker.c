@@ -27,6 +27,7 @@ static hr_status open_source(hr_worker *worker) {
                         desk->identity.info.id);
     worker->has_opened = true;
     worker->opened = status;
+    worker->writer.watch.timing.ready_at = hr_os_now_ns();
     desk->phase = HR_READY;
     return HR_OK;
 }
@@ -53,9 +54,11 @@ hr_status hr_worker_do(hr_worker *worker, hr_slab *slab) {
     hr_status status = hr_region_grow(&slab->memory, hr_outcome_of(slab)->used, err);
     if (status == HR_OK)
         status = hr_task_read(&worker->task, slab->memory.base + HR_TASK_OFFSET, err);
+    hr_stopwatch_start(&writer->watch, worker->task.kind == HR_TASK_LOAD);
     if (status == HR_OK) status = perform(worker, err);
     if (status == HR_INTERRUPTED) return status;
     hr_writer_at(writer, HR_NOWHERE);
+    hr_stopwatch_stop(&writer->watch);
     hr_writer_end(writer, status);
     return HR_OK;
 }

@@ -12,7 +12,7 @@ on_one_thread = [
   'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'copy', 'convert',
 ]
 foreach name : on_one_thread + [
-  'resume', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'table',
+  'resume', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'stats', 'table',
 ]
   test(
     name,

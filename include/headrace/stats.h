@@ -1,0 +1,94 @@
+/* Where a loader's time has gone, since it was made. Times are in seconds.
+ *
+ * The loop's clock runs in hr_loader_iter, and from an iterator's first hr_iter_next to its latest.
+ * So it stands still between epochs, and for an iterator that has been abandoned. */
+#ifndef HEADRACE_STATS_H
+#define HEADRACE_STATS_H
+
+#include <headrace/loader.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    HR_MOST_SLOWEST = 8,
+    HR_ADVICE_SIZE = 256,
+};
+
+typedef enum hr_bottleneck {
+    HR_BOTTLENECK_UNKNOWN,      /* too little has been seen */
+    HR_BOTTLENECK_NONE,         /* the loop hardly waits */
+    HR_BOTTLENECK_STARTING,     /* and ending workers, in each epoch */
+    HR_BOTTLENECK_UNPACKING,    /* in the consumer */
+    HR_BOTTLENECK_SAMPLER,      /* choosing rows, in the consumer */
+    HR_BOTTLENECK_SLOW_SAMPLES, /* a few of them */
+    HR_BOTTLENECK_COLLATING,
+    HR_BOTTLENECK_PREFETCH, /* the loop waits at some times, and the workers at others */
+    HR_BOTTLENECK_LOCK,     /* threads take turns */
+    HR_BOTTLENECK_CPUS,     /* they are used up */
+    HR_BOTTLENECK_WORKERS,  /* more would help */
+} hr_bottleneck;
+
+typedef struct hr_slow_sample {
+    int64_t index;
+    int64_t worker;
+    double seconds; /* the longest that it has taken */
+} hr_slow_sample;
+
+typedef struct hr_stats {
+    size_t struct_size;
+    int64_t rows; /* delivered */
+    int64_t batches;
+    double seconds; /* on the loop's clock */
+    double rows_per_second;
+
+    double waiting;   /* in calls of ours; the next three are parts of it */
+    double starting;  /* for workers to start and end */
+    double sampling;  /* choosing rows */
+    double unpacking; /* finished batches */
+
+    /* Of all workers together; the first three as in hr_worker_stats. The last two are estimates.
+     */
+    double fetching;
+    double collating;
+    double idle;
+    double on_cpu; /* the part of fetching and collating that ran on a CPU */
+    double queued; /* and the part that waited for one */
+
+    int64_t slab_bytes; /* with those of batches that are still held */
+    int64_t peak_slab_bytes;
+    int64_t restarts; /* workers that died or deadlocked */
+    int64_t skipped;
+
+    int64_t outliers; /* samples that took at least 17 ms, and about 16 times the median */
+    double outlier_seconds;
+    hr_slow_sample slowest[HR_MOST_SLOWEST]; /* slowest first; none that took under 0.1 ms */
+    int32_t n_slowest;
+
+    int32_t n_workers; /* for hr_loader_worker_stats; a consumer that does the work counts as one */
+    int32_t cpus;      /* that this process may use */
+    int32_t bottleneck;          /* enum hr_bottleneck */
+    char advice[HR_ADVICE_SIZE]; /* one sentence */
+} hr_stats;
+
+/* Of a worker and its replacements. Work counts once it is finished. */
+typedef struct hr_worker_stats {
+    size_t struct_size;
+    int64_t batches;
+    double starting;
+    double fetching;  /* reading rows, or loading a table's chunks */
+    double collating; /* making batches of them */
+    double idle;      /* the rest of the time for which the loop's clock ran */
+} hr_worker_stats;
+
+/* Any thread may call these at any time; they do not wait for batches or workers.
+ * stats: its struct_size must be set. Members that this version lacks become zero. */
+HR_API HR_NODISCARD hr_status hr_loader_stats(hr_loader *loader, hr_stats *stats, hr_error *err);
+HR_API HR_NODISCARD hr_status hr_loader_worker_stats(hr_loader *loader, int32_t worker,
+                                                     hr_worker_stats *stats, hr_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

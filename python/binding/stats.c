@@ -1,0 +1,91 @@
+#include "stats.h"
+
+#include "keys.h"
+
+#include "loader/advice.h"
+
+/* item: taken. On failure the list is released, and NULL returned. */
+static PyObject *append(PyObject *list, PyObject *item) {
+    if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
+    Py_XDECREF(item);
+    return list;
+}
+
+static PyObject *list_workers(hr_ledger *ledger) {
+    PyObject *list = PyList_New(0);
+    hr_worker_stats each;
+    for (int i = 0; list && hr_ledger_read_worker(ledger, i, &each); i++)
+        list = append(list, Py_BuildValue("Ldddd", (long long)each.batches, each.starting,
+                                          each.fetching, each.collating, each.idle));
+    return list;
+}
+
+static PyObject *list_slowest(hr_ledger *ledger, const hr_stats *stats) {
+    /* Keys come and go under the GIL, which any allocation may give up. */
+    hr_slow_keys keys = hr_ledger_keys(ledger);
+    for (int i = 0; i < stats->n_slowest; i++) Py_XINCREF((PyObject *)keys.objects[i]);
+    PyObject *list = PyList_New(0);
+    for (int i = 0; list && i < stats->n_slowest; i++) {
+        const hr_slow_sample *slow = &stats->slowest[i];
+        PyObject *key = keys.objects[i];
+        key = key ? Py_NewRef(key) : PyLong_FromLongLong(slow->index);
+        list = append(list, Py_BuildValue("Ndi", key, slow->seconds, (int)slow->worker));
+    }
+    for (int i = 0; i < stats->n_slowest; i++) Py_XDECREF((PyObject *)keys.objects[i]);
+    return list;
+}
+
+PyObject *read_stats(hr_ledger *ledger) {
+    static const char *const bottlenecks[] = {
+        [HR_BOTTLENECK_UNKNOWN] = "unknown",     [HR_BOTTLENECK_NONE] = "none",
+        [HR_BOTTLENECK_STARTING] = "starting",   [HR_BOTTLENECK_UNPACKING] = "unpacking",
+        [HR_BOTTLENECK_SAMPLER] = "sampler",     [HR_BOTTLENECK_SLOW_SAMPLES] = "slow samples",
+        [HR_BOTTLENECK_COLLATING] = "collating", [HR_BOTTLENECK_PREFETCH] = "prefetch",
+        [HR_BOTTLENECK_LOCK] = "lock",           [HR_BOTTLENECK_CPUS] = "cpus",
+        [HR_BOTTLENECK_WORKERS] = "workers",
+    };
+    hr_stats stats;
+    hr_advise(&stats, hr_ledger_read(ledger, &stats));
+    PyObject *slowest = list_slowest(ledger, &stats);
+    if (!slowest) return NULL;
+#define COUNT(member) #member, (long long)stats.member
+#define REAL(member) #member, stats.member
+    return Py_BuildValue("{sLsLsLsLsLsLsL sdsdsdsdsdsdsdsdsd ssss sNsN}", COUNT(rows),
+                         COUNT(batches), COUNT(slab_bytes), COUNT(peak_slab_bytes), COUNT(restarts),
+                         COUNT(outliers), COUNT(cpus), REAL(seconds), REAL(rows_per_second),
+                         REAL(waiting), REAL(starting), REAL(sampling), REAL(unpacking),
+                         REAL(on_cpu), REAL(queued), REAL(outlier_seconds), "bottleneck",
+                         bottlenecks[stats.bottleneck], "advice", stats.advice, "slowest", slowest,
+                         "workers", list_workers(ledger));
+}
+
+/* The same for a key in every epoch, though it be a tensor, which hashes by address, or a list. */
+static Py_hash_t hash_key(PyObject *key) {
+    PyObject *value = PyIndex_Check(key) ? PyNumber_Index(key) : Py_NewRef(key);
+    Py_hash_t hash = value ? PyObject_Hash(value) : -1;
+    Py_XDECREF(value);
+    if (hash != -1 || !PyErr_ExceptionMatches(PyExc_TypeError)) return hash;
+    PyErr_Clear();
+    PyObject *text = PyObject_Repr(key);
+    hash = text ? PyObject_Hash(text) : -1;
+    Py_XDECREF(text);
+    return hash;
+}
+
+bool identify_sample(module_state *state, const hr_task *task, int64_t position, hr_slow *sample) {
+    PyObject *key = get_key(state, task, position);
+    sample->index = key ? hash_key(key) : -1;
+    if (sample->index != -1) {
+        sample->key = (hr_parcel){key, drop_object};
+        return true;
+    }
+    Py_XDECREF(key);
+    if (PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear(); /* the batch itself is sound */
+    return false;
+}
+
+int visit_slow_keys(hr_ledger *ledger, visitproc visit, void *arg) {
+    hr_slow_keys keys = hr_ledger_keys(ledger);
+    for (int i = 0; i < HR_MOST_SLOWEST; i++) Py_VISIT((PyObject *)keys.objects[i]);
+    return 0;
+}

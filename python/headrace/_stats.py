@@ -1,0 +1,112 @@
+"""A loader's figures, and their table. The engine sums them, and draws the advice from them."""
+
+import reprlib
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+from headrace import _core
+
+MOST_WORKERS_SHOWN = 8
+MOST_KEYS_SHOWN = 3
+WIDTH = 88
+
+
+@dataclass(frozen=True)
+class WorkerStats:
+    """The seconds of one worker and its replacements."""
+
+    batches: int
+    starting: float
+    fetching: float  # samples, or a table's chunks
+    collating: float  # with a table's gathering and transform, and with pickling
+    idle: float
+
+
+@dataclass(frozen=True)
+class SlowSample:
+    key: Any  # for a stream, the item's number in its worker
+    seconds: float
+    worker: int
+
+
+@dataclass(frozen=True, repr=False)
+class Stats:
+    """Where a loader's time has gone since it was made. Times are in seconds; print it."""
+
+    __module__ = "headrace"
+
+    rows: int
+    batches: int
+    seconds: float  # of the training loop, within epochs
+    rows_per_second: float
+    waiting: float  # in iter() and next(); the next three are parts of it
+    starting: float  # for workers to start and end
+    sampling: float
+    unpacking: float
+    workers: list[WorkerStats]  # without any, the training process is the one
+    cpus: int  # that this process may use
+    on_cpu: float  # the part of all fetching and collating that ran on a CPU; an estimate
+    queued: float  # the part that waited for one; likewise
+    slab_bytes: int
+    peak_slab_bytes: int
+    restarts: int  # workers that died or deadlocked
+    skipped: list[Any]  # keys left out under on_error="skip"; for a stream, item numbers
+    slowest: list[SlowSample]
+    outliers: int  # samples that took at least 17 ms, and about 16 times the median
+    outlier_seconds: float
+    bottleneck: str
+    advice: str
+
+    @property
+    def waiting_share(self) -> float:
+        """The share of its time for which the training loop waited, from 0 to 1."""
+        return self.waiting / self.seconds if self.seconds else 0.0
+
+    def __repr__(self) -> str:
+        facts = {
+            "rows": f"{self.rows:,} in {self.batches:,} batches and {_time(self.seconds)}: "
+            f"{self.rows_per_second:,.0f} a second",
+            "waiting": f"{self.waiting_share:.0%} of the loop's time: {_time(self.waiting)} "
+            f"(starting {_time(self.starting)}, sampling {_time(self.sampling)}, "
+            f"unpacking {_time(self.unpacking)})",
+            "slabs": f"{_size(self.slab_bytes)}, at most {_size(self.peak_slab_bytes)}",
+            "restarts": f"{self.restarts:,}",
+            "skipped": f"{len(self.skipped):,}",
+            "slowest": ", ".join(
+                f"{reprlib.repr(each.key)} ({_time(each.seconds)})"
+                for each in self.slowest[:MOST_KEYS_SHOWN]
+            ),
+        }
+        lines = [f"{name:<10}{fact}" for name, fact in facts.items() if fact]
+        return "\n".join([*lines, *_table(self.workers), *textwrap.wrap(self.advice, WIDTH)])
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:,.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:.0f} KiB"
+
+
+def _table(workers: list[WorkerStats]) -> list[str]:
+    def line(name: str, cells: list[str]) -> str:
+        return f"{name:<10}" + "".join(f"{cell:>11}" for cell in cells)
+
+    def mean(name: str, group: list[WorkerStats]) -> str:
+        batches, *times = (sum(getattr(each, c) for each in group) / len(group) for c in columns)
+        return line(name, [f"{batches:,.0f}", *map(_time, times)])
+
+    columns = ["batches", "starting", "fetching", "collating", "idle"]
+    if len(workers) > MOST_WORKERS_SHOWN:
+        return [line("worker", columns), mean(f"mean of {len(workers)}", workers)]
+    rows = [mean(str(number), [worker]) for number, worker in enumerate(workers)]
+    return [line("worker", columns), *rows] if rows else []
+
+
+def read(depot: _core.Depot, skipped: list[Any]) -> Stats:
+    figures = depot.stats()
+    figures["workers"] = [WorkerStats(*each) for each in figures["workers"]]
+    figures["slowest"] = [SlowSample(*each) for each in figures["slowest"]]
+    return Stats(**figures, skipped=list(skipped))

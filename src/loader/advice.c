@@ -1,0 +1,131 @@
+#include "loader/advice.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+enum {
+    FEWEST_BATCHES = 8,
+    FEWEST_MS = 50,
+};
+
+static double percent(double part, double whole) {
+    return part < whole ? 100 * part / whole : 100;
+}
+
+static double work_of(const hr_stats *stats) {
+    return stats->fetching + stats->collating;
+}
+
+/* How many CPUs the workers would have kept busy, on average, had they always got one. */
+static double cpus_wanted(const hr_stats *stats) {
+    return (stats->on_cpu + stats->queued) / stats->seconds;
+}
+
+static bool has_slow_samples(const hr_stats *stats) {
+    return stats->n_slowest && stats->outlier_seconds > work_of(stats) / 2 &&
+           stats->outliers <= stats->rows / 10;
+}
+
+/* Other programs and quotas take CPUs too, which shows as time in the queue. */
+static bool lacks_cpus(const hr_stats *stats) {
+    return cpus_wanted(stats) > 0.8 * stats->cpus || stats->queued > work_of(stats) / 4;
+}
+
+static bool takes_turns(const hr_stats *stats, hr_staff staff) {
+    return staff.are_threads && staff.workers > 1 && stats->cpus > 1 && cpus_wanted(stats) > 0.8 &&
+           cpus_wanted(stats) < 1.25 && work_of(stats) > 1.5 * stats->seconds;
+}
+
+/* The first that holds: causes which more workers would not mend come before those they might. */
+static hr_bottleneck diagnose(const hr_stats *stats, hr_staff staff) {
+    if (stats->batches < FEWEST_BATCHES || 1000 * stats->seconds < FEWEST_MS)
+        return HR_BOTTLENECK_UNKNOWN;
+    if (stats->waiting < stats->seconds / 10) return HR_BOTTLENECK_NONE;
+    if (stats->starting > stats->waiting / 2) /* which is paid only once if they persist */
+        return staff.workers && !staff.persist ? HR_BOTTLENECK_STARTING : HR_BOTTLENECK_UNKNOWN;
+    if (stats->unpacking > stats->waiting / 2) return HR_BOTTLENECK_UNPACKING;
+    if (stats->sampling > stats->waiting / 2) return HR_BOTTLENECK_SAMPLER;
+    if (has_slow_samples(stats)) return HR_BOTTLENECK_SLOW_SAMPLES;
+    if (staff.workers && stats->idle > work_of(stats))
+        return lacks_cpus(stats) ? HR_BOTTLENECK_CPUS : HR_BOTTLENECK_PREFETCH;
+    if (stats->collating > 2 * stats->fetching) return HR_BOTTLENECK_COLLATING;
+    if (takes_turns(stats, staff)) return HR_BOTTLENECK_LOCK;
+    return lacks_cpus(stats) ? HR_BOTTLENECK_CPUS : HR_BOTTLENECK_WORKERS;
+}
+
+HR_PRINTF(2, 3) static void say(hr_stats *stats, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(stats->advice, sizeof stats->advice, format, arguments);
+    va_end(arguments);
+}
+
+void hr_advise(hr_stats *stats, hr_staff staff) {
+    hr_bottleneck bottleneck = diagnose(stats, staff);
+    stats->bottleneck = (int32_t)bottleneck;
+    double work = work_of(stats);
+    switch (bottleneck) {
+    case HR_BOTTLENECK_UNKNOWN:
+        say(stats, "Too little has been seen to tell; ask again after more batches.");
+        break;
+    case HR_BOTTLENECK_NONE:
+        say(stats, "The loader is not the bottleneck: the loop waited for %.0f%% of its time.",
+            percent(stats->waiting, stats->seconds));
+        break;
+    case HR_BOTTLENECK_STARTING:
+        say(stats,
+            "Starting and ending workers is %.0f%% of the wait; keep them between epochs, with "
+            "persistent_workers (in C, HR_PERSISTENT).",
+            percent(stats->starting, stats->waiting));
+        break;
+    case HR_BOTTLENECK_UNPACKING:
+        say(stats,
+            "Unpacking batches in the training process is %.0f%% of the wait, which workers cannot "
+            "shorten; make a batch of a few arrays, not of many objects.",
+            percent(stats->unpacking, stats->waiting));
+        break;
+    case HR_BOTTLENECK_SAMPLER:
+        say(stats,
+            "Choosing rows in the training process is %.0f%% of the wait, which workers cannot "
+            "shorten; use a quicker sampler.",
+            percent(stats->sampling, stats->waiting));
+        break;
+    case HR_BOTTLENECK_SLOW_SAMPLES:
+        say(stats,
+            "A few slow samples hold batches up: %" PRId64 " of %" PRId64
+            " took %.0f%% of the work; look at the slowest.",
+            stats->outliers, stats->rows, percent(stats->outlier_seconds, work));
+        break;
+    case HR_BOTTLENECK_COLLATING:
+        say(stats, "Collation is %.0f%% of the work; make it cheaper%s.",
+            percent(stats->collating, work),
+            lacks_cpus(stats) || takes_turns(stats, staff) ? "" : ", or add workers");
+        break;
+    case HR_BOTTLENECK_PREFETCH:
+        say(stats,
+            "The loop waited although the workers idled for %.0f%% of their time; prefetch more "
+            "batches, or make them larger, and see that each worker has a share.",
+            percent(stats->idle, stats->idle + work));
+        break;
+    case HR_BOTTLENECK_LOCK:
+        say(stats,
+            "The %d threads keep only one CPU busy, as when they take turns at a lock such as "
+            "Python's; try processes.",
+            staff.workers);
+        break;
+    case HR_BOTTLENECK_CPUS:
+        say(stats,
+            "The CPUs are used up: the work wanted %.1f of %d and got %.1f, so more workers will "
+            "not help; make samples cheaper, or find more CPUs.",
+            cpus_wanted(stats), (int)stats->cpus, stats->on_cpu / stats->seconds);
+        break;
+    case HR_BOTTLENECK_WORKERS:
+        say(stats,
+            "The loop waited for %.0f%% of its time while the work kept %.1f of %d CPUs busy; add "
+            "workers.",
+            percent(stats->waiting, stats->seconds), stats->on_cpu / stats->seconds,
+            (int)stats->cpus);
+        break;
+    }
+}

@@ -1,0 +1,10 @@
+/* From a loader's figures to what holds it back. */
+#ifndef HR_LOADER_ADVICE_H
+#define HR_LOADER_ADVICE_H
+
+#include "pool/ledger.h"
+
+/* Sets `bottleneck` and `advice`, from the other members. */
+void hr_advise(hr_stats *stats, hr_staff staff);
+
+#endif
