@@ -1,0 +1,180 @@
+"""Time single-cell atlases beside the loaders made for them, and print Markdown tables.
+
+Every contender makes one epoch of shuffled dense float32 batches of 256 with the dataset column, in
+a process of its own, from files in the page cache. The time includes opening them, but no imports.
+A round times each in turn, and a figure is the median over the rounds. Run it with nothing else
+running; it needs 10 GB of memory and 6 GB of disk.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from cell_loaders import CACHE, GZIP, PLAIN, SOMA, ZARR, Figures
+
+HERE = Path(__file__).parent
+SAMPLING_SECONDS = 0.1
+
+
+@dataclasses.dataclass(eq=False)
+class Contender:
+    loader: str
+    store: str
+    settings: dict[str, int]
+
+    def __str__(self) -> str:
+        settings = (f"{name}={value}" for name, value in self.settings.items())
+        return " ".join([self.loader, self.store, *settings])
+
+
+# Blocks of 64 cells, unless stated, are shuffled within a window. headrace's cache and SciPy are
+# shuffled fully, as is annbatch's store when it is written. A peer's first window is the one its
+# makers advise. tiledbsoma-ml with 2 workers is slower, mixes less and needs 13 GB.
+CONTENDERS = [
+    Contender("headrace", SOMA, {"window": 65_536}),
+    Contender("tiledbsoma-ml", SOMA, {"window": 65_536, "workers": 0}),
+    Contender("headrace", GZIP, {"window": 65_536}),
+    Contender("scDataset", GZIP, {"window": 16_384, "workers": 0}),
+    Contender("scDataset", GZIP, {"window": 16_384, "workers": 2}),
+    Contender("headrace", PLAIN, {"window": 65_536}),
+    Contender("scDataset", PLAIN, {"window": 16_384, "workers": 0}),
+    Contender("scDataset", PLAIN, {"window": 16_384, "workers": 2}),
+    Contender("headrace", CACHE, {}),
+    Contender("annbatch", ZARR, {"block": 32, "window": 8_192}),
+    Contender("annbatch", ZARR, {"block": 512, "window": 2_048}),
+    Contender("SciPy", PLAIN, {"threads": 1}),
+    Contender("SciPy", PLAIN, {"threads": 2}),
+]
+
+# headrace's store, and the peer with its store.
+PAIRS = [
+    (SOMA, "tiledbsoma-ml", SOMA),
+    (GZIP, "scDataset", GZIP),
+    (PLAIN, "scDataset", PLAIN),
+    (CACHE, "tiledbsoma-ml", SOMA),
+    (CACHE, "annbatch", ZARR),
+    (CACHE, "SciPy", PLAIN),
+]
+
+
+def resident_bytes(root: psutil.Process) -> int:
+    """Of a process and its descendants, with mapped files, such as libraries, counted once.
+
+    Proportional sizes would be exact, but reading them slows a large process down.
+    """
+    with contextlib.suppress(psutil.NoSuchProcess):
+        sizes = [each.memory_info() for each in (root, *root.children(recursive=True))]
+        return sum(each.rss - each.shared for each in sizes) + max(each.shared for each in sizes)
+    return 0
+
+
+def warm(path: Path) -> None:
+    for file in filter(Path.is_file, [path, *path.rglob("*")]):
+        with file.open("rb", buffering=0) as stream:
+            while stream.read(1 << 20):
+                pass
+
+
+@dataclasses.dataclass
+class Bench:
+    folder: Path
+    annbatch_python: str
+
+    def command(self, job: str, store: str) -> list[str | Path]:
+        python = self.annbatch_python if store == ZARR else sys.executable
+        return [python, HERE / "cell_loaders.py", job, self.folder / store]
+
+    def prepare(self, stores: set[str], cells: int) -> None:
+        if not (self.folder / GZIP).exists():
+            generate = [sys.executable, HERE / "atlas.py", self.folder, f"--cells={cells}"]
+            subprocess.run(generate, check=True)
+        for store in stores & {CACHE, ZARR}:
+            subprocess.run(self.command("convert", store), check=True)
+        os.sync()
+
+    def time(self, contender: Contender, seed: int) -> Figures:
+        warm(self.folder / contender.store)
+        settings = json.dumps(contender.settings | {"seed": seed})
+        command = [*self.command(contender.loader, contender.store), settings]
+        with psutil.Popen(command, stdout=subprocess.PIPE) as process:
+            peak = 0
+            while process.poll() is None:
+                peak = max(peak, resident_bytes(process))
+                time.sleep(SAMPLING_SECONDS)
+            if process.returncode:
+                sys.exit(f"{contender} ended with status {process.returncode}")
+            figures = Figures(**json.load(process.stdout))
+        return dataclasses.replace(figures, peak_bytes=max(figures.peak_bytes, peak))
+
+    def measure(self, contenders: list[Contender], rounds: int) -> dict[Contender, Figures]:
+        timings = [{each: self.time(each, seed) for each in contenders} for seed in range(rounds)]
+        if len({figures.cells for timing in timings for figures in timing.values()}) > 1:
+            sys.exit("the epochs differ in their number of cells")
+        return {each: median_of([timing[each] for timing in timings]) for each in contenders}
+
+
+def median_of(rounds: list[Figures]) -> Figures:
+    return Figures(*map(statistics.median, zip(*map(dataclasses.astuple, rounds), strict=True)))
+
+
+def print_figures(results: dict[Contender, Figures]) -> None:
+    print("| Contender | Cells/s | First batch, s | Peak memory, GB | Datasets in a batch |")
+    print("|---|--:|--:|--:|--:|")
+    for contender, each in results.items():
+        print(
+            f"| {contender} | {each.rate:,.0f} | {each.first_seconds:.2f} "
+            f"| {each.peak_bytes / 1e9:.2f} | {each.mixing:.1f} |"
+        )
+
+
+def print_ratios(results: dict[Contender, Figures]) -> None:
+    def fastest(loader: str, store: str) -> Contender | None:
+        found = [each for each in results if (each.loader, each.store) == (loader, store)]
+        return max(found, key=lambda each: results[each].rate, default=None)
+
+    print("\n| From | Fastest peer | Speed | First batch | Peak memory | Datasets in a batch |")
+    print("|---|---|--:|--:|--:|--:|")
+    for store, *rival in PAIRS:
+        if (contender := fastest("headrace", store)) and (peer := fastest(*rival)):
+            ours, theirs = results[contender], results[peer]
+            print(
+                f"| {store} | {peer} | {ours.rate / theirs.rate:.2f}x "
+                f"| {ours.first_seconds / theirs.first_seconds:.2f}x "
+                f"| {ours.peak_bytes / theirs.peak_bytes:.2f}x "
+                f"| {ours.mixing:.1f} to {theirs.mixing:.1f} |"
+            )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--annbatch-python", help="of requirements/annbatch.txt; else left out")
+    parser.add_argument("--folder", type=Path, help="keeps the atlas, and reuses one that is there")
+    parser.add_argument("--only", default="", help="a pattern of contenders, such as 'gzip|SciPy'")
+    parser.add_argument("--cells", type=int, default=100_000, help="in a new atlas")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    contenders = [each for each in CONTENDERS if re.search(arguments.only, str(each))]
+    if not arguments.annbatch_python:
+        contenders = [each for each in contenders if each.store != ZARR]
+    if not contenders:
+        parser.error(f"no contender matches {arguments.only!r}")
+    with tempfile.TemporaryDirectory() as temporary:
+        bench = Bench(arguments.folder or Path(temporary), arguments.annbatch_python)
+        bench.prepare({each.store for each in contenders}, arguments.cells)
+        results = bench.measure(contenders, arguments.rounds)
+    print_figures(results)
+    print_ratios(results)
+
+
+if __name__ == "__main__":
+    main()
