@@ -16,6 +16,7 @@ python.extension_module(
     'binding/gather.c',
     'binding/gatherer.c',
     'binding/image_folder.c',
+    'binding/images.c',
     'binding/iterator.c',
     'binding/keys.c',
     'binding/module.c',

@@ -3,6 +3,7 @@
 #define HEADRACE_TABLE_H
 
 #include <headrace/arrow_abi.h>
+#include <headrace/image.h>
 #include <headrace/source.h>
 #include <headrace/status.h>
 
@@ -77,6 +78,8 @@ typedef struct hr_field_options {
      */
     int64_t width;    /* at most INT32_MAX */
     double normalize; /* the sum to which each row is scaled, unless its own is 0 */
+
+    const hr_image_options *image; /* the column holds images; this excludes all of the above */
 } hr_field_options;
 
 enum hr_table_flags {

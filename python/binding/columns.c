@@ -57,13 +57,15 @@ static size_t find_rectangle(const converter *self, size_t field, hr_strided *sh
     return shape->item_size ? field : 0;
 }
 
-static PyObject *make_array(const converter *self, size_t leaf, array *out) {
+/* Of the leaf's numbers from `start`, in the shape that `out` has. */
+static PyObject *make_array(const converter *self, size_t leaf, int64_t start, array *out) {
     module_state *state = self->gatherer->state;
     hr_type type = self->fields[leaf].type;
     out->is_tensor = self->gatherer->as_tensors;
     out->type = dl_type_of(type);
     make_contiguous(&out->memory);
     out->memory.data = buffer_of(self, leaf, type == HR_BOOL ? 2 : 1);
+    out->memory.data += (size_t)start * out->memory.item_size;
     if (is_better_copied(out)) return copy_array(state, out);
     hr_error err;
     hr_status status = lend(self->batch, &err);
@@ -80,11 +82,23 @@ static PyObject *make_string(const converter *self, size_t field, int64_t i) {
     return PyUnicode_DecodeUTF8(start, offsets[1] - offsets[0], NULL);
 }
 
-static PyObject *make_strings(const converter *self, size_t field) {
+static PyObject *make_image(const converter *self, size_t field, int64_t i) {
+    if (is_null(self, field, i)) Py_RETURN_NONE;
+    const int64_t *offsets = buffer_of(self, field + HR_IMAGE_DATA, 1);
+    const int32_t *sides = (const int32_t *)buffer_of(self, field + HR_IMAGE_SIDES, 1) + 3 * i;
+    size_t leaf = field + HR_IMAGE_NUMBERS;
+    array image = {.memory = {.item_size = hr_types[self->fields[leaf].type].size,
+                              .ndim = 3,
+                              .shape = {sides[0], sides[1], sides[2]}}};
+    return make_array(self, leaf, offsets[i], &image);
+}
+
+static PyObject *make_each(const converter *self, size_t field,
+                           PyObject *(*make)(const converter *self, size_t field, int64_t i)) {
     PyObject *list = PyList_New(self->nodes[field].length);
     for (int64_t i = 0; list && i < self->nodes[field].length; i++) {
-        PyObject *string = make_string(self, field, i);
-        if (!string || PyList_SetItem(list, i, string) < 0) Py_CLEAR(list);
+        PyObject *item = make(self, field, i);
+        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;
 }
@@ -142,11 +156,13 @@ static PyObject *make_sparse(const converter *self, size_t field) {
 
 static PyObject *convert(const converter *self, size_t field) {
     if (self->fields[field].is_sparse) return finish(self, field, make_sparse(self, field));
+    if (self->fields[field].is_images)
+        return finish(self, field, make_each(self, field, make_image));
     if (hr_field_is_struct(&self->fields[field])) return make_dict(self, field);
     array rectangle;
     size_t leaf = find_rectangle(self, field, &rectangle.memory);
-    if (leaf) return finish(self, leaf, make_array(self, leaf, &rectangle));
-    if (self->fields[field].type) return finish(self, field, make_strings(self, field));
+    if (leaf) return finish(self, leaf, make_array(self, leaf, 0, &rectangle));
+    if (self->fields[field].type) return finish(self, field, make_each(self, field, make_string));
     return make_lists(self, field);
 }
 

@@ -15,11 +15,16 @@ bool skip_sample(hr_writer *writer, int64_t position) {
     return recorded;
 }
 
-int reseed(const fetcher *self, uint64_t seed) {
-    if (!self->reseed) return 0;
-    PyObject *result = PyObject_CallFunction(self->reseed, "K", (unsigned long long)seed);
+/* function: may be NULL. */
+static int give_seed(PyObject *function, uint64_t seed) {
+    if (!function) return 0;
+    PyObject *result = PyObject_CallFunction(function, "K", (unsigned long long)seed);
     Py_XDECREF(result);
     return result ? 0 : -1;
+}
+
+int reseed(const fetcher *self, uint64_t seed) {
+    return give_seed(self->reseed, seed);
 }
 
 PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer) {
@@ -135,7 +140,9 @@ PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
 }
 
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
-    PyObject *keys = reseed(self, task->batch_seed) == 0 ? get_keys(self->state, task) : NULL;
+    if (reseed(self, task->batch_seed) < 0 || give_seed(self->seed_rows, task->seed) < 0)
+        return NULL;
+    PyObject *keys = get_keys(self->state, task);
     if (!keys) return NULL;
     PyObject *samples = self->getitems ? fetch_together(self, keys, task, writer)
                                        : fetch_each(self, keys, false, task, writer);

@@ -41,6 +41,7 @@ typedef struct fetcher {
     PyObject *subsets;
     PyObject *collate;
     PyObject *reseed;
+    PyObject *seed_rows;
     PyObject *length_of;
     int gathers;
     int batched;

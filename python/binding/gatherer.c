@@ -1,5 +1,7 @@
 #include "gatherer.h"
 
+#include "images.h"
+
 #include <stdlib.h>
 
 static const char CHUNK[] = "headrace.chunk";
@@ -8,6 +10,7 @@ static const char CHUNK[] = "headrace.chunk";
 typedef struct field {
     hr_field_options options;
     int64_t unknown;
+    hr_image_options image;
 } field;
 
 static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err) {
@@ -37,11 +40,16 @@ static bool read_field(PyObject *description, field *out) {
     Py_ssize_t size;
     Py_ssize_t offsets_size;
     PyObject *unknown;
-    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLd", &o->path, &o->flags, &o->type,
+    PyObject *image;
+    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLdO", &o->path, &o->flags, &o->type,
                           &o->fill, &size, &o->padding, &size, &o->multiple_of, &o->max_length,
                           &o->mask, &o->category_bytes, &size, &o->category_offsets, &offsets_size,
-                          &o->category_codes, &size, &unknown, &o->width, &o->normalize))
+                          &o->category_codes, &size, &unknown, &o->width, &o->normalize, &image))
         return false;
+    if (image != Py_None) {
+        o->image = &out->image;
+        if (!read_image_options(image, &out->image)) return false;
+    }
     if (o->category_offsets)
         o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
     if (unknown == Py_None) return true;
@@ -75,7 +83,7 @@ static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *f
     const hr_field *fields = hr_schema_fields(self->source->schema);
     PyObject *name = decode_text(fields[index].name);
     if (!name) return 0;
-    bool is_whole = fields[index].type || fields[index].is_sparse;
+    bool is_whole = fields[index].type || fields[index].is_sparse || fields[index].is_images;
     PyObject *finisher = is_whole ? PyDict_GetItem(finishers, path) : NULL;
     PyTuple_SetItem(self->names, (Py_ssize_t)index, name);
     PyTuple_SetItem(self->finishers, (Py_ssize_t)index, Py_NewRef(finisher ? finisher : Py_None));
@@ -125,6 +133,7 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
     if (self) {
         self->state = PyType_GetModuleState(type);
         self->as_tensors = as_tensors;
+        self->fields = Py_NewRef(fields);
         self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
         if (import_table(self, data, chunks) < 0 || make_source(self, &options, fields) < 0 ||
             describe_all(self, finishers) < 0)
@@ -241,14 +250,17 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     const char *rows;
     Py_ssize_t size;
     PyObject *chunks;
-    if (!PyArg_ParseTuple(arguments, "y#O!", &rows, &size, &PyTuple_Type, &chunks)) return NULL;
     hr_task task = {0};
+    if (!PyArg_ParseTuple(arguments, "y#O!K", &rows, &size, &PyTuple_Type, &chunks, &task.seed))
+        return NULL;
     hr_slab *slab = NULL;
     hr_error err;
     hr_status status = hr_bytes_assign(&task.parts[HR_ROWS], rows, (size_t)size, &err);
     if (status == HR_OK) status = hold(chunks, &task, &err);
     if (status == HR_OK) status = hr_slab_new(HR_TASK_OFFSET, false, &slab, &err);
+    PyThreadState *thread = PyEval_SaveThread();
     if (status == HR_OK) status = fill_alone(self->source, &task, slab, &err);
+    PyEval_RestoreThread(thread);
     hr_task_free(&task);
     PyObject *batch = NULL;
     if (raise_unless_ok(self, status, &err) == 0)
@@ -262,6 +274,7 @@ static void gatherer_dealloc(PyObject *object) {
     hr_source_release(self->source);
     hr_table_release(self->table);
     Py_XDECREF(self->from_arrow);
+    Py_XDECREF(self->fields);
     Py_XDECREF(self->names);
     Py_XDECREF(self->finishers);
     free_instance(object);

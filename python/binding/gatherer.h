@@ -14,6 +14,7 @@ typedef struct gatherer {
     hr_source *source;
     int as_tensors;
     PyObject *from_arrow; /* makes a batch of Arrow's capsules; or NULL, for a dict of columns */
+    PyObject *fields;     /* their descriptions, which hold the images' decoders */
     PyObject *names;      /* a tuple, by field of the source's schema */
     PyObject *finishers;  /* likewise: None, or a function of what has been made of a leaf */
 } gatherer;

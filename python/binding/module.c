@@ -140,6 +140,8 @@ static int execute(PyObject *module) {
                  PyModule_AddIntConstant(module, "MAX_WORLD_SIZE", HR_MAX_WORLD_SIZE) == 0 &&
                  add_types_of_numbers(module) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_NESTING", HR_MAX_NESTING) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_PIXELS", HR_MAX_PIXELS) == 0 &&
+                 PyModule_AddIntConstant(module, "MAX_IMAGE_SIDE", HR_MAX_IMAGE_SIDE) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_ROWS", HR_MAX_ROWS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_IN_FLIGHT", HR_MAX_IN_FLIGHT) == 0;
     return ready ? 0 : -1;

@@ -20,7 +20,7 @@ typedef struct sampler_plan {
     int turns;          /* 0 if any worker will do */
     bool is_local;
     long long epoch;
-    PyObject *seed_of; /* borrowed: gives a batch's seed from its number and keys; or None */
+    PyObject *seed_of; /* borrowed: gives a batch's seeds from its number and keys; or None */
     Py_buffer tally;   /* two uint64_t: the batches delivered, and a digest of their keys */
     uint64_t planned;
 
@@ -35,11 +35,11 @@ typedef struct sampler_plan {
 
 static bool give_seed(sampler_plan *self, PyObject *keys, hr_task *task) {
     if (self->seed_of == Py_None) return true;
-    PyObject *seed =
+    PyObject *seeds =
         PyObject_CallFunction(self->seed_of, "KO", (unsigned long long)self->planned, keys);
-    if (seed) task->batch_seed = PyLong_AsUnsignedLongLongMask(seed);
-    Py_XDECREF(seed);
-    return seed != NULL;
+    bool is_given = seeds && PyArg_ParseTuple(seeds, "KK", &task->batch_seed, &task->seed);
+    Py_XDECREF(seeds);
+    return is_given;
 }
 
 /* keys: NULL if the sampler has failed. */
@@ -97,10 +97,9 @@ static uint64_t fold_keys(uint64_t digest, PyObject *keys, int depth) {
     return digest;
 }
 
-/* The digest waits in the task's seed, which no Python source reads, until it is delivered. */
 static int take_keys(module_state *state, PyObject *keys, bool batched, bool is_local,
                      hr_task *task) {
-    task->seed = fold_keys(0, keys, 0);
+    task->digest = fold_keys(0, keys, 0);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return -1;
     PyErr_Clear();
     return put_keys(state, keys, batched, is_local, task);
@@ -154,7 +153,7 @@ static hr_status next_rows(hr_plan *plan, hr_task *task, hr_error *err) {
 
 static void count_batch(uint64_t tally[2], const hr_task *task) {
     tally[0]++;
-    if (task) tally[1] = hr_random(tally[1], task->seed);
+    if (task) tally[1] = hr_random(tally[1], task->digest);
 }
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {

@@ -185,7 +185,8 @@ static PyObject *batches_next(PyObject *self) {
     hr_status status = plan->ops->next(plan, &task, &err);
     if (status != HR_END) plan->ops->delivered(plan, &task, status);
     if (status == HR_OK)
-        result = Py_BuildValue("KN", (unsigned long long)task.batch_seed,
+        result = Py_BuildValue("(KK)N", (unsigned long long)task.batch_seed,
+                               (unsigned long long)task.seed,
                                get_keys(PyType_GetModuleState(Py_TYPE(self)), &task));
     else if (status != HR_END)
         refuse(Py_TYPE(self), status, &err);

@@ -49,6 +49,7 @@ static bool read_session(fetcher *self) {
         read_object(session, "subsets", &self->subsets) &&
         read_object(session, "collate", &self->collate) &&
         read_object(session, "reseed", &self->reseed) &&
+        read_object(session, "seed_rows", &self->seed_rows) &&
         read_object(session, "length_of", &self->length_of) &&
         read_object(session, "gatherer", &self->gatherer) &&
         read_object(session, "transform", &self->transform) &&
@@ -70,6 +71,7 @@ static void free_fetcher(fetcher *self) {
     Py_XDECREF(self->subsets);
     Py_XDECREF(self->collate);
     Py_XDECREF(self->reseed);
+    Py_XDECREF(self->seed_rows);
     Py_XDECREF(self->length_of);
     hr_bytes_free(&self->rows);
     free(self);
@@ -314,8 +316,9 @@ python_source *new_source(module_state *state, PyObject *recipe, PyObject *start
 int visit_workers(const python_source *self, visitproc visit, void *arg) {
     for (const fetcher *each = self ? self->fetchers : NULL; each; each = each->next) {
         if (each->is_busy) continue;
-        PyObject *held[] = {each->session, each->failure, each->dataset,   each->getitems,
-                            each->subsets, each->collate, each->length_of, each->transform};
+        PyObject *held[] = {each->session,   each->failure,   each->dataset,
+                            each->getitems,  each->subsets,   each->collate,
+                            each->length_of, each->transform, each->seed_rows};
         for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_VISIT(held[i]);
         int result = visit_streams(each, visit, arg);
         if (result) return result;

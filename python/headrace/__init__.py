@@ -10,6 +10,7 @@ from headrace._collate_fields import collate
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
 from headrace._fields import Codes, Dense, Json, Pad, Sparse, Values
+from headrace._image import Image, RandomCrop
 from headrace._info import shard_iterable, worker_info
 from headrace._install import install, uninstall
 from headrace._loader import Loader
@@ -33,9 +34,11 @@ __all__ = [
     "DataLoader",
     "Dense",
     "Error",
+    "Image",
     "Json",
     "Loader",
     "Pad",
+    "RandomCrop",
     "Sparse",
     "Stats",
     "Table",

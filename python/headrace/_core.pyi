@@ -12,6 +12,8 @@ MAX_IN_FLIGHT: int
 MAX_WORLD_SIZE: int
 MAX_ROWS: int
 MAX_NESTING: int
+MAX_PIXELS: int
+MAX_IMAGE_SIDE: int
 TYPES: dict[str, int]  # enum hr_type, by name
 
 @final
@@ -83,7 +85,7 @@ class Batches:
     """The seed and the rows of each batch of an epoch."""
 
     def __iter__(self) -> Self: ...
-    def __next__(self) -> tuple[int, list[int]]: ...
+    def __next__(self) -> tuple[tuple[int, int], list[int]]: ...
     def warning(self) -> str: ...
 
 @final
@@ -102,7 +104,7 @@ class Gatherer:
     ) -> Self: ...
     def load(self, table: object, numbers: list[int], /) -> tuple[object, ...]:
         """Chunks for `gather`, from one call of the table's _read_spans."""
-    def gather(self, rows: bytes, chunks: tuple[object, ...], /) -> Any:
+    def gather(self, rows: bytes, chunks: tuple[object, ...], seed: int, /) -> Any:
         """One batch, here and now. The chunks are those that it needs, in order."""
 
 @final

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from headrace import _dtypes, _options
 from headrace._errors import DataError
+from headrace._image import Image
 
 NULL_CODE = -1
 
@@ -174,4 +175,4 @@ class Sparse(SparseRows):
     __module__ = "headrace"
 
 
-Field = Values | Codes | Pad | Json | Dense | Sparse
+Field = Values | Codes | Pad | Json | Dense | Sparse | Image

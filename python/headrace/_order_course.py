@@ -145,9 +145,9 @@ class OrderCourse(Course):
         batches = self._schedule.batches()
         if warning := batches.warning():
             warn(warning)
-        for seed, numbers in batches:
+        for seeds, numbers in batches:
             rows = _plans.Rows(numbers)
-            rows.seed = seed
+            rows.seeds = seeds
             yield rows
 
     def length(self) -> int:

@@ -11,10 +11,10 @@ Plan = NewType("Plan", tuple[Any, ...])
 
 
 class Rows(list[int]):
-    """A batch of our order on its way through someone else's sampler, with its seed."""
+    """A batch of our order on its way through someone else's sampler, with its seeds."""
 
-    __slots__ = ("seed",)
-    seed: int
+    __slots__ = ("seeds",)
+    seeds: tuple[int, int]  # its own, and that of its epoch's rows
 
 
 def new_tally(batches: int = 0, digest: int = 0) -> "array[int]":
@@ -32,14 +32,14 @@ def of_sampler(
     keys: Iterator[Any],
     tally: "array[int]",
     *,
-    seed_of: Callable[[int, Any], int] | None,
+    seed_of: Callable[[int, Any], tuple[int, int]] | None,
     batched: bool,
     cut: tuple[int, bool] | None,
 ) -> Plan:
     """Whatever a sampler yields: batches of keys, or single ones.
 
     Args:
-        seed_of: Gives a batch's seed from its number and its keys.
+        seed_of: Gives a batch's seeds, as Rows has them, from its number and its keys.
         cut: A batch size and drop_last, if `keys` yields int64 arrays of rows, of any length.
     """
     return Plan(("sampler", epoch, keys, seed_of, batched, *(cut or (0, False)), tally))

@@ -65,6 +65,7 @@ class Broken:
 
     manner = (False, False, False, 0, Cutting())
     dataset = getitems = subsets = collate = reseed = length_of = gatherer = transform = None
+    seed_rows = None
 
     def __init__(self, error: Exception, worker: int, *, is_stream: bool) -> None:
         self.is_stream = is_stream

@@ -110,10 +110,12 @@ class SamplerCourse(Course):
         self._next_epoch, self._loaded = start.epoch + 1, None
         self._had_persistent, self._takes_over = crew.is_persistent, False
 
-        def seed_of(number: int, keys: Any) -> int:
+        of_rows = _seeding.derive(seed or 0, start.epoch, 2)
+
+        def seed_of(number: int, keys: Any) -> tuple[int, int]:
             if isinstance(keys, _plans.Rows):
-                return keys.seed
-            return _seeding.derive(seed or 0, start.epoch, rank, number, 1) << 2
+                return keys.seeds
+            return _seeding.derive(seed or 0, start.epoch, rank, number, 1) << 2, of_rows
 
         plan = _plans.of_sampler(
             start.epoch,

@@ -70,5 +70,13 @@ def derive(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0]) >> 2
 
 
+def draw_from_global() -> int:
+    """From torch's generator, as torchvision would; or without torch, from Python's."""
+    if not _torch_generator():
+        return random.getrandbits(63)
+    torch = sys.modules["torch"]
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
+
+
 def draw_from_system() -> int:
     return int.from_bytes(os.urandom(8))

@@ -51,6 +51,7 @@ class Session:
 
     failure: Failure | None = None  # to start, which then takes the place of each batch
     failed_load = FailedLoad
+    seed_rows: Callable[[int], None] | None = None  # is given the seed of each batch's rows
 
     def __init__(self, recipe: "Recipe", worker: int) -> None:
         self.recipe = recipe
@@ -62,17 +63,21 @@ class Session:
     def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
         """Choose how to fetch."""
         recipe = self.recipe
-        access = Access(self.whole)
+        whole = self.whole
+        if is_table(whole) and whole._is_random and recipe.seed is not None:
+            whole = whole._twin()
+            self.seed_rows = whole._seed_rows
+        access = Access(whole)
         if recipe.batched and not recipe.is_stream:
-            access = find_access(self.whole, default_collation=recipe.collate_fn is None)
+            access = find_access(whole, default_collation=recipe.collate_fn is None)
         self.dataset, self.getitems, self.subsets, gathers = access
         self.collate = choose_collation(
             recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
         )
         self.gatherer, self.transform = recipe.gatherer, None
-        if is_table(self.whole) and recipe.batched and recipe.collate_fn is None:
-            self.getitems = functools.partial(self.whole._batch, recipe.output)
-            self.collate, self.transform = unchanged, self.whole._finisher(recipe.output)
+        if is_table(whole) and recipe.batched and recipe.collate_fn is None:
+            self.getitems = functools.partial(whole._batch, recipe.output)
+            self.collate, self.transform = unchanged, whole._finisher(recipe.output)
             is_scoped = may_seed = False  # a transform's randomness is its own
         self.reseed: Callable[[int], None] | None = None
         if may_seed and recipe.seed is not None:

@@ -5,9 +5,6 @@
 #include <string.h>
 
 enum {
-    /* More than this would leave the cache before it is read, so fetching each line only to
-     * overwrite it wastes a third of the memory traffic. */
-    BEYOND_CACHE = 4 << 20,
     ROWS_AHEAD = 16,
 };
 
@@ -17,7 +14,7 @@ static void copy_plain(void *to, const void *from, size_t size) {
 
 hr_copy_fn *hr_copier(size_t total) {
 #ifdef __x86_64__
-    if (total >= BEYOND_CACHE && hr_cpu_has_avx2()) return hr_copy_streaming_avx2;
+    if (total >= HR_BEYOND_CACHE && hr_cpu_has_avx2()) return hr_copy_streaming_avx2;
 #endif
     (void)total;
     return copy_plain;

@@ -7,6 +7,9 @@
 
 enum {
     HR_MAX_DIMS = 32,
+    /* More bytes than this would leave the cache before they are read, so fetching each line only
+     * to overwrite it wastes a third of the memory traffic. */
+    HR_BEYOND_CACHE = 4 << 20,
 };
 
 /* An array in memory. Strides count bytes, and may be zero or negative. */

@@ -20,7 +20,16 @@ typedef struct hr_field {
     int64_t width;  /* of a fixed-size list */
     bool is_padded; /* its lists are all of one length, which differs between batches */
     bool is_sparse; /* its lists are the rows of a sparse matrix */
+    bool is_images; /* its structs are images, whose shapes may differ */
 } hr_field;
+
+/* The fields that follow such a struct. */
+enum {
+    HR_IMAGE_DATA = 1,
+    HR_IMAGE_NUMBERS,
+    HR_IMAGE_SHAPES,
+    HR_IMAGE_SIDES,
+};
 
 static inline hr_field hr_field_of(hr_type type) {
     return (hr_field){

@@ -44,6 +44,7 @@ typedef struct hr_task {
     int64_t epoch;
     uint64_t seed;       /* the same for all of an epoch's rows */
     uint64_t batch_seed; /* of this batch, whoever makes it and however often */
+    uint64_t digest;     /* of its keys, which waits here for a plan until it is delivered */
     int64_t chunk;       /* by which a load is known */
     int64_t witness;     /* of a probe */
     hr_parcel parcel;

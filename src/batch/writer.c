@@ -42,6 +42,14 @@ hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason
     return HR_OK;
 }
 
+bool hr_writer_has_skipped(const hr_writer *writer, size_t since, int64_t position) {
+    for (const hr_skip *skip; since < writer->skips.size; since += skip->size) {
+        skip = (const hr_skip *)(writer->skips.data + since);
+        if (skip->position == position) return true;
+    }
+    return false;
+}
+
 hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,
                           hr_error *err) {
     HR_TRY(hr_bytes_assign(&writer->state, state, size, err));

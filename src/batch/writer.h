@@ -83,6 +83,9 @@ static inline void hr_writer_turn_to(hr_writer *writer, hr_chore chore) {
 /* Records that the sample at `position` was left out. */
 hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason, hr_error *err);
 
+/* Whether that has been recorded since `skips` had the size `since`. */
+bool hr_writer_has_skipped(const hr_writer *writer, size_t since, int64_t position);
+
 /* Sets what a new worker would need to go on with the stream after this batch.
  * doubt: NULL, or why that worker could not be sure of getting the same rows. */
 hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,

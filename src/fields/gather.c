@@ -161,6 +161,7 @@ static hr_status pad_lists(hr_gatherer *self, const hr_step *step, const hr_runs
 
 static bool has_bitmap(const hr_gatherer *self, const hr_step *step) {
     if (step->action == HR_COPY_BYTES || step->action == HR_GATHER_LISTS) return true;
+    if (step->action == HR_DECODE_IMAGES && !hr_image_plan_is_even(step->image)) return true;
     return self->steps->keeps_nulls && step->number && !step->has_fill &&
            step->action != HR_PAD_LISTS;
 }
@@ -179,6 +180,18 @@ hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
     case HR_COPY_BYTES: return hr_gather_bytes(self, step, runs, err);
     case HR_DENSIFY: return hr_gather_dense(self, step, runs, err);
     case HR_GATHER_SPARSE: return hr_gather_sparse(self, step, runs, err);
+    case HR_DECODE_IMAGES: return hr_gather_images(self, step, runs, err);
     default: return hr_gather_numbers(self, step, runs, err);
     }
+}
+
+void hr_gather_name_fault(const hr_gatherer *self, hr_error *err) {
+    hr_error_prefix(err, "column '%.200s', row %" PRId64, self->bad_step->path,
+                    hr_task_numbers(self->task, HR_ROWS)[self->bad_position]);
+}
+
+hr_status hr_gather_skip(hr_gatherer *self, hr_error *err) {
+    if (hr_writer_has_skipped(self->writer, 0, self->bad_position)) return HR_OK;
+    hr_gather_name_fault(self, err);
+    return hr_writer_skip(self->writer, self->bad_position, err->message, err);
 }

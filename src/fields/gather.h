@@ -9,10 +9,13 @@
 /* One worker's state. */
 typedef struct hr_gatherer {
     const hr_steps *steps;
+    const hr_task *task;
     hr_writer *writer;
     hr_node *nodes; /* for each field of the schema */
     hr_runs *spare; /* two for each step */
     hr_sparse_scratch sparse;
+    hr_easel easel;
+    bool is_rehearsal; /* to find the rows to skip, before any image is decoded */
 
     /* Where the data was at fault, after HR_DATA. */
     const hr_step *bad_step;
@@ -21,6 +24,12 @@ typedef struct hr_gatherer {
 
 /* Sets the nodes of the step's fields. */
 hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err);
+
+/* Puts the column and the row that were blamed before the message. */
+void hr_gather_name_fault(const hr_gatherer *self, hr_error *err);
+
+/* Records that row as skipped, once. The batch must then be gathered again, without it. */
+hr_status hr_gather_skip(hr_gatherer *self, hr_error *err);
 
 /* The rest is shared by the files of the steps. In their runs, nulls have been set apart. */
 
@@ -31,6 +40,8 @@ hr_status hr_gather_bytes(hr_gatherer *self, const hr_step *step, const hr_runs 
 hr_status hr_gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                           hr_error *err);
 hr_status hr_gather_sparse(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                           hr_error *err);
+hr_status hr_gather_images(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                            hr_error *err);
 
 /* Makes Arrow's bitmap for a field of bools whose bytes have been written. */

@@ -8,6 +8,7 @@
 typedef struct hr_image_plan {
     hr_image_options options;
     hr_levels levels; /* unless the type is HR_UINT8 */
+    int32_t shape[3]; /* if it is even */
     const hr_pixel_kernels *kernels;
 } hr_image_plan;
 

@@ -69,6 +69,8 @@ hr_status hr_image_plan_init(hr_image_plan *plan, const hr_image_options *given,
         return hr_fail(err, HR_INVALID,
                        "an image's type must be uint8, float32, float16 or bfloat16");
     for (int i = 0; i < HR_PIXEL; i++) HR_TRY(tabulate(&plan->levels, options, i, err));
+    hr_image_shape(plan, options->height, options->width, hr_mode_channels(options->mode),
+                   plan->shape);
     plan->kernels = hr_pixel_kernels_best();
     return HR_OK;
 }

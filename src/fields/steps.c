@@ -3,14 +3,11 @@
 #include "base/options.h"
 #include "fields/categories.h"
 #include "fields/convert.h"
+#include "fields/field_options.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
-
-enum {
-    KNOWN_FLAGS = 2 * HR_FIELD_LOG1P - 1,
-};
 
 typedef struct choice {
     hr_field_options options;
@@ -39,6 +36,13 @@ static hr_status add_field(planner *self, hr_step *step, const context *within, 
                            hr_error *err) {
     step->field = hr_schema_size(self->schema);
     return hr_schema_add(self->schema, within->name, field, err);
+}
+
+static hr_status add_fixed_lists(planner *self, const char *name, int64_t width, hr_error *err) {
+    char format[32];
+    snprintf(format, sizeof format, "+w:%d", (int)width);
+    hr_field lists = {.format = format, .n_buffers = 1, .n_children = 1, .width = width};
+    return hr_schema_add(self->schema, name, lists, err);
 }
 
 static hr_status add_children(hr_step *step, size_t count, hr_error *err) {
@@ -148,10 +152,8 @@ static hr_status plan_sparse(planner *self, hr_step *step, const context *within
         return hr_fail(err, HR_DATA, "these sparse rows cannot be %s", hr_types[rules->type].name);
     step->action = options->flags & HR_FIELD_SPARSE ? HR_GATHER_SPARSE : HR_DENSIFY;
     if (step->action == HR_DENSIFY) {
-        char format[32];
-        snprintf(format, sizeof format, "+w:%d", (int)rules->width);
-        hr_field rows = {.format = format, .n_buffers = 1, .n_children = 1, .width = rules->width};
-        HR_TRY(add_field(self, step, within, rows, err));
+        step->field = hr_schema_size(self->schema);
+        HR_TRY(add_fixed_lists(self, within->name, rules->width, err));
         return hr_schema_add(self->schema, "item", hr_field_of(rules->type), err);
     }
     hr_field rows = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_sparse = true};
@@ -160,6 +162,33 @@ static hr_status plan_sparse(planner *self, hr_step *step, const context *within
     HR_TRY(hr_schema_add(self->schema, "item", pairs, err));
     HR_TRY(hr_schema_add(self->schema, "index", hr_field_of(HR_INT32), err));
     return hr_schema_add(self->schema, "value", hr_field_of(rules->type), err);
+}
+
+static hr_status plan_images(planner *self, hr_step *step, const context *within, hr_error *err) {
+    if (!hr_holds_images(step->from))
+        return hr_fail(err, HR_DATA,
+                       "images are bytes, paths, or structs of 'bytes' and 'path', and it is not");
+    if (!(step->image = malloc(sizeof *step->image)))
+        return hr_fail_memory(err, "a table's fields");
+    hr_status status = hr_image_plan_init(step->image, within->options->image, err);
+    if (status != HR_OK) return hr_context(err, status, "the field for '%.200s'", step->path);
+    step->action = HR_DECODE_IMAGES;
+    step->field = hr_schema_size(self->schema);
+    self->steps->has_images = true;
+    hr_field numbers = hr_field_of(step->image->options.type);
+    if (hr_image_plan_is_even(step->image)) {
+        for (int axis = 0; axis < 3; axis++)
+            HR_TRY(
+                add_fixed_lists(self, axis ? "item" : within->name, step->image->shape[axis], err));
+        return hr_schema_add(self->schema, "item", numbers, err);
+    }
+    hr_field images = {.format = "+s", .n_buffers = 1, .n_children = 2, .is_images = true};
+    HR_TRY(hr_schema_add(self->schema, within->name, images, err));
+    hr_field data = {.format = "+L", .n_buffers = 2, .n_children = 1};
+    HR_TRY(hr_schema_add(self->schema, "data", data, err));
+    HR_TRY(hr_schema_add(self->schema, "item", numbers, err));
+    HR_TRY(add_fixed_lists(self, "shape", 3, err));
+    return hr_schema_add(self->schema, "item", hr_field_of(HR_INT32), err);
 }
 
 static const hr_field_options *options_for(planner *self, const char *path) {
@@ -189,9 +218,7 @@ static hr_status plan_member(planner *self, hr_step *parent, size_t i, hr_error 
 
 /* Unless the step has its children already, they are all of the members. */
 static hr_status plan_struct(planner *self, hr_step *step, const context *within, hr_error *err) {
-    const hr_field_options *options = within->options;
-    if (options->flags || options->type || options->fill || options->padding ||
-        options->category_offsets || options->unknown)
+    if (hr_field_options_have_values(within->options))
         return hr_fail(err, HR_DATA, "it holds structs; give the field to their members");
     step->action = HR_GATHER_STRUCTS;
     HR_TRY(add_field(self, step, within, (hr_field){.format = "+s", .n_buffers = 1}, err));
@@ -234,9 +261,11 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
     case HR_LISTS:
     case HR_LIST_VIEWS:
     case HR_FIXED_LISTS: return plan_lists(self, step, within, err);
-    case HR_STRUCTS: return plan_struct(self, step, &within, err);
-    default: return plan_value(self, step, &within, err);
+    default: break;
     }
+    if (within.options->image) return plan_images(self, step, &within, err);
+    return step->from->layout == HR_STRUCTS ? plan_struct(self, step, &within, err)
+                                            : plan_value(self, step, &within, err);
 }
 
 static hr_status choose_columns(hr_step *root, const hr_table_options *options, hr_error *err) {
@@ -256,43 +285,10 @@ static hr_status choose_columns(hr_step *root, const hr_table_options *options, 
     return HR_OK;
 }
 
-static hr_status check_sparse(const hr_field_options *options, hr_error *err) {
-    const uint32_t own_flags = HR_FIELD_SPARSE | HR_FIELD_LOG1P;
-    if (!options->width && ((options->flags & own_flags) || options->normalize != 0))
-        return hr_fail(err, HR_INVALID,
-                       "normalize, HR_FIELD_SPARSE and HR_FIELD_LOG1P need a width");
-    if (options->width && ((options->flags & ~own_flags) || options->fill || options->padding ||
-                           options->category_offsets || options->unknown))
-        return hr_fail(err, HR_INVALID, "sparse rows take no codes, fill or padding");
-    if (!(options->normalize >= 0 && isfinite(options->normalize)))
-        return hr_fail(err, HR_INVALID, "normalize must be finite, and not negative");
-    return hr_check_range("width", options->width, 0, INT32_MAX, err);
-}
-
-static hr_status read_choice(hr_field_options *ours, const hr_field_options *given, hr_error *err) {
-    HR_TRY(hr_options_read(ours, sizeof *ours, given, "hr_field_options", err));
-    if (!ours->path) return hr_fail(err, HR_INVALID, "a field needs a path");
-    if (ours->flags & ~(uint32_t)KNOWN_FLAGS)
-        return hr_fail(err, HR_INVALID, "a field's flags have a bit that is not known");
-    if (ours->type && ((unsigned)ours->type >= HR_N_TYPES || hr_types[ours->type].size == 0))
-        return hr_fail(err, HR_INVALID, "a field's type must be one of numbers");
-    if ((ours->flags & HR_FIELD_CODES) && (ours->flags & HR_FIELD_DECODE))
-        return hr_fail(err, HR_INVALID, "HR_FIELD_CODES and HR_FIELD_DECODE exclude each other");
-    if (!ours->padding &&
-        (ours->mask || ours->multiple_of || ours->max_length || (ours->flags & HR_FIELD_PAD_LEFT)))
-        return hr_fail(err, HR_INVALID,
-                       "mask, multiple_of, max_length and HR_FIELD_PAD_LEFT need padding");
-    if (!ours->category_offsets && (ours->n_categories || ours->category_codes))
-        return hr_fail(err, HR_INVALID, "n_categories and category_codes need category_offsets");
-    HR_TRY(check_sparse(ours, err));
-    HR_TRY(hr_check_range("n_categories", ours->n_categories, 0, INT64_MAX, err));
-    HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));
-    return hr_check_range("max_length", ours->max_length, 0, INT64_MAX, err);
-}
-
 static hr_status plan_all(planner *self, const hr_table_options *options, hr_error *err) {
     for (size_t i = 0; i < self->n_choices; i++) {
-        hr_status status = read_choice(&self->choices[i].options, options->fields[i], err);
+        hr_status status =
+            hr_field_options_read(&self->choices[i].options, options->fields[i], err);
         if (status != HR_OK) return hr_context(err, status, "fields[%zu]", i);
     }
     hr_step *root = &self->steps->root;
@@ -323,6 +319,7 @@ static void free_step(hr_step *step) {
     for (size_t i = 0; i < step->n_children; i++) free_step(&step->children[i]);
     free(step->children);
     free(step->path);
+    free(step->image);
     hr_vocabulary_free(&step->vocabulary);
 }
 

@@ -4,6 +4,7 @@
 #define HR_FIELDS_STEPS_H
 
 #include "batch/schema.h"
+#include "fields/image.h"
 #include "fields/pad.h"
 #include "fields/sparse_row.h"
 #include "fields/vocabulary.h"
@@ -18,8 +19,9 @@ typedef enum hr_action {
     HR_PAD_LISTS,
     HR_GATHER_FIXED_LISTS,
     HR_GATHER_STRUCTS,
-    HR_DENSIFY, /* these two have several fields, and no children */
+    HR_DENSIFY, /* these three have several fields, and no children */
     HR_GATHER_SPARSE,
+    HR_DECODE_IMAGES,
 } hr_action;
 
 typedef struct hr_step {
@@ -45,6 +47,7 @@ typedef struct hr_step {
     size_t mask;        /* its field, or 0 */
 
     hr_sparse_rules sparse;
+    hr_image_plan *image;
 } hr_step;
 
 /* A zeroed one can be freed. */
@@ -52,6 +55,7 @@ typedef struct hr_steps {
     hr_step root;
     size_t count;
     bool keeps_nulls;
+    bool has_images;
 } hr_steps;
 
 /* Adds the batch's fields to an empty schema. On failure `steps` is half built.
@@ -60,5 +64,8 @@ hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_o
                         hr_schema *schema, hr_error *err);
 
 void hr_steps_free(hr_steps *steps);
+
+/* Whether an image field can read values of the type. */
+bool hr_holds_images(const hr_arrow_type *type);
 
 #endif

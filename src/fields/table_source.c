@@ -40,12 +40,33 @@ static hr_status find_row(worker *self, const hr_task *task, int32_t position, h
     return HR_OK;
 }
 
-static void leave_out(hr_runs *rows, int64_t position) {
-    hr_run *run = (hr_run *)rows->list.data;
-    while (run->position != position) run++;
-    memmove(run, run + 1, (size_t)(hr_runs_end(rows) - run - 1) * sizeof *run);
-    rows->list.size -= sizeof *run;
-    rows->total--;
+static void leave_out_skipped(hr_runs *rows, const hr_writer *writer, size_t since) {
+    hr_run *kept = (hr_run *)rows->list.data;
+    const hr_run *end = hr_runs_end(rows);
+    rows->total = 0;
+    for (const hr_run *run = kept; run != end; run++)
+        if (!hr_writer_has_skipped(writer, since, run->position)) kept[rows->total++] = *run;
+    rows->list.size = (size_t)rows->total * sizeof *kept;
+}
+
+/* Begins again for as long as it finds rows to skip. */
+static hr_status gather_good_rows(worker *self, bool is_rehearsal, hr_error *err) {
+    hr_gatherer *gatherer = &self->gatherer;
+    hr_writer *writer = gatherer->writer;
+    gatherer->is_rehearsal = is_rehearsal;
+    for (size_t used = writer->outcome.used; self->rows.total; writer->outcome.used = used) {
+        size_t skipped = writer->skips.size;
+        hr_status status = hr_gather(gatherer, &self->source->steps.root, &self->rows, err);
+        if (status == HR_DATA && writer->may_skip) status = hr_gather_skip(gatherer, err);
+        if (status == HR_DATA) hr_gather_name_fault(gatherer, err);
+        HR_TRY(status);
+        if (writer->skips.size == skipped) {
+            if (is_rehearsal) writer->outcome.used = used;
+            break;
+        }
+        leave_out_skipped(&self->rows, writer, skipped);
+    }
+    return HR_OK;
 }
 
 static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
@@ -57,19 +78,16 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
                        INT32_MAX);
     if (!hr_writer_at(writer, HR_NOWHERE)) return HR_INTERRUPTED;
     hr_runs_clear(&self->rows);
-    for (int32_t i = 0; i < (int32_t)count; i++) HR_TRY(find_row(self, task, i, err));
+    bool omits = hr_task_count(task, HR_OMITTED) > 0;
+    for (int32_t i = 0; i < (int32_t)count; i++)
+        if (!omits || !hr_task_omits(task, i)) HR_TRY(find_row(self, task, i, err));
+    if (self->rows.is_too_big) return hr_fail_memory(err, "a batch");
+    gatherer->task = task;
     gatherer->writer = writer;
-    for (size_t used = writer->outcome.used;; writer->outcome.used = used) {
-        hr_status status = hr_gather(gatherer, &self->source->steps.root, &self->rows, err);
-        if (status == HR_OK) break;
-        if (status != HR_DATA) return status;
-        hr_error_prefix(err, "column '%.200s', row %" PRId64, gatherer->bad_step->path,
-                        hr_task_numbers(task, HR_ROWS)[gatherer->bad_position]);
-        if (!writer->may_skip) return status;
-        HR_TRY(hr_writer_skip(writer, gatherer->bad_position, err->message, err));
-        leave_out(&self->rows, gatherer->bad_position);
-        if (self->rows.total == 0) return HR_OK;
-    }
+    if (writer->may_skip && self->source->steps.has_images)
+        HR_TRY(gather_good_rows(self, true, err));
+    HR_TRY(gather_good_rows(self, false, err));
+    if (self->rows.total == 0) return HR_OK;
     writer->outcome.rows = self->rows.total;
     writer->outcome.has_nodes = true;
     size_t size = hr_schema_size(self->source->source.schema) * sizeof(hr_node);
@@ -81,6 +99,7 @@ static void close_worker(void *state) {
     for (size_t i = 0; self->gatherer.spare && i < 2 * self->source->steps.count; i++)
         hr_bytes_free(&self->gatherer.spare[i].list);
     hr_sparse_scratch_free(&self->gatherer.sparse);
+    hr_easel_free(&self->gatherer.easel);
     free(self->gatherer.spare);
     free(self->gatherer.nodes);
     hr_bytes_free(&self->rows.list);

@@ -109,9 +109,9 @@ def test_no_database_server_is_left(job):
     assert not (psutil.pid_exists(pid) and is_alive(psutil.Process(pid)))
 
 
-def test_a_damaged_image_names_its_column_and_its_batch(everything):
+def test_a_damaged_image_names_its_column_and_its_row(everything):
     table = hr.read_pixeltable(everything["export"]).select(["id", "photo"])
     files = pa.table(table)["photo"].to_pylist()
     table = table.with_columns(photo=[files[0][:-200], *files[1:]])
-    with pytest.raises(hr.DataError, match=r"(?s)column 'photo'.*\[0, 1, 2, 3\]"):
+    with pytest.raises(hr.DataError, match="column 'photo', row 0"):
         list(hr.Loader(table, 4))

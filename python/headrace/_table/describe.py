@@ -4,7 +4,7 @@ import collections
 import datetime
 import functools
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ import pyarrow as pa
 from headrace import _core, _dtypes
 from headrace._errors import DataError
 from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Values
-from headrace._table import arrays, categories, sparse
+from headrace._image import Image
+from headrace._table import arrays, categories, images, sparse
 from headrace._table.storage import Path, Storage
 
 CODES, DECODE, PAD_LEFT, SPARSE, LOG1P = 1, 2, 4, 8, 16  # enum hr_field_flags
@@ -38,6 +39,7 @@ class Options(NamedTuple):
     unknown: int | None = None
     width: int = 0
     normalize: float = 0
+    image: tuple[Any, ...] | None = None
 
 
 class Leaf(NamedTuple):
@@ -53,19 +55,20 @@ class Leaf(NamedTuple):
         return ".".join(self.path)
 
 
-def leaves_of(kind: pa.DataType, path: Path) -> Iterator[Leaf]:
+def leaves_of(kind: pa.DataType, path: Path, whole: Container[str] = ()) -> Iterator[Leaf]:
+    """Those that are named in `whole` are not taken apart."""
     layers = tuple(categories.layers(kind))
-    if sparse.width_of(kind):
+    if sparse.width_of(kind) or ".".join(path) in whole:
         yield Leaf(path, kind, False, layers)
     elif pa.types.is_struct(layers[-1]) and len(path) < _core.MAX_NESTING:
         for member in layers[-1]:
-            yield from leaves_of(member.type, (*path, member.name))
+            yield from leaves_of(member.type, (*path, member.name), whole)
     else:
         yield Leaf(path, *categories.leaf_type(kind, ()), layers)
 
 
-def all_leaves(schema: pa.Schema) -> list[Leaf]:
-    return [leaf for column in schema for leaf in leaves_of(column.type, (column.name,))]
+def all_leaves(schema: pa.Schema, whole: Container[str] = ()) -> list[Leaf]:
+    return [leaf for column in schema for leaf in leaves_of(column.type, (column.name,), whole)]
 
 
 def _time_type(kind: pa.DataType) -> np.dtype[Any] | None:
@@ -200,9 +203,16 @@ def _describe_sparse(leaf: Leaf, field: Field, output: str) -> tuple[Options, Fi
     return options, functools.partial(sparse.as_matrix, width, output) if is_sparse else None
 
 
+def _describe_images(leaf: Leaf, field: Image, output: str) -> tuple[Options, Finisher | None]:
+    options = Options(leaf.name, image=images.describe(field, _type_named(field.dtype, output)))
+    return options, field.finish if isinstance(field, images.Stacked) else None
+
+
 def _describe(
     leaf: Leaf, field: Field | None, storage: Storage, output: str
 ) -> tuple[Options, Finisher | None]:
+    if isinstance(field, Image):
+        return _describe_images(leaf, field, output)
     if sparse.width_of(leaf.kind) or isinstance(field, SparseRows):
         return _describe_sparse(leaf, field or Dense(), output)
     options, finisher = Options(leaf.name), None
@@ -258,7 +268,7 @@ def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field | None:
 def describe(
     storage: Storage, fields: Mapping[str, Field], output: str
 ) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
-    leaves = all_leaves(storage.schema)
+    leaves = all_leaves(storage.schema, {n for n, f in fields.items() if isinstance(f, Image)})
     for name, count in collections.Counter(leaf.name for leaf in leaves).items():
         if count > 1:
             raise DataError(

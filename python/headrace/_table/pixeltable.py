@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import io
 import json
 import os
 import sys
@@ -20,6 +19,7 @@ from numpy.typing import NDArray
 from headrace import _options
 from headrace._errors import DataError
 from headrace._fields import Json
+from headrace._table.images import Stacked
 from headrace._table.parquet import read_parquet
 from headrace._table.rows import Decoded
 from headrace._table.storage import Memory, Storage
@@ -40,6 +40,8 @@ _STORED_AS = {
     "TimestampType": pa.timestamp("us", "UTC"),
     "UUIDType": pa.binary(16),
 }
+
+_IMAGES = {"pt": Stacked(mode=None, dtype="float32"), "np": Stacked(mode=None, layout="HWC")}
 
 Conversion = Callable[[pa.Array], pa.Array]
 
@@ -86,28 +88,6 @@ class Converted(Storage):
 def _for_output(array: NDArray[Any], output: str) -> Any:
     is_tensor = output == "torch" and array.dtype.kind != "U"
     return sys.modules["torch"].from_numpy(array) if is_tensor else array
-
-
-def _image(data: bytes, name: str, image_format: str) -> NDArray[Any]:
-    import PIL.Image
-
-    try:
-        pixels = np.array(PIL.Image.open(io.BytesIO(data)))
-    except (OSError, SyntaxError, ValueError) as error:
-        raise DataError(f"column {name!r}: cannot decode an image: {error}") from error
-    if image_format == "np":
-        return pixels
-    planes = np.ascontiguousarray(np.atleast_3d(pixels).transpose(2, 0, 1))
-    return planes.astype(np.float32) / 255 if planes.dtype == np.uint8 else planes
-
-
-def _images(name: str, image_format: str, files: list[Any], output: str) -> Any:
-    """One array if they are all alike, as PyTorch would collate them; otherwise a list."""
-    images = [None if data is None else _image(data, name, image_format) for data in files]
-    present = [image for image in images if image is not None]
-    if len(present) == len(images) and len({(i.shape, i.dtype) for i in present}) == 1:
-        return _for_output(np.stack(present), output)
-    return [None if image is None else _for_output(image, output) for image in images]
 
 
 def _arrays(shape: list[int | None], dtype: str, nests: list[Any], output: str) -> list[Any]:
@@ -191,7 +171,7 @@ def read_pixeltable(query_or_export: Any, image_format: Literal["pt", "np"] = "p
     types = _read_types(folder)
     storage = _open(folder, types)
     conversions: dict[str, Conversion] = {}
-    fields: dict[str, Json | Decoded] = {}
+    fields: dict[str, Json | Decoded | Stacked] = {}
     for name, kind in types.items():
         stored = storage.schema.field(name).type
         match kind["class"]:
@@ -204,7 +184,7 @@ def read_pixeltable(query_or_export: Any, image_format: Literal["pt", "np"] = "p
             case "JsonType" if _stores_json_as_text(folder):
                 fields[name] = Json()
             case "ImageType":
-                fields[name] = Decoded(functools.partial(_images, name, image_format))
+                fields[name] = _IMAGES[image_format]
             case "UUIDType":
                 fields[name] = Decoded(_uuids)
             case "ArrayType" if pa.types.is_list(stored) and pa.types.is_list(stored.value_type):

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace import _core
+from headrace import _core, _seeding
 from headrace._errors import DataError
 from headrace._fields import Field, Pad, Values
+from headrace._image import Image
 from headrace._rules import Rules
 from headrace._table import arrays, choosing, describe, ordering, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
@@ -55,6 +56,7 @@ class Table:
         self._transform = _transform
         self._var = _var
         self._memo: dict[Any, Any] = {}
+        self._seed: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self._storage, self._fields, self._transform, self._var)
@@ -158,7 +160,7 @@ class Table:
                 raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
             if name not in self._names():
                 raise self._no_such_column(name)
-            if not isinstance(field, Values | None):
+            if not isinstance(field, Values | Image | None):
                 self._leaf(name)
         chosen = {name: f for name, f in (self._fields | fields).items() if f is not None}
         return Table(self._storage, chosen, self._transform, self._var)
@@ -246,6 +248,19 @@ class Table:
                     raise DataError(f"cannot add the mask {mask!r}: the batch has such a column")
                 names.add(mask)
 
+    @property
+    def _is_random(self) -> bool:
+        return any(isinstance(f, Image) and f._is_random for f in self._fields.values())
+
+    def _twin(self) -> "Table":
+        """For one worker, which gives it the seed that our order has for each batch's rows."""
+        twin = Table(self._storage, self._fields, self._transform, self._var)
+        twin._memo = self._memo
+        return twin
+
+    def _seed_rows(self, seed: int) -> None:
+        self._seed = seed
+
     def _batch(self, output: str, indices: Any) -> Any:
         """Of any rows, without a plan to load their chunks."""
         positions, gatherer = choosing.by_position(indices, len(self)), self._gatherer(output)
@@ -256,7 +271,8 @@ class Table:
             chunks = self._memo["shelf"].chunks_for(
                 positions, functools.partial(gatherer.load, self)
             )
-        batch = gatherer.gather(positions.tobytes(), chunks)
+        seed = _seeding.draw_from_global() if self._seed is None and self._is_random else self._seed
+        batch = gatherer.gather(positions.tobytes(), chunks, seed or 0)
         finisher = self._finisher(output)
         return finisher(batch) if finisher else batch
 

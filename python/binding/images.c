@@ -1,0 +1,53 @@
+#include "images.h"
+
+#include <string.h>
+
+/* An exception that is no Exception stays set. */
+static hr_status blame_image(hr_error *err) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
+    hr_status status = PyErr_ExceptionMatches(PyExc_MemoryError) ? HR_NO_MEMORY : HR_DATA;
+    PyObject *exception = take_exception();
+    hr_bytes text = {0};
+    print_string(&text, PyObject_Str(exception));
+    Py_DECREF(exception);
+    (void)hr_fail(err, status, "%s", text.size ? hr_bytes_text(&text) : "out of memory");
+    hr_bytes_free(&text);
+    return status;
+}
+
+static hr_status paint(PyObject *decoded, hr_canvas *canvas, hr_error *err) {
+    Py_ssize_t height;
+    Py_ssize_t width;
+    int channels;
+    const char *data;
+    Py_ssize_t size;
+    if (!decoded || !PyArg_ParseTuple(decoded, "nniy#", &height, &width, &channels, &data, &size))
+        return blame_image(err);
+    uint8_t *pixels;
+    HR_TRY(hr_canvas_pixels(canvas, height, width, channels, &pixels, err));
+    if (size != height * width * channels)
+        return hr_fail(err, HR_DATA, "its mode cannot be kept, since it has more than 8 bits");
+    memcpy(pixels, data, (size_t)size);
+    return HR_OK;
+}
+
+static hr_status decode_in_python(const hr_image_options *options, const void *data, size_t size,
+                                  hr_canvas *canvas, hr_error *err) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *decoded = PyObject_CallFunction(options->context, "y#", data, (Py_ssize_t)size);
+    hr_status status = paint(decoded, canvas, err);
+    Py_XDECREF(decoded);
+    PyGILState_Release(gil);
+    return status;
+}
+
+bool read_image_options(PyObject *description, hr_image_options *out) {
+    *out = (hr_image_options){.struct_size = sizeof *out, .decoder = decode_in_python};
+    float *mean = out->mean;
+    float *std = out->std;
+    return PyArg_ParseTuple(description, "(ii)ii(dd)(dd)ii(ffff)(ffff)KO", &out->height,
+                            &out->width, &out->resize, &out->crop, out->scale, out->scale + 1,
+                            out->ratio, out->ratio + 1, &out->mode, &out->type, mean, mean + 1,
+                            mean + 2, mean + 3, std, std + 1, std + 2, std + 3, &out->flags,
+                            &out->context);
+}
