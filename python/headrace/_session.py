@@ -224,6 +224,8 @@ class WorkerSession(Session):
         """Of a sample or a batch, under fixed seeds. A stream has no keys, and gives its first."""
         if self.failure:
             raise self.failure.exception()
+        if self.seed_rows:
+            self.seed_rows(PROBE_SEED)
         with _seeding.Aside():
             _seeding.seed(PROBE_SEED)
             return digest(self._probe(keys, is_batch=is_batch))

@@ -4,9 +4,9 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 import pytest
-from image_support import BILINEAR, difference, encode, load, noise, opened, photograph, png_of
 
 import headrace as hr
+from image_support import BILINEAR, difference, encode, load, noise, opened, photograph, png_of
 
 PHOTO = photograph().crop((100, 100, 161, 145))
 PALETTE = PHOTO.quantize(50)

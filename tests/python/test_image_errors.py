@@ -9,9 +9,9 @@ import numpy as np
 import PIL.BmpImagePlugin
 import pyarrow as pa
 import pytest
-from image_support import encode, load, noise, photograph, png_of, table_of
 
 import headrace as hr
+from image_support import encode, load, noise, photograph, png_of, table_of
 
 JPEG, PNG, BMP = (encode(photograph().resize((64, 96)), kind) for kind in ("JPEG", "PNG", "BMP"))
 

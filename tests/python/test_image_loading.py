@@ -8,10 +8,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from image_support import encode, load, noise, table_of
-from support import unchanged
 
 import headrace as hr
+from image_support import encode, load, noise, table_of
+from support import unchanged
 
 IMAGES = [noise(20 + i, 30 - i, seed=i) for i in range(12)]
 FILES = [encode(image, "BMP" if i % 4 == 3 else "PNG") for i, image in enumerate(IMAGES)]
