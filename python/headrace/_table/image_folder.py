@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from headrace import _core
 from headrace._errors import warn
+from headrace._image import Image
 from headrace._table.storage import Memory
 from headrace._table.table import Table
 
@@ -54,4 +55,4 @@ def read_images(folder: str | os.PathLike[str]) -> Table:
     place = pathlib.Path(os.path.expanduser(name)).absolute()
     listing = pa.RecordBatchReader.from_stream(_Stream(place)).read_all()
     _warn_of_empty_classes(place, listing["label"].chunk(0))
-    return Table(Listing(listing))
+    return Table(Listing(listing), {"image": Image()})
