@@ -13,8 +13,10 @@
 #include <headrace/image_folder.h>
 #include <headrace/loader.h>
 #include <headrace/source.h>
+#include <headrace/sparse.h>
 #include <headrace/stats.h>
 #include <headrace/status.h>
+#include <headrace/stored.h>
 #include <headrace/table.h>
 
 #endif

@@ -1,0 +1,65 @@
+/* Some rows and columns of a matrix, as the sparse rows that a table's fields can densify.
+ *
+ * The result is an Arrow large list of structs of "index" and "value". Indices are uint16 up to a
+ * width of 65,536, and int32 beyond; values keep their type, and entries their order.
+ *
+ * For each function here, `array` and `schema` are returned owned on HR_OK, and are otherwise
+ * marked released. Damage gives HR_DATA, and names the matrix's row. Any thread may call them. */
+#ifndef HEADRACE_SPARSE_H
+#define HEADRACE_SPARSE_H
+
+#include <headrace/arrow_abi.h>
+#include <headrace/stored.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct hr_selection {
+    size_t struct_size;
+    const int64_t *rows; /* of the matrix; rising */
+    int64_t n_rows;
+    /* For each column of the result, another of the matrix, or -1 for none. By default, its own. */
+    const int64_t *columns;
+    int64_t width; /* from 1 to INT32_MAX */
+} hr_selection;
+
+typedef struct hr_csr {
+    size_t struct_size;
+    int64_t rows;
+    int64_t columns;        /* at most INT32_MAX */
+    const int64_t *offsets; /* rows + 1 of them, into both of these */
+    const hr_stored_array *indices;
+    const hr_stored_array *values;
+} hr_csr;
+
+/* Entries in any order. */
+typedef struct hr_coo_piece {
+    const int64_t *rows;
+    const int64_t *columns;
+    const void *values;
+    int64_t count;
+} hr_coo_piece;
+
+HR_API HR_NODISCARD hr_status hr_sparse_from_csr(const hr_csr *matrix,
+                                                 const hr_selection *selection,
+                                                 struct ArrowArray *array,
+                                                 struct ArrowSchema *schema, hr_error *err);
+
+/* Zeros are left out. */
+HR_API HR_NODISCARD hr_status hr_sparse_from_dense(const hr_stored_array *matrix,
+                                                   const hr_selection *selection,
+                                                   struct ArrowArray *array,
+                                                   struct ArrowSchema *schema, hr_error *err);
+
+/* Groups the entries by row. The numbers of rows and columns may lie anywhere from 0 up, and
+ * entries that are not selected are left out. */
+HR_API HR_NODISCARD hr_status hr_sparse_from_coo(const hr_coo_piece *pieces, size_t n_pieces,
+                                                 hr_type type, const hr_selection *selection,
+                                                 struct ArrowArray *array,
+                                                 struct ArrowSchema *schema, hr_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

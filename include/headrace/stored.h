@@ -1,0 +1,66 @@
+/* Arrays of numbers that lie in a file in chunks, perhaps compressed, as HDF5's do. The format's
+ * own library says where the chunks are. Any number of threads may then read them at once. */
+#ifndef HEADRACE_STORED_H
+#define HEADRACE_STORED_H
+
+#include <headrace/source.h>
+#include <headrace/status.h>
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+    /* Of a chunk that has to be read whole: one with filters, or that is narrower than the array.
+     */
+    HR_MAX_CHUNK_BYTES = 1 << 30,
+};
+
+/* What was done to a chunk, in this order. */
+enum hr_chunk_filters {
+    HR_SHUFFLED = 1 << 0, /* the first bytes of all of its numbers come first, and so on */
+    HR_DEFLATED = 1 << 1, /* as a zlib stream */
+};
+
+/* Its rows, in this machine's byte order. One at the array's edge is as large as any other. */
+typedef struct hr_stored_chunk {
+    int64_t offset;
+    int64_t size;     /* in the file; 0 if it was never written, and is all zeros */
+    uint64_t filters; /* enum hr_chunk_filters */
+} hr_stored_chunk;
+
+typedef struct hr_stored_array {
+    size_t struct_size;
+    hr_type type;
+    int32_t fd; /* whose offset is neither used nor moved */
+    int64_t rows;
+    int64_t columns; /* default 1 */
+
+    int64_t chunk_rows;            /* default: all */
+    int64_t chunk_columns;         /* default: all */
+    const hr_stored_chunk *chunks; /* in row-major order */
+    int64_t n_chunks;
+
+    /* In place of the file and its chunks, for any other encoding: fills in whole rows. */
+    hr_status (*read)(void *context, int64_t first, int64_t count, void *to, hr_error *err);
+    void *context;
+} hr_stored_array;
+
+typedef struct hr_stored_range {
+    int64_t first; /* row */
+    int64_t count;
+} hr_stored_range;
+
+/* Writes the rows of each range in turn. If the ranges rise, no chunk is inflated twice.
+ * Returns HR_DATA, naming the row, if the file is damaged or ends too soon. */
+HR_API HR_NODISCARD hr_status hr_stored_read(const hr_stored_array *array,
+                                             const hr_stored_range *ranges, size_t n_ranges,
+                                             void *to, hr_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,22 @@
+/* Undoing the filters of a stored chunk. */
+#ifndef HR_CODECS_INFLATE_H
+#define HR_CODECS_INFLATE_H
+
+#include "base/error.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* The library that inflates in this build, or NULL. */
+const char *hr_inflate_library(void);
+
+/* Inflates a zlib stream, and checks its sum. HR_DATA unless it gives exactly `size` bytes.
+ * Both sizes must be below 4 GiB. */
+hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, hr_error *err);
+
+/* Puts together the numbers from `first` on, of `total` that are stored a byte of each at a time.
+ */
+void hr_unshuffle(char *restrict to, const char *restrict from, size_t total, size_t first,
+                  size_t count, size_t number_size);
+
+#endif

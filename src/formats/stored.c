@@ -1,0 +1,178 @@
+#include "formats/stored.h"
+
+#include "base/options.h"
+#include "codecs/inflate.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MOST_BYTES (INT64_C(1) << 60)
+
+/* Some rows of one chunk. */
+typedef struct piece {
+    int64_t number;
+    size_t first; /* among the chunk's rows */
+    size_t count;
+    size_t columns; /* that are within the array */
+} piece;
+
+static int64_t chunks_over(int64_t length, int64_t step) {
+    return length ? (length - 1) / step + 1 : 0;
+}
+
+static hr_status check_chunks(hr_reader *self, hr_error *err) {
+    hr_stored_array *array = &self->array;
+    if (!array->chunk_rows) array->chunk_rows = array->rows ? array->rows : 1;
+    if (!array->chunk_columns) array->chunk_columns = array->columns;
+    int64_t most = MOST_BYTES / (int64_t)self->number_size;
+    HR_TRY(hr_check_range("chunk_columns", array->chunk_columns, 1, most, err));
+    HR_TRY(hr_check_range("chunk_rows", array->chunk_rows, 1, most / array->chunk_columns, err));
+    self->across = chunks_over(array->columns, array->chunk_columns);
+    int64_t wanted = self->across * chunks_over(array->rows, array->chunk_rows);
+    if (array->n_chunks == wanted && (array->chunks || !wanted)) return HR_OK;
+    return hr_fail(err, HR_INVALID, "the array needs %" PRId64 " chunks", wanted);
+}
+
+hr_status hr_reader_open(hr_reader *reader, const hr_stored_array *array, hr_error *err) {
+    *reader = (hr_reader){.held = -1};
+    hr_stored_array *ours = &reader->array;
+    HR_TRY(hr_options_read(ours, sizeof *ours, array, "hr_stored_array", err));
+    if (ours->type < HR_INT8 || ours->type > HR_FLOAT64)
+        return hr_fail(err, HR_INVALID, "a stored array's type must be one of numbers");
+    reader->number_size = hr_types[ours->type].size;
+    if (!ours->columns) ours->columns = 1;
+    HR_TRY(hr_check_range("columns", ours->columns, 1, INT32_MAX, err));
+    reader->row_size = (size_t)ours->columns * reader->number_size;
+    HR_TRY(hr_check_range("rows", ours->rows, 0, MOST_BYTES / (int64_t)reader->row_size, err));
+    return ours->read ? HR_OK : check_chunks(reader, err);
+}
+
+static hr_status read_file(int fd, int64_t offset, size_t size, char *to, hr_error *err) {
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(fd, to + done, size - done, (off_t)(offset + (int64_t)done));
+        if (got == 0) return hr_fail(err, HR_DATA, "the file ends too soon");
+        if (got < 0 && errno != EINTR) return hr_fail_os(err, errno, "reading the file");
+        if (got > 0) done += (size_t)got;
+    }
+    return HR_OK;
+}
+
+static hr_status read_into(hr_bytes *bytes, int fd, const hr_stored_chunk *chunk, hr_error *err) {
+    bytes->size = 0;
+    char *to = hr_bytes_extend(bytes, (size_t)chunk->size);
+    if (!to) return hr_fail_memory(err, "a chunk");
+    return read_file(fd, chunk->offset, (size_t)chunk->size, to, err);
+}
+
+static hr_status hold(hr_reader *self, int64_t number, size_t size, hr_error *err) {
+    const hr_stored_chunk *chunk = &self->array.chunks[number];
+    if (self->held == number) return HR_OK;
+    if (size > HR_MAX_CHUNK_BYTES)
+        return hr_fail(err, HR_DATA, "its chunks have %zu bytes, and may have 1 GiB", size);
+    self->held = -1;
+    if (chunk->filters & HR_DEFLATED) {
+        HR_TRY(read_into(&self->packed, self->array.fd, chunk, err));
+        self->plain.size = 0;
+        if (!hr_bytes_extend(&self->plain, size)) return hr_fail_memory(err, "a chunk");
+        HR_TRY(hr_inflate(self->plain.data, size, self->packed.data, self->packed.size, err));
+    } else {
+        HR_TRY(read_into(&self->plain, self->array.fd, chunk, err));
+    }
+    self->held = number;
+    return HR_OK;
+}
+
+static bool is_sound(const hr_stored_chunk *chunk, size_t size) {
+    if (chunk->offset < 0 || chunk->offset > MOST_BYTES || chunk->size < 0 ||
+        chunk->filters > (HR_SHUFFLED | HR_DEFLATED))
+        return false;
+    /* Deflate shrinks by 1,032 times at most, and adds little where it cannot. */
+    if (chunk->filters & HR_DEFLATED)
+        return (size_t)chunk->size >= size / 1032 && (size_t)chunk->size <= 2 * size + 1024;
+    return (size_t)chunk->size == size;
+}
+
+static hr_status read_piece(hr_reader *self, piece part, char *to, hr_error *err) {
+    const hr_stored_array *array = &self->array;
+    const hr_stored_chunk *chunk = &array->chunks[part.number];
+    size_t size = self->number_size;
+    size_t stride = (size_t)array->chunk_columns;
+    size_t total = (size_t)array->chunk_rows * stride;
+    if (chunk->size && !is_sound(chunk, total * size))
+        return hr_fail(err, HR_DATA, "the place or the size of its chunk is damaged");
+    if (array->chunk_columns == array->columns) { /* then the rows lie end to end on both sides */
+        part.columns *= part.count;
+        part.count = 1;
+        if (chunk->size && !chunk->filters)
+            return read_file(array->fd, chunk->offset + (int64_t)(part.first * self->row_size),
+                             part.columns * size, to, err);
+    }
+    if (chunk->size) HR_TRY(hold(self, part.number, total * size, err));
+    for (size_t row = part.first; row < part.first + part.count; row++, to += self->row_size) {
+        if (chunk->size == 0)
+            memset(to, 0, part.columns * size);
+        else if (chunk->filters & HR_SHUFFLED)
+            hr_unshuffle(to, self->plain.data, total, row * stride, part.columns, size);
+        else
+            memcpy(to, self->plain.data + row * stride * size, part.columns * size);
+    }
+    return HR_OK;
+}
+
+/* The part of a range that is in one column of chunks. */
+static hr_status read_strip(hr_reader *self, int64_t strip, hr_stored_range range, char *to,
+                            hr_error *err) {
+    const hr_stored_array *array = &self->array;
+    int64_t column = strip * array->chunk_columns;
+    int64_t columns = array->columns - column;
+    if (columns > array->chunk_columns) columns = array->chunk_columns;
+    to += (size_t)column * self->number_size;
+    for (int64_t row = range.first, end = row + range.count, count; row < end; row += count) {
+        int64_t first = row % array->chunk_rows;
+        count = array->chunk_rows - first < end - row ? array->chunk_rows - first : end - row;
+        self->failed_row = row;
+        piece part = {row / array->chunk_rows * self->across + strip, (size_t)first, (size_t)count,
+                      (size_t)columns};
+        HR_TRY(read_piece(self, part, to + (size_t)(row - range.first) * self->row_size, err));
+    }
+    return HR_OK;
+}
+
+hr_status hr_reader_read(hr_reader *reader, const hr_stored_range *ranges, size_t n_ranges,
+                         char *to, hr_error *err) {
+    const hr_stored_array *array = &reader->array;
+    for (int64_t strip = 0; strip < (array->read ? 1 : reader->across); strip++) {
+        char *at = to;
+        for (size_t i = 0; i < n_ranges; at += (size_t)ranges[i++].count * reader->row_size) {
+            reader->failed_row = ranges[i].first;
+            if (!array->read)
+                HR_TRY(read_strip(reader, strip, ranges[i], at, err));
+            else if (ranges[i].count)
+                HR_TRY(array->read(array->context, ranges[i].first, ranges[i].count, at, err));
+        }
+    }
+    return HR_OK;
+}
+
+void hr_reader_close(hr_reader *reader) {
+    hr_bytes_free(&reader->packed);
+    hr_bytes_free(&reader->plain);
+}
+
+hr_status hr_stored_read(const hr_stored_array *array, const hr_stored_range *ranges,
+                         size_t n_ranges, void *to, hr_error *err) {
+    if (n_ranges && (!ranges || !to))
+        return hr_fail(err, HR_INVALID, "hr_stored_read needs ranges, and somewhere to put them");
+    hr_reader reader;
+    HR_TRY(hr_reader_open(&reader, array, err));
+    for (size_t i = 0; i < n_ranges; i++) {
+        int64_t rows = reader.array.rows;
+        HR_TRY(hr_check_range("a range's first", ranges[i].first, 0, rows, err));
+        HR_TRY(hr_check_range("a range's count", ranges[i].count, 0, rows - ranges[i].first, err));
+    }
+    hr_status status = hr_reader_read(&reader, ranges, n_ranges, to, err);
+    hr_reader_close(&reader);
+    return status == HR_OK ? HR_OK : hr_context(err, status, "row %" PRId64, reader.failed_row);
+}
