@@ -19,6 +19,7 @@ python.extension_module(
     'binding/images.c',
     'binding/iterator.c',
     'binding/keys.c',
+    'binding/matrices.c',
     'binding/module.c',
     'binding/pack.c',
     'binding/pad.c',

@@ -166,35 +166,20 @@ static PyObject *convert(const converter *self, size_t field) {
     return make_lists(self, field);
 }
 
-static void free_schema(PyObject *capsule) {
-    struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
-    if (schema->release) schema->release(schema);
-    free(schema);
-}
-
-static void free_array(PyObject *capsule) {
-    hr_array *exported = PyCapsule_GetPointer(capsule, "arrow_array");
-    if (exported->release) exported->release(exported);
-    free(exported);
-}
-
 static PyObject *export(gatherer *self, const gathered *from) {
-    PyObject *schema = new_capsule(sizeof(struct ArrowSchema), "arrow_schema", free_schema);
-    PyObject *data = schema ? new_capsule(sizeof(hr_array), "arrow_array", free_array) : NULL;
+    struct ArrowSchema *schema;
+    hr_array *data;
+    PyObject *capsules = new_arrow_capsules(&schema, &data);
     hr_batch *batch = NULL;
     hr_error err;
-    hr_status status = data ? lend(from, &err) : HR_INTERRUPTED;
+    hr_status status = capsules ? lend(from, &err) : HR_INTERRUPTED;
     if (status == HR_OK)
         status = hr_batch_new(from->slab, from->outcome, self->source->schema, &batch, &err);
-    if (status == HR_OK)
-        status = hr_batch_export(batch, PyCapsule_GetPointer(data, "arrow_array"),
-                                 PyCapsule_GetPointer(schema, "arrow_schema"), &err);
+    if (status == HR_OK) status = hr_batch_export(batch, data, schema, &err);
     hr_batch_release(batch);
-    PyObject *result = status == HR_OK
-                           ? PyObject_CallFunctionObjArgs(self->from_arrow, schema, data, NULL)
-                           : raise_error(self->state, status, &err);
-    Py_XDECREF(schema);
-    Py_XDECREF(data);
+    PyObject *result = status == HR_OK ? PyObject_CallObject(self->from_arrow, capsules)
+                                       : raise_error(self->state, status, &err);
+    Py_XDECREF(capsules);
     return result;
 }
 

@@ -3,6 +3,7 @@
 #include <headrace/loader.h>
 
 #include "array.h"
+#include "codecs/inflate.h"
 #include "plans.h"
 #include "schedule.h"
 
@@ -82,6 +83,26 @@ PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destro
     return capsule;
 }
 
+static void free_schema(PyObject *capsule) {
+    struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
+    if (schema->release) schema->release(schema);
+    free(schema);
+}
+
+static void free_array(PyObject *capsule) {
+    struct ArrowArray *exported = PyCapsule_GetPointer(capsule, "arrow_array");
+    if (exported->release) exported->release(exported);
+    free(exported);
+}
+
+PyObject *new_arrow_capsules(struct ArrowSchema **schema, struct ArrowArray **data) {
+    PyObject *first = new_capsule(sizeof **schema, "arrow_schema", free_schema);
+    PyObject *second = first ? new_capsule(sizeof **data, "arrow_array", free_array) : NULL;
+    *schema = second ? PyCapsule_GetPointer(first, "arrow_schema") : NULL;
+    *data = second ? PyCapsule_GetPointer(second, "arrow_array") : NULL;
+    return Py_BuildValue("NN", first, second);
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
@@ -113,6 +134,13 @@ static int add_types_of_numbers(PyObject *module) {
     return result;
 }
 
+static int add_features(PyObject *module) {
+    PyObject *features = Py_BuildValue("{sz}", "inflate", hr_inflate_library());
+    int result = PyModule_AddObjectRef(module, "FEATURES", features);
+    Py_XDECREF(features);
+    return result;
+}
+
 #define INTERN(name) ((state->name = PyUnicode_InternFromString(#name)) != NULL)
 
 static int execute(PyObject *module) {
@@ -134,7 +162,9 @@ static int execute(PyObject *module) {
                  import_from("headrace._failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
                  import_from("headrace._plans", "Rows", &state->rows_type) == 0 &&
                  (state->wire = PyImport_ImportModule("headrace._wire")) != NULL &&
+                 PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
+                 add_features(module) == 0 &&
                  PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORLD_SIZE", HR_MAX_WORLD_SIZE) == 0 &&

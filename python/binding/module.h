@@ -8,6 +8,8 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <headrace/arrow_abi.h>
+
 #include "base/bytes.h"
 #include "dlpack.h"
 
@@ -56,6 +58,7 @@ extern PyType_Spec iterator_spec;
 extern PyType_Spec packer_spec;
 extern PyType_Spec pool_spec;
 extern PyType_Spec schedule_spec;
+extern PyMethodDef matrix_functions[];
 extern PyMethodDef process_functions[];
 
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
@@ -86,6 +89,9 @@ void drop_object(void *object);
 
 /* Of `size` zeroed bytes, which `destroy` must free. */
 PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destroy);
+
+/* A tuple of the two capsules of Arrow's protocol, whose structs are to be filled in. */
+PyObject *new_arrow_capsules(struct ArrowSchema **schema, struct ArrowArray **data);
 
 /* Frees an instance of one of our types, and its reference to the type. */
 void free_instance(PyObject *self);

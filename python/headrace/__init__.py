@@ -20,10 +20,12 @@ from headrace._stats import Stats
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
     from headrace._table.arrow_files import read_arrow
+    from headrace._table.h5ad import read_h5ad
     from headrace._table.image_folder import read_images
     from headrace._table.json_lines import read_jsonl
     from headrace._table.parquet import read_parquet
     from headrace._table.pixeltable import read_pixeltable
+    from headrace._table.soma import read_soma
     from headrace._table.table import Table, concat, from_arrow
 
 __all__ = [
@@ -50,10 +52,12 @@ __all__ = [
     "from_arrow",
     "install",
     "read_arrow",
+    "read_h5ad",
     "read_images",
     "read_jsonl",
     "read_parquet",
     "read_pixeltable",
+    "read_soma",
     "shard_iterable",
     "uninstall",
     "worker_info",
@@ -66,12 +70,21 @@ _MODULES = {
     "concat": "_table.table",
     "from_arrow": "_table.table",
     "read_arrow": "_table.arrow_files",
+    "read_h5ad": "_table.h5ad",
     "read_images": "_table.image_folder",
     "read_jsonl": "_table.json_lines",
     "read_parquet": "_table.parquet",
     "read_pixeltable": "_table.pixeltable",
+    "read_soma": "_table.soma",
 }
-_ADVICE = {"torch": "install it, or use headrace.Loader", "pyarrow": "install it"}
+_ADVICE = {
+    "anndata": "install headrace with its h5ad extra",
+    "h5py": "install headrace with its h5ad extra",
+    "pandas": "install headrace with its h5ad or soma extra",
+    "pyarrow": "install it",
+    "tiledbsoma": "install headrace with its soma extra",
+    "torch": "install it, or use headrace.Loader",
+}
 
 if not TYPE_CHECKING:
 

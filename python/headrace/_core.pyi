@@ -5,6 +5,7 @@ from typing import Any, Literal, NoReturn, Self, final
 from headrace._plans import Plan
 from headrace._recipe import Broken, Recipe
 from headrace._starter import Starter
+from headrace._table.cells import Selection, Stored
 
 version: str
 MAX_WORKERS: int
@@ -14,6 +15,7 @@ MAX_ROWS: int
 MAX_NESTING: int
 MAX_PIXELS: int
 MAX_IMAGE_SIDE: int
+FEATURES: dict[str, str | None]  # the library that serves each, if this build has one
 TYPES: dict[str, int]  # enum hr_type, by name
 
 @final
@@ -169,6 +171,14 @@ class Iterator:
 def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) -> tuple[int, int]:
     """Pass over up to n of a sampler's batches, and give their tally."""
 
+# These give the capsules of an Arrow array. The arguments are those of headrace/sparse.h.
+def sparse_from_coo(
+    selection: Selection, dtype: int, pieces: tuple[Any, ...], /
+) -> tuple[object, ...]: ...
+def sparse_from_csr(
+    selection: Selection, columns: int, offsets: Any, indices: Stored, values: Stored, /
+) -> tuple[object, ...]: ...
+def sparse_from_dense(selection: Selection, matrix: Stored, /) -> tuple[object, ...]: ...
 def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""

@@ -21,6 +21,16 @@ class Chunking(NamedTuple):
     window_rows: int
 
 
+class Exported:
+    """Arrow's capsules, as an object that pyarrow takes."""
+
+    def __init__(self, *capsules: object) -> None:
+        self._capsules = capsules
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, ...]:
+        return self._capsules
+
+
 def _without_frames(error: BaseException, causes: int = 4) -> BaseException:
     try:
         twin = copy.copy(error)

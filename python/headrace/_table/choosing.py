@@ -15,7 +15,7 @@ from headrace._table.derived import as_type
 from headrace._table.storage import Positions, Storage
 
 
-def _as_numpy(values: Any, *, null: Any = None) -> Any:
+def as_numpy(values: Any, *, null: Any = None) -> Any:
     if hasattr(values, "detach"):
         return values.numpy(force=True)
     if not any(hasattr(values, name) for name in ("__arrow_c_array__", "__arrow_c_stream__")):
@@ -28,7 +28,7 @@ def _as_numpy(values: Any, *, null: Any = None) -> Any:
 
 def by_position(values: Any, rows: int) -> Positions:
     """Negative ones count from the end."""
-    given = _as_numpy(values)
+    given = as_numpy(values)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
         raise TypeError(f"positions should be integers in a row, but got {values!r:.60}")
     if given.size and not -rows <= int(given.min()) <= int(given.max()) < rows:
@@ -74,7 +74,7 @@ def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
 def by_condition(storage: Storage, condition: Any) -> Positions:
     if isinstance(condition, pc.Expression):
         return _by_expression(storage, condition)
-    mask = _as_numpy(condition, null=False)
+    mask = as_numpy(condition, null=False)
     if mask.size and mask.dtype != bool:
         raise TypeError(f"filter needs bools or a pyarrow expression, but got {condition!r:.60}")
     if mask.shape != (len(storage),):

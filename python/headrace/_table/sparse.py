@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
+from headrace._tables import Exported
 
 MOST_WIDTH = 2**31 - 1
 _WIDTH_KEY = b"headrace.sparse.width"
@@ -30,6 +31,10 @@ def width_of(kind: pa.DataType) -> int:
 
 def entry_bytes(kind: pa.DataType) -> int:
     return sum(member.type.byte_width for member in kind.value_type)
+
+
+def imported(capsules: tuple[object, ...]) -> pa.Array:
+    return pa.array(Exported(*capsules))
 
 
 def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:

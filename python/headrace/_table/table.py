@@ -18,19 +18,11 @@ from headrace._table import arrays, choosing, describe, ordering, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
 from headrace._table.mapped import Mapped
 from headrace._table.storage import Memory, Positions, Storage, starts_of
-from headrace._tables import Chunking
-
-
-class _Exported:
-    def __init__(self, *capsules: object) -> None:
-        self._capsules = capsules
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, ...]:
-        return self._capsules
+from headrace._tables import Chunking, Exported
 
 
 def _record_batch(schema: object, array: object) -> pa.RecordBatch:
-    return pa.record_batch(_Exported(schema, array))
+    return pa.record_batch(Exported(schema, array))
 
 
 class Table:

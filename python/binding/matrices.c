@@ -1,0 +1,157 @@
+/* Sparse rows from matrices, made without the GIL; see _core.pyi. */
+#include "module.h"
+
+#include <headrace/sparse.h>
+
+#include "batch/types.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct stored {
+    hr_stored_array array;
+    PyObject *read;
+} stored;
+
+/* What the three functions have in common. */
+typedef struct call {
+    hr_selection selection;
+    PyObject *capsules;
+    struct ArrowArray *array;
+    struct ArrowSchema *schema;
+    PyThreadState *thread;
+    hr_error err;
+} call;
+
+static hr_status read_in_python(void *context, int64_t first, int64_t count, void *to,
+                                hr_error *err) {
+    const stored *self = context;
+    size_t size = (size_t)(count * self->array.columns) * hr_types[self->array.type].size;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *rows = PyObject_CallFunction(self->read, "LL", (long long)first, (long long)count);
+    const char *data;
+    Py_ssize_t found;
+    hr_status status = HR_OK;
+    if (!rows || !PyArg_Parse(rows, "y#", &data, &found))
+        status = hr_fail(err, HR_INTERRUPTED, "an exception was raised");
+    else if ((size_t)found != size)
+        status = hr_fail(err, HR_DATA, "the file has fewer rows than it says");
+    else
+        memcpy(to, data, size);
+    Py_XDECREF(rows);
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* These two are converters for "O&". */
+
+static int parse_stored(PyObject *description, void *out) {
+    stored *self = out;
+    hr_stored_array *a = &self->array;
+    *a = (hr_stored_array){.struct_size = sizeof *a, .context = self};
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(description, "iLLOiLLy#", &a->type, &a->rows, &a->columns, &self->read,
+                          &a->fd, &a->chunk_rows, &a->chunk_columns, &a->chunks, &size))
+        return false;
+    a->n_chunks = size / (Py_ssize_t)sizeof *a->chunks;
+    if (self->read != Py_None) a->read = read_in_python;
+    return true;
+}
+
+static int parse_selection(PyObject *description, void *out) {
+    hr_selection *s = out;
+    *s = (hr_selection){.struct_size = sizeof *s};
+    Py_ssize_t rows_size;
+    Py_ssize_t columns_size;
+    if (!PyArg_ParseTuple(description, "y#z#L", &s->rows, &rows_size, &s->columns, &columns_size,
+                          &s->width))
+        return false;
+    s->n_rows = rows_size / (Py_ssize_t)sizeof *s->rows;
+    if (s->columns) s->width = columns_size / (Py_ssize_t)sizeof *s->columns;
+    return true;
+}
+
+/* Lets go of the GIL, if it succeeds. */
+static bool begin(call *self) {
+    self->capsules = new_arrow_capsules(&self->schema, &self->array);
+    if (self->capsules) self->thread = PyEval_SaveThread();
+    return self->capsules;
+}
+
+static PyObject *end(PyObject *module, call *self, hr_status status) {
+    PyEval_RestoreThread(self->thread);
+    if (status == HR_OK) return self->capsules;
+    Py_DECREF(self->capsules);
+    /* A file that the system cannot read is no fault of a worker's. */
+    return raise_error(PyModule_GetState(module), status == HR_SYSTEM ? HR_DATA : status,
+                       &self->err);
+}
+
+static PyObject *from_csr(PyObject *module, PyObject *arguments) {
+    call self;
+    stored indices;
+    stored values;
+    hr_csr matrix = {sizeof matrix, .indices = &indices.array, .values = &values.array};
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "O&Ly#O&O&", parse_selection, &self.selection, &matrix.columns,
+                          &matrix.offsets, &size, parse_stored, &indices, parse_stored, &values) ||
+        !begin(&self))
+        return NULL;
+    matrix.rows = size / (Py_ssize_t)sizeof *matrix.offsets - 1;
+    return end(module, &self,
+               hr_sparse_from_csr(&matrix, &self.selection, self.array, self.schema, &self.err));
+}
+
+static PyObject *from_dense(PyObject *module, PyObject *arguments) {
+    call self;
+    stored matrix;
+    if (!PyArg_ParseTuple(arguments, "O&O&", parse_selection, &self.selection, parse_stored,
+                          &matrix) ||
+        !begin(&self))
+        return NULL;
+    return end(
+        module, &self,
+        hr_sparse_from_dense(&matrix.array, &self.selection, self.array, self.schema, &self.err));
+}
+
+static bool parse_piece(PyObject *description, hr_type type, hr_coo_piece *piece) {
+    Py_ssize_t sizes[3];
+    if (!PyArg_ParseTuple(description, "y#y#y#", &piece->rows, &sizes[0], &piece->columns,
+                          &sizes[1], &piece->values, &sizes[2]))
+        return false;
+    piece->count = sizes[0] / (Py_ssize_t)sizeof *piece->rows;
+    if (sizes[1] == sizes[0] && (unsigned)type < HR_N_TYPES &&
+        (size_t)sizes[2] == (size_t)piece->count * hr_types[type].size)
+        return true;
+    PyErr_SetString(PyExc_ValueError, "the arrays of a piece differ in length");
+    return false;
+}
+
+static PyObject *from_coo(PyObject *module, PyObject *arguments) {
+    call self;
+    hr_type type;
+    PyObject *given;
+    if (!PyArg_ParseTuple(arguments, "O&iO!", parse_selection, &self.selection, &type,
+                          &PyTuple_Type, &given))
+        return NULL;
+    size_t count = (size_t)PyTuple_Size(given);
+    hr_coo_piece *pieces = calloc(count + 1, sizeof *pieces);
+    if (!pieces) return PyErr_NoMemory();
+    bool is_ready = true;
+    for (size_t i = 0; is_ready && i < count; i++)
+        is_ready = parse_piece(PyTuple_GetItem(given, (Py_ssize_t)i), type, &pieces[i]);
+    PyObject *result = NULL;
+    if (is_ready && begin(&self))
+        result = end(module, &self,
+                     hr_sparse_from_coo(pieces, count, type, &self.selection, self.array,
+                                        self.schema, &self.err));
+    free(pieces);
+    return result;
+}
+
+PyMethodDef matrix_functions[] = {
+    {"sparse_from_coo", from_coo, METH_VARARGS, NULL},
+    {"sparse_from_csr", from_csr, METH_VARARGS, NULL},
+    {"sparse_from_dense", from_dense, METH_VARARGS, NULL},
+    {0},
+};

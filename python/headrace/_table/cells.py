@@ -1,0 +1,132 @@
+"""Cells as a storage: their annotations in memory, and a matrix whose rows are read as needed."""
+
+import abc
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace import _core
+from headrace._errors import DataError
+from headrace._table import arrays, categories, sparse
+from headrace._table.derived import assemble, columns_of
+from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
+
+MATRIX = "X"
+
+
+class Selection(NamedTuple):
+    """As hr_selection."""
+
+    rows: Positions
+    columns: Positions | None
+    width: int
+
+
+class Stored(NamedTuple):
+    """As hr_stored_array."""
+
+    type: int
+    rows: int
+    columns: int
+    read: Any = None  # gives an array of `count` rows from `first`
+    fd: int = -1
+    chunk_rows: int = 0
+    chunk_columns: int = 0
+    chunks: Any = b""  # int64: an offset, a size and the filters of each
+
+
+def type_number(dtype: np.dtype[Any]) -> int:
+    return _core.TYPES[dtype.name]
+
+
+class Matrix(abc.ABC):
+    """Some genes of each cell. Any thread may use it, and it pickles by location."""
+
+    kind: pa.DataType  # of its sparse rows
+    load_rows: int
+
+    @abc.abstractmethod
+    def read(self, rows: Positions) -> tuple[object, ...]:
+        """The capsules of those rows, which rise. Their values may be of a narrower type."""
+
+    @abc.abstractmethod
+    def entries_per_row(self) -> float:
+        """About how many, by the data alone."""
+
+    @abc.abstractmethod
+    def sources(self) -> list[Any]: ...
+
+
+class Cells(Storage):
+    def __init__(self, matrix: Matrix, obs: pa.RecordBatch) -> None:
+        starts = np.append(np.arange(0, len(obs), matrix.load_rows), len(obs))
+        schema = pa.schema([(MATRIX, matrix.kind), *obs.schema])
+        super().__init__(schema, starts, load_rows=matrix.load_rows)
+        self._matrix = matrix
+        self._obs = obs
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        return self.read_rows(self.rows_of(number), names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        columns = columns_of(arrays.take(self._obs.select(_of_obs(names)), wanted))
+        if MATRIX in names:
+            rows, places = np.unique(wanted, return_inverse=True)
+            found = sparse.imported(self._matrix.read(rows))
+            found = sparse.with_type(found, self._matrix.kind)
+            columns[MATRIX] = found if np.array_equal(rows, wanted) else found.take(places)
+        return assemble(self.schema_of(names), columns)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        size = sum(bytes_per_row(self._obs.column(name)) for name in _of_obs(names))
+        if MATRIX not in names:
+            return size
+        return size + self._matrix.entries_per_row() * sparse.entry_bytes(self._matrix.kind)
+
+    def sources(self) -> list[Any]:
+        return [self._matrix.sources(), str(self._matrix.kind), self._obs]
+
+    def resident(self, names: Sequence[str]) -> Resident | None:
+        return None if MATRIX in names else (pa.table(self._obs.select(names)), None)
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        if path[0] == MATRIX:
+            raise DataError("a matrix has no categories")
+        column = self._obs.column(path[0])
+        return categories.scan([column], column.type, path[1:])
+
+
+def _of_obs(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name != MATRIX]
+
+
+def obs_names(obs: str | Iterable[str], own: str) -> list[str]:
+    """Those that were asked for, but for the one that is always there."""
+    names = [name for name in dict.fromkeys([obs] if isinstance(obs, str) else obs) if name != own]
+    if MATRIX in names:
+        raise ValueError(f"{MATRIX!r} is the name of the matrix, and cannot be that of obs too")
+    return names
+
+
+def check_obs_names(place: str, names: Sequence[str], present: Sequence[str]) -> None:
+    for name in names:
+        if name not in present:
+            raise DataError(f"{place} has no obs column {name!r}, but {list(present)}")
+
+
+def as_obs_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Text becomes a dictionary of its sorted values. Dictionaries get types that agree."""
+    column = arrays.as_one_array(column)
+    is_dictionary = pa.types.is_dictionary(column.type)
+    values = column.dictionary if is_dictionary else column
+    if values.type in (pa.string(), pa.large_string()) or pa.types.is_null(values.type):
+        values = values.cast(pa.large_string())
+    elif not is_dictionary:
+        return column
+    if is_dictionary:
+        return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int32()), values)
+    found = categories.merge([values], values.type, is_dictionary=False)
+    return pa.DictionaryArray.from_arrays(pc.index_in(values, found), found)

@@ -1,0 +1,85 @@
+"""Matching genes by name."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from headrace._errors import DataError
+from headrace._table import choosing
+from headrace._table.storage import Positions
+
+
+def as_index(genes: Any) -> pd.Index:
+    """A user's list."""
+    if isinstance(genes, set | frozenset):
+        raise TypeError("genes should be in a fixed order, which a set is not: sort it")
+    wanted = pd.Index(choosing.as_numpy(genes if hasattr(genes, "__len__") else list(genes)))
+    if len(wanted) == 0:
+        raise ValueError("genes should name at least one")
+    if wanted.has_duplicates:
+        raise ValueError(f"genes should differ, but has {_some(wanted[wanted.duplicated()])} twice")
+    return wanted
+
+
+def _some(names: Iterable[Any]) -> str:
+    found = list(pd.Index(names).unique())
+    more = f" and {len(found) - 3:,} more" if len(found) > 3 else ""
+    return ", ".join(map(repr, found[:3])) + more
+
+
+def positions(place: str, present: pd.Index, wanted: pd.Index) -> Positions:
+    """Of each one that is wanted, or -1."""
+    twice = present.duplicated(keep=False)
+    if len(doubtful := wanted.intersection(present[twice])):
+        raise DataError(f"{place} has several genes named {_some(doubtful)}; leave them out")
+    found: Positions = present[~twice].get_indexer(wanted)
+    return np.append(np.flatnonzero(~twice), -1)[found]
+
+
+def check_found(place: str, wanted: pd.Index, found: Sequence[Positions]) -> None:
+    if len(missing := wanted[np.max(found, axis=0) < 0]):
+        raise DataError(f"{place} has no gene {_some(missing)}")
+
+
+def _choose(places: Sequence[str], names: Sequence[pd.Index], genes: Any) -> pd.Index:
+    if genes is not None and not isinstance(genes, str):
+        return as_index(genes)
+    wanted = names[0].unique()
+    for place, present in zip(places[1:], names[1:], strict=True):
+        if genes == "union":
+            wanted = wanted.append(present.difference(wanted, sort=False))
+        elif genes == "intersection":
+            wanted = wanted[wanted.isin(present)]
+        elif len(odd := wanted.symmetric_difference(present)):
+            raise DataError(
+                f"only one of {places[0]} and {place} has {_some(odd)}; "
+                "set genes to 'union', 'intersection' or a list"
+            )
+    if len(wanted) == 0:
+        raise DataError("the files have no gene in common")
+    return wanted
+
+
+def match(
+    places: Sequence[str], frames: Sequence[pd.DataFrame], genes: Any
+) -> tuple[pd.DataFrame, list[Positions | None]]:
+    """The var of several files as one, and where each file has those genes, unless just so."""
+    if isinstance(genes, str) and genes not in ("union", "intersection"):
+        raise ValueError(f"genes should be a list, 'union' or 'intersection', but got {genes!r}")
+    names = [frame.index for frame in frames]
+    if isinstance(genes, str | None) and all(names[0].equals(each) for each in names):
+        return frames[0], [None] * len(frames)
+    wanted = _choose(places, names, genes)
+    found = [positions(place, each, wanted) for place, each in zip(places, names, strict=True)]
+    check_found(places[0] if len(places) == 1 else "each of the files", wanted, found)
+    first = np.argmax(np.greater_equal(found, 0), axis=0)  # the file whose annotations a gene gets
+    shared = [c for c in frames[0] if all(f.dtypes.get(c) == frames[0][c].dtype for f in frames)]
+    parts = [frames[n].iloc[found[n][first == n]] for n in np.unique(first)]
+    var = parts[0] if len(parts) == 1 else pd.concat(part[shared] for part in parts).loc[wanted]
+    in_order = np.arange(len(wanted))
+    return var, [
+        None if len(each) == len(wanted) and np.array_equal(at, in_order) else at
+        for each, at in zip(names, found, strict=True)
+    ]

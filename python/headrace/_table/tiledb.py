@@ -1,0 +1,176 @@
+"""TileDB's settings and handles, which survive neither pickling nor a fork."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+import tiledbsoma
+
+from headrace._errors import DataError, Error
+from headrace._table import stores
+from headrace._table.locks import Lock
+
+FORK_WAIT_SECONDS = 10.0
+
+# With a small working set, TileDB reuses its memory. By default half of its time is page faults.
+_FOR_STREAMING = {
+    "soma.init_buffer_bytes": str(8 << 20),
+    "sm.mem.tile_upper_memory_limit": str(16 << 20),
+}
+_S3_KEYS = {
+    "access_key": "vfs.s3.aws_access_key_id",
+    "secret_key": "vfs.s3.aws_secret_access_key",
+    "session_token": "vfs.s3.aws_session_token",
+    "role_arn": "vfs.s3.aws_role_arn",
+    "region": "vfs.s3.region",
+    "scheme": "vfs.s3.scheme",
+    "endpoint_override": "vfs.s3.endpoint_override",
+    "anonymous": "vfs.s3.no_sign_request",
+}
+FAULTS = (tiledbsoma.SOMAError, RuntimeError, OSError, ValueError, LookupError, pa.ArrowException)
+
+
+def _as_config(options: Mapping[str, Any]) -> dict[str, str]:
+    config = dict(_FOR_STREAMING)
+    for name, value in options.items():
+        if name not in _S3_KEYS and "." not in name:
+            raise TypeError(f"storage_options should be TileDB's or of {[*_S3_KEYS]}, not {name!r}")
+        config[_S3_KEYS.get(name, name)] = (
+            str(value).lower() if isinstance(value, bool) else str(value)
+        )
+    if endpoint := options.get("endpoint_override"):
+        scheme, _, config["vfs.s3.endpoint_override"] = endpoint.rpartition("://")
+        config.setdefault("vfs.s3.scheme", scheme or "https")
+        config.setdefault("vfs.s3.use_virtual_addressing", "false")
+    return config
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A SOMA object, as it was at one time."""
+
+    uri: str
+    config: Mapping[str, str] = dataclasses.field(repr=False)
+    timestamp_ms: int | None = None
+
+    @classmethod
+    def of_path(cls, path: str, options: Mapping[str, Any]) -> "Location":
+        if "://" in path and not path.startswith(("s3://", "s3a://", "file://")):
+            return cls(path, _as_config(options))
+        store, key = stores.locate(path, options)
+        given = store.options if isinstance(store, stores.Remote) else options
+        return cls(store.name(key), _as_config(given))
+
+    @classmethod
+    def of_handle(cls, opened: Any) -> "Location":
+        return cls(opened.uri, opened.context.tiledb_config | _FOR_STREAMING)
+
+    @property
+    def name(self) -> str:
+        return self.uri.removeprefix("file://")
+
+    def open(self) -> Any:
+        """With a context of its own, whose threads are this process's."""
+        context = tiledbsoma.SOMATileDBContext(tiledb_config=dict(self.config))
+        return tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
+
+    def writes(self) -> list[str]:
+        """What an array's contents follow from: the names of its commits, or else the time."""
+        if "://" in self.name and not self.name.startswith("s3://"):
+            return [str(self.timestamp_ms)]
+        options: dict[str, Any] = {n: self.config.get(key) or None for n, key in _S3_KEYS.items()}
+        options["anonymous"] = options["anonymous"] == "true"
+        store, key = stores.locate(f"{self.name}/__commits", options)
+        try:
+            names = [os.path.basename(entry.key) for entry in store.children(key)]
+            return sorted(n for n in names if int(n.split("_")[2]) <= (self.timestamp_ms or 0))
+        except (OSError, ValueError, IndexError):
+            return [str(self.timestamp_ms)]
+
+
+class _Reads:
+    """A fork waits for those that are under way, since they may hold locks of the whole process."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count = 0
+        self._forks = 0
+        self._were_cut_short = False
+
+    def __enter__(self) -> None:
+        if self._were_cut_short:
+            raise Error("this process was forked while TileDB was reading; spawn it instead")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks)
+            self._count += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def before_fork(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: not self._count, FORK_WAIT_SECONDS)
+
+    def in_parent(self) -> None:
+        with self._changed:
+            self._forks -= 1
+            self._changed.notify_all()
+
+    def in_child(self) -> None:
+        self._were_cut_short |= self._count > 0
+        self._changed, self._count, self._forks = threading.Condition(), 0, 0
+        for handle in list(_handles):
+            handle.abandon()
+
+
+@contextlib.contextmanager
+def reading(place: str) -> Iterator[None]:
+    """Around any use of TileDB. It does not nest."""
+    try:
+        with _reads:
+            yield
+    except Error:
+        raise
+    except FAULTS as error:
+        raise DataError(f"cannot read {place}: {str(error).strip()}") from error
+
+
+class Handle:
+    """An array that each process opens for itself, when it first needs it."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        self._array: Any = None
+        self._lock = Lock()
+        _handles.add(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self.location,)
+
+    def get(self) -> Any:
+        with self._lock:
+            if self._array is None:
+                self._array = self.location.open()
+            return self._array
+
+    def abandon(self) -> None:
+        """After a fork, even to free it would be to wait for threads that are not there."""
+        if self._array is not None:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._array))
+        self._array = None
+
+
+_reads = _Reads()
+_handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+os.register_at_fork(
+    before=_reads.before_fork, after_in_parent=_reads.in_parent, after_in_child=_reads.in_child
+)
