@@ -20,8 +20,9 @@ typedef struct sampler_plan {
     int turns;          /* 0 if any worker will do */
     bool is_local;
     long long epoch;
-    PyObject *seed_of; /* borrowed: gives a batch's seeds from its number and keys; or None */
-    Py_buffer tally;   /* two uint64_t: the batches delivered, and a digest of their keys */
+    unsigned long long seed; /* of the epoch's rows, unless seed_of gives another */
+    PyObject *seed_of;       /* borrowed: gives a batch's seeds from its number and keys; or None */
+    Py_buffer tally;         /* two uint64_t: the batches delivered, and a digest of their keys */
     uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
@@ -45,6 +46,7 @@ static bool give_seed(sampler_plan *self, PyObject *keys, hr_task *task) {
 /* keys: NULL if the sampler has failed. */
 static hr_status finish(sampler_plan *self, PyObject *keys, hr_task *task, hr_error *err) {
     task->epoch = self->epoch;
+    task->seed = self->seed;
     if (self->turns) task->worker = (int32_t)(task->sequence % self->turns);
     bool failed = !keys || !give_seed(self, keys, task);
     self->planned++;
@@ -194,9 +196,9 @@ static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
     if (!self) return (hr_plan *)PyErr_NoMemory();
     *self = (sampler_plan){.state = state, .is_local = pool->launcher.kind != HR_PROCESS};
     PyObject *kind;
-    if (!PyArg_ParseTuple(description, "OLOOpnpw*", &kind, &self->epoch, &self->iterator,
-                          &self->seed_of, &self->batched, &self->batch_size, &self->drop_last,
-                          &self->tally)) {
+    if (!PyArg_ParseTuple(description, "OLKOOpnpw*", &kind, &self->epoch, &self->seed,
+                          &self->iterator, &self->seed_of, &self->batched, &self->batch_size,
+                          &self->drop_last, &self->tally)) {
         free(self);
         return NULL;
     }

@@ -28,7 +28,8 @@ def _side(name: str, value: Any) -> int:
 
 
 def _height_and_width(size: Any) -> tuple[int, int]:
-    sides = tuple(size) if isinstance(size, Sequence) or getattr(size, "ndim", 0) else (size, size)
+    plain = size.tolist() if hasattr(size, "tolist") else size
+    sides = plain if isinstance(plain, Sequence) else (plain, plain)
     if len(sides) != 2:
         raise ValueError(f"size should be a number, or a height and a width, but got size={size!r}")
     height, width = _side("size", sides[0]), _side("size", sides[1])

@@ -32,6 +32,7 @@ def of_sampler(
     keys: Iterator[Any],
     tally: "array[int]",
     *,
+    rows_seed: int,
     seed_of: Callable[[int, Any], tuple[int, int]] | None,
     batched: bool,
     cut: tuple[int, bool] | None,
@@ -39,10 +40,11 @@ def of_sampler(
     """Whatever a sampler yields: batches of keys, or single ones.
 
     Args:
+        rows_seed: For the random choices of a table's fields.
         seed_of: Gives a batch's seeds, as Rows has them, from its number and its keys.
         cut: A batch size and drop_last, if `keys` yields int64 arrays of rows, of any length.
     """
-    return Plan(("sampler", epoch, keys, seed_of, batched, *(cut or (0, False)), tally))
+    return Plan(("sampler", epoch, rows_seed, keys, seed_of, batched, *(cut or (0, False)), tally))
 
 
 def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int) -> Plan:

@@ -110,7 +110,7 @@ class SamplerCourse(Course):
         self._next_epoch, self._loaded = start.epoch + 1, None
         self._had_persistent, self._takes_over = crew.is_persistent, False
 
-        of_rows = _seeding.derive(seed or 0, start.epoch, 2)
+        of_rows = _seeding.derive(start.base_seed, start.epoch, 2)
 
         def seed_of(number: int, keys: Any) -> tuple[int, int]:
             if isinstance(keys, _plans.Rows):
@@ -121,6 +121,7 @@ class SamplerCourse(Course):
             start.epoch,
             reading.keys,
             reading.tally,
+            rows_seed=of_rows,
             seed_of=None if seed is None else seed_of,
             batched=self.is_batched,
             cut=reading.cut,

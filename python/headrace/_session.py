@@ -64,7 +64,7 @@ class Session:
         """Choose how to fetch."""
         recipe = self.recipe
         whole = self.whole
-        if is_table(whole) and whole._is_random and recipe.seed is not None:
+        if is_table(whole) and whole._is_random:
             whole = whole._twin()
             self.seed_rows = whole._seed_rows
         access = Access(whole)

@@ -9,16 +9,21 @@ enum {
 };
 
 static void resize_down(int16_t *to, const hr_pixels *from, const hr_filter *filter, size_t row) {
+    int early = filter->pairs <= HR_FEW_PAIRS ? HR_DOWN_SHIFT : 0;
+    int32_t bias = early ? (int32_t)filter->pairs - 1 : 0;
     size_t size = (size_t)from->width * HR_PIXEL;
     for (size_t at = 0; at < size; at += STRETCH) {
         size_t count = size - at < STRETCH ? size - at : STRETCH;
         int32_t sums[STRETCH] = {0};
         for (size_t tap = 0; tap < 2 * filter->pairs; tap++) {
             int16_t weight = hr_filter_pair(filter, row, tap / 2)[tap % 2];
-            const uint8_t *levels = hr_weighed_row(from, (size_t)filter->first[row] + tap) + at;
-            for (size_t i = 0; weight && i < count; i++) sums[i] += levels[i] * weight;
+            if (weight == 0) continue; /* and there may be no such row */
+            const uint8_t *levels =
+                from->data + ((size_t)filter->first[row] + tap) * from->stride + at;
+            for (size_t i = 0; i < count; i++) sums[i] += levels[i] * weight >> early;
         }
-        for (size_t i = 0; i < count; i++) to[at + i] = (int16_t)(sums[i] >> HR_DOWN_SHIFT);
+        for (size_t i = 0; i < count; i++)
+            to[at + i] = (int16_t)((sums[i] + bias) >> (HR_DOWN_SHIFT - early));
     }
 }
 

@@ -14,6 +14,9 @@ enum {
     HR_FRACTION_BITS = 7, /* of a level, between the passes */
     HR_DOWN_SHIFT = HR_WEIGHT_BITS - HR_FRACTION_BITS,
     HR_ACROSS_SHIFT = HR_WEIGHT_BITS + HR_FRACTION_BITS,
+    /* With no more than so many pairs of weights, each product is shifted down before it is added,
+     * so that the sum fits in 16 bits. A bias makes up for the bits that they lose. */
+    HR_FEW_PAIRS = 8,
 };
 
 /* What the levels of each channel become: (level / 255 - mean) / std, in float32, then rounded. */
@@ -57,10 +60,5 @@ extern const hr_pixel_kernels hr_pixel_kernels_avx2;
 
 /* The quickest on this CPU. */
 const hr_pixel_kernels *hr_pixel_kernels_best(void);
-
-/* One of the rows that a pair of weights is for. Past the end, those are zero. */
-static inline const uint8_t *hr_weighed_row(const hr_pixels *from, size_t row) {
-    return from->data + (row < (size_t)from->height ? row : 0) * from->stride;
-}
 
 #endif

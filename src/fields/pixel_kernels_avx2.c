@@ -16,44 +16,51 @@ SPECIALISED __m256i add_products(__m256i sums, __m256i pairs, __m256i weights) {
     return _mm256_add_epi32(sums, _mm256_madd_epi16(pairs, weights));
 }
 
-SPECIALISED __m256i pack(__m256i low, __m256i high, int shift) {
-    return _mm256_packs_epi32(_mm256_srai_epi32(low, shift), _mm256_srai_epi32(high, shift));
-}
-
-SPECIALISED void down_by(size_t pairs, int16_t *restrict to, hr_pixels from, hr_filter filter,
-                         size_t row) {
+/* A level in the high byte, times twice its weight, has the shifted product in its high half. */
+SPECIALISED void down_by(size_t taps, int16_t *to, size_t size, const uint8_t *const *rows,
+                         const __m256i *doubled, __m256i bias, size_t ahead) {
     const __m256i zero = _mm256_setzero_si256();
-    size_t first = (size_t)filter.first[row];
-    for (size_t at = 0; at < (size_t)from.width * HR_PIXEL; at += sizeof zero) {
-        __m256i sums[4] = {zero, zero, zero, zero};
-        for (size_t pair = 0; pair < pairs; pair++) {
-            __m256i weights =
-                _mm256_broadcastd_epi32(_mm_loadu_si32(hr_filter_pair(&filter, row, pair)));
-            __m256i upper = load(hr_weighed_row(&from, first + 2 * pair) + at);
-            __m256i lower = load(hr_weighed_row(&from, first + 2 * pair + 1) + at);
-            __m256i left = _mm256_unpacklo_epi8(upper, lower);
-            __m256i right = _mm256_unpackhi_epi8(upper, lower);
-            sums[0] = add_products(sums[0], _mm256_unpacklo_epi8(left, zero), weights);
-            sums[1] = add_products(sums[1], _mm256_unpackhi_epi8(left, zero), weights);
-            sums[2] = add_products(sums[2], _mm256_unpacklo_epi8(right, zero), weights);
-            sums[3] = add_products(sums[3], _mm256_unpackhi_epi8(right, zero), weights);
+    for (size_t at = 0; at < size; at += sizeof zero) {
+        if (taps) __builtin_prefetch((const char *)((uintptr_t)rows[0] + ahead + at));
+        __m256i low = bias;
+        __m256i high = bias;
+        for (size_t tap = 0; tap < taps; tap++) {
+            __m256i levels = load(rows[tap] + at);
+            low = _mm256_add_epi16(
+                low, _mm256_mulhi_epu16(_mm256_unpacklo_epi8(zero, levels), doubled[tap]));
+            high = _mm256_add_epi16(
+                high, _mm256_mulhi_epu16(_mm256_unpackhi_epi8(zero, levels), doubled[tap]));
         }
-        __m128i *out = (__m128i *)(to + at); /* the unpacking went lane by lane */
-        _mm256_storeu2_m128i(out + 2, out, pack(sums[0], sums[1], HR_DOWN_SHIFT));
-        _mm256_storeu2_m128i(out + 3, out + 1, pack(sums[2], sums[3], HR_DOWN_SHIFT));
+        __m256i *out = (__m256i *)(to + at); /* the unpacking went lane by lane */
+        _mm256_storeu_si256(out, _mm256_permute2x128_si256(low, high, 0x20));
+        _mm256_storeu_si256(out + 1, _mm256_permute2x128_si256(low, high, 0x31));
     }
 }
 
 HR_AVX2 static void resize_down(int16_t *to, const hr_pixels *from, const hr_filter *filter,
                                 size_t row) {
-    size_t pairs = filter->pairs;
-    while (pairs > 1 && *hr_filter_pair(filter, row, pairs - 1) == 0 &&
-           hr_filter_pair(filter, row, pairs - 1)[1] == 0)
-        pairs--;
-    switch (pairs) {
-    case 1: down_by(1, to, *from, *filter, row); break;
-    case 2: down_by(2, to, *from, *filter, row); break;
-    default: down_by(pairs, to, *from, *filter, row);
+    if (filter->pairs > HR_FEW_PAIRS) {
+        hr_pixel_kernels_scalar.resize_down(to, from, filter, row);
+        return;
+    }
+    const uint8_t *rows[2 * HR_FEW_PAIRS];
+    __m256i doubled[2 * HR_FEW_PAIRS];
+    size_t taps = 0;
+    for (size_t tap = 0; tap < 2 * filter->pairs; tap++) {
+        int16_t weight = hr_filter_pair(filter, row, tap / 2)[tap % 2];
+        if (weight == 0) continue;
+        rows[taps] = from->data + ((size_t)filter->first[row] + tap) * from->stride;
+        doubled[taps++] = _mm256_slli_epi16(_mm256_set1_epi16(weight), 1);
+    }
+    size_t size = (size_t)from->width * HR_PIXEL;
+    __m256i bias = _mm256_set1_epi16((int16_t)(filter->pairs - 1));
+    /* A crop does not fit in the nearest caches, so the next rows are asked for now. */
+    size_t ahead = (taps + 1) * from->stride;
+    switch (taps) {
+    case 2: down_by(2, to, size, rows, doubled, bias, ahead); break;
+    case 3: down_by(3, to, size, rows, doubled, bias, ahead); break;
+    case 4: down_by(4, to, size, rows, doubled, bias, ahead); break;
+    default: down_by(taps, to, size, rows, doubled, bias, ahead);
     }
 }
 
@@ -64,6 +71,11 @@ SPECIALISED __m256i neighbours(const int16_t *from, const int32_t *first) {
     const __m128i *low = (const __m128i *)(from + (size_t)first[0] * HR_PIXEL);
     const __m128i *high = (const __m128i *)(from + (size_t)first[4] * HR_PIXEL);
     return _mm256_shuffle_epi8(_mm256_loadu2_m128i(high, low), by_channel);
+}
+
+SPECIALISED __m256i pack(__m256i low, __m256i high) {
+    return _mm256_packs_epi32(_mm256_srai_epi32(low, HR_ACROSS_SHIFT),
+                              _mm256_srai_epi32(high, HR_ACROSS_SHIFT));
 }
 
 SPECIALISED void across_by(size_t pairs, uint8_t *restrict to, const int16_t *from,
@@ -85,8 +97,7 @@ SPECIALISED void across_by(size_t pairs, uint8_t *restrict to, const int16_t *fr
                 add_products(sums[3], neighbours(at, first + 3), _mm256_shuffle_epi32(all, 0xff));
         }
         _mm256_storeu_si256((__m256i *)(to + x * HR_PIXEL),
-                            _mm256_packus_epi16(pack(sums[0], sums[1], HR_ACROSS_SHIFT),
-                                                pack(sums[2], sums[3], HR_ACROSS_SHIFT)));
+                            _mm256_packus_epi16(pack(sums[0], sums[1]), pack(sums[2], sums[3])));
     }
 }
 

@@ -90,12 +90,13 @@ def test_a_random_crop_is_pillows_crop_resized_and_flipped():
 
 
 def test_the_choices_of_a_seed_never_change():
-    assert random_boxes(200, 150, 4, seed=7).tolist() == [
+    boxes = [
         [60, 35, 124, 113, 1],
         [15, 0, 172, 150, 0],
         [0, 1, 161, 149, 0],
         [1, 0, 174, 150, 0],
     ]
+    assert random_boxes(200, 150, 4, seed=7).tolist() == boxes
 
 
 def test_random_crops_are_uniform_in_area_in_the_logarithm_of_the_ratio_and_in_place():

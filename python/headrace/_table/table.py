@@ -245,7 +245,7 @@ class Table:
         return any(isinstance(f, Image) and f._is_random for f in self._fields.values())
 
     def _twin(self) -> "Table":
-        """For one worker, which gives it the seed that our order has for each batch's rows."""
+        """For one worker, which gives it the seed of each batch's rows."""
         twin = Table(self._storage, self._fields, self._transform, self._var)
         twin._memo = self._memo
         return twin
