@@ -1,1 +1,2 @@
+executable('images', 'images.c', dependencies: engine)
 executable('lines', 'lines.c', dependencies: engine)

@@ -15,11 +15,19 @@ export PKG_CONFIG_PATH="$place/prefix/lib/pkgconfig"
         $(pkg-config --cflags --libs headrace)
     "${CC:-cc}" -static "$project/examples/lines.c" -o static \
         $(pkg-config --static --cflags --libs headrace)
+    "${CC:-cc}" -std=c11 -Wall -Werror "$project/examples/images.c" -o images \
+        $(pkg-config --cflags --libs headrace)
 }
 expected="$(wc -l <"$project/LICENSE") lines, $(wc -c <"$project/LICENSE") bytes"
 for program in shared static; do
     LD_LIBRARY_PATH=prefix/lib timeout 60 "./$program" "$project/LICENSE" | grep "$expected"
 done
+mkdir -p colours/red
+python -c 'from PIL import Image
+for name in ("a.jpg", "b.png"):
+    Image.new("RGB", (40, 30), (254, 0, 0)).save(f"colours/red/{name}")'
+expected="of red, and its channels average 2.23 -2.04 -1.80 2 images, 1 batches"
+LD_LIBRARY_PATH=prefix/lib timeout 60 ./images colours | tr '\n' ' ' | grep "$expected"
 
 python -m venv environment
 environment/bin/python -m pip --disable-pip-version-check install --quiet "$project"

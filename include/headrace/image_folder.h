@@ -23,8 +23,8 @@ enum hr_image_folder_column {
  * class keeps its number, unless its name begins with a dot. Images beside the classes are ignored;
  * but if no visible class has any, they are the rows, and their labels are null.
  *
- * If some path is not UTF-8, "path" is binary and "image" is a struct of null "bytes" and that
- * "path". If some class's name is not, the dictionary is binary.
+ * If some path is not UTF-8, "path" is binary and "image" is a struct that has only that "path".
+ * If some class's name is not, the dictionary is binary.
  *
  * out:     on HR_OK returned owned, with one record batch; otherwise marked released.
  * classes: may be NULL. On HR_OK their names and then a NULL, all returned owned for one free();

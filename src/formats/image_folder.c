@@ -21,15 +21,11 @@ static void give(hr_array *array, int buffer, hr_bytes *bytes) {
     *bytes = (hr_bytes){0};
 }
 
-static hr_status give_zeros(hr_array *array, int buffer, size_t size, hr_error *err) {
-    void *zeros = calloc(size, 1);
-    hr_array_give(array, buffer, zeros);
-    return zeros ? HR_OK : hr_fail_memory(err, "an Arrow array");
-}
-
 static hr_status make_all_null(hr_array *array, hr_error *err) {
+    void *validity = calloc((size_t)array->length / 8 + 1, 1);
+    hr_array_give(array, 0, validity);
     array->null_count = array->length;
-    return give_zeros(array, 0, (size_t)array->length / 8 + 1, err);
+    return validity ? HR_OK : hr_fail_memory(err, "an Arrow array");
 }
 
 static hr_status export_names(hr_names *names, hr_array *out, hr_error *err) {
@@ -50,12 +46,8 @@ static hr_status export_labels(hr_image_listing *listing, hr_array *out, hr_erro
 static hr_status export_images(hr_array *paths, bool is_binary, hr_array *out, hr_error *err) {
     hr_range all = {0, paths->length};
     if (!is_binary) return hr_array_share(paths, all, out, err);
-    HR_TRY(hr_array_make(out, all.count, 1, 2, err));
-    hr_array *contents = out->children[0];
-    HR_TRY(hr_array_make(contents, all.count, 3, 0, err));
-    HR_TRY(make_all_null(contents, err));
-    HR_TRY(give_zeros(contents, 1, (size_t)(all.count + 1) * sizeof(int32_t), err));
-    return hr_array_share(paths, all, out->children[1], err);
+    HR_TRY(hr_array_make(out, all.count, 1, 1, err));
+    return hr_array_share(paths, all, out->children[0], err);
 }
 
 /* Takes the listing's buffers. out: to be released, even on failure. */
@@ -69,9 +61,8 @@ static hr_status export_batch(hr_image_listing *listing, hr_array *out, hr_error
 
 static hr_status describe_images(bool is_binary, struct ArrowSchema *out) {
     if (!is_binary) return hr_arrow_schema_make(out, "U", "image", 0, NULL);
-    HR_TRY(hr_arrow_schema_make(out, "+s", "image", 2, NULL));
-    HR_TRY(hr_arrow_schema_make(out->children[0], "z", "bytes", 0, NULL));
-    return hr_arrow_schema_make(out->children[1], "Z", "path", 0, NULL);
+    HR_TRY(hr_arrow_schema_make(out, "+s", "image", 1, NULL));
+    return hr_arrow_schema_make(out->children[0], "Z", "path", 0, NULL);
 }
 
 static hr_status describe(const stream_state *state, struct ArrowSchema *out) {

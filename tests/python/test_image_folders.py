@@ -7,8 +7,12 @@ import pathlib
 import pickle
 import random
 import signal
+import subprocess
+import sys
 import tempfile
 
+import numpy as np
+import PIL.Image
 import pyarrow as pa
 import pytest
 
@@ -151,6 +155,30 @@ def test_the_paths_are_held_once_even_after_pickling(tmp_path):
         assert (columns.column_names, len(columns)) == (["image", "label", "path"], 2)
         image, path = (columns[name].chunk(0).buffers()[1:] for name in ("image", "path"))
         assert [each.address for each in image] == [each.address for each in path]
+
+
+@pytest.mark.parametrize("name", ["猫/Ünï.PNG", "\udcff/\udcfe.jpg"], ids=["text", "broken"])
+def test_images_are_decoded_by_default_whatever_their_names(tmp_path, name, anywhere):
+    pixels = np.arange(18, dtype=np.uint8).reshape(2, 3, 3)
+    PIL.Image.fromarray(pixels).save(make(tmp_path, name) / name, "PNG")
+    table = pickle.loads(pickle.dumps(hr.read_images(tmp_path)))
+    (batch,) = hr.Loader(table, **anywhere)
+    assert [each.tolist() for each in batch["image"]] == [pixels.transpose(2, 0, 1).tolist()]
+    assert list(map(os.fsdecode, batch["path"])) == [str(tmp_path / name)]
+
+
+def test_a_file_that_has_gone_is_named_with_its_row(tmp_path):
+    table = hr.read_images(make(tmp_path, "a/1.jpg", "a/2.jpg"))
+    (tmp_path / "a/2.jpg").unlink()
+    with pytest.raises(hr.DataError, match=r"row 1: '.*/a/2\.jpg'.*No such file"):
+        table[1]
+
+
+def test_the_example_learns_the_digits():
+    example = pathlib.Path(__file__).parents[2] / "examples/train_images.py"
+    printed = subprocess.check_output([sys.executable, example, "--epochs=1"], text=True)
+    assert printed.startswith("1,797 images of 10 classes")
+    assert float(printed.split()[-1].removesuffix("%")) > 85
 
 
 def test_weights_balance_the_classes(tmp_path):
