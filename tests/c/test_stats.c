@@ -131,7 +131,7 @@ static void test_slabs_count_for_as_long_as_they_are_held(void **state) {
     (void)state;
     enum {
         HELD = 24,
-        BYTES = 4 * 4096 * sizeof(uint32_t)
+        BYTES = sizeof(uint32_t) * 4 * 4096,
     };
     rows description = {.count = (int64_t)4 * HELD, .width = 4096};
     for (int i = 0; i < N_PLACES; i++) {

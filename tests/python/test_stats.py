@@ -318,6 +318,18 @@ def test_workers_that_spin_use_up_the_cpus():
     assert stats.on_cpu > 64 * 0.004
 
 
+def test_threads_that_take_turns_at_a_lock_are_told_so():
+    class Locked(Spinning):
+        def __getitems__(self, indices):
+            with lock:
+                return [self[index] for index in indices]
+
+    lock = threading.Lock()
+    stats = stats_after(hr.Loader(Locked(48), 6, num_workers=3, threads=True))
+    assert advice_of(stats) == ("lock" if stats.cpus > 1 else "cpus")
+    assert stats.slowest == []  # samples that are fetched together have no times of their own
+
+
 def test_slow_collation_is_named():
     stats = stats_after(hr.Loader(Rows(8), num_workers=0, collate_fn=collate_slowly))
     assert advice_of(stats) == "collating"
