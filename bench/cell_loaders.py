@@ -38,9 +38,9 @@ def open_table(path: Path) -> Any:
 def by_headrace(path: Path, seed: int, *, window: int | None = None) -> Epoch:
     from headrace import Blocks, DataLoader
 
-    # What headrace would import when it first needed them.
-    for library in ("pyarrow.compute", "anndata" if path.suffix == ".h5ad" else "tiledbsoma"):
-        importlib.import_module(library)
+    # headrace imports these, and their libraries, only when it needs them.
+    for module in ("table", "cache", "h5ad" if path.suffix == ".h5ad" else "soma"):
+        importlib.import_module(f"headrace._table.{module}")
 
     def epoch() -> Epoch:
         shuffle = Blocks(BLOCK, window) if window else True
