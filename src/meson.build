@@ -13,6 +13,7 @@ sources = files(
   'os/memory.c',
   'os/probe.c',
   'os/process.c',
+  'os/spares.c',
   'os/whole_file.c',
   'os/usage.c',
   'order/blocks.c',

@@ -1,7 +1,7 @@
 #include "formats/sparse.h"
 
 #include "base/options.h"
-#include "os/memory.h"
+#include "os/spares.h"
 #include "table/builder.h"
 
 #include <stdlib.h>
@@ -33,32 +33,39 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
 }
 
 hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err) {
+    sparse->room = entries;
     if (entries < INT64_MAX / 16) {
-        sparse->indices = hr_os_allocate((size_t)entries * hr_types[sparse->index_type].size);
-        sparse->values = hr_os_allocate((size_t)entries * hr_types[sparse->value_type].size);
+        sparse->indices = hr_spare_take((size_t)entries * hr_types[sparse->index_type].size);
+        sparse->values = hr_spare_take((size_t)entries * hr_types[sparse->value_type].size);
     }
     return sparse->indices && sparse->values ? HR_OK : hr_fail_memory(err, "sparse rows");
 }
 
-/* Gives back what was reserved and not used. memory: taken, and set to NULL. */
-static hr_status export_member(hr_array *out, char **memory, int64_t count, hr_type type,
+/* If it has much more room than it needs, it moves. memory: taken, and set to NULL. */
+static hr_status export_member(const hr_sparse *sparse, char **memory, hr_type type, hr_array *out,
                                hr_error *err) {
+    int64_t count = sparse->offsets[sparse->selection.n_rows];
     HR_TRY(hr_array_make(out, count, 2, 0, err));
-    char *fitted = realloc(*memory, (size_t)count * hr_types[type].size + 1);
+    size_t size = (size_t)count * hr_types[type].size;
+    char *fitted = count < sparse->room / 2 ? hr_spare_take(size) : NULL;
+    if (fitted) {
+        memcpy(fitted, *memory, size);
+        hr_spare_return(*memory);
+    }
     hr_array_give(out, 1, fitted ? fitted : *memory);
     *memory = NULL;
     return HR_OK;
 }
 
 static hr_status export_array(hr_sparse *sparse, hr_array *out, hr_error *err) {
-    int64_t count = sparse->offsets[sparse->selection.n_rows];
     HR_TRY(hr_array_make(out, sparse->selection.n_rows, 2, 1, err));
+    hr_array *pairs = out->children[0];
+    HR_TRY(hr_array_make(pairs, sparse->offsets[out->length], 1, 2, err));
+    HR_TRY(export_member(sparse, &sparse->indices, sparse->index_type, pairs->children[0], err));
+    HR_TRY(export_member(sparse, &sparse->values, sparse->value_type, pairs->children[1], err));
     hr_array_give(out, 1, sparse->offsets);
     sparse->offsets = NULL;
-    hr_array *pairs = out->children[0];
-    HR_TRY(hr_array_make(pairs, count, 1, 2, err));
-    HR_TRY(export_member(pairs->children[0], &sparse->indices, count, sparse->index_type, err));
-    return export_member(pairs->children[1], &sparse->values, count, sparse->value_type, err);
+    return HR_OK;
 }
 
 static hr_status export_schema(const hr_sparse *sparse, struct ArrowSchema *out, hr_error *err) {

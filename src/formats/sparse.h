@@ -12,6 +12,7 @@ typedef struct hr_sparse {
     hr_type index_type;
     hr_type value_type;
     int64_t *offsets; /* zeros at first */
+    int64_t room;     /* for entries */
     char *indices;
     char *values;
 } hr_sparse;

@@ -6,6 +6,7 @@
  * Loads are planned in rounds. A round is the chunk that is needed soonest; or, if the table joins
  * chunks in its loads, all that are in sight, so that neighbours in the file are read together. */
 #include "loader/plan.h"
+#include "os/spares.h"
 
 #include <stdlib.h>
 
@@ -235,6 +236,7 @@ static void destroy(hr_plan *plan) {
     hr_bytes_free(&self->round);
     free(self->uses);
     free(self);
+    hr_spares_end();
 }
 
 hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
@@ -262,6 +264,7 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
         .early = hr_holding_new((size_t)early_loads),
     };
     order->warning = (hr_bytes){0};
+    hr_spares_begin();
     if (self->uses && self->early) {
         *out = &self->plan;
         return HR_OK;

@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -27,14 +26,6 @@ enum {
 
 static size_t whole_pages(size_t size) {
     return hr_round_up(size ? size : 1, (size_t)sysconf(_SC_PAGESIZE));
-}
-
-void *hr_os_allocate(size_t size) {
-    char *memory = malloc(size ? size : 1);
-    size_t before = -(uintptr_t)memory % HUGE_PAGE;
-    if (memory && size >= before + HUGE_PAGE)
-        madvise(memory + before, (size - before) & ~(size_t)(HUGE_PAGE - 1), MADV_HUGEPAGE);
-    return memory;
 }
 
 static int make_memory_file(int fds[2]) {

@@ -18,9 +18,6 @@ typedef struct hr_region {
 
 #define HR_NO_REGION ((hr_region){.fd = -1})
 
-/* As malloc, for memory that is about to be filled: huge pages spare most of the faults. */
-void *hr_os_allocate(size_t size);
-
 /* An empty file in memory, without a name; close it with hr_os_close. */
 hr_status hr_os_memory_file(int *fd, hr_error *err);
 
