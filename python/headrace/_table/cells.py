@@ -13,8 +13,7 @@ from headrace._errors import DataError
 from headrace._table import arrays, categories, sparse
 from headrace._table.derived import assemble, columns_of
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
-
-MATRIX = "X"
+from headrace._table.var import MATRIX
 
 
 class Selection(NamedTuple):
@@ -75,10 +74,17 @@ class Cells(Storage):
         columns = columns_of(arrays.take(self._obs.select(_of_obs(names)), wanted))
         if MATRIX in names:
             rows, places = np.unique(wanted, return_inverse=True)
-            found = sparse.imported(self._matrix.read(rows))
-            found = sparse.with_type(found, self._matrix.kind)
+            found = self._read_matrix(rows)
             columns[MATRIX] = found if np.array_equal(rows, wanted) else found.take(places)
         return assemble(self.schema_of(names), columns)
+
+    def _read_matrix(self, rows: Positions) -> pa.Array:
+        """In pieces, since a read may take memory for the genes that are left out, too."""
+        pieces = [
+            sparse.with_type(sparse.imported(self._matrix.read(piece)), self._matrix.kind)
+            for piece in np.array_split(rows, max(len(rows) // self.load_rows, 1))
+        ]
+        return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         size = sum(bytes_per_row(self._obs.column(name)) for name in _of_obs(names))

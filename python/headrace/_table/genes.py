@@ -15,7 +15,8 @@ def as_index(genes: Any) -> pd.Index:
     """A user's list."""
     if isinstance(genes, set | frozenset):
         raise TypeError("genes should be in a fixed order, which a set is not: sort it")
-    wanted = pd.Index(choosing.as_numpy(genes if hasattr(genes, "__len__") else list(genes)))
+    is_array = any(hasattr(genes, name) for name in ("__array__", "__arrow_c_stream__"))
+    wanted = pd.Index(choosing.as_numpy(genes if is_array else list(genes)))
     if len(wanted) == 0:
         raise ValueError("genes should name at least one")
     if wanted.has_duplicates:
@@ -62,6 +63,22 @@ def _choose(places: Sequence[str], names: Sequence[pd.Index], genes: Any) -> pd.
     return wanted
 
 
+def _kind_of(column: pd.Series) -> str:
+    is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+    kind: str = (column.cat.categories if is_coded else column).dtype.kind
+    return "f" if kind in "iu" else kind
+
+
+def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """With the columns that all have, if as the same kind of thing: text, say, or numbers."""
+    shared = [
+        name
+        for name, column in parts[0].items()
+        if all(name in part and _kind_of(part[name]) == _kind_of(column) for part in parts)
+    ]
+    return pd.concat(part[shared] for part in parts)
+
+
 def match(
     places: Sequence[str], frames: Sequence[pd.DataFrame], genes: Any
 ) -> tuple[pd.DataFrame, list[Positions | None]]:
@@ -75,9 +92,8 @@ def match(
     found = [positions(place, each, wanted) for place, each in zip(places, names, strict=True)]
     check_found(places[0] if len(places) == 1 else "each of the files", wanted, found)
     first = np.argmax(np.greater_equal(found, 0), axis=0)  # the file whose annotations a gene gets
-    shared = [c for c in frames[0] if all(f.dtypes.get(c) == frames[0][c].dtype for f in frames)]
     parts = [frames[n].iloc[found[n][first == n]] for n in np.unique(first)]
-    var = parts[0] if len(parts) == 1 else pd.concat(part[shared] for part in parts).loc[wanted]
+    var = parts[0] if len(parts) == 1 else _joined(parts).loc[wanted]
     in_order = np.arange(len(wanted))
     return var, [
         None if len(each) == len(wanted) and np.array_equal(at, in_order) else at

@@ -39,16 +39,12 @@ def _read_old_frame(root: h5py.File, name: str) -> pd.DataFrame:
     frame = pd.DataFrame({column: _texts(records[column]) for column in flat})
     for column, codes in frame.items():
         found = root.get(f"uns/{column}_categories")
-        if found is not None and codes.dtype.kind == "i" and codes.max() < found.size:
+        if found is not None and codes.dtype.kind == "i" and (codes < found.size).all():
             frame[column] = pd.Categorical.from_codes(codes, _texts(np.ravel(found[()])))
     return frame.set_index(flat[0])
 
 
-def _read_frame(root: h5py.File, name: str, wanted: Sequence[str] | None = None) -> pd.DataFrame:
-    """With at least those columns, if it has them. An atlas's others may take gigabytes."""
-    group = root[name]
-    if isinstance(group, h5py.Dataset):
-        return _read_old_frame(root, name)
+def _read_new_frame(group: h5py.Group, wanted: Sequence[str] | None) -> pd.DataFrame:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", anndata.OldFormatWarning)
         is_current = group.attrs.get("encoding-version") == "0.2.0"
@@ -56,6 +52,20 @@ def _read_frame(root: h5py.File, name: str, wanted: Sequence[str] | None = None)
             return anndata.io.read_elem(group)
         index = anndata.io.read_elem(group[group.attrs["_index"]])
         return pd.DataFrame({each: anndata.io.read_elem(group[each]) for each in wanted}, index)
+
+
+def _read_frame(root: h5py.File, name: str, wanted: Sequence[str] | None = None) -> pd.DataFrame:
+    """With at least those columns, if it has them. An atlas's others may take gigabytes."""
+    if name not in root:
+        raise ValueError(f"it has no {name}")
+    is_old = isinstance(root[name], h5py.Dataset)
+    frame = _read_old_frame(root, name) if is_old else _read_new_frame(root[name], wanted)
+    swapped = {  # Arrow takes only this machine's byte order
+        column: kind.newbyteorder()
+        for column, kind in frame.dtypes.items()
+        if isinstance(kind, np.dtype) and not kind.isnative
+    }
+    return frame.astype(swapped).set_axis(frame.index.astype(str))
 
 
 def _matrices_in(root: h5py.File) -> dict[str, tuple[str, str]]:
@@ -67,16 +77,14 @@ def _matrices_in(root: h5py.File) -> dict[str, tuple[str, str]]:
     return {
         layer: names
         for layer, names in places.items()
-        if names[0] in root and root[names[0]].attrs.get("encoding-type") != "null"
+        if (found := root.get(names[0])) is not None and found.attrs.get("encoding-type") != "null"
     }
 
 
 def _as_arrow(place: str, frame: pd.DataFrame, names: Sequence[str]) -> pa.RecordBatch:
     cells.check_obs_names(place, names, list(frame))
     columns = {name: cells.as_obs_column(pa.array(frame[name])) for name in names}
-    return pa.record_batch(
-        columns | {OBS_NAME: pa.array(frame.index.astype(str), pa.large_string())}
-    )
+    return pa.record_batch(columns | {OBS_NAME: pa.array(frame.index, pa.large_string())})
 
 
 def _survey(file: File, layer: str, names: Sequence[str], opened: hdf5.Opened) -> _Contents:
@@ -93,19 +101,38 @@ def _survey(file: File, layer: str, names: Sequence[str], opened: hdf5.Opened) -
             f"{file.name} has {len(obs)} cells and {len(genes)} genes, "
             f"and the shape of {layer} is {matrix.shape}"
         )
-    return _Contents(
-        matrix, _as_arrow(file.name, obs, names), genes.set_axis(genes.index.astype(str))
-    )
+    return _Contents(matrix, _as_arrow(file.name, obs, names), genes)
 
 
-def _common_schema(files: Sequence[File], contents: Sequence[_Contents]) -> pa.Schema:
-    schema = contents[0].obs.schema
-    for file, each in zip(files, contents, strict=True):
-        try:
-            schema = pa.unify_schemas([schema, each.obs.schema], promote_options="permissive")
-        except pa.ArrowException as error:
-            raise DataError(f"the obs of {file.name} is unlike the others': {error}") from None
-    return schema
+def _survey_all(files: Sequence[File], layer: str, names: Sequence[str]) -> list[_Contents]:
+    """Files with the same genes share the first one's var, of which an atlas has thousands."""
+    contents: list[_Contents] = []
+    frames: dict[int, pd.DataFrame] = {}
+    for file in files:
+        found = hdf5.read_file(file, functools.partial(_survey, file, layer, names))
+        earlier = frames.setdefault(hash(tuple(found.var.index)), found.var)
+        is_same = earlier.index.equals(found.var.index)
+        contents.append(found._replace(var=earlier) if is_same else found)
+    return contents
+
+
+def _alike(files: Sequence[File], name: str, columns: Sequence[pa.Array]) -> list[pa.Array]:
+    """Of one type. One without values has no say: pandas makes floats of it, whatever it was."""
+    kind, alike = pa.null(), []
+    try:
+        for number, column in enumerate(columns):  # noqa: B007  (the error names its file)
+            if column.null_count < len(column):
+                schemas = [pa.schema({name: each}) for each in (kind, column.type)]
+                kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        kind = columns[0].type if kind == pa.null() else kind
+        for number, column in enumerate(columns):  # noqa: B007
+            is_blank = column.type != kind and column.null_count == len(column)
+            alike.append(pa.nulls(len(column), kind) if is_blank else as_type(column, kind))
+    except pa.ArrowException as error:
+        raise DataError(
+            f"the obs column {name!r} of {files[number].name} is unlike the others': {error}"
+        ) from None
+    return alike
 
 
 def read_h5ad(
@@ -128,12 +155,13 @@ def read_h5ad(
     """
     names = cells.obs_names(obs, OBS_NAME)
     files = find_files(path, ".h5ad", storage_options)
-    contents = [hdf5.read_file(f, functools.partial(_survey, f, layer, names)) for f in files]
+    contents = _survey_all(files, layer, names)
     frame, columns = gene_names.match([f.name for f in files], [c.var for c in contents], genes)
     dtype = np.result_type(*{each.matrix.dtype for each in contents})
-    schema, parts = _common_schema(files, contents), []
-    for (matrix, annotations, _), chosen in zip(contents, columns, strict=True):
-        matrix.choose(chosen, dtype)
-        alike = list(map(as_type, annotations.columns, schema.types))
-        parts.append(cells.Cells(matrix, pa.record_batch(alike, schema=schema)))
+    annotations = {n: _alike(files, n, [c.obs[n] for c in contents]) for n in [*names, OBS_NAME]}
+    parts = []
+    for number, (matrix, _, _) in enumerate(contents):
+        matrix.choose(columns[number], dtype)
+        own = pa.record_batch({name: each[number] for name, each in annotations.items()})
+        parts.append(cells.Cells(matrix, own))
     return Table(parts[0] if len(parts) == 1 else Joined(parts), _var=var.pack(frame))

@@ -63,26 +63,32 @@ class DenseMatrix(FileMatrix):
         self.dtype, self.entries = self._values.dtype, rows * columns
 
     def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]:
-        return _core.sparse_from_dense(selection, self._values.stored(opened))
+        try:
+            return _core.sparse_from_dense(selection, self._values.stored(opened))
+        except hdf5.UnreadableError as error:
+            raise DataError(f"row {error.position}: {error}") from None
 
 
-def _offsets(indptr: NDArray[Any], count: int, entries: int, line: str) -> Positions:
+def _offsets(indptr: h5py.Dataset, count: int, entries: int, line: str) -> Positions:
     """Checked. In 32 bits they have wrapped around, if there are more entries than that holds."""
     if indptr.dtype.kind not in "iu" or indptr.shape != (count + 1,):
-        raise DataError(f"its indptr should be {count + 1} integers, and is {indptr!r:.60}")
-    has_wrapped = indptr.itemsize == 4 and entries >= 2**31
-    steps = np.diff(indptr.astype(np.int32 if has_wrapped else np.int64), prepend=np.int32(0))
-    offsets: Positions = np.cumsum(steps, dtype=np.int64)
+        raise DataError(
+            f"its indptr should be {count + 1} integers, and is {indptr.shape} of {indptr.dtype}"
+        )
+    offsets: Positions = indptr[:].astype(np.int64)
+    if indptr.dtype.itemsize == 4 and entries >= 2**31:
+        offsets = np.cumsum(np.diff(offsets, prepend=0).astype(np.int32), dtype=np.int64)
     faults = {
-        "does not start at 0": steps[:1] != 0,
-        "falls": steps[1:] < 0,
+        "does not start at 0": offsets[:1] != 0,
         f"goes beyond the {entries:,} entries": offsets[1:] > entries,
+        "falls": offsets[1:] < offsets[:-1],
     }
     for fault, where in faults.items():
         if where.any():
             raise DataError(f"{line} {np.argmax(where)}: its indptr {fault}")
     if offsets[-1] != entries:
-        raise DataError(f"{line} {count - 1}: its indptr ends before the {entries:,} entries do")
+        last = max(count - 1, 0)
+        raise DataError(f"{line} {last}: its indptr ends before the {entries:,} entries do")
     return offsets
 
 
@@ -102,13 +108,16 @@ class CsrMatrix(FileMatrix):
         self.shape, self.dtype = (rows, columns), self._values.dtype
         (self.entries,) = self._values.shape
         line = ("row", "column")[self._AXIS]
-        self._offsets = _offsets(
-            root[name]["indptr"][:], self.shape[self._AXIS], self.entries, line
-        )
+        self._offsets = _offsets(root[name]["indptr"], self.shape[self._AXIS], self.entries, line)
 
     def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]:
         parts = self._indices.stored(opened), self._values.stored(opened)
-        return _core.sparse_from_csr(selection, self.shape[1], self._offsets, *parts)
+        width = self.shape[1 - self._AXIS]
+        try:
+            return _core.sparse_from_csr(selection, width, self._offsets, *parts)
+        except hdf5.UnreadableError as error:
+            row = np.searchsorted(self._offsets, error.position, side="right") - 1
+            raise DataError(f"row {row}: {error}") from None
 
 
 def _in_memory(array: NDArray[Any]) -> Stored:
@@ -140,9 +149,8 @@ class CscMatrix(CsrMatrix):
 
         rows, columns = self.shape
         by_column = Selection(np.arange(columns), None, rows)
-        parts = self._indices.stored(opened), self._values.stored(opened)
         try:  # the C library checks the indices, which SciPy would trust
-            lists = sparse.imported(_core.sparse_from_csr(by_column, rows, self._offsets, *parts))
+            lists = sparse.imported(super()._read(opened, by_column))
         except DataError as error:
             place = str(error).replace("row", "column", 1).replace(" columns", " rows")
             raise ValueError(place) from None

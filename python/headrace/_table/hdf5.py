@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._errors import DataError
+from headrace._table import stores
 from headrace._table.cells import Stored, type_number
 from headrace._table.files import File
 
@@ -21,6 +23,20 @@ SHUFFLED, DEFLATED = 1, 2  # enum hr_chunk_filters
 _FILTERS = {h5py.h5z.FILTER_SHUFFLE: SHUFFLED, h5py.h5z.FILTER_DEFLATE: DEFLATED}
 MOST_CHUNKS = 1 << 26  # that are listed; h5py reads an array of more
 H5PY_CACHE_BYTES = 32 << 20
+
+
+class UnreadableError(ValueError):
+    """h5py cannot read an array from that position on."""
+
+    def __init__(self, reason: str, position: int) -> None:
+        super().__init__(reason)
+        self.position = position
+
+
+@functools.cache
+def _register_plugins() -> None:
+    with contextlib.suppress(ImportError):
+        import hdf5plugin  # noqa: F401  (it brings zstd and other filters)
 
 
 class Opened(contextlib.ExitStack):
@@ -40,8 +56,7 @@ class Opened(contextlib.ExitStack):
 
     def root(self) -> h5py.File:
         if self._root is None:
-            with contextlib.suppress(ImportError):
-                import hdf5plugin  # noqa: F401  (it registers zstd and other filters)
+            _register_plugins()
             file = self._file
             source = file.name if file.is_local else self.enter_context(file.open())
             self._root = self.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
@@ -55,7 +70,9 @@ def read_file(file: File, action: Callable[[Opened], T]) -> T:
         try:
             with Opened(file) as opened:
                 return action(opened)
-        except (LookupError, RuntimeError, TypeError, AttributeError, OverflowError) as error:
+        except (OSError, ValueError, MemoryError, Warning):
+            raise
+        except Exception as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
     return file.attempt(read_once)
@@ -70,10 +87,15 @@ def number_type(dataset: h5py.Dataset) -> np.dtype[Any]:
     return np.dtype(kind.name)
 
 
+def _filter_ids(dataset: h5py.Dataset) -> list[int]:
+    plist = dataset.id.get_create_plist()
+    return [plist.get_filter(i)[0] for i in range(plist.get_nfilters())]
+
+
 def _filters_of(dataset: h5py.Dataset) -> list[int] | None:
     """In their order; None unless the C library can read it."""
     plist, kind = dataset.id.get_create_plist(), number_type(dataset)
-    filters = [_FILTERS.get(plist.get_filter(i)[0], 0) for i in range(plist.get_nfilters())]
+    filters = [_FILTERS.get(each, 0) for each in _filter_ids(dataset)]
     is_plain = (
         filters in ([], [SHUFFLED], [DEFLATED], [SHUFFLED, DEFLATED])
         and (DEFLATED not in filters or _core.FEATURES["inflate"])
@@ -91,8 +113,10 @@ def _list_chunks(dataset: h5py.Dataset, filters: list[int]) -> NDArray[np.int64]
         return np.array(
             [[dataset.id.get_offset() or 0, dataset.id.get_storage_size(), 0]], np.int64
         )
+    if dataset.maxshape[0] is not None and None in dataset.maxshape:
+        return None  # if only its columns can grow, HDF5 lists its chunks in the wrong places
     grid = -(-np.array(dataset.shape) // dataset.chunks)
-    if grid.prod(dtype=float) > MOST_CHUNKS:
+    if grid.prod(dtype=float) > MOST_CHUNKS or not hasattr(dataset.id, "chunk_iter"):
         return None
     chunks, found = np.zeros((*grid, 3), np.int64), []
     dataset.id.chunk_iter(lambda c: found.append((c.byte_offset, c.size, c.filter_mask, *c[0])))
@@ -119,6 +143,9 @@ class Array:
         dataset = root[name]
         if not isinstance(dataset, h5py.Dataset) or dataset.ndim != ndim:
             raise DataError(f"{name} should be an array of {ndim} dimensions")
+        for each in _filter_ids(dataset):
+            if not h5py.h5z.filter_avail(each):
+                raise DataError(f"it needs HDF5's filter {each}; installing hdf5plugin adds most")
         is_here = is_local and dataset.size and dataset.file.filename == root.filename
         filters = _filters_of(dataset) if is_here else None
         chunks = None if filters is None else _list_chunks(dataset, filters)
@@ -127,11 +154,21 @@ class Array:
     def stored(self, opened: Opened) -> Stored:
         stored = Stored(type_number(self.dtype), *(*self.shape, 1)[:2])
         if self.chunks is None:
-            return stored._replace(read=self._reader(opened.root()[self.name]))
+            return stored._replace(read=functools.partial(self._read, opened.root()[self.name]))
         chunk_rows, chunk_columns = (*self.chunk_shape, 0)[:2]
         return stored._replace(
             fd=opened.fd(), chunk_rows=chunk_rows, chunk_columns=chunk_columns, chunks=self.chunks
         )
 
-    def _reader(self, dataset: h5py.Dataset) -> Callable[[int, int], NDArray[Any]]:
-        return lambda first, count: np.ascontiguousarray(dataset[first : first + count], self.dtype)
+    def _read(self, dataset: h5py.Dataset, first: int, count: int) -> NDArray[Any]:
+        try:
+            return np.ascontiguousarray(dataset[first : first + count], self.dtype)
+        except OSError as error:
+            if stores.is_of_the_network(error):
+                raise
+            step = self.chunk_shape[0] or self.shape[0]
+            with contextlib.suppress(OSError):  # h5py does not say which chunk it was
+                for start in range(first - first % step, first + count, step):
+                    first = max(first, start)
+                    dataset[first]
+            raise UnreadableError(str(error), first) from error

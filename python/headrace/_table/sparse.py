@@ -46,8 +46,13 @@ def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def from_scipy(matrix: Any) -> pa.Array:
+    if matrix.ndim != 2:
+        raise DataError(f"a sparse matrix needs two dimensions, and has the shape {matrix.shape}")
     rows = matrix.tocsr()
-    rows.check_format()
+    try:
+        rows.check_format()
+    except ValueError as error:
+        raise DataError(f"the sparse matrix is damaged: {error}") from None
     values = pa.array(rows.data.view(np.uint8) if rows.dtype == bool else rows.data)
     entries = pa.StructArray.from_arrays([rows.indices, values], ["index", "value"])
     lists = pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries)

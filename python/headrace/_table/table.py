@@ -188,7 +188,8 @@ class Table:
     def _over(self, storage: Storage) -> "Table":
         names = Table(storage)._names() if self._fields else set()
         fields = {name: field for name, field in self._fields.items() if name in names}
-        return Table(storage, fields, self._transform, self._var)
+        genes = self._var if var.is_kept(self.schema, storage.schema) else None
+        return Table(storage, fields, self._transform, genes)
 
     def _chunks(self) -> Iterator[pa.RecordBatch]:
         return map(self._read_chunk, range(self._storage.n_chunks))

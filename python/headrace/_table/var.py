@@ -7,6 +7,9 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
+from headrace._table import sparse
+
+MATRIX = "X"  # the column whose genes they are
 
 _KEY = b"headrace.var"
 
@@ -31,11 +34,17 @@ def from_metadata(schema: pa.Schema) -> bytes | None:
     return base64.b64decode((schema.metadata or {}).get(_KEY, b"")) or None
 
 
+def is_kept(before: pa.Schema, after: pa.Schema) -> bool:
+    """Unless the matrix gives way to a column of another width."""
+    widths = {sparse.width_of(s.field(MATRIX).type) for s in (before, after) if MATRIX in s.names}
+    return len(widths) < 2
+
+
 def check_same(packed: Sequence[bytes | None]) -> None:
     """That tables may be joined."""
-    first = packed[0] and unpack(packed[0]).index
+    first = next(filter(None, packed), b"")
     for number, each in enumerate(packed):
-        if each and packed[0] and each != packed[0] and not unpack(each).index.equals(first):
+        if each and each != first and not unpack(each).index.equals(unpack(first).index):
             raise DataError(
                 f"table {number} has other genes than the first, or in another order; "
                 "read each with genes=list(first.var.index)"
