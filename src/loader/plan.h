@@ -25,6 +25,7 @@ struct hr_plan {
     const hr_plan_ops *ops;
     bool keeps_step;     /* with other ranks, so that no batch may be passed over */
     int64_t window_rows; /* within which it mixes rows, or 0 */
+    bool may_skim;       /* it takes windows in turn, but perhaps just a few rows of each */
     hr_bytes warning;    /* of rows that it leaves out; emptied by whoever tells the user */
 };
 

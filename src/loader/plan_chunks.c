@@ -12,6 +12,7 @@
 
 enum {
     MOST_BATCHES_AHEAD = 1 << 16,
+    NO_BATCH = -1, /* the chunk of a task that only reports a failure of this plan's own */
 };
 
 typedef struct batch {
@@ -34,7 +35,8 @@ typedef struct chunk_plan {
     hr_plan plan;
     hr_plan *order;
     hr_table *table;
-    int64_t reach; /* how many rows are kept in sight: a window, or a few chunks */
+    int64_t reach;     /* how many rows are kept in sight: a window, or a few chunks */
+    int64_t most_held; /* rows of the chunks in sight, at which it looks no further either */
     size_t early_loads;
     bool order_has_ended;
 
@@ -42,6 +44,7 @@ typedef struct chunk_plan {
     batch **end;
     int64_t steps;
     int64_t rows_in_sight;
+    int64_t rows_held;
 
     chunk_use *uses;
     int64_t to_load; /* the first of a list in the order of need, or -1 */
@@ -83,6 +86,7 @@ static hr_status hold_chunks(chunk_plan *self, batch *next) {
             hr_chunk_retain(use->chunk);
         } else {
             if (!(use->chunk = hr_chunk_new(number))) return HR_NO_MEMORY;
+            self->rows_held += hr_table_chunk_rows(self->table, number);
             use->first_step = next->step;
             use->next_to_load = -1;
             *self->last_to_load = number;
@@ -128,12 +132,18 @@ static bool is_time_for_round(const chunk_plan *self) {
            8 * (self->uses[self->to_load].first_step - step) <= 7 * (self->steps - step);
 }
 
+/* A failure changes nothing, here and in plan_load. */
 static hr_status begin_round(chunk_plan *self, hr_error *err) {
-    self->round_step = self->uses[self->to_load].first_step;
+    int64_t number = self->to_load;
     do {
-        HR_TRY(hr_bytes_append(&self->round, &self->to_load, sizeof self->to_load, err));
-        self->to_load = self->uses[self->to_load].next_to_load;
-    } while (self->table->load_rows && self->to_load >= 0);
+        if (hr_bytes_append(&self->round, &number, sizeof number, NULL) != HR_OK) {
+            self->round.size = 0;
+            return hr_fail_memory(err, "planning a load");
+        }
+        number = self->uses[number].next_to_load;
+    } while (self->table->load_rows && number >= 0);
+    self->round_step = self->uses[self->to_load].first_step;
+    self->to_load = number;
     if (self->to_load < 0) self->last_to_load = &self->to_load;
     qsort(self->round.data, self->round.size / sizeof(int64_t), sizeof(int64_t), compare_falling);
     return HR_OK;
@@ -181,9 +191,12 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
     int64_t *needs = (int64_t *)first->task.parts[HR_NEEDS].data; /* from chunks, to their loads */
     size_t n_loads = 0;
     for (size_t i = 0; holding && i < holding->count; i++) {
-        chunk_use *use = &self->uses[holding->chunks[i]->number];
+        int64_t number = holding->chunks[i]->number;
+        chunk_use *use = &self->uses[number];
         if (n_loads == 0 || needs[n_loads - 1] != use->load) needs[n_loads++] = use->load;
-        if (use->last_step == first->step) use->chunk = NULL;
+        if (use->last_step != first->step) continue;
+        use->chunk = NULL;
+        self->rows_held -= hr_table_chunk_rows(self->table, number);
     }
     first->task.parts[HR_NEEDS].size = n_loads * sizeof *needs;
     self->rows_in_sight -= (int64_t)hr_task_count(&first->task, HR_ROWS);
@@ -197,12 +210,13 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
 
 static bool sees_enough(const chunk_plan *self) {
     return self->first && self->first->next &&
-           (self->rows_in_sight >= self->reach ||
+           (self->rows_in_sight >= self->reach || self->rows_held >= self->most_held ||
             self->steps - self->first->step >= MOST_BATCHES_AHEAD);
 }
 
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
+    task->chunk = NO_BATCH; /* until it becomes a load, or one of the order's batches */
     while (!sees_enough(self) && look_further(self)) {
     }
     if (!self->first)
@@ -218,7 +232,7 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     hr_plan *order = ((chunk_plan *)plan)->order;
-    order->ops->delivered(order, task, status);
+    if (task->chunk != NO_BATCH) order->ops->delivered(order, task, status);
 }
 
 static void destroy(hr_plan *plan) {
@@ -251,11 +265,16 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
     int64_t least = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
     /* In the table's own order, a round is an eighth of the sight, and should fill a load. */
     if (table->load_rows && !order->window_rows) least = 8 * table->load_rows;
+    /* An order that skims spreads a window's worth of rows over many windows. Where loads are
+     * joined, the chunks are its blocks, so two windows of them are always enough. */
+    bool is_capped = table->load_rows && order->may_skim;
+    int64_t reach = order->window_rows > least ? order->window_rows : least;
     *self = (chunk_plan){
         .plan = {.ops = &ops, .keeps_step = order->keeps_step, .warning = order->warning},
         .order = order,
         .table = hr_table_retain(table),
-        .reach = order->window_rows > least ? order->window_rows : least,
+        .reach = reach,
+        .most_held = is_capped ? 2 * reach : INT64_MAX,
         .early_loads = (size_t)early_loads,
         .end = &self->first,
         .uses = calloc((size_t)table->n_chunks + 1, sizeof *self->uses),

@@ -78,6 +78,7 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
     *self = (order_plan){
         .plan = {.ops = &ops,
                  .keeps_step = start->order->is_sharded,
+                 .may_skim = start->order->cumulative && rules->window_rows && !rules->bucket_rows,
                  .window_rows = rules->window_rows > rules->bucket_rows ? rules->window_rows
                                                                         : rules->bucket_rows},
         .left = hr_cursor_left(start),
