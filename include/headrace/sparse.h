@@ -46,7 +46,7 @@ HR_API HR_NODISCARD hr_status hr_sparse_from_csr(const hr_csr *matrix,
                                                  struct ArrowArray *array,
                                                  struct ArrowSchema *schema, hr_error *err);
 
-/* Zeros are left out. */
+/* Zeros are left out, but for negative ones. The selected rows are all in memory at once. */
 HR_API HR_NODISCARD hr_status hr_sparse_from_dense(const hr_stored_array *matrix,
                                                    const hr_selection *selection,
                                                    struct ArrowArray *array,

@@ -14,8 +14,7 @@ extern "C" {
 #endif
 
 enum {
-    /* Of a chunk that has to be read whole: one with filters, or that is narrower than the array.
-     */
+    /* Of a chunk that is read whole: one with filters, or of another width than the array's. */
     HR_MAX_CHUNK_BYTES = 1 << 30,
 };
 

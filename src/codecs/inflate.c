@@ -1,5 +1,7 @@
 #include "codecs/inflate.h"
 
+#include "base/by_size.h"
+
 #if defined(HR_HAVE_LIBDEFLATE)
 #include <libdeflate.h>
 
@@ -56,18 +58,13 @@ hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, 
 }
 
 /* Inlined with a constant size, this becomes a few vector shuffles. */
-__attribute__((always_inline)) static inline void
-interleave(char *restrict to, const char *restrict from, size_t total, size_t count, size_t size) {
+HR_ALWAYS_INLINE void interleave(char *restrict to, const char *restrict from, size_t total,
+                                 size_t count, size_t size) {
     for (size_t i = 0; i < count; i++)
         for (size_t byte = 0; byte < size; byte++) to[i * size + byte] = from[byte * total + i];
 }
 
 void hr_unshuffle(char *restrict to, const char *restrict from, size_t total, size_t first,
                   size_t count, size_t number_size) {
-    switch (number_size) {
-    case 2: interleave(to, from + first, total, count, 2); break;
-    case 4: interleave(to, from + first, total, count, 4); break;
-    case 8: interleave(to, from + first, total, count, 8); break;
-    default: interleave(to, from + first, total, count, number_size); break;
-    }
+    HR_BY_SIZE(number_size, interleave, to, from + first, total, count);
 }

@@ -15,7 +15,7 @@ const char *hr_inflate_library(void);
 hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, hr_error *err);
 
 /* Puts together the numbers from `first` on, of `total` that are stored a byte of each at a time.
- */
+ * number_size: 1, 2, 4 or 8. */
 void hr_unshuffle(char *restrict to, const char *restrict from, size_t total, size_t first,
                   size_t count, size_t number_size);
 

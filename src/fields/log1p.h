@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-/* Replaces each x by log(1 + x), within two units in the last place. */
+/* Replaces each x by log(1 + x), within 1.1 units in the last place. */
 void hr_log1p(float *values, size_t count);
 
 #endif

@@ -1,4 +1,5 @@
 /* The steps for a column of sparse rows. */
+#include "base/by_size.h"
 #include "base/copy.h"
 #include "fields/gather.h"
 
@@ -40,9 +41,9 @@ static hr_status finish_row(hr_gatherer *self, const hr_step *step, const hr_run
 }
 
 /* A dense row is nearly all zeros. Each tile of it is made in the cache and then copied, so that
- * the batch's memory is written once and never read. Inlined, `size` is a constant. */
-__attribute__((always_inline)) static inline void
-write_dense_as(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy, size_t size) {
+ * the batch's memory is written once and never read. */
+HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy,
+                                  size_t size) {
     _Alignas(HR_ALIGNMENT) char tile[TILE];
     size_t entry = 0;
     for (size_t first = 0, count; first < width; first += count) {
@@ -53,15 +54,6 @@ write_dense_as(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy, size
             memcpy(tile + ((size_t)row.indices[entry] - first) * size, row.values + entry * size,
                    size);
         copy(to + first * size, tile, count * size);
-    }
-}
-
-static void write_dense(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy, size_t size) {
-    switch (size) {
-    case 1: write_dense_as(to, row, width, copy, 1); break;
-    case 2: write_dense_as(to, row, width, copy, 2); break;
-    case 4: write_dense_as(to, row, width, copy, 4); break;
-    default: write_dense_as(to, row, width, copy, 8); break;
     }
 }
 
@@ -82,7 +74,7 @@ hr_status hr_gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs 
         for (int64_t i = 0; i < run->count; i++, to += width * size) {
             hr_sparse_row row;
             HR_TRY(finish_row(self, step, run, i, &row, err));
-            write_dense(to, row, width, copy, size);
+            HR_BY_SIZE(size, write_dense, to, row, width, copy);
         }
     }
     return HR_OK;

@@ -1,5 +1,6 @@
 #include "fields/sparse_row.h"
 
+#include "base/by_size.h"
 #include "fields/convert.h"
 #include "fields/log1p.h"
 
@@ -89,29 +90,48 @@ static hr_status convert(hr_entries *entries, hr_type type, hr_sparse_scratch *s
     return HR_OK;
 }
 
-static hr_status put_in_order(int32_t *indices, hr_entries *entries, int64_t width,
-                              hr_sparse_scratch *scratch, hr_error *err) {
-    size_t count = entries->count;
-    HR_TRY(convert(entries, HR_FLOAT64, scratch, err));
-    uint64_t *keys = room_in(&scratch->keys, 2 * count * sizeof *keys);
-    double *sums = room_in(&scratch->values[1], count * sizeof *sums);
-    if (!keys || !sums) return hr_fail_memory(err, "a sparse row");
-    for (size_t i = 0; i < count; i++) keys[i] = (uint64_t)indices[i] << 32 | i;
-    keys = sort_keys(keys, keys + count, count, width);
-    size_t kept = 0;
+HR_ALWAYS_INLINE void follow_keys(int32_t *indices, char *to, const char *from,
+                                  const uint64_t *keys, size_t count, size_t size) {
     for (size_t i = 0; i < count; i++) {
-        int32_t index = (int32_t)(keys[i] >> 32);
-        double value = ((const double *)entries->values)[(uint32_t)keys[i]];
-        if (kept && indices[kept - 1] == index) {
-            sums[kept - 1] += value;
+        indices[i] = (int32_t)(keys[i] >> 32);
+        memcpy(to + i * size, from + (uint32_t)keys[i] * size, size);
+    }
+}
+
+/* Of entries that are in order, those that have the same index. */
+static hr_status add_up(int32_t *indices, hr_entries *entries, const hr_sparse_rules *rules,
+                        hr_sparse_scratch *scratch, hr_error *err) {
+    HR_TRY(convert(entries, HR_FLOAT64, scratch, err));
+    double *values = (double *)entries->values;
+    bool is_rounded = false;
+    size_t kept = 0;
+    for (size_t i = 0; i < entries->count; i++) {
+        is_rounded |= fabs(values[i]) >= 0x1p53;
+        if (kept && indices[kept - 1] == indices[i]) {
+            is_rounded |= fabs(values[kept - 1] += values[i]) >= 0x1p53;
         } else {
-            indices[kept] = index;
-            sums[kept++] = value;
+            indices[kept] = indices[i];
+            values[kept++] = values[i];
         }
     }
-    entries->values = (const char *)sums;
     entries->count = kept;
-    return HR_OK;
+    if (!is_rounded || hr_types[rules->type].kind == 'f') return HR_OK;
+    return hr_fail(err, HR_DATA,
+                   "it has an index twice, and integers are added up only below 2^53");
+}
+
+static hr_status put_in_order(int32_t *indices, hr_entries *entries, const hr_sparse_rules *rules,
+                              hr_sparse_scratch *scratch, hr_error *err) {
+    size_t count = entries->count;
+    size_t size = hr_types[entries->value_type].size;
+    uint64_t *keys = room_in(&scratch->keys, 2 * count * sizeof *keys);
+    char *values = room_in(&scratch->values[0], count * size);
+    if (!keys || !values) return hr_fail_memory(err, "a sparse row");
+    for (size_t i = 0; i < count; i++) keys[i] = (uint64_t)indices[i] << 32 | i;
+    keys = sort_keys(keys, keys + count, count, rules->width);
+    HR_BY_SIZE(size, follow_keys, indices, values, entries->values, keys, count);
+    entries->values = values;
+    return rises(indices, count) ? HR_OK : add_up(indices, entries, rules, scratch, err);
 }
 
 /* A row that adds up to nothing is left as it is. */
@@ -165,7 +185,7 @@ hr_status hr_sparse_row_finish(const hr_sparse_rules *rules, hr_entries entries,
     if (good < entries.count)
         return hr_fail_index(entries.indices + good * hr_types[type].size, type, rules->width, err);
     if (!rises(indices, entries.count))
-        HR_TRY(put_in_order(indices, &entries, rules->width, scratch, err));
+        HR_TRY(put_in_order(indices, &entries, rules, scratch, err));
     if (rules->total != 0 || rules->takes_log1p) HR_TRY(normalise(&entries, rules, scratch, err));
     if (entries.value_type != rules->type) HR_TRY(convert(&entries, rules->type, scratch, err));
     *row = (hr_sparse_row){indices, entries.values, entries.count};

@@ -20,10 +20,8 @@ static void count_entries(const hr_sparse *sparse, const hr_places *rows, const 
     }
 }
 
-__attribute__((always_inline)) static inline void place_entries(const hr_sparse *sparse,
-                                                                const hr_places *rows,
-                                                                const hr_coo_piece *piece,
-                                                                int64_t *next, size_t size) {
+HR_ALWAYS_INLINE void place_entries(const hr_sparse *sparse, const hr_places *rows,
+                                    const hr_coo_piece *piece, int64_t *next, size_t size) {
     const hr_sparse ours = *sparse; /* a copy, which no store to the entries can alias */
     const char *values = piece->values;
     for (int64_t i = 0, end; i < piece->count; i = end) {
@@ -58,7 +56,7 @@ static hr_status group(hr_sparse *sparse, hr_places *rows, const hr_coo_piece *p
     }
     HR_TRY(hr_sparse_reserve(sparse, total, err));
     for (size_t i = 0; i < n_pieces; i++)
-        HR_BY_VALUE_SIZE(sparse, place_entries, sparse, rows, &pieces[i], ends);
+        HR_BY_SIZE(sparse->value_size, place_entries, sparse, rows, &pieces[i], ends);
     return HR_OK;
 }
 

@@ -80,15 +80,13 @@ static hr_status keep_all(csr_reader *self, const stride *rows, hr_error *err) {
     return read_part(self, &self->values, rows, values, err);
 }
 
-__attribute__((always_inline)) static inline void keep_selected(const csr_reader *self,
-                                                                const stride *rows, size_t size) {
+HR_ALWAYS_INLINE void keep_selected(const csr_reader *self, const stride *rows, size_t size) {
     const hr_sparse sparse = self->sparse; /* a copy, which no store to the entries can alias */
     const int32_t *indices = (const int32_t *)self->checked.data;
     const char *values = self->stored.data;
     int64_t kept = sparse.offsets[rows->place];
     for (int64_t row = 0, i = 0; row < rows->count; row++) {
-        /* Each is written and perhaps overwritten, which costs less than a branch that is missed.
-         */
+        /* Each is written and perhaps overwritten, which costs less than a missed branch. */
         for (int64_t end = rows->offsets[row + 1] - *rows->offsets; i < end; i++) {
             int32_t index = hr_place_of(&sparse.columns, indices[i]);
             hr_sparse_set(&sparse, kept, index, values + (size_t)i * size, size);
@@ -104,7 +102,7 @@ static hr_status read_stride(csr_reader *self, const stride *rows, hr_error *err
     if (!selection->columns && selection->width >= self->matrix.columns)
         return keep_all(self, rows, err);
     HR_TRY(read_stored(self, &self->values, rows, err));
-    HR_BY_VALUE_SIZE(&self->sparse, keep_selected, self, rows);
+    HR_BY_SIZE(self->sparse.value_size, keep_selected, self, rows);
     return HR_OK;
 }
 

@@ -24,16 +24,17 @@ static hr_status list_ranges(dense_reader *self, hr_error *err) {
 }
 
 /* Returns how many entries there are. Until room has been made for them, it only counts. */
-__attribute__((always_inline)) static inline int64_t pick_entries(const dense_reader *self,
-                                                                  size_t size) {
+HR_ALWAYS_INLINE int64_t pick_entries(const dense_reader *self, size_t size) {
     const hr_sparse sparse = self->sparse; /* a copy, which no store to the entries can alias */
     const int64_t *columns = sparse.selection.columns;
     const char *row = self->rows.data;
+    int64_t width = sparse.selection.width;
+    if (!columns && width > self->reader.array.columns) width = self->reader.array.columns;
     int64_t kept = 0;
     for (int64_t place = 0; place < sparse.selection.n_rows; row += self->reader.row_size) {
-        for (int32_t index = 0; index < sparse.selection.width; index++) {
+        for (int32_t index = 0; index < width; index++) {
             int64_t column = columns ? columns[index] : index;
-            if (column < 0 || column >= self->reader.array.columns) continue;
+            if (column < 0) continue;
             uint64_t bits = 0;
             memcpy(&bits, row + (size_t)column * size, size);
             if (sparse.values) hr_sparse_set(&sparse, kept, index, (const char *)&bits, size);
@@ -58,8 +59,8 @@ static hr_status read_rows(dense_reader *self, const hr_stored_array *matrix,
                                       self->ranges.size / sizeof(hr_stored_range), rows, err);
     if (status != HR_OK) return hr_context(err, status, "row %" PRId64, reader->failed_row);
     /* One more, since a zero is written too, and then overwritten. */
-    HR_TRY(hr_sparse_reserve(sparse, HR_BY_VALUE_SIZE(sparse, pick_entries, self) + 1, err));
-    HR_BY_VALUE_SIZE(sparse, pick_entries, self);
+    HR_TRY(hr_sparse_reserve(sparse, HR_BY_SIZE(sparse->value_size, pick_entries, self) + 1, err));
+    HR_BY_SIZE(sparse->value_size, pick_entries, self);
     return HR_OK;
 }
 

@@ -8,9 +8,9 @@
 typedef struct hr_places {
     int64_t least;
     uint64_t span;
-    int32_t *table; /* by number - least */
-    hr_vocabulary
-        distant; /* in its place, if they lie far apart; with neither, each is its place */
+    /* With neither of these, each number is its own place. */
+    int32_t *table;        /* by number - least */
+    hr_vocabulary distant; /* if the numbers lie far apart */
 } hr_places;
 
 /* numbers: each once, but for negative ones, which are passed over. NULL means 0, 1, 2 and so on.

@@ -26,6 +26,7 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
     HR_TRY(check_selection(ours, rows, columns, err));
     if (type < HR_INT8 || type > HR_FLOAT64)
         return hr_fail(err, HR_INVALID, "a matrix's type must be one of numbers");
+    sparse->value_size = hr_types[type].size;
     sparse->index_type = ours->width <= UINT16_MAX + 1 ? HR_UINT16 : HR_INT32;
     sparse->offsets = calloc((size_t)ours->n_rows + 1, sizeof *sparse->offsets);
     if (!sparse->offsets) return hr_fail_memory(err, "sparse rows");
@@ -36,7 +37,7 @@ hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err) {
     sparse->room = entries;
     if (entries < INT64_MAX / 16) {
         sparse->indices = hr_spare_take((size_t)entries * hr_types[sparse->index_type].size);
-        sparse->values = hr_spare_take((size_t)entries * hr_types[sparse->value_type].size);
+        sparse->values = hr_spare_take((size_t)entries * sparse->value_size);
     }
     return sparse->indices && sparse->values ? HR_OK : hr_fail_memory(err, "sparse rows");
 }

@@ -4,6 +4,7 @@
 
 #include <headrace/sparse.h>
 
+#include "base/by_size.h"
 #include "formats/places.h"
 
 typedef struct hr_sparse {
@@ -11,37 +12,29 @@ typedef struct hr_sparse {
     hr_places columns;
     hr_type index_type;
     hr_type value_type;
+    size_t value_size;
     int64_t *offsets; /* zeros at first */
     int64_t room;     /* for entries */
     char *indices;
     char *values;
 } hr_sparse;
 
-/* Checks the selection against a matrix of that shape. Whatever it returns, hr_sparse_end follows.
- */
+/* Checks the selection against a matrix of that shape. hr_sparse_end must always follow. */
 hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int64_t rows,
                           int64_t columns, hr_type type, hr_error *err);
 
 /* Makes room, once, for at most that many entries. */
 hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err);
 
-/* Sets one entry. Inlined into a switch on the size of a value, it is two moves. */
-__attribute__((always_inline)) static inline void hr_sparse_set(const hr_sparse *sparse,
-                                                                int64_t entry, int32_t index,
-                                                                const char *value, size_t size) {
+/* Sets one entry. With a constant size, it is two moves. */
+HR_ALWAYS_INLINE void hr_sparse_set(const hr_sparse *sparse, int64_t entry, int32_t index,
+                                    const char *value, size_t size) {
     if (sparse->index_type == HR_UINT16)
         ((uint16_t *)sparse->indices)[entry] = (uint16_t)index;
     else
         ((int32_t *)sparse->indices)[entry] = index;
     memcpy(sparse->values + (size_t)entry * size, value, size);
 }
-
-/* Calls an inline function whose last argument is the size of a value, as a constant. */
-#define HR_BY_VALUE_SIZE(sparse, function, ...)                                                    \
-    (hr_types[(sparse)->value_type].size == 4   ? function(__VA_ARGS__, 4)                         \
-     : hr_types[(sparse)->value_type].size == 8 ? function(__VA_ARGS__, 8)                         \
-     : hr_types[(sparse)->value_type].size == 2 ? function(__VA_ARGS__, 2)                         \
-                                                : function(__VA_ARGS__, 1))
 
 /* Exports the rows if `status` is HR_OK, frees the rest, and returns how all of it went. */
 hr_status hr_sparse_end(hr_sparse *sparse, hr_status status, struct ArrowArray *array,

@@ -49,12 +49,14 @@ hr_status hr_reader_open(hr_reader *reader, const hr_stored_array *array, hr_err
     return ours->read ? HR_OK : check_chunks(reader, err);
 }
 
-static hr_status read_file(int fd, int64_t offset, size_t size, char *to, hr_error *err) {
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(fd, to + done, size - done, (off_t)(offset + (int64_t)done));
+/* done: the bytes that were read, on failure too. */
+static hr_status read_file(int fd, int64_t offset, size_t size, char *to, size_t *done,
+                           hr_error *err) {
+    for (*done = 0; *done < size;) {
+        ssize_t got = pread(fd, to + *done, size - *done, (off_t)(offset + (int64_t)*done));
         if (got == 0) return hr_fail(err, HR_DATA, "the file ends too soon");
         if (got < 0 && errno != EINTR) return hr_fail_os(err, errno, "reading the file");
-        if (got > 0) done += (size_t)got;
+        if (got > 0) *done += (size_t)got;
     }
     return HR_OK;
 }
@@ -63,7 +65,18 @@ static hr_status read_into(hr_bytes *bytes, int fd, const hr_stored_chunk *chunk
     bytes->size = 0;
     char *to = hr_bytes_extend(bytes, (size_t)chunk->size);
     if (!to) return hr_fail_memory(err, "a chunk");
-    return read_file(fd, chunk->offset, (size_t)chunk->size, to, err);
+    return read_file(fd, chunk->offset, (size_t)chunk->size, to, &bytes->size, err);
+}
+
+/* Whole rows without filters go straight to where they are wanted. */
+static hr_status read_directly(hr_reader *self, piece part, char *to, hr_error *err) {
+    int64_t offset =
+        self->array.chunks[part.number].offset + (int64_t)(part.first * self->row_size);
+    size_t done;
+    hr_status status =
+        read_file(self->array.fd, offset, part.count * self->row_size, to, &done, err);
+    self->failed_row += (int64_t)(done / self->row_size);
+    return status;
 }
 
 static hr_status hold(hr_reader *self, int64_t number, size_t size, hr_error *err) {
@@ -103,11 +116,9 @@ static hr_status read_piece(hr_reader *self, piece part, char *to, hr_error *err
     if (chunk->size && !is_sound(chunk, total * size))
         return hr_fail(err, HR_DATA, "the place or the size of its chunk is damaged");
     if (array->chunk_columns == array->columns) { /* then the rows lie end to end on both sides */
+        if (chunk->size && !chunk->filters) return read_directly(self, part, to, err);
         part.columns *= part.count;
         part.count = 1;
-        if (chunk->size && !chunk->filters)
-            return read_file(array->fd, chunk->offset + (int64_t)(part.first * self->row_size),
-                             part.columns * size, to, err);
     }
     if (chunk->size) HR_TRY(hold(self, part.number, total * size, err));
     for (size_t row = part.first; row < part.first + part.count; row++, to += self->row_size) {
