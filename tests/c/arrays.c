@@ -11,7 +11,7 @@ typedef struct block {
 
 static block *blocks;
 
-static void *allocate(size_t size) {
+void *new_memory(size_t size) {
     block *made = calloc(1, sizeof *made + size);
     if (!made) abort();
     made->next = blocks;
@@ -27,7 +27,7 @@ void free_arrays(void) {
 }
 
 char *new_buffer(const void *data, size_t size) {
-    char *buffer = (char *)allocate(size + 1) + 1;
+    char *buffer = (char *)new_memory(size + 1) + 1;
     if (data) memcpy(buffer, data, size);
     return buffer;
 }
@@ -50,25 +50,25 @@ static void release_stream(struct ArrowArrayStream *stream) {
 }
 
 struct ArrowSchema *new_type(const char *name, const char *format, int64_t n_children) {
-    struct ArrowSchema *type = allocate(sizeof *type);
+    struct ArrowSchema *type = new_memory(sizeof *type);
     *type = (struct ArrowSchema){
         .name = name,
         .format = format,
         .n_children = n_children,
-        .children = (struct ArrowSchema **)allocate((size_t)n_children * sizeof(void *)),
+        .children = (struct ArrowSchema **)new_memory((size_t)n_children * sizeof(void *)),
         .release = release_type,
     };
     return type;
 }
 
 struct ArrowArray *new_array(int64_t length, int64_t n_buffers, int64_t n_children) {
-    struct ArrowArray *array = allocate(sizeof *array);
+    struct ArrowArray *array = new_memory(sizeof *array);
     *array = (struct ArrowArray){
         .length = length,
         .n_buffers = n_buffers,
         .n_children = n_children,
-        .buffers = (const void **)allocate(5 * sizeof(void *)),
-        .children = (struct ArrowArray **)allocate((size_t)n_children * sizeof(void *)),
+        .buffers = (const void **)new_memory(5 * sizeof(void *)),
+        .children = (struct ArrowArray **)new_memory((size_t)n_children * sizeof(void *)),
         .release = release_array,
     };
     return array;

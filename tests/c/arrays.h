@@ -10,6 +10,9 @@ enum {
     MOST_CHUNKS = 3,
 };
 
+/* Zeroed, and aligned for any number. */
+void *new_memory(size_t size);
+
 /* Unaligned, and ending where its allocation does. data: copied; NULL for zeros. */
 char *new_buffer(const void *data, size_t size);
 

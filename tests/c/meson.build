@@ -3,6 +3,7 @@ libm = meson.get_compiler('c').find_library('m', required: false)
 support = static_library(
   'support',
   'arrays.c',
+  'matrices.c',
   'reader.c',
   'support.c',
   dependencies: [engine, cmocka],
@@ -28,18 +29,20 @@ foreach name : on_one_thread + [
   )
 endforeach
 
-test(
-  'table_fuzz',
-  executable(
-    'test_table_fuzz',
-    'test_table_fuzz.c',
-    '../fuzz/fuzz_table.c',
-    c_args: '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
-    link_with: support,
-    dependencies: [engine, cmocka],
-  ),
-  timeout: 180,
-)
+foreach name : ['table', 'sparse']
+  test(
+    name + '_fuzz',
+    executable(
+      'test_' + name + '_fuzz',
+      'test_table_fuzz.c',
+      '../fuzz/fuzz_' + name + '.c',
+      c_args: '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
+      link_with: support,
+      dependencies: [engine, cmocka],
+    ),
+    timeout: 180,
+  )
+endforeach
 
 # The linker sends these calls through faults.c, which can make any one of them fail.
 wrapped = []
@@ -51,7 +54,7 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-foreach name : ['faults', 'table_faults', 'image_folder']
+foreach name : ['faults', 'table_faults', 'image_folder', 'sparse', 'chunk_plan']
   test(
     name,
     executable(
@@ -60,7 +63,7 @@ foreach name : ['faults', 'table_faults', 'image_folder']
       'faults.c',
       link_with: support,
       link_args: wrapped,
-      dependencies: [engine, cmocka],
+      dependencies: [engine, cmocka, libm],
     ),
     timeout: 300,
   )

@@ -39,6 +39,23 @@ static void every_half_survives_a_double(void **state) {
     }
 }
 
+static void a_double_goes_to_the_nearest_half_and_a_tie_to_the_even_one(void **state) {
+    (void)state;
+    for (uint16_t low = 0; low < 0x7bff; low++) {
+        double ends[2];
+        assert_true(hr_convert(ends, HR_FLOAT64, (uint16_t[]){low, low + 1}, HR_FLOAT16, 2));
+        double tie = (ends[0] + ends[1]) / 2;
+        double near[] = {nextafter(tie, 0), tie, -nextafter(tie, INFINITY)};
+        uint16_t found[3];
+        assert_true(hr_convert(found, HR_FLOAT16, near, HR_FLOAT64, 3));
+        assert_true(found[0] == low && found[1] == low + low % 2 && found[2] == 0x8001 + low);
+    }
+    uint16_t found[2];
+    assert_true(hr_convert(found, HR_FLOAT16, (double[]){65519.99, -5e-324}, HR_FLOAT64, 2));
+    assert_true(found[0] == 0x7bff && found[1] == 0x8000);
+    assert_false(hr_convert(found, HR_FLOAT16, &(double){65520}, HR_FLOAT64, 1));
+}
+
 static void only_a_double_holds_the_largest_doubles(void **state) {
     (void)state;
     char to[8];
@@ -79,6 +96,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_pair_of_types_carries_zeros_and_ones_unaligned),
         cmocka_unit_test(every_half_survives_a_double),
+        cmocka_unit_test(a_double_goes_to_the_nearest_half_and_a_tie_to_the_even_one),
         cmocka_unit_test(only_a_double_holds_the_largest_doubles),
         cmocka_unit_test(the_least_decimal_of_each_width_is_read),
         cmocka_unit_test(text_that_is_cut_within_a_character_is_not_utf8),
