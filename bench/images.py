@@ -103,34 +103,58 @@ def on_tensors(folder: Path) -> ImageFolder:
     return ImageFolder(folder, v2.Compose(steps), loader=decode)
 
 
-def spdl_decode(sample: tuple[str, int]) -> tuple[Any, int]:
-    """FFmpeg's filters crop, flip and resize before the colours are converted."""
-    path, label = sample
-    packets = spdl.io.demux_image(path)
-    left, top, width, height = random_crop(packets.codec.width, packets.codec.height)
-    flip = random.choice(["", "hflip,"])
-    filters = f"crop={width}:{height}:{left}:{top},{flip}scale={SIZE}:{SIZE}:flags=bilinear"
-    description = spdl.io.get_video_filter_desc(filter_desc=filters)
-    return spdl.io.decode_packets(packets, filter_desc=description), label
+def normalise(images: torch.Tensor, mean: torch.Tensor, std: torch.Tensor) -> torch.Tensor:
+    floats = images.float()
+    return torch.addcmul(-mean / std, floats, 1 / (255 * std), out=floats)
 
 
-def spdl_collate(samples: list[tuple[Any, int]]) -> Batch:
-    """The channels stay last in memory, as in SPDL's examples; whole rows normalise fastest."""
-    frames, labels = zip(*samples, strict=True)
-    images = spdl.io.to_torch(spdl.io.convert_frames(frames)).float()
-    rows = images.view(-1, SIZE * 3)
-    mean, std = torch.tensor(MEAN * SIZE), torch.tensor(STD * SIZE)
-    torch.addcmul(-mean / std, rows, 1 / (255 * std), out=rows)
-    return images.permute(0, 3, 1, 2), torch.tensor(labels)
+class WithFFmpeg:
+    """SPDL's own decoder, whose filters crop, flip and resize before colours are converted."""
+
+    @staticmethod
+    def decode(path: str) -> Any:
+        packets = spdl.io.demux_image(path)
+        left, top, width, height = random_crop(packets.codec.width, packets.codec.height)
+        flip = random.choice(["", "hflip,"])
+        filters = f"crop={width}:{height}:{left}:{top},{flip}scale={SIZE}:{SIZE}:flags=bilinear"
+        description = spdl.io.get_video_filter_desc(filter_desc=filters)
+        return spdl.io.decode_packets(packets, filter_desc=description)
+
+    @staticmethod
+    def join(frames: Sequence[Any]) -> torch.Tensor:
+        """The channels stay last in memory, as in SPDL's examples; whole rows normalise fastest."""
+        rows = spdl.io.to_torch(spdl.io.convert_frames(frames)).view(-1, SIZE * 3)
+        floats = normalise(rows, torch.tensor(MEAN * SIZE), torch.tensor(STD * SIZE))
+        return floats.view(-1, SIZE, SIZE, 3).permute(0, 3, 1, 2)
 
 
-def by_spdl(samples: list[tuple[str, int]], threads: int) -> Iterator[Batch]:
+class WithTorchvision:
+    """Its functions release the GIL too, and so suit SPDL's threads."""
+
+    @staticmethod
+    def decode(path: str) -> torch.Tensor:
+        image = torchvision.io.decode_image(path, mode="RGB")
+        left, top, width, height = random_crop(image.shape[2], image.shape[1])
+        image = v2.functional.resized_crop(image, top, left, height, width, [SIZE, SIZE])
+        return image.flip(2) if random.getrandbits(1) else image
+
+    @staticmethod
+    def join(images: Sequence[torch.Tensor]) -> torch.Tensor:
+        mean, std = (torch.tensor(each).view(3, 1, 1) for each in (MEAN, STD))
+        return normalise(torch.stack(images), mean, std)
+
+
+def by_spdl(samples: list[tuple[str, int]], way: Any, threads: int) -> Iterator[Batch]:
+    def collate(decoded: list[tuple[Any, int]]) -> Batch:
+        images, labels = zip(*decoded, strict=True)
+        return way.join(images), torch.tensor(labels)
+
     pipeline = (
         PipelineBuilder()
         .add_source(random.sample(samples, len(samples)))
-        .pipe(spdl_decode, concurrency=threads)
+        .pipe(lambda sample: (way.decode(sample[0]), sample[1]), concurrency=threads)
         .aggregate(BATCH_SIZE)
-        .pipe(spdl_collate)
+        .pipe(collate)
         .add_sink(3)
         .build(num_threads=threads)
     )
@@ -187,9 +211,11 @@ def compare(count: int, rounds: int, place: Path) -> None:
         ours: functools.partial(by_headrace, hr.read_images(folder)),
         "ImageFolder, transforms on Pillow": functools.partial(by_torch, on_pillow(folder)),
         "ImageFolder, v2 transforms on tensors": functools.partial(by_torch, on_tensors(folder)),
-        "SPDL, 2 threads": functools.partial(by_spdl, samples, 2),
-        "SPDL, 4 threads": functools.partial(by_spdl, samples, 4),
     }
+    for name, way in (("its own decoder", WithFFmpeg), ("torchvision's", WithTorchvision)):
+        for threads in (WORKERS, 2 * WORKERS):
+            batches = functools.partial(by_spdl, samples, way, threads)
+            loaders[f"SPDL, with {name}, on {threads} threads"] = batches
     timers = {name: functools.partial(time_batches, each, count) for name, each in loaders.items()}
     timers[limit] = functools.partial(time_decoding, build_decoder(place / "decode.so"), files)
     timings = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
@@ -202,7 +228,7 @@ def compare(count: int, rounds: int, place: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--images", type=int, default=4096)
+    parser.add_argument("--images", type=int, default=2048)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", "This DataLoader will create")
