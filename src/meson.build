@@ -114,6 +114,15 @@ codecs = {
   'LIBDEFLATE': dependency('libdeflate', required: get_option('libdeflate')),
   'ZLIB': dependency('zlib', required: get_option('zlib')),
 }
+if codecs['JPEG'].found() and not meson.get_compiler('c').has_header_symbol(
+  'jpeglib.h',
+  'jpeg_crop_scanline', # which the original libjpeg lacks
+  prefix: '#include <stdio.h>',
+  dependencies: codecs['JPEG'],
+  required: get_option('jpeg'),
+)
+  codecs += {'JPEG': dependency('', required: false)}
+endif
 foreach name, codec : codecs
   if codec.found()
     system += codec

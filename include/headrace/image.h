@@ -73,12 +73,19 @@ struct hr_image_options {
     void *context;             /* for the decoder; it must outlast the source */
 };
 
+typedef enum hr_colours {
+    HR_GREY = 1,
+    HR_GREY_ALPHA,
+    HR_RGB,
+    HR_RGBA,
+    HR_CMYK,
+} hr_colours;
+
 /* Makes room for a decoder's image: rows of pixels, of a byte for each channel.
- * channels: 1 for grey, 2 for grey and alpha, 3 for RGB, or 4 for RGBA.
- * pixels:   valid until the decoder returns.
+ * pixels: valid until the decoder returns.
  * Returns HR_DATA if the image is past the limits. */
 HR_API HR_NODISCARD hr_status hr_canvas_pixels(hr_canvas *canvas, int64_t height, int64_t width,
-                                               int channels, uint8_t **pixels, hr_error *err);
+                                               hr_colours colours, uint8_t **pixels, hr_error *err);
 
 #ifdef __cplusplus
 }

@@ -1,5 +1,7 @@
 #include "images.h"
 
+#include "codecs/pixels.h"
+
 #include <string.h>
 
 /* An exception that is no Exception stays set. */
@@ -18,14 +20,14 @@ static hr_status blame_image(hr_error *err) {
 static hr_status paint(PyObject *decoded, hr_canvas *canvas, hr_error *err) {
     Py_ssize_t height;
     Py_ssize_t width;
-    int channels;
+    hr_colours colours;
     const char *data;
     Py_ssize_t size;
-    if (!decoded || !PyArg_ParseTuple(decoded, "nniy#", &height, &width, &channels, &data, &size))
+    if (!decoded || !PyArg_ParseTuple(decoded, "nniy#", &height, &width, &colours, &data, &size))
         return blame_image(err);
     uint8_t *pixels;
-    HR_TRY(hr_canvas_pixels(canvas, height, width, channels, &pixels, err));
-    if (size != height * width * channels)
+    HR_TRY(hr_canvas_pixels(canvas, height, width, colours, &pixels, err));
+    if (size != height * width * hr_channels_of(colours))
         return hr_fail(err, HR_DATA, "its mode cannot be kept, since it has more than 8 bits");
     memcpy(pixels, data, (size_t)size);
     return HR_OK;

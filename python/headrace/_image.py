@@ -16,10 +16,10 @@ def _numbers(name: str, value: Any, counts: set[int]) -> tuple[float, ...]:
     plain = value.tolist() if hasattr(value, "tolist") else value
     values = tuple(plain) if isinstance(plain, Iterable) else (plain,)
     if not all(isinstance(number, numbers.Real) for number in values):
-        raise TypeError(f"{name} should be numbers, but got {name}={value!r}")
+        raise TypeError(f"{name} should be numbers, but got {value!r}")
     if len(values) not in counts or not all(map(math.isfinite, values)):
         wanted = " or ".join(map(str, sorted(counts)))
-        raise ValueError(f"{name} should be {wanted} finite numbers, but got {name}={value!r}")
+        raise ValueError(f"{name} should be finite, and {wanted} in number, but got {value!r}")
     return tuple(map(float, values))
 
 
@@ -125,7 +125,7 @@ class Image:
                 continue
             if self.dtype == "uint8":
                 raise ValueError(f"{name} option needs a dtype of floats, such as 'float32'")
-            values = _numbers(name, given, {1, CHANNELS[self.mode]})
+            values = _numbers(f"{name} for mode={self.mode!r}", given, {1, CHANNELS[self.mode]})
             if name == "std" and min(map(abs, values)) < 1e-30:
                 raise ValueError(f"std should not be 0, but got std={given!r}")
             object.__setattr__(self, name, values)

@@ -109,9 +109,12 @@ static hr_status read_box(reader *self, void *argument) {
     if (box.top) jpeg_skip_scanlines(jpeg, (JDIMENSION)box.top);
 
     uint8_t *data;
-    HR_TRY(hr_canvas_pixels(wanted->canvas, box.height, width, HR_PIXEL, &data, self->err));
+    HR_TRY(hr_canvas_pixels(wanted->canvas, box.height, width, HR_RGBA, &data, self->err));
     const hr_pixels *rows = &wanted->canvas->pixels;
     read_rows(jpeg, rows);
+    /* As Pillow does, this takes all CMYK for Adobe's, which is inverted. */
+    size_t inverted = jpeg->out_color_space == JCS_CMYK ? (size_t)rows->height * rows->stride : 0;
+    for (size_t i = 0; i < inverted; i++) data[i] = (uint8_t)~data[i];
     data += ((size_t)box.left - left) * HR_PIXEL;
     *wanted->out = (hr_pixels){data, rows->stride, box.height, box.width};
     return HR_OK;
@@ -143,7 +146,7 @@ static hr_status read_header(reader *self, void *argument) {
     picture->height = jpeg->image_height;
     picture->width = jpeg->image_width;
     picture->colours = jpeg->num_components == 1 ? HR_GREY : HR_RGB;
-    if (jpeg->num_components == 4) picture->colours = HR_INVERTED_CMYK;
+    if (jpeg->num_components == 4) picture->colours = HR_CMYK;
     picture->most_reduction = DCTSIZE;
     picture->decode = decode;
     return HR_OK;

@@ -44,15 +44,15 @@ static hr_status take_from_canvas(const hr_picture *picture, int reduction, hr_b
 
 static hr_status call_decoder(hr_picture *picture, hr_error *err) {
     hr_canvas *canvas = picture->canvas;
-    canvas->channels = 0;
+    canvas->colours = 0;
     (void)hr_fail(err, HR_DATA, "the decoder failed, and did not say why");
     HR_TRY(picture->options->decoder(picture->options, picture->data, picture->size, canvas, err));
-    if (!canvas->channels)
+    if (!canvas->colours)
         return hr_fail(err, HR_INVALID, "the decoder did not call hr_canvas_pixels");
     hr_canvas_widen(canvas);
     picture->height = canvas->pixels.height;
     picture->width = canvas->pixels.width;
-    picture->colours = (hr_colours)canvas->channels;
+    picture->colours = canvas->colours;
     picture->decode = take_from_canvas;
     return HR_OK;
 }

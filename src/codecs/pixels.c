@@ -13,23 +13,22 @@ hr_status hr_check_image_size(int64_t height, int64_t width, hr_error *err) {
                    width, height, HR_MAX_PIXELS, HR_MAX_IMAGE_SIDE);
 }
 
-hr_status hr_canvas_pixels(hr_canvas *canvas, int64_t height, int64_t width, int channels,
+hr_status hr_canvas_pixels(hr_canvas *canvas, int64_t height, int64_t width, hr_colours colours,
                            uint8_t **pixels, hr_error *err) {
-    if (!canvas || !pixels || channels < 1 || channels > HR_PIXEL)
-        return hr_fail(err, HR_INVALID,
-                       "hr_canvas_pixels needs canvas, pixels and 1 to 4 channels");
+    if (!canvas || !pixels || colours < HR_GREY || colours > HR_CMYK)
+        return hr_fail(err, HR_INVALID, "hr_canvas_pixels needs canvas, pixels and colours");
     HR_TRY(hr_check_image_size(height, width, err));
     size_t stride = (size_t)width * HR_PIXEL;
     canvas->memory.size = 0;
     *pixels = hr_bytes_extend(&canvas->memory, (size_t)height * stride + HR_OVERREAD);
     if (!*pixels) return hr_fail_memory(err, "an image's pixels");
     canvas->pixels = (hr_pixels){*pixels, stride, (int32_t)height, (int32_t)width};
-    canvas->channels = channels;
+    canvas->colours = colours;
     return HR_OK;
 }
 
 void hr_canvas_widen(hr_canvas *canvas) {
-    size_t channels = (size_t)canvas->channels;
+    size_t channels = (size_t)hr_channels_of(canvas->colours);
     if (channels == HR_PIXEL) return;
     size_t next = channels == HR_RGB; /* from one colour to the next */
     uint8_t *data = canvas->pixels.data;
@@ -41,12 +40,12 @@ void hr_canvas_widen(hr_canvas *canvas) {
     }
 }
 
-static void invert(uint8_t *pixel) {
-    for (int i = 0; i < HR_PIXEL; i++) pixel[i] = (uint8_t)~pixel[i];
+static uint8_t product(int a, int b) {
+    return (uint8_t)((a * b + 127) / 255);
 }
 
 static void from_cmyk(uint8_t *pixel) {
-    for (int i = 0; i < 3; i++) pixel[i] = (uint8_t)((pixel[i] * pixel[3] + 127) / 255);
+    for (int i = 0; i < 3; i++) pixel[i] = product(255 - pixel[i], 255 - pixel[3]);
     pixel[3] = UINT8_MAX;
 }
 
@@ -68,12 +67,26 @@ static inline void for_each(hr_pixels pixels, void (*change)(uint8_t *pixel)) {
 int hr_pixels_convert(const hr_pixels *pixels, hr_colours colours, hr_image_mode mode) {
     if (mode == HR_MODE_KEPT) {
         if (colours == HR_GREY_ALPHA) for_each(*pixels, close_up_alpha);
-        if (colours == HR_INVERTED_CMYK) for_each(*pixels, invert);
-        return colours == HR_INVERTED_CMYK ? 4 : (int)colours;
+        return hr_channels_of(colours);
     }
-    if (colours == HR_INVERTED_CMYK) for_each(*pixels, from_cmyk);
+    if (colours == HR_CMYK) for_each(*pixels, from_cmyk);
     if (mode == HR_MODE_L && colours >= HR_RGB) for_each(*pixels, to_grey);
     return hr_mode_channels(mode);
+}
+
+void hr_pixels_premultiply(const hr_pixels *pixels, int alpha) {
+    for (size_t y = 0; y < (size_t)pixels->height; y++) {
+        uint8_t *pixel = pixels->data + y * pixels->stride;
+        for (int32_t x = pixels->width; x--; pixel += HR_PIXEL)
+            for (int i = 0; i < alpha && pixel[alpha] != UINT8_MAX; i++)
+                pixel[i] = product(pixel[i], pixel[alpha]);
+    }
+}
+
+void hr_pixels_unpremultiply(uint8_t *row, size_t count, int alpha) {
+    for (; count--; row += HR_PIXEL)
+        for (int i = 0; i < alpha && row[alpha] != 0 && row[alpha] != UINT8_MAX; i++)
+            row[i] = row[i] < row[alpha] ? (uint8_t)(255 * row[i] / row[alpha]) : UINT8_MAX;
 }
 
 hr_status hr_pixels_transpose(hr_pixels *pixels, hr_canvas *to, hr_error *err) {
@@ -81,7 +94,7 @@ hr_status hr_pixels_transpose(hr_pixels *pixels, hr_canvas *to, hr_error *err) {
         BAND = 16, /* rows at a time, so that whole cache lines are written */
     };
     uint8_t *data;
-    HR_TRY(hr_canvas_pixels(to, pixels->width, pixels->height, HR_PIXEL, &data, err));
+    HR_TRY(hr_canvas_pixels(to, pixels->width, pixels->height, HR_RGBA, &data, err));
     const hr_pixels from = *pixels;
     size_t height = (size_t)from.height;
     for (size_t top = 0; top < height; top += BAND)

@@ -14,14 +14,6 @@ enum {
 };
 
 /* Grey fills the first three bytes, and where there is no alpha the fourth is 255. */
-typedef enum hr_colours {
-    HR_GREY = 1,
-    HR_GREY_ALPHA,
-    HR_RGB,
-    HR_RGBA,
-    HR_INVERTED_CMYK, /* as JPEG has it */
-} hr_colours;
-
 typedef struct hr_pixels {
     uint8_t *data;
     size_t stride; /* in bytes */
@@ -33,8 +25,12 @@ typedef struct hr_pixels {
 struct hr_canvas {
     hr_bytes memory;
     hr_pixels pixels;
-    int channels; /* that were asked for */
+    hr_colours colours; /* that were asked for */
 };
+
+static inline int hr_channels_of(hr_colours colours) {
+    return colours == HR_CMYK ? 4 : (int)colours;
+}
 
 /* For HR_MODE_KEPT, the most. */
 static inline int hr_mode_channels(hr_image_mode mode) {
@@ -51,6 +47,11 @@ void hr_canvas_widen(hr_canvas *canvas);
 /* Converts as Pillow does, so that the mode's channels come first in each pixel. Returns their
  * number. */
 int hr_pixels_convert(const hr_pixels *pixels, hr_colours colours, hr_image_mode mode);
+
+/* Around a resize, so that the colours of clear pixels do not bleed into their neighbours.
+ * alpha: which byte that is. */
+void hr_pixels_premultiply(const hr_pixels *pixels, int alpha);
+void hr_pixels_unpremultiply(uint8_t *row, size_t count, int alpha);
 
 /* Copies the pixels to the canvas, with rows and columns exchanged, and points them there. */
 hr_status hr_pixels_transpose(hr_pixels *pixels, hr_canvas *to, hr_error *err);

@@ -57,15 +57,15 @@ static bool gives_indices(const hr_picture *picture) {
     return picture->data[COLOUR_TYPE] == PNG_COLOR_TYPE_PALETTE && picture->colours == HR_GREY;
 }
 
-/* Returns the bytes that a pixel will have. */
-static int choose_transforms(png_structp png, const hr_picture *picture) {
-    if (is_deep_grey(picture)) return 2;
-    if (gives_indices(picture)) return png_set_packing(png), 1;
+/* Returns colours that have as many bytes as a pixel will. */
+static hr_colours choose_transforms(png_structp png, const hr_picture *picture) {
+    if (is_deep_grey(picture)) return HR_GREY_ALPHA;
+    if (gives_indices(picture)) return png_set_packing(png), HR_GREY;
     png_set_expand(png);
     png_set_strip_16(png);
     png_set_gray_to_rgb(png);
     png_set_filler(png, UINT8_MAX, PNG_FILLER_AFTER);
-    return HR_PIXEL;
+    return HR_RGBA;
 }
 
 /* Pillow clips these, though of other 16-bit images it takes the high byte. */
@@ -73,7 +73,7 @@ static void clip_deep_grey(hr_canvas *canvas) {
     uint8_t *data = canvas->pixels.data;
     for (size_t i = 0; i < (size_t)canvas->pixels.height * (size_t)canvas->pixels.width; i++)
         data[i] = data[2 * i] ? UINT8_MAX : data[2 * i + 1];
-    canvas->channels = 1;
+    canvas->colours = HR_GREY;
 }
 
 static hr_status read_image(png_structp png, png_infop info, reader *self) {
@@ -82,14 +82,14 @@ static hr_status read_image(png_structp png, png_infop info, reader *self) {
     /* This passes over all that the pixels do not need, such as text that may inflate hugely. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
-    int channels = choose_transforms(png, picture);
+    hr_colours colours = choose_transforms(png, picture);
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     if (self->failure == HR_NO_MEMORY) png_error(png, "out of memory"); /* it may have gone on */
-    size_t stride = (size_t)picture->width * (size_t)channels;
+    size_t stride = (size_t)picture->width * (size_t)hr_channels_of(colours);
     if (png_get_rowbytes(png, info) != stride) png_error(png, "its rows have an unexpected size");
     uint8_t *data;
-    HR_TRY(hr_canvas_pixels(picture->canvas, picture->height, picture->width, channels, &data,
+    HR_TRY(hr_canvas_pixels(picture->canvas, picture->height, picture->width, colours, &data,
                             self->err));
     while (passes--)
         for (size_t y = 0; y < (size_t)picture->height; y++)

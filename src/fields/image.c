@@ -26,6 +26,13 @@ static stages stages_of(const hr_easel *easel) {
     return all;
 }
 
+static bool blends_alpha(const hr_picture *picture, const hr_frame *frame) {
+    if (frame->down.length == frame->down.resized && frame->across.length == frame->across.resized)
+        return false;
+    if (picture->options->mode != HR_MODE_KEPT) return picture->options->mode == HR_MODE_RGBA;
+    return picture->colours == HR_GREY_ALPHA || picture->colours == HR_RGBA;
+}
+
 static hr_status decode_frame(hr_easel *easel, const hr_picture *picture, const hr_frame *frame,
                               hr_error *err) {
     HR_TRY(hr_filter_make(&easel->down, &frame->down, frame->reduction, err));
@@ -35,6 +42,8 @@ static hr_status decode_frame(hr_easel *easel, const hr_picture *picture, const 
     hr_box box = {rows->start, columns->start, rows->length, columns->length};
     HR_TRY(picture->decode(picture, frame->reduction, box, &easel->pixels, err));
     easel->channels = hr_pixels_convert(&easel->pixels, picture->colours, picture->options->mode);
+    easel->alpha = blends_alpha(picture, frame) ? easel->channels - 1 : 0;
+    if (easel->alpha) hr_pixels_premultiply(&easel->pixels, easel->alpha);
     return frame->is_transposed ? hr_pixels_transpose(&easel->pixels, &easel->transposed, err)
                                 : HR_OK;
 }
@@ -80,6 +89,7 @@ void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, 
         } else {
             kernels->resize_down(blended, &easel->pixels, &easel->down, y);
             kernels->resize_across(resized, blended, &easel->across);
+            if (easel->alpha) hr_pixels_unpremultiply(resized, width, easel->alpha);
         }
         if (plan->options.flags & HR_IMAGE_CHANNELS_LAST) {
             kernels->squeeze(samples, channels, row, width);

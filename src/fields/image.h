@@ -36,6 +36,7 @@ typedef struct hr_easel {
     hr_filter down;
     hr_filter across;
     int channels;
+    int alpha; /* the channel by which the others have been multiplied; or 0 */
     int32_t shape[3];
 } hr_easel;
 

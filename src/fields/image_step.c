@@ -44,9 +44,18 @@ static hr_status read_file(hr_easel *easel, hr_value path, hr_value *contents, h
     if (memchr(path.data, '\0', path.size)) return hr_fail(err, HR_DATA, "its path has a NUL");
     HR_TRY(hr_bytes_assign(&easel->path, path.data, path.size, err));
     HR_TRY(hr_bytes_append(&easel->path, "", 1, err));
-    HR_TRY(hr_read_whole_file(easel->path.data, HR_MAX_IMAGE_BYTES, &easel->file, err));
+    hr_status status = hr_read_whole_file(easel->path.data, HR_MAX_IMAGE_BYTES, &easel->file, err);
+    if (status == HR_DATA && strstr(easel->path.data, "://"))
+        return hr_context(err, status, "an image's path must be local");
+    HR_TRY(status);
     *contents = (hr_value){easel->file.data, easel->file.size};
     return HR_OK;
+}
+
+/* Of a long one, the end says most. */
+static void name_path(hr_value path, hr_error *err) {
+    size_t cut = path.size > MOST_QUOTED ? path.size - MOST_QUOTED : 0;
+    hr_error_prefix(err, "'%s%.*s'", cut ? "..." : "", (int)(path.size - cut), path.data + cut);
 }
 
 static hr_status decode(hr_gatherer *self, const hr_step *step, const hr_run *run, int64_t i,
@@ -66,9 +75,7 @@ static hr_status decode(hr_gatherer *self, const hr_step *step, const hr_run *ru
     hr_status status = bytes.data ? HR_OK : read_file(&self->easel, path, &bytes, err);
     if (status == HR_OK)
         status = hr_image_decode(&self->easel, step->image, bytes.data, bytes.size, seed, err);
-    if (status != HR_OK && path.data)
-        hr_error_prefix(err, "'%.*s'", path.size < MOST_QUOTED ? (int)path.size : MOST_QUOTED,
-                        path.data);
+    if (status != HR_OK && path.data) name_path(path, err);
     return status;
 }
 

@@ -18,10 +18,10 @@ SPECIALISED __m256i add_products(__m256i sums, __m256i pairs, __m256i weights) {
 
 /* A level in the high byte, times twice its weight, has the shifted product in its high half. */
 SPECIALISED void down_by(size_t taps, int16_t *to, size_t size, const uint8_t *const *rows,
-                         const __m256i *doubled, __m256i bias, size_t ahead) {
+                         const __m256i *doubled, __m256i bias, const uint8_t *ahead) {
     const __m256i zero = _mm256_setzero_si256();
     for (size_t at = 0; at < size; at += sizeof zero) {
-        if (taps) __builtin_prefetch((const char *)((uintptr_t)rows[0] + ahead + at));
+        __builtin_prefetch(ahead + at);
         __m256i low = bias;
         __m256i high = bias;
         for (size_t tap = 0; tap < taps; tap++) {
@@ -54,8 +54,9 @@ HR_AVX2 static void resize_down(int16_t *to, const hr_pixels *from, const hr_fil
     }
     size_t size = (size_t)from->width * HR_PIXEL;
     __m256i bias = _mm256_set1_epi16((int16_t)(filter->pairs - 1));
-    /* A crop does not fit in the nearest caches, so the next rows are asked for now. */
-    size_t ahead = (taps + 1) * from->stride;
+    /* A crop does not fit in the nearest caches, so a later row is asked for now. */
+    size_t later = (size_t)filter->first[row] + taps + 1;
+    const uint8_t *ahead = from->data + (later < (size_t)from->height ? later : 0) * from->stride;
     switch (taps) {
     case 2: down_by(2, to, size, rows, doubled, bias, ahead); break;
     case 3: down_by(3, to, size, rows, doubled, bias, ahead); break;

@@ -167,7 +167,9 @@ static hr_status plan_sparse(planner *self, hr_step *step, const context *within
 static hr_status plan_images(planner *self, hr_step *step, const context *within, hr_error *err) {
     if (!hr_holds_images(step->from))
         return hr_fail(err, HR_DATA,
-                       "images are bytes, paths, or structs of 'bytes' and 'path', and it is not");
+                       "images are bytes, paths, or structs of 'bytes' and 'path', and it holds "
+                       "Arrow's format '%.40s'",
+                       step->from->format);
     if (!(step->image = malloc(sizeof *step->image)))
         return hr_fail_memory(err, "a table's fields");
     hr_status status = hr_image_plan_init(step->image, within->options->image, err);

@@ -68,3 +68,47 @@ foreach name : ['faults', 'table_faults', 'image_folder', 'sparse', 'chunk_plan'
     timeout: 300,
   )
 endforeach
+
+test(
+  'no_codecs',
+  executable(
+    'test_no_codecs',
+    'test_no_codecs.c',
+    '../../src/codecs/picture.c',
+    link_with: support,
+    dependencies: [engine, cmocka],
+  ),
+  suite: 'one-thread',
+)
+
+if codecs['JPEG'].found() and codecs['PNG'].found()
+  test(
+    'image',
+    executable(
+      'test_image',
+      'test_image.c',
+      'faults.c',
+      'pictures.c',
+      link_with: support,
+      link_args: wrapped,
+      dependencies: [engine, cmocka],
+    ),
+  )
+  test(
+    'image_fuzz',
+    executable(
+      'test_image_fuzz',
+      'test_table_fuzz.c',
+      'pictures.c',
+      '../fuzz/fuzz_image.c',
+      c_args: [
+        '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
+        '-DINPUTS=1000',
+      ],
+      link_with: support,
+      dependencies: [engine, cmocka],
+    ),
+    timeout: 180,
+    suite: 'one-thread',
+  )
+endif

@@ -9,8 +9,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#ifndef INPUTS
+#define INPUTS 6000
+#endif
+
 enum {
-    INPUTS = 6000,
     MOST_BYTES = 2048,
 };
 

@@ -94,6 +94,18 @@ def test_each_kind_is_resized_as_in_pillow():
         ), name
 
 
+@pytest.mark.parametrize(
+    "kind", ["LA png", "RGBA png", "grey and alpha tiff", "cmyk jpeg", "cmyk tiff"]
+)
+def test_colours_are_weighed_by_their_alpha_in_a_resize(kind):
+    image = opened(KINDS[kind])
+    (ours,) = load([KINDS[kind]], (11, 8), mode=None, exact=True)
+    theirs = image.resize((8, 11), BILINEAR)
+    error, opacity = difference(ours, theirs), np.asarray(theirs)[..., -1:] / 255
+    assert error[..., -1].max() <= 1
+    assert (error * opacity).max() <= 3 if "A" in image.mode else error.max() <= 1
+
+
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
 @pytest.mark.parametrize(
     "options",

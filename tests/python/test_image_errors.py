@@ -62,7 +62,7 @@ def test_a_path_to_no_regular_file_is_refused_without_waiting(tmp_path):
     with (tmp_path / "vast").open("wb") as file:
         file.truncate(2**30 + 1)
     causes = {"pipe": "not a regular", "": "not a regular", "gone": "No such file"}
-    causes |= {"vast": "the limit is 1073741824", "a\0b": "NUL"}
+    causes |= {"vast": "the limit is 1073741824", "a\0b": "NUL", "s3://a": "must be local"}
     for name, cause in causes.items():
         with pytest.raises(hr.DataError, match=f"row 0: '{re.escape(str(tmp_path))}/.*{cause}"):
             load([f"{tmp_path}/{name}"])
@@ -73,6 +73,11 @@ def test_an_error_names_the_path_beside_the_bytes():
         load([{"bytes": JPEG[:-9], "path": "cat.jpg"}])
     with pytest.raises(hr.DataError, match="row 1: it has neither bytes nor a path"):
         load([{"bytes": JPEG, "path": "a"}, {"bytes": None, "path": None}])
+
+
+def test_an_error_keeps_the_end_of_a_long_path():
+    with pytest.raises(hr.DataError, match=r"row 0: '\.\.\..*/cat\.jpg': cannot read"):
+        load(["nowhere/" * 200 + "cat.jpg"])
 
 
 def test_an_array_cannot_hold_a_null():

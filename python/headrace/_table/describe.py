@@ -180,7 +180,8 @@ def codes_in(field: Field | None) -> Codes | None:
 
 def _type_named(name: str, output: str) -> int:
     if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
-        raise DataError(f"a table cannot give {name} with output={output!r}")
+        advice = "; it needs a loader's own collation, with output='torch'" * (name == "bfloat16")
+        raise DataError(f"a table cannot give {name} with output={output!r}{advice}")
     return _core.TYPES[name]
 
 

@@ -14,6 +14,7 @@ from headrace._image import CHANNELS, Image, RandomCrop
 
 FLIP, CHANNELS_LAST, EXIF, EXACT = 1, 2, 4, 8  # enum hr_image_flags
 NO_CROP, CENTER_CROP, RANDOM_CROP = range(3)  # enum hr_crop
+CMYK = 5  # in enum hr_colours, whose others count their channels
 
 
 class Stacked(Image):
@@ -44,7 +45,7 @@ def _in_mode(image: Any, field: Image) -> Any:
 
 
 def _decode_with_pillow(field: Image, data: bytes) -> tuple[int, int, int, bytes]:
-    """Its height, width, channels and pixels."""
+    """Its height, width, hr_colours and pixels."""
     try:
         import PIL.Image
         import PIL.ImageOps
@@ -55,7 +56,8 @@ def _decode_with_pillow(field: Image, data: bytes) -> tuple[int, int, int, bytes
             if opened.height * opened.width > _core.MAX_PIXELS:
                 return opened.height, opened.width, 1, b""  # which C refuses
             image = _in_mode(PIL.ImageOps.exif_transpose(opened) if field.exif else opened, field)
-            return image.height, image.width, len(image.getbands()), image.tobytes()
+            colours = CMYK if image.mode == "CMYK" else len(image.getbands())
+            return image.height, image.width, colours, image.tobytes()
     except PIL.UnidentifiedImageError:
         raise DataError("it is not an image in any format that Pillow knows") from None
     except MemoryError:
