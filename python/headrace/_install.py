@@ -25,10 +25,19 @@ def _get_iterator(loader: Any) -> Any:
     return TorchIterator(view, engine, shares_by_rank=False)
 
 
+def _stats(loader: Any) -> Any:
+    """As ``headrace.DataLoader.stats``."""
+    from headrace import _core, _stats
+
+    engine = vars(loader).get("_headrace_engine")
+    return engine.stats() if engine else _stats.read(_core.Depot(), [])
+
+
 def _patch(module: Any) -> None:
     global _stock
     if _stock is None:
         _stock, module.DataLoader._get_iterator = module.DataLoader._get_iterator, _get_iterator
+        module.DataLoader.stats = _stats
 
 
 class _OnImport:
@@ -72,7 +81,7 @@ def install() -> None:
     """From now on, iterate over each ``torch.utils.data.DataLoader`` with headrace's engine.
 
     That includes loaders that exist already, and those that frameworks build for themselves,
-    also in processes that ``multiprocessing`` starts later.
+    also in processes that ``multiprocessing`` starts later. Each gains ``stats()``.
     """
     _legacy()["headrace"] = _Heirloom()
     if module := sys.modules.get(MODULE):
@@ -89,3 +98,4 @@ def uninstall() -> None:
         sys.meta_path.remove(_OnImport)
     if _stock is not None:
         sys.modules[MODULE].DataLoader._get_iterator, _stock = _stock, None
+        del sys.modules[MODULE].DataLoader.stats

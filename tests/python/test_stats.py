@@ -123,11 +123,13 @@ def test_a_loader_of_pytorchs_keeps_figures_once_installed():
     loader = torch.utils.data.DataLoader(Sleepy(6, 0.001), batch_size=2)
     hr.install()
     try:
+        assert loader.stats().rows == 0
         run(loader)
         run(loader)
-        stats = loader._headrace_engine.stats()
+        stats = loader.stats()
     finally:
         hr.uninstall()
+    assert not hasattr(loader, "stats")
     assert (stats.rows, stats.batches) == (12, 6)
     assert stats.workers[0].fetching > 0.0119
 
