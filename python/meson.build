@@ -45,5 +45,5 @@ install_subdir(
   'headrace',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', '_table/__pycache__'],
+  exclude_directories: ['__pycache__', '_cli/__pycache__', '_table/__pycache__'],
 )

@@ -29,7 +29,7 @@ _CODECS = {
     ".lz4": "lz4",
     ".br": "brotli",
 }
-_SUFFIXES = [name + end for name in (".jsonl", ".ndjson", ".json") for end in ("", *_CODECS)]
+SUFFIXES = tuple(name + end for name in (".jsonl", ".ndjson", ".json") for end in ("", *_CODECS))
 
 
 def _codec_of(file: File) -> str | None:
@@ -176,4 +176,4 @@ def read_jsonl(path: Paths, *, storage_options: Mapping[str, Any] | None = None)
 
     All of it is read once now, in bounded memory, to find the columns' types and count the rows.
     """
-    return Table(JsonLines(find_files(path, _SUFFIXES, storage_options)))
+    return Table(JsonLines(find_files(path, SUFFIXES, storage_options)))

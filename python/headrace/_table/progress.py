@@ -17,20 +17,20 @@ def _columns() -> int | None:
         return None
 
 
-def _line(title: str, done: int, total: int, seconds: float) -> str:
+def _line(title: str, done: int, total: int, unit: str, seconds: float) -> str:
     share = done / total if total else 1
-    line = f"{title} [{'#' * int(share * _WIDTH):{_WIDTH}}] {int(share * 100)}% of {total:,} rows"
+    line = f"{title} [{'#' * int(share * _WIDTH):{_WIDTH}}] {int(share * 100)}% of {total:,} {unit}"
     return f"{line}, {seconds / share - seconds:,.0f} s left" if 0 < share < 1 else line
 
 
 @contextlib.contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function to call with each count of rows that are done."""
+def progress(title: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], None]]:
+    """Gives a function to call with each count of those that are done."""
     began, drawn, done = time.monotonic(), -_PAUSE, 0
 
     def draw(end: str) -> None:
         if columns := _columns():
-            line = _line(title, done, total, time.monotonic() - began)[1 - columns :]
+            line = _line(title, done, total, unit, time.monotonic() - began)[1 - columns :]
             with contextlib.suppress(OSError):  # a terminal that has gone must not end the work
                 print(f"\r{line}\x1b[K", end=end, file=sys.stderr, flush=True)
 

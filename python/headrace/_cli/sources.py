@@ -1,0 +1,77 @@
+"""Opening the table that a command line names."""
+
+import argparse
+import inspect
+from typing import TYPE_CHECKING, Any
+
+import headrace
+from headrace._cli.report import CommandError
+
+if TYPE_CHECKING:
+    from headrace import Table
+
+FORMATS = ("arrow", "h5ad", "images", "jsonl", "parquet", "pixeltable", "soma")
+_IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
+
+
+def _names(text: str) -> list[str]:
+    return text.split(",")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    name, has_value, value = text.partition("=")
+    if not has_value:
+        raise argparse.ArgumentTypeError("it should be NAME=VALUE")
+    return name, {"true": True, "false": False}.get(value.lower(), value)
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading")
+    group.add_argument("--format", choices=FORMATS, help="by default, told from the files")
+    group.add_argument("--columns", type=_names, metavar="A,B", help="the only ones to read")
+    group.add_argument("--layer", help="of h5ad or SOMA")
+    group.add_argument("--obs", type=_names, metavar="A,B", help="obs columns of h5ad or SOMA")
+    group.add_argument("--measurement", help="of SOMA (default: RNA)")
+    group.add_argument("--obs-filter", metavar="FILTER", help="of SOMA")
+    group.add_argument(
+        "--storage-option",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="for a URL, such as region=us-west-2; may be repeated",
+    )
+
+
+def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
+    """With the name of its format."""
+    headrace.Table  # noqa: B018  (it says what to install, if pyarrow is missing)
+    from headrace._cli import formats
+
+    storage_options = dict(options.storage_option)
+    kind = options.format or formats.detect(path, storage_options)
+    read = getattr(headrace, f"read_{kind}")
+    takes = inspect.signature(read).parameters
+    given = {name: getattr(options, name) for name in ("layer", "obs", "measurement", "obs_filter")}
+    given = {name: value for name, value in given.items() if value is not None}
+    if unfit := sorted(given.keys() - takes.keys()):
+        raise CommandError(f"--{unfit[0].replace('_', '-')} does not apply to {kind}")
+    shared = {"storage_options": storage_options, "columns": options.columns}
+    table: Table = read(path, **given, **{n: value for n, value in shared.items() if n in takes})
+    return kind, table.select(options.columns) if options.columns else table
+
+
+def _is_image(value: Any) -> bool:
+    if isinstance(value, dict):  # as Hugging Face stores them
+        return value.keys() == {"bytes", "path"} and _is_image(value["bytes"])
+    return isinstance(value, bytes) and (value.startswith(_IMAGE_MAGIC) or value[8:12] == b"WEBP")
+
+
+def image_columns(table: "Table") -> list[str]:
+    """Those that the reader decodes, and those whose first value is the file of an image."""
+    names = [name for name, field in table._fields.items() if isinstance(field, headrace.Image)]
+    others = [f.name for f in table.schema if "binary" in str(f.type) and f.name not in names]
+    if not (others and len(table)):
+        return names
+    first = table._storage.read(0, others)[:1].to_pylist()[0]
+    return names + [name for name in others if _is_image(first[name])]
