@@ -4,6 +4,8 @@
 #include "faults.h"
 #include "reader.h"
 
+#include "os/spares.h"
+
 #include <string.h>
 
 enum {
@@ -50,12 +52,13 @@ static void load(const hr_table *table, const hr_task *task) {
     for (size_t i = 0; i < holding->count; i++) {
         hr_chunk *chunk = holding->chunks[i];
         int64_t before = i ? holding->chunks[i - 1]->number : -2;
+        size_t number = (size_t)chunk->number % CHUNKS;
         assert_true(!chunk->is_done && chunk->number > before && (!i || count < table->load_rows));
         count += hr_table_chunk_rows(table, chunk->number);
         chunk->is_done = true;
-        hr_chunk_release(seen.newest[chunk->number]);
-        seen.newest[chunk->number] = hr_chunk_retain(chunk);
-        seen.load_of[chunk->number] = task->chunk;
+        hr_chunk_release(seen.newest[number]);
+        seen.newest[number] = hr_chunk_retain(chunk);
+        seen.load_of[number] = task->chunk;
         seen.stretches += chunk->number != before + 1;
     }
     seen.loads++;
@@ -222,6 +225,23 @@ static void a_load_is_shared_out_and_released_with_its_last_chunk(void **state) 
     free_arrays();
 }
 
+static void a_large_buffer_is_kept_for_any_use_that_it_can_hold(void **state) {
+    (void)state;
+    const size_t size = 2 << 20;
+    hr_spares_begin();
+    void *first = hr_spare_take(size / 2 + 1);
+    hr_spare_return(first);
+    arm_fault((fault){FAULT_ALLOCATION, .nth = 1, .from_then_on = true});
+    assert_null(hr_spare_take(size + 1));
+    assert_ptr_equal(hr_spare_take(size), first);
+    hr_spare_return(memset(first, 1, size));
+    hr_spares_end();
+    hr_spares_begin();
+    assert_null(hr_spare_take(size));
+    hr_spares_end();
+    disarm_fault();
+}
+
 int main(void) {
     for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = i * CHUNK_ROWS + i % 2 * 3;
     for (int i = 0; i < ROWS; i++) weights[i] = i % 7 + (i < ROWS / 10 ? 20 : 0);
@@ -231,6 +251,7 @@ int main(void) {
         TEST(a_rare_heavy_row_does_not_bring_more_windows_into_memory),
         TEST(a_failure_to_plan_a_load_is_not_counted_as_a_batch),
         TEST(a_load_is_shared_out_and_released_with_its_last_chunk),
+        TEST(a_large_buffer_is_kept_for_any_use_that_it_can_hold),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -192,7 +192,7 @@ static void log1p_is_as_close_as_it_says(void **state) {
     for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 20011) {
         float x;
         memcpy(&x, &bits, sizeof x);
-        double exact = log1p(x);
+        double exact = log1p((double)x);
         hr_log1p(&x, 1);
         if (isfinite(exact))
             assert_true(fabs(x - exact) <= 1.1 * ldexp(1, ilogb(fmax(fabs(exact), 0x1p-126)) - 23));
