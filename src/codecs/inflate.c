@@ -2,7 +2,7 @@
 
 #include "base/by_size.h"
 
-#if defined(HR_HAVE_LIBDEFLATE)
+#ifdef HR_HAVE_LIBDEFLATE
 #include <libdeflate.h>
 
 const char *hr_inflate_library(void) {

@@ -10,7 +10,7 @@ static hr_status check_selection(const hr_selection *selection, int64_t rows, in
                                  hr_error *err) {
     HR_TRY(hr_check_range("n_rows", selection->n_rows, 0, selection->rows ? INT32_MAX : 0, err));
     HR_TRY(hr_check_range("width", selection->width, 1, INT32_MAX, err));
-    for (int64_t i = 0; i < selection->n_rows; i++)
+    for (int64_t i = 0; selection->rows && i < selection->n_rows; i++)
         HR_TRY(hr_check_range("the next of the rows", selection->rows[i],
                               i ? selection->rows[i - 1] + 1 : 0, rows - 1, err));
     for (int64_t i = 0; selection->columns && i < selection->width; i++)
