@@ -2,15 +2,22 @@
 
 PYTHON ?= python3
 VENV := .venv
+# The benchmarks' peers need another torch, and annbatch needs Python 3.12 or later.
+PEERS := build/peers
+ANNBATCH := build/annbatch
+NEWER_PYTHON ?= $(shell tools/find-python 3.12)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
-PIP := $(VENV)/bin/python -m pip --disable-pip-version-check install --quiet
+# Most of what is installed is never imported, so Python is left to compile what is.
+PIP_INSTALL := -m pip --disable-pip-version-check install --quiet --no-compile
+PIP := $(VENV)/bin/python $(PIP_INSTALL)
+unexport PYTHONDONTWRITEBYTECODE
 
 CODECS := libdeflate-dev libjpeg-dev libpng-dev zlib1g-dev
 C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
 .PHONY: demo test test-c test-python test-integration test-install sanitize soak bench gauntlet \
-        lint lint-c lint-python format clean
+        bench-datasets bench-tables bench-cells bench-images tools lint lint-c lint-python format clean
 
 demo: $(VENV)/.headrace
 	python examples/train_digits.py
@@ -20,8 +27,9 @@ test: test-c test-python
 test-c: build/test/build.ninja
 	meson test -C build/test --verbose
 
+# Many tests wait for a signal or a deadline, so three keep two cores busy.
 test-python: $(VENV)/.headrace
-	pytest --quiet --numprocesses=2
+	pytest --quiet --numprocesses=3
 
 # With real frameworks, libraries and servers. The fault scenarios have time bounds, and run alone.
 GAUNTLET := tests/integration/test_gauntlet.py
@@ -43,9 +51,20 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: $(VENV)/.headrace $(VENV)/.integration
+bench: bench-datasets bench-tables bench-cells bench-images
+	python bench/chart.py
+
+bench-datasets: $(VENV)/.headrace
 	python bench/run.py
+
+bench-tables: $(VENV)/.headrace $(VENV)/.integration
 	python bench/tables.py
+
+bench-cells: $(PEERS)/.headrace $(ANNBATCH)/.installed
+	$(PEERS)/bin/python bench/cells.py --annbatch-python $(ANNBATCH)/bin/python
+
+bench-images: $(PEERS)/.headrace
+	$(PEERS)/bin/python bench/images.py
 
 # The fault scenarios, against any loader: make gauntlet LOADER=torch.utils.data:DataLoader
 LOADER ?= headrace:DataLoader
@@ -71,6 +90,8 @@ format: $(VENV)/.lint
 clean:
 	rm -rf build
 
+tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/bin/weed
+
 $(VENV)/.created:
 	PYTHON=$(PYTHON) tools/require-packages compiler python pkg-config $(CODECS)
 	$(PYTHON) -m venv $(VENV)
@@ -78,6 +99,7 @@ $(VENV)/.created:
 
 $(VENV)/.test: requirements/test.txt | $(VENV)/.created
 	$(PIP) -r $<
+	python -c 'import torch, anndata, pyarrow'  # so that no test's deadline pays for compiling
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration: $(VENV)/.%: requirements/%.txt $(VENV)/.test
@@ -90,6 +112,20 @@ $(VENV)/bin/weed: | $(VENV)/.created
 $(VENV)/.headrace: $(VENV)/.test $(PACKAGE_FILES)
 	$(PIP) --no-build-isolation --no-deps --force-reinstall \
 	    --config-settings=build-dir=build/wheel .
+	touch $@
+
+$(PEERS)/.installed: requirements/bench.txt | $(VENV)/.created
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -r $<
+	touch $@
+
+$(PEERS)/.headrace: $(PEERS)/.installed $(PACKAGE_FILES)
+	$(@D)/bin/python $(PIP_INSTALL) .
+	touch $@
+
+$(ANNBATCH)/.installed: requirements/annbatch.txt
+	$(or $(NEWER_PYTHON),$(error set NEWER_PYTHON to a Python 3.12 or later)) -m venv $(@D)
+	$(@D)/bin/python $(PIP_INSTALL) -r $<
 	touch $@
 
 OPTIONS_test := -Dbuildtype=debugoptimized
