@@ -10,6 +10,7 @@ import time
 import warnings
 from typing import Any, NamedTuple
 
+import chart
 import torch
 from workloads import WORKLOADS, Workload
 
@@ -76,6 +77,8 @@ def main() -> None:
         workload = WORKLOADS[name]()
         for workers in arguments.workers:
             theirs, ours = compare(workload, workers, arguments.rounds)
+            if workers == 2:
+                chart.record(name, ours.rows_per_second / theirs.rows_per_second)
             print(
                 f"| {name} | {workers} | {theirs.rows_per_second:,.0f} "
                 f"| {ours.rows_per_second:,.0f} "

@@ -19,6 +19,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import chart
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -144,6 +145,7 @@ def compare(count: int, rounds: int, folder: Path) -> None:
         ("Parquet", "decoding"),
     ]:
         ratio = rates[ours] / rates[peer]
+        chart.record(f"{ours}, {peer}", ratio)
         print(f"| {ours} | {rates[ours]:,.0f} | {peer} | {rates[peer]:,.0f} | {ratio:.2f}x |")
     print("\n| Rows of Parquet | Peak memory, MB |\n|--:|--:|", flush=True)
     for times, each in ((1, parquet), (10, larger)):

@@ -1,0 +1,71 @@
+"""Draw docs/speed.svg from the ratios that the benchmarks have last recorded."""
+
+import json
+import math
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+RECORDS = ROOT / "build" / "bench"
+
+# The key of a record, and what its bar says: the data, and the peer.
+BARS = {
+    "records": ("Dicts of small arrays", "PyTorch"),
+    "frames": ("Batches of 38 MB", "PyTorch"),
+    "ragged": ("Your own collate_fn", "PyTorch"),
+    "busy": ("A dataset busy in Python", "PyTorch"),
+    "memory, datasets": ("An Arrow table", "Hugging Face datasets"),
+    "Parquet, decoding": ("Parquet, shuffled", "pyarrow only decoding"),
+    "census.soma, tiledbsoma-ml": ("Cells from SOMA", "tiledbsoma-ml"),
+    "gzip.h5ad, scDataset": ("Cells from gzip h5ad", "scDataset"),
+    "plain.h5ad, scDataset": ("Cells from plain h5ad", "scDataset"),
+    "ImageFolder": ("JPEGs", "torchvision"),
+    "SPDL": ("JPEGs", "SPDL"),
+}
+WIDTH, ROW, TOP, BASE, DECADE = 760, 26, 56, 370, 150  # pixels
+
+
+def record(key: str, ratio: float) -> None:
+    RECORDS.mkdir(parents=True, exist_ok=True)
+    (RECORDS / f"{key}.json").write_text(json.dumps(ratio))
+
+
+def _text(x: float, y: float, words: str, anchor: str, colour: str = "#1f2328") -> str:
+    return f'<text x="{x:.0f}" y="{y}" text-anchor="{anchor}" fill="{colour}">{words}</text>'
+
+
+def _bar(y: int, data: str, peer: str, ratio: float) -> list[str]:
+    end = BASE + DECADE * math.log10(ratio)
+    left, length, colour = min(BASE, end), abs(end - BASE), "#0969da" if ratio >= 1 else "#bc4c00"
+    return [
+        _text(12, y + 14, f'{data} <tspan fill="#59636e">against {peer}</tspan>', "start"),
+        f'<rect x="{left:.0f}" y="{y}" width="{length:.0f}" height="18" fill="{colour}"/>',
+        _text(max(BASE, end) + 6, y + 14, f"{ratio:.{0 if ratio >= 10 else 1}f}x", "start"),
+    ]
+
+
+def draw(ratios: dict[str, float]) -> str:
+    bottom = TOP + ROW * len(BARS)
+    title = "Rows a second, as a multiple of the peer's; two cores, on a logarithmic scale"
+    parts = ['<rect width="100%" height="100%" fill="white"/>', _text(12, 22, title, "start")]
+    for power in range(3):
+        x = BASE + DECADE * power
+        parts += [f'<path d="M{x} {TOP - 6}V{bottom}" stroke="#d1d9e0"/>']
+        parts += [_text(x, TOP - 10, f"{10**power}x", "middle", "#59636e")]
+    for number, (key, (data, peer)) in enumerate(BARS.items()):
+        parts += _bar(TOP + ROW * number, data, peer, ratios[key])
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{bottom + 8}" '
+        'font-family="sans-serif" font-size="13">\n' + "\n".join(parts) + "\n</svg>\n"
+    )
+
+
+def main() -> None:
+    ratios = {path.stem: json.loads(path.read_text()) for path in RECORDS.glob("*.json")}
+    if missing := BARS.keys() - ratios.keys():
+        sys.exit(f"there is no figure for {sorted(missing)}; run make bench")
+    (ROOT / "docs" / "speed.svg").write_text(draw(ratios))
+
+
+if __name__ == "__main__":
+    main()
