@@ -7,7 +7,7 @@ import pytest
 from scipy.sparse import csr_matrix
 
 import headrace as hr
-from h5ad_support import assert_holds, counts, whole, write, write_by_hand
+from h5ad_support import assert_holds, counts, names, whole, write, write_by_hand
 from support import each
 
 GENES = {"a": "pqrs", "b": "srpq", "c": "utqp", "twice": "pqqv", "apart": "wxyz"}
@@ -163,3 +163,14 @@ def test_a_file_without_cells_is_an_empty_table(tmp_path, layout):
     for each_table in (table, table.cache(tmp_path / "cache")):
         assert (len(each_table), len(each_table.var)) == (0, 3)
         assert list(hr.Loader(each_table, 4, shuffle=True)) == []
+
+
+def test_a_load_has_only_its_own_values_of_a_column_of_barcodes(tmp_path):
+    barcodes = [pd.Categorical([*names(prefix, 17_000), None]) for prefix in "ab"]
+    table = with_columns(tmp_path, barcodes)
+    some = table.take([17_005, 3, 17_000, 3])
+    assert len(pa.table(some)["n"].chunk(0).dictionary) == 2
+    for twin in (some, some.cache(tmp_path / "cache")):
+        meanings = [*twin.categories("n"), None]
+        assert [meanings[code] for code in whole(twin)["n"]] == ["b4", "a3", None, "a3"]
+        assert len(meanings) == 34_001

@@ -15,6 +15,8 @@ from headrace._table.derived import assemble, columns_of
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.var import MATRIX
 
+MOST_SHARED_CATEGORIES = 1 << 14
+
 
 class Selection(NamedTuple):
     """As hr_selection."""
@@ -68,9 +70,13 @@ class Cells(Storage):
         self._obs = obs
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        return self.read_rows(self.rows_of(number), names)
+        return self._read(self.rows_of(number), names)
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        batch = self._read(wanted, names)
+        return pa.record_batch(list(map(_compacted, batch.columns)), schema=batch.schema)
+
+    def _read(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         columns = columns_of(arrays.take(self._obs.select(_of_obs(names)), wanted))
         if MATRIX in names:
             rows, places = np.unique(wanted, return_inverse=True)
@@ -103,6 +109,16 @@ class Cells(Storage):
             raise DataError("a matrix has no categories")
         column = self._obs.column(path[0])
         return categories.scan([column], column.type, path[1:])
+
+
+def _compacted(column: pa.Array) -> pa.Array:
+    """Each load pays for its whole dictionary, which for barcodes is as long as the atlas."""
+    if not pa.types.is_dictionary(column.type) or len(column.dictionary) <= MOST_SHARED_CATEGORIES:
+        return column
+    used = column.indices.dictionary_encode()
+    return pa.DictionaryArray.from_arrays(
+        used.indices.cast(column.type.index_type), column.dictionary.take(used.dictionary)
+    )
 
 
 def _of_obs(names: Iterable[str]) -> list[str]:

@@ -89,7 +89,11 @@ def match(
     if isinstance(genes, str | None) and all(names[0].equals(each) for each in names):
         return frames[0], [None] * len(frames)
     wanted = _choose(places, names, genes)
-    found = [positions(place, each, wanted) for place, each in zip(places, names, strict=True)]
+    by_index: dict[int, Positions] = {}  # files may share one
+    for place, each in zip(places, names, strict=True):
+        if id(each) not in by_index:
+            by_index[id(each)] = positions(place, each, wanted)
+    found = [by_index[id(each)] for each in names]
     check_found(places[0] if len(places) == 1 else "each of the files", wanted, found)
     first = np.argmax(np.greater_equal(found, 0), axis=0)  # the file whose annotations a gene gets
     parts = [frames[n].iloc[found[n][first == n]] for n in np.unique(first)]
