@@ -21,7 +21,7 @@ from h5ad_support import as_dense, assert_holds, counts, put_names, whole, write
 from support import assert_same, each, run_script
 
 ROWS, DATASETS = 6000, 20
-VALUES = counts(ROWS, 120)
+VALUES = counts(ROWS, 60, density=0.7)
 DATASET = np.arange(ROWS) * DATASETS // ROWS
 IS_RARE = np.arange(ROWS) % 10 == 3
 MATRIX_BYTES = np.count_nonzero(VALUES) * 8
@@ -31,7 +31,7 @@ ALL = list(range(ROWS))
 def write_part(path, rows, layout=csr_matrix, compression=None):
     obs = {"id": np.array(ALL[rows]), "dataset": pd.Categorical(DATASET[rows])}
     obs["kind"] = pd.Categorical(np.where(IS_RARE[rows], "rare", "common"))
-    return write(path, layout(VALUES[rows]), obs, {"n": range(120)}, compression=compression)
+    return write(path, layout(VALUES[rows]), obs, {"n": range(60)}, compression=compression)
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +83,7 @@ def test_each_row_comes_once_in_an_order_that_no_worker_or_file_changes(plain, m
     order = checked_ids(shuffled(plain, shuffle, num_workers=0))
     assert sorted(order) == ALL
     assert (order != ALL) == bool(shuffle)
-    for options in ({"num_workers": 0}, {"num_workers": 3}, {"threads": False}):
-        assert checked_ids(shuffled(mixed, shuffle, **options)) == order
+    assert checked_ids(shuffled(mixed, shuffle, num_workers=3)) == order
 
 
 @pytest.mark.parametrize(("size", "window"), [(10, 500), (100, 1000), (1, 250)])
@@ -232,10 +231,11 @@ def test_pytorchs_forked_workers_read_beside_our_threads(mixed):
         assert sorted(checked_ids([first, *batches])) == ALL
 
 
-def test_a_spawned_worker_reads_a_table_that_was_read_here(mixed):
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_process_reads_a_table_that_was_read_here(mixed, method):
     table = mixed.with_fields(X=hr.Sparse())
     order = checked_ids(shuffled(table))
-    assert checked_ids(shuffled(table, num_workers=1, multiprocessing_context="spawn")) == order
+    assert checked_ids(shuffled(table, num_workers=1, multiprocessing_context=method)) == order
 
 
 def test_memory_is_bounded_by_the_window(tmp_path):

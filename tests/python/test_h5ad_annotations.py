@@ -122,9 +122,9 @@ def test_a_file_from_before_anndata_0_7_has_records(tmp_path):
             share=[0.5, 1, 2, 3],
         )
         root["var"] = records(index=[b"f", b"g", b"h"], family=np.int8([0, 1, 0]))
-        root["uns/kind_categories"] = [b"t", b"b"]
-        root["uns/only_categories"] = [b"one"]
-        root["uns/family_categories"] = [b"p", b"q"]
+        root["uns/kind_categories"] = np.array([b"t", b"b"])
+        root["uns/only_categories"] = np.array([b"one"])
+        root["uns/family_categories"] = np.array([b"p", b"q"])
         put_matrix(root, "X", MATRIX)
         put_matrix(root, "raw.X", csr_matrix(counts(4, 2, density=1)))
         root["raw.var"] = records(index=[b"r", b"s"])

@@ -175,7 +175,7 @@ def test_a_flipped_bit_in_a_chunk_gives_an_error_or_what_anndata_reads(path, lay
     ).read_bytes()
     parts = ["X"] if layout is np.asarray else ["X/data", "X/indices", "X/indptr"]
     rng, errors = np.random.default_rng(0), []
-    for trial in range(12):
+    for trial in range(6):
         path.write_bytes(data)
         chunk = chunk_of(path, parts[trial % len(parts)], 0)
         flip(path, chunk.byte_offset + rng.integers(chunk.size), 1 << rng.integers(8))

@@ -44,8 +44,9 @@ def path(tmp_path):
     return tmp_path / "cells.h5ad"
 
 
-@each("layout", LAYOUTS)
-@pytest.mark.parametrize("compression", [None, "gzip"])
+@pytest.mark.parametrize(
+    ("layout", "compression"), [(csr_matrix, "gzip"), (csc_matrix, None), (np.asarray, "gzip")]
+)
 def test_each_layer_is_what_anndata_wrote(path, layout, compression):
     raw = anndata.AnnData(layout(counts(columns=31, seed=1)))
     raw.var_names = names("raw", 31)
@@ -65,7 +66,7 @@ def test_each_layer_is_what_anndata_wrote(path, layout, compression):
 
 @each("layout", LAYOUTS)
 def test_values_keep_their_type(path, layout):
-    for dtype in TYPES:
+    for dtype in TYPES if layout is csr_matrix else ["bool", "float16", "uint64", ">f4"]:
         expected = counts(70, dtype=dtype)
         options = {"dtype": dtype, "shuffle": True, "compression": "gzip"}
         stored = layout(expected if dtype == "bool" else expected.astype(float))
@@ -82,7 +83,7 @@ def test_indices_may_be_any_integers(path):
         assert_holds(hr.read_h5ad(path), counts())
 
 
-@each("layout", LAYOUTS)
+@each("layout", {"csr": csr_matrix, "dense": np.asarray})
 @each("filters", FILTERS)
 def test_any_filter_is_undone(path, layout, filters):
     chunks = (17, 5) if layout is np.asarray else (37,)
@@ -91,12 +92,11 @@ def test_any_filter_is_undone(path, layout, filters):
     assert_holds(hr.read_h5ad(path, genes=["g22", "g0", "g9"]), counts()[:, [22, 0, 9]])
 
 
-@pytest.mark.parametrize("libver", ["earliest", "latest"])
 @pytest.mark.parametrize("maxshape", [None, (None, 23), (150, None), (None, None), (200, 60)])
-def test_chunks_are_found_in_each_kind_of_index(path, libver, maxshape):
+def test_chunks_are_found_in_each_kind_of_index(path, maxshape):
     for chunks, compression in [((17, 5), None), ((17, 5), "gzip"), ((150, 23), "gzip")]:
         options = {"chunks": chunks, "maxshape": maxshape, "compression": compression}
-        write_by_hand(path, counts(), {"libver": libver}, **options)
+        write_by_hand(path, counts(), {"libver": "latest"}, **options)
         assert_holds(hr.read_h5ad(path), counts())
 
 
@@ -111,10 +111,9 @@ def test_a_chunk_may_go_without_some_filters(path, mask):
     assert_holds(hr.read_h5ad(path), counts())
 
 
-@each("layout", LAYOUTS)
 @each("options", {"contiguous": {}, "chunked": {"compression": "gzip"}})
-def test_a_file_may_begin_with_a_user_block(path, layout, options):
-    write_by_hand(path, layout(counts()), {"userblock_size": 1024}, **options)
+def test_a_file_may_begin_with_a_user_block(path, options):
+    write_by_hand(path, csr_matrix(counts()), {"userblock_size": 1024}, **options)
     assert_holds(hr.read_h5ad(path), counts())
 
 

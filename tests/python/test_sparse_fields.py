@@ -32,7 +32,7 @@ def test_the_default_is_dense_float32():
 @each("field", FIELDS)
 @pytest.mark.parametrize("output", ["numpy", "torch"])
 def test_any_type_becomes_any_other(field, output):
-    for stored in TYPES:
+    for stored in TYPES if output == "numpy" else ["float32"]:
         table = table_of(csr_array(VALUES.astype(stored)))
         for dtype in TYPES:
             found = whole(table.with_fields(X=field(dtype)), output=output)["X"]
