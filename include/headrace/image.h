@@ -74,7 +74,8 @@ struct hr_image_options {
 };
 
 typedef enum hr_colours {
-    HR_GREY = 1,
+    HR_NO_COLOURS,
+    HR_GREY,
     HR_GREY_ALPHA,
     HR_RGB,
     HR_RGBA,

@@ -44,7 +44,7 @@ static hr_status take_from_canvas(const hr_picture *picture, int reduction, hr_b
 
 static hr_status call_decoder(hr_picture *picture, hr_error *err) {
     hr_canvas *canvas = picture->canvas;
-    canvas->colours = 0;
+    canvas->colours = HR_NO_COLOURS;
     (void)hr_fail(err, HR_DATA, "the decoder failed, and did not say why");
     HR_TRY(picture->options->decoder(picture->options, picture->data, picture->size, canvas, err));
     if (!canvas->colours)

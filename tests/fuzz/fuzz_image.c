@@ -124,7 +124,7 @@ static bool is_too_large(const hr_image_plan *plan, encoded image) {
 static void write_and_compare(const hr_easel *easel, hr_image_plan *plan) {
     size_t size = hr_types[plan->options.type].size;
     for (int axis = 0; axis < 3; axis++) size *= (size_t)easel->shape[axis];
-    void *best;
+    void *best = NULL;
     char *scalar = malloc(size);
     require(scalar && posix_memalign(&best, 64, size) == 0, "out of memory");
     memset(best, 1, size);

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
+from image_support import encode, noise
 
 
 def export(folder, kind, values, query="Query", **details):
@@ -63,6 +64,20 @@ def test_ragged_arrays_have_their_shape_and_type(tmp_path, output):
     full, empty, null = column(table, output=output)
     assert (full.tolist(), tuple(empty.shape), null) == ([[1, 2], [3, 4]], (0, 2), None)
     assert str(full.dtype).endswith("int16")
+
+
+@pytest.mark.parametrize("output", ["numpy", "torch"])
+def test_images_keep_their_mode_and_are_stacked_if_alike(tmp_path, output):
+    images = [noise(4, 3, "L"), noise(4, 3, "L", seed=1), noise(2, 5, "RGBA")]
+    folder = export(tmp_path, "Image", [*map(encode, images), None])
+    grey = column(hr.read_pixeltable(folder, "np").take([0, 1]), output=output)
+    assert grey.tolist() == np.stack(images[:2]).tolist()
+    *planes, null = column(hr.read_pixeltable(folder), output=output)
+    assert null is None
+    for ours, image in zip(planes, images, strict=True):
+        np.testing.assert_array_equal(
+            ours, np.atleast_3d(image).transpose(2, 0, 1) / np.float32(255)
+        )
 
 
 def test_a_transform_gets_decoded_values_and_no_field_gives_the_stored_ones(tmp_path):
