@@ -213,7 +213,8 @@ static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "OO!", &table, &PyList_Type, &numbers)) return NULL;
     hr_holding *holding = hr_holding_new((size_t)PyList_Size(numbers));
     PyObject *capsules = holding ? new_chunks(self, numbers, holding) : PyErr_NoMemory();
-    if (capsules && holding->count && read_chunks(self, table, holding) < 0) Py_CLEAR(capsules);
+    if (capsules && holding && holding->count && read_chunks(self, table, holding) < 0)
+        Py_CLEAR(capsules);
     hr_holding_free(holding);
     return capsules;
 }
