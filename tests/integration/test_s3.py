@@ -9,10 +9,15 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import anndata
+import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pyarrow.parquet as pq
 import pytest
+import scipy.sparse
+import soma_support as soma
+import tiledbsoma
 from torch.utils.data import DataLoader
 
 import headrace as hr
@@ -22,6 +27,7 @@ from support import wait_until
 
 KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
 ROWS = 6000
+CELLS, GENES, RAW = 1 + 2 * np.arange(200), range(8), soma.counts(200, 8)
 
 
 class Server:
@@ -41,6 +47,14 @@ class Server:
             "region": REGION,
             "access_key": KEY,
             "secret_key": SECRET,
+        }
+        self.tiledb_config = {
+            "vfs.s3.endpoint_override": self.endpoint.removeprefix("http://"),
+            "vfs.s3.scheme": "http",
+            "vfs.s3.use_virtual_addressing": "false",
+            "vfs.s3.region": REGION,
+            "vfs.s3.aws_access_key_id": KEY,
+            "vfs.s3.aws_secret_access_key": SECRET,
         }
         self.filesystem = pa.fs.S3FileSystem(**self.options, allow_bucket_creation=True)
         user = {
@@ -171,6 +185,65 @@ def test_an_object_that_changes_or_vanishes_is_named(server):
     server.filesystem.delete_file("bucket/brief.parquet")
     with pytest.raises(hr.DataError, match=r"s3://bucket/brief\.parquet has vanished"):
         list(hr.Loader(table))
+
+
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_an_h5ad_file_is_read(server, tmp_path, compression):
+    path, key = tmp_path / "cells.h5ad", f"{compression}.h5ad"
+    anndata.AnnData(scipy.sparse.csr_matrix(RAW)).write_h5ad(path, compression=compression)
+    with server.filesystem.open_output_stream(f"bucket/{key}") as sink:
+        sink.write(path.read_bytes())
+    table = server.read(key, hr.read_h5ad).with_columns(soma_joinid=CELLS)
+    copy = pickle.loads(pickle.dumps(table))
+    soma.assert_epoch(hr.Loader(copy, 50, shuffle=True, num_workers=2), CELLS, RAW)
+    forked = DataLoader(table, 50, num_workers=2, multiprocessing_context="fork", timeout=60)
+    soma.assert_epoch(forked, CELLS, RAW)
+
+
+@pytest.fixture(scope="module")
+def context(server):
+    return tiledbsoma.SOMATileDBContext(tiledb_config=server.tiledb_config)
+
+
+@pytest.fixture(scope="module")
+def atlas(context):
+    return soma.write("s3://bucket/atlas.soma", CELLS, GENES, {"raw": RAW}, context=context)
+
+
+def test_an_experiment_keeps_its_options_or_its_context_when_pickled(server, context, atlas):
+    tables = [
+        hr.read_soma(atlas, storage_options=o) for o in (server.options, server.tiledb_config)
+    ]
+    with tiledbsoma.open(atlas, context=context) as experiment, soma.query_of(experiment) as query:
+        tables += [hr.read_soma(experiment), hr.read_soma(query)]
+    for table in tables:
+        soma.assert_table(pickle.loads(pickle.dumps(table)), CELLS, GENES, RAW)
+
+
+def test_an_experiment_that_is_absent_or_forbidden_is_named(server, atlas):
+    with pytest.raises(hr.DataError, match="s3://bucket/nothing"):
+        server.read("nothing", hr.read_soma)
+    with pytest.raises(hr.DataError, match=atlas) as caught:
+        hr.read_soma(atlas, storage_options=server.options | {"secret_key": "zqx"})
+    assert "zqx" not in str(caught.value)
+
+
+@pytest.mark.timeout(600)
+def test_an_experiment_is_read_by_forked_processes_which_then_exit(server, atlas, launch):
+    job = launch("-m", "jobs.with_soma", atlas, json.dumps(server.options), 1)
+    assert all(rows == np.column_stack([CELLS, RAW]).tolist() for rows in job["forks"][0])
+
+
+def test_the_cache_of_an_experiment_lasts_until_a_write(server, context, tmp_path):
+    uri = soma.write("s3://bucket/brief.soma", CELLS, GENES, {"raw": RAW}, context=context)
+    path, old = tmp_path / "cache.arrow", server.read("brief.soma", hr.read_soma)
+    old.cache(path)
+    written = path.stat().st_mtime_ns
+    server.read("brief.soma", hr.read_soma).cache(path)
+    assert path.stat().st_mtime_ns == written
+    soma.write_entries(f"{uri}/ms/RNA/X/raw", [1], [0], np.float32([5]), context)
+    assert server.read("brief.soma", hr.read_soma).cache(path)[0]["X"][0] == 5
+    assert pickle.loads(pickle.dumps(old))[0]["X"][0] == 0
 
 
 def test_epochs_outlast_a_restart_but_reads_do_not_wait_for_ever(server, monkeypatch):

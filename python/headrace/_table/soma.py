@@ -1,10 +1,9 @@
 """TileDB-SOMA experiments as a table of cells."""
 
 import abc
-import contextlib
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,17 +24,19 @@ NAME_COLUMNS = ("feature_id", "var_id", "gene_id", "feature_name")  # the first 
 
 # Several of TileDB's tiles high, whatever the genes: all of a row's entries pass through memory.
 SPARSE_LOAD_ROWS = 2048
+DENSE_BAND_ROWS = 2048
 SAMPLED_PLACES = 4
 SAMPLED_ROWS = 16
 
 
 class _Layer(cells.Matrix):
     def __init__(
-        self, array: Any, location: tiledb.Location, ids: Positions, genes: Positions
+        self, array: Any, location: tiledb.Location, ids: Positions, genes: pd.DataFrame
     ) -> None:
-        self._handle = tiledb.Handle(location)
+        self._handle = tiledb.Handle(location, location.commits())
         self._ids = ids
-        self._genes = genes
+        self._genes = np.ascontiguousarray(genes[JOIN_ID], np.int64)
+        self.var = var.pack(genes)
         self._height = array.shape[0]
         values = pa.uint8() if array.type == pa.bool_() else array.type
         self._dtype = np.dtype(values.to_pandas_dtype())
@@ -43,7 +44,7 @@ class _Layer(cells.Matrix):
 
     def sources(self) -> list[Any]:
         location = self._handle.location
-        return [location.name, location.writes(), self._genes]
+        return [location.name, self._handle.commits or location.timestamp_ms, self.var]
 
     def read(self, rows: Positions) -> tuple[object, ...]:
         ids = self._ids[rows]
@@ -90,9 +91,17 @@ class _DenseLayer(_Layer):
         self.load_rows = max(1, CHUNK_BYTES // (self._columns * self._dtype.itemsize))
 
     def _read(self, array: Any, selection: cells.Selection) -> tuple[object, ...]:
+        """A query costs whole tiles, so one serves all the rows that lie near each other."""
+        rows, start, band = selection.rows, 0, np.empty(0)
+
         def read(first: int, count: int) -> NDArray[Any]:
-            found = array.read((slice(first, first + count - 1), slice(0, self._columns - 1)))
-            return np.ascontiguousarray(found.to_numpy(), self._dtype)
+            nonlocal start, band
+            if not start <= first <= start + len(band) - count:
+                reach = min(first + min(self.load_rows, DENSE_BAND_ROWS), self._height)
+                last = max(int(rows[np.searchsorted(rows, reach) - 1]), first + count - 1)
+                found = array.read((slice(first, last), slice(0, self._columns - 1)))
+                start, band = first, np.ascontiguousarray(found.to_numpy(), self._dtype)
+            return band[first - start : first - start + count]
 
         stored = cells.Stored(cells.type_number(self._dtype), self._height, self._columns, read)
         return _core.sparse_from_dense(selection, stored)
@@ -121,8 +130,14 @@ def _by_id(table: pa.Table) -> pa.Table:
     return table if np.all(ids[1:] > ids[:-1]) else table.take(np.argsort(ids))
 
 
+def _with_ids(table: pa.Table, ids: Positions) -> pa.Table:
+    kept = np.isin(_ids_in(table), ids)
+    return table.filter(kept) if kept.any() else table[:0]  # which keeps the categories
+
+
 def _as_ids(values: Any) -> Positions:
-    ids = choosing.as_numpy(list(values) if isinstance(values, set | frozenset) else values)
+    is_loose = isinstance(values, set | frozenset | Iterator)
+    ids = choosing.as_numpy(list(values) if is_loose else values)
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         raise TypeError(f"obs_ids should be integers in a row, but got {values!r:.60}")
     return np.unique(ids.astype(np.int64))
@@ -133,15 +148,16 @@ def _read_obs(
 ) -> pa.Table:
     if ids is None:
         return obs.read(value_filter=condition, column_names=names).concat()
-    least, most = obs.domain[0]
-    coords = [ids[(ids >= least) & (ids <= most)]]
-    if len(coords[0]) == 0:  # which some versions take for all
-        coords = [np.array([least])]
+    coords = []
+    if obs.index_column_names[0] == JOIN_ID:
+        least, most = obs.domain[0]
+        within = ids[(ids >= least) & (ids <= most)]
+        coords = [within if len(within) else np.array([least])]  # some versions take none for all
     found = obs.read(coords, value_filter=condition, column_names=names).concat()
     present = obs.read(coords, column_names=[JOIN_ID]).concat() if condition else found
     if len(missing := np.setdiff1d(ids, _ids_in(present), assume_unique=True)):
         raise DataError(f"{place} lacks {len(missing):,} of obs_ids; the first is {missing[0]}")
-    return found if len(ids) else found[:0]
+    return _with_ids(found, ids)
 
 
 def _choose_cells(
@@ -154,7 +170,7 @@ def _choose_cells(
         found = query.obs(column_names=[*names, JOIN_ID]).concat()
         if condition or ids is not None:
             kept = _ids_in(_read_obs(place, obs, [JOIN_ID], condition, ids))
-            found = found.filter(np.isin(_ids_in(found), kept))
+            found = _with_ids(found, kept)
     found = _by_id(found)
     columns = {name: cells.as_obs_column(found[name]) for name in names}
     return pa.record_batch(columns | {JOIN_ID: arrays.as_one_array(found[JOIN_ID])})
@@ -180,6 +196,19 @@ def _choose_genes(place: str, all_genes: Any, query: Any, genes: Any) -> pd.Data
         raise DataError(f"none of the genes of {place} is chosen")
     name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
     return frame.set_axis(frame[name].to_numpy())
+
+
+def _locate(source: Any, options: Mapping[str, Any] | None) -> tiledb.Location:
+    if isinstance(source, str | os.PathLike):
+        location = tiledb.Location.of_path(os.fsdecode(source), options or {})
+        if "://" not in location.name and not os.path.exists(location.name):
+            raise FileNotFoundError(f"there is no {location.name}")
+        return location
+    if not hasattr(source, "soma_type"):
+        raise TypeError(f"read_soma needs a URI, an experiment or a query, but got {source!r:.60}")
+    if options:
+        raise ValueError("storage_options are for a URI; an open experiment has its own context")
+    return tiledb.Location.of_handle(source)
 
 
 def read_soma(
@@ -208,34 +237,25 @@ def read_soma(
     """
     source, names = uri_or_experiment_or_query, cells.obs_names(obs, JOIN_ID)
     ids = None if obs_ids is None else _as_ids(obs_ids)
+    if not isinstance(obs_filter, str | None):
+        raise TypeError(f"obs_filter should be a value filter, but got {obs_filter!r:.60}")
     if not isinstance(genes, str | None):
         genes = gene_names.as_index(genes)
     query = source if isinstance(source, tiledbsoma.ExperimentAxisQuery) else None
-    experiment = source if query is None else query.experiment
-    if is_path := isinstance(source, str | os.PathLike):
-        location = tiledb.Location.of_path(os.fsdecode(source), storage_options or {})
-        if "://" not in location.name and not os.path.exists(location.name):
-            raise FileNotFoundError(f"there is no {location.name}")
-    elif not hasattr(experiment, "soma_type"):
-        raise TypeError(f"read_soma needs a URI, an experiment or a query, but got {source!r:.60}")
-    elif storage_options:
-        raise ValueError("storage_options are for a URI; an open experiment has its own context")
-    else:
-        location = tiledb.Location.of_handle(experiment)
+    location = _locate(source if query is None else query.experiment, storage_options)
     place = location.name
-    with tiledb.reading(place), contextlib.ExitStack() as stack:
-        experiment = stack.enter_context(location.open()) if is_path else experiment
+    with tiledb.reading(place), location.open() as experiment:
         if not isinstance(experiment, tiledbsoma.Experiment):
             raise DataError(f"{place} is a {experiment.soma_type}, and has no matrix of cells")
         name = measurement if query is None else query.measurement_name
         chosen = _member(place, "measurement", experiment.get("ms", {}), name)
         array = _member(place, "layer", chosen.get("X", {}), layer)
-        annotations = _choose_cells(place, experiment.obs, query, names, obs_filter, ids)
-        frame = _choose_genes(place, chosen.var, query, genes)
+        annotations = _choose_cells(place, experiment["obs"], query, names, obs_filter, ids)
+        frame = _choose_genes(place, chosen["var"], query, genes)
         matrix = (_SparseLayer if array.is_sparse else _DenseLayer)(
             array,
             dataclasses.replace(location, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms),
             annotations[JOIN_ID].to_numpy(),
-            np.ascontiguousarray(frame[JOIN_ID], np.int64),
+            frame,
         )
-    return Table(cells.Cells(matrix, annotations), _var=var.pack(frame))
+    return Table(cells.Cells(matrix, annotations), _var=matrix.var)

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import dataclasses
 import os
+import re
 import threading
 import weakref
 from collections.abc import Iterator, Mapping
@@ -33,6 +34,7 @@ _S3_KEYS = {
     "endpoint_override": "vfs.s3.endpoint_override",
     "anonymous": "vfs.s3.no_sign_request",
 }
+_COMMIT = re.compile(r"__(\d+)_")  # its time
 FAULTS = (tiledbsoma.SOMAError, RuntimeError, OSError, ValueError, LookupError, pa.ArrowException)
 
 
@@ -69,7 +71,9 @@ class Location:
 
     @classmethod
     def of_handle(cls, opened: Any) -> "Location":
-        return cls(opened.uri, opened.context.tiledb_config | _FOR_STREAMING)
+        return cls(
+            opened.uri, opened.context.tiledb_config | _FOR_STREAMING, opened.tiledb_timestamp_ms
+        )
 
     @property
     def name(self) -> str:
@@ -78,20 +82,35 @@ class Location:
     def open(self) -> Any:
         """With a context of its own, whose threads are this process's."""
         context = tiledbsoma.SOMATileDBContext(tiledb_config=dict(self.config))
-        return tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
+        _ours[id(context)] = context
+        opened = tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
+        _ours[id(opened)] = opened
+        return opened
 
-    def writes(self) -> list[str]:
-        """What an array's contents follow from: the names of its commits, or else the time."""
+    def commits(self) -> list[str] | None:
+        """The names of the writes that an array had by then; None if they cannot be listed."""
         if "://" in self.name and not self.name.startswith("s3://"):
-            return [str(self.timestamp_ms)]
+            return None
         options: dict[str, Any] = {n: self.config.get(key) or None for n, key in _S3_KEYS.items()}
         options["anonymous"] = options["anonymous"] == "true"
         store, key = stores.locate(f"{self.name}/__commits", options)
         try:
             names = [os.path.basename(entry.key) for entry in store.children(key)]
-            return sorted(n for n in names if int(n.split("_")[2]) <= (self.timestamp_ms or 0))
-        except (OSError, ValueError, IndexError):
-            return [str(self.timestamp_ms)]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError):
+            return None
+        found = filter(None, map(_COMMIT.match, names))
+        return sorted(each.string for each in found if int(each[1]) <= (self.timestamp_ms or 0))
+
+
+def _skip_destructors_at_exit() -> None:
+    """TileDB's would join a thread of the parent, and abort. Python still ends as usual, and so
+    does any library that is loaded later, since the last handler to be added runs first."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
+        libc.__cxa_atexit(libc.fflush, None, None)
 
 
 class _Reads:
@@ -102,6 +121,7 @@ class _Reads:
         self._count = 0
         self._forks = 0
         self._were_cut_short = False
+        self._have_begun = False
 
     def __enter__(self) -> None:
         if self._were_cut_short:
@@ -109,6 +129,7 @@ class _Reads:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
             self._count += 1
+            self._have_begun = True
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
@@ -122,14 +143,17 @@ class _Reads:
 
     def in_parent(self) -> None:
         with self._changed:
-            self._forks -= 1
+            self._forks = max(0, self._forks - 1)  # this module may be younger than the fork
             self._changed.notify_all()
 
     def in_child(self) -> None:
         self._were_cut_short |= self._count > 0
         self._changed, self._count, self._forks = threading.Condition(), 0, 0
-        for handle in list(_handles):
-            handle.abandon()
+        for each in list(_ours.values()):  # to free one is to wait for threads that are not here
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+        _ours.clear()
+        if self._have_begun:
+            _skip_destructors_at_exit()
 
 
 @contextlib.contextmanager
@@ -147,30 +171,31 @@ def reading(place: str) -> Iterator[None]:
 class Handle:
     """An array that each process opens for itself, when it first needs it."""
 
-    def __init__(self, location: Location) -> None:
+    def __init__(self, location: Location, commits: list[str] | None) -> None:
         self.location = location
-        self._array: Any = None
+        self.commits = commits
+        self._arrays: dict[int, Any] = {}  # by process
         self._lock = Lock()
-        _handles.add(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self.location,)
+        return Handle, (self.location, self.commits)
 
     def get(self) -> Any:
         with self._lock:
-            if self._array is None:
-                self._array = self.location.open()
-            return self._array
+            if os.getpid() not in self._arrays:
+                self._arrays = {os.getpid(): self._open()}
+            return self._arrays[os.getpid()]
 
-    def abandon(self) -> None:
-        """After a fork, even to free it would be to wait for threads that are not there."""
-        if self._array is not None:
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._array))
-        self._array = None
+    def _open(self) -> Any:
+        """The time does not settle the contents, and TileDB takes a lost write for zeros."""
+        array = self.location.open()
+        if self.commits is not None and self.location.commits() not in (None, self.commits):
+            raise DataError(f"{self.location.name} has changed since its table was made")
+        return array
 
 
 _reads = _Reads()
-_handles: weakref.WeakSet[Handle] = weakref.WeakSet()
+_ours: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # garbage too
 os.register_at_fork(
     before=_reads.before_fork, after_in_parent=_reads.in_parent, after_in_child=_reads.in_child
 )
