@@ -1,5 +1,6 @@
 """TileDB's settings and handles, which survive neither pickling nor a fork."""
 
+import atexit
 import contextlib
 import ctypes
 import dataclasses
@@ -11,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.fs
 import tiledbsoma
 
 from headrace._errors import DataError, Error
@@ -105,10 +107,12 @@ class Location:
 
 
 def _skip_destructors_at_exit() -> None:
-    """TileDB's would join a thread of the parent, and abort. Python still ends as usual, and so
-    does any library that is loaded later, since the last handler to be added runs first."""
+    """TileDB's, and those of pyarrow's S3, would join threads of the parent, and crash. Python
+    still ends as usual, and so does a library that is loaded later, whose handlers run first."""
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit"):
+        if finalize := vars(pa.fs).get("ensure_s3_finalized"):
+            atexit.unregister(finalize)
         libc.on_exit(libc._exit, None)
         libc.__cxa_atexit(libc.fflush, None, None)
 
