@@ -64,6 +64,7 @@ bench-cells: $(PEERS)/.headrace $(ANNBATCH)/.installed
 	$(PEERS)/bin/python bench/cells.py --annbatch-python $(ANNBATCH)/bin/python
 
 bench-images: $(PEERS)/.headrace
+	tools/require-packages ffmpeg
 	$(PEERS)/bin/python bench/images.py
 
 # The fault scenarios, against any loader: make gauntlet LOADER=torch.utils.data:DataLoader

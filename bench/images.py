@@ -24,6 +24,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import chart
 import PIL.Image
 import spdl.io
 import torch
@@ -224,6 +225,9 @@ def compare(count: int, rounds: int, place: Path) -> None:
     print("| | Images/s | headrace's ratio |\n|---|--:|--:|")
     for name, rate in rates.items():
         print(f"| {name} | {rate:,.0f} | {rates[ours] / rate:.2f}x |", flush=True)
+    for peer in ("ImageFolder", "SPDL"):
+        best = max(rate for name, rate in rates.items() if name.startswith(peer))
+        chart.record(peer, rates[ours] / best)
 
 
 def main() -> None:

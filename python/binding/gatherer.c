@@ -161,13 +161,13 @@ static int fill_chunks(gatherer *self, hr_holding *chunks, PyObject *batch) {
     return raise_unless_ok(self, status, &err);
 }
 
-int read_chunks(gatherer *self, PyObject *table, hr_holding *chunks) {
+int read_chunks(gatherer *self, PyObject *feed, hr_holding *chunks) {
     const size_t span_size = 2 * sizeof(int64_t);
     PyObject *spans = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(chunks->count * span_size));
     for (size_t i = 0; spans && i < chunks->count; i++)
         memcpy(PyBytes_AsString(spans) + i * span_size,
                hr_table_starts(self->table) + chunks->chunks[i]->number, span_size);
-    PyObject *batch = PyObject_CallMethod(table, "_read_spans", "(N)", spans);
+    PyObject *batch = PyObject_CallMethod(feed, "read_spans", "(N)", spans);
     int result = batch ? fill_chunks(self, chunks, batch) : -1;
     Py_XDECREF(batch);
     return result;
@@ -208,12 +208,12 @@ static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_holding 
 
 static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
     gatherer *self = (gatherer *)object;
-    PyObject *table;
+    PyObject *feed;
     PyObject *numbers;
-    if (!PyArg_ParseTuple(arguments, "OO!", &table, &PyList_Type, &numbers)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "OO!", &feed, &PyList_Type, &numbers)) return NULL;
     hr_holding *holding = hr_holding_new((size_t)PyList_Size(numbers));
     PyObject *capsules = holding ? new_chunks(self, numbers, holding) : PyErr_NoMemory();
-    if (capsules && holding && holding->count && read_chunks(self, table, holding) < 0)
+    if (capsules && holding && holding->count && read_chunks(self, feed, holding) < 0)
         Py_CLEAR(capsules);
     hr_holding_free(holding);
     return capsules;

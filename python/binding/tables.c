@@ -46,7 +46,9 @@ PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *write
 }
 
 int load_chunks(fetcher *self, hr_holding *chunks) {
-    int result = read_chunks(gatherer_of(self), self->dataset, chunks);
+    PyObject *feed = PyObject_GetAttrString(self->dataset, "_feed");
+    int result = feed ? read_chunks(gatherer_of(self), feed, chunks) : -1;
+    Py_XDECREF(feed);
     PyObject *failure = NULL;
     if (result < 0 && (self->worker.kind == HR_THREAD || PyErr_ExceptionMatches(PyExc_Exception))) {
         failure = PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());

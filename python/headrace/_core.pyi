@@ -6,6 +6,7 @@ from headrace._plans import Plan
 from headrace._recipe import Broken, Recipe
 from headrace._starter import Starter
 from headrace._table.cells import Selection, Stored
+from headrace._table.feed import Feed
 
 version: str
 MAX_WORKERS: int
@@ -104,8 +105,8 @@ class Gatherer:
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
     ) -> Self: ...
-    def load(self, table: object, numbers: list[int], /) -> tuple[object, ...]:
-        """Chunks for `gather`, from one call of the table's _read_spans."""
+    def load(self, feed: Feed, numbers: list[int], /) -> tuple[object, ...]:
+        """Chunks for `gather`, from one call of the feed's read_spans."""
     def gather(self, rows: bytes, chunks: tuple[object, ...], seed: int, /) -> Any:
         """One batch, here and now. The chunks are those that it needs, in order."""
 

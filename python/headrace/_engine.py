@@ -130,8 +130,8 @@ class Engine:
         recipe = make_recipe()
         if is_table(table := recipe.dataset):
             recipe.block_rows = self.course.block_rows
-            table._gatherer(recipe.output, recipe.block_rows)  # so that a column is refused here
-            can_load = table._resident() or _method_of(loader) in ("inline", "thread")
+            table._feed.gatherer(recipe.output, recipe.block_rows)  # to refuse a column here
+            can_load = table._feed.resident or _method_of(loader) in ("inline", "thread")
             is_plain = recipe.batched and recipe.collate_fn is None
             recipe.gathers_table = bool(is_plain and self.course.plans_rows and can_load)
         crew = Crew(loader, recipe, self._record, persistent=persistent)

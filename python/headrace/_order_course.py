@@ -86,7 +86,8 @@ class OrderCourse(Course):
         self._chunking = None
         self.block_rows = rules.shuffle.size if isinstance(rules.shuffle, Blocks) else 0
         if is_table(dataset):
-            rules, self._chunking = dataset._with_arrays(rules), dataset._chunking(self.block_rows)
+            feed = dataset._feed
+            rules, self._chunking = feed.with_arrays(rules), feed.chunking(self.block_rows)
         self.dataset = dataset
         self.rules = rules
         self.is_batched = rules.is_batched

@@ -4,13 +4,16 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from headrace import _core
 from headrace._failure import Failure
 from headrace._guest import Guest
 from headrace._session import InlineSession, ProcessSession, Session, ThreadSession
 from headrace._window import Cutting, Window
+
+if TYPE_CHECKING:
+    from headrace._table.feed import Feed
 
 
 @dataclass
@@ -46,7 +49,10 @@ class Recipe:
 
     @property
     def gatherer(self) -> _core.Gatherer | None:
-        return self.dataset._gatherer(self.output, self.block_rows) if self.gathers_table else None
+        if not self.gathers_table:
+            return None
+        feed: Feed = self.dataset._feed
+        return feed.gatherer(self.output, self.block_rows)
 
     def open(self, worker: int, kind: str, generation: int) -> Session:
         """Called by the engine, in the worker."""

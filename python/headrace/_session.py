@@ -64,7 +64,7 @@ class Session:
         """Choose how to fetch."""
         recipe = self.recipe
         whole = self.whole
-        if is_table(whole) and whole._is_random:
+        if is_table(whole) and whole._feed.is_random:
             whole = whole._twin()
             self.seed_rows = whole._seed_rows
         access = Access(whole)
@@ -77,7 +77,7 @@ class Session:
         self.gatherer, self.transform = recipe.gatherer, None
         if is_table(whole) and recipe.batched and recipe.collate_fn is None:
             self.getitems = functools.partial(whole._batch, recipe.output)
-            self.collate, self.transform = unchanged, whole._finisher(recipe.output)
+            self.collate, self.transform = unchanged, whole._feed.finisher(recipe.output)
             is_scoped = may_seed = False  # a transform's randomness is its own
         self.reseed: Callable[[int], None] | None = None
         if may_seed and recipe.seed is not None:

@@ -59,7 +59,8 @@ void hr_slab_weigh(hr_slab *slab, hr_meter *meter) {
     if (!meter || slab->metered == slab->memory.size) return;
     if (!slab->meter) hr_refs_add(&meter->refs);
     slab->meter = meter;
-    int64_t bytes = meter->bytes += (int64_t)slab->memory.size - (int64_t)slab->metered;
+    int64_t growth = (int64_t)slab->memory.size - (int64_t)slab->metered;
+    int64_t bytes = atomic_fetch_add(&meter->bytes, growth) + growth;
     slab->metered = slab->memory.size;
     int64_t peak = meter->peak;
     while (peak < bytes && !atomic_compare_exchange_weak(&meter->peak, &peak, bytes)) continue;

@@ -140,11 +140,10 @@ hr_job *hr_queue_next_in_turn(hr_queue *queue);
 void hr_queues_sweep(hr_pool *pool); /* may do without the mutex */
 void hr_queue_free(hr_queue *queue); /* called without the mutex */
 
-/* seat.c; all but the first three may do without the mutex */
+/* seat.c; all but the first two may do without the mutex */
 bool hr_seat_mail(hr_pool *pool, hr_seat *seat, hr_mail mail,
                   int fd);                       /* false if it is still due */
 bool hr_seat_wake(hr_pool *pool, hr_seat *seat); /* false if it was awake */
-void hr_seat_listen(hr_seat *seat);
 hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err);
 void hr_seat_vacate(hr_pool *pool, hr_seat *seat);
 hr_status hr_seats_wait(hr_pool *pool, int timeout_ms);

@@ -138,7 +138,7 @@ bool hr_seat_wake(hr_pool *pool, hr_seat *seat) {
     return false;
 }
 
-void hr_seat_listen(hr_seat *seat) {
+static void listen_to(hr_seat *seat) {
     char heard[1024];
     size_t size = sizeof heard;
     while (size == sizeof heard && !seat->hung_up) {
@@ -165,7 +165,7 @@ hr_status hr_seats_wait(hr_pool *pool, int timeout_ms) {
     }
     for (int i = 0; i < pool->n_seats; i++) {
         if (pool->channels[i].fd < 0 || !pool->channels[i].revents) continue;
-        hr_seat_listen(&pool->seats[i]);
+        listen_to(&pool->seats[i]);
         pool->seats[i].hung_up |= pool->board->desks[i].phase == HR_GONE; /* if listening fails */
     }
     return status;
@@ -183,7 +183,7 @@ static void end_process(hr_pool *pool, hr_seat *seat) {
     }
     if (seat->child.state == HR_CHILD_RUNNING) hr_os_close(&seat->child.status_fd);
     seat->hung_up = false; /* its last words may still be in the channel */
-    if (seat->channel >= 0) hr_seat_listen(seat);
+    if (seat->channel >= 0) listen_to(seat);
 }
 
 /* A thread cannot be killed. One that is still at work holds what it uses, and ends by itself. */

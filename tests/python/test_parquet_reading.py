@@ -170,7 +170,8 @@ def test_threads_may_ask_for_pieces_in_any_order(giant):
     storage = table._storage
     numbers = random.Random(6).choices(range(storage.n_chunks), k=40)
     with ThreadPoolExecutor(6) as pool:
-        for number, batch in zip(numbers, pool.map(table._read_chunk, numbers), strict=True):
+        batches = pool.map(lambda number: storage.read(number, ["id", "x"]), numbers)
+        for number, batch in zip(numbers, batches, strict=True):
             assert batch["id"].to_pylist() == list(range(*storage.starts[number : number + 2]))
 
 

@@ -63,7 +63,7 @@ def make_report(options: argparse.Namespace) -> Report:
     table = table.with_fields(**{n: table._fields.get(n, headrace.Image()) for n in images})
     if options.preview and not (images and len(table)):
         raise CommandError(f"{options.path} has no images to draw")
-    storage, chunking = table._storage, table._chunking(0)
+    storage, chunking = table._storage, table._feed.chunking()
     report = {
         "path": options.path,
         "format": kind,

@@ -71,6 +71,12 @@ def all_leaves(schema: pa.Schema, whole: Container[str] = ()) -> list[Leaf]:
     return [leaf for column in schema for leaf in leaves_of(column.type, (column.name,), whole)]
 
 
+def names_in(schema: pa.Schema) -> set[str]:
+    """Of the columns, and of their members at any depth."""
+    paths = [leaf.path for leaf in all_leaves(schema)]
+    return {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
+
+
 def _time_type(kind: pa.DataType) -> np.dtype[Any] | None:
     if pa.types.is_date(kind):
         return np.dtype("M8[D]" if pa.types.is_date32(kind) else "M8[ms]")
@@ -266,16 +272,28 @@ def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field | None:
     return None
 
 
-def describe(
-    storage: Storage, fields: Mapping[str, Field], output: str
-) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
-    leaves = all_leaves(storage.schema, {n for n, f in fields.items() if isinstance(f, Image)})
+def _check_names(leaves: list[Leaf], names: set[str], fields: Mapping[str, Field]) -> None:
+    if unfit := sorted(name for name in names if "\0" in name):
+        raise DataError(f"column {unfit[0]!r} has a NUL in its name; select the other columns")
     for name, count in collections.Counter(leaf.name for leaf in leaves).items():
         if count > 1:
             raise DataError(
                 f"there are {count} columns or members named {name!r}; rename them, "
                 "or select the other columns"
             )
+    for leaf in leaves:
+        if isinstance(field := fields.get(leaf.name), Pad) and field.mask is not None:
+            mask = ".".join((*leaf.path[:-1], field.mask))
+            if mask in names:
+                raise DataError(f"cannot add the mask {mask!r}: the batch has such a column")
+            names.add(mask)
+
+
+def describe(
+    storage: Storage, fields: Mapping[str, Field], output: str
+) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
+    leaves = all_leaves(storage.schema, {n for n, f in fields.items() if isinstance(f, Image)})
+    _check_names(leaves, names_in(storage.schema), fields)
     described, finishers = [], {}
     for leaf in leaves:
         try:

@@ -1,6 +1,5 @@
 """The Table, and the ways to one that need no file."""
 
-import functools
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -9,20 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace import _core, _seeding
 from headrace._errors import DataError
-from headrace._fields import Field, Pad, Values
+from headrace._fields import Field, Values
 from headrace._image import Image
-from headrace._rules import Rules
-from headrace._table import arrays, choosing, describe, ordering, rows, var
+from headrace._table import arrays, choosing, describe, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
+from headrace._table.feed import Feed
 from headrace._table.mapped import Mapped
-from headrace._table.storage import Memory, Positions, Storage, starts_of
-from headrace._tables import Chunking, Exported
-
-
-def _record_batch(schema: object, array: object) -> pa.RecordBatch:
-    return pa.record_batch(Exported(schema, array))
+from headrace._table.storage import Memory, Storage
 
 
 class Table:
@@ -47,7 +40,7 @@ class Table:
         self._fields = dict(_fields or {})
         self._transform = _transform
         self._var = _var
-        self._memo: dict[Any, Any] = {}
+        self._feed = Feed(_storage, self._fields, _transform)
         self._seed: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,7 +79,9 @@ class Table:
         return rows.split(self._batch("numpy", indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        reader = pa.RecordBatchReader.from_batches(self.schema, self._chunks())
+        numbers, names = range(self._storage.n_chunks), self.schema.names
+        chunks = (self._storage.read(number, names) for number in numbers)
+        reader = pa.RecordBatchReader.from_batches(self.schema, chunks)
         return reader.__arrow_c_stream__(requested_schema)
 
     def categories(self, name: str) -> list[Any]:
@@ -150,7 +145,7 @@ class Table:
         for name, field in fields.items():
             if not isinstance(field, Field | None):
                 raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
-            if name not in self._names():
+            if name not in describe.names_in(self.schema):
                 raise self._no_such_column(name)
             if not isinstance(field, Values | Image | None):
                 self._leaf(name)
@@ -170,10 +165,6 @@ class Table:
         storage = cached(self._storage, self._fields, self._var, path)
         return Table(storage, self._fields, self._transform, self._var)
 
-    def _names(self) -> set[str]:
-        paths = [leaf.path for leaf in describe.all_leaves(self.schema)]
-        return {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
-
     def _no_such_column(self, name: str) -> ValueError:
         return ValueError(f"the table has no column {name!r}, but {self.schema.names}")
 
@@ -181,112 +172,27 @@ class Table:
         for leaf in describe.all_leaves(self.schema):
             if leaf.name == name:
                 return leaf
-        if name in self._names():
+        if name in describe.names_in(self.schema):
             raise ValueError(f"column {name!r} holds structs; name a member, as '{name}.member'")
         raise self._no_such_column(name)
 
     def _over(self, storage: Storage) -> "Table":
-        names = Table(storage)._names() if self._fields else set()
+        names = describe.names_in(storage.schema) if self._fields else set()
         fields = {name: field for name, field in self._fields.items() if name in names}
         genes = self._var if var.is_kept(self.schema, storage.schema) else None
         return Table(storage, fields, self._transform, genes)
 
-    def _chunks(self) -> Iterator[pa.RecordBatch]:
-        return map(self._read_chunk, range(self._storage.n_chunks))
-
-    # The rest is for the loaders.
-
-    def _read_chunk(self, number: int) -> pa.RecordBatch:
-        return self._storage.read(number, self.schema.names)
-
-    def _read_spans(self, pairs: bytes) -> pa.RecordBatch:
-        """Of chunks as the gatherer knows them: each one's first row, and its end."""
-        storage, (firsts, ends) = self._storage, np.frombuffer(pairs, np.int64).reshape(-1, 2).T
-        if not storage.load_rows:
-            return self._read_chunk(int(np.searchsorted(storage.starts, firsts[0])))
-        shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
-        return storage.read_rows(np.arange(len(shifts)) + shifts, self.schema.names)
-
-    def _resident(self) -> tuple[pa.Table, Positions | None] | None:
-        if "resident" not in self._memo:
-            self._memo["resident"] = self._storage.resident(self.schema.names)
-        return self._memo["resident"]  # type: ignore[no-any-return]
-
-    def _gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
-        key = output, self._storage.load_rows and block_rows
-        if key not in self._memo:
-            self._check_names()
-            fields, finishers = describe.describe(self._storage, self._fields, output)
-            data, positions = self._resident() or (None, None)
-            starts = ordering.chunk_starts(self._storage, block_rows).astype(np.int64).tobytes()
-            self._memo[key] = _core.Gatherer(
-                self.schema.__arrow_c_schema__() if data is None else data.__arrow_c_stream__(),
-                (starts, self._storage.load_rows) if data is None else None,
-                None if positions is None else np.ascontiguousarray(positions, np.int64).data,
-                fields,
-                finishers,
-                as_tensors=output == "torch",
-                from_arrow=_record_batch if output == "arrow" else None,
-            )
-        return self._memo[key]  # type: ignore[no-any-return]
-
-    def _check_names(self) -> None:
-        names = self._names()
-        if unfit := sorted(name for name in names if "\0" in name):
-            raise DataError(f"column {unfit[0]!r} has a NUL in its name; select the other columns")
-        for name, field in self._fields.items():
-            if isinstance(field, Pad) and field.mask is not None:
-                mask = ".".join((*self._leaf(name).path[:-1], field.mask))
-                if mask in names:
-                    raise DataError(f"cannot add the mask {mask!r}: the batch has such a column")
-                names.add(mask)
-
-    @property
-    def _is_random(self) -> bool:
-        return any(isinstance(f, Image) and f._is_random for f in self._fields.values())
-
     def _twin(self) -> "Table":
         """For one worker, which gives it the seed of each batch's rows."""
         twin = Table(self._storage, self._fields, self._transform, self._var)
-        twin._memo = self._memo
+        twin._feed = self._feed
         return twin
 
     def _seed_rows(self, seed: int) -> None:
         self._seed = seed
 
     def _batch(self, output: str, indices: Any) -> Any:
-        """Of any rows, without a plan to load their chunks."""
-        positions, gatherer = choosing.by_position(indices, len(self)), self._gatherer(output)
-        chunks: tuple[Any, ...] = ()
-        if self._resident() is None:
-            if "shelf" not in self._memo:
-                self._memo["shelf"] = rows.Shelf(self._storage)
-            chunks = self._memo["shelf"].chunks_for(
-                positions, functools.partial(gatherer.load, self)
-            )
-        seed = _seeding.draw_from_global() if self._seed is None and self._is_random else self._seed
-        batch = gatherer.gather(positions.tobytes(), chunks, seed or 0)
-        finisher = self._finisher(output)
-        return finisher(batch) if finisher else batch
-
-    def _finisher(self, output: str) -> Callable[[Any], Any] | None:
-        """What is left for Python to do to a batch, in the worker."""
-        decoded = {name: f for name, f in self._fields.items() if isinstance(f, rows.Decoded)}
-        if not decoded or output == "arrow":
-            return self._transform
-        return functools.partial(rows.finish, decoded, output, self._transform)
-
-    def _with_arrays(self, rules: Rules) -> Rules:
-        return ordering.with_arrays(rules, self._storage, self._fields)
-
-    def _chunking(self, block_rows: int) -> Chunking | None:
-        storage = self._storage
-        if self._resident() or len(self) == 0:
-            return None
-        blocks = (
-            ordering.chunk_starts(storage, block_rows)[:-1] if storage.load_rows else storage.blocks
-        )
-        return Chunking(blocks, ordering.window_rows(storage))
+        return self._feed.batch(output, indices, self._seed)
 
 
 def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
