@@ -1,0 +1,121 @@
+"""The manual's pages and blocks of code, and which test takes each block."""
+
+import contextlib
+import re
+import shlex
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import headrace as hr
+import manual_data
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text()
+    for path in [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
+}
+
+# Their Python needs a framework or tiledbsoma.
+INTEGRATION_PAGES = ("docs/cells.md", "docs/distributed.md", "docs/frameworks.md")
+
+# Blocks of `text` are diagrams and samples of output. They are counted, so that no code hides there.
+ILLUSTRATIONS = {"docs/architecture.md": 1, "docs/failures.md": 8, "docs/stats.md": 1}
+
+_FENCED = re.compile(r"^( *)(```+|~~~+)(.*)\n((?s:.*?))^\1\2$", re.MULTILINE)
+_RUNNABLE = re.compile(r"(headrace|python -m headrace|cc|\./\w+) ")
+
+
+class Block(NamedTuple):
+    page: str
+    line: int  # of the opening fence
+    language: str
+    text: str
+
+    def __str__(self):
+        return f"{self.page}:{self.line}"
+
+    @property
+    def is_remote(self):
+        """It must not run as it stands."""
+        return "://" in self.text
+
+
+def _blocks_of(page):
+    for found in _FENCED.finditer(PAGES[page]):
+        line = PAGES[page].count("\n", 0, found.start()) + 1
+        yield Block(page, line, found[3], textwrap.dedent(found[4]))
+
+
+BLOCKS = [block for page in PAGES for block in _blocks_of(page)]
+
+
+def blocks(language):
+    return [block for block in BLOCKS if block.language == language]
+
+
+def prose(page):
+    return _FENCED.sub("", PAGES[page])
+
+
+def listings(page):
+    """By name, the files that a page shows in whole, after a sentence that ends in the name."""
+    found = re.findall(r"`(\w+\.\w+)`:\n\n```\w+\n((?s:.*?))```", PAGES[page])
+    return dict(found)
+
+
+def spans(text):
+    """The inline code, each on one line."""
+    return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", text)]
+
+
+def words(command):
+    return shlex.split(command.text, comments=True)
+
+
+def _commands_of(block):
+    for found in re.finditer(r"^[^#\n](?:\\\n|.)*", block.text, re.MULTILINE):
+        line = block.line + 1 + block.text.count("\n", 0, found.start())
+        yield block._replace(line=line, text=found[0].replace("\\\n", " "))
+
+
+def by_page(snippets):
+    pages = dict.fromkeys(snippet.page for snippet in snippets)
+    return {page: [snippet for snippet in snippets if snippet.page == page] for page in pages}
+
+
+_COMMANDS = [command for block in blocks("sh") for command in _commands_of(block)]
+_RUN = [command for command in _COMMANDS if _RUNNABLE.match(command.text)]
+_LOCAL_PYTHON = [block for block in blocks("python") if not block.is_remote]
+
+# For test_manual_snippets.py. The commands that build or install are checked, and not run.
+PLAIN_PYTHON = [block for block in _LOCAL_PYTHON if block.page not in INTEGRATION_PAGES]
+CHECKED_COMMANDS = [command for command in _COMMANDS if command not in _RUN]
+# For tests/integration/test_manual.py.
+INTEGRATION_PYTHON = [block for block in _LOCAL_PYTHON if block not in PLAIN_PYTHON]
+RUN_COMMANDS = [command for command in _RUN if not command.is_remote]
+# For tests/integration/test_s3.py, which points them at its own server.
+REMOTE = [snippet for snippet in blocks("python") + _RUN if snippet.is_remote]
+
+
+def execute(block, names):
+    """A traceback gives the line in the page."""
+    exec(compile("\n" * block.line + block.text, ROOT / block.page, "exec"), names)
+
+
+def run_python(snippets, folder):
+    """Runs blocks of one page in turn, as one program. Returns its names."""
+    page = snippets[0].page
+    manual_data.write_files("\n".join(block.text for block in snippets), folder)
+    given = {name: make() for name, make in manual_data.NAMES.items() if name in spans(prose(page))}
+    names = {"__name__": "__main__", **given}
+    try:
+        with contextlib.chdir(folder):
+            for block in snippets:
+                execute(block, names)
+    finally:
+        hr.uninstall()
+        for value in names.values():
+            if isinstance(value, hr.Loader | hr.DataLoader):
+                value.close()
+    return names

@@ -1,0 +1,104 @@
+"""The manual's blocks of code. Those that need more than torch are run by the integration tests."""
+
+import collections
+import json
+import os
+import re
+import tomllib
+
+import pytest
+
+import headrace as hr
+import manual
+from manual import ROOT
+from support import each
+
+LANGUAGES = {"c", "diff", "json", "python", "sh", "text"}
+MAKEFILE = (ROOT / "Makefile").read_text()
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_every_block_is_of_a_kind_that_some_test_takes(page):
+    assert [str(b) for b in manual.BLOCKS if b.page == page and b.language not in LANGUAGES] == []
+    assert not re.findall(r"```.*|~~~.*|<pre.*|\n\n(?: {4}|\t).*", manual.prose(page))
+
+
+def test_the_blocks_of_text_are_the_known_illustrations():
+    assert collections.Counter(b.page for b in manual.blocks("text")) == manual.ILLUSTRATIONS
+
+
+@each("blocks", manual.by_page(manual.PLAIN_PYTHON))
+def test_the_python_of_a_page_runs(blocks, tmp_path):
+    assert manual.run_python(blocks, tmp_path)["hr"] is hr
+
+
+@pytest.mark.parametrize("block", manual.blocks("diff"), ids=str)
+def test_a_diff_runs_before_and_after(block):
+    before, after = {}, {}
+    for names, other in ((before, r"\+"), (after, "-")):
+        lines = re.sub(rf"(?m)^{other}.*|^.", "", block.text)
+        manual.execute(block._replace(text=lines), names)
+    assert after["DataLoader"] is hr.DataLoader
+    assert issubclass(after["DataLoader"], before["DataLoader"])
+
+
+@pytest.mark.parametrize("block", manual.blocks("json"), ids=str)
+def test_a_block_of_json_is_a_state_that_resumes(block):
+    state = json.loads(block.text)
+    loader = hr.Loader(range(state["rows"]), state["batch_size"], shuffle=True, num_workers=0)
+    loader.load_state_dict(state)
+    assert sum(map(len, loader)) == state["rows"] - state["batches"] * state["batch_size"]
+
+
+def check_make(words):
+    targets = re.search(r"\.PHONY:((?:\\\n|.)*)", MAKEFILE)[1].split()
+    variables = ["PYTEST_ADDOPTS", *re.findall(r"(?m)^(\w+) \?=", MAKEFILE)]
+    for word in words:
+        name, is_variable, _ = word.partition("=")
+        assert name in (variables if is_variable else targets)
+
+
+def check_meson_option(word):
+    ours = re.findall(r"option\(\s*'(\w+)'", (ROOT / "meson.options").read_text())
+    for name in re.findall(r"(?:^|=)-D(\w+)=", word):
+        assert name in [*ours, "auto_features", "buildtype", "default_library"]
+
+
+def check_meson(words):
+    assert words[0] in ("compile", "install", "setup", "test")
+    for word in words:
+        check_meson_option(word)
+    if words[0] == "test":
+        _, _, folder, *tests = words
+        assert f"{folder}/build.ninja" in MAKEFILE
+        assert all((ROOT / f"tests/c/test_{name}.c").exists() for name in tests)
+
+
+def check_pip(words):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert words[0] == "install"
+    for word in words:
+        check_meson_option(word)
+        for names in re.findall(r"\[(.*)\]", word):
+            assert set(names.split(",")) <= set(extras)
+
+
+CHECKS = {"make": check_make, "meson": check_meson, "pip": check_pip}
+
+
+@pytest.mark.parametrize("command", manual.CHECKED_COMMANDS, ids=str)
+def test_a_command_that_builds_or_installs_names_what_exists(command):
+    program, *words = manual.words(command)
+    assert not {"&&", "||", "|", ";"} & set(words), "give each command a line"
+    if program in CHECKS:
+        CHECKS[program](words)
+    else:
+        assert os.access(ROOT / program, os.X_OK), f"no test runs or checks {program}"
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_such_commands_within_sentences_do_too(page):
+    for span in manual.spans(manual.prose(page)):
+        program, *words = span.split()
+        if program in CHECKS and words:
+            CHECKS[program](words)
