@@ -27,7 +27,11 @@ OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 def test_the_python_of_a_page_runs(blocks, tmp_path, monkeypatch):
     for name, value in (ONE_RANK | OFFLINE).items():
         monkeypatch.setenv(name, value)
-    assert manual.run_python(blocks, tmp_path)["hr"] is hr
+    manual.run_python(blocks, tmp_path)
+
+
+def test_the_reference_has_the_real_signature_of_read_soma():
+    assert manual.listed(manual.members("hr")["read_soma"]) == manual.parameters(hr.read_soma)
 
 
 def run(command, folder, environment=None):

@@ -1,6 +1,7 @@
 """The manual's pages and blocks of code, and which test takes each block."""
 
 import contextlib
+import inspect
 import re
 import shlex
 import textwrap
@@ -69,6 +70,26 @@ def spans(text):
     return [" ".join(span.split()) for span in re.findall(r"`([^`]+)`", text)]
 
 
+def entries(page):
+    """The code that opens a row of a table or an item of a list."""
+    return spans("".join(re.findall(r"(?m)^[|-] (`[^`]+`)", prose(page))))
+
+
+def members(owner):
+    """By name, what the Python reference has in brackets after each, or an empty text."""
+    found = (re.fullmatch(rf"{owner}\.(\w+)(.*)", entry) for entry in entries("docs/python.md"))
+    return dict(match.groups() for match in found if match)
+
+
+def parameters(function):
+    found = inspect.signature(function).parameters.values()
+    return [(each.name, each.kind, each.default) for each in found if each.name != "self"]
+
+
+def listed(brackets):
+    return parameters(eval(f"lambda {brackets[1:-1]}: None"))
+
+
 def words(command):
     return shlex.split(command.text, comments=True)
 
@@ -104,7 +125,7 @@ def execute(block, names):
 
 
 def run_python(snippets, folder):
-    """Runs blocks of one page in turn, as one program. Returns its names."""
+    """Runs blocks of one page in turn, as one program."""
     page = snippets[0].page
     manual_data.write_files("\n".join(block.text for block in snippets), folder)
     given = {name: make() for name, make in manual_data.NAMES.items() if name in spans(prose(page))}
@@ -113,9 +134,9 @@ def run_python(snippets, folder):
         with contextlib.chdir(folder):
             for block in snippets:
                 execute(block, names)
+        assert names.keys() & {"hr", "DataLoader"}, "the page does not use headrace"
     finally:
         hr.uninstall()
         for value in names.values():
             if isinstance(value, hr.Loader | hr.DataLoader):
                 value.close()
-    return names

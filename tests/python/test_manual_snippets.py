@@ -29,7 +29,7 @@ def test_the_blocks_of_text_are_the_known_illustrations():
 
 @each("blocks", manual.by_page(manual.PLAIN_PYTHON))
 def test_the_python_of_a_page_runs(blocks, tmp_path):
-    assert manual.run_python(blocks, tmp_path)["hr"] is hr
+    manual.run_python(blocks, tmp_path)
 
 
 @pytest.mark.parametrize("block", manual.blocks("diff"), ids=str)
