@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import re
 import shutil
 import socket
 import subprocess
@@ -21,6 +22,8 @@ import tiledbsoma
 from torch.utils.data import DataLoader
 
 import headrace as hr
+import manual
+import manual_data
 from headrace._table import files, parquet
 from parquet_support import ids, numbered
 from support import wait_until
@@ -244,6 +247,16 @@ def test_the_cache_of_an_experiment_lasts_until_a_write(server, context, tmp_pat
     soma.write_entries(f"{uri}/ms/RNA/X/raw", [1], [0], np.float32([5]), context)
     assert server.read("brief.soma", hr.read_soma).cache(path)[0]["X"][0] == 5
     assert pickle.loads(pickle.dumps(old))[0]["X"][0] == 0
+
+
+@pytest.mark.parametrize("block", manual.REMOTE, ids=str)
+def test_a_snippet_of_the_manual_runs_when_pointed_at_this_server(server, block, tmp_path):
+    call = re.compile(r'"s3://[\w.-]+/(\w+)/", storage_options=\{.*?\}')
+    assert "://" not in call.sub("", block.text), "this test cannot point it at its server"
+    for folder in call.findall(block.text):
+        server.write(f"{folder}/part-0.parquet", manual_data.reviews())
+    text = call.sub(rf'"s3://bucket/\1/", storage_options={server.options}', block.text)
+    manual.run_python([block._replace(text=text)], tmp_path)
 
 
 def test_epochs_outlast_a_restart_but_reads_do_not_wait_for_ever(server, monkeypatch):

@@ -20,7 +20,7 @@ PAGES = {
 # Their Python needs a framework or tiledbsoma.
 INTEGRATION_PAGES = ("docs/cells.md", "docs/distributed.md", "docs/frameworks.md")
 
-# Blocks of `text` are diagrams and samples of output. They are counted, so that no code hides there.
+# Blocks of `text` are diagrams and samples of output. They are counted, so that none hides code.
 ILLUSTRATIONS = {"docs/architecture.md": 1, "docs/failures.md": 8, "docs/stats.md": 1}
 
 _FENCED = re.compile(r"^( *)(```+|~~~+)(.*)\n((?s:.*?))^\1\2$", re.MULTILINE)

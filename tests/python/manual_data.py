@@ -33,7 +33,9 @@ NAMES = {
 
 
 def reviews():
-    return pa.table({"text": TEXTS, "tokens": [*map(tokenize, TEXTS)], "stars": np.arange(ROWS) % 5})
+    return pa.table(
+        {"text": TEXTS, "tokens": [*map(tokenize, TEXTS)], "stars": np.arange(ROWS) % 5}
+    )
 
 
 def _write_reviews(path):

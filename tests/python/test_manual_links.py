@@ -11,7 +11,9 @@ from manual import ROOT
 
 every_page = pytest.mark.parametrize("page", manual.PAGES)
 
-PATH = re.compile(r"(\.ci|bench|docs|examples|include|python|requirements|src|tests|tools)/[\w./-]*")
+PATH = re.compile(
+    r"(\.ci|bench|docs|examples|include|python|requirements|src|tests|tools)/[\w./-]*"
+)
 
 
 def links(page):

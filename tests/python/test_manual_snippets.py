@@ -75,7 +75,9 @@ def check_meson(words):
 
 
 def check_pip(words):
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
     assert words[0] == "install"
     for word in words:
         check_meson_option(word)
@@ -83,7 +85,38 @@ def check_pip(words):
             assert set(names.split(",")) <= set(extras)
 
 
-CHECKS = {"make": check_make, "meson": check_meson, "pip": check_pip}
+def check_options(words, sources):
+    text = "".join(source.read_text() for source in sources)
+    for option in re.findall(r"(?<!\S)--[\w-]+", " ".join(words)):
+        assert f'"{option}"' in text or option == "--help"
+
+
+def check_python(words):
+    match words:
+        case ["-m", "pip" | "headrace" as program, *rest]:
+            CHECKS[program](rest)
+        case ["-m", "gauntlet", *rest]:
+            check_options(rest, [ROOT / "tests/integration/gauntlet/__main__.py"])
+        case [script, *rest]:
+            check_options(rest, [ROOT / script])
+
+
+def check_headrace(words):
+    """For a mention of it. In a block, it is run."""
+    command = ROOT / "python/headrace/_cli"
+    if words and words[0].isalpha() and words[0].islower():
+        assert (command / f"{words[0]}.py").exists()
+    if words[:1] != ["run"]:
+        check_options(words, command.glob("*.py"))
+
+
+CHECKS = {
+    "headrace": check_headrace,
+    "make": check_make,
+    "meson": check_meson,
+    "pip": check_pip,
+    "python": check_python,
+}
 
 
 @pytest.mark.parametrize("command", manual.CHECKED_COMMANDS, ids=str)
