@@ -58,6 +58,7 @@ sources = files(
   'table/type.c',
   'codecs/exif.c',
   'codecs/jpeg.c',
+  'codecs/libraries.c',
   'codecs/picture.c',
   'codecs/pixels.c',
   'codecs/png.c',

@@ -3,7 +3,8 @@
 #include <headrace/loader.h>
 
 #include "array.h"
-#include "codecs/inflate.h"
+#include "base/cpu.h"
+#include "codecs/libraries.h"
 #include "plans.h"
 #include "schedule.h"
 
@@ -135,7 +136,10 @@ static int add_types_of_numbers(PyObject *module) {
 }
 
 static int add_features(PyObject *module) {
-    PyObject *features = Py_BuildValue("{sz}", "inflate", hr_inflate_library());
+    hr_codec_libraries built = hr_libraries();
+    PyObject *features =
+        Py_BuildValue("{szszszss}", "jpeg", built.jpeg, "png", built.png, "inflate", built.inflate,
+                      "kernels", hr_cpu_has_avx2() ? "AVX2" : "scalar");
     int result = PyModule_AddObjectRef(module, "FEATURES", features);
     Py_XDECREF(features);
     return result;

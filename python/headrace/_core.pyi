@@ -16,7 +16,7 @@ MAX_ROWS: int
 MAX_NESTING: int
 MAX_PIXELS: int
 MAX_IMAGE_SIDE: int
-FEATURES: dict[str, str | None]  # the library that serves each, if this build has one
+FEATURES: dict[str, str | None]  # each codec's library, if it has one; and the kernels in use
 TYPES: dict[str, int]  # enum hr_type, by name
 
 @final

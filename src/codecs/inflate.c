@@ -5,10 +5,6 @@
 #ifdef HR_HAVE_LIBDEFLATE
 #include <libdeflate.h>
 
-const char *hr_inflate_library(void) {
-    return "libdeflate";
-}
-
 static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
     struct libdeflate_decompressor *state = libdeflate_alloc_decompressor();
     if (!state) return HR_NO_MEMORY;
@@ -21,10 +17,6 @@ static hr_status inflate_whole(void *to, size_t size, const void *from, size_t f
 #elif defined(HR_HAVE_ZLIB)
 #include <zlib.h>
 
-const char *hr_inflate_library(void) {
-    return "zlib";
-}
-
 static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
     uLongf made = size;
     int result = uncompress(to, &made, from, from_size);
@@ -33,10 +25,6 @@ static hr_status inflate_whole(void *to, size_t size, const void *from, size_t f
 }
 
 #else
-
-const char *hr_inflate_library(void) {
-    return NULL;
-}
 
 static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
     (void)to, (void)size, (void)from, (void)from_size;

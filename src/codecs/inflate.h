@@ -7,9 +7,6 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* The library that inflates in this build, or NULL. */
-const char *hr_inflate_library(void);
-
 /* Inflates a zlib stream, and checks its sum. HR_DATA unless it gives exactly `size` bytes.
  * Both sizes must be below 4 GiB. */
 hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, hr_error *err);

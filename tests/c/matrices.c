@@ -1,6 +1,6 @@
 #include "matrices.h"
 
-#include "codecs/inflate.h"
+#include "codecs/libraries.h"
 #include "fields/convert.h"
 
 #include <stdlib.h>
@@ -80,7 +80,7 @@ hr_stored_array *store(const char *numbers, hr_type type, int64_t rows, int64_t 
         array->context = &array[1];
         return array;
     }
-    if (!hr_inflate_library()) how.filters &= HR_SHUFFLED;
+    if (!hr_libraries().inflate) how.filters &= HR_SHUFFLED;
     if (!how.chunk_rows) how.chunk_rows = rows ? rows : 1;
     if (!how.chunk_columns) how.chunk_columns = columns;
     int64_t across = (columns + how.chunk_columns - 1) / how.chunk_columns;

@@ -4,6 +4,7 @@
 #include "support.h"
 
 #include "codecs/inflate.h"
+#include "codecs/libraries.h"
 #include "fields/log1p.h"
 
 #include <math.h>
@@ -67,7 +68,7 @@ static void damage_to_a_stored_matrix_names_its_row(void **state) {
     hr_stored_chunk *chunk = (hr_stored_chunk *)&csr.values->chunks[1];
     assert_int_equal(pwrite(csr.values->fd, "!", 1, chunk->offset + 9), 1);
     chunk->filters = HR_DEFLATED;
-    if (hr_inflate_library())
+    if (hr_libraries().inflate)
         expect_refusal(csr, HR_DATA, "row 2: its compressed data is damaged");
     else
         expect_refusal(csr, HR_INVALID, "this build cannot inflate");
@@ -135,8 +136,8 @@ static void a_stream_must_inflate_to_just_its_size(void **state) {
     for (size_t size = 21; size >= 19; size--) {
         hr_status expected = size == 20 ? HR_OK : HR_DATA;
         assert_int_equal(hr_inflate(text, size, stream, sizeof stream - 1, &err),
-                         hr_inflate_library() ? expected : HR_INVALID);
-        if (hr_inflate_library() && size == 20)
+                         hr_libraries().inflate ? expected : HR_INVALID);
+        if (hr_libraries().inflate && size == 20)
             assert_memory_equal(text, "ababababababababab!?", 20);
     }
 }

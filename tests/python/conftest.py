@@ -1,6 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("command_support", "support")
 
 # Where the work is done. Each has its own way from the dataset to the training loop.
 PLACES = {

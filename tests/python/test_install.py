@@ -1,11 +1,7 @@
-"""install(), uninstall(), and `python -m headrace run`."""
+"""install() and uninstall()."""
 
 import copy
-import json
 import pickle
-import subprocess
-import sys
-import textwrap
 
 import pytest
 import torch
@@ -26,33 +22,6 @@ from support import (
     seed_generators,
 )
 
-# It knows nothing of headrace, but can tell whose iterator it has.
-PROGRAM = """
-    import json, multiprocessing, os, sys
-    had_torch = "torch" in sys.modules
-    import neighbour
-    from torch.utils.data import DataLoader
-
-    class Squares:
-        def __len__(self):
-            return 4
-        def __getitem__(self, index):
-            return index * index
-
-    def show(**options):
-        batches = iter(DataLoader(Squares(), 2, num_workers=1, **options))
-        owner = type(batches).__module__.split(".")[0]
-        print(owner, [each.tolist() for each in batches], flush=True)
-
-    if __name__ == "__main__":
-        print(json.dumps([sys.argv[1:], __file__, had_torch]), flush=True)
-        os.chdir("/")
-        show(multiprocessing_context="spawn")
-        child = multiprocessing.get_context("spawn").Process(target=show)
-        child.start()
-        child.join()
-"""
-
 
 class Witness(Rows):
     def __getitem__(self, index):
@@ -69,11 +38,6 @@ def installed():
     hr.install()
     yield
     hr.uninstall()
-
-
-def run(folder, *arguments):
-    command = [sys.executable, "-m", "headrace", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
 
 
 def test_loaders_old_and_new_follow_install_and_uninstall(request):
@@ -176,53 +140,3 @@ def test_install_may_come_before_torch_is_imported(tmp_path, undo):
         print(type(iter(DataLoader([1]))).__module__.split(".")[0])
     """
     assert run_script(tmp_path, source).split() == ["torch" if undo else "headrace", "torch"]
-
-
-@each("program", {"script": ["project/train.py"], "module": ["-m", "project.train"]})
-def test_run_puts_a_program_and_the_processes_that_it_spawns_on_the_engine(tmp_path, program):
-    (tmp_path / "project").mkdir()
-    script = tmp_path / "project" / "train.py"
-    script.write_text(textwrap.dedent(PROGRAM))
-    (tmp_path if "-m" in program else script.parent).joinpath("neighbour.py").touch()
-    arguments = ["--", "-m", "--help", "two words", "--version"]
-    done = run(tmp_path, "run", *program, *arguments)
-    assert (done.returncode, done.stderr) == (0, "")
-    first, *rest = done.stdout.splitlines()
-    assert json.loads(first) == [arguments, str(script), False]
-    assert rest == ["headrace [[0, 1], [4, 9]]"] * 2
-
-
-@pytest.mark.parametrize(
-    ("source", "status", "last_words"),
-    [
-        ("raise SystemExit(7)", 7, ""),
-        ("raise SystemExit('no data')", 1, "no data\n"),
-        ("raise KeyError('lost')", 1, "KeyError: 'lost'\n"),
-        ("raise KeyboardInterrupt", -2, "KeyboardInterrupt\n"),
-    ],
-)
-def test_run_ends_as_the_script_does(tmp_path, source, status, last_words):
-    (tmp_path / "run").write_text(source)
-    done = run(tmp_path, "run", "run")
-    assert done.returncode == status
-    assert done.stderr.endswith(last_words)
-
-
-@pytest.mark.parametrize(
-    ("arguments", "complaint"),
-    [
-        ([], "required: COMMAND"),
-        (["run"], "required: program"),
-        (["run", "absent.py"], "cannot open absent.py"),
-        (["run", "-m", "absent"], "no module named absent"),
-        (["run", "-m", "absent.train"], "no module named absent.train"),
-    ],
-)
-def test_a_bad_command_line_is_explained(tmp_path, arguments, complaint):
-    done = run(tmp_path, *arguments)
-    assert done.returncode == 2
-    assert complaint in done.stderr
-
-
-def test_the_version_is_shown(tmp_path):
-    assert run(tmp_path, "--version").stdout == f"{hr.__version__}\n"

@@ -9,44 +9,47 @@ examples:
 """
 
 import argparse
+import functools
 import importlib
-import itertools
-import math
 import operator
 import os
 import re
-import statistics
-import traceback
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable
 from typing import Any
 
 import headrace
-from headrace import _options
+from headrace import _core, _options
 from headrace._cli import sources
-from headrace._cli.report import CommandError, Report, aligned, import_from, positive
-from headrace._cli.trials import Contest, Trial, time_loader
-from headrace._table.progress import progress
+from headrace._cli.contest import BATCH_SIZE, Contest
+from headrace._cli.failures import CommandError
+from headrace._cli.report import Report, aligned, positive
+from headrace._table.progress import printable, progress
 
 AS_GOOD = 0.95  # of the best rate; fewer workers leave CPUs to the training
-SLOW_START = 0.1  # of the loop's time
+# The engine's other advice is a guess at a number of workers, which has here been measured.
+_BOTTLENECKS = ("unpacking", "sampler", "slow samples", "collating", "lock")
 
 
 def _counts(text: str) -> list[int]:
     if not re.fullmatch(r"\d+(,\d+)*", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list such as 0,2,4")
-    return sorted(set(map(int, text.split(","))))
+    counts = sorted(set(map(int, text.split(","))))
+    if counts[-1] > _core.MAX_WORKERS:
+        raise argparse.ArgumentTypeError(f"there may be at most {_core.MAX_WORKERS} workers")
+    return counts
 
 
 def _seconds(text: str) -> float:
-    if not re.fullmatch(r"\d*\.?\d+", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    if not re.fullmatch(r"\d*\.?\d+", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
     return float(text)
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("data", help="a file, folder, glob or URL; or module:function")
-    add("--batch-size", type=positive, default=64, metavar="N", help="default: 64, or the loader's")
+    add("--batch-size", type=positive, metavar="N", help=f"default: {BATCH_SIZE}, or the loader's")
     add("--workers", type=_counts, metavar="A,B", help="default: 0, 1, 2, 4, ... up to the CPUs")
     add("--seconds", type=_seconds, default=1.5, metavar="S", help="of each trial (default: 1.5)")
     add("--rounds", type=positive, default=3, metavar="N", help="of trials (default: 3)")
@@ -54,21 +57,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     sources.add_options(parser)
 
 
-def _call(module: str, function: str) -> Any:
-    folder, name = os.path.split(module.removesuffix(".py"))
-    import_from(folder or os.curdir)
-    imported = importlib.import_module(name)
+def _find(module: str, name: str) -> Any:
+    folder, stem = os.curdir, module
+    if module.endswith(".py"):
+        if not os.path.isfile(module):
+            raise CommandError(f"there is no {module}")
+        folder, stem = os.path.split(module.removesuffix(".py"))
+    sys.path.insert(0, os.path.realpath(folder))
+    sys.argv = [module]  # it may parse them
+    imported = importlib.import_module(stem)
     try:
-        found = operator.attrgetter(function)(imported)
+        return operator.attrgetter(name)(imported)
     except AttributeError:
-        raise CommandError(f"{module} has no {function}") from None
-    return found() if callable(found) else found
+        raise CommandError(f"{imported.__file__ or module} has no {name}") from None
 
 
-def _data(options: argparse.Namespace) -> Any:
-    named = re.fullmatch(r"([\w.]+|.+\.py):([\w.]+)", options.data)
-    if named and not os.path.exists(options.data):
-        return _call(*named.groups())
+def _open(options: argparse.Namespace) -> "headrace.Table":
     _, table = sources.open_table(options.data, options)
     crops = headrace.Image(
         options.image_size, crop=headrace.RandomCrop(), flip=True, dtype="float32"
@@ -76,72 +80,55 @@ def _data(options: argparse.Namespace) -> Any:
     return table.with_fields(**dict.fromkeys(sources.image_columns(table), crops))
 
 
+def _maker(options: argparse.Namespace) -> Callable[[], Any]:
+    named = re.fullmatch(r"(\w[\w.]*|.+\.py):([\w.]+)", options.data)
+    if not named or os.path.exists(options.data):
+        return functools.partial(_open, options)
+    found = _find(*named.groups())
+    return found if callable(found) else lambda: found
+
+
 def _usual_counts() -> list[int]:
     cpus = _options.usable_cpus()
-    return sorted({0, cpus, *(2**n for n in range(int(math.log2(cpus)) + 1))})
+    return sorted({0, cpus, *(2**n for n in range(cpus.bit_length()))})
 
 
-class _Runs:
-    """The trials with one number of workers."""
+def recommend(results: list[Report]) -> Report:
+    """The fewest workers that are about as quick as any."""
+    ours = {each["workers"]: each["headrace"]["rows_per_second"] for each in results}
+    theirs = [each["torch"]["rows_per_second"] for each in results if each["torch"]]
+    workers = min(n for n, rate in ours.items() if rate >= AS_GOOD * max(ours.values()))
+    return {
+        "recommended": {"num_workers": workers} | ({"persistent_workers": True} if workers else {}),
+        "rows_per_second": ours[workers],
+        "against_torch": ours[workers] / max(theirs) if theirs else None,
+    }
 
-    def __init__(self, contest: Contest, workers: int) -> None:
-        self.workers = workers
-        self._contest = contest
-        self._loader = contest.ours(workers)
-        self._ours: list[Trial] = []
-        self._theirs: list[Trial] = []
-        self._their_error: str | None = None
 
-    def add(self, seconds: float) -> None:
-        with self._loader as loader:
-            self._ours.append(time_loader(loader, seconds))
-        try:
-            if self._contest.has_torch and not self._their_error:
-                self._theirs.append(time_loader(self._contest.theirs(self.workers), seconds))
-        except Exception as error:  # which is a finding too
-            self._their_error = traceback.format_exception_only(error)[0].strip().splitlines()[-1]
-
-    @property
-    def stats(self) -> headrace.Stats:
-        return self._loader.stats()  # type: ignore[no-any-return]
-
-    def _medians(self, trials: Sequence[Trial]) -> Report:
-        rate, first = map(statistics.median, zip(*trials, strict=True))
-        stats = self.stats
-        return {"rows_per_second": rate * stats.rows / stats.batches, "first_batch_seconds": first}
-
-    def report(self) -> Report:
-        theirs = self._medians(self._theirs) if self._theirs and not self._their_error else None
-        return {
-            "workers": self.workers,
-            "headrace": self._medians(self._ours),
-            "torch": theirs,
-            "torch_error": self._their_error,
-        }
+def _notes(contest: Contest, workers: int, is_compared: bool) -> list[str]:
+    notes = []
+    if contest.is_table and is_compared:
+        notes.append("Both loaders read the table with headrace's readers and decoders.")
+    if contest.is_stream and workers > 1:
+        notes.append("Unless each worker picks its share of the stream, rows come more than once.")
+    if contest.stats[workers].bottleneck in _BOTTLENECKS:
+        notes.append(contest.stats[workers].advice)
+    return notes
 
 
 def make_report(options: argparse.Namespace) -> Report:
-    contest = Contest.of(_data(options), options.batch_size)
-    runs = [_Runs(contest, workers) for workers in options.workers or _usual_counts()]
-    with progress("timing", options.rounds * len(runs), "trials") as advance:
-        for _, each in itertools.product(range(options.rounds), runs):
-            each.add(options.seconds)
+    contest = Contest(_maker(options), options.batch_size, options.seconds)
+    counts = options.workers or _usual_counts()
+    # Without workers comes last: what a dataset then opens or caches, later forks would inherit.
+    turns = sorted(counts * options.rounds, key=lambda workers: workers == 0)
+    with progress("timing", len(turns), "trials") as advance:
+        for workers in turns:
+            contest.run(workers)
             advance(1)
-    results = [each.report() for each in runs]
-    rates = [each["headrace"]["rows_per_second"] for each in results]
-    at = next(at for at, rate in enumerate(rates) if rate >= AS_GOOD * max(rates))
-    settings: Report = {"num_workers": runs[at].workers}
-    stats = runs[at].stats
-    if runs[at].workers and stats.starting > SLOW_START * stats.seconds:
-        settings["persistent_workers"] = True
-    best = max((each["torch"]["rows_per_second"] for each in results if each["torch"]), default=0)
-    return {
-        "results": results,
-        "recommended": settings,
-        "rows_per_second": rates[at],
-        "against_torch": rates[at] / best if best else None,
-        "advice": stats.advice,
-    }
+    results = [contest.result(workers) for workers in counts]
+    report: Report = {"results": results, **recommend(results)}
+    workers, ratio = report["recommended"]["num_workers"], report["against_torch"]
+    return report | {"notes": _notes(contest, workers, ratio is not None)}
 
 
 def _cells(figures: Report | None) -> list[str]:
@@ -159,16 +146,11 @@ def as_text(report: Report) -> str:
     rows = [[r["workers"], *_cells(r["headrace"]), *_cells(r["torch"])] for r in results]
     settings = ", ".join(f"{name}={value}" for name, value in report["recommended"].items())
     beside = f", {ratio:.2f} times PyTorch's best" if ratio else ""
-    return "\n".join(
-        [
-            aligned([head, *rows], right=True),
-            "",
-            *(
-                f"PyTorch's loader failed with {r['workers']} workers: {r['torch_error']}"
-                for r in results
-                if r["torch_error"]
-            ),
-            f"Use {settings}: {report['rows_per_second']:,.0f} rows a second{beside}.",
-            f"If training is quicker than that: {report['advice']}",
-        ]
-    )
+    lines = [
+        f"PyTorch's loader failed with num_workers={r['workers']}: {r['torch_error']}"
+        for r in results
+        if r["torch_error"]
+    ]
+    lines += [f"Use {settings}: {report['rows_per_second']:,.0f} rows a second{beside}."]
+    lines += report["notes"]
+    return "\n".join([aligned([head, *rows], right=True), "", *map(printable, lines)])

@@ -12,6 +12,7 @@ import os
 
 from headrace._cli import sources
 from headrace._cli.report import Report, size_of
+from headrace._table.progress import printable
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -32,4 +33,5 @@ def make_report(options: argparse.Namespace) -> Report:
 
 def as_text(report: Report) -> str:
     state = "has been written" if report["written"] else "is up to date"
-    return f"{report['path']} {state}: {report['rows']:,} rows in {size_of(report['bytes'])}"
+    path = printable(report["path"])
+    return f"{path} {state}: {report['rows']:,} rows in {size_of(report['bytes'])}"

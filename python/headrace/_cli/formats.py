@@ -1,12 +1,16 @@
-"""Telling a path's format, by its files' names or else by its first bytes."""
+"""Telling a path's format: a file's by its first bytes, and that of several by their names."""
 
 import collections
 import itertools
+import posixpath
+from collections.abc import Iterable
+from typing import Any
 
-from headrace._cli.report import CommandError
+from headrace._cli.failures import CommandError
 from headrace._table import arrow_files, files, json_lines, parquet, pixeltable, stores
 
 SAMPLED_FILES = 1000
+CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
 
 _SUFFIXES = {
     "parquet": parquet.SUFFIXES,
@@ -15,7 +19,10 @@ _SUFFIXES = {
     "images": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
     "jsonl": json_lines.SUFFIXES,
 }
-_MARKS = {"soma": ("__group", "__tiledb_group.tdb"), "pixeltable": (pixeltable.TYPES_FILE,)}
+_MARKS = {
+    "soma": ("__group", "__tiledb_group.tdb", "__schema"),
+    "pixeltable": (pixeltable.TYPES_FILE,),
+}
 _MAGIC = {
     "parquet": (b"PAR1",),
     "arrow": (b"ARROW1", b"\xff\xff\xff\xff"),
@@ -28,32 +35,62 @@ def _by_name(name: str) -> str | None:
     return next((kind for kind, ends in _SUFFIXES.items() if name.lower().endswith(ends)), None)
 
 
+def _by_content(file: files.File) -> str | None:
+    head = file.read(lambda opened: opened.read(8))
+    return next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
+
+
+def _by_weight(place: str, found: Iterable[tuple[str, int]]) -> str | None:
+    """That of nearly all the bytes of these files, which come as names and sizes."""
+    known = [(name, max(size, 1)) for name, size in found if _by_name(name)]
+    data = [each for each in known if not each[0].endswith(".json")]  # which would describe it
+    weights: collections.Counter[str | None] = collections.Counter()
+    for name, size in data or known:
+        weights[_by_name(name)] += size
+    match weights.most_common(2):
+        case [(kind, size), (other, _)] if size < CLEAR_SHARE * weights.total():
+            raise CommandError(f"{place} has both {kind} and {other}; choose with --format")
+        case [(kind, _), *_]:
+            return kind
+    return None
+
+
 def _of_folder(store: stores.Store, key: str) -> str | None:
-    names = {entry.key.rpartition("/")[2] for entry in store.children(key)}
+    names = {posixpath.basename(entry.key) for entry in store.children(key)}
     if marked := [kind for kind, marks in _MARKS.items() if names.intersection(marks)]:
         return marked[0]
-    entries = itertools.islice(store.descendants(key), len(names) + SAMPLED_FILES)
-    counts = collections.Counter(_by_name(entry.key) for entry in entries if not entry.is_folder)
-    del counts[None]
-    if len(counts) > 1:
-        del counts["jsonl"]  # beside other data, JSON describes it
-    return max(counts, key=counts.__getitem__, default=None)
+    found = (
+        (entry.key, entry.size)
+        for entry in store.descendants(key)
+        if not (entry.is_folder or any(map(stores.is_hidden, entry.key[len(key) :].split("/"))))
+    )
+    return _by_weight(store.name(key), itertools.islice(found, len(names) + SAMPLED_FILES))
 
 
-def detect(path: str, storage_options: dict[str, object]) -> str:
-    store, key = stores.locate(path, storage_options)
+def _of_files(place: str, found: list[files.File]) -> str | None:
+    if len(found) == 1:
+        kind = _by_content(found[0]) or _by_name(found[0].name)
+    else:
+        kind = _by_weight(place, ((f.name, f.size) for f in found)) or _by_content(found[0])
+    if kind == "images":
+        raise CommandError(f"images are read by the folder, and {place} is not one")
+    return kind
+
+
+def _is_folder(store: stores.Store, key: str) -> bool:
     try:
-        is_folder = store.entry(key).is_folder
-    except FileNotFoundError:  # it may be a pattern
-        is_folder = False
-    if is_folder:
+        return store.entry(key).is_folder
+    except OSError:  # it may be a pattern; if not, finding its files will say what is wrong
+        return False
+
+
+def detect(path: str, storage_options: dict[str, Any]) -> str:
+    store, key = stores.locate(path, storage_options)
+    place = store.name(key)  # without a URL's secrets
+    if _is_folder(store, key):
         kind = _of_folder(store, key)
     else:
-        file = files.find_files(path, (), storage_options)[0]
-        if (kind := _by_name(file.name)) == "images":
-            raise CommandError(f"{path} is no folder; images are read by the folder")
-        head = b"" if kind else file.read(lambda opened: opened.read(8))
-        kind = kind or next((k for k, magic in _MAGIC.items() if head.startswith(magic)), None)
+        kind = _of_files(place, files.find_files(path, (), storage_options))
     if kind is None:
-        raise CommandError(f"cannot tell the format of {path}; name it with --format")
+        raise CommandError(f"cannot tell the format of {place}; name it with --format")
     return kind

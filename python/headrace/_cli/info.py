@@ -42,6 +42,7 @@ def _limit(kind: int) -> int | None:
 def make_report(_: argparse.Namespace) -> Report:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     mappings = _found_in("/proc/sys/vm/max_map_count", r"(\d+)")
+    huge_pages = _found_in("/sys/kernel/mm/transparent_hugepage/enabled", r"\[(\w+)\]")
     return {
         "version": _core.version,
         "python": platform.python_version(),
@@ -54,7 +55,7 @@ def make_report(_: argparse.Namespace) -> Report:
             "open_files": _limit(resource.RLIMIT_NOFILE),
             "processes": _limit(resource.RLIMIT_NPROC),
             "mappings": mappings and int(mappings),
-            "huge_pages": _found_in("/sys/kernel/mm/transparent_hugepage/enabled", r"\[(\w+)\]"),
+            "huge_pages": huge_pages or "never",
             "start_method": multiprocessing.get_start_method(),
         },
     }
@@ -70,7 +71,7 @@ def as_text(report: Report) -> str:
     for title, facts, lacking in (
         ("this build", report["features"], "not built"),
         ("packages", report["packages"], "not installed"),
-        ("this machine", machine, "none"),
+        ("this machine", machine, "no limit"),
     ):
         rows += [("", ""), (title, "")]
         rows += [(f"  {name.replace('_', ' ')}", fact or lacking) for name, fact in facts.items()]

@@ -7,14 +7,14 @@ examples:
 """
 
 import argparse
-import textwrap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 import headrace
 from headrace._cli import sources
-from headrace._cli.report import CommandError, Report, aligned, positive, size_of
+from headrace._cli.failures import CommandError
+from headrace._cli.report import Report, aligned, positive, size_of
 
 if TYPE_CHECKING:
     from headrace import Table
@@ -40,17 +40,28 @@ def _shapes(value: Any) -> Any:
     return {"type": type(value).__name__}
 
 
-def _column(table: "Table", name: str, batch_size: int) -> Report:
-    """Each by itself, so that one which cannot be batched hides no other."""
+def _head(table: "Table", count: int) -> "Table":
+    """Its first rows, in memory: damage is an error now, and not a fault of one column."""
+    if not len(table):
+        return table
+    rows = table._storage.read_rows(np.arange(min(count, len(table))), table.schema.names)
+    return headrace.Table(headrace.from_arrow(rows)._storage, table._fields)
+
+
+def _stored_as(kind: Any) -> str:
     from headrace._table import sparse
 
-    kind = table.schema.field(name).type
-    width = sparse.width_of(kind)
-    stored = f"sparse rows of {width} {kind.value_type[1].type}" if width else str(kind)
-    column: Report = {"name": name, "type": stored, "batch": None}
-    first = table.select([name]).take(np.arange(min(batch_size, len(table))))
+    if width := sparse.width_of(kind):
+        return f"sparse rows of {width} {kind.value_type[1].type}"
+    return f"dictionary of {kind.value_type}" if hasattr(kind, "index_type") else str(kind)
+
+
+def _column(head: "Table", name: str) -> Report:
+    """Each by itself, so that one which cannot be batched hides no other."""
+    kind = _stored_as(head.schema.field(name).type)
+    column: Report = {"name": name, "type": kind, "batch": None, "error": None}
     try:
-        for batch in headrace.Loader(first, batch_size, num_workers=0):
+        for batch in headrace.Loader(head.select([name]), len(head) or 1, num_workers=0):
             column["batch"] = _shapes(batch[name])
     except headrace.DataError as error:
         column["error"] = str(error)
@@ -62,21 +73,17 @@ def make_report(options: argparse.Namespace) -> Report:
     images = sources.image_columns(table)
     table = table.with_fields(**{n: table._fields.get(n, headrace.Image()) for n in images})
     if options.preview and not (images and len(table)):
-        raise CommandError(f"{options.path} has no images to draw")
-    storage, chunking = table._storage, table._feed.chunking()
-    report = {
-        "path": options.path,
+        raise CommandError("the data has no images to draw")
+    storage, chunking, head = table._storage, table._feed.chunking(), _head(table, options.batch_size)
+    report: Report = {
         "format": kind,
         "rows": len(table),
         "row_bytes": round(storage.row_bytes(table.schema.names)),
         "chunks": storage.n_chunks,
         "window_rows": chunking and min(chunking.window_rows, len(table)),
-        "columns": [_column(table, name, options.batch_size) for name in table.schema.names],
+        "columns": [_column(head, name) for name in table.schema.names],
         "preview": options.preview,
     }
-    errors = [column["error"] for column in report["columns"] if "error" in column]
-    if errors and len(errors) == len(report["columns"]):
-        raise CommandError(errors[0])
     if options.preview:
         from headrace._cli.preview import draw
 
@@ -97,20 +104,25 @@ def _in_words(shapes: Any) -> str:
     return "-"
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= TYPE_WIDTH else f"{text[: TYPE_WIDTH - 3]}..."
+
+
 def as_text(report: Report) -> str:
     window = report["window_rows"]
     reading = f"shuffled within windows of {window:,} rows" if window else "in memory or mapped"
+    size = "" if report["format"] == "images" else f", of about {size_of(report['row_bytes'])} each"
     facts = [
         ("format", report["format"]),
-        ("rows", f"{report['rows']:,}, of about {size_of(report['row_bytes'])} each"),
+        ("rows", f"{report['rows']:,}{size}"),
         ("chunks", f"{report['chunks']:,}, {reading}"),
         *([("preview", report["preview"])] if report["preview"] else []),
     ]
     columns = [
         (
             each["name"],
-            textwrap.shorten(each["type"], TYPE_WIDTH, placeholder=" ..."),
-            each.get("error") or _in_words(each["batch"]),
+            _shortened(each["type"]),
+            each["error"] or _in_words(each["batch"]),
         )
         for each in report["columns"]
     ]

@@ -5,25 +5,36 @@ import json
 import os
 import signal
 import sys
-import traceback
 import warnings
 from typing import Any, NoReturn
 
 import headrace
 from headrace._cli import bench, cache, info, inspect, run
-from headrace._cli.report import CommandError
+from headrace._cli.failures import CommandError, explain, one_line
+from headrace._table.progress import printable
 
-_EXPECTED = (CommandError, headrace.Error, OSError, ImportError)
+
+def _say(kind: str, message: str) -> None:
+    erase = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be there
+    print(f"{erase}headrace: {kind}: {printable(message)}", file=sys.stderr)
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"headrace: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
+def _print(text: str, descriptor: int) -> None:
+    """And closes it. If nobody reads any more, the command ends quietly."""
+    try:
+        with open(descriptor, "w", errors="backslashreplace") as output:
+            output.write(text)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         _say("error", f"{message}; see {self.prog} --help")
         sys.exit(2)
+
+    def print_help(self, file: object = None) -> None:
+        _print(self.format_help(), os.dup(1))
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -46,30 +57,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _explain(error: Exception) -> str:
-    """With its type and its place, if it comes from the user's code."""
-    if isinstance(error, _EXPECTED):
-        return str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    ours = os.path.dirname(headrace.__file__)
-    theirs = [
-        f for f in frames if not f.filename.startswith((ours, sys.prefix, sys.base_prefix, "<"))
-    ]
-    place = f" at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
-    return f"{type(error).__name__}{place}: {error}"
+def _show_warning(warning: Warning, *_: Any, **__: Any) -> None:
+    _say("warning", one_line(str(warning)))
 
 
 def _report(options: argparse.Namespace) -> None:
-    def show_warning(message: object, *_: Any, **__: Any) -> None:
-        _say("warning", message)
-
-    warnings.showwarning = show_warning
+    warnings.showwarning = _show_warning  # type: ignore[assignment]
     # What the user's code prints, in this process or a worker, must not get into the report.
-    with os.fdopen(os.dup(1), "w", errors="backslashreplace") as output:
-        os.dup2(2, 1)
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
         report = options.command.make_report(options)
-        text = json.dumps(report, indent=2) if options.json else options.command.as_text(report)
-        print(text, file=output)
+    except SystemExit as error:
+        raise CommandError(f"the data's code called exit({error.code!r})") from error
+    text = json.dumps(report, indent=2) if options.json else options.command.as_text(report)
+    _print(f"{text}\n", output)
 
 
 def main() -> None:
@@ -78,18 +80,17 @@ def main() -> None:
         try:
             start = run.prepare(options)
         except CommandError as error:
-            _say("error", error)
+            _say("error", str(error))
             sys.exit(2)
         start()
         return
     try:
         _report(options)
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    except BrokenPipeError:
-        sys.exit(128 + signal.SIGPIPE)
+        sys.excepthook = lambda *_: None  # Python then ends by the signal, as a shell expects
+        raise
     except Exception as error:
         if os.environ.get("HEADRACE_TRACEBACK") == "1":
             raise
-        _say("error", _explain(error))
+        _say("error", explain(error))
         sys.exit(1)

@@ -1,10 +1,13 @@
 """A sheet of a batch's images, with their labels."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
 
 import headrace
-from headrace._cli.report import CommandError
+from headrace._cli.failures import CommandError
+from headrace._table.progress import printable
 
 if TYPE_CHECKING:
     from headrace import Table
@@ -12,13 +15,27 @@ if TYPE_CHECKING:
 SIDE = 160
 MARGIN = 4
 CAPTION = 14
+MOST_IMAGES = 256
 
 
-def _captions(table: "Table", labels: list[int]) -> list[str]:
-    if not str(table.schema.field("label").type).startswith("dictionary"):
-        return list(map(str, labels))
-    names = table.categories("label")
-    return ["" if code < 0 else str(names[code]) for code in labels]
+def _batch(table: "Table", column: str, count: int) -> tuple[Any, list[str] | None]:
+    """Its images, and their captions if there is a "label" of names or of whole numbers."""
+    kind = table.schema.field("label").type if "label" in table.schema.names else pa.null()
+    fields: dict[str, Any] = {column: headrace.Image(SIDE, resize=SIDE, layout="HWC", exif=True)}
+    if pa.types.is_integer(kind):
+        fields["label"] = headrace.Values("int64", fill=-1)
+    elif pa.types.is_dictionary(kind) or kind in (pa.string(), pa.large_string()):
+        fields["label"] = headrace.Codes()
+    table = table.select(fields).with_fields(**fields)
+    loader = headrace.Loader(table, count, shuffle=True, seed=0, num_workers=0, on_error="skip")
+    batch = next(iter(loader))
+    if "label" not in fields:
+        return batch[column], None
+    labels = batch["label"].tolist()
+    if not pa.types.is_integer(kind):
+        names = table.categories("label")
+        labels = ["" if code < 0 else names[code] for code in labels]
+    return batch[column], [printable(str(label)) for label in labels]
 
 
 def draw(table: "Table", column: str, count: int, path: str) -> None:
@@ -26,25 +43,18 @@ def draw(table: "Table", column: str, count: int, path: str) -> None:
         from PIL import Image, ImageDraw
     except ModuleNotFoundError:
         raise CommandError("--preview needs Pillow; install headrace with its cli extra") from None
-    has_labels = "label" in table.schema.names and column != "label"
-    table = table.select([column, "label"] if has_labels else [column])
-    table = table.with_fields(
-        **{column: headrace.Image(SIDE, resize=SIDE, layout="HWC", exif=True)}
-    )
-    loader = headrace.Loader(table, count, shuffle=True, seed=0, num_workers=0, on_error="skip")
-    batch = next(iter(loader))
-    images = batch[column]
-    captions = _captions(table, list(batch["label"])) if has_labels else [""] * len(images)
+    images, captions = _batch(table, column, min(count, MOST_IMAGES))
     across = math.ceil(math.sqrt(len(images)))
-    width, height = SIDE + MARGIN, SIDE + MARGIN + CAPTION * has_labels
+    width, height = SIDE + MARGIN, SIDE + MARGIN + (CAPTION if captions else 0)
     size = (across * width + MARGIN, math.ceil(len(images) / across) * height + MARGIN)
     sheet = Image.new("RGB", size, "white")
-    for number, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
+    for number, pixels in enumerate(images):
         tile = Image.new("RGB", (SIDE, height - MARGIN), "white")
         tile.paste(Image.fromarray(pixels))
-        ImageDraw.Draw(tile).text((0, SIDE + 1), caption, "black")
+        if captions:
+            ImageDraw.Draw(tile).text((0, SIDE + 1), captions[number], "black")
         sheet.paste(tile, (MARGIN + number % across * width, MARGIN + number // across * height))
     try:
         sheet.save(path)
-    except ValueError as error:
+    except (OSError, ValueError) as error:
         raise CommandError(f"cannot write {path}: {error}") from None

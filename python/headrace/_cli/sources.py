@@ -2,10 +2,11 @@
 
 import argparse
 import inspect
+import os
 from typing import TYPE_CHECKING, Any
 
 import headrace
-from headrace._cli.report import CommandError
+from headrace._cli.failures import CommandError
 
 if TYPE_CHECKING:
     from headrace import Table
@@ -26,13 +27,18 @@ def _setting(text: str) -> tuple[str, Any]:
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading")
-    group.add_argument("--format", choices=FORMATS, help="by default, told from the files")
+    group = parser.add_argument_group("reading a path")
+    group.add_argument(
+        "--format",
+        choices=FORMATS,
+        metavar="NAME",
+        help="%(choices)s (default: told from the files)",
+    )
     group.add_argument("--columns", type=_names, metavar="A,B", help="the only ones to read")
-    group.add_argument("--layer", help="of h5ad or SOMA")
+    group.add_argument("--layer", help="of h5ad (default: X) or SOMA (default: the only one)")
     group.add_argument("--obs", type=_names, metavar="A,B", help="obs columns of h5ad or SOMA")
     group.add_argument("--measurement", help="of SOMA (default: RNA)")
-    group.add_argument("--obs-filter", metavar="FILTER", help="of SOMA")
+    group.add_argument("--obs-filter", metavar="EXPR", help="of SOMA, such as \"tissue == 'lung'\"")
     group.add_argument(
         "--storage-option",
         type=_setting,
@@ -45,9 +51,13 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
     """With the name of its format."""
-    headrace.Table  # noqa: B018  (it says what to install, if pyarrow is missing)
-    from headrace._cli import formats
-
+    if not path:
+        raise CommandError("the path is empty")
+    try:
+        from headrace._cli import formats
+    except ModuleNotFoundError as error:
+        message = f"reading a path needs {error.name}; install headrace with its cli extra"
+        raise CommandError(message) from None
     storage_options = dict(options.storage_option)
     kind = options.format or formats.detect(path, storage_options)
     read = getattr(headrace, f"read_{kind}")
@@ -62,16 +72,24 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
 
 
 def _is_image(value: Any) -> bool:
+    if isinstance(value, str):  # as the cache of a folder has them
+        return os.path.isfile(value)
     if isinstance(value, dict):  # as Hugging Face stores them
         return value.keys() == {"bytes", "path"} and _is_image(value["bytes"])
     return isinstance(value, bytes) and (value.startswith(_IMAGE_MAGIC) or value[8:12] == b"WEBP")
 
 
+def _first_value(column: Any) -> Any:
+    at = column.is_valid().index(True).as_py()
+    return None if at < 0 else column[at].as_py()
+
+
 def image_columns(table: "Table") -> list[str]:
     """Those that the reader decodes, and those whose first value is the file of an image."""
     names = [name for name, field in table._fields.items() if isinstance(field, headrace.Image)]
-    others = [f.name for f in table.schema if "binary" in str(f.type) and f.name not in names]
+    likely = (f.name for f in table.schema if "binary" in str(f.type) or f.name == "image")
+    others = [name for name in likely if name not in names]
     if not (others and len(table)):
         return names
-    first = table._storage.read(0, others)[:1].to_pylist()[0]
-    return names + [name for name in others if _is_image(first[name])]
+    chunk = table._storage.read(0, others)
+    return names + [name for name in others if _is_image(_first_value(chunk[name]))]

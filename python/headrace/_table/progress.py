@@ -10,6 +10,11 @@ _PAUSE = 0.1  # seconds between drawings
 _WIDTH = 20
 
 
+def printable(text: str) -> str:
+    """Names come from users' files, and so may hold what a terminal would obey."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+
+
 def _columns() -> int | None:
     try:
         return os.get_terminal_size(sys.stderr.fileno()).columns or 80
@@ -26,6 +31,7 @@ def _line(title: str, done: int, total: int, unit: str, seconds: float) -> str:
 @contextlib.contextmanager
 def progress(title: str, total: int, unit: str = "rows") -> Iterator[Callable[[int], None]]:
     """Gives a function to call with each count of those that are done."""
+    title = printable(title)
     began, drawn, done = time.monotonic(), -_PAUSE, 0
 
     def draw(end: str) -> None:
