@@ -34,6 +34,7 @@ def test_the_python_of_a_page_runs(blocks, tmp_path):
 
 @pytest.mark.parametrize("block", manual.blocks("diff"), ids=str)
 def test_a_diff_runs_before_and_after(block):
+    assert not block.is_remote
     before, after = {}, {}
     for names, other in ((before, r"\+"), (after, "-")):
         lines = re.sub(rf"(?m)^{other}.*|^.", "", block.text)
