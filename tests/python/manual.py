@@ -21,7 +21,12 @@ PAGES = {
 INTEGRATION_PAGES = ("docs/cells.md", "docs/distributed.md", "docs/frameworks.md")
 
 # Blocks of `text` are diagrams and samples of output. They are counted, so that none hides code.
-ILLUSTRATIONS = {"docs/architecture.md": 1, "docs/failures.md": 8, "docs/stats.md": 1}
+ILLUSTRATIONS = {
+    "docs/architecture.md": 1,
+    "docs/command.md": 2,
+    "docs/failures.md": 8,
+    "docs/stats.md": 1,
+}
 
 _FENCED = re.compile(r"^( *)(```+|~~~+)(.*)\n((?s:.*?))^\1\2$", re.MULTILINE)
 _RUNNABLE = re.compile(r"(headrace|python -m headrace|cc|\./\w+) ")
