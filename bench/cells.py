@@ -19,6 +19,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import chart
 import psutil
 from cell_loaders import CACHE, GZIP, PLAIN, SOMA, ZARR, Figures
 
@@ -44,9 +45,11 @@ CONTENDERS = [
     Contender("headrace", SOMA, {"window": 65_536}),
     Contender("tiledbsoma-ml", SOMA, {"window": 65_536, "workers": 0}),
     Contender("headrace", GZIP, {"window": 65_536}),
+    Contender("headrace", GZIP, {"window": 20_480}),
     Contender("scDataset", GZIP, {"window": 16_384, "workers": 0}),
     Contender("scDataset", GZIP, {"window": 16_384, "workers": 2}),
     Contender("headrace", PLAIN, {"window": 65_536}),
+    Contender("headrace", PLAIN, {"window": 20_480}),
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 0}),
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 2}),
     Contender("headrace", CACHE, {}),
@@ -138,17 +141,21 @@ def print_figures(results: dict[Contender, Figures]) -> None:
 
 
 def print_ratios(results: dict[Contender, Figures]) -> None:
-    def fastest(loader: str, store: str) -> Contender | None:
+    def fastest(loader: str, store: str, mixing: float = 0) -> Contender | None:
+        """Of those that mix at least that well, if any does."""
         found = [each for each in results if (each.loader, each.store) == (loader, store)]
+        found = [each for each in found if results[each].mixing >= mixing] or found
         return max(found, key=lambda each: results[each].rate, default=None)
 
     print("\n| From | Fastest peer | Speed | First batch | Peak memory | Datasets in a batch |")
     print("|---|---|--:|--:|--:|--:|")
     for store, *rival in PAIRS:
-        if (contender := fastest("headrace", store)) and (peer := fastest(*rival)):
+        peer = fastest(*rival)
+        if peer and (contender := fastest("headrace", store, results[peer].mixing)):
             ours, theirs = results[contender], results[peer]
+            chart.record(f"{store}, {peer.loader}", ours.rate / theirs.rate)
             print(
-                f"| {store} | {peer} | {ours.rate / theirs.rate:.2f}x "
+                f"| {contender} | {peer} | {ours.rate / theirs.rate:.2f}x "
                 f"| {ours.first_seconds / theirs.first_seconds:.2f}x "
                 f"| {ours.peak_bytes / theirs.peak_bytes:.2f}x "
                 f"| {ours.mixing:.1f} to {theirs.mixing:.1f} |"

@@ -20,6 +20,12 @@ hr_copy_fn *hr_copier(size_t total) {
     return copy_plain;
 }
 
+void hr_copy_fence(void) {
+#ifdef __x86_64__
+    __builtin_ia32_sfence();
+#endif
+}
+
 size_t hr_strided_size(const hr_strided *array) {
     size_t size = array->item_size;
     for (int d = 0; d < array->ndim; d++) size *= (size_t)array->shape[d];

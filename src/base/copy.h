@@ -23,15 +23,20 @@ typedef struct hr_strided {
 
 typedef void hr_copy_fn(void *to, const void *from, size_t size);
 
-/* The quickest way, on this CPU, to copy pieces that add up to `total` bytes. */
+/* The quickest way, on this CPU, to copy pieces that add up to `total` bytes. It may write
+ * around the cache, and then another thread can rely on the copies only after hr_copy_fence. */
 hr_copy_fn *hr_copier(size_t total);
+
+/* It takes as long as copying several pages, so it is for the end of a batch. */
+void hr_copy_fence(void);
 
 size_t hr_strided_size(const hr_strided *array);
 
 /* Copies the array's elements to `to`, in row-major order. */
 void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy);
 
-/* Likewise for the given rows (indices along the first dimension), which must be in range. */
+/* Likewise for the given rows (indices along the first dimension), which must be in range.
+ * It chooses a copier itself. */
 void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count);
 
 #ifdef __x86_64__

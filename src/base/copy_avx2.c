@@ -9,11 +9,11 @@
 enum {
     LINE = 64,
     READ_AHEAD = 1024,
-    WORTH_A_FENCE = 4096,
+    LEAST = 1024, /* of a smaller piece, too much is in the partial lines at its ends */
 };
 
 HR_AVX2 void hr_copy_streaming_avx2(void *to, const void *from, size_t size) {
-    if (size < WORTH_A_FENCE) {
+    if (size < LEAST) {
         memcpy(to, from, size);
         return;
     }
@@ -30,6 +30,5 @@ HR_AVX2 void hr_copy_streaming_avx2(void *to, const void *from, size_t size) {
         _mm256_stream_si256(target + 1, _mm256_loadu_si256(source + 1));
     }
     memcpy(out + done, in + done, size - done);
-    _mm_sfence(); /* or the store that publishes the batch could overtake these */
 }
 #endif

@@ -1,5 +1,7 @@
 #include "batch/writer.h"
 
+#include "base/copy.h"
+
 #include <string.h>
 
 enum {
@@ -80,6 +82,7 @@ void hr_writer_end(hr_writer *writer, hr_status status) {
         hr_status flushed = hr_writer_flush(writer, &outcome->error);
         if (flushed != HR_OK) status = flushed;
     }
+    hr_copy_fence(); /* or the store that publishes the batch could overtake its contents */
     outcome->status = status;
     outcome->timing = writer->watch.timing;
     size_t size = offsetof(hr_outcome, error.message) + strlen(outcome->error.message) + 1;

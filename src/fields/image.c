@@ -102,7 +102,6 @@ void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, 
             put(plan, to, (i * height + y) * width,
                 (hr_samples){samples + i * at.stride, width, i, 1}, streams);
     }
-    if (streams) kernels->fence();
 }
 
 static void free_above(hr_easel *easel, size_t most) {

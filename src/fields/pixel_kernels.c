@@ -66,11 +66,8 @@ static void normalise(char *to, hr_samples from, const hr_levels *levels, bool s
         look_up(to, sizeof(uint16_t), from, levels);
 }
 
-static void fence(void) {
-}
-
-const hr_pixel_kernels hr_pixel_kernels_scalar = {resize_down, resize_across, split,
-                                                  squeeze,     normalise,     fence};
+const hr_pixel_kernels hr_pixel_kernels_scalar = {resize_down, resize_across, split, squeeze,
+                                                  normalise};
 
 const hr_pixel_kernels *hr_pixel_kernels_best(void) {
 #ifdef __x86_64__

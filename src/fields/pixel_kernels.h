@@ -48,9 +48,8 @@ typedef struct hr_pixel_kernels {
     /* To the first `channels` bytes of each pixel. */
     void (*squeeze)(uint8_t *to, size_t channels, const uint8_t *pixels, size_t count);
 
-    /* streams: it may write around the cache, and then `fence` must follow. */
+    /* streams: it may write around the cache, as a copier may. */
     void (*normalise)(char *to, hr_samples from, const hr_levels *levels, bool streams);
-    void (*fence)(void);
 } hr_pixel_kernels;
 
 extern const hr_pixel_kernels hr_pixel_kernels_scalar;

@@ -205,10 +205,6 @@ HR_AVX2 static void normalise(char *to, hr_samples from, const hr_levels *levels
     if (rest.count) hr_pixel_kernels_scalar.normalise(to + from.count * size, rest, levels, false);
 }
 
-static void fence(void) {
-    _mm_sfence();
-}
-
-const hr_pixel_kernels hr_pixel_kernels_avx2 = {resize_down, resize_across, split,
-                                                squeeze,     normalise,     fence};
+const hr_pixel_kernels hr_pixel_kernels_avx2 = {resize_down, resize_across, split, squeeze,
+                                                normalise};
 #endif

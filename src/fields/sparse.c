@@ -4,7 +4,8 @@
 #include "fields/gather.h"
 
 enum {
-    TILE = 16 << 10, /* bytes; it stays in the first cache */
+    LINE = 64,
+    TILE = 64 * LINE, /* so small that one is made while the last is on its way to memory */
 };
 
 static hr_status find_entries(const hr_step *step, const hr_run *run, int64_t i,
@@ -40,20 +41,44 @@ static hr_status finish_row(hr_gatherer *self, const hr_step *step, const hr_run
     return status == HR_OK ? HR_OK : hr_gather_blame(self, step, run, status);
 }
 
+/* What is left to fetch of a row that will soon be needed. */
+typedef struct lookahead {
+    hr_value parts[2];
+} lookahead;
+
+static lookahead look_ahead(const hr_step *step, const hr_runs *runs, const hr_run *run) {
+    hr_entries next;
+    if (++run == hr_runs_end(runs) || find_entries(step, run, 0, &next, NULL) != HR_OK)
+        return (lookahead){0};
+    return (lookahead){{{next.indices, next.count * hr_types[next.index_type].size},
+                        {next.values, next.count * hr_types[next.value_type].size}}};
+}
+
+HR_ALWAYS_INLINE void fetch_some(hr_value *part, size_t size) {
+    for (; size >= LINE && part->size >= LINE; size -= LINE, part->size -= LINE, part->data += LINE)
+        __builtin_prefetch(part->data, 0, 2);
+}
+
 /* A dense row is nearly all zeros. Each tile of it is made in the cache and then copied, so that
- * the batch's memory is written once and never read. */
+ * the batch's memory is written once and never read. Meanwhile the next row is fetched. */
 HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy,
-                                  size_t size) {
-    _Alignas(HR_ALIGNMENT) char tile[TILE];
+                                  lookahead next, size_t size) {
+    _Alignas(LINE) char tile[TILE] = {0};
+    size_t tiles = width * size / TILE + 1;
+    size_t shares[] = {next.parts[0].size / tiles + LINE, next.parts[1].size / tiles + LINE};
     size_t entry = 0;
     for (size_t first = 0, count; first < width; first += count) {
-        count = (TILE - (uintptr_t)(to + first * size) % HR_ALIGNMENT) / size; /* to a line's end */
+        count = (TILE - (uintptr_t)(to + first * size) % LINE) / size; /* to a line's end */
         if (count > width - first) count = width - first;
-        memset(tile, 0, count * size);
+        size_t written = entry;
         for (; entry < row.count && (size_t)row.indices[entry] < first + count; entry++)
             memcpy(tile + ((size_t)row.indices[entry] - first) * size, row.values + entry * size,
                    size);
+        fetch_some(&next.parts[0], shares[0]);
+        fetch_some(&next.parts[1], shares[1]);
         copy(to + first * size, tile, count * size);
+        for (; written < entry; written++)
+            memset(tile + ((size_t)row.indices[written] - first) * size, 0, size);
     }
 }
 
@@ -74,7 +99,7 @@ hr_status hr_gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs 
         for (int64_t i = 0; i < run->count; i++, to += width * size) {
             hr_sparse_row row;
             HR_TRY(finish_row(self, step, run, i, &row, err));
-            HR_BY_SIZE(size, write_dense, to, row, width, copy);
+            HR_BY_SIZE(size, write_dense, to, row, width, copy, look_ahead(step, runs, run));
         }
     }
     return HR_OK;

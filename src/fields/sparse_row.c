@@ -8,32 +8,36 @@
 #include <math.h>
 #include <string.h>
 
-/* The usual types have loops of their own, which compilers vectorise. */
-static bool read_as_int32(int32_t *to, const char *from, hr_type type, size_t count) {
-    if (type == HR_UINT16) {
-        for (size_t i = 0; i < count; i++) {
-            uint16_t index;
-            memcpy(&index, from + i * sizeof index, sizeof index);
-            to[i] = index;
-        }
-        return true;
-    }
-    if (type != HR_INT64) return hr_convert(to, HR_INT32, from, type, count);
-    uint64_t all = 0;
+/* Negative unless the index is from 0 to `last`. */
+static inline int32_t strayness(int32_t index, int32_t last) {
+    return index | (int32_t)((uint32_t)last - (uint32_t)index);
+}
+
+/* For uint16, int32 and int64, in one pass, which compilers vectorise. */
+HR_ALWAYS_INLINE bool read_usual(int32_t *to, const char *from, size_t count, int32_t last,
+                                 size_t size) {
+    int32_t strays = 0;
+    uint64_t high = 0;
     for (size_t i = 0; i < count; i++) {
-        uint64_t index;
-        memcpy(&index, from + i * sizeof index, sizeof index);
-        to[i] = (int32_t)index;
-        all |= index;
+        uint16_t narrow = 0;
+        int32_t middling = 0;
+        uint64_t wide = 0;
+        if (size == sizeof narrow) memcpy(&narrow, from + i * size, sizeof narrow);
+        if (size == sizeof middling) memcpy(&middling, from + i * size, sizeof middling);
+        if (size == sizeof wide) memcpy(&wide, from + i * size, sizeof wide);
+        to[i] = narrow | middling | (int32_t)wide;
+        strays |= strayness(to[i], last);
+        high |= wide;
     }
-    return all <= INT32_MAX;
+    return strays >= 0 && high <= INT32_MAX;
 }
 
 static bool read_within(int32_t *to, const char *from, hr_type type, size_t count, int32_t width) {
-    int32_t strays = !read_as_int32(to, from, type, count);
-    if (strays) return false;
-    for (size_t i = 0; i < count; i++) strays |= (to[i] < 0) | (to[i] >= width);
-    return !strays;
+    if (type == HR_UINT16) return read_usual(to, from, count, width - 1, 2);
+    if (type == HR_INT32) return read_usual(to, from, count, width - 1, 4);
+    if (type == HR_INT64) return read_usual(to, from, count, width - 1, 8);
+    return hr_convert(to, HR_INT32, from, type, count) &&
+           read_usual(to, (const char *)to, count, width - 1, 4);
 }
 
 size_t hr_read_indices(int32_t *to, const char *from, hr_type type, size_t count, int64_t width) {
