@@ -6,7 +6,7 @@
 #ifdef HR_HAVE_PNG
 #include <png.h>
 #endif
-#if defined(HR_HAVE_LIBDEFLATE)
+#ifdef HR_HAVE_LIBDEFLATE
 #include <libdeflate.h>
 #elif defined(HR_HAVE_ZLIB)
 #include <zlib.h>
@@ -23,7 +23,7 @@ hr_codec_libraries hr_libraries(void) {
 #ifdef HR_HAVE_PNG
     built.png = "libpng " PNG_LIBPNG_VER_STRING;
 #endif
-#if defined(HR_HAVE_LIBDEFLATE)
+#ifdef HR_HAVE_LIBDEFLATE
     built.inflate = "libdeflate " LIBDEFLATE_VERSION_STRING;
 #elif defined(HR_HAVE_ZLIB)
     built.inflate = "zlib " ZLIB_VERSION;
