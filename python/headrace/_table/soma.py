@@ -66,8 +66,11 @@ class _SparseLayer(_Layer):
     def _read(self, array: Any, selection: cells.Selection) -> tuple[object, ...]:
         """Asking TileDB for an order, or for single genes, costs more than all that follows."""
         ids = selection.rows[selection.rows < self._height]
-        genes = slice(int(self._genes.min()), min(int(self._genes.max()), array.shape[1] - 1))
-        tables = array.read((ids, genes)).tables() if len(ids) and genes.start <= genes.stop else ()
+        width = array.shape[1]
+        first, last = int(self._genes.min()), min(int(self._genes.max()), width - 1)
+        # TileDB tests each entry against a range, which pays only if that spares it many tiles.
+        genes = slice(first, last) if 2 * (last - first) < width else slice(None)
+        tables = array.read((ids, genes)).tables() if len(ids) and first <= last else ()
         pieces = tuple(
             tuple(column.to_numpy(zero_copy_only=False) for column in batch.columns)
             for table in tables
