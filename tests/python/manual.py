@@ -22,7 +22,6 @@ INTEGRATION_PAGES = ("docs/cells.md", "docs/distributed.md", "docs/frameworks.md
 
 # Blocks of `text` are diagrams and samples of output. They are counted, so that none hides code.
 ILLUSTRATIONS = {
-    "docs/command.md": 2,
     "docs/architecture.md": 1,
     "docs/command.md": 2,
     "docs/failures.md": 8,

@@ -74,7 +74,8 @@ def make_report(options: argparse.Namespace) -> Report:
     table = table.with_fields(**{n: table._fields.get(n, headrace.Image()) for n in images})
     if options.preview and not (images and len(table)):
         raise CommandError("the data has no images to draw")
-    storage, chunking, head = table._storage, table._feed.chunking(), _head(table, options.batch_size)
+    storage, chunking = table._storage, table._feed.chunking()
+    head = _head(table, options.batch_size)
     report: Report = {
         "format": kind,
         "rows": len(table),
