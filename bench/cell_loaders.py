@@ -35,7 +35,7 @@ def open_table(path: Path) -> Any:
     return (hr.read_soma if path.name == SOMA else hr.read_h5ad)(path, obs=[COLUMN])
 
 
-def by_headrace(path: Path, seed: int, *, window: int | None = None) -> Epoch:
+def by_headrace(path: Path, seed: int, *, block: int = BLOCK, window: int | None = None) -> Epoch:
     from headrace import Blocks, DataLoader
 
     # headrace imports these, and their libraries, only when it needs them.
@@ -43,7 +43,7 @@ def by_headrace(path: Path, seed: int, *, window: int | None = None) -> Epoch:
         importlib.import_module(f"headrace._table.{module}")
 
     def epoch() -> Epoch:
-        shuffle = Blocks(BLOCK, window) if window else True
+        shuffle = Blocks(block, window) if window else True
         table = open_table(path).select(["X", COLUMN])
         for batch in DataLoader(table, BATCH_SIZE, shuffle=shuffle, seed=seed, num_workers=2):
             yield batch["X"], batch[COLUMN]

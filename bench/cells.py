@@ -50,6 +50,7 @@ CONTENDERS = [
     Contender("scDataset", GZIP, {"window": 16_384, "workers": 2}),
     Contender("headrace", PLAIN, {"window": 65_536}),
     Contender("headrace", PLAIN, {"window": 20_480}),
+    Contender("headrace", PLAIN, {"block": 16, "window": 8_192}),
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 0}),
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 2}),
     Contender("headrace", CACHE, {}),

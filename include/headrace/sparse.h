@@ -41,6 +41,9 @@ typedef struct hr_coo_piece {
     int64_t count;
 } hr_coo_piece;
 
+/* Gives the next piece, which must last until it is called again; or HR_END after the last. */
+typedef hr_status hr_coo_reader(void *context, hr_coo_piece *piece, hr_error *err);
+
 HR_API HR_NODISCARD hr_status hr_sparse_from_csr(const hr_csr *matrix,
                                                  const hr_selection *selection,
                                                  struct ArrowArray *array,
@@ -54,8 +57,8 @@ HR_API HR_NODISCARD hr_status hr_sparse_from_dense(const hr_stored_array *matrix
 
 /* Groups the entries by row. The numbers of rows and columns may lie anywhere from 0 up, and
  * entries that are not selected are left out. */
-HR_API HR_NODISCARD hr_status hr_sparse_from_coo(const hr_coo_piece *pieces, size_t n_pieces,
-                                                 hr_type type, const hr_selection *selection,
+HR_API HR_NODISCARD hr_status hr_sparse_from_coo(hr_coo_reader *read, void *context, hr_type type,
+                                                 const hr_selection *selection,
                                                  struct ArrowArray *array,
                                                  struct ArrowSchema *schema, hr_error *err);
 

@@ -5,7 +5,6 @@
 
 #include "batch/types.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef struct stored {
@@ -127,25 +126,39 @@ static bool parse_piece(PyObject *description, hr_type type, hr_coo_piece *piece
     return false;
 }
 
+typedef struct pieces {
+    PyObject *iterator;
+    hr_type type;
+    PyObject *current;
+} pieces;
+
+static hr_status next_piece(void *context, hr_coo_piece *piece, hr_error *err) {
+    pieces *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    Py_CLEAR(self->current);
+    self->current = PyIter_Next(self->iterator);
+    hr_status status =
+        self->current && parse_piece(self->current, self->type, piece) ? HR_OK : HR_END;
+    if (PyErr_Occurred()) status = hr_fail(err, HR_INTERRUPTED, "an exception was raised");
+    PyGILState_Release(gil);
+    return status;
+}
+
 static PyObject *from_coo(PyObject *module, PyObject *arguments) {
     call self;
-    hr_type type;
-    PyObject *given;
-    if (!PyArg_ParseTuple(arguments, "O&iO!", parse_selection, &self.selection, &type,
-                          &PyTuple_Type, &given))
+    pieces given = {0};
+    PyObject *iterable;
+    if (!PyArg_ParseTuple(arguments, "O&iO", parse_selection, &self.selection, &given.type,
+                          &iterable))
         return NULL;
-    size_t count = (size_t)PyTuple_Size(given);
-    hr_coo_piece *pieces = calloc(count + 1, sizeof *pieces);
-    if (!pieces) return PyErr_NoMemory();
-    bool is_ready = true;
-    for (size_t i = 0; is_ready && i < count; i++)
-        is_ready = parse_piece(PyTuple_GetItem(given, (Py_ssize_t)i), type, &pieces[i]);
+    given.iterator = PyObject_GetIter(iterable);
     PyObject *result = NULL;
-    if (is_ready && begin(&self))
+    if (given.iterator && begin(&self))
         result = end(module, &self,
-                     hr_sparse_from_coo(pieces, count, type, &self.selection, self.array,
+                     hr_sparse_from_coo(next_piece, &given, given.type, &self.selection, self.array,
                                         self.schema, &self.err));
-    free(pieces);
+    Py_XDECREF(given.current);
+    Py_XDECREF(given.iterator);
     return result;
 }
 

@@ -1,5 +1,5 @@
 import collections.abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self, final
 
 from headrace._plans import Plan
@@ -174,7 +174,7 @@ def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) 
 
 # These give the capsules of an Arrow array. The arguments are those of headrace/sparse.h.
 def sparse_from_coo(
-    selection: Selection, dtype: int, pieces: tuple[Any, ...], /
+    selection: Selection, dtype: int, pieces: Iterable[Any], /
 ) -> tuple[object, ...]: ...
 def sparse_from_csr(
     selection: Selection, columns: int, offsets: Any, indices: Stored, values: Stored, /

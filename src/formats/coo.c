@@ -1,72 +1,114 @@
-/* Grouping entries by row, with a counting sort. */
+/* Grouping entries by row, with a counting sort.
+ *
+ * Each piece is narrowed as it comes, while it is in the cache, so that its reader can use the
+ * memory again. Entries mostly come in runs of one row, and it is the runs that are sorted. */
 #include "formats/sparse.h"
+#include "os/spares.h"
 
-/* Entries mostly come in runs of one row, for which it is looked up once. */
-static int64_t end_of_run(const hr_coo_piece *piece, int64_t first) {
-    int64_t end = first + 1;
-    while (end < piece->count && piece->rows[end] == piece->rows[first]) end++;
-    return end;
-}
+typedef struct run {
+    int64_t row; /* its place in the selection */
+    int64_t count;
+} run;
 
-static void count_entries(const hr_sparse *sparse, const hr_places *rows, const hr_coo_piece *piece,
-                          int64_t *counts) {
-    for (int64_t i = 0, end; i < piece->count; i = end) {
-        end = end_of_run(piece, i);
-        int32_t row = hr_place_of(rows, piece->rows[i]);
-        int64_t count = 0;
-        for (; row >= 0 && i < end; i++)
-            count += hr_place_of(&sparse->columns, piece->columns[i]) >= 0;
-        if (count) counts[row] += count;
-    }
-}
+/* A piece's selected entries. */
+typedef struct block {
+    char *indices;
+    char *values;
+    size_t n_runs;
+} block;
 
-HR_ALWAYS_INLINE void place_entries(const hr_sparse *sparse, const hr_places *rows,
-                                    const hr_coo_piece *piece, int64_t *next, size_t size) {
-    const hr_sparse ours = *sparse; /* a copy, which no store to the entries can alias */
-    const char *values = piece->values;
-    for (int64_t i = 0, end; i < piece->count; i = end) {
-        end = end_of_run(piece, i);
-        int32_t row = hr_place_of(rows, piece->rows[i]);
-        if (row < 0) continue;
-        int64_t entry = next[row];
-        for (; i < end; i++) {
-            int32_t index = hr_place_of(&ours.columns, piece->columns[i]);
-            if (index >= 0) hr_sparse_set(&ours, entry++, index, values + (size_t)i * size, size);
+typedef struct grouper {
+    hr_sparse sparse;
+    hr_places rows;
+    hr_bytes runs;
+    hr_bytes blocks;
+} grouper;
+
+/* to: a copy, which no store to the entries can alias. */
+HR_ALWAYS_INLINE hr_status narrow(grouper *self, hr_coo_piece piece, hr_sparse to, block *made,
+                                  hr_error *err, size_t size) {
+    for (int64_t i = 0, kept = 0; i < piece.count;) {
+        int64_t id = piece.rows[i];
+        run next = {hr_place_of(&self->rows, id), 0};
+        /* Each is written and perhaps overwritten, which costs less than a missed branch. */
+        for (; i < piece.count && piece.rows[i] == id; i++) {
+            int32_t index = hr_place_of(&to.columns, piece.columns[i]);
+            hr_sparse_set(&to, kept + next.count, index,
+                          (const char *)piece.values + (size_t)i * size, size);
+            next.count += index >= 0;
         }
-        next[row] = entry;
+        if (next.row < 0 || next.count == 0) continue;
+        HR_TRY(hr_bytes_append(&self->runs, &next, sizeof next, err));
+        made->n_runs++;
+        kept += next.count;
+        to.offsets[next.row + 1] += next.count;
     }
+    return HR_OK;
 }
 
-static hr_status group(hr_sparse *sparse, hr_places *rows, const hr_coo_piece *pieces,
-                       size_t n_pieces, hr_error *err) {
-    for (size_t i = 0; i < n_pieces; i++)
-        if (!pieces || pieces[i].count < 0 ||
-            (pieces[i].count && !(pieces[i].rows && pieces[i].columns && pieces[i].values)))
-            return hr_fail(err, HR_INVALID, "piece %zu lacks its entries", i);
-    int64_t n_rows = sparse->selection.n_rows;
-    HR_TRY(hr_places_make(rows, sparse->selection.rows, (int32_t)n_rows, err));
-    /* Each row's end is at first its count, then its start, and rises as its entries are placed. */
+static hr_status add_piece(grouper *self, hr_coo_piece piece, hr_error *err) {
+    if (piece.count < 0 || (piece.count && !(piece.rows && piece.columns && piece.values)))
+        return hr_fail(err, HR_INVALID, "a piece lacks its entries");
+    block *made = hr_bytes_extend(&self->blocks, sizeof *made);
+    if (!made) return hr_fail_memory(err, "sparse rows");
+    hr_sparse to = self->sparse;
+    hr_status status = hr_sparse_reserve(&to, piece.count, err);
+    *made = (block){to.indices, to.values, 0};
+    return status == HR_OK ? HR_BY_SIZE(to.value_size, narrow, self, piece, to, made, err) : status;
+}
+
+/* Each row's end is at first its count, then its start, and rises as its entries are placed. */
+static hr_status place_runs(grouper *self, hr_error *err) {
+    hr_sparse *sparse = &self->sparse;
     int64_t *ends = sparse->offsets + 1;
-    for (size_t i = 0; i < n_pieces; i++) count_entries(sparse, rows, &pieces[i], ends);
     int64_t total = 0;
-    for (int64_t row = 0; row < n_rows; row++) {
+    for (int64_t row = 0; row < sparse->selection.n_rows; row++) {
         int64_t count = ends[row];
         ends[row] = total;
         total += count;
     }
     HR_TRY(hr_sparse_reserve(sparse, total, err));
-    for (size_t i = 0; i < n_pieces; i++)
-        HR_BY_SIZE(sparse->value_size, place_entries, sparse, rows, &pieces[i], ends);
+    size_t index_size = hr_types[sparse->index_type].size;
+    size_t value_size = sparse->value_size;
+    const run *each = (const run *)self->runs.data;
+    for (size_t i = 0; i < self->blocks.size / sizeof(block); i++) {
+        for (block from = ((block *)self->blocks.data)[i]; from.n_runs--; each++) {
+            size_t at = (size_t)ends[each->row];
+            size_t count = (size_t)each->count;
+            memcpy(sparse->indices + at * index_size, from.indices, count * index_size);
+            memcpy(sparse->values + at * value_size, from.values, count * value_size);
+            from.indices += count * index_size;
+            from.values += count * value_size;
+            ends[each->row] += each->count;
+        }
+    }
     return HR_OK;
 }
 
-hr_status hr_sparse_from_coo(const hr_coo_piece *pieces, size_t n_pieces, hr_type type,
+static hr_status group(grouper *self, hr_coo_reader *read, void *context, hr_error *err) {
+    if (!read) return hr_fail(err, HR_INVALID, "hr_sparse_from_coo needs a reader");
+    const hr_selection *selection = &self->sparse.selection;
+    HR_TRY(hr_places_make(&self->rows, selection->rows, (int32_t)selection->n_rows, err));
+    for (;;) {
+        hr_coo_piece piece = {0};
+        hr_status status = read(context, &piece, err);
+        if (status != HR_OK) return status == HR_END ? place_runs(self, err) : status;
+        HR_TRY(add_piece(self, piece, err));
+    }
+}
+
+hr_status hr_sparse_from_coo(hr_coo_reader *read, void *context, hr_type type,
                              const hr_selection *selection, struct ArrowArray *array,
                              struct ArrowSchema *schema, hr_error *err) {
-    hr_sparse sparse;
-    hr_places rows = {0};
-    hr_status status = hr_sparse_begin(&sparse, selection, INT64_MAX, INT64_MAX, type, err);
-    if (status == HR_OK) status = group(&sparse, &rows, pieces, n_pieces, err);
-    hr_places_free(&rows);
-    return hr_sparse_end(&sparse, status, array, schema, err);
+    grouper self = {0};
+    hr_status status = hr_sparse_begin(&self.sparse, selection, INT64_MAX, INT64_MAX, type, err);
+    if (status == HR_OK) status = group(&self, read, context, err);
+    for (size_t i = 0; i < self.blocks.size / sizeof(block); i++) {
+        hr_spare_return(((block *)self.blocks.data)[i].indices);
+        hr_spare_return(((block *)self.blocks.data)[i].values);
+    }
+    hr_bytes_free(&self.blocks);
+    hr_bytes_free(&self.runs);
+    hr_places_free(&self.rows);
+    return hr_sparse_end(&self.sparse, status, array, schema, err);
 }

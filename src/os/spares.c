@@ -11,6 +11,7 @@ enum {
     LEAST = 1 << 20,
     SIZES = 8, /* each twice the last; the part of a buffer that is not used costs nothing */
     SLOTS = 128,
+    MOST_THAT_TEACHES = 31 << 20,
 };
 
 static _Atomic(void *) spares[SIZES][SLOTS];
@@ -55,6 +56,10 @@ void hr_spare_return(void *memory) {
 }
 
 void hr_spares_begin(void) {
+    /* glibc learns how much free memory to keep from the largest block that it has seen freed. Ours
+     * no longer are, and a format's library would pay for that with fresh pages in each read. */
+    void *volatile lesson = malloc(MOST_THAT_TEACHES);
+    free(lesson);
     keepers++;
 }
 

@@ -161,3 +161,10 @@ hr_status export_batch(producer *table, hr_field_options field, uint32_t loader_
     hr_table_release(imported);
     return status;
 }
+
+hr_status next_of_pieces(void *context, hr_coo_piece *piece, hr_error *err) {
+    (void)err;
+    const hr_coo_piece **next = (const hr_coo_piece **)context;
+    *piece = *(*next)++;
+    return piece->count < 0 ? HR_END : HR_OK;
+}

@@ -41,4 +41,7 @@ hr_status export_batch(producer *table, hr_field_options field, uint32_t loader_
 /* Includes free_arrays. */
 void free_matrices(void);
 
+/* An hr_coo_reader, whose context points to a pointer into pieces that end with a count of -1. */
+hr_coo_reader next_of_pieces;
+
 #endif

@@ -208,13 +208,16 @@ static void log1p_is_as_close_as_it_says(void **state) {
 static hr_status make(int what, const hr_csr *csr, const hr_stored_array *dense, producer *table) {
     const int64_t far = INT64_C(1) << 40;
     hr_selection ids = {sizeof ids, (int64_t[]){0, far}, 2, (int64_t[]){far, 1}, 2};
-    hr_coo_piece piece = {ids.rows, ids.columns, values, 2};
+    const hr_coo_piece *pieces =
+        (hr_coo_piece[]){{ids.rows, ids.columns, values, 2}, {.count = -1}};
     hr_field_options field = {.type = HR_FLOAT16, .width = 9, .normalize = 1};
     field.flags = what == 3 ? HR_FIELD_SPARSE : 0;
     switch (what) {
     case 0: return hr_sparse_from_csr(csr, &selection, &array, &schema, &err);
     case 1: return hr_sparse_from_dense(dense, &selection, &array, &schema, &err);
-    case 2: return hr_sparse_from_coo(&piece, 1, HR_FLOAT64, &ids, &array, &schema, &err);
+    case 2:
+        return hr_sparse_from_coo(next_of_pieces, (void *)&pieces, HR_FLOAT64, &ids, &array,
+                                  &schema, &err);
     default: return export_batch(table, field, 0, &array, &err);
     }
 }

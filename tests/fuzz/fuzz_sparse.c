@@ -260,7 +260,8 @@ static void read_coo(const matrix *whole, const hr_selection *selection) {
     hr_selection ids = *selection;
     ids.rows = spread(selection->rows, selection->n_rows, gap);
     if (ids.columns) ids.columns = spread(selection->columns, selection->width, gap);
-    hr_coo_piece pieces[3];
+    hr_coo_piece pieces[] = {[3].count = -1};
+    const hr_coo_piece *unread = pieces;
     for (int64_t i = 0, first = 0; i < 3; first += pieces[i++].count) {
         int64_t size = i == 2 ? count - first : draw((size_t)(count - first) + 1);
         pieces[i] =
@@ -268,9 +269,9 @@ static void read_coo(const matrix *whole, const hr_selection *selection) {
                            ids.columns ? spread(columns + first, size, gap) : columns + first,
                            numbers_as(whole->value_type, values + first, size), size};
     }
-    check_result(
-        hr_sparse_from_coo(pieces, 3, whole->value_type, &ids, &result, &result_type, &err), whole,
-        selection);
+    check_result(hr_sparse_from_coo(next_of_pieces, (void *)&unread, whole->value_type, &ids,
+                                    &result, &result_type, &err),
+                 whole, selection);
 }
 
 /* Checks one of a batch's values, and sets it to zero. */

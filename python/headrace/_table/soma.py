@@ -68,10 +68,12 @@ class _SparseLayer(_Layer):
         ids = selection.rows[selection.rows < self._height]
         width = array.shape[1]
         first, last = int(self._genes.min()), min(int(self._genes.max()), width - 1)
-        # TileDB tests each entry against a range, which pays only if that spares it many tiles.
+        # TileDB tests each entry against the ranges, which pays only if that spares it many.
         genes = slice(first, last) if 2 * (last - first) < width else slice(None)
-        tables = array.read((ids, genes)).tables() if len(ids) and first <= last else ()
-        pieces = tuple(
+        is_most = len(ids) and ids[-1] - ids[0] < 2 * len(ids)
+        rows = slice(int(ids[0]), int(ids[-1])) if is_most else ids
+        tables = array.read((rows, genes)).tables() if len(ids) and first <= last else ()
+        pieces = (
             tuple(column.to_numpy(zero_copy_only=False) for column in batch.columns)
             for table in tables
             for batch in table.select(["soma_dim_0", "soma_dim_1", "soma_data"]).to_batches()

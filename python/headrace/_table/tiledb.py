@@ -23,8 +23,8 @@ FORK_WAIT_SECONDS = 10.0
 
 # With a small working set, TileDB reuses its memory. By default half of its time is page faults.
 _FOR_STREAMING = {
-    "soma.init_buffer_bytes": str(8 << 20),
-    "sm.mem.tile_upper_memory_limit": str(16 << 20),
+    "soma.init_buffer_bytes": str(2 << 20),
+    "sm.mem.tile_upper_memory_limit": str(8 << 20),
 }
 _S3_KEYS = {
     "access_key": "vfs.s3.aws_access_key_id",
