@@ -17,7 +17,8 @@ C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
 .PHONY: demo test test-c test-python test-integration test-install sanitize soak bench gauntlet \
-        bench-datasets bench-tables bench-cells bench-images tools lint lint-c lint-python format clean
+        bench-datasets bench-tables bench-cells bench-images tools lint lint-c lint-python format clean \
+        dist test-newest lint-workflow
 
 demo: $(VENV)/.headrace
 	python examples/train_digits.py
@@ -38,10 +39,16 @@ test-integration: $(VENV)/.headrace $(VENV)/.integration $(VENV)/bin/weed test-i
 	pytest --quiet --numprocesses=2 --dist=loadfile tests/integration --ignore=$(GAUNTLET)
 	pytest --quiet $(GAUNTLET)
 
-# As users install it: the library through pkg-config, and the package without torch.
-test-install: $(VENV)/.test
-	tools/require-packages pkg-config
-	tests/install.sh
+dist: $(VENV)/.packaging
+	tools/make-dist dist
+
+# As users install it: the package in each way, and the library through pkg-config.
+test-install: dist $(VENV)/.lint
+	tools/require-packages g++
+	pytest --quiet --numprocesses=2 --dist=loadfile tests/packaging
+
+test-newest: dist
+	tests/packaging/newest build/newest
 
 sanitize: build/asan/build.ninja build/tsan/build.ninja
 	meson test -C build/asan --print-errorlogs
@@ -83,6 +90,12 @@ lint-python: $(VENV)/.lint
 	ruff check .
 	mypy
 
+lint-workflow: build/actionlint/bin/actionlint
+	$<
+
+build/actionlint/bin/actionlint:
+	tools/conda-create build/actionlint actionlint=1.7.12
+
 format: $(VENV)/.lint
 	clang-format -i $(C_FILES)
 	ruff format .
@@ -91,7 +104,7 @@ format: $(VENV)/.lint
 clean:
 	rm -rf build
 
-tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/bin/weed
+tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging $(VENV)/bin/weed
 
 $(VENV)/.created:
 	PYTHON=$(PYTHON) tools/require-packages compiler python pkg-config $(CODECS)
@@ -103,7 +116,7 @@ $(VENV)/.test: requirements/test.txt | $(VENV)/.created
 	python -c 'import torch, anndata, pyarrow'  # so that no test's deadline pays for compiling
 	touch $@
 
-$(VENV)/.lint $(VENV)/.integration: $(VENV)/.%: requirements/%.txt $(VENV)/.test
+$(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging: $(VENV)/.%: requirements/%.txt $(VENV)/.test
 	$(PIP) -r $<
 	touch $@
 
