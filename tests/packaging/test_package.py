@@ -118,7 +118,8 @@ def test_the_first_two_examples_run_with_torch(way):
 )
 def test_the_command_lists_the_codecs(way, codecs):
     features = json.loads(run(installed(way) / "headrace", "info", "--json"))["features"]
-    assert [features[name] for name in ("jpeg", "png", "inflate")] == codecs
+    found = [features[name] for name in ("jpeg", "png", "inflate")]
+    assert [library and library.split()[0] for library in found] == codecs
 
 
 def test_the_extension_exports_only_its_entry():
