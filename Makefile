@@ -16,9 +16,9 @@ CODECS := libdeflate-dev libjpeg-dev libpng-dev zlib1g-dev
 C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
-.PHONY: demo test test-c test-python test-integration test-install sanitize soak bench gauntlet \
-        bench-datasets bench-tables bench-cells bench-images tools lint lint-c lint-python format clean \
-        dist test-newest lint-workflow
+.PHONY: demo test test-c test-python test-integration test-install test-newest sanitize soak gauntlet \
+        bench bench-datasets bench-tables bench-cells bench-images \
+        lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
 	python examples/train_digits.py
@@ -120,8 +120,10 @@ $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging: $(VENV)/.%: requirements/
 	$(PIP) -r $<
 	touch $@
 
+# The S3 server of the integration tests.
 $(VENV)/bin/weed: | $(VENV)/.created
-	tools/install-seaweedfs $(VENV)
+	tools/conda-create $(VENV)/seaweedfs seaweedfs=4.18
+	ln -sf ../seaweedfs/bin/weed $@
 
 $(VENV)/.headrace: $(VENV)/.test $(PACKAGE_FILES)
 	$(PIP) --no-build-isolation --no-deps --force-reinstall \

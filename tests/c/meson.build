@@ -34,7 +34,7 @@ foreach name : ['table', 'sparse']
     name + '_fuzz',
     executable(
       'test_' + name + '_fuzz',
-      'test_table_fuzz.c',
+      'test_fuzz.c',
       '../fuzz/fuzz_' + name + '.c',
       c_args: '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
       link_with: support,
@@ -98,7 +98,7 @@ if codecs['JPEG'].found() and codecs['PNG'].found()
     'image_fuzz',
     executable(
       'test_image_fuzz',
-      'test_table_fuzz.c',
+      'test_fuzz.c',
       'pictures.c',
       '../fuzz/fuzz_image.c',
       c_args: [

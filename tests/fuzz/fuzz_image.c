@@ -1,14 +1,14 @@
 /* Makes options and an image of any bytes, and has every set of kernels write it, alike.
  *
  * The image is the rest of the input; or a sound JPEG or PNG, which may then be damaged. */
-#include "fuzz_table.h"
+#include "input.h"
+#include "target.h"
 
 #include "../c/pictures.h"
 
 #include "batch/types.h"
 #include "fields/image.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,24 +19,9 @@ enum {
 
 int64_t fuzzed_batches;
 
-static const uint8_t *input;
-static size_t left;
-
-static int draw(int choices) {
-    if (left == 0) return 0;
-    left--;
-    return *input++ % choices;
-}
-
 static int draw_side(void) {
-    int most = draw(3) ? MOST_SIDE : 4;
+    size_t most = draw(3) ? MOST_SIDE : 4;
     return 1 + draw(most);
-}
-
-static void require(bool holds, const char *what) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", what);
-    abort();
 }
 
 /* Of a format whose first three bytes are its height, width and colours. */
@@ -77,7 +62,7 @@ static void draw_options(hr_image_options *options) {
         double *range = i ? options->ratio : options->scale;
         int least = draw(6);
         range[0] = bounds[least];
-        range[1] = bounds[least + draw(6 - least)];
+        range[1] = bounds[least + draw(6 - (size_t)least)];
     }
 }
 

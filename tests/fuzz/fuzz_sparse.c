@@ -1,13 +1,13 @@
 /* Makes a matrix of any bytes, and has it read as CSR, dense and COO, and then batched. Each result
  * is compared with a naive one. Now and then something is damaged, and may then be refused. */
-#include "fuzz_table.h"
+#include "input.h"
+#include "target.h"
 
 #include "../c/matrices.h"
 
 #include "batch/types.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,21 +21,6 @@ enum {
 };
 
 int64_t fuzzed_batches;
-
-static const uint8_t *input;
-static size_t left;
-
-static int64_t draw(size_t choices) {
-    if (left == 0) return 0;
-    left--;
-    return (int64_t)(*input++ % choices);
-}
-
-static void require(bool holds, const char *complaint) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", complaint);
-    abort();
-}
 
 static bool is_damaged;
 static hr_error err;

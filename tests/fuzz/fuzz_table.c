@@ -2,11 +2,11 @@
  *
  * The interface does not say how large a buffer is, so each is exactly as large as its array
  * claims, and unaligned. Offsets, views, indices and the lengths of children may be anything. */
-#include "fuzz_table.h"
+#include "input.h"
+#include "target.h"
 
 #include "../c/arrays.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,15 +18,6 @@ enum {
 };
 
 int64_t fuzzed_batches;
-
-static const uint8_t *input;
-static size_t left;
-
-static int64_t draw(size_t choices) {
-    if (left == 0) return 0;
-    left--;
-    return (int64_t)(*input++ % choices);
-}
 
 /* Mostly the right value. */
 static int64_t or_wrong(int64_t right) {
@@ -191,12 +182,6 @@ static void draw_field(hr_field_options *field, const char *path) {
         field->category_offsets = offsets;
         field->unknown = draw(2) ? value : NULL;
     }
-}
-
-static void require(bool holds, const char *what) {
-    if (holds) return;
-    fprintf(stderr, "%s\n", what);
-    abort();
 }
 
 static volatile char sink;

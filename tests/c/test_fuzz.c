@@ -1,5 +1,5 @@
-/* The fuzz target, on seeded random inputs and on those that tools/fuzz has kept. */
-#include "../fuzz/fuzz_table.h"
+/* A fuzz target, on seeded random inputs and on those that tools/fuzz has kept. */
+#include "../fuzz/target.h"
 #include "support.h"
 
 #include "base/random.h"
@@ -17,7 +17,7 @@ enum {
     MOST_BYTES = 2048,
 };
 
-static void random_tables_are_read_or_refused(void **state) {
+static void random_inputs_are_read_or_refused(void **state) {
     (void)state;
     uint8_t input[MOST_BYTES];
     for (uint64_t seed = 1; seed <= INPUTS; seed++) {
@@ -46,7 +46,7 @@ static void past_findings_stay_mended(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {
-        TEST(random_tables_are_read_or_refused),
+        TEST(random_inputs_are_read_or_refused),
         TEST(past_findings_stay_mended),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,6 @@
-/* The target of tools/fuzz, which the ordinary tests run too. */
-#ifndef TESTS_FUZZ_TABLE_H
-#define TESTS_FUZZ_TABLE_H
+/* A target of tools/fuzz, which the ordinary tests run too. */
+#ifndef TESTS_FUZZ_TARGET_H
+#define TESTS_FUZZ_TARGET_H
 
 #include <stddef.h>
 #include <stdint.h>
