@@ -41,6 +41,12 @@ def ids(batches):
     return [number for batch in batches for number in batch["id"].tolist()]
 
 
+def read_chunks(table):
+    """Not through its Arrow stream, which would turn our errors into pyarrow's."""
+    storage = table._storage
+    return [storage.read(number, table.schema.names) for number in range(storage.n_chunks)]
+
+
 def _bytes_read():
     with open("/proc/self/io") as counts:
         return int(counts.readline().split()[1])

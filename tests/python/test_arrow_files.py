@@ -10,7 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._table import arrow_files
-from parquet_support import counting_bytes, ids, numbered
+from parquet_support import counting_bytes, ids, numbered, read_chunks
 from support import each
 
 FORMS = {
@@ -149,7 +149,7 @@ def test_random_damage_gives_rows_or_a_data_error(tmp_path, form):
         path.write_bytes(spoiled)
         try:
             table = hr.read_arrow(path)
-            list(table.take(np.arange(len(table))[::-1])._chunks())
+            read_chunks(table.take(np.arange(len(table))[::-1]))
         except hr.DataError as error:
             refused += str(path) in str(error) or pytest.fail(str(error))
     assert refused > 10

@@ -137,7 +137,8 @@ def test_a_terminal_gets_a_progress_bar(folder):
 
 
 def test_ctrl_c_ends_it_quietly_with_its_workers(folder):
-    arguments = [*COMMAND, "bench", "data:Stuck", "--workers=2"]
+    # A background job has the signal ignored, and would hand that down.
+    arguments = ["env", "--default-signal=INT", *COMMAND, "bench", "data:Stuck", "--workers=2"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(arguments, cwd=folder, **pipes) as process:
         has_begun = wait_until((folder / "begun").exists)

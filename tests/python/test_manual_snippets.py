@@ -111,7 +111,12 @@ def check_headrace(words):
         check_options(words, command.glob("*.py"))
 
 
+def check_export(words):
+    assert all(re.fullmatch(r"[A-Z_]+=\S+", word) for word in words)
+
+
 CHECKS = {
+    "export": check_export,
     "headrace": check_headrace,
     "make": check_make,
     "meson": check_meson,

@@ -10,7 +10,7 @@ import pytest
 
 import headrace as hr
 from headrace._table import parquet
-from parquet_support import ids, numbered, write, write_parts
+from parquet_support import ids, numbered, read_chunks, write, write_parts
 from support import each
 
 
@@ -122,7 +122,7 @@ def test_random_damage_gives_rows_or_a_data_error(tmp_path):
         spoiled[generator.randrange(len(sound))] = generator.randrange(256)
         path.write_bytes(spoiled)
         try:
-            pa.Table.from_batches(hr.read_parquet(path)._chunks())
+            pa.Table.from_batches(read_chunks(hr.read_parquet(path)))
         except hr.DataError as error:
             refused += str(path) in str(error) or pytest.fail(str(error))
     assert refused > 15

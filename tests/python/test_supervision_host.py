@@ -85,7 +85,9 @@ def deaths_without_a_status(folder, handler, method):
     rows, heard = run_epoch(load(Rows(32, Death(folder), at={13})))
     with pytest.raises(hr.WorkerError, match="index 13"):
         list(load(Rows(32, functools.partial(die, "segfault"), at={13})))
-    return rows, len(heard), psutil.Process().children(), signal.getsignal(signal.SIGCHLD)
+    # A child that the kernel reaps is still listed for a moment after waitpid has disowned it.
+    living = [repr(child) for child in psutil.Process().children() if is_alive(child)]
+    return rows, len(heard), living, signal.getsignal(signal.SIGCHLD)
 
 
 @pytest.mark.parametrize(
