@@ -48,7 +48,7 @@ typedef struct lookahead {
 
 static lookahead look_ahead(const hr_step *step, const hr_runs *runs, const hr_run *run) {
     hr_entries next;
-    if (++run == hr_runs_end(runs) || find_entries(step, run, 0, &next, NULL) != HR_OK)
+    if (run + 1 == hr_runs_end(runs) || find_entries(step, run + 1, 0, &next, NULL) != HR_OK)
         return (lookahead){0};
     return (lookahead){{{next.indices, next.count * hr_types[next.index_type].size},
                         {next.values, next.count * hr_types[next.value_type].size}}};

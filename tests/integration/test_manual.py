@@ -52,7 +52,7 @@ def run(command, folder, environment=None):
 def installed(tmp_path_factory):
     """The environment of one who has installed the library. It is not optimised, to save time."""
     prefix = tmp_path_factory.mktemp("prefix")
-    options = f"--prefix {prefix} --libdir lib -Dbuildtype=plain -Ddefault_library=shared"
+    options = f"--prefix {prefix} --libdir lib -Dbuildtype=plain"
     run(f"meson setup build '{manual.ROOT}' {options} && meson install -C build", prefix)
     return os.environ | {
         "PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig",
