@@ -38,6 +38,7 @@ static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
         hr_job *job;
         HR_TRY(hr_job_new(&job, err));
         job->task.sequence = iter->planned;
+        iter->plan->pool_is_busy = hr_queue_fills_pool(iter->queue);
         hr_error failure;
         int64_t began_at = hr_os_now_ns();
         hr_status status = iter->plan->ops->next(iter->plan, &job->task, &failure);

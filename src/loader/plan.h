@@ -26,6 +26,7 @@ struct hr_plan {
     bool keeps_step;     /* with other ranks, so that no batch may be passed over */
     int64_t window_rows; /* within which it mixes rows, or 0 */
     bool may_skim;       /* it takes windows in turn, but perhaps just a few rows of each */
+    bool pool_is_busy;   /* set by the iterator: no worker is free for a task that could wait */
     hr_bytes warning;    /* of rows that it leaves out; emptied by whoever tells the user */
 };
 

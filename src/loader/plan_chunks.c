@@ -174,7 +174,8 @@ static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
     return HR_OK;
 }
 
-/* Were every worker loading for later, the batches of now would have to wait. */
+/* Only an idle worker gains time by it; a busy one would just hold a second window in memory. And
+ * were every worker loading for later, the batches of now would have to wait. */
 static bool may_load_early(chunk_plan *self) {
     hr_holding *early = self->early;
     for (size_t i = early->count; i--;) {
@@ -182,7 +183,7 @@ static bool may_load_early(chunk_plan *self) {
         hr_chunk_release(early->chunks[i]);
         early->chunks[i] = early->chunks[--early->count];
     }
-    return early->count < self->early_loads;
+    return !self->plan.pool_is_busy && early->count < self->early_loads;
 }
 
 static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {

@@ -94,6 +94,9 @@ typedef struct hr_waited {
  * timeout_ms or HR_PATROL_MS. HR_OK does not mean that it is. After a failure nothing is lost. */
 hr_status hr_queue_wait(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_error *err);
 
+/* Whether it has work for every worker just now. Jobs that wait for a chunk are none. */
+bool hr_queue_fills_pool(hr_queue *queue);
+
 /* Whether supervision is overdue, as it gets while batches are always ready. */
 bool hr_queue_needs_watching(hr_queue *queue);
 

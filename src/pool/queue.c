@@ -124,6 +124,15 @@ void hr_queue_pop(hr_queue *queue, hr_job *job) {
     hr_pool_unlock(queue->pool);
 }
 
+bool hr_queue_fills_pool(hr_queue *queue) {
+    hr_pool_lock(queue->pool);
+    int idle = queue->pool->n_seats;
+    for (const hr_job *job = queue->jobs; job && idle; job = job->next)
+        idle -= job->state == HR_ON_BOARD;
+    hr_pool_unlock(queue->pool);
+    return idle == 0;
+}
+
 bool hr_queue_needs_watching(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
