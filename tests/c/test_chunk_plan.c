@@ -21,6 +21,7 @@ enum {
 
 static int64_t starts[CHUNKS + 1];
 static double weights[ROWS];
+static bool pool_is_busy;
 
 /* What an epoch has done. */
 static struct {
@@ -83,6 +84,7 @@ static void follow(hr_plan *plan, const hr_table *table, const hr_tally *tally,
                    const int64_t *plain) {
     for (hr_status status = HR_OK; status != HR_END;) {
         hr_task task = {0};
+        plan->pool_is_busy = pool_is_busy;
         status = plan->ops->next(plan, &task, NULL);
         assert_true(status == HR_OK || status == HR_END ||
                     (status == HR_NO_MEMORY && shared->fired));
@@ -170,6 +172,18 @@ static void a_shuffle_loads_chunks_once_a_window_and_holds_two_windows(void **st
     }
 }
 
+static void the_next_window_is_loaded_early_only_for_an_idle_worker(void **state) {
+    (void)state;
+    for (int64_t load_rows = 0; load_rows <= LOAD_ROWS; load_rows += LOAD_ROWS) {
+        pool_is_busy = true;
+        run(in_blocks(CHUNKS, WINDOW), CHUNKS, load_rows, 0, (fault){0});
+        pool_is_busy = false;
+        assert_in_range(seen.most_rows, WINDOW, 3 * WINDOW / 2);
+        run(in_blocks(CHUNKS, WINDOW), CHUNKS, load_rows, 0, (fault){0});
+        assert_in_range(seen.most_rows, 3 * WINDOW / 2, MOST_ROWS);
+    }
+}
+
 /* Most windows then give few rows, so a window's worth of rows is spread over several. */
 static void a_rare_heavy_row_does_not_bring_more_windows_into_memory(void **state) {
     (void)state;
@@ -248,6 +262,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(in_the_tables_order_each_chunk_is_loaded_once_with_its_neighbours),
         TEST(a_shuffle_loads_chunks_once_a_window_and_holds_two_windows),
+        TEST(the_next_window_is_loaded_early_only_for_an_idle_worker),
         TEST(a_rare_heavy_row_does_not_bring_more_windows_into_memory),
         TEST(a_failure_to_plan_a_load_is_not_counted_as_a_batch),
         TEST(a_load_is_shared_out_and_released_with_its_last_chunk),
