@@ -8,6 +8,7 @@ when the scenario ends. The runner must therefore be a process that has no other
 import contextlib
 import ctypes
 import functools
+import gc
 import importlib
 import importlib.util
 import json
@@ -46,7 +47,10 @@ def become_subreaper():
 
 def import_loader(spec):
     module, _, name = spec.partition(":")
-    return getattr(importlib.import_module(module), name)
+    loader = getattr(importlib.import_module(module), name)
+    # Collecting torch's modules at exit would take half of the second that a signal is allowed.
+    gc.freeze()
+    return loader
 
 
 def judge(action):
