@@ -42,7 +42,7 @@ static void draw_options(hr_image_options *options) {
     static const hr_type types[] = {HR_UINT8, HR_FLOAT32, HR_FLOAT16, HR_BFLOAT16};
     static const double bounds[] = {1e-300, 0.01, 0.3, 1, 3, 1e300};
     *options = (hr_image_options){.struct_size = sizeof *options, .decoder = decode_other};
-    options->flags = (uint64_t)draw(2 * HR_IMAGE_EXACT);
+    options->flags = (uint64_t)draw((size_t)HR_IMAGE_EXACT * 2);
     options->mode = (hr_image_mode)draw(HR_MODE_KEPT + 1);
     options->type = types[draw(4)];
     for (int i = 0; i < HR_PIXEL && options->type != HR_UINT8; i++) {

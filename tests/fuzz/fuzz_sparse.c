@@ -43,7 +43,7 @@ static hr_type draw_type(hr_type least, hr_type most) {
 
 static hr_stored_array *draw_storage(const char *numbers, hr_type type, int64_t rows,
                                      int64_t columns) {
-    storage how = {.chunk_rows = draw(8) * (columns == 1 ? 5 : 1)};
+    storage how = {.chunk_rows = (int64_t)draw(8) * (columns == 1 ? 5 : 1)};
     how.chunk_columns = draw(2) ? draw((size_t)columns + 2) : 0;
     how.filters = (uint64_t)draw(4);
     how.by_callback = draw(8) == 1;

@@ -260,7 +260,7 @@ static void use(hr_table *table) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     input = data;
     left = size;
-    producer made = {.type = draw_type("", "+s", 0), .n_chunks = 1 + (int)draw(MOST_CHUNKS)};
+    producer made = {.type = draw_type("", "+s", 0), .n_chunks = 1 + draw(MOST_CHUNKS)};
     for (int i = 0; i < made.n_chunks; i++) made.chunks[i] = draw_array(made.type, draw(8));
     hr_table *table;
     hr_error err;
