@@ -20,6 +20,19 @@ hr_copy_fn *hr_copier(size_t total) {
     return copy_plain;
 }
 
+void hr_drain_plain(void *to, void *from, size_t size) {
+    memcpy(to, from, size);
+    memset(from, 0, size);
+}
+
+hr_drain_fn *hr_drainer(size_t total) {
+#ifdef __x86_64__
+    if (hr_copier(total) == hr_copy_streaming_avx2) return hr_drain_streaming_avx2;
+#endif
+    (void)total;
+    return hr_drain_plain;
+}
+
 void hr_copy_fence(void) {
 #ifdef __x86_64__
     __builtin_ia32_sfence();

@@ -27,6 +27,13 @@ typedef void hr_copy_fn(void *to, const void *from, size_t size);
  * around the cache, and then another thread can rely on the copies only after hr_copy_fence. */
 hr_copy_fn *hr_copier(size_t total);
 
+/* To drain is to copy, and leave zeros behind. One pass is quicker than a copy and a memset. */
+typedef void hr_drain_fn(void *to, void *from, size_t size);
+hr_drain_fn hr_drain_plain;
+
+/* As hr_copier. */
+hr_drain_fn *hr_drainer(size_t total);
+
 /* It takes as long as copying several pages, so it is for the end of a batch. */
 void hr_copy_fence(void);
 
@@ -40,8 +47,9 @@ void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy);
 void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count);
 
 #ifdef __x86_64__
-/* Writes around the cache. Needs AVX2. */
+/* These write around the cache, and need AVX2. */
 hr_copy_fn hr_copy_streaming_avx2;
+hr_drain_fn hr_drain_streaming_avx2;
 #endif
 
 #endif

@@ -59,9 +59,9 @@ HR_ALWAYS_INLINE void fetch_some(hr_value *part, size_t size) {
         __builtin_prefetch(part->data, 0, 2);
 }
 
-/* A dense row is nearly all zeros. Each tile of it is made in the cache and then copied, so that
+/* A dense row is nearly all zeros. Each tile of it is made in the cache and then drained, so that
  * the batch's memory is written once and never read. Meanwhile the next row is fetched. */
-HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_copy_fn *copy,
+HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_drain_fn *drain,
                                   lookahead next, size_t size) {
     _Alignas(LINE) char tile[TILE] = {0};
     size_t tiles = width * size / TILE + 1;
@@ -70,15 +70,12 @@ HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_
     for (size_t first = 0, count; first < width; first += count) {
         count = (TILE - (uintptr_t)(to + first * size) % LINE) / size; /* to a line's end */
         if (count > width - first) count = width - first;
-        size_t written = entry;
         for (; entry < row.count && (size_t)row.indices[entry] < first + count; entry++)
             memcpy(tile + ((size_t)row.indices[entry] - first) * size, row.values + entry * size,
                    size);
         fetch_some(&next.parts[0], shares[0]);
         fetch_some(&next.parts[1], shares[1]);
-        copy(to + first * size, tile, count * size);
-        for (; written < entry; written++)
-            memset(tile + ((size_t)row.indices[written] - first) * size, 0, size);
+        drain(to + first * size, tile, count * size);
     }
 }
 
@@ -92,14 +89,14 @@ hr_status hr_gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs 
     void *memory;
     self->nodes[step->field + 1] = (hr_node){.length = (int64_t)(total / size)};
     HR_TRY(hr_gather_buffer(self, step->field + 1, 1, total, &memory, err));
-    hr_copy_fn *copy = hr_copier(total);
+    hr_drain_fn *drain = hr_drainer(total);
     char *to = memory;
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
         hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++, to += width * size) {
             hr_sparse_row row;
             HR_TRY(finish_row(self, step, run, i, &row, err));
-            HR_BY_SIZE(size, write_dense, to, row, width, copy, look_ahead(step, runs, run));
+            HR_BY_SIZE(size, write_dense, to, row, width, drain, look_ahead(step, runs, run));
         }
     }
     return HR_OK;

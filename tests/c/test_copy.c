@@ -32,6 +32,23 @@ static void the_copier_for_large_batches_equals_memcpy(void **state) {
     }
 }
 
+static void a_drainer_copies_and_leaves_zeros_behind(void **state) {
+    (void)state;
+    static char left[ROOM];
+    for (uint64_t i = 0; i < 300; i++) {
+        fill();
+        size_t size = hr_random(5, i) % 5000;
+        size_t in = hr_random(6, i) % 130;
+        size_t out = hr_random(7, i) % 130;
+        memcpy(expected + out, from + in, size);
+        memcpy(left, from, ROOM);
+        memset(left + in, 0, size);
+        hr_drainer(i % 4 ? SIZE_MAX : 0)(to + out, from + in, size);
+        assert_memory_equal(to, expected, ROOM);
+        assert_memory_equal(from, left, ROOM);
+    }
+}
+
 static char *copy_simply(char *out, const char *in, const hr_strided *array, int d) {
     if (d == array->ndim) return (char *)memcpy(out, in, array->item_size) + array->item_size;
     for (int64_t i = 0; i < array->shape[d]; i++)
@@ -84,6 +101,7 @@ static void rows_are_gathered(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_copier_for_large_batches_equals_memcpy),
+        cmocka_unit_test(a_drainer_copies_and_leaves_zeros_behind),
         cmocka_unit_test(any_strides_are_copied_in_row_major_order),
         cmocka_unit_test(rows_are_gathered),
     };
