@@ -83,7 +83,8 @@ def _matrices_in(root: h5py.File) -> dict[str, tuple[str, str]]:
 
 def _as_arrow(place: str, frame: pd.DataFrame, names: Sequence[str]) -> pa.RecordBatch:
     cells.check_obs_names(place, names, list(frame))
-    columns = {name: cells.as_obs_column(pa.array(frame[name])) for name in names}
+    nameless = frame.reset_index(drop=True)  # or pyarrow's probing makes pandas hash every name
+    columns = {name: cells.as_obs_column(pa.array(nameless[name])) for name in names}
     return pa.record_batch(columns | {OBS_NAME: pa.array(frame.index, pa.large_string())})
 
 
