@@ -18,6 +18,7 @@ from headrace._table.table import Table
 SUFFIXES = (".parquet", ".parq", ".pq")
 WHOLE_CHUNKS = 4  # a row group up to this many times CHUNK_BYTES is decoded whole
 FOOTER_BYTES = 4 << 20  # kept, as stored; parsed, they take several times that
+BUFFER_BYTES = 1 << 16  # without one, pyarrow reads each column of a group whole, into fresh memory
 SAMPLED_FILES = 4
 MOST_ROWS = 1 << 40  # in a file; more is damage
 
@@ -58,7 +59,7 @@ def _survey(
     files: Sequence[File], footers: _Footers, chosen: Sequence[str] | None, number: int
 ) -> tuple[pa.Schema, parquet_sizes.Sizes]:
     def survey(opened: pa.NativeFile) -> tuple[pa.Schema, parquet_sizes.Sizes]:
-        reader = footers.reader(number, opened, pre_buffer=False, buffer_size=1 << 16)
+        reader = footers.reader(number, opened, pre_buffer=False, buffer_size=BUFFER_BYTES)
         is_sampled = number % -(-len(files) // SAMPLED_FILES) == 0
         sizes = parquet_sizes.measure(reader, chosen and set(chosen), sample=is_sampled)
         if sizes.rows.sum(dtype=np.float64) > MOST_ROWS:
@@ -125,13 +126,16 @@ class ParquetFiles(Storage):
     def _whole(
         self, which: int, group: int, names: Sequence[str], opened: pa.NativeFile
     ) -> pa.Table:
-        reader = self._footers.reader(which, opened, pre_buffer=not self._files[which].is_local)
+        is_local = self._files[which].is_local
+        reader = self._footers.reader(
+            which, opened, pre_buffer=not is_local, buffer_size=BUFFER_BYTES if is_local else 0
+        )
         return reader.read_row_group(group - int(self._first_groups[which]), _leaves(reader, names))
 
     def _pieces(self, which: int, group: int, names: Sequence[str]) -> sequential.Pieces:
         file, step, left = self._files[which], int(self._steps[group]), self._group_rows[group]
-        # Without a buffer pyarrow reads each column of the group whole. Requests want a large one.
-        buffer_size = 1 << 16 if file.is_local else max(CHUNK_BYTES // 4 // len(names), 1 << 18)
+        request_size = max(CHUNK_BYTES // 4 // len(names), 1 << 18)
+        buffer_size = BUFFER_BYTES if file.is_local else request_size
         with file.open() as opened:
             reader = self._footers.reader(which, opened, pre_buffer=False, buffer_size=buffer_size)
             groups, parts = [group - int(self._first_groups[which])], []
