@@ -64,6 +64,17 @@ def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
     return process.pid, NO_FD, ours
 
 
+def _reaches_fork_server() -> bool:
+    """A fork of the process that started the server does not, and can start no other."""
+    from multiprocessing import forkserver
+
+    try:
+        forkserver.ensure_running()
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
     """The pid, a pipe on which the server reports its end, and one as for _spawn."""
     from multiprocessing import forkserver
@@ -128,7 +139,8 @@ class Starter:
             self._payload = self._pickle_recipe(runs_main=bool(main))
 
         descriptors = [channel, lifeline, *self._payload.descriptors]
-        by_server = self._method == "forkserver"
+        with _starting(worker):
+            by_server = self._method == "forkserver" and _reaches_fork_server()
         process = multiprocessing.get_context("spawn").Process(
             target=_child.run_afresh,
             args=(worker, None if by_server else descriptors, main, self._recipe.is_stream),

@@ -99,8 +99,8 @@ def test_supervision_works_where_the_program_has_taken_over_sigchld(tmp_path, ha
     assert seen == (EVERY_ROW, 1, [], handler)
 
 
-def epoch_around_a_fork(end):
-    loader = loader_of(Rows(), persistent_workers=True)
+def epoch_around_a_fork(end, method):
+    loader = loader_of(Rows(), persistent_workers=True, multiprocessing_context=method)
     batches = iter(loader)
     rows = rows_of([next(batches)])
     if (pid := os.fork()) == 0:
@@ -117,9 +117,10 @@ def epoch_around_a_fork(end):
     return status, rows + rows_of(batches), rows_of(loader), loader.stats().restarts
 
 
+@pytest.mark.parametrize("method", ["fork", "forkserver"])
 @pytest.mark.parametrize("end", ["exit", "close", "drop", "iterate"])
-def test_a_fork_of_the_training_process_leaves_its_workers_alone(tmp_path, end):
-    assert call_alone(tmp_path, epoch_around_a_fork, end) == (0, EVERY_ROW, EVERY_ROW, 0)
+def test_a_fork_of_the_training_process_leaves_its_workers_alone(tmp_path, end, method):
+    assert call_alone(tmp_path, epoch_around_a_fork, end, method) == (0, EVERY_ROW, EVERY_ROW, 0)
 
 
 def park(ready, mischief):
@@ -128,7 +129,8 @@ def park(ready, mischief):
 
 
 def train_beside_a_fork(folder, ready):
-    _batches = iter(loader_of(Rows(32, functools.partial(park, ready, sleep_forever))))
+    dataset = Rows(32, functools.partial(park, ready, sleep_forever))
+    _batches = iter(loader_of(dataset, multiprocessing_context="fork"))
     if (pid := os.fork()) != 0:
         (folder / "pid").write_text(str(pid))
         ready.add()
