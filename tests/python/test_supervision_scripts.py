@@ -29,7 +29,8 @@ class Rows:
 
 scale = 10
 try:
-    print([int(row) for row in hr.Loader(Rows(), None, num_workers=2, {options})])
+    loader = hr.Loader(Rows(), None, num_workers=2, multiprocessing_context={method!r})
+    print([int(row) for row in loader])
 except Exception as error:
     print(type(error).__name__, error)
 """
@@ -37,8 +38,8 @@ except Exception as error:
 
 @pytest.fixture(params=["file", "-c"])
 def run(request, tmp_path):
-    def run(mischief="", options=""):
-        source = SCRIPT.format(mischief=mischief, options=options)
+    def run(mischief="", method="fork"):
+        source = SCRIPT.format(mischief=mischief, method=method)
         (tmp_path / "train.py").write_text(source)
         arguments = ["train.py"] if request.param == "file" else ["-c", source]
         return subprocess.check_output(
@@ -62,6 +63,6 @@ def test_a_lethal_sample_in_an_unguarded_script_is_named(run):
 
 @pytest.mark.parametrize("run", ["file"], indirect=True)
 def test_an_unguarded_script_under_spawn_ends_in_an_error_that_asks_for_a_guard(run):
-    output = run(options="multiprocessing_context='spawn'")
+    output = run(method="spawn")
     assert "if __name__ == '__main__'" in output
     assert output.count("the script runs") <= 3
