@@ -1,5 +1,6 @@
 """How tensors and Arrow arrays are pickled, where their own way would waste or mislead."""
 
+import copyreg
 import sys
 import types
 from collections.abc import Callable
@@ -32,6 +33,20 @@ def _storage_of(array: NDArray[np.uint8]) -> Any:
     return (torch.from_numpy(array) if array.size else torch.empty(0)).untyped_storage()
 
 
+def _with_typed_storages(reduced: Any) -> Any:
+    """A tensor of a newer dtype, such as uint16, gives an untyped one and expects a typed one."""
+    torch = sys.modules["torch"]
+    if isinstance(reduced, torch.UntypedStorage):
+        return torch.TypedStorage(wrap_storage=reduced, dtype=torch.uint8, _internal=True)
+    return tuple(map(_with_typed_storages, reduced)) if type(reduced) is tuple else reduced
+
+
+def _reduce_tensor(tensor: Any) -> Any:
+    if type(tensor) in copyreg.dispatch_table:
+        return NotImplemented
+    return _with_typed_storages(tensor.__reduce_ex__(PROTOCOL))
+
+
 def reduce_torch(value: Any, *, keep_shared: bool) -> Any:
     """Pickle a CPU storage as an array of its bytes, which can travel out of band.
 
@@ -45,7 +60,7 @@ def reduce_torch(value: Any, *, keep_shared: bool) -> Any:
         reducer = multiprocessing_reducer(type(value))
         return reducer(value) if reducer and value.device.type != "meta" else NotImplemented
     if isinstance(value, torch.Tensor):
-        return NotImplemented
+        return _reduce_tensor(value)
     if keep_shared and value.is_shared():
         return None
     return _storage_of, (torch.empty(0, dtype=torch.uint8, device="cpu").set_(value).numpy(),)
@@ -72,5 +87,5 @@ def reduce_slice(value: Any) -> Any:
         compact = value.clone()
         if type(compact) is type(value):
             compact.__dict__.update(value.__dict__)
-            return compact.__reduce_ex__(PROTOCOL)
+            return _reduce_tensor(compact)
     return None

@@ -15,7 +15,17 @@ from PIL import Image
 from torch.utils import data
 
 import headrace as hr
-from support import LARGE, SMALL, Filled, Rows, assert_same, each, unchanged
+from support import (
+    LARGE,
+    SMALL,
+    TORCH_DTYPES,
+    Filled,
+    Rows,
+    assert_same,
+    each,
+    random_tensor,
+    unchanged,
+)
 
 either_size = pytest.mark.parametrize("width", [SMALL, LARGE], ids=["small", "large"])
 
@@ -86,6 +96,16 @@ BATCHES = {
 def test_whatever_a_collate_fn_returns_arrives_intact(make):
     batch = make()
     assert_same(delivered(batch), batch)
+
+
+def test_tensors_of_every_dtype_reach_a_spawned_worker_and_come_back():
+    sample = []
+    for dtype in TORCH_DTYPES:
+        tensor = random_tensor(dtype, (8, 3), seed=0)
+        tagged = tensor.as_subclass(Tagged)
+        sample += [tensor, tensor.clone().share_memory_(), tagged, tagged[1]]
+    options = {"collate_fn": unchanged, "num_workers": 1, "multiprocessing_context": "spawn"}
+    assert_same(list(hr.DataLoader([sample], **options)), [[sample]])
 
 
 @pytest.mark.parametrize("mode", ["RGB", "P", "1", "F"])
