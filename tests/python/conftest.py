@@ -1,3 +1,5 @@
+import multiprocessing
+
 import pytest
 
 pytest.register_assert_rewrite("command_support", "support")
@@ -19,3 +21,12 @@ def anywhere(request):
 @pytest.fixture(params=[0, 2], ids=["inline", "processes"])
 def num_workers(request):
     return request.param
+
+
+@pytest.fixture
+def forking():
+    """Workers inherit what a test has patched, as they do by default only before Python 3.14."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)

@@ -253,12 +253,14 @@ def unbox(batch, *, collate_fn_map):
 @pytest.mark.parametrize(
     "kind", [torch.Tensor, np.ndarray, np.float32, int, bool, float, str, list]
 )
+@pytest.mark.usefixtures("forking")
 def test_default_collate_fn_map_can_be_overridden(kind, num_workers, monkeypatch):
     monkeypatch.setitem(default_collate_fn_map, kind, keep_apart)
     sample = (torch.rand(LARGE), np.ones(2), np.float32(1), np.float64(1), 1, True, 1.5, "a", [1])
     assert_collated_as_by_torch([[sample] * 2], num_workers=num_workers)
 
 
+@pytest.mark.usefixtures("forking")
 def test_default_collate_fn_map_can_learn_new_types(anywhere, monkeypatch):
     monkeypatch.setitem(default_collate_fn_map, Box, unbox)
     monkeypatch.setitem(default_collate_fn_map, type(None), keep_apart)
@@ -266,6 +268,7 @@ def test_default_collate_fn_map_can_learn_new_types(anywhere, monkeypatch):
     assert_collated_as_by_torch([[sample] * 2], **anywhere)
 
 
+@pytest.mark.usefixtures("forking")
 def test_an_edit_of_default_collate_fn_map_counts_from_the_next_epoch(num_workers, monkeypatch):
     loader = hr.DataLoader(data.TensorDataset(SQUARE), 3, num_workers=num_workers)
     assert_same(list(loader), [[SQUARE]])

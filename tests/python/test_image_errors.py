@@ -128,12 +128,12 @@ def test_an_interruption_of_pillow_is_no_fault_of_the_image(monkeypatch):
         table[0]
 
 
+@pytest.mark.usefixtures("forking")
 def test_an_image_that_kills_its_worker_is_named(monkeypatch):
     monkeypatch.setattr(PIL.BmpImagePlugin.BmpImageFile, "load_end", lambda _: os._exit(9))
     table = table_of([PNG, BMP, PNG], 8)
-    options = {"num_workers": 1, "threads": False, "multiprocessing_context": "fork"}
     with pytest.raises(hr.WorkerError, match="index 1"):
-        list(hr.Loader(table, 3, retries=0, **options))
+        list(hr.Loader(table, 3, num_workers=1, threads=False, retries=0))
 
 
 def test_without_pillow_only_other_formats_fail(monkeypatch):

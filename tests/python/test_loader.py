@@ -244,7 +244,8 @@ def test_loading_imports_neither_torch_nor_pyarrow(tmp_path):
             return [name for name in ("torch", "pyarrow") if name in sys.modules]
 
         list(hr.Loader([(1, None)], num_workers=0))
-        print(list(hr.Loader([1], num_workers=1, collate_fn=imported)), imported())
+        loader = hr.Loader([1], num_workers=1, collate_fn=imported, multiprocessing_context="fork")
+        print(list(loader), imported())
     """
     assert run_script(tmp_path, script) == "[[]] []\n"
 
@@ -277,6 +278,7 @@ def test_a_torch_without_the_dlpack_exchange_table_gives_the_same_batches(tmp_pa
     script = """
         import torch
 
+        torch.multiprocessing.set_start_method("fork")
         if hasattr(torch.Tensor, "__dlpack_c_exchange_api__"):
             del torch.Tensor.__dlpack_c_exchange_api__
 
