@@ -121,6 +121,16 @@ static int note_mark(iterator *self, const hr_job *job) {
     return next ? PyList_SetItem(self->marks, PyList_Size(self->marks) - 1, next) : -1;
 }
 
+static int pass_on_warning(iterator *self, const hr_job *job) {
+    hr_span span = job->slab ? hr_outcome_of(job->slab)->warning : (hr_span){0};
+    if (span.size == 0) return 0;
+    PyObject *result =
+        PyObject_CallFunction(self->listener, "ss#O", "advice",
+                              job->slab->memory.base + span.offset, (Py_ssize_t)span.size, Py_None);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 static PyObject *deliver(iterator *self) {
     hr_job *job;
     hr_error err;
@@ -129,9 +139,11 @@ static PyObject *deliver(iterator *self) {
     if (status == HR_TIMEOUT) return raise_timeout(self);
     if (status != HR_OK) return raise_error(self->state, status, &err);
 
+    if (pass_on_warning(self, job) < 0) return NULL;
     PyObject *batch = open_job(self, job);
     if (!batch && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* it keeps its turn */
-    if (batch && note_mark(self, job) < 0) Py_CLEAR(batch);
+    if (batch && !is_failure(self, batch) && note_mark(self, job) < 0) Py_CLEAR(batch);
+    if (job->status == HR_OK && (!batch || is_failure(self, batch))) job->status = HR_DATA;
     PyObject *exception = take_exception();
     Py_CLEAR(self->peeked);
     hr_iter_advance(self->iter, job);
@@ -179,19 +191,19 @@ static PyObject *iterator_is_complete(PyObject *self, PyObject *Py_UNUSED(nothin
     return PyBool_FromLong(hr_iter_is_complete(((iterator *)self)->iter));
 }
 
-static int start(iterator *self, bool ordered) {
+static int start(iterator *self, hr_iter_options options) {
     double seconds = PyFloat_AsDouble(self->timeout);
     if (PyErr_Occurred()) return -1;
     self->timeout_ms = seconds > 0 && seconds < 1e12 ? (int64_t)(seconds * 1000) + 1 : -1;
     hr_pool *pool = ((pool_object *)self->pool)->pool;
     self->gatherer = PyObject_GetAttrString(((pool_object *)self->pool)->recipe, "gatherer");
     if (!self->gatherer) return -1;
-    hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), ordered);
+    hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), options.ordered);
     if (plan && self->gatherer != Py_None)
         plan = with_loads(self->gatherer, plan, hr_pool_get_options(pool));
     if (!plan) return -1;
-    hr_iter_options options = {
-        {on_event, check, self, identify}, ordered, .timeout_is_for_any = true};
+    options.listener = (hr_listener){on_event, check, self, identify};
+    options.timeout_is_for_any = true;
     hr_error err;
     hr_status status = hr_iter_new(pool, plan, &options, &self->iter, &err);
     if (status != HR_OK) raise_error(self->state, status, &err);
@@ -199,13 +211,16 @@ static int start(iterator *self, bool ordered) {
 }
 
 static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"pool", "plan", "listener", "timeout", "ordered", "marks", NULL};
+    static char *names[] = {"pool",    "plan",          "listener", "timeout", "ordered",
+                            "in_turn", "dataset_epoch", "marks",    NULL};
     module_state *state = PyType_GetModuleState(type);
     PyObject *given[5];
     int ordered;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOpO!", names, state->pool_type,
+    int in_turn;
+    long long dataset_epoch;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOppLO!", names, state->pool_type,
                                      &given[0], &PyTuple_Type, &given[1], &given[2], &given[3],
-                                     &ordered, &PyList_Type, &given[4]))
+                                     &ordered, &in_turn, &dataset_epoch, &PyList_Type, &given[4]))
         return NULL;
     iterator *self = (iterator *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -215,7 +230,9 @@ static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject 
     self->listener = Py_NewRef(given[2]);
     self->timeout = Py_NewRef(given[3]);
     self->marks = Py_NewRef(given[4]);
-    if (start(self, ordered) < 0) Py_CLEAR(self);
+    hr_iter_options options = {
+        .ordered = ordered, .in_turn = in_turn, .dataset_epoch = dataset_epoch};
+    if (start(self, options) < 0) Py_CLEAR(self);
     return (PyObject *)self;
 }
 

@@ -156,9 +156,11 @@ class Iterator:
         cls,
         pool: Pool,
         plan: Plan,
-        listener: Callable[[Literal["skipped", "warning"], str, Any], None],
+        listener: Callable[[Literal["skipped", "warning", "advice"], str, Any], None],
         timeout: float,
         ordered: bool,
+        in_turn: bool,  # batch k is for worker k mod W
+        dataset_epoch: int,  # for the set_epoch of a map-style dataset in the workers, or -1
         marks: list[Any],  # for a stream, kept up to date: each lane's last, then the next lane
     ) -> Self: ...
     def __iter__(self) -> Self: ...

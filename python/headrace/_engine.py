@@ -93,7 +93,9 @@ class Crew:
 
     def run(self, plan: Plan, marks: list[Any] | None = None) -> _core.Iterator:
         hear = self._record.hear
-        return _core.Iterator(self.pool, plan, hear, self._timeout, self._is_ordered, marks or [])
+        return _core.Iterator(
+            self.pool, plan, hear, self._timeout, self._is_ordered, False, -1, marks or []
+        )
 
 
 _running: weakref.WeakSet[Crew] = weakref.WeakSet()

@@ -42,11 +42,12 @@ typedef struct hr_task {
     uint64_t iterator;
     int64_t sequence; /* among the iterator's batches */
     int64_t epoch;
-    uint64_t seed;       /* the same for all of an epoch's rows */
-    uint64_t batch_seed; /* of this batch, whoever makes it and however often */
-    uint64_t digest;     /* of its keys, which waits here for a plan until it is delivered */
-    int64_t chunk;       /* by which a load is known */
-    int64_t witness;     /* of a probe */
+    int64_t dataset_epoch; /* from the iterator's options to the source */
+    uint64_t seed;         /* the same for all of an epoch's rows */
+    uint64_t batch_seed;   /* of this batch, whoever makes it and however often */
+    uint64_t digest;       /* of its keys, which waits here for a plan until it is delivered */
+    int64_t chunk;         /* by which a load is known */
+    int64_t witness;       /* of a probe */
     hr_parcel parcel;
     hr_bytes parts[HR_TASK_PARTS];
 } hr_task;

@@ -104,7 +104,7 @@ hr_status hr_outcome_receive(hr_slab *slab, hr_error *err) {
     size_t used = outcome->used;
     if (used < HR_TASK_OFFSET || !lies_within(outcome->root, used) ||
         !lies_within(outcome->state, used) || !lies_within(outcome->skips, used) ||
-        outcome->timing.n_slowest > HR_MOST_SLOWEST)
+        !lies_within(outcome->warning, used) || outcome->timing.n_slowest > HR_MOST_SLOWEST)
         return hr_fail(err, HR_WORKER, "a worker wrote over its own batch");
     HR_TRY(hr_region_grow(&slab->memory, used, err));
     slab->used = used;

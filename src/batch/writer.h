@@ -12,6 +12,7 @@
 
 enum {
     HR_ALIGNMENT = 64,
+    HR_MEMO_WORDS = 16,
 };
 
 typedef struct hr_span {
@@ -28,6 +29,7 @@ typedef struct hr_outcome {
     bool has_nodes;   /* that is, an hr_node for each field of its schema */
     hr_span state;    /* of a stream, after this batch */
     bool can_resume;  /* from that state; if not, the message of `error` says why */
+    hr_span warning;  /* a text for the user, about the source */
     hr_span skips;    /* hr_skip records */
     hr_parcel parcel; /* from a worker in this process */
     hr_timing timing;
@@ -50,6 +52,7 @@ typedef struct hr_writer {
     hr_stopwatch watch;
     _Atomic int64_t *position;
     const atomic_bool *stop;
+    uint64_t *memo; /* HR_MEMO_WORDS, zero at first, which a worker leaves to its replacement */
 } hr_writer;
 
 /* Where a task lies in its slab. */

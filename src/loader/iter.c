@@ -49,7 +49,11 @@ static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
             return status == HR_INTERRUPTED ? status : HR_OK;
         }
         if (status != HR_OK) hr_job_fail(job, &failure);
+        job->task.dataset_epoch = iter->options.dataset_epoch;
         if (job->task.kind == HR_TASK_BATCH) {
+            if (iter->options.in_turn && job->task.worker == HR_ANY_WORKER)
+                job->task.worker =
+                    (int32_t)(iter->planned % hr_pool_get_options(iter->pool)->workers);
             iter->planned++;
             iter->in_flight++;
         }

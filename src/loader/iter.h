@@ -29,6 +29,8 @@ typedef struct hr_listener {
 typedef struct hr_iter_options {
     hr_listener listener;
     bool ordered;
+    bool in_turn; /* batch k goes to worker k mod W, even if the plan lets any worker take it */
+    int64_t dataset_epoch;   /* goes with each task */
     bool timeout_is_for_any; /* any finished batch starts the timeout afresh, as in PyTorch */
 } hr_iter_options;
 

@@ -46,6 +46,7 @@ typedef struct hr_desk {
     atomic_bool asleep;
     atomic_bool on_probation; /* it may take only what is posted for it by name */
     hr_identity identity;
+    uint64_t memo[HR_MEMO_WORDS];
     hr_error error; /* why it gave up, if it did */
 } hr_desk;
 

@@ -13,6 +13,7 @@ void hr_worker_init(hr_worker *worker, hr_board *board, hr_desk *desk, hr_source
     worker->writer.is_local = desk->identity.kind != HR_PROCESS;
     worker->writer.position = &desk->position;
     worker->writer.stop = &board->stop;
+    worker->writer.memo = desk->memo;
 }
 
 static hr_status open_source(hr_worker *worker) {
