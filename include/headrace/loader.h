@@ -39,7 +39,7 @@ typedef enum hr_event_kind {
     HR_EVENT_RECOVERED = 1, /* a worker was lost, and nothing else */
     HR_EVENT_STALLED,       /* no worker has made progress for stall_ms */
     HR_EVENT_SKIPPED,       /* a row was left out */
-    HR_EVENT_UNEVEN, /* a few rows are left out of the epoch, for the ranks to keep in step */
+    HR_EVENT_UNEVEN,        /* a few rows are repeated, for the ranks to keep in step */
 } hr_event_kind;
 
 typedef struct hr_event {
@@ -62,8 +62,9 @@ typedef struct hr_loader_options {
     void (*on_event)(void *context, const hr_event *event);
     void *event_context;
 
-    /* Sharding, unless world_size is 0. Ranks take equally many steps, with no row twice, and must
-     * agree on every other option of the order. A batch whose rows are all skipped then fails. */
+    /* Sharding, unless world_size is 0. Ranks take equally many steps, and must agree on every
+     * other option of the order. No row comes twice, unless HR_EVENT_UNEVEN says so. A batch whose
+     * rows are all skipped then fails. */
     int32_t rank;
     int32_t world_size;
 
@@ -96,24 +97,29 @@ HR_API HR_NODISCARD hr_status hr_loader_new(hr_source *source, const hr_loader_o
                                             hr_loader **out, hr_error *err);
 
 /* Begins the next epoch: starts workers unless they persist, and hands out the first batches. Under
- * sharding, an epoch that was not finished begins again, so that a peek on one rank does no harm.
+ * sharding, an iterator that gave at most one batch, and not HR_END, is a peek: this one begins
+ * where that did. But an epoch that has a single batch in all is over with that batch.
  * loader: one thread at a time. Its iterators are independent, of it and of each other.
  * out:    on HR_OK returned owned; otherwise NULL. */
 HR_API HR_NODISCARD hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err);
 
-/* Makes this the epoch of the next iterator. If it already is, a loaded position is kept. */
+/* Makes this the epoch of the next iterator. If it already is, a loaded position is kept. The epoch
+ * after one that was left early carries on from there. Any other begins where it would if those
+ * before it were finished, counted from the last state that was loaded. */
 HR_API HR_NODISCARD hr_status hr_loader_set_epoch(hr_loader *loader, int64_t epoch, hr_error *err);
 
 /* The batches of the current epoch on this rank, with those that have been delivered. */
 HR_API HR_NODISCARD hr_status hr_loader_length(hr_loader *loader, int64_t *batches, hr_error *err);
 
 /* Says, as a short JSON text that is the same on every rank, which batches the newest iterator has
- * delivered. After its last, that is the start of the next epoch.
+ * delivered. After its last, that is the start of the next epoch. Batches that failed count only
+ * once a good batch or HR_END has followed them.
  * state: borrowed until the next call of this function, or the loader's end. */
 HR_API HR_NODISCARD hr_status hr_loader_save_state(hr_loader *loader, const char **state,
                                                    hr_error *err);
 
-/* Has the next iterator go on from a state, for any number of workers and ranks.
+/* Has the next iterator go on from a state, for any number of workers and ranks, and any
+ * batch_size, max_tokens and bucket_rows.
  * Returns HR_DATA, and changes nothing, if the state is damaged or from another order. */
 HR_API HR_NODISCARD hr_status hr_loader_load_state(hr_loader *loader, const char *state,
                                                    hr_error *err);

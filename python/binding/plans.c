@@ -190,8 +190,10 @@ static void destroy(hr_plan *plan) {
 
 static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
                                  const hr_pool_options *pool, bool ordered) {
-    static const hr_plan_ops keys_ops = {next_keys, delivered, destroy};
-    static const hr_plan_ops runs_ops = {next_rows, delivered, destroy};
+    static const hr_plan_ops keys_ops = {
+        .next = next_keys, .delivered = delivered, .destroy = destroy};
+    static const hr_plan_ops runs_ops = {
+        .next = next_rows, .delivered = delivered, .destroy = destroy};
     sampler_plan *self = malloc(sizeof *self);
     if (!self) return (hr_plan *)PyErr_NoMemory();
     *self = (sampler_plan){.state = state, .is_local = pool->launcher.kind != HR_PROCESS};

@@ -95,22 +95,11 @@ static PyObject *schedule_save(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
 }
 
-/* Settles a twin, so that the schedule itself goes on following its plan. */
 static PyObject *schedule_save_next(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    const hr_schedule *schedule = schedule_of(self);
-    hr_schedule twin = *schedule;
-    twin.start = twin.now = (hr_cursor){0};
-    twin.text = (hr_bytes){0};
     const char *state;
     hr_error err;
-    if (twin.tally) hr_refs_add(&twin.tally->refs);
-    hr_status status = hr_cursor_assign(&twin.start, &schedule->start, &err);
-    if (status == HR_OK && twin.tally) status = hr_cursor_assign(&twin.now, &schedule->now, &err);
-    if (status == HR_OK) status = hr_schedule_settle(&twin, &err);
-    if (status == HR_OK) status = hr_schedule_save(&twin, &state, &err);
-    PyObject *result = status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
-    hr_schedule_free(&twin);
-    return result;
+    hr_status status = hr_schedule_save_next(schedule_of(self), &state, &err);
+    return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
 }
 
 static PyObject *schedule_load(PyObject *self, PyObject *arguments) {
@@ -183,7 +172,10 @@ static PyObject *batches_next(PyObject *self) {
     hr_error err;
     PyObject *result = NULL;
     hr_status status = plan->ops->next(plan, &task, &err);
-    if (status != HR_END) plan->ops->delivered(plan, &task, status);
+    if (status == HR_END)
+        plan->ops->ended(plan);
+    else
+        plan->ops->delivered(plan, &task, status);
     if (status == HR_OK)
         result = Py_BuildValue("(KK)N", (unsigned long long)task.batch_seed,
                                (unsigned long long)task.seed,

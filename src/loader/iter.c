@@ -218,6 +218,13 @@ static hr_status wait_for_front(hr_iter *iter, int64_t timeout_ms, int64_t *spen
     }
 }
 
+static void end_epoch(hr_iter *iter) {
+    if (iter->plan->ops->ended) iter->plan->ops->ended(iter->plan);
+    int64_t ending_at = hr_os_now_ns();
+    hr_iter_close(iter, false);
+    iter->visit.starting += hr_os_now_ns() - ending_at;
+}
+
 hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
     for (int64_t spent_ms = 0; iter->pool; hr_iter_advance(iter, *job)) {
         if (hr_pool_is_inherited(iter->pool))
@@ -236,9 +243,7 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
             if (iter->last_skip.size && !iter->any_row_came &&
                 !hr_pool_source(iter->pool)->is_stream)
                 return give_up_skipping(iter, "every sample", err);
-            int64_t ending_at = hr_os_now_ns();
-            hr_iter_close(iter, false);
-            iter->visit.starting += hr_os_now_ns() - ending_at;
+            end_epoch(iter);
             break;
         }
         HR_TRY(wait_for_front(iter, timeout_ms, &spent_ms, job, err));

@@ -19,6 +19,9 @@ typedef struct hr_plan_ops {
     void (*delivered)(hr_plan *plan, const hr_task *task, hr_status status);
 
     void (*destroy)(hr_plan *plan);
+
+    /* Optional. The program has asked for a batch after the last, and is told that none is left. */
+    void (*ended)(hr_plan *plan);
 } hr_plan_ops;
 
 struct hr_plan {
@@ -27,13 +30,15 @@ struct hr_plan {
     int64_t window_rows; /* within which it mixes rows, or 0 */
     bool may_skim;       /* it takes windows in turn, but perhaps just a few rows of each */
     bool pool_is_busy;   /* set by the iterator: no worker is free for a task that could wait */
-    hr_bytes warning;    /* of rows that it leaves out; emptied by whoever tells the user */
+    hr_bytes warning;    /* of rows that it repeats; emptied by whoever tells the user */
 };
 
-/* How many of a plan's batches have had their turn. */
+/* How far the program has come through a plan. Each is written after those above it. */
 typedef struct hr_tally {
     hr_refs refs;
-    _Atomic int64_t delivered;
+    _Atomic int64_t delivered; /* the batches that have had their turn */
+    _Atomic int64_t passed;    /* those, but for failures that nothing else has followed yet */
+    _Atomic bool has_ended;
 } hr_tally;
 
 void hr_tally_release(hr_tally *tally); /* accepts NULL */

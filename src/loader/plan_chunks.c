@@ -236,6 +236,11 @@ static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     if (task->chunk != NO_BATCH) order->ops->delivered(order, task, status);
 }
 
+static void ended(hr_plan *plan) {
+    hr_plan *order = ((chunk_plan *)plan)->order;
+    if (order->ops->ended) order->ops->ended(order);
+}
+
 static void destroy(hr_plan *plan) {
     chunk_plan *self = (chunk_plan *)plan;
     for (batch *later; self->first; self->first = later) {
@@ -256,7 +261,8 @@ static void destroy(hr_plan *plan) {
 
 hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
                          hr_error *err) {
-    static const hr_plan_ops ops = {.next = next, .delivered = delivered, .destroy = destroy};
+    static const hr_plan_ops ops = {
+        .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     *out = NULL;
     chunk_plan *self = malloc(sizeof *self);
     if (!self) {

@@ -15,24 +15,23 @@ typedef struct order_plan {
     bool has_warned;
 } order_plan;
 
-static hr_status warn_of_spare_rows(order_plan *self, hr_error *err) {
-    const hr_cursor *cursor = &self->cursor;
-    int64_t spare = cursor->passed + hr_stretches_total(&cursor->deal->spare);
-    if (self->has_warned || !spare || cursor->order->rules.last_batch != HR_KEEP_LAST) return HR_OK;
+static hr_status warn_of_repeats(order_plan *self, hr_error *err) {
+    const hr_deal *deal = self->cursor.deal;
+    if (self->has_warned || !deal->repeats) return HR_OK;
     hr_bytes_print(&self->plan.warning,
-                   "%" PRId64 " of the rows cannot be shared out, since each of %" PRId64
-                   " ranks must take as many steps as the others, with no batch empty. They are "
-                   "left out of this epoch.",
-                   spare, cursor->order->world);
+                   "Rows are repeated, as DistributedSampler repeats them, since every rank must "
+                   "take as many steps as the others, with no batch empty. In the last step over "
+                   "the rows, %" PRId64 " of the %" PRId64 " ranks will get a repeated row.",
+                   deal->repeats, deal->world);
     self->has_warned = self->plan.warning.size > 0;
-    return self->has_warned ? HR_OK : hr_fail_memory(err, "a warning of rows that are left out");
+    return self->has_warned ? HR_OK : hr_fail_memory(err, "a warning of rows that are repeated");
 }
 
 static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     hr_cursor *cursor = &self->cursor;
     HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
     HR_TRY(hr_cursor_prepare(cursor, err));
-    HR_TRY(warn_of_spare_rows(self, err));
+    HR_TRY(warn_of_repeats(self, err));
     hr_cut cut = hr_deal_cut(cursor->deal, cursor->order->rank, hr_cursor_step(cursor));
     int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
     if (!rows) return hr_fail_memory(err, "the rows of a batch");
@@ -41,7 +40,8 @@ static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     task->seed = hr_lap_key(cursor->seed, cursor->lap, HR_FOR_ROWS);
     task->batch_seed =
         hr_random(hr_lap_key(cursor->seed, cursor->lap, HR_FOR_BATCHES), (uint64_t)rows[0]);
-    hr_sequence_share(&self->sequence, ((const hr_stage *)cursor->stages.data)->world);
+    const hr_stage *first = (const hr_stage *)cursor->stages.data;
+    hr_sequence_share(&self->sequence, first->world, first->batching.batch_size);
     hr_sequence_apply(&self->sequence, cursor->lap, rows, (size_t)cut.count);
     return HR_OK;
 }
@@ -57,8 +57,15 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     (void)task;
-    (void)status;
-    ((order_plan *)plan)->tally->delivered++;
+    hr_tally *tally = ((order_plan *)plan)->tally;
+    int64_t count = ++tally->delivered;
+    if (status == HR_OK) tally->passed = count;
+}
+
+static void ended(hr_plan *plan) {
+    hr_tally *tally = ((order_plan *)plan)->tally;
+    tally->passed = tally->delivered;
+    tally->has_ended = true;
 }
 
 static void destroy(hr_plan *plan) {
@@ -71,7 +78,8 @@ static void destroy(hr_plan *plan) {
 }
 
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err) {
-    static const hr_plan_ops ops = {.next = next, .delivered = delivered, .destroy = destroy};
+    static const hr_plan_ops ops = {
+        .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
     const hr_rules *rules = &start->order->rules;
@@ -88,7 +96,7 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
     if (self->tally) *self->tally = (hr_tally){.refs = 1};
     if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
         hr_sequence_init(&self->sequence, start->order, start->seed, err) != HR_OK ||
-        warn_of_spare_rows(self, err) != HR_OK) {
+        warn_of_repeats(self, err) != HR_OK) {
         destroy(&self->plan);
         return hr_fail_memory(err, "a plan");
     }

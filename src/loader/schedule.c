@@ -7,9 +7,8 @@ hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_
     *schedule = (hr_schedule){0};
     hr_order *order;
     HR_TRY(hr_order_new(rows, options, &order, err));
-    hr_status status = hr_cursor_seek(&schedule->start, order, options->seed, 0, err);
-    hr_order_release(order);
-    return status;
+    schedule->loaded = (hr_cursor){.order = order, .seed = options->seed};
+    return hr_cursor_assign(&schedule->start, &schedule->loaded, err);
 }
 
 void hr_schedule_forget_plan(hr_schedule *schedule) {
@@ -18,15 +17,32 @@ void hr_schedule_forget_plan(hr_schedule *schedule) {
     schedule->follows = false;
 }
 
+typedef enum failures {
+    STOP_BEFORE_FAILURES, /* for a state, so that a resume tries those batches again */
+    PASS_FAILURES,        /* the program is going on to another plan */
+} failures;
+
+/* An epoch of a single batch is over with that batch, since a loop that counts its batches never
+ * asks for the end, and cannot be told from a peek. */
+static bool is_peek(const hr_schedule *self, bool has_ended) {
+    bool had_whole_epoch = !self->is_resumed && self->counted == self->length;
+    return self->start.order->is_sharded && self->counted <= 1 && !has_ended && !had_whole_epoch;
+}
+
 /* Counts what has been delivered. The end of the plan's epoch is the start of the next plan. */
-static hr_status catch_up(hr_schedule *self, hr_error *err) {
+static hr_status catch_up(hr_schedule *self, failures latest, hr_error *err) {
     if (!self->tally) return HR_OK;
-    int64_t delivered = self->tally->delivered;
-    int64_t steps = delivered - self->counted;
-    self->follows |= steps > 0;
-    hr_status status = hr_cursor_advance(&self->now, &steps, err);
-    self->counted = delivered - steps;
-    if (status != HR_OK || delivered < self->length) return status;
+    bool has_ended = self->tally->has_ended; /* first, so that the counts are final if it is set */
+    int64_t reached = latest == PASS_FAILURES ? self->tally->delivered : self->tally->passed;
+    if (reached >= self->counted && self->now.epoch == self->epoch) {
+        int64_t steps = reached - self->counted;
+        self->follows |= steps > 0;
+        hr_status status = hr_cursor_advance(&self->now, &steps, err);
+        self->counted = reached - steps;
+        HR_TRY(status);
+    }
+    self->is_peek = is_peek(self, has_ended);
+    if (self->counted < self->length || self->is_peek) return HR_OK;
     HR_TRY(hr_cursor_assign(&self->start, &self->now, err));
     hr_schedule_forget_plan(self);
     return HR_OK;
@@ -37,8 +53,8 @@ static hr_cursor *place_of(hr_schedule *self) {
 }
 
 hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err) {
-    HR_TRY(catch_up(schedule, err));
-    if (schedule->follows && !schedule->start.order->is_sharded)
+    HR_TRY(catch_up(schedule, PASS_FAILURES, err));
+    if (schedule->follows && !schedule->is_peek)
         HR_TRY(hr_cursor_next_epoch(&schedule->start, &schedule->now, err));
     schedule->follows = false;
     return HR_OK;
@@ -53,15 +69,26 @@ hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) 
     HR_TRY(hr_plan_order(&schedule->start, out, &schedule->tally, err));
     schedule->counted = 0;
     schedule->length = hr_cursor_left(&schedule->start);
+    schedule->epoch = schedule->start.epoch;
+    schedule->is_resumed = schedule->start.batches > 0;
     schedule->follows = true;
     return HR_OK;
 }
 
+/* The epoch after one that was begun carries on from there. Any other is calculated, and so is
+ * that one if the program has only looked at a first batch, as it may before it resumes. */
+static hr_status move_to_epoch(hr_schedule *self, int64_t epoch, hr_error *err) {
+    const hr_cursor *place = place_of(self);
+    bool is_begun = place->batches > (self->start.batches ? 0 : 1);
+    if (is_begun && epoch == place->epoch + 1)
+        return hr_cursor_next_epoch(&self->start, place, err);
+    return hr_cursor_seek(&self->start, &self->loaded, epoch, err);
+}
+
 hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *err) {
-    HR_TRY(catch_up(schedule, err));
-    hr_cursor *start = &schedule->start;
-    if (epoch != start->epoch) {
-        HR_TRY(hr_cursor_seek(start, start->order, start->seed, epoch, err));
+    HR_TRY(catch_up(schedule, PASS_FAILURES, err));
+    if (epoch != schedule->start.epoch) {
+        HR_TRY(move_to_epoch(schedule, epoch, err));
         hr_schedule_forget_plan(schedule);
     }
     schedule->follows = false; /* but only until a plan of this very epoch delivers again */
@@ -69,8 +96,8 @@ hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *
 }
 
 hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *err) {
-    HR_TRY(catch_up(schedule, err));
-    hr_cursor *place = place_of(schedule);
+    HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
+    hr_cursor *place = schedule->is_peek ? &schedule->start : place_of(schedule);
     if (!place->order->rules.batches_per_epoch) HR_TRY(hr_cursor_prepare(place, err));
     *batches = place->batches + hr_cursor_left(place);
     return HR_OK;
@@ -78,20 +105,43 @@ hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *
 
 hr_status hr_schedule_save(hr_schedule *schedule, const char **state, hr_error *err) {
     *state = NULL;
-    HR_TRY(catch_up(schedule, err));
+    HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
     HR_TRY(hr_state_write(place_of(schedule), &schedule->text, err));
     *state = schedule->text.data;
     return HR_OK;
 }
 
+/* Settles a twin, so that the schedule itself goes on following its plan. */
+hr_status hr_schedule_save_next(hr_schedule *schedule, const char **state, hr_error *err) {
+    hr_schedule twin = *schedule;
+    twin.start = twin.loaded = twin.now = (hr_cursor){0};
+    twin.text = (hr_bytes){0};
+    if (twin.tally) hr_refs_add(&twin.tally->refs);
+    hr_status status = hr_cursor_assign(&twin.start, &schedule->start, err);
+    if (status == HR_OK && twin.tally) status = hr_cursor_assign(&twin.now, &schedule->now, err);
+    if (status == HR_OK) status = hr_schedule_settle(&twin, err);
+    if (status == HR_OK) status = hr_state_write(&twin.start, &schedule->text, err);
+    hr_schedule_free(&twin);
+    *state = status == HR_OK ? schedule->text.data : NULL;
+    return status;
+}
+
 hr_status hr_schedule_load(hr_schedule *schedule, const char *state, bool any_seed, hr_error *err) {
-    HR_TRY(hr_state_read(&schedule->start, state, any_seed, err));
+    hr_cursor found = {0};
+    hr_status status = hr_cursor_assign(&found, &schedule->loaded, err);
+    if (status == HR_OK) status = hr_state_read(&found, state, any_seed, err);
+    if (status == HR_OK) status = hr_cursor_assign(&schedule->start, &found, err);
+    hr_cursor_free(status == HR_OK ? &schedule->loaded : &found);
+    HR_TRY(status);
+    schedule->loaded = found;
+    hr_cursor_drop_deal(&schedule->loaded);
     hr_schedule_forget_plan(schedule);
     return HR_OK;
 }
 
 void hr_schedule_free(hr_schedule *schedule) {
     hr_cursor_free(&schedule->start);
+    hr_cursor_free(&schedule->loaded);
     hr_cursor_free(&schedule->now);
     hr_tally_release(schedule->tally);
     hr_bytes_free(&schedule->text);

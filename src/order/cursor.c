@@ -34,8 +34,8 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_deal **deal, hr_
     HR_TRY(hr_stretches_add(unread, 0, cursor->order->rules.rows, err));
     for (const hr_stage *stage = (const hr_stage *)cursor->stages.data;; stage++) {
         hr_deal_release(*deal);
-        HR_TRY(
-            hr_deal_new(cursor->order, cursor->seed, cursor->lap, stage->world, unread, deal, err));
+        HR_TRY(hr_deal_new(cursor->order, cursor->seed, cursor->lap, stage->world, stage->batching,
+                           unread, deal, err));
         if (stage->steps > (*deal)->steps)
             return hr_fail(err, HR_DATA, "the state is damaged: it has more steps than there are");
         if (stage == last_stage(cursor)) return HR_OK;
@@ -45,8 +45,9 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_deal **deal, hr_
 
 hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err) {
     if (cursor->deal) return HR_OK;
-    hr_stage ours = {cursor->order->world, 0};
-    if (cursor->stages.size == 0 || last_stage(cursor)->world != ours.world)
+    hr_stage ours = {cursor->order->world, 0, hr_rules_batching(&cursor->order->rules)};
+    if (cursor->stages.size == 0 || last_stage(cursor)->world != ours.world ||
+        !hr_batching_equals(last_stage(cursor)->batching, ours.batching))
         HR_TRY(hr_bytes_append(&cursor->stages, &ours, sizeof ours, err));
     hr_bytes unread = {0};
     hr_deal *deal = NULL;
@@ -57,19 +58,32 @@ hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err) {
     return status;
 }
 
-static hr_status end_lap(hr_cursor *cursor, hr_error *err) {
-    const hr_rules *rules = &cursor->order->rules;
-    const hr_bytes *spare = &cursor->deal->spare;
-    int64_t count = rules->last_batch == HR_ROLL_OVER ? hr_stretches_total(spare) : 0;
-    hr_bytes carried = {0};
-    hr_status status = hr_stretches_copy(&carried, spare, 0, count, -rules->rows, err);
-    hr_bytes_free(status == HR_OK ? &cursor->carried : &carried);
-    if (status != HR_OK) return status;
-    cursor->carried = carried;
-    cursor->lap++;
-    cursor->stages.size = 0;
+void hr_cursor_drop_deal(hr_cursor *cursor) {
     hr_deal_release(cursor->deal);
     cursor->deal = NULL;
+}
+
+/* Carries the last `count` of these positions over into a lap that begins `shift` rows later. */
+static hr_status carry(hr_cursor *cursor, const hr_bytes *positions, int64_t count, int64_t shift,
+                       hr_error *err) {
+    hr_bytes carried = {0};
+    int64_t offset = hr_stretches_total(positions) - count;
+    hr_status status = hr_stretches_copy(&carried, positions, offset, count, -shift, err);
+    hr_bytes_free(status == HR_OK ? &cursor->carried : &carried);
+    if (status == HR_OK) cursor->carried = carried;
+    return status;
+}
+
+static hr_status end_lap(hr_cursor *cursor, hr_error *err) {
+    const hr_rules *rules = &cursor->order->rules;
+    if (rules->last_batch == HR_ROLL_OVER) {
+        HR_TRY(hr_cursor_deal(cursor, err));
+        const hr_bytes *spare = &cursor->deal->spare;
+        HR_TRY(carry(cursor, spare, hr_stretches_total(spare), rules->rows, err));
+    }
+    cursor->lap++;
+    cursor->stages.size = 0;
+    hr_cursor_drop_deal(cursor);
     if (!rules->batches_per_epoch) {
         cursor->epoch++;
         cursor->batches = 0;
@@ -90,9 +104,7 @@ hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
             return hr_fail(err, HR_DATA,
                            "batches_per_epoch cannot be met: %" PRId64 " rows make no batch%s",
                            order->rules.rows, order->world > 1 ? " for each rank" : "");
-        int64_t spare = hr_stretches_total(&cursor->deal->spare);
         HR_TRY(end_lap(cursor, err));
-        if (order->rules.last_batch == HR_KEEP_LAST) cursor->passed += spare;
         HR_TRY(hr_cursor_deal(cursor, err));
     }
     return HR_OK;
@@ -118,74 +130,104 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
         *steps -= taken;
         last_stage(cursor)->steps += taken;
         cursor->batches += taken;
-        cursor->passed = 0;
         if (!per_epoch) continue;
         cursor->epoch += cursor->batches / per_epoch;
         cursor->batches %= per_epoch;
     }
 }
 
-/* Returns how many steps the laps before had, if rows are rolled over. */
-static wide begin_lap(hr_cursor *cursor, int64_t lap, int64_t *carried) {
-    const hr_order *order = cursor->order;
-    cursor->lap = lap;
-    *carried = 0;
-    if (order->rules.last_batch != HR_ROLL_OVER) return 0;
-    int64_t per_step = order->world * order->rules.batch_size;
-    *carried = (int64_t)((wide)lap * order->rules.rows % per_step);
-    return (wide)lap * order->rules.rows / per_step;
-}
-
 static hr_status refuse_epoch(int64_t epoch, hr_error *err) {
     return hr_fail(err, HR_INVALID, "epoch %" PRId64 " is out of reach", epoch);
 }
 
-/* Goes straight to the lap in which so many steps end, where that can be calculated. */
-static hr_status skip_laps(hr_cursor *cursor, int64_t *steps, int64_t *carried, hr_error *err) {
-    const hr_rules *rules = &cursor->order->rules;
-    *carried = 0;
-    if (*steps == 0 || rules->max_tokens || rules->rows == 0) return HR_OK;
-    if (rules->last_batch == HR_ROLL_OVER) {
-        wide lap = (wide)*steps * cursor->order->world * rules->batch_size / rules->rows;
-        if (lap > HR_MAX_ROWS) return refuse_epoch(cursor->epoch, err);
-        *steps -= (int64_t)begin_lap(cursor, (int64_t)lap, carried);
-        return HR_OK;
+static int64_t rows_per_step(const hr_order *order) {
+    return order->world * order->rules.batch_size;
+}
+
+/* Goes from the start of a lap to the start of a later one. */
+static hr_status skip_laps(hr_cursor *cursor, int64_t laps, hr_error *err) {
+    const hr_order *order = cursor->order;
+    if (laps == 0) return HR_OK;
+    if (order->rules.last_batch == HR_ROLL_OVER) {
+        wide added = (wide)laps * order->rules.rows;
+        wide all = hr_stretches_total(&cursor->carried) + added;
+        int64_t count = (int64_t)(all % rows_per_step(order));
+        int64_t recent = added < count ? (int64_t)added : count;
+        HR_TRY(carry(cursor, &cursor->carried, count - recent, recent, err));
+        HR_TRY(hr_stretches_add(&cursor->carried, -recent, recent, err));
     }
-    HR_TRY(hr_cursor_prepare(cursor, err));
-    cursor->lap = *steps / cursor->deal->steps;
-    if (cursor->lap > HR_MAX_ROWS) return refuse_epoch(cursor->epoch, err);
-    *steps %= cursor->deal->steps;
-    hr_deal_release(cursor->deal);
-    cursor->deal = NULL;
+    cursor->lap += laps;
+    cursor->stages.size = 0;
+    hr_cursor_drop_deal(cursor);
     return HR_OK;
 }
 
-static hr_status find_epoch(hr_cursor *cursor, int64_t epoch, hr_error *err) {
+/* From the start of a lap: how many whole laps so many steps make, where that can be calculated.
+ * Their steps are taken off the count. */
+static hr_status count_laps(hr_cursor *cursor, int64_t *steps, wide *laps, hr_error *err) {
+    const hr_rules *rules = &cursor->order->rules;
+    *laps = 0;
+    if (*steps == 0 || rules->max_tokens || rules->rows == 0) return HR_OK;
+    if (rules->last_batch == HR_ROLL_OVER) {
+        int64_t carried = hr_stretches_total(&cursor->carried);
+        wide needed = (wide)*steps * rows_per_step(cursor->order) - carried;
+        if (needed < rules->rows) return HR_OK;
+        *laps = needed / rules->rows;
+        *steps -= (int64_t)((carried + *laps * rules->rows) / rows_per_step(cursor->order));
+        return HR_OK;
+    }
+    HR_TRY(hr_cursor_prepare(cursor, err));
+    *laps = *steps / cursor->deal->steps;
+    *steps %= cursor->deal->steps;
+    return HR_OK;
+}
+
+/* With batches_per_epoch: takes the steps that lie before a later epoch. */
+static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     int64_t per_epoch = cursor->order->rules.batches_per_epoch;
     int64_t steps;
-    int64_t carried;
-    if (epoch < 0 || epoch > HR_MAX_ROWS || __builtin_mul_overflow(epoch, per_epoch, &steps))
+    if (__builtin_mul_overflow(epoch - cursor->epoch, per_epoch, &steps))
         return refuse_epoch(epoch, err);
-    if (per_epoch)
-        HR_TRY(skip_laps(cursor, &steps, &carried, err));
-    else
-        begin_lap(cursor, epoch, &carried);
-    HR_TRY(hr_stretches_add(&cursor->carried, -carried, carried, err));
-    HR_TRY(hr_cursor_advance(cursor, &steps, err));
+    steps -= cursor->batches;
+    if (cursor->stages.size) {
+        HR_TRY(hr_cursor_deal(cursor, err));
+        int64_t in_lap = cursor->deal->steps - hr_cursor_step(cursor);
+        if (in_lap > steps) in_lap = steps;
+        steps -= in_lap;
+        HR_TRY(hr_cursor_advance(cursor, &in_lap, err));
+    }
+    wide laps;
+    HR_TRY(count_laps(cursor, &steps, &laps, err));
+    if (cursor->lap + laps > HR_MAX_ROWS) return refuse_epoch(epoch, err);
+    HR_TRY(skip_laps(cursor, (int64_t)laps, err));
+    return hr_cursor_advance(cursor, &steps, err);
+}
+
+static hr_status skip_epochs(hr_cursor *cursor, int64_t epoch, hr_error *err) {
+    if (epoch == cursor->epoch) return HR_OK;
+    if (cursor->order->rules.batches_per_epoch) {
+        HR_TRY(skip_steps(cursor, epoch, err));
+    } else {
+        if (cursor->stages.size) HR_TRY(end_lap(cursor, err));
+        HR_TRY(skip_laps(cursor, epoch - cursor->lap, err));
+    }
     cursor->epoch = epoch;
     cursor->batches = 0;
     return HR_OK;
 }
 
-hr_status hr_cursor_seek(hr_cursor *cursor, hr_order *order, uint64_t seed, int64_t epoch,
-                         hr_error *err) {
-    hr_cursor found = {.order = hr_order_retain(order), .seed = seed, .epoch = epoch};
-    return commit(cursor, &found, find_epoch(&found, epoch, err));
+hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch, hr_error *err) {
+    if (epoch < 0 || epoch > HR_MAX_ROWS) return refuse_epoch(epoch, err);
+    const hr_cursor first = {.order = from->order, .seed = from->seed};
+    bool is_past = from->epoch > epoch || (from->epoch == epoch && from->batches);
+    hr_cursor found = {0};
+    HR_TRY(hr_cursor_assign(&found, is_past ? &first : from, err));
+    return commit(cursor, &found, skip_epochs(&found, epoch, err));
 }
 
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err) {
     if (!abandoned->order->rules.batches_per_epoch)
-        return hr_cursor_seek(cursor, abandoned->order, abandoned->seed, abandoned->epoch + 1, err);
+        return hr_cursor_seek(cursor, abandoned, abandoned->epoch + 1, err);
     HR_TRY(hr_cursor_assign(cursor, abandoned, err));
     cursor->epoch++;
     cursor->batches = 0;

@@ -7,10 +7,11 @@
 
 #include "order/deal.h"
 
-/* Part of a lap, for which the world size stayed the same. */
+/* Part of a lap, for which the world size and the batching stayed the same. */
 typedef struct hr_stage {
     int64_t world;
     int64_t steps;
+    hr_batching batching;
 } hr_stage;
 
 typedef struct hr_cursor {
@@ -22,12 +23,11 @@ typedef struct hr_cursor {
     hr_bytes carried; /* stretches of negative positions, which were rolled over into the lap */
     hr_bytes stages;  /* of hr_stage: the lap so far */
     hr_deal *deal;    /* of the last stage, once it has been worked out */
-    int64_t passed;   /* rows since the last step that were too few to give one to each rank */
 } hr_cursor;
 
-/* Moves to where the epoch begins if each one before it was finished, at this world size. */
-hr_status hr_cursor_seek(hr_cursor *cursor, hr_order *order, uint64_t seed, int64_t epoch,
-                         hr_error *err);
+/* Moves to where the epoch begins if each one before it is finished, at this world size and
+ * batching. That is counted from `from`, unless it is past there; and then from the very start. */
+hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch, hr_error *err);
 
 hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_error *err);
 
@@ -49,6 +49,9 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err);
 
 /* Moves to the epoch after another cursor's. With batches_per_epoch, its rows carry on. */
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err);
+
+/* Gives up the deal's memory, until it is needed again. */
+void hr_cursor_drop_deal(hr_cursor *cursor);
 
 void hr_cursor_free(hr_cursor *cursor);
 

@@ -73,6 +73,23 @@ static hr_rules read_rules(int64_t rows, const hr_loader_options *options) {
     return rules;
 }
 
+hr_batching hr_rules_batching(const hr_rules *rules) {
+    return (hr_batching){rules->batch_size, rules->max_tokens, rules->bucket_rows};
+}
+
+hr_rules hr_rules_with_batching(const hr_rules *rules, hr_batching batching) {
+    hr_rules changed = *rules;
+    changed.batch_size = batching.batch_size;
+    changed.max_tokens = batching.max_tokens;
+    changed.bucket_rows = batching.bucket_rows;
+    return changed;
+}
+
+bool hr_batching_equals(hr_batching one, hr_batching other) {
+    return one.batch_size == other.batch_size && one.max_tokens == other.max_tokens &&
+           one.bucket_rows == other.bucket_rows;
+}
+
 /* Never zero, and small enough for any reader of JSON. */
 static int64_t finish_digest(uint64_t digest) {
     return (int64_t)(digest >> 12 | 1);

@@ -22,7 +22,8 @@ enum {
     HR_NOISE_ONE = 1 << 16,
 };
 
-/* What a saved position must agree on. Each member is an int64_t, and zero if it does not apply. */
+/* What a saved position must agree on, apart from the batching. Each member is an int64_t, and zero
+ * if it does not apply. */
 typedef struct hr_rules {
     int64_t rows;
     int64_t batch_size; /* 0 with max_tokens */
@@ -38,6 +39,13 @@ typedef struct hr_rules {
     int64_t weights;      /* a digest */
     int64_t blocks;       /* a digest of their starts, if they are uneven */
 } hr_rules;
+
+/* The rules that only cut positions into batches. A resume may change them, even within a lap. */
+typedef struct hr_batching {
+    int64_t batch_size;
+    int64_t max_tokens;
+    int64_t bucket_rows;
+} hr_batching;
 
 typedef struct hr_order {
     hr_refs refs;
@@ -65,6 +73,10 @@ typedef enum hr_purpose {
 static inline uint64_t hr_lap_key(uint64_t seed, int64_t lap, hr_purpose purpose) {
     return hr_random(hr_random(seed, (uint64_t)lap), purpose);
 }
+
+hr_batching hr_rules_batching(const hr_rules *rules);
+hr_rules hr_rules_with_batching(const hr_rules *rules, hr_batching batching);
+bool hr_batching_equals(hr_batching one, hr_batching other);
 
 /* Checks and reads the options that concern the order, all but the seed. */
 hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,

@@ -34,21 +34,22 @@ static void turn_to(hr_sequence *self, int64_t lap) {
     self->window = NONE;
 }
 
-void hr_sequence_share(hr_sequence *sequence, int64_t world) {
+void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size) {
     const hr_order *order = sequence->order;
     /* Buckets are not dealt in spans, and rolled-over rows outlast what is known of their lap. */
     if (!order->block_starts || order->lengths || order->rules.last_batch == HR_ROLL_OVER) return;
-    if (world != sequence->spans) sequence->window = NONE;
+    int64_t dealt = order->rules.rows;
+    if (order->rules.last_batch == HR_DROP_LAST_BATCH) dealt -= dealt % (world * batch_size);
+    if (world != sequence->spans || dealt != sequence->dealt) sequence->window = NONE;
     sequence->spans = world;
+    sequence->dealt = dealt;
 }
 
 /* As a deal cuts them; but the last one also has the rows that are dropped. */
 static hr_cut span_of(const hr_sequence *self, int64_t position) {
     const hr_rules *rules = &self->order->rules;
-    int64_t dealt = rules->rows;
-    if (rules->last_batch == HR_DROP_LAST_BATCH) dealt -= dealt % (self->spans * rules->batch_size);
-    int64_t least = dealt / self->spans;
-    int64_t odd = dealt % self->spans;
+    int64_t least = self->dealt / self->spans;
+    int64_t odd = self->dealt % self->spans;
     if (least == 0) return (hr_cut){0, rules->rows};
     int64_t rank = position < odd * (least + 1) ? position / (least + 1) : (position - odd) / least;
     if (rank >= self->spans) rank = self->spans - 1;

@@ -13,6 +13,7 @@ typedef struct hr_sequence {
     hr_permutation whole; /* of the rows, or of the full blocks */
     int64_t short_block;  /* where among those the short one stands */
     int64_t spans;        /* within each of which the windows begin anew */
+    int64_t dealt;        /* how many positions were shared out among those */
     int64_t window;       /* its first position */
     hr_permutation within;
     hr_placed_block *blocks; /* if they are uneven */
@@ -22,9 +23,9 @@ hr_status hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_
                            hr_error *err);
 void hr_sequence_free(hr_sequence *sequence);
 
-/* Tells it the world size with which the lap began. Windows over uneven blocks then end where those
- * ranks' spans do, so that a rank needs no blocks but its own. */
-void hr_sequence_share(hr_sequence *sequence, int64_t world);
+/* Tells it the world size and batch size with which the lap began. Windows over uneven blocks then
+ * end where those ranks' spans do, so that a rank needs no blocks but its own. */
+void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size);
 
 /* Replaces positions by their rows. Negative ones count back, as far as lap 0. */
 void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n);

@@ -6,10 +6,23 @@
 #include <string.h>
 
 enum {
-    VERSION = 1,
+    /* Version 2 adds a batching for each stage. It is written only where those differ. */
+    LATEST_VERSION = 2,
     MOST_TEXT = 1 << 24,
     MOST_STAGES = 4096,
 };
+
+typedef struct saved_stage {
+    int64_t world;
+    int64_t steps;
+} saved_stage;
+
+enum {
+    PAIR = 2,
+    TRIPLE = 3,
+};
+
+_Static_assert(sizeof(hr_batching) == TRIPLE * sizeof(int64_t), "it is stored as it lies");
 
 typedef struct state {
     int64_t version;
@@ -20,7 +33,8 @@ typedef struct state {
     int64_t lap;
     int64_t check;
     hr_bytes carried;  /* pairs: how far back a stretch starts, and its count */
-    hr_bytes stages;   /* pairs: world size and steps */
+    hr_bytes stages;   /* of saved_stage */
+    hr_bytes batching; /* of hr_batching, for each stage; empty where the rules have it */
     bool lacks_memory; /* to read those */
 } state;
 
@@ -30,12 +44,12 @@ typedef struct state {
 static const struct {
     const char *name;
     size_t offset;
-    const char *meaning; /* of a rule */
+    const char *meaning; /* of a rule that a loader must agree on */
 } numbers[] = {
     {"version", offsetof(state, version), NULL},
     RULE(rows, "dataset length"),
-    RULE(max_tokens, "max_tokens"),
-    RULE(batch_size, "batch_size"),
+    RULE(max_tokens, NULL),
+    RULE(batch_size, NULL),
     RULE(weights, "set of weights, by its digest"),
     RULE(shuffle, "setting of shuffle"),
     RULE(block_rows, "size of shuffled blocks"),
@@ -43,7 +57,7 @@ static const struct {
     RULE(last_batch, "last_batch, where 0 is keep, 1 drop and 2 rollover"),
     RULE(batches_per_epoch, "batches_per_epoch"),
     RULE(lengths, "set of bucket lengths, by its digest"),
-    RULE(bucket_rows, "bucket window"),
+    RULE(bucket_rows, NULL),
     RULE(bucket_noise, "bucket noise, in 65536ths"),
     {"seed", offsetof(state, seed), NULL},
     {"epoch", offsetof(state, epoch), NULL},
@@ -75,17 +89,38 @@ static int64_t check_of(const state *saved) {
     for (size_t i = 0; i + 1 < N_NUMBERS; i++)
         if (i < N_ALWAYS_CHECKED || *number_in(saved, i))
             digest = hr_random(digest, *number_in(saved, i));
-    return (int64_t)(fold(fold(digest, &saved->carried), &saved->stages) >> 12);
+    digest = fold(fold(digest, &saved->carried), &saved->stages);
+    if (saved->batching.size) digest = fold(digest, &saved->batching);
+    return (int64_t)(digest >> 12);
 }
 
 static void free_state(state *saved) {
     hr_bytes_free(&saved->carried);
     hr_bytes_free(&saved->stages);
+    hr_bytes_free(&saved->batching);
+}
+
+/* Also chooses the version. A batching that all stages share goes among the rules. */
+static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error *err) {
+    hr_batching shared = hr_rules_batching(&saved->rules);
+    bool is_shared = true;
+    for (size_t i = 0; i < cursor->stages.size / sizeof(hr_stage); i++) {
+        const hr_stage *stage = (const hr_stage *)cursor->stages.data + i;
+        if (!stage->steps) continue;
+        if (saved->stages.size == 0) shared = stage->batching;
+        is_shared &= hr_batching_equals(stage->batching, shared);
+        saved_stage pair = {stage->world, stage->steps};
+        HR_TRY(hr_bytes_append(&saved->stages, &pair, sizeof pair, err));
+        HR_TRY(hr_bytes_append(&saved->batching, &stage->batching, sizeof stage->batching, err));
+    }
+    saved->version = is_shared ? 1 : 2;
+    saved->rules = hr_rules_with_batching(&saved->rules, is_shared ? shared : (hr_batching){0});
+    if (is_shared) saved->batching.size = 0;
+    return HR_OK;
 }
 
 static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) {
     *saved = (state){
-        .version = VERSION,
         .rules = cursor->order->rules,
         .seed = (int64_t)cursor->seed,
         .epoch = cursor->epoch,
@@ -97,29 +132,26 @@ static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) 
         int64_t pair[] = {-each.first, each.count};
         HR_TRY(hr_bytes_append(&saved->carried, pair, sizeof pair, err));
     }
-    for (size_t i = 0; i < cursor->stages.size / sizeof(hr_stage); i++) {
-        const hr_stage *stage = (const hr_stage *)cursor->stages.data + i;
-        if (stage->steps) HR_TRY(hr_bytes_append(&saved->stages, stage, sizeof *stage, err));
-    }
+    HR_TRY(describe_stages(cursor, saved, err));
     saved->check = check_of(saved);
     return HR_OK;
 }
 
-static void print_pairs(hr_bytes *text, const char *name, const hr_bytes *list) {
+/* As a list of lists, each of `width` numbers. */
+static void print_tuples(hr_bytes *text, const char *name, const hr_bytes *list, size_t width) {
+    if (list->size == 0) return;
     const int64_t *values = (const int64_t *)list->data;
-    for (size_t i = 0; i < list->size / sizeof *values; i += 2) {
-        if (i == 0) hr_bytes_print(text, ", \"%s\": [", name);
-        hr_bytes_print(text, "%s[%" PRId64 ", %" PRId64 "]", i ? ", " : "", values[i],
-                       values[i + 1]);
-    }
-    if (list->size) hr_bytes_print(text, "]");
+    hr_bytes_print(text, ", \"%s\": [[%" PRId64, name, values[0]);
+    for (size_t i = 1; i < list->size / sizeof *values; i++)
+        hr_bytes_print(text, "%s%" PRId64, i % width ? ", " : "], [", values[i]);
+    hr_bytes_print(text, "]]");
 }
 
 hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err) {
     state saved;
     hr_status status = describe(cursor, &saved, err);
     /* With the room taken beforehand, printing cannot fail. */
-    size_t most = 1024 + 4 * (saved.carried.size + saved.stages.size);
+    size_t most = 1024 + 4 * (saved.carried.size + saved.stages.size + saved.batching.size);
     text->size = 0;
     if (status == HR_OK && !hr_bytes_extend(text, most)) status = hr_fail_memory(err, "a state");
     if (status == HR_OK) {
@@ -128,8 +160,9 @@ hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err)
         for (size_t i = 0; i < N_NUMBERS; i++)
             if (*number_in(&saved, i) || numbers[i].offset == offsetof(state, epoch))
                 hr_bytes_print(text, ", \"%s\": %" PRIu64, numbers[i].name, *number_in(&saved, i));
-        print_pairs(text, "carried", &saved.carried);
-        print_pairs(text, "stages", &saved.stages);
+        print_tuples(text, "carried", &saved.carried, PAIR);
+        print_tuples(text, "stages", &saved.stages, PAIR);
+        print_tuples(text, "batching", &saved.batching, TRIPLE);
         hr_bytes_print(text, "}");
     }
     free_state(&saved);
@@ -164,22 +197,24 @@ static bool accept_number(const char **at, uint64_t *value) {
     return *at != start && (*start != '0' || *at == start + 1);
 }
 
-static bool accept_pairs(const char **at, hr_bytes *list, bool *lacks_memory) {
+static bool accept_tuples(const char **at, state *saved, hr_bytes *list, size_t width) {
     if (!accept(at, "[")) return false;
     do {
-        uint64_t pair[2];
-        if (!accept(at, "[") || !accept_number(at, &pair[0]) || !accept(at, ",") ||
-            !accept_number(at, &pair[1]) || !accept(at, "]"))
-            return false;
-        *lacks_memory |= hr_bytes_append(list, pair, sizeof pair, NULL) != HR_OK;
+        for (size_t i = 0; i < width; i++) {
+            uint64_t value;
+            if (!accept(at, i ? "," : "[") || !accept_number(at, &value)) return false;
+            saved->lacks_memory |= hr_bytes_append(list, &value, sizeof value, NULL) != HR_OK;
+        }
+        if (!accept(at, "]")) return false;
     } while (accept(at, ","));
     return accept(at, "]");
 }
 
 static bool accept_member(const char **at, state *saved) {
     if (accept_name(at, "kind")) return accept(at, "\"order\"");
-    if (accept_name(at, "carried")) return accept_pairs(at, &saved->carried, &saved->lacks_memory);
-    if (accept_name(at, "stages")) return accept_pairs(at, &saved->stages, &saved->lacks_memory);
+    if (accept_name(at, "carried")) return accept_tuples(at, saved, &saved->carried, PAIR);
+    if (accept_name(at, "stages")) return accept_tuples(at, saved, &saved->stages, PAIR);
+    if (accept_name(at, "batching")) return accept_tuples(at, saved, &saved->batching, TRIPLE);
     for (size_t i = 0; i < N_NUMBERS; i++)
         if (accept_name(at, numbers[i].name)) return accept_number(at, number_in(saved, i));
     return false;
@@ -196,7 +231,7 @@ static hr_status parse(const char *text, state *saved, hr_error *err) {
     if (strnlen(text, MOST_TEXT) == MOST_TEXT)
         return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MOST_TEXT);
     uint64_t version = find_version(text);
-    if (version > VERSION)
+    if (version > LATEST_VERSION)
         return hr_fail(err, HR_DATA,
                        "the state has version %" PRIu64 ", and needs a headrace newer than %s",
                        version, hr_version());
@@ -208,7 +243,8 @@ static hr_status parse(const char *text, state *saved, hr_error *err) {
     if (saved->lacks_memory) return hr_fail_memory(err, "a state");
     if (!sound)
         return hr_fail(err, HR_DATA, "the state is damaged: it cannot be read at `%.24s`", at);
-    if (saved->version == VERSION && saved->check == check_of(saved)) return HR_OK;
+    if (saved->version == (saved->batching.size ? 2 : 1) && saved->check == check_of(saved))
+        return HR_OK;
     return hr_fail(err, HR_DATA, "the state is damaged: its checksum does not match");
 }
 
@@ -234,26 +270,54 @@ static bool is_within(int64_t value, int64_t least, int64_t most) {
     return value >= least && value <= most;
 }
 
-static bool has_possible_stages(const state *saved) {
-    if (saved->stages.size > MOST_STAGES * sizeof(hr_stage)) return false;
-    const hr_stage *stages = (const hr_stage *)saved->stages.data;
-    int64_t steps = 0;
-    for (size_t i = 0; i < saved->stages.size / sizeof *stages; i++) {
-        if (!is_within(stages[i].world, 1, HR_MAX_WORLD_SIZE) ||
-            !is_within(stages[i].steps, 1, 2 * HR_MAX_ROWS - steps))
+static size_t count_stages(const state *saved) {
+    return saved->stages.size / sizeof(saved_stage);
+}
+
+static hr_stage stage_at(const state *saved, size_t i) {
+    const saved_stage *pair = (const saved_stage *)saved->stages.data + i;
+    return (hr_stage){pair->world, pair->steps,
+                      saved->batching.size ? ((const hr_batching *)saved->batching.data)[i]
+                                           : hr_rules_batching(&saved->rules)};
+}
+
+/* As hr_order_new could have made it, beside the other rules. */
+static bool is_possible_batching(const hr_rules *rules, hr_batching batching) {
+    if (!is_within(batching.max_tokens, 0, INT32_MAX)) return false;
+    if (batching.max_tokens) {
+        if (batching.batch_size || !rules->lengths || rules->last_batch != HR_KEEP_LAST)
             return false;
-        steps += stages[i].steps;
+    } else if (!is_within(batching.batch_size, 1, INT32_MAX) ||
+               batching.bucket_rows % batching.batch_size) {
+        return false;
+    }
+    if (!rules->lengths) return batching.bucket_rows == 0;
+    return is_within(batching.bucket_rows, 1, HR_MAX_ROWS + INT32_MAX);
+}
+
+static bool has_possible_stages(const state *saved) {
+    size_t count = count_stages(saved);
+    if (count > MOST_STAGES) return false;
+    if (saved->batching.size && saved->batching.size != count * sizeof(hr_batching)) return false;
+    int64_t steps = 0;
+    for (size_t i = 0; i < count; i++) {
+        hr_stage stage = stage_at(saved, i);
+        if (!is_within(stage.world, 1, HR_MAX_WORLD_SIZE) ||
+            !is_within(stage.steps, 1, 2 * HR_MAX_ROWS - steps) ||
+            !is_possible_batching(&saved->rules, stage.batching))
+            return false;
+        steps += stage.steps;
     }
     int64_t per_epoch = saved->rules.batches_per_epoch;
     if (per_epoch) return is_within(saved->batches, 0, per_epoch - 1);
     return saved->batches == steps && saved->lap == saved->epoch;
 }
 
-/* Less than one step of the largest world, and nothing from before the first lap. */
-static bool has_possible_carried(const state *saved) {
-    const hr_rules *rules = &saved->rules;
+/* Nothing from before the first lap. The batch size that left these rows over is not known, so the
+ * bound is one that the loader can afford: a whole lap, and one step of the largest world. */
+static bool has_possible_carried(const state *saved, const hr_rules *rules) {
     bool rolls_over = rules->rows && rules->last_batch == HR_ROLL_OVER;
-    int64_t room = rolls_over ? HR_MAX_WORLD_SIZE * rules->batch_size : 0;
+    int64_t room = rolls_over ? rules->rows + HR_MAX_WORLD_SIZE * rules->batch_size : 0;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2) {
         int64_t back = pairs[i];
@@ -267,13 +331,13 @@ static bool has_possible_carried(const state *saved) {
 }
 
 /* The checksum catches accidents. These bounds keep the arithmetic safe whatever the text says. */
-static bool is_possible(const state *saved) {
+static bool is_possible(const state *saved, const hr_rules *ours) {
     return is_within(saved->epoch, 0, HR_MAX_ROWS) && is_within(saved->lap, 0, HR_MAX_ROWS) &&
-           has_possible_stages(saved) && has_possible_carried(saved);
+           has_possible_stages(saved) && has_possible_carried(saved, ours);
 }
 
 static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
-    if (!is_possible(saved))
+    if (!is_possible(saved, &found->order->rules))
         return hr_fail(err, HR_DATA, "the state is damaged: its position is out of range");
     found->seed = (uint64_t)saved->seed;
     found->epoch = saved->epoch;
@@ -282,7 +346,10 @@ static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
         HR_TRY(hr_stretches_add(&found->carried, -pairs[i], pairs[i + 1], err));
-    HR_TRY(hr_bytes_assign(&found->stages, saved->stages.data, saved->stages.size, err));
+    for (size_t i = 0; i < count_stages(saved); i++) {
+        hr_stage stage = stage_at(saved, i);
+        HR_TRY(hr_bytes_append(&found->stages, &stage, sizeof stage, err));
+    }
     return found->stages.size ? hr_cursor_deal(found, err) : HR_OK;
 }
 

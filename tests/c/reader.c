@@ -24,7 +24,10 @@ bool take_batch(reader *self) {
     self->task.parts[HR_ROWS].size = 0;
     hr_error err;
     hr_status status = self->plan->ops->next(self->plan, &self->task, &err);
-    if (status == HR_END) return false;
+    if (status == HR_END) {
+        self->plan->ops->ended(self->plan);
+        return false;
+    }
     expect_ok(status, &err);
     self->plan->ops->delivered(self->plan, &self->task, HR_OK);
     self->rows = hr_task_numbers(&self->task, HR_ROWS);

@@ -113,7 +113,8 @@ static void destroy_plan(hr_plan *self) {
 }
 
 static hr_status start(hr_launcher launcher, int workers, hr_iter **iter, hr_error *err) {
-    static const hr_plan_ops plan_ops = {next, delivered, destroy_plan};
+    static const hr_plan_ops plan_ops = {
+        .next = next, .delivered = delivered, .destroy = destroy_plan};
     source = (hr_source){.ops = &source_ops, .refs = 1};
     plan.plan.ops = &plan_ops;
     plan.next_row = plan.loaded = plan.evicted = 0;

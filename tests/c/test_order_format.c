@@ -131,7 +131,7 @@ static void shards_are_pinned(void **state) {
     expect_epochs(12, options, "3|10|", "4|9|");
     options.flags = 0;
     options.batch_size = 1;
-    expect_epochs(12, options, "8|9|", "10|11|");
+    expect_epochs(12, options, "8|9|2|", "10|11|2|");
 }
 
 static void expect_seeds(reader *self, const char *expected) {
@@ -225,6 +225,32 @@ static void states_and_what_follows_them_are_pinned(void **state) {
         "7 11|13 9|14 18|16 17|2 3|20|");
 }
 
+static void a_state_with_several_batch_sizes_is_pinned(void **state) {
+    (void)state;
+    const char *saved = "{\"kind\": \"order\", \"version\": 2, \"rows\": 21, \"shuffle\": 1, "
+                        "\"seed\": 42, \"epoch\": 0, \"batches\": 3, \"check\": 1975962640924195, "
+                        "\"stages\": [[2, 1], [4, 2]], \"batching\": [[2, 0, 0], [1, 0, 0]]}";
+    hr_loader_options options = {.flags = HR_SHUFFLE, .batch_size = 2, .seed = 42, .world_size = 2};
+    reader self;
+    open_reader(&self, 21, options);
+    begin_epoch(&self);
+    take_batches(&self, 1);
+    options.batch_size = 1;
+    options.world_size = 4;
+    reopen_reader(&self, options);
+    expect_text(state_of(&self), "\"version\": 1, \"rows\": 21, \"batch_size\": 2");
+    begin_epoch(&self);
+    take_batches(&self, 2);
+    assert_string_equal(state_of(&self), saved);
+    close_reader(&self);
+
+    open_reader(&self, 21, (hr_loader_options){.flags = HR_SHUFFLE, .batch_size = 4, .seed = 42});
+    load_state(&self, saved);
+    expect_epoch(&self, "0 8 1 14|15 12 3 18|16|");
+    expect_text(state_of(&self), "\"version\": 1, \"rows\": 21, \"batch_size\": 4");
+    close_reader(&self);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_shuffle_is_pinned),
@@ -238,6 +264,7 @@ int main(void) {
         cmocka_unit_test(shards_are_pinned),
         cmocka_unit_test(the_seeds_of_rows_and_batches_are_pinned),
         cmocka_unit_test(states_and_what_follows_them_are_pinned),
+        cmocka_unit_test(a_state_with_several_batch_sizes_is_pinned),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

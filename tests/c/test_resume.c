@@ -137,6 +137,8 @@ static void a_peek_uses_up_an_epoch_unless_the_loader_is_sharded(void **state) {
         assert_int_equal(hr_loader_load_state(loader, state_of(loader), NULL), HR_OK);
         peek(loader, 1);
         expect_rest(loader, options.world_size ? 1 : 3, options.world_size ? 4 : 0);
+        peek(loader, 2);
+        expect_rest(loader, options.world_size ? 3 : 5, 0);
         hr_loader_release(loader);
     }
 }
@@ -194,7 +196,7 @@ static void a_state_can_be_taken_while_another_thread_iterates(void **state) {
     hr_loader_release(loader);
 }
 
-static void rows_that_are_left_out_are_reported_and_others_each_epoch(void **state) {
+static void rows_that_are_repeated_are_reported_and_none_is_left_out(void **state) {
     (void)state;
     int came[4][COUNT] = {{0}};
     hr_loader_options options = {.world_size = 5};
@@ -203,15 +205,15 @@ static void rows_that_are_left_out_are_reported_and_others_each_epoch(void **sta
         for (int epoch = 0; epoch < 4; epoch++) {
             int64_t seen[COUNT];
             events = (heard){0};
-            assert_int_equal(read_epoch(&plain, loader, seen), 20);
-            for (int i = 0; i < 20; i++) assert_int_equal(came[epoch][seen[i]]++, 0);
+            assert_int_equal(read_epoch(&plain, loader, seen), 21);
+            for (int i = 0; i < 21; i++) came[epoch][seen[i]]++;
             assert_int_equal(events.uneven, 1);
-            expect_text(events.last_message, "3 of the rows");
+            expect_text(events.last_message, "2 of the 5 ranks will get a repeated row");
         }
         hr_loader_release(loader);
     }
     for (int row = 0; row < COUNT; row++)
-        assert_true(came[0][row] + came[1][row] + came[2][row] + came[3][row] >= 3);
+        for (int epoch = 0; epoch < 4; epoch++) assert_int_equal(came[epoch][row], row < 2 ? 2 : 1);
 }
 
 static void a_tail_shorter_than_the_world_is_reported(void **state) {
@@ -226,9 +228,10 @@ static void a_tail_shorter_than_the_world_is_reported(void **state) {
         assert_string_equal(state_of(resumed), state_of(loader));
         int64_t seen[10];
         events = (heard){0};
-        assert_int_equal(read_epoch(&ten, resumed, seen), per_epoch ? 2 : 0);
+        assert_int_equal(read_epoch(&ten, resumed, seen), 1);
+        assert_int_equal(seen[0], 8);
         assert_int_equal(events.uneven, 1);
-        expect_text(events.last_message, "2 of the rows");
+        expect_text(events.last_message, "2 of the 4 ranks");
         assert_true(read_epoch(&ten, resumed, seen) > 0);
         assert_int_equal(events.uneven, 1);
         hr_loader_release(resumed);
@@ -254,12 +257,56 @@ static void a_wholly_skipped_batch_fails_under_sharding_and_counts_as_a_step(voi
         assert_int_equal(hr_iter_next(iter, 30000, &batch, &err), HR_DATA);
         expect_text(err.message, "out of step");
         expect_text(err.message, "index 15");
-        expect_text(state_of(loader), "\"stages\": [[2, 2]]");
+        expect_text(state_of(loader), "\"stages\": [[2, 1]]");
         int64_t seen[COUNT];
         assert_int_equal(drain(&rotten, iter, seen), 52 - 16);
         hr_iter_release(iter);
         hr_loader_release(loader);
     }
+}
+
+static hr_status refuse_two_pairs(int64_t index, hr_error *err) {
+    return index % 4 == 1 || index % 4 == 2 ? HR_OK : hr_fail(err, HR_DATA, "rotten");
+}
+
+static void expect_outcome(hr_loader *loader, hr_iter *iter, hr_status status, const char *part) {
+    hr_batch *batch;
+    assert_int_equal(hr_iter_next(iter, 30000, &batch, NULL), status);
+    hr_batch_release(batch);
+    expect_text(state_of(loader), part);
+}
+
+static void a_state_stands_before_the_latest_failures(void **state) {
+    (void)state;
+    rows rotten = {.count = 8, .mischief = refuse_two_pairs};
+    for (int workers = 0; workers < 3; workers += 2) {
+        hr_loader *loader = new_loader(&rotten, (hr_loader_options){.workers = workers});
+        hr_iter *iter = new_iter(loader);
+        expect_outcome(loader, iter, HR_DATA, "\"epoch\": 0, \"check\"");
+        expect_outcome(loader, iter, HR_OK, "\"batches\": 2");
+        expect_outcome(loader, iter, HR_OK, "\"batches\": 3");
+        expect_outcome(loader, iter, HR_DATA, "\"batches\": 3");
+        expect_outcome(loader, iter, HR_DATA, "\"batches\": 3");
+        expect_outcome(loader, iter, HR_OK, "\"batches\": 6");
+        expect_outcome(loader, iter, HR_OK, "\"batches\": 7");
+        expect_outcome(loader, iter, HR_DATA, "\"epoch\": 0, \"batches\": 7");
+        expect_outcome(loader, iter, HR_END, "\"epoch\": 1, \"lap\"");
+        hr_iter_release(iter);
+        hr_loader_release(loader);
+    }
+}
+
+static void a_new_iterator_goes_on_after_a_failure(void **state) {
+    (void)state;
+    rows rotten = {.count = 8, .mischief = refuse_two_pairs};
+    hr_loader *loader = new_loader(&rotten, (hr_loader_options){.batches_per_epoch = 3});
+    hr_iter *iter = new_iter(loader);
+    expect_outcome(loader, iter, HR_DATA, "\"epoch\": 0, \"check\"");
+    hr_iter_release(iter);
+    iter = new_iter(loader);
+    expect_outcome(loader, iter, HR_OK, "\"stages\": [[1, 2]]");
+    hr_iter_release(iter);
+    hr_loader_release(loader);
 }
 
 static long peak_kib(void) {
@@ -321,7 +368,9 @@ static void calls_that_cannot_be_met_say_why(void **state) {
     expect_text(err.message, "HR_UNORDERED");
     hr_loader_release(loader);
 
-    loader = new_loader(&plain, (hr_loader_options){.batches_per_epoch = 1, .world_size = 104});
+    loader = new_loader(
+        &plain,
+        (hr_loader_options){.flags = HR_DROP_LAST, .batches_per_epoch = 1, .world_size = 104});
     hr_iter *iter;
     assert_int_equal(hr_loader_iter(loader, &iter, &err), HR_DATA);
     expect_text(err.message, "batches_per_epoch cannot be met: 103 rows make no batch for each");
@@ -354,9 +403,11 @@ int main(void) {
         TEST(only_the_newest_iterator_moves_the_state),
         TEST(with_batches_per_epoch_rows_carry_on_from_an_abandoned_iterator),
         TEST(a_state_can_be_taken_while_another_thread_iterates),
-        TEST(rows_that_are_left_out_are_reported_and_others_each_epoch),
+        TEST(rows_that_are_repeated_are_reported_and_none_is_left_out),
         TEST(a_tail_shorter_than_the_world_is_reported),
         TEST(a_wholly_skipped_batch_fails_under_sharding_and_counts_as_a_step),
+        TEST(a_state_stands_before_the_latest_failures),
+        TEST(a_new_iterator_goes_on_after_a_failure),
         TEST(calls_that_cannot_be_met_say_why),
         TEST(an_epoch_that_no_state_could_hold_is_refused),
     };

@@ -16,10 +16,10 @@ static const hr_loader_options rolling = {
 static reader subject;
 static char sound[ROOM]; /* the subject's state, which has every kind of member */
 
-static int open_subject(void **state) {
-    (void)state;
+static int open_after(int64_t first_batch_size) {
     hr_loader_options options = rolling;
     options.world_size = 3;
+    options.batch_size = first_batch_size;
     open_reader(&subject, COUNT, options);
     set_epoch(&subject, 1);
     begin_epoch(&subject);
@@ -29,6 +29,16 @@ static int open_subject(void **state) {
     take_batches(&subject, 1);
     snprintf(sound, sizeof sound, "%s", state_of(&subject));
     return 0;
+}
+
+static int open_subject(void **state) {
+    (void)state;
+    return open_after(rolling.batch_size);
+}
+
+static int open_version_2(void **state) {
+    (void)state;
+    return open_after(rolling.batch_size + 1);
 }
 
 static int close_subject(void **state) {
@@ -89,6 +99,8 @@ static void other_texts_are_refused(void **state) {
         "{\"epoch\": 18446744073709551616}",
         "{\"stages\": [[1]]}",
         "{\"stages\": [[1, 2, 3]]}",
+        "{\"version\": 2}",
+        "{\"batching\": [[1, 2]]}",
     };
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         expect_refusal(&subject, texts[i], "damaged");
@@ -105,8 +117,8 @@ static void other_texts_are_refused(void **state) {
 
 static void a_later_version_is_named_whatever_it_holds(void **state) {
     (void)state;
-    expect_refusal(&subject, "{\"version\": 2, \"novelty\": null}", "version 2");
-    expect_refusal(&subject, "{\"novelty\": null, \"version\": 2}", "version 2");
+    expect_refusal(&subject, "{\"version\": 3, \"novelty\": null}", "version 3");
+    expect_refusal(&subject, "{\"novelty\": null, \"version\": 3}", "version 3");
 }
 
 static void spacing_and_the_order_of_members_do_not_matter(void **state) {
@@ -156,7 +168,6 @@ static void a_state_of_another_order_is_refused_with_the_reason(void **state) {
     const int64_t lengths[2][COUNT] = {{1, 2}, {2, 1}};
     hr_loader_options base = {.flags = HR_SHUFFLE};
     MISMATCH(base, seed, UINT64_MAX, "seed");
-    MISMATCH(base, batch_size, 2, "batch_size");
     MISMATCH(base, flags, 0, "shuffle");
     MISMATCH(base, flags, HR_SHUFFLE | HR_DROP_LAST, "last_batch");
     MISMATCH(base, batches_per_epoch, 3, "batches_per_epoch");
@@ -168,8 +179,6 @@ static void a_state_of_another_order_is_refused_with_the_reason(void **state) {
     base = (hr_loader_options){.weights = weights[0], .lengths = lengths[0]};
     MISMATCH(base, weights, weights[1], "weights");
     MISMATCH(base, lengths, lengths[1], "lengths");
-    MISMATCH(base, max_tokens, 9, "max_tokens");
-    MISMATCH(base, bucket_rows, 9, "bucket window");
     MISMATCH(base, bucket_noise, 0.1, "bucket noise");
 }
 
@@ -310,11 +319,14 @@ static void extreme_numbers_are_refused_or_give_rows_that_exist(void **state) {
 }
 
 #define WITH_SUBJECT(name) cmocka_unit_test_setup_teardown(name, open_subject, close_subject)
+#define WITH_VERSION_2(name) cmocka_unit_test_setup_teardown(name, open_version_2, close_subject)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_SUBJECT(every_truncation_is_refused),
         WITH_SUBJECT(every_change_of_a_byte_is_refused),
+        WITH_VERSION_2(every_truncation_is_refused),
+        WITH_VERSION_2(every_change_of_a_byte_is_refused),
         WITH_SUBJECT(other_texts_are_refused),
         WITH_SUBJECT(a_later_version_is_named_whatever_it_holds),
         WITH_SUBJECT(spacing_and_the_order_of_members_do_not_matter),

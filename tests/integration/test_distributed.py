@@ -72,11 +72,10 @@ def test_a_tail_shorter_than_the_world_is_spread_over_the_last_steps(job):
     assert [rank["warnings"] for rank in job["short tail"]] == [[]] * RANKS
 
 
-def test_a_tail_that_cannot_be_spread_is_left_out_with_a_warning(job):
+def test_a_tail_that_cannot_be_spread_is_padded_with_a_warning(job):
     epochs = epochs_in_step(job["single rows"])
-    assert [(len(rows), len(set(rows))) for rows in epochs] == [(9, 9)] * 3
-    assert len({frozenset(rows) for rows in epochs}) > 1
-    assert any("left out" in text for text in job["single rows"][0]["warnings"])
+    assert [(len(rows), len(set(rows))) for rows in epochs] == [(12, 10)] * 3
+    assert any("repeated row" in text for text in job["single rows"][0]["warnings"])
 
 
 def test_batches_per_epoch_keeps_the_ranks_of_a_stream_in_step(job):

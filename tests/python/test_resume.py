@@ -145,7 +145,22 @@ def test_a_state_taken_after_the_last_batch_opens_the_next_epoch(order, rows, is
     assert (list(iterator), list(other)) == ([], list(loader))
 
 
-@each("order", {"ours": {"seed": 1}, "pytorchs": {}, "a list": {"sampler": list(range(12))}})
+@pytest.mark.parametrize("bad", [2, 10])
+def test_in_our_order_a_state_stands_before_a_batch_that_has_just_failed(bad, num_workers):
+    def rest_of(loader):
+        (resumed := loader_of(Rows(12), 2, seed=1)).load_state_dict(loader.state_dict())
+        return list(itertools.chain(*resumed))
+
+    loader = loader_of(Faulty(12, {bad}), 2, seed=1, num_workers=num_workers)
+    iterator = iter(loader)
+    with pytest.raises(ValueError, match=f"sample {bad} is bad"):
+        list(iterator)
+    assert rest_of(loader) == list(range(bad, 12))
+    next(iterator, None)
+    assert rest_of(loader) == list(range(6 if bad == 2 else 0, 12))
+
+
+@each("order", {"pytorchs": {}, "a list": {"sampler": list(range(12))}})
 def test_a_batch_that_raised_or_was_skipped_is_not_fetched_again(order, num_workers):
     options = order | {"num_workers": num_workers}
     loader = loader_of(Faulty(12, {2, 3, 4}), 2, **options)
@@ -197,7 +212,6 @@ def test_the_state_is_the_newest_iterators_and_the_callers_to_change(order):
     [
         ({"seed": 1}, {"seed": 1, "dataset": Rows(31)}, "dataset length is 31, and .* is 30"),
         ({"seed": 1}, {"seed": 2}, "its seed is 2"),
-        ({"seed": 1}, {"seed": 1, "batch_size": 5}, "its batch_size is 5"),
         ({"seed": 1}, {"seed": 1, "shuffle": True}, "setting of shuffle"),
         ({"seed": 1}, {"seed": 1, "drop_last": True}, "last_batch"),
         ({"weights": LENGTHS}, {"weights": LENGTHS[::-1]}, "set of weights"),
@@ -243,8 +257,8 @@ def test_a_damaged_state_is_refused_and_changes_nothing(order):
     for damaged in (None, [], json.dumps(state), {}, state | {1: 2}, *damages_to(state)):
         with pytest.raises(hr.DataError, match=r"damaged|needs a headrace newer"):
             loader.load_state_dict(damaged)
-    with pytest.raises(hr.DataError, match="has version 2, and needs a headrace newer"):
-        loader.load_state_dict(state | {"version": 2})
+    with pytest.raises(hr.DataError, match="has version 99, and needs a headrace newer"):
+        loader.load_state_dict(state | {"version": 99})
     assert list(loader) == rest
 
 

@@ -3,6 +3,8 @@
 import itertools
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from torch.utils.data import DistributedSampler
@@ -46,14 +48,28 @@ def test_ranks_take_equally_many_steps_and_each_row_comes_once(order, world):
         assert all_rows(epochs) == list(range(101))
 
 
-def test_a_tail_shorter_than_the_world_is_left_out_with_a_warning_and_another_each_epoch():
-    ranks = ranks_of(4, 10, 1)
+@each("order", ORDERS)
+@pytest.mark.parametrize("world", [2, 4, 60, 150])
+def test_rows_are_repeated_with_a_warning_where_equal_steps_need_it(order, world):
+    if "bucket" in order and order["bucket"].max_tokens:
+        order = order | {"bucket": hr.Bucket(LENGTHS, max_tokens=1)}
+    ranks, repeats = ranks_of(world, 101, 1, **order), -101 % world
     with hearing() as heard:
-        epochs = [all_rows(map(epoch_of, ranks)) for _ in range(2)]
-    assert [len(set(rows)) for rows in epochs] == [8, 8]
-    assert epochs[0] != epochs[1]
-    assert len(heard) == 8
-    assert "2 of the rows cannot be shared out" in heard[0]
+        lengths, epochs = {*map(len, ranks)}, list(map(epoch_of, ranks))
+    assert [len(batches) for batches in epochs] == [*lengths] * world
+    counts = np.bincount(all_rows(epochs), minlength=101)
+    assert sorted(counts) == [1] * (101 - repeats) + [2] * repeats
+    assert len(heard) == world
+    assert f"{repeats} of the {world} ranks will get a repeated row" in heard[0]
+
+
+def test_a_resume_before_the_padded_step_repeats_nothing():
+    ranks = ranks_of(4, 10, 1, shuffle=True)
+    with hearing():
+        epochs = [epoch_of(itertools.islice(rank, 2)) for rank in ranks]
+    [alone] = ranks_of(1, 10, 4, shuffle=True)
+    alone.load_state_dict(ranks[0].state_dict())
+    assert all_rows([*epochs, epoch_of(alone)]) == list(range(10))
 
 
 @each("order", ORDERS)
@@ -69,6 +85,67 @@ def test_another_number_of_ranks_takes_up_the_remaining_rows(order, worlds):
         assert all(rank.state_dict() == state for rank in ranks)
         assert len(set(map(len, epochs))) == 1
     assert (all_rows(seen), state["epoch"]) == (list(range(101)), 1)
+
+
+@each("order", ORDERS)
+@pytest.mark.parametrize("shapes", [((2, 6), (4, 3), (1, 12)), ((3, 5), (3, 2), (3, 5))])
+def test_a_resume_may_change_the_batch_size(order, shapes):
+    state, seen, done = None, [], 0
+    for (world, batch_size), steps in zip(shapes, (2, 1, None), strict=True):
+        ranks = ranks_of(world, 101, batch_size, **order)
+        for rank in ranks if state else ():
+            rank.load_state_dict(state)
+        length = len(ranks[0])
+        epochs = [epoch_of(itertools.islice(rank, steps)) for rank in ranks]
+        state, seen, done = ranks[0].state_dict(), seen + epochs, done + len(epochs[0])
+    assert (all_rows(seen), length) == (list(range(101)), done)
+    assert (state["epoch"], state["version"]) == (1, 1)
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "drop"])
+def test_a_table_in_chunks_resumes_with_another_batch_size(last_batch, tmp_path):
+    pq.write_table(pa.table({"id": range(203)}), tmp_path / "a.parquet", row_group_size=10)
+    table, state, seen = hr.read_parquet(tmp_path / "a.parquet"), None, []
+    for world, batch_size, steps in (3, 7, 3), (2, 4, 2), (1, 3, None):
+        for rank in range(world):
+            options = {"seed": 5, "shard": (rank, world), "last_batch": last_batch}
+            with hr.Loader(table, batch_size, shuffle=True, **options) as loader:
+                if state:
+                    loader.load_state_dict(state)
+                seen += [batch["id"].tolist() for batch in itertools.islice(loader, steps)]
+        state = loader.state_dict()
+    rows = all_rows([seen])
+    assert len(rows) == len(set(rows)) == (202 if last_batch == "drop" else 203)
+
+
+@pytest.mark.parametrize("steps", [2, None])
+def test_set_epoch_carries_on_after_a_resume_with_another_batch_size(steps):
+    [before], [after] = (ranks_of(1, 101, size, batches_per_epoch=5) for size in (4, 3))
+    seen = epoch_of(before) + epoch_of(itertools.islice(before, 2))
+    after.load_state_dict(before.state_dict())
+    for epoch in (1, 2, 3):
+        after.set_epoch(epoch)
+        seen += epoch_of(itertools.islice(after, steps))
+    rows = list(itertools.chain(*seen))
+    assert rows == list(range(len(rows)))
+
+
+@pytest.mark.parametrize("last_batch", ["keep", "drop", "rollover"])
+def test_an_epoch_that_ends_in_a_break_is_followed_by_the_next(last_batch):
+    loader, expected = (ranks_of(2, shuffle=True, last_batch=last_batch)[0] for _ in range(2))
+    for _ in range(3):
+        next(iter(loader))
+        assert epoch_of(itertools.islice(loader, 2)) == epoch_of(expected)[:2]
+
+
+def test_a_peek_at_the_last_batch_of_a_loaded_position_does_no_harm():
+    loader = ranks_of(2, shuffle=True)[0]
+    iterator = iter(loader)
+    epoch_of(itertools.islice(iterator, len(loader) - 1))
+    loader.load_state_dict(loader.state_dict())
+    next(iter(loader))
+    assert epoch_of(loader) == epoch_of(iterator)
+    assert len(epoch_of(loader)) == 13
 
 
 def test_a_peek_on_one_rank_does_no_harm_even_after_a_resume():
