@@ -29,7 +29,7 @@ foreach name : on_one_thread + [
   )
 endforeach
 
-foreach name : ['table', 'sparse']
+foreach name : ['table', 'sparse', 'state']
   test(
     name + '_fuzz',
     executable(
