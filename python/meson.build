@@ -12,6 +12,7 @@ python.extension_module(
     'binding/array.c',
     'binding/collate.c',
     'binding/columns.c',
+    'binding/digests.c',
     'binding/fetch.c',
     'binding/gather.c',
     'binding/gatherer.c',
@@ -45,5 +46,10 @@ install_subdir(
   'headrace',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: ['__pycache__', '_cli/__pycache__', '_table/__pycache__'],
+  exclude_directories: [
+    '__pycache__',
+    '_cli/__pycache__',
+    '_frameworks/__pycache__',
+    '_table/__pycache__',
+  ],
 )

@@ -12,10 +12,13 @@
 typedef struct stream {
     uint64_t iterator; /* 0 once that has gone, and left samples to roll over */
     bool has_begun;
-    PyObject *pass;  /* its Pass; see _passes.py */
-    PyObject *items; /* NULL once they have run out */
+    PyObject *pass;    /* its Pass; see _passes.py */
+    PyObject *digests; /* the Pass's */
+    PyObject *items;   /* NULL once they have run out */
     int64_t lap;
     int64_t count;     /* of items taken in this lap */
+    int64_t taken;     /* items, and */
+    int64_t made;      /* batches, since the Pass started */
     PyObject *skipped; /* the exception of the last item, if that was skipped */
     window window;
 
@@ -47,7 +50,9 @@ typedef struct fetcher {
     int batched;
     int is_scoped;
     int64_t epoch;
-    hr_bytes rows; /* of int64_t, through the subsets */
+    int64_t dataset_epoch;
+    int checks_left; /* of the dataset's own generators */
+    hr_bytes rows;   /* of int64_t, through the subsets */
 
     PyObject *gatherer; /* of a table */
     PyObject *transform;

@@ -154,6 +154,7 @@ static int execute(PyObject *module) {
                  add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&
                  add_type(module, &depot_spec, &state->depot_type) == 0 &&
+                 add_type(module, &digests_spec, &state->digests_type) == 0 &&
                  add_type(module, &gatherer_spec, &state->gatherer_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&

@@ -19,6 +19,7 @@ typedef struct module_state {
     PyObject *batches_type;
     PyObject *collator_type;
     PyObject *depot_type;
+    PyObject *digests_type;
     PyObject *gatherer_type;
     PyObject *iterator_type;
     PyObject *packer_type;
@@ -53,6 +54,7 @@ typedef struct module_state {
 extern PyType_Spec batches_spec;
 extern PyType_Spec collator_spec;
 extern PyType_Spec depot_spec;
+extern PyType_Spec digests_spec;
 extern PyType_Spec gatherer_spec;
 extern PyType_Spec iterator_spec;
 extern PyType_Spec packer_spec;

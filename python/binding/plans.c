@@ -22,7 +22,7 @@ typedef struct sampler_plan {
     long long epoch;
     unsigned long long seed; /* of the epoch's rows, unless seed_of gives another */
     PyObject *seed_of;       /* borrowed: gives a batch's seeds from its number and keys; or None */
-    Py_buffer tally;         /* two uint64_t: the batches delivered, and a digest of their keys */
+    Py_buffer tally;         /* four uint64_t; see new_tally in _plans.py */
     uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
@@ -158,10 +158,16 @@ static void count_batch(uint64_t tally[2], const hr_task *task) {
     if (task) tally[1] = hr_random(tally[1], task->digest);
 }
 
+/* The program has gone on, so the failed batches are behind it. */
+static void ended(hr_plan *plan) {
+    uint64_t *tally = ((sampler_plan *)plan)->tally.buf;
+    memcpy(tally + 2, tally, 2 * sizeof *tally);
+}
+
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
-    (void)status;
     sampler_plan *self = (sampler_plan *)plan;
     count_batch(self->tally.buf, self->batch_size ? NULL : task); /* runs are sure to repeat */
+    if (status == HR_OK) ended(plan);
 }
 
 PyObject *skip_batches(PyObject *module, PyObject *arguments) {
@@ -191,20 +197,22 @@ static void destroy(hr_plan *plan) {
 static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
                                  const hr_pool_options *pool, bool ordered) {
     static const hr_plan_ops keys_ops = {
-        .next = next_keys, .delivered = delivered, .destroy = destroy};
+        .next = next_keys, .delivered = delivered, .destroy = destroy, .ended = ended};
     static const hr_plan_ops runs_ops = {
-        .next = next_rows, .delivered = delivered, .destroy = destroy};
+        .next = next_rows, .delivered = delivered, .destroy = destroy, .ended = ended};
     sampler_plan *self = malloc(sizeof *self);
     if (!self) return (hr_plan *)PyErr_NoMemory();
     *self = (sampler_plan){.state = state, .is_local = pool->launcher.kind != HR_PROCESS};
     PyObject *kind;
-    if (!PyArg_ParseTuple(description, "OLKOOpnpw*", &kind, &self->epoch, &self->seed,
+    int keeps_step;
+    if (!PyArg_ParseTuple(description, "OLKOOpnppw*", &kind, &self->epoch, &self->seed,
                           &self->iterator, &self->seed_of, &self->batched, &self->batch_size,
-                          &self->drop_last, &self->tally)) {
+                          &self->drop_last, &keeps_step, &self->tally)) {
         free(self);
         return NULL;
     }
     self->plan.ops = self->batch_size ? &runs_ops : &keys_ops;
+    self->plan.keeps_step = keeps_step;
     self->planned = *(const uint64_t *)self->tally.buf;
     if (ordered && !self->is_local && self->seed_of == Py_None) self->turns = pool->workers;
     return &self->plan;

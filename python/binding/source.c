@@ -8,6 +8,7 @@
 
 enum {
     MOST_PROBED = 64, /* samples of a batch */
+    CHECKED_BATCHES = 8,
 };
 
 static const char *const kind_names[] = {
@@ -81,7 +82,10 @@ static fetcher *new_fetcher(python_source *source, const hr_identity *worker) {
     if (!source->recipe) return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader is gone");
     fetcher *self = malloc(sizeof *self);
     if (!self) return (fetcher *)PyErr_NoMemory();
-    *self = (fetcher){.state = source->state, .source = &source->source, .worker = *worker};
+    *self = (fetcher){
+        .state = source->state, .source = &source->source, .worker = *worker, .dataset_epoch = -1};
+    if (worker->kind == HR_PROCESS && !source->source.is_stream)
+        self->checks_left = CHECKED_BATCHES;
     self->session = PyObject_CallMethod(source->recipe, "open", "isi", worker->info.id,
                                         kind_names[worker->kind], worker->generation);
     if (self->session && read_session(self) && find_torch(self->state, false) == 0 &&
@@ -150,8 +154,28 @@ static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *wr
     return failure;
 }
 
+/* It comes before a batch, since afterwards the slab must not grow. */
+static int prepare_dataset(fetcher *self, const hr_task *task, hr_writer *writer) {
+    if (task->dataset_epoch != self->dataset_epoch) {
+        PyObject *told = PyObject_CallMethod(self->session, "tell_epoch", "L", task->dataset_epoch);
+        if (!told) return -1;
+        Py_DECREF(told);
+        self->dataset_epoch = task->dataset_epoch;
+    }
+    if (self->checks_left == 0) return 0;
+    self->checks_left--;
+    PyObject *warning = PyObject_CallMethod(self->session, "find_mistake", NULL);
+    Py_ssize_t size = 0;
+    const char *text = warning ? PyUnicode_AsUTF8AndSize(warning, &size) : NULL;
+    if (text && hr_writer_put(writer, text, (size_t)size, &writer->outcome.warning, NULL) != HR_OK)
+        PyErr_NoMemory();
+    Py_XDECREF(warning);
+    return PyErr_Occurred() ? -1 : 0;
+}
+
 static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task,
                                 hr_writer *writer) {
+    if (prepare_dataset(self, task, writer) < 0) return NULL;
     PyObject *gathered = gather_rows(self, task, writer);
     if (gathered != Py_NotImplemented) return gathered;
     Py_DECREF(gathered);

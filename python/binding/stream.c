@@ -1,10 +1,11 @@
 /* Batches of an iterable dataset. */
+#include "digests.h"
 #include "fetch.h"
 
 enum {
     /* A stream that only fails is left for the consumer to judge. */
     MOST_SKIPS_IN_A_ROW = 1024,
-    /* Of a lap's items, these are compared with those of other workers. */
+    /* The Pass hears of these, one by one. */
     FIRST_ITEMS = 4,
 };
 
@@ -49,6 +50,7 @@ static void remove_stream(fetcher *self, stream *which) {
     self->streams.size -= sizeof gone;
     Py_XDECREF(gone.items);
     Py_XDECREF(gone.pass);
+    Py_XDECREF(gone.digests);
     Py_XDECREF(gone.skipped);
     window_free(&gone.window);
 }
@@ -90,21 +92,42 @@ static int begin_lap(fetcher *self, stream *from, const hr_task *task) {
     return from->items ? 0 : -1;
 }
 
-static int begin(fetcher *self, stream *from, const hr_task *task) {
+/* result: taken. */
+static int discard(PyObject *result) {
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
+/* Has the Pass make its next attempt to reach its mark. If there is none, the stream is over. */
+static int start(fetcher *self, stream *from, const hr_task *task) {
+    Py_CLEAR(from->items);
+    Py_CLEAR(from->skipped);
+    Py_CLEAR(from->digests);
+    window_free(&from->window);
+    from->taken = from->made = 0;
+    PyObject *plan =
+        window_init(&from->window) == 0 ? PyObject_CallMethod(from->pass, "start", NULL) : NULL;
+    PyObject *digests;
+    int is_over;
+    if (plan && PyArg_ParseTuple(plan, "O!LLLLp", self->state->digests_type, &digests, &from->lap,
+                                 &from->count, &from->stale_items, &from->stale_batches, &is_over))
+        from->digests = Py_NewRef(digests);
+    Py_XDECREF(plan);
+    if (from->digests && (is_over || begin_lap(self, from, task) == 0)) return 0;
+    if (!from->digests || from->stale_batches) Py_CLEAR(from->pass);
+    return -1;
+}
+
+static int begin(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     const hr_bytes *mark = &task->parts[HR_RESUME];
     from->has_begun = true;
-    if (window_init(&from->window) < 0) return -1;
-    from->pass = PyObject_CallMethod(self->session, "begin_stream", "KLy#",
-                                     (unsigned long long)task->seed, (long long)task->epoch,
-                                     mark->size ? mark->data : NULL, (Py_ssize_t)mark->size);
-    PyObject *start = from->pass ? PyObject_GetAttrString(from->pass, "start") : NULL;
-    int is_over;
-    bool parsed = start && PyArg_ParseTuple(start, "LLLLp", &from->lap, &from->count,
-                                            &from->stale_items, &from->stale_batches, &is_over);
-    Py_XDECREF(start);
-    if (parsed) return is_over ? 0 : begin_lap(self, from, task);
-    Py_CLEAR(from->pass);
-    return -1;
+    PyObject *memo = PyMemoryView_FromMemory((char *)writer->memo,
+                                             HR_MEMO_WORDS * sizeof *writer->memo, PyBUF_WRITE);
+    from->pass =
+        PyObject_CallMethod(self->session, "begin_stream", "KLy#KN", (unsigned long long)task->seed,
+                            (long long)task->epoch, mark->size ? mark->data : NULL,
+                            (Py_ssize_t)mark->size, (unsigned long long)task->iterator, memo);
+    return from->pass ? start(self, from, task) : -1;
 }
 
 /* Takes one item into the window. Returns 1 if it was skipped instead. */
@@ -113,17 +136,21 @@ static int take(fetcher *self, stream *from, hr_writer *writer) {
     if (!sample && !PyErr_Occurred()) {
         hr_stopwatch_cancel_lap(&writer->watch);
         Py_CLEAR(from->items);
-        return 0;
+        return discard(PyObject_CallMethod(from->pass, "end_lap", NULL));
     }
     int64_t position = from->count++;
     Py_CLEAR(from->skipped);
     if (!sample) {
         from->skipped = take_exception();
         restore_exception(Py_NewRef(from->skipped));
-    } else if (position < FIRST_ITEMS && self->worker.info.count > 1) {
-        Py_XDECREF(PyObject_CallMethod(from->pass, "note", "(O)", sample));
+    } else if (add_item(from->digests, sample, position) < 0 ||
+               (from->taken++ < FIRST_ITEMS &&
+                discard(PyObject_CallMethod(from->pass, "note_item", NULL)) < 0)) {
+        Py_DECREF(sample);
+        Py_CLEAR(from->items); /* the rest cannot be trusted, so this is no item to skip */
+        return -1;
     }
-    bool taken = !PyErr_Occurred() && window_add(&from->window, sample, self->length_of) == 0;
+    bool taken = sample && window_add(&from->window, sample, self->length_of) == 0;
     Py_XDECREF(sample);
     if (taken) return 0;
     if (skip_sample(writer, position)) return 1;
@@ -179,6 +206,10 @@ static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, 
     while (PyList_Size(from->window.ready) == 0) {
         if (!from->items && !turn_lap(self, from, task, writer)) return NULL;
         bool is_stale = from->count < from->stale_items;
+        if (!is_stale && PyList_Size(from->window.samples) == 0 &&
+            discard(PyObject_CallMethod(from->pass, "begin_window", "LLL", (long long)from->count,
+                                        (long long)from->taken, (long long)from->made)) < 0)
+            return NULL;
         if (!fill_window(self, from, is_stale ? stale_limit(self, from) : INT64_MAX, task, writer))
             return NULL;
         if (is_stale) {
@@ -189,14 +220,36 @@ static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, 
             return NULL;
         }
     }
+    from->made++;
     return window_take(&from->window);
+}
+
+/* Makes the batches that were delivered before, and has the Pass compare their items with those
+ * that came then. False if the stream has yet to reach its mark. */
+static bool catch_up(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
+    while (from->stale_batches) {
+        PyObject *samples = next_samples(self, from, task, writer);
+        writer->skips.size = 0;
+        if (!samples && (PyErr_Occurred() || from->items)) return false;
+        from->stale_batches = samples ? from->stale_batches - 1 : 0;
+        Py_XDECREF(samples);
+        if (from->stale_batches) continue;
+        PyObject *is_same = PyObject_CallMethod(from->pass, "verify", "L", (long long)from->count);
+        Py_XDECREF(is_same);
+        if (!is_same || (is_same == Py_False && start(self, from, task) < 0)) {
+            Py_CLEAR(from->pass);
+            return false;
+        }
+    }
+    return true;
 }
 
 /* Sends, with the batch, the mark from which another worker would go on after it. */
 static int save(const stream *from, hr_writer *writer) {
     bool holds_samples = PyList_Size(from->window.ready) || PyList_Size(from->window.samples);
-    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "Lii", (long long)from->count,
-                                           holds_samples, !from->items);
+    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "LLLi", (long long)from->count,
+                                           (long long)from->taken, (long long)from->made,
+                                           !from->items && !holds_samples);
     const char *mark;
     Py_ssize_t size;
     const char *doubt;
@@ -208,13 +261,10 @@ static int save(const stream *from, hr_writer *writer) {
 }
 
 PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
-    if (!from->has_begun && begin(self, from, task) < 0) return NULL;
-    PyObject *samples = from->pass ? next_samples(self, from, task, writer) : NULL;
-    for (; samples && from->stale_batches; from->stale_batches--) {
-        Py_DECREF(samples);
-        writer->skips.size = 0;
-        samples = next_samples(self, from, task, writer);
-    }
+    if (!from->has_begun && begin(self, from, task, writer) < 0) return NULL;
+    if (!from->pass) Py_CLEAR(from->items);
+    if (!from->pass || !catch_up(self, from, task, writer)) return NULL;
+    PyObject *samples = next_samples(self, from, task, writer);
     if (!samples) return NULL;
     writer->outcome.rows = PyList_Size(samples);
     uint64_t key = hr_random(key_of(self, from, task, HR_FOR_BATCHES),

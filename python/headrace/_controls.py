@@ -14,6 +14,7 @@ _FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(Rule
 
 class Controls:
     _engine: Engine
+    dataset: Any
     num_workers: int
     in_order: bool
 
@@ -43,9 +44,12 @@ class Controls:
     def set_epoch(self, epoch: int) -> None:
         """Make this the epoch of the next ``iter()``; a loaded position within it is kept.
 
-        A sampler or an iterable dataset that has ``set_epoch`` is told too.
+        A sampler or a dataset that has ``set_epoch`` is told too, also in persistent workers.
         """
-        self._course().set_epoch(_options.whole_number("epoch", epoch, 0, _core.MAX_ROWS))
+        course, epoch = self._course(), _options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
+        course.set_epoch(epoch)
+        if course.window is None and callable(getattr(self.dataset, "set_epoch", None)):
+            self._engine.tell_epoch(self.dataset, epoch)
 
     def _needs_order(self, method: str) -> None:
         if not self.in_order and self.num_workers:

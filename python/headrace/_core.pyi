@@ -111,6 +111,20 @@ class Gatherer:
         """One batch, here and now. The chunks are those that it needs, in order."""
 
 @final
+class Digests:
+    """Of a stream's items, which the fetch loop adds: 64 bits for the item, and for each field."""
+
+    def __new__(cls, outline: Callable[[Any, bool], Any], sums: bytes, /) -> Self: ...
+    def sums(self) -> bytes:
+        """Of all items in their order."""
+    def latest(self) -> bytes:
+        """Of the latest item."""
+    def summaries(self) -> bytes:
+        """Of the items that this object has had, as records of SUMMARY in _digest.py."""
+    def await_item(self, latest: bytes, /) -> None: ...
+    def is_awaiting(self) -> bool: ...
+
+@final
 class Packer:
     def number(self, value: object) -> int | None:
         """The number under which an array travels beside the pickle."""

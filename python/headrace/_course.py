@@ -4,7 +4,7 @@ There are three kinds: our order, a sampler's, and a stream.
 """
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -34,6 +34,7 @@ class Start:
     datapipe_seed: int | None = None
     seed: int | None = None  # of our order, in which each batch is seeded
     shard: Place | None = None
+    is_resumed: bool = False  # a stream, from a position
     is_fresh: bool = False  # a stream that PyTorch would begin in iter(loader)
     sampler: Iterable[Any] = ()  # on which to call iter(), whenever PyTorch would on its own
 
@@ -44,6 +45,8 @@ class Course(abc.ABC):
     window: Window | None = None  # of a stream
     plans_rows = False  # in C, and so can plan a table's loads
     block_rows = 0  # of its shuffle, if the user has chosen that
+    has_sampler = False  # of the user's, that chooses its rows
+    is_managed = False  # a framework's loop sets its epoch at each iter()
     keeps_workers = False  # because they hold what the next epoch needs
 
     @abc.abstractmethod
@@ -58,10 +61,19 @@ class Course(abc.ABC):
     def length(self) -> int: ...
 
     @abc.abstractmethod
-    def set_epoch(self, epoch: int) -> None: ...
+    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
+        """With `tells`, a sampler or a stream that has set_epoch hears of it."""
 
     @abc.abstractmethod
-    def save(self) -> State: ...
+    def delivered(self) -> int:
+        """How many batches the current epoch has had."""
+
+    @abc.abstractmethod
+    def bookmark(self) -> Callable[[], State]:
+        """A function that gives the state as it is now. It is cheap until it is called."""
+
+    def save(self) -> State:
+        return self.bookmark()()
 
     @abc.abstractmethod
     def load(self, state: State, num_workers: int) -> None:

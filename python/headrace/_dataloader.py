@@ -9,11 +9,13 @@ import torch.utils.data
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampler
 
-from headrace import _options, _samplers, _torch_course
+from headrace import _options, _ranks, _samplers, _torch_course
 from headrace._controls import Controls
-from headrace._course import Course
+from headrace._course import Course, State
 from headrace._engine import Engine
+from headrace._frameworks import accelerate, lightning
 from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
+from headrace._stats import Stats
 from headrace._stream_course import StreamCourse
 from headrace._tables import is_table
 from headrace._torch_iterator import TorchIterator
@@ -59,7 +61,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     batches_per_epoch: int | None
     bucket: Bucket | None
     weights: ArrayLike | None
-    _uses = 0  # iterators made, and states loaded
+    _training: lightning.Training
 
     def __init__(
         self,
@@ -124,7 +126,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             sampler,
             batch_sampler,
             num_workers,
-            _samplers.unwrap(collate_fn),
+            collate_fn,
             pin_memory,
             drop_last or (last_batch == "drop" and not is_rebuilt),
             timeout,
@@ -145,6 +147,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if type(self).__init__ is DataLoader.__init__:
             vars(self).pop("__pl_saved_args", None)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
+        vars(self)["_training"] = lightning.Training()
         self._check()
         vars(self)["_engine"] = Engine(
             self._stream_course(rules)
@@ -157,11 +160,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             return StreamCourse(self.dataset, dataclasses.replace(rules, shuffle=False), None)
         seed = _torch_course.draw_seed(rules, self.generator)
         course = StreamCourse(self.dataset, rules, seed)
-        vars(self).update(
-            shuffle=rules.shuffle,
-            sampler=_samplers.StreamSampler(course),
-            collate_fn=_samplers.StreamCollation(self.collate_fn, rules, seed),
-        )
+        vars(self).update(shuffle=rules.shuffle, sampler=_samplers.StreamSampler(course))
         return course
 
     def _row_course(self, rules: Rules, sampler: Any, batch_sampler: Any) -> Course:
@@ -173,7 +172,9 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         rows = _samplers.RowSampler(course)
         if batch_sampler is None and course.is_batched:
             batch_size = None if rules.max_tokens else rules.batch_size
-            batch_sampler = _samplers.OrderBatchSampler(rows, batch_size, self.drop_last)
+            # Accelerate loses batches that are shorter than this says, unless they are the last.
+            promised = None if rules.has_uneven_batches else batch_size
+            batch_sampler = _samplers.OrderBatchSampler(rows, promised, self.drop_last)
             vars(self).update(batch_sampler=batch_sampler, batch_size=batch_size)
         if type(sampler) is not DistributedSampler:
             vars(self).update(sampler=rows)
@@ -196,18 +197,53 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor is None:  # num_workers was set afterwards
             self.prefetch_factor = 2
         self._check()
-        course = self._course()
-        iterator = TorchIterator(self, self._engine)
-        if self._uses == 1 and course.seed is not None:
-            iterator.await_epoch(self)
-        return iterator
+        self._course()
+        return TorchIterator(self, self._engine)
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
-        vars(self)["_uses"] = self._uses + 1
+    @property
+    def multiprocessing_context(self) -> Any:
+        return accelerate.carrier_for_caller(self) or super().multiprocessing_context
 
-    def __iter__(self) -> TorchIterator:
-        vars(self)["_uses"] = self._uses + 1
+    @multiprocessing_context.setter
+    def multiprocessing_context(self, context: Any) -> None:
+        vars(torch.utils.data.DataLoader)["multiprocessing_context"].fset(self, context)
+
+    def _in_use(self) -> "DataLoader[T_co]":
+        """This loader, or the one that Accelerate has made of it."""
+        prepared = self._engine.prepared and self._engine.prepared()
+        return self if prepared is None else prepared._in_use()
+
+    def _state(self) -> State:
+        return self._training.state(self)
+
+    def state_dict(self) -> State:
+        """Which batches the newest iterator has delivered. It is small, and fit for JSON."""
+        return self._in_use()._state()
+
+    def load_state_dict(self, state: State) -> None:
+        if self._training.load(self, state):
+            return
+        loader = self._in_use()
+        state = lightning.of_this_rank(state, *_ranks.in_process_group() or (0, 1))
+        Controls.load_state_dict(loader, state)
+        loader._training.forget()
+        loader._engine.loaded = state
+
+    def set_epoch(self, epoch: int) -> None:
+        super().set_epoch(epoch)
+        self._training.forget()
+
+    def stats(self) -> Stats:
+        return self._in_use()._engine.stats()
+
+    def __iter__(self) -> Any:
+        self._engine.loaded = self._engine.prepared = None
+        if loop := lightning.loop_using(self):
+            return lightning.TrainerIterator(self, loop, self._iterate)
+        self._training.forget()
+        return self._iterate()
+
+    def _iterate(self) -> TorchIterator:
         if not (self.persistent_workers and self.num_workers):
             return self._get_iterator()
         # As in PyTorch, `_iterator` keeps the workers; but each epoch has an iterator of its own.
@@ -219,14 +255,16 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         return iterator
 
     def __len__(self) -> int:
-        course = self._engine.course
-        if isinstance(course, StreamCourse) and course.seed is not None:
-            return course.length()
-        return super().__len__()
+        if (length := self._training.len(self)) is not None:
+            return length
+        course = self._course() if "_engine" in vars(self) else None
+        if course is None or (isinstance(course, StreamCourse) and course.seed is None):
+            return super().__len__()
+        return course.length() if course.has_sampler or course.window else super().__len__()
 
     def close(self) -> None:
         self._iterator = None
         super().close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_iterator": None}
+        return {**vars(self), "_iterator": None, "_training": lightning.Training()}

@@ -3,15 +3,17 @@
 import atexit
 import dataclasses
 import logging
+import numbers
 import sys
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from headrace import _child, _core, _stats
-from headrace._course import Course
+from headrace._course import Course, State
 from headrace._errors import warn
 from headrace._failure import tidy_stacks
+from headrace._own_generators import varies_by_worker
 from headrace._plans import Plan
 from headrace._recipe import Recipe
 from headrace._starter import Starter, start_method
@@ -28,13 +30,17 @@ class _Record:
     def __init__(self) -> None:
         self.depot = _core.Depot()
         self.skipped: list[Any] = []
+        self._has_advised = False
 
     def hear(self, kind: str, message: str, key: Any) -> None:
-        if kind == "warning":
+        if kind == "skipped":
+            logger.warning("%s", tidy_stacks(message))
+            self.skipped.append(key)
+        elif kind == "warning":
             warn(tidy_stacks(message))
-            return
-        logger.warning("%s", tidy_stacks(message))
-        self.skipped.append(key)
+        elif not self._has_advised:
+            self._has_advised = True
+            warn(message)
 
 
 def _method_of(loader: Any) -> str:
@@ -52,9 +58,18 @@ class Crew:
     def __init__(self, loader: Any, recipe: Recipe, record: _Record, *, persistent: bool) -> None:
         self.size = recipe.num_workers
         self.is_persistent = persistent
-        self._recipe = recipe
+        self.recipe = recipe
         self._record = record
         self._method = _method_of(loader)
+        self._are_processes = self._method not in ("inline", "thread")
+        # With a seed a run must repeat, which it does not if it matters who takes a batch.
+        self._takes_turns = (
+            self._are_processes
+            and recipe.seed is not None
+            and not (recipe.is_stream or (is_table(recipe.dataset) and not recipe.worker_init_fn))
+            and varies_by_worker(recipe.dataset, recipe.worker_init_fn)
+        )
+        self.is_stale = False  # the next epoch needs new workers
         self._options = {
             "prefetch": loader.prefetch_factor or 1,
             "retries": loader.retries,
@@ -71,11 +86,12 @@ class Crew:
         self._is_ordered = bool(loader.in_order)
 
     def _start(self) -> _core.Pool:
-        is_local = self._method in ("inline", "thread")
+        self._starter = Starter(self.recipe, self._method) if self._are_processes else None
+        self.is_stale = False
         return _core.Pool(
             self._record.depot,
-            self._recipe,
-            None if is_local else Starter(self._recipe, self._method),
+            self.recipe,
+            self._starter,
             self._method,
             workers=self.size,
             persistent=self.is_persistent,
@@ -84,17 +100,37 @@ class Crew:
             **self._options,
         )
 
+    def is_usable(self) -> bool:
+        """For another epoch."""
+        return self.pool.is_usable() and not self.is_stale
+
+    def note_epoch(self, epoch: int) -> None:
+        """The dataset has been told this epoch, and the workers' copies are about to be."""
+        if self._starter:
+            self._starter.epoch = epoch
+
+    def tell_epoch(self, epoch: int) -> None:
+        """Have the workers call a map-style dataset's set_epoch, as the training process has."""
+        self.recipe.dataset_epoch = epoch
+        if self._starter and self.is_persistent and self.pool.is_usable():
+            # If that did more than set numbers, each copy might do it differently.
+            changed = self._starter.changes().values()
+            self.is_stale |= not all(isinstance(each, numbers.Number | str) for each in changed)
+
     def renew(self, base_seed: int | None) -> None:
         """Start again, if the workers have ended with their epoch."""
-        if not self.pool.is_usable():
-            seed = self._recipe.base_seed if base_seed is None else base_seed
-            self._recipe = dataclasses.replace(self._recipe, base_seed=seed, begun=None)
+        if not self.is_usable():
+            seed = self.recipe.base_seed if base_seed is None else base_seed
+            self.recipe = dataclasses.replace(self.recipe, base_seed=seed, begun=None)
             self.pool = self._start()
 
     def run(self, plan: Plan, marks: list[Any] | None = None) -> _core.Iterator:
-        hear = self._record.hear
+        dataset_epoch = self.recipe.dataset_epoch
+        if dataset_epoch >= 0:
+            self.note_epoch(dataset_epoch)
+        manner = self._timeout, self._is_ordered, self._takes_turns and self._is_ordered
         return _core.Iterator(
-            self.pool, plan, hear, self._timeout, self._is_ordered, False, -1, marks or []
+            self.pool, plan, self._record.hear, *manner, dataset_epoch, marks or []
         )
 
 
@@ -117,6 +153,9 @@ class Engine:
         self._record = _Record()
         self._crews: weakref.WeakSet[Crew] = weakref.WeakSet()
         self._kept: Crew | None = None
+        self._loaded_items: dict[int, list[bytes]] = {}
+        self.loaded: State | None = None  # until an iterator has begun there
+        self.prepared: Callable[[], Any] | None = None  # the loader that Accelerate uses instead
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The course is no argument, since its dataset may refer to the loader.
@@ -124,12 +163,13 @@ class Engine:
 
     def hire(self, loader: Any, make_recipe: Callable[[], Recipe], *, keep: bool = False) -> Crew:
         """The workers for an epoch. With `keep`, they stay for the next, and serve that too."""
-        if self._kept and self._kept.pool.is_usable():
+        if self._kept and self._kept.is_usable():
             self._kept.heed(loader)
             return self._kept
         keep = keep or self.course.keeps_workers
         persistent = keep or bool(loader.persistent_workers and loader.num_workers)
         recipe = make_recipe()
+        recipe.is_persistent, recipe.loaded = persistent, self._loaded_items
         if is_table(table := recipe.dataset):
             recipe.block_rows = self.course.block_rows
             table._feed.gatherer(recipe.output, recipe.block_rows)  # to refuse a column here
@@ -140,6 +180,12 @@ class Engine:
         self._crews.add(crew)
         self._kept = crew if keep else None
         return crew
+
+    def tell_epoch(self, dataset: Any, epoch: int) -> None:
+        """Tell a map-style dataset, and its copies in workers that are running."""
+        dataset.set_epoch(epoch)
+        for crew in list(self._crews):
+            crew.tell_epoch(epoch)
 
     def stats(self) -> _stats.Stats:
         return _stats.read(self._record.depot, self._record.skipped)

@@ -23,6 +23,10 @@ class DataError(Error, ValueError):
     __module__ = "headrace"
 
 
+class ResumeError(WorkerError, DataError):
+    """A stream did not give the same items again, after a lost worker or a loaded state."""
+
+
 def warn(message: str) -> None:
     """Warn, in the name of the nearest caller that is not ours."""
     level = 1

@@ -20,7 +20,7 @@ Frozen = Any
 UNFIT = ...  # in the place of a value that cannot be frozen
 COST_OF_A_CALL = 32  # in items
 
-_SCALARS = {type(None), bool, int, float, str, np.int32, np.int64, np.float32, np.float64}
+_SCALARS = {type(None), bool, int, float, str, bytes, np.int32, np.int64, np.float32, np.float64}
 _GENERATORS = {
     random.Random: "random",
     np.random.RandomState: "RandomState",
@@ -29,6 +29,11 @@ _GENERATORS = {
 }
 _BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+}
+GLOBALS: dict[str, Any] = {
+    "random": random._inst,
+    "numpy": np.random.mtrand._rand,
+    "torch": torch.default_generator,
 }
 _TENSORS = (torch.bool, torch.uint8, torch.int32, torch.int64, torch.float32, torch.float64)
 
@@ -70,8 +75,7 @@ class _Freezer:
             return "random", value.getstate()
         if kind in _GENERATORS:
             return _GENERATORS[kind], _Freezer(1 << 20).freeze(_state_of(value))
-        # A list of dicts is a list of samples.
-        if kind in (list, tuple) and not (value and isinstance(value[0], dict)):
+        if kind in (list, tuple):
             return kind.__name__, self._items(value)
         if isinstance(value, dict):
             return "dict", self._items(value.keys()), self._items(value.values())
@@ -90,7 +94,7 @@ def _state_of(generator: Any) -> Any:
     return str(generator.device), generator.get_state().numpy()
 
 
-def freeze(value: Any, room: int = 0) -> Frozen:
+def freeze(value: Any, room: int = 1 << 62) -> Frozen:
     """UNFIT if it is of another kind, or has more items than there is room for."""
     try:
         return _Freezer(room).freeze(value)
@@ -98,16 +102,28 @@ def freeze(value: Any, room: int = 0) -> Frozen:
         return UNFIT
 
 
-def is_scalar(frozen: Frozen) -> bool:
-    return type(frozen) in _SCALARS
+def freeze_order(value: Any, room: int) -> Frozen:
+    """The same, but UNFIT for samples and weights, which would be costly to copy."""
+    has_samples = type(value) in (list, tuple) and value and isinstance(value[0], dict)
+    is_array = isinstance(value, np.ndarray | torch.Tensor)
+    return (
+        UNFIT if has_samples or (is_array and "float" in str(value.dtype)) else freeze(value, room)
+    )
 
 
 def is_generator(frozen: Frozen) -> bool:
-    return type(frozen) is tuple and frozen[0] in _GENERATORS.values()
+    return isinstance(frozen, tuple | list) and frozen[0] in _GENERATORS.values()
 
 
-def is_empty(frozen: Frozen) -> bool:
-    return frozen is None or (type(frozen) is tuple and frozen[1] == ("flat", ()))
+def is_sequence(frozen: Frozen) -> bool:
+    return type(frozen) is tuple and frozen[0] in ("list", "tuple", "array", "tensor")
+
+
+def items(sequence: Frozen) -> Any:
+    """Those of a frozen sequence, each of which can be hashed."""
+    if sequence[0] in ("array", "tensor"):
+        return np.frombuffer(sequence[1][2], sequence[1][0]).tolist()
+    return sequence[1][1]
 
 
 def _thaw_items(items: Frozen) -> list[Any]:
@@ -149,7 +165,7 @@ def _thaw_array(kind: str, frozen: Frozen, into: Any) -> Any:
 
 def thaw(frozen: Frozen, into: Any = None) -> Any:
     """The value; in that very object, if it can hold it, since others may refer to it."""
-    if is_scalar(frozen):
+    if type(frozen) in _SCALARS:
         return frozen
     kind, first, *rest = frozen
     if kind == "tuple":

@@ -77,14 +77,14 @@ class Guest(WorkerSession):
 
     def publish_info(self) -> None:
         if self._visit:
-            set_role(self.role(self._info))
+            set_role(self.role(self._shown(self._info)))
             set_torch_info(self.torch_info())
 
     def enter(self, epoch: int) -> None:
         self.set_epoch(epoch)
         self._visit = visit = contextlib.ExitStack()
         visit.enter_context(self._generators)
-        visit.callback(set_role, set_role(self.role(self._info)))
+        visit.callback(set_role, set_role(self.role(self._shown(self._info))))
         visit.callback(set_torch_info, set_torch_info(self.torch_info()))
 
     def leave(self) -> None:

@@ -1,11 +1,12 @@
 """What a dataset can learn of the worker that runs it."""
 
+import copy
 import itertools
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 
@@ -22,19 +23,31 @@ class WorkerInfo:
     epoch: int
 
 
-@dataclass
-class Sharing:
-    """What a worker can tell of its dataset's use of shard_iterable."""
+def noting_reads(info: T, asked: set[str]) -> T:
+    """A copy of a worker's info that adds each attribute that is read to `asked`."""
+    kind: Any = type(info)
 
-    is_used: bool = False
-    overruns: int = 0  # iterables that have run out, while an item of theirs is still at hand
+    class Noting(kind):  # type: ignore[misc]
+        __slots__ = ()
+
+        def __getattribute__(self, name: str) -> Any:
+            if name in ("id", "num_workers", "rank"):
+                asked.add(name)
+            return (
+                getattr(info, name) if name != "__reduce_ex__" else lambda _: (copy.copy, (info,))
+            )
+
+        def __repr__(self) -> str:
+            return repr(info)
+
+    return object.__new__(Noting)
 
 
 class Role(NamedTuple):
     info: WorkerInfo | None
     share: int  # of a stream
     shares: int
-    sharing: Sharing
+    asked: set[str]  # about the worker; "share" stands for shard_iterable
 
 
 class _OfThread(threading.local):
@@ -60,7 +73,7 @@ def _role() -> Role:
     data = sys.modules.get("torch.utils.data")
     info = data and data.get_worker_info()
     share, shares = (info.id, info.num_workers) if info else (0, 1)
-    return Role(None, share, shares, Sharing())
+    return Role(None, share, shares, set())
 
 
 def worker_info() -> WorkerInfo | None:
@@ -75,16 +88,10 @@ def shard_iterable(iterable: Iterable[T]) -> Iterator[T]:
     Items go to the ranks in turn, and a rank's to its workers in turn. Each is still made in every
     worker, so shard what is cheap, such as lines or file names, and parse afterwards.
     """
-    _, share, shares, sharing = _role()
-    sharing.is_used = True
+    _, share, shares, asked = _role()
+    asked.add("share")
     items = iter(iterable)
     # A whole round is taken before our item is given, so that a position which the dataset saves
     # is always at the start of a round.
     while round_of_items := list(itertools.islice(items, shares)):
-        # A generator that has run out may have set that position back, so it cannot be saved now.
-        overruns = len(round_of_items) < shares and not isinstance(iterable, Sequence)
-        sharing.overruns += overruns
-        try:
-            yield from round_of_items[share : share + 1]
-        finally:
-            sharing.overruns -= overruns
+        yield from round_of_items[share : share + 1]

@@ -56,7 +56,8 @@ class Loader(Controls):
             iterates over it, and it picks its share with ``headrace.shard_iterable``.
         batch_size: Samples in a batch. With None, samples come as they are.
         shuffle: Whether each epoch has a random order; or ``Blocks``.
-        num_workers: With 0 the caller does the work. None means the CPUs that we may use.
+        num_workers: With 0 the caller does the work. None means one for each CPU that we may
+            use, or one for an iterable dataset.
         collate_fn: Makes a batch of a list of samples.
         timeout: Seconds to wait for a batch, or 0 for no limit.
         prefetch_factor: Batches in flight for each worker.
@@ -103,7 +104,7 @@ class Loader(Controls):
     ) -> None:
         is_stream = _is_stream(dataset)
         if num_workers is None:
-            num_workers = 1 if threads and is_stream else _options.usable_cpus()
+            num_workers = 1 if is_stream else _options.usable_cpus()
         if batch_size is not None:
             _options.whole_number("batch_size", batch_size, 1)
         rules = Rules(

@@ -1,8 +1,9 @@
 """Our order for a map-style dataset. The C library does the work; this keeps its schedule fresh."""
 
+import functools
 import json
 import operator
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -129,7 +130,8 @@ class OrderCourse(Course):
         return self._schedule
 
     def _follow_sampler(self) -> None:
-        if self.sampler is not None and self.sampler.epoch != self._sampler_epoch:
+        is_followed = self.sampler is not None and not self.is_managed
+        if is_followed and self.sampler.epoch != self._sampler_epoch:
             self._sampler_epoch = self.sampler.epoch
             self._schedule.set_epoch(self._sampler_epoch)
 
@@ -155,17 +157,20 @@ class OrderCourse(Course):
         self._follow_sampler()
         return self._reshaped(self._current_shape()).length()
 
-    def set_epoch(self, epoch: int) -> None:
+    def delivered(self) -> int:
+        return int(self.save().get("batches", 0))
+
+    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
         if self.sampler is not None:
             self.sampler.epoch = self._sampler_epoch = epoch
         self._schedule.set_epoch(epoch)
 
-    def save(self) -> State:
+    def bookmark(self) -> Callable[[], State]:
         self._follow_sampler()
-        state: State = json.loads(self._schedule.save())
-        if not state.get("batches") and len(self.dataset) != self._shape[0]:
-            state = json.loads(self._reshaped(self._current_shape()).save())
-        return state
+        text = self._schedule.save()
+        if len(self.dataset) != self._shape[0] and not json.loads(text).get("batches"):
+            text = self._reshaped(self._current_shape()).save()
+        return functools.partial(json.loads, text)
 
     def save_next(self) -> State:
         """Where the next iterator would begin."""

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from headrace._core import Schedule
 
 Plan = NewType("Plan", tuple[Any, ...])
+GOOD = 2
 
 
 class Rows(list[int]):
@@ -18,8 +19,9 @@ class Rows(list[int]):
 
 
 def new_tally(batches: int = 0, digest: int = 0) -> "array[int]":
-    """How many of a sampler's batches have been delivered, and a digest of their rows."""
-    return array("Q", (batches, digest))
+    """How many of a sampler's batches have had their turn, and a digest of their rows. From GOOD
+    on it has the same again, without the failed batches at the end."""
+    return array("Q", (batches, digest) * 2)
 
 
 def of_order(schedule: "Schedule") -> Plan:
@@ -36,6 +38,7 @@ def of_sampler(
     seed_of: Callable[[int, Any], tuple[int, int]] | None,
     batched: bool,
     cut: tuple[int, bool] | None,
+    keeps_step: bool,
 ) -> Plan:
     """Whatever a sampler yields: batches of keys, or single ones.
 
@@ -43,8 +46,10 @@ def of_sampler(
         rows_seed: For the random choices of a table's fields.
         seed_of: Gives a batch's seeds, as Rows has them, from its number and its keys.
         cut: A batch size and drop_last, if `keys` yields int64 arrays of rows, of any length.
+        keeps_step: Other ranks take the same steps, so no batch may be passed over.
     """
-    return Plan(("sampler", epoch, rows_seed, keys, seed_of, batched, *(cut or (0, False)), tally))
+    manner = (batched, *(cut or (0, False)), keeps_step)
+    return Plan(("sampler", epoch, rows_seed, keys, seed_of, *manner, tally))
 
 
 def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int) -> Plan:

@@ -34,7 +34,12 @@ class Recipe:
     shares_by_rank: bool = True  # or else a framework shares a stream out among the ranks
     worker_init_fn: Callable[[int], None] | None = None
     datapipe_seed: int | None = None
-    begun: Iterator[Any] | None = None  # without workers, a stream is begun by iter(loader)
+    # Without workers, iter(loader) begins a stream: its items, and the generators before that.
+    begun: tuple[Iterator[Any], bytes | None] | None = None
+    is_resumed: bool = False  # a stream, from a position
+    is_persistent: bool = False
+    dataset_epoch: int = -1  # that a map-style dataset was last told by set_epoch
+    loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
     gathers_table: bool = False  # in C, from rows that C has planned
     block_rows: int = 0  # in which such a table is to be read, if it can
     threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
@@ -42,6 +47,10 @@ class Recipe:
     @property
     def is_stream(self) -> bool:
         return self.window is not None
+
+    @property
+    def stream_ranks(self) -> tuple[int, int]:
+        return (self.rank, self.world_size) if self.shares_by_rank else (0, 1)
 
     @property
     def as_tensors(self) -> bool:

@@ -116,6 +116,12 @@ class Rules:
     def is_random(self) -> bool:
         return bool(self.shuffle) or self.weights is not None
 
+    @property
+    def has_uneven_batches(self) -> bool:
+        """Whether a batch other than an epoch's last may be short."""
+        keeps_last = self.last_batch in (None, "keep") and (self.batch_size or 1) > 1
+        return bool(self.max_tokens or (self.batches_per_epoch and keeps_last))
+
     def row_choosers(self) -> list[str]:
         """The names of the options in use that choose rows in a way that PyTorch's cannot."""
         in_use = {

@@ -1,29 +1,33 @@
 """Our order in the shapes that frameworks carry over when they rebuild a loader.
 
 Lightning wraps `.sampler` for its ranks, and builds the batch sampler's class anew around that.
-Accelerate keeps `.batch_sampler`, or for a stream nothing but `.collate_fn`.
+Accelerate wraps `.batch_sampler`.
 """
 
 import dataclasses
-import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
 from headrace import _ranks
 from headrace._course import Course
+from headrace._frameworks.callers import is_lightning_setting_epoch
 from headrace._order_course import OrderCourse
 from headrace._rules import Rules
+from headrace._sampler_parts import parts_of
 from headrace._stream_course import StreamCourse
-from headrace._watch import parts_of
+
+
+def _set_epoch(course: Course, epoch: int) -> None:
+    """Lightning's call comes after its first iter(), and on a resume may name the wrong epoch."""
+    if not (course.is_managed and is_lightning_setting_epoch()):
+        course.set_epoch(epoch)
 
 
 class RowSampler(Sampler[int]):
     """The rows of our order."""
-
-    told_epoch: int | None = None
 
     def __init__(self, course: OrderCourse) -> None:
         self.course = course
@@ -38,40 +42,12 @@ class RowSampler(Sampler[int]):
         return len(range(rank, len(self.course.dataset), world_size))
 
     def set_epoch(self, epoch: int) -> None:
-        self.course.set_epoch(epoch)
-        self.told_epoch = epoch
+        _set_epoch(self.course, epoch)
 
 
 def find_row_sampler(sampler: Any) -> RowSampler | None:
     parts = (part for _, part in parts_of(sampler))
     return next((part for part in parts if isinstance(part, RowSampler)), None)
-
-
-def _accelerate_reading(dataset: Any) -> Any:
-    """The loader of Accelerate's that is calling us. Nothing that it hands over refers to it."""
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if frame.f_globals.get("__name__") == "accelerate.data_loader":
-            loader: Any = frame.f_locals.get("self")
-            if hasattr(loader, "iteration") and loader.dataset is dataset:
-                return loader
-    return None
-
-
-def follow_accelerate(course: Course, dataset: Any) -> None:
-    """Take its epoch, which it tells neither to a stream nor through skip_first_batches."""
-    if (loader := _accelerate_reading(dataset)) is None:
-        return
-    if ours := find_row_sampler(loader.batch_sampler):
-        rules = ours.course.rules
-        parts = (part for _, part in parts_of(loader.batch_sampler))
-        is_dealt = any(getattr(part, "num_processes", 1) > 1 for part in parts)
-        is_dispatched = getattr(getattr(loader, "state", None), "num_processes", 1) > 1
-        if rules.shard and (is_dealt or is_dispatched):
-            raise ValueError("Accelerate shards this loader itself, so shard= would lose rows")
-        if is_dealt and rules.is_random and rules.seed is None:
-            raise ValueError("under Accelerate a random order needs seed=, since ranks must agree")
-    course.set_epoch(loader.iteration)
 
 
 def sharded_as(rules: Rules, sampler: DistributedSampler[Any]) -> Rules:
@@ -87,6 +63,8 @@ def recover(sampler: Any, batch_size: int | None, drop_last: bool) -> OrderCours
         return None
     course = ours.course
     rules = sharded_as(course.rules, sampler) if is_wrapped else course.rules
+    if batch_size is None and rules.has_uneven_batches:  # as our batch sampler says
+        batch_size = rules.batch_size
     is_same = (batch_size, drop_last) == (rules.batch_size, rules.last_batch == "drop")
     if not (is_same or rules.max_tokens):
         last_batch = rules.last_batch if rules.last_batch != "drop" else None
@@ -104,8 +82,10 @@ class OrderBatchSampler(BatchSampler):
         self._share = (0, 1)
         if (course := recover(sampler, batch_size, drop_last)) is None:
             return
-        if batch_size == 1 and type(sampler).__name__.startswith("Unrepeated"):
-            # Lightning is predicting. Equal steps would cost rows, and it does not need them.
+        is_predicting = type(sampler).__name__.startswith("Unrepeated")  # under Lightning
+        if is_predicting and (
+            batch_size == 1 or course.rules.bucket or len(course.dataset) < sampler.num_replicas
+        ):  # equal steps could repeat rows, and prediction does not need them
             self._share = (sampler.rank, sampler.num_replicas)
             rules = dataclasses.replace(course.rules, shard=None)
             course = OrderCourse(course.dataset, rules, course.seed)
@@ -117,7 +97,6 @@ class OrderBatchSampler(BatchSampler):
 
     def __iter__(self) -> Iterator[list[int]]:
         if course := self.course:
-            follow_accelerate(course, course.dataset)
             yield from itertools.islice(course.rows(), self._share[0], None, self._share[1])
         else:
             yield from super().__iter__()
@@ -136,8 +115,6 @@ def is_rebuilt(batch_sampler: Any) -> bool:
 class StreamSampler(Sampler[None]):
     """As PyTorch's own for a stream; but Lightning tells it the epoch."""
 
-    told_epoch: int | None = None
-
     def __init__(self, course: StreamCourse) -> None:
         self.course = course
 
@@ -145,25 +122,4 @@ class StreamSampler(Sampler[None]):
         return itertools.repeat(None)
 
     def set_epoch(self, epoch: int) -> None:
-        self.course.set_epoch(epoch)
-        self.told_epoch = epoch
-
-
-def epoch_told_to(sampler: Any) -> int | None:
-    return getattr(sampler, "told_epoch", getattr(sampler, "epoch", None))
-
-
-class StreamCollation:
-    """A collate_fn that brings a stream's order with it."""
-
-    def __init__(self, collate_fn: Callable[[Any], Any], rules: Rules, seed: int) -> None:
-        self.__wrapped__ = collate_fn
-        self.rules = rules
-        self.seed = seed
-
-    def __call__(self, samples: Any) -> Any:
-        return self.__wrapped__(samples)
-
-
-def unwrap(collate_fn: Any) -> Any:
-    return collate_fn.__wrapped__ if isinstance(collate_fn, StreamCollation) else collate_fn
+        _set_epoch(self.course, epoch)

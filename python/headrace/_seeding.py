@@ -1,14 +1,19 @@
 """The global generators of Python, NumPy and, if it has been imported, torch."""
 
+import contextlib
+import functools
+import itertools
 import os
 import random
 import sys
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 import numpy.random  # NumPy would import this lazily, and so anew in each forked worker
 
 State = tuple[Any, Any, Any]
+T = TypeVar("T")
 
 
 def _torch_generator() -> Any:
@@ -37,8 +42,12 @@ def set_state(state: State) -> None:
 class Aside:
     """A private state of the global generators, which is theirs within a ``with``."""
 
-    def __init__(self) -> None:
+    def __init__(self, value: int | None = None) -> None:
+        """It begins as they are now, or else from a seed."""
         self._own = get_state()
+        if value is not None:
+            with self:
+                seed(value)
 
     def __enter__(self) -> None:
         self._outer = get_state()
@@ -47,6 +56,16 @@ class Aside:
     def __exit__(self, *_: object) -> None:
         self._own = get_state()
         set_state(self._outer)
+
+
+def call_with(generators: Aside | None, function: Callable[..., T], *arguments: Any) -> T:
+    with generators or contextlib.nullcontext():
+        return function(*arguments)
+
+
+def items_with(generators: Aside, items: Iterator[T]) -> Iterator[T]:
+    """The same items, each drawn with those generators. It can go on after an exception."""
+    return map(functools.partial(call_with, generators, next), itertools.repeat(items))
 
 
 def seed(value: int) -> None:

@@ -16,8 +16,11 @@ from headrace._collate_fields import choose_collation, unchanged
 from headrace._digest import digest
 from headrace._errors import DataError
 from headrace._failure import Failure
-from headrace._info import Role, Sharing, WorkerInfo, set_role, worker_info
-from headrace._passes import Mark, Pass
+from headrace._info import Role, WorkerInfo, noting_reads, set_role, worker_info
+from headrace._marks import Mark, blank
+from headrace._own_generators import CopiedGenerators
+from headrace._passes import Pass
+from headrace._restarts import RestartChecks, WorkerHistory
 from headrace._shortcuts import Access, find_access
 from headrace._tables import FailedLoad, is_table
 from headrace._window import Window
@@ -57,8 +60,9 @@ class Session:
         self.recipe = recipe
         self.whole = recipe.dataset
         self._worker = worker
-        self._sharing = Sharing()
-        self._datapipe_seed = recipe.datapipe_seed
+        self._asked: set[str] = set()
+        self._history = WorkerHistory()
+        self._datapipe_seed = recipe.datapipe_seed  # that it has been given, and not yet used
 
     def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
         """Choose how to fetch."""
@@ -86,24 +90,43 @@ class Session:
         lane = recipe.rank * max(recipe.num_workers, 1) + self._worker
         self.manner = (recipe.batched, gathers, is_scoped, lane, cutting)
 
+    def _shown(self, info: Any) -> Any:
+        """What a stream asks about its worker tells whether it takes a share."""
+        return noting_reads(info, self._asked) if info and self.recipe.is_stream else info
+
     def role(self, info: WorkerInfo | None) -> Role:
+        rank, ranks = self.recipe.stream_ranks
+        shares = ranks * max(self.recipe.num_workers, 1)
+        return Role(info, rank + ranks * self._worker, shares, self._asked)
+
+    def begin_stream(
+        self, seed: int, lap: int, mark: bytes | None, iterator: int, memo: memoryview
+    ) -> Pass:
         recipe = self.recipe
-        rank, ranks = (recipe.rank, recipe.world_size) if recipe.shares_by_rank else (0, 1)
-        shares = ranks * max(recipe.num_workers, 1)
-        return Role(info, rank + ranks * self._worker, shares, self._sharing)
 
-    def begin_stream(self, seed: int, lap: int, mark: bytes | None) -> Pass:
-        def open_lap(lap: int) -> Iterator[Any]:
-            wanted = seed if self.recipe.seed is None else _seeding.derive(seed, lap)
-            if self._datapipe_seed not in (None, wanted):
-                self._datapipe_seed = wanted
+        def open_lap(lap: int) -> tuple[Iterator[Any], bytes | None]:
+            wanted = seed if recipe.seed is None else _seeding.derive(seed, lap)
+            unused, self._datapipe_seed = self._datapipe_seed, None
+            if recipe.datapipe_seed is not None and unused != wanted:
                 _seed_datapipe(self.whole, wanted)
-            return self.items_of(lap)
+            begun, recipe.begun = recipe.begun, None
+            return begun or (self.items_of(lap), None)
 
-        return Pass(self.whole, Mark.unpack(mark) if mark else Mark(lap), open_lap, self._sharing)
+        loaded = recipe.loaded.setdefault(self._worker, [])
+        return Pass(
+            self.whole,
+            Mark.unpack(mark) if mark else blank(lap),
+            open_lap,
+            self._asked,
+            RestartChecks(self._history, loaded, iterator, memo),
+            saves_generators=recipe.seed is None and not isinstance(self, ThreadSession),
+        )
 
     def items_of(self, lap: int) -> Iterator[Any]:
-        raise NotImplementedError
+        return iter(self.whole)
+
+    def tell_epoch(self, epoch: int) -> None:
+        """The training process's own dataset has been told already."""
 
 
 class InlineSession(Session):
@@ -112,21 +135,24 @@ class InlineSession(Session):
     def __init__(self, recipe: "Recipe") -> None:
         super().__init__(recipe, 0)
         has_share = recipe.is_stream and recipe.world_size > 1
-        self.prepare(is_scoped=has_share or recipe.seed is not None, may_seed=True)
+        # A resumed stream sets the global generators back, which must not affect the program.
+        is_private = recipe.is_resumed and recipe.seed is None
+        self._generators = _seeding.Aside() if is_private else None
+        self.prepare(is_scoped=has_share or is_private or recipe.seed is not None, may_seed=True)
 
     def enter(self, _epoch: int) -> None:
         if self.manner[2]:
             self._outer_state = self.reseed and _seeding.get_state()
             self._outer_role = set_role(self.role(worker_info()))
+            if self._generators:
+                self._generators.__enter__()
 
     def leave(self) -> None:
         set_role(self._outer_role)
+        if self._generators:
+            self._generators.__exit__()
         if self._outer_state:
             _seeding.set_state(self._outer_state)
-
-    def items_of(self, lap: int) -> Iterator[Any]:
-        begun, self.recipe.begun = self.recipe.begun, None
-        return iter(self.whole) if begun is None else begun
 
 
 class _SharedPass(Iterator[Any]):
@@ -159,11 +185,14 @@ class WorkerSession(Session):
         self._base_seed = (
             recipe.base_seed if is_same else _seeding.derive(recipe.base_seed, generation)
         )
+        rank, world_size = (
+            recipe.stream_ranks if recipe.is_stream else (recipe.rank, recipe.world_size)
+        )
         self._info = WorkerInfo(
             id=worker,
             num_workers=recipe.num_workers,
-            rank=recipe.rank,
-            world_size=recipe.world_size,
+            rank=rank,
+            world_size=world_size,
             seed=self._base_seed + worker,
             epoch=recipe.epoch,
         )
@@ -182,12 +211,11 @@ class WorkerSession(Session):
         """What torch's get_worker_info is to give, if torch has been imported."""
         module = sys.modules.get("torch.utils.data._utils.worker")
         info = self._info
-        return module and module.WorkerInfo(
-            id=info.id, num_workers=info.num_workers, seed=info.seed, dataset=self.whole
-        )
+        members = {"id": info.id, "num_workers": info.num_workers, "seed": info.seed}
+        return module and self._shown(module.WorkerInfo(**members, dataset=self.whole))
 
     def publish_info(self) -> None:
-        set_role(self.role(self._info))
+        set_role(self.role(self._shown(self._info)))
 
     def set_epoch(self, epoch: int) -> None:
         info, seed = self._info, self.recipe.seed
@@ -258,9 +286,24 @@ class ProcessSession(WorkerSession):
             _collate_torch.keep_out_of_shared_memory()
         _seeding.seed_as_torch_does(self._base_seed, worker)
         self.publish_info()
+        self._copied = CopiedGenerators(
+            None if recipe.is_stream or recipe.num_workers < 2 else self.whole
+        )
         self.initialise("DataLoader worker process")
+        self._copied.forget_reseeded()
+        self._dataset_epoch = recipe.dataset_epoch
         self.prepare(is_scoped=False, may_seed=True)
 
     def publish_info(self) -> None:
-        set_role(self.role(self._info), whole_process=True)
+        set_role(self.role(self._shown(self._info)), whole_process=True)
         set_torch_info(self.torch_info())
+
+    def tell_epoch(self, epoch: int) -> None:
+        if epoch != self._dataset_epoch:
+            self._dataset_epoch = epoch
+            # If it draws from the global generators, every worker must draw the same.
+            with _seeding.Aside(_seeding.derive(self.recipe.base_seed, epoch, 3)):
+                self.whole.set_epoch(epoch)
+
+    def find_mistake(self) -> str:
+        return self._copied.warning()

@@ -9,7 +9,7 @@ from headrace import _core
 from headrace._course import State
 from headrace._errors import DataError
 
-VERSION = 1
+VERSION = 2  # of the kinds that are written here; the C library writes that of an order
 
 _KINDS = {
     "order": "a map-style dataset in headrace's order",

@@ -3,16 +3,18 @@
 import dataclasses
 import operator
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from headrace import _ranks, _seeding, _states, _window, _wire
+from headrace import _marks, _ranks, _seeding, _states, _window
 from headrace._course import Batches, Course, Start, State
 from headrace._errors import DataError, warn
 from headrace._flow import Flow, Position, Progress
-from headrace._passes import NEEDS_STATE, Mark
+from headrace._marks import Mark
+from headrace._passes import NEEDS_STATE, has_state, needs_replay
 from headrace._rules import Rules
+from headrace._stream_shares import ShareChecks
 
 if TYPE_CHECKING:
     from headrace._engine import Crew
@@ -35,6 +37,10 @@ class _Tally:
     progress: Progress
     batches: int
     is_finished: bool = False
+
+    @property
+    def is_peek(self) -> bool:
+        return not self.is_finished and self.batches - self.start.batches <= 1
 
     def place(self) -> _Place:
         return _Place(self.start.epoch, self.progress.position(), self.batches, self.start.seeds)
@@ -96,6 +102,25 @@ def _check_lanes(marks: Sequence[Any], num_workers: int) -> None:
         )
 
 
+def _unsealed(given: Any) -> tuple[State, list[Mark]]:
+    """The dataset's own states lie outside the seal, since they may be of any type."""
+    state = _states.of_kind("stream", given)
+    own = {name: state.pop(name, None) for name in ("datasets", "openings")}
+    _states.unseal(state)
+    for states in own.values() if "checks" in state else [own["datasets"]]:
+        if not (isinstance(states, list) and len(states) == len(state["lanes"])):
+            raise _states.damaged("it lacks the dataset's own states")
+    return state, _marks.from_state(state, own)
+
+
+def without_own_states(given: State) -> State:
+    """The same position, to be reached by reading the stream again."""
+    state, marks = _unsealed(given)
+    del state["check"]
+    members, own = _marks.to_state([mark.without_own_states() for mark in marks])
+    return _states.seal("stream", state | members) | own
+
+
 class StreamCourse(Course):
     """Without a `seed`, the workers are seeded as PyTorch seeds them."""
 
@@ -115,6 +140,8 @@ class StreamCourse(Course):
         self._repeats = False  # the newest iterator's epoch has been asked for again
         self._holders: weakref.ref[Crew] | None = None  # of the samples that roll over
         self._has_warned = False
+        has_length = rules.batches_per_epoch is not None
+        self._checks = ShareChecks(is_shard_given=bool(rules.shard), has_fixed_length=has_length)
         # Otherwise the dataset's epoch is its owner's business, until our set_epoch is called.
         self._tells_laps = self.keeps_workers
 
@@ -133,7 +160,7 @@ class StreamCourse(Course):
 
     def _next_start(self) -> _Place:
         newest = self._newest
-        if newest is None or self._repeats or (self.rules.shard and not newest.is_finished):
+        if newest is None or self._repeats or (self.rules.shard and newest.is_peek):
             return self._start
         return self._after(newest.place(), is_finished=newest.is_finished)
 
@@ -142,21 +169,24 @@ class StreamCourse(Course):
             self._holders = None
         self._start, self._newest, self._repeats = self._next_start(), None, False
         lap = self._start.position.lap
-        start = Start(lap, *self._start.seeds, self.seed, _ranks.resolve(self.rules.shard))
+        start = Start(lap, *self._start.seeds, self.seed, self._rank())
         if self.seed is not None:
             start.base_seed = start.datapipe_seed = _seeding.derive(self.seed, lap)
         # PyTorch calls __iter__ at once; but we must first give the dataset its rank, or its epoch.
         is_plain = self.seed is None and not self._tells_laps and self._rank()[1] == 1
-        start.is_fresh = is_plain and not self._start.position.marks
+        start.is_resumed = bool(self._start.position.marks)
+        start.is_fresh = is_plain and not start.is_resumed
         return start
 
     def _warn_of_replay(self, position: Position) -> None:
         marks = map(Mark.unpack, filter(None, position.marks))
-        if not self._has_warned and any(mark.needs_replay(self.dataset) for mark in marks):
-            warn(
-                f"{NEEDS_STATE} This one will be read again up to where it was, "
-                "which is right only if it yields the same items again."
+        if not self._has_warned and any(needs_replay(mark, self.dataset) for mark in marks):
+            cause = (
+                "A shuffled stream's state lacks its buffer."
+                if has_state(self.dataset)
+                else NEEDS_STATE
             )
+            warn(f"{cause} This one will be read again up to where it was, which may take long.")
             self._has_warned = True
 
     def open(self, crew: "Crew", start: Start) -> Batches:
@@ -174,8 +204,9 @@ class StreamCourse(Course):
                 place.position,
                 (start.datapipe_seed or 0) if self.seed is None else self.seed,
                 self.window.cutting,
+                self._checks,
                 is_endless=limit is not None,
-                told=self.dataset if self._tells_laps else None,
+                tells_laps=self._tells_laps,
             )
         self._flow, self._holders = flow if limit else None, weakref.ref(crew)
         if self.seed is None:
@@ -194,9 +225,12 @@ class StreamCourse(Course):
         whole, rest = divmod(len(self.dataset), rules.batch_size or 1)
         return whole + (rest > 0 and rules.last_batch != "drop")
 
-    def set_epoch(self, epoch: int) -> None:
+    def delivered(self) -> int:
+        return self._now().batches
+
+    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
         # With batches_per_epoch the dataset is in the middle of a lap, and hears only of the next.
-        if hasattr(self.dataset, "set_epoch") and self.rules.batches_per_epoch is None:
+        if tells and hasattr(self.dataset, "set_epoch") and self.rules.batches_per_epoch is None:
             self.dataset.set_epoch(epoch)
             self._tells_laps = True
         is_finished = self._newest is not None and self._newest.is_finished
@@ -223,44 +257,37 @@ class StreamCourse(Course):
         }
 
     def _rank(self) -> _ranks.Place:
+        if self.rules.shard is False:
+            return 0, 1
         return _ranks.resolve(self.rules.shard) or _ranks.in_process_group() or (0, 1)
 
-    def save(self) -> State:
-        place = self._now()
-        lap, packed, turn = place.position
-        marks = [Mark.unpack(each) if each else Mark(lap) for each in packed]
-        rank, world_size = self._rank()
-        members = {
-            "rules": self._rules(),
-            "seed": self.seed,
-            "drawn_seeds": list(place.seeds),
-            "rank": rank,
-            "world_size": world_size,
-            "epoch": place.epoch,
-            "batches": place.batches,
-            "lap": lap,
-            "turn": turn,
-            "tells_laps": self._tells_laps,
-            "lanes": [[m.lap, m.items, m.is_over, m.batches, m.dataset is not None] for m in marks],
-        }
-        own = [None if m.dataset is None else _wire.loads(m.dataset) for m in marks]
-        return _states.seal("stream", members) | {"datasets": own}
+    def bookmark(self) -> Callable[[], State]:
+        place, seed, tells_laps, ranks = self._now(), self.seed, self._tells_laps, self._rank()
 
-    def _read_marks(self, lanes: list[list[Any]], own: Any) -> list[Mark]:
-        if not (isinstance(own, list) and len(own) == len(lanes)):
-            raise _states.damaged("it lacks the dataset's own states")
-        if any(lane[-1] for lane in lanes) and not hasattr(self.dataset, "load_state_dict"):
-            raise DataError("the state is from another dataset, which had load_state_dict()")
-        return [
-            Mark(lap, items, is_over, _wire.dumps(state) if has_state else None, batches)
-            for (lap, items, is_over, batches, has_state), state in zip(lanes, own, strict=True)
-        ]
+        def save() -> State:
+            lap, packed, turn = place.position
+            marks = [Mark.unpack(each) if each else _marks.blank(lap) for each in packed]
+            members, own = _marks.to_state(marks)
+            members |= {
+                "rules": self._rules(),
+                "seed": seed,
+                "drawn_seeds": list(place.seeds),
+                "rank": ranks[0],
+                "world_size": ranks[1],
+                "epoch": place.epoch,
+                "batches": place.batches,
+                "lap": lap,
+                "turn": turn,
+                "tells_laps": tells_laps,
+            }
+            return _states.seal("stream", members) | own
+
+        return save
 
     def load(self, state: State, num_workers: int) -> None:
-        state = _states.of_kind("stream", state)
-        own = state.pop("datasets", None)
-        _states.unseal(state)
-        marks = self._read_marks(state["lanes"], own)
+        state, marks = _unsealed(state)
+        if any(mark.place.dataset for mark in marks) and not has_state(self.dataset):
+            raise DataError("the state is from another dataset, which had load_state_dict()")
         rank, world_size = self._rank()
         if self.rules.seed is not None or None in (self.seed, state["seed"]):
             _states.compare(state, {"seed": self.seed})
@@ -269,9 +296,9 @@ class StreamCourse(Course):
             _states.compare(state, {"world_size": world_size})
             _check_lanes(marks, num_workers)
         if marks and state["rank"] != rank:
-            warn(
-                f"The state of a stream is that of rank {state['rank']}, and this is rank {rank}. "
-                "Unless the ranks' shares are alike in shape, rows will be lost or repeated."
+            raise DataError(
+                f"the state of a stream is that of rank {state['rank']}, and this is rank {rank}. "
+                "Have each rank save and load a state of its own"
             )
         position = Position(state["lap"], tuple(mark.pack() for mark in marks), state["turn"])
         self._has_warned = False

@@ -11,7 +11,7 @@ from headrace._course import Course
 from headrace._order_course import OrderCourse
 from headrace._rules import Rules
 from headrace._sampler_course import SamplerCourse
-from headrace._samplers import OrderBatchSampler, RowSampler, StreamCollation
+from headrace._samplers import OrderBatchSampler, RowSampler
 from headrace._stream_course import StreamCourse
 from headrace._tables import is_table
 
@@ -69,14 +69,10 @@ def of_rows(loader: Any, course: Course | None, seed: int | None) -> Course:
 
 
 def of_plain_loader(loader: Any, course: Course | None) -> Course:
-    """A framework may have built it from the parts of ours."""
+    """That of a loader of PyTorch's own class."""
     if not isinstance(loader.dataset, IterableDataset):
         return of_rows(loader, course, None)
     if isinstance(course, StreamCourse) and course.dataset is loader.dataset:
         return course
-    if isinstance(carrier := loader.collate_fn, StreamCollation):
-        # Sharing out is now the framework's business.
-        rules = dataclasses.replace(carrier.rules, shard=None, batch_size=loader.batch_size)
-        return StreamCourse(loader.dataset, rules, carrier.seed)
     rules = Rules(loader.batch_size, last_batch="drop" if loader.drop_last else None)
     return StreamCourse(loader.dataset, rules, None)

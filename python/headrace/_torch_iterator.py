@@ -1,8 +1,8 @@
 """The iterator of the drop-in. PyTorch's base class draws the seeds, so they are the same."""
 
 import functools
-import weakref
-from collections.abc import Callable
+import inspect
+from collections.abc import Iterator
 from typing import Any, Self
 
 import torch
@@ -15,11 +15,13 @@ from torch.utils.data import (
     graph_settings,
 )
 
-from headrace import _collate_torch, _samplers  # noqa: F401  (the first, before any fork)
+from headrace import _collate_torch, _frozen  # noqa: F401  (before any fork)
 from headrace._course import Batches, Start
 from headrace._engine import Engine
 from headrace._handles import WorkerHandle
+from headrace._passes import global_generators
 from headrace._pinning import Pinner
+from headrace._read_ahead import ReadAhead
 from headrace._recipe import Recipe
 
 
@@ -41,15 +43,23 @@ def _view_for(loader: Any, start: Start) -> Any:
     return LoaderView(loader, generator=generator, _index_sampler=start.sampler)
 
 
+def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
+    """Its items, and the global generators that it began with, unless it has yet to run."""
+    generators = global_generators()
+    items = iter(stream)
+    is_lazy = inspect.isgeneratorfunction(getattr(type(stream), "__iter__", None))
+    return items, None if is_lazy else generators
+
+
 class TorchIterator(dataloader._BaseDataLoaderIter):
     """One epoch of a DataLoader."""
 
     _batches: Batches | Pinner | None = None
-    _before_first: Callable[["TorchIterator"], None] | None = None
+    read_ahead: ReadAhead | None = None  # of a framework that takes batches early
 
     def __init__(self, loader: Any, engine: Engine, *, shares_by_rank: bool = True) -> None:
         self._course = engine.course
-        start = self._settle(loader)
+        start = self._course.settle()
         view = _view_for(loader, start)
         super().__init__(view)
         self._complete(start)
@@ -57,11 +67,6 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         if self._num_workers:
             super()._reset(view, first_iter=True)
         self._open(loader, start)
-
-    def _settle(self, loader: Any) -> Start:
-        if self._course.seed is not None:
-            _samplers.follow_accelerate(self._course, loader.dataset)
-        return self._course.settle()
 
     def _complete(self, start: Start) -> None:
         if start.base_seed is None:
@@ -79,7 +84,7 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
                 )
             else:
                 graph_settings.apply_sharding(self._dataset, world_size, rank)
-        collate_fn = _samplers.unwrap(self._collate_fn)
+        collate_fn = self._collate_fn
         assert start.base_seed is not None
         return Recipe(
             dataset=self._dataset,
@@ -96,12 +101,13 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
             shares_by_rank=shares_by_rank,
             worker_init_fn=worker_init_fn,
             datapipe_seed=self._shared_seed,
-            begun=iter(self._dataset) if start.is_fresh and not self._num_workers else None,
+            begun=_begin(self._dataset) if start.is_fresh and not self._num_workers else None,
+            is_resumed=start.is_resumed,
         )
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        start = self._settle(loader)
+        start = self._course.settle()
         self._index_sampler = start.sampler
         super()._reset(_view_for(loader, start), first_iter)
         self._complete(start)
@@ -110,45 +116,23 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     def _open(self, loader: Any, start: Start) -> None:
         self._index_sampler = loader._index_sampler
-        self._epoch, self._before_first = start.epoch, None
         self._crew.heed(loader)
         batches = self._course.open(self._crew, start)
         self._batches = Pinner(batches) if self._pin_memory else batches
 
-    def await_epoch(self, loader: Any) -> None:
-        """Begin again if the sampler is told another epoch before the first batch is taken.
-
-        Lightning does that when it resumes at the end of an epoch, for which it loads no state.
-        """
-        reference, uses = weakref.ref(loader), loader._uses
-        told = _samplers.epoch_told_to(loader.sampler)
-
-        def begin_again(iterator: TorchIterator) -> None:
-            loader = reference()
-            if loader is None or loader._uses != uses or not iterator.has_workers():
-                return
-            if _samplers.epoch_told_to(loader.sampler) not in (told, iterator._epoch):
-                iterator._shutdown_workers()
-                TorchIterator.__init__(iterator, loader, loader._engine)
-
-        self._before_first = begin_again
-
     def has_workers(self) -> bool:
-        return self._crew.pool.is_usable()
+        return self._crew.is_usable()
 
     def successor(self) -> Self:
         """An iterator with the same workers and seeds, which has yet to be reset."""
         successor = object.__new__(type(self))
-        vars(successor).update(vars(self), _batches=None)
+        vars(successor).update(vars(self), _batches=None, read_ahead=None)
         return successor
 
     def _next_data(self) -> Any:
-        if before_first := self._before_first:
-            self._before_first = None
-            before_first(self)
         if self._batches is None:
             raise StopIteration
-        return next(self._batches)
+        return self.read_ahead.take(self._batches) if self.read_ahead else next(self._batches)
 
     def __next__(self) -> Any:
         # The base class costs more than a small batch does, mostly for the profiler's sake.

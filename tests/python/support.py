@@ -123,6 +123,10 @@ def run_script(folder, source):
     return done.stdout
 
 
+# For tests of one rank's share of a stream.
+uneven_ranks = pytest.mark.filterwarnings("ignore:The ranks' shares of a stream")
+
+
 def each(name, cases):
     """Parametrizes a test by a dict of named cases."""
     return pytest.mark.parametrize(name, cases.values(), ids=cases)

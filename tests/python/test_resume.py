@@ -161,7 +161,9 @@ def test_in_our_order_a_state_stands_before_a_batch_that_has_just_failed(bad, nu
 
 
 @each("order", {"pytorchs": {}, "a list": {"sampler": list(range(12))}})
-def test_a_batch_that_raised_or_was_skipped_is_not_fetched_again(order, num_workers):
+def test_a_batch_that_has_just_raised_comes_again_and_one_that_was_skipped_does_not(
+    order, num_workers
+):
     options = order | {"num_workers": num_workers}
     loader = loader_of(Faulty(12, {2, 3, 4}), 2, **options)
     iterator = iter(loader)
@@ -171,7 +173,7 @@ def test_a_batch_that_raised_or_was_skipped_is_not_fetched_again(order, num_work
     state = loader.state_dict()
     loader = loader_of(Faulty(12, {2, 3, 4}), 2, on_error="skip", **options)
     assert list(itertools.islice(loader, 2)) == [[0, 1], [5]]
-    for saved, first in ((state, 4), (loader.state_dict(), 6)):
+    for saved, first in ((state, 2), (loader.state_dict(), 6)):
         (loader := loader_of(Rows(12), 2, **options)).load_state_dict(saved)
         assert outcomes(loader) == [[i, i + 1] for i in range(first, 12, 2)]
 
@@ -220,7 +222,6 @@ def test_the_state_is_the_newest_iterators_and_the_callers_to_change(order):
         ({}, {"seed": 1}, "in headrace's order"),
         ({}, {"dataset": Stream(Rows(30))}, "an iterable dataset"),
         ({}, {"dataset": Rows(31)}, "dataset length is 31, and .* is 30"),
-        ({}, {"batch_size": 5}, "its batch_size is 5"),
         ({}, {"shuffle": True}, "its sampler is 'BatchSampler of RandomSampler'"),
         ({}, {"drop_last": True}, "number of batches is 7"),
     ],

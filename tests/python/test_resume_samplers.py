@@ -20,6 +20,8 @@ EVERY_KIND = samplers.STOCK | samplers.WRITTEN
 THREADS = {"num_workers": 2, "threads": True}  # they read ahead as processes do, and start sooner
 PLACES = {"inline": {}, "ahead": THREADS}
 
+same_epoch = pytest.mark.filterwarnings("ignore:The DistributedSampler shuffles")
+
 
 def loader_of(**options):
     return hr.DataLoader(Rows(ROWS), collate_fn=repr, **options)
@@ -61,7 +63,7 @@ def train(loader, epochs, step=draw, checkpoints=None):
     return results
 
 
-def check_resumes(make, step):
+def check_resumes(make, step, later_epochs_repeat=True):
     seed_generators(0)
     checkpoints = []
     whole = train(make(), range(3), step, checkpoints)
@@ -75,7 +77,7 @@ def check_resumes(make, step):
         loader.load_state_dict(state)
         if done < length:
             assert train(loader, [epoch], step) == [whole[epoch][done:]], where
-        if done < length and (epoch, done) != (0, 1):
+        if not later_epochs_repeat or (done < length and (epoch, done) != (0, 1)):
             continue
         # With the global generators as they were, so are the epochs that follow.
         loader = make()
@@ -104,7 +106,7 @@ def test_a_sampler_may_go_on_drawing_from_a_global_generator_that_the_loop_leave
     shuffle, kind, place
 ):
     step = np.random.random if shuffle is SHUFFLES["torch"] else lambda: torch.rand(())
-    check_resumes(lambda: loader_of(sampler=kind(shuffle), batch_size=SIZE, **place), step)
+    check_resumes(lambda: loader_of(sampler=kind(shuffle), batch_size=SIZE, **place), step, False)
 
 
 def state_after(loader, batches, step=draw):
@@ -129,20 +131,12 @@ def test_a_generator_shared_with_the_loop_is_refused_and_a_seed_mends_that(shuff
     assert list(loader) == rest
 
 
-def test_a_shared_generator_that_no_delivered_batch_came_from_goes_on_if_restored_or_else_warns():
+def test_a_shared_generator_that_no_delivered_batch_came_from_gives_the_remaining_rows():
     def make():
         return loader_of(sampler=samplers.AfterTheFirstBatch(SHUFFLES["numpy"]), batch_size=SIZE)
 
-    checkpoints = []
-    (whole,) = train(make(), [0], draw, checkpoints)
-    _, _, state, saved = checkpoints[1]
-    (loader := make()).load_state_dict(state)
-    with pytest.warns(RuntimeWarning, match="generator of numpy.* drawn anew"):
-        rest = list(loader)
-    assert sorted(row for batch in rest for row in json.loads(batch)) == list(range(SIZE, ROWS))
-    loader.load_state_dict(state)
-    restore(saved)
-    assert train(loader, [0]) == [whole[1:]]
+    (loader := make()).load_state_dict(state_after(make(), 1)[0])
+    assert sorted(row for batch in loader for row in json.loads(batch)) == list(range(SIZE, ROWS))
 
 
 @each("place", PLACES)
@@ -152,10 +146,9 @@ def test_batches_that_are_made_as_the_epoch_before_ends_may_vary_in_number(place
 
     checkpoints = []
     whole = train(make(), range(3), draw, checkpoints)
-    _, _, state, saved = next(each for each in checkpoints if each[:2] == (1, 1))
+    _, _, state, _ = next(each for each in checkpoints if each[:2] == (1, 1))
     (loader := make()).load_state_dict(state)
-    restore(saved)
-    assert train(loader, [1, 2]) == [whole[1][1:], whole[2]]
+    assert train(loader, [1]) == [whole[1][1:]]
 
 
 def test_a_list_that_is_shuffled_in_place_may_begin_in_any_order():
@@ -179,6 +172,7 @@ def test_taking_states_changes_nothing(options):
     assert results[0] == results[1]
 
 
+@same_epoch
 @each("options", EVERY_KIND)
 def test_a_used_loader_goes_back_and_resumes_twice_leaving_the_global_generators_alone(options):
     loader = loader_of(**options())
@@ -246,16 +240,18 @@ def test_an_endless_sampler_resumes():
     assert list(itertools.islice(loader, 50)) == rest
 
 
-def test_a_list_that_the_program_shuffles_between_epochs_stays_the_programs():
-    rows = list(range(ROWS))
+def test_a_list_that_the_program_shuffles_is_not_written_and_must_be_shuffled_alike():
+    shuffled, rows = random.Random(1).sample(range(ROWS), ROWS), list(range(ROWS))
     loader = loader_of(sampler=rows, batch_size=SIZE)
-    random.shuffle(rows)
+    rows[:] = shuffled
     state, rest = state_after(loader, 2)
-    rows = list(range(ROWS))
-    (loader := loader_of(sampler=rows, batch_size=SIZE)).load_state_dict(state)
-    assert list(loader) == rest
     rows.sort()
-    assert next(iter(loader)) == "[0, 1, 2, 3]"
+    with pytest.raises(hr.DataError, match="whatever the program had changed in it"):
+        loader.load_state_dict(state)
+    assert rows == list(range(ROWS))
+    rows[:] = shuffled
+    loader.load_state_dict(state)
+    assert list(loader) == rest
 
 
 @each("make_key", samplers.KEYS)
@@ -347,14 +343,12 @@ def test_a_state_taken_after_set_epoch_keeps_the_samplers_generator():
     assert list(twin) == list(loader)
 
 
-def test_the_state_of_one_rank_serves_another_of_the_same_world_only():
+def test_the_state_of_one_rank_serves_another():
     loader = distributed(0)
     loader.set_epoch(3)
     state, _ = state_after(loader, 1)
     (other := distributed(1)).load_state_dict(state)
     assert list(other) == train(distributed(1), [3])[0][1:]
-    with pytest.raises(hr.DataError, match="its world size is 2, and this loader's is 3"):
-        distributed(1, 3).load_state_dict(state)
 
 
 def test_another_ranks_rows_or_random_numbers_are_not_taken_over_in_silence():
@@ -363,10 +357,10 @@ def test_another_ranks_rows_or_random_numbers_are_not_taken_over_in_silence():
         return loader_of(sampler=sampler, batch_size=2)
 
     state, _ = state_after(make(samplers.InPlace(list(range(0, ROWS, 2))), 0), 2)
-    with pytest.raises(hr.DataError, match=r"on rank 1 the sampler's sampler\.rows is another"):
+    with pytest.raises(hr.DataError, match=r"rank 1, and the sampler has another sampler\.rows"):
         make(samplers.InPlace(list(range(1, ROWS, 2))), 1).load_state_dict(state)
     state, _ = state_after(make(samplers.Lazy(SHUFFLES["numpy"]), 0), 2)
-    with pytest.warns(RuntimeWarning, match="Unless the ranks were seeded alike"):
+    with pytest.raises(hr.DataError, match="draws from a global random generator"):
         make(samplers.Lazy(SHUFFLES["numpy"]), 1).load_state_dict(state)
 
 
@@ -377,6 +371,7 @@ def test_a_copy_keeps_a_loaded_position(duplicate):
     assert [list(duplicate(loader)), list(loader)] == [rest, rest]
 
 
+@same_epoch
 def test_the_state_holds_no_list_of_rows_that_can_be_made_again():
     class Long(samplers.KeepsItsOrder):
         def __len__(self):

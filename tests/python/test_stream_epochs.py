@@ -11,9 +11,9 @@ from torch.utils.data import IterableDataset
 
 import headrace as hr
 from processes import holdings, rows_of, run_epoch, wait_until
-from support import each
+from support import each, uneven_ranks
 
-pytestmark = each("make", {"Loader": hr.Loader, "DataLoader": hr.DataLoader})
+pytestmark = [each("make", {"Loader": hr.Loader, "DataLoader": hr.DataLoader}), uneven_ranks]
 
 ONE_LANE = {
     "inline": {"num_workers": 0},

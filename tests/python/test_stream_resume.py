@@ -9,7 +9,9 @@ from torch.utils.data import IterableDataset
 
 import headrace as hr
 from processes import hearing, rows_of
-from support import each
+from support import each, uneven_ranks
+
+pytestmark = uneven_ranks
 
 EPOCHS = 3
 
@@ -148,7 +150,7 @@ def check_every_position(case, most_rows):
             rest = rest[: len(expected)]
         context = (case, make, kind, rows, sets_epoch, options, state)
         assert comparable(rest) == comparable(expected), context
-        assert len(heard) <= (kind is Stateless), context
+        assert sum("out of step" not in each for each in heard) <= (kind is Stateless), context
 
 
 @pytest.mark.parametrize("first", range(0, 75, 25))
@@ -173,10 +175,11 @@ def loader_of(dataset, batch_size=2, **options):
     return hr.Loader(dataset, batch_size, **{"num_workers": 0, "seed": 0, **options})
 
 
-def test_no_delivered_row_is_fetched_again():
-    state = state_after(loader_of(Continuing(10)), 3)
-    dataset = Continuing(10)
-    assert rows_of(resumed(loader_of(dataset), state)) == dataset.fetched == [6, 7, 8, 9]
+def test_only_the_last_few_delivered_rows_are_fetched_again():
+    state = state_after(loader_of(Continuing(50)), 20)
+    dataset = Continuing(50)
+    assert rows_of(resumed(loader_of(dataset), state)) == list(range(40, 50))
+    assert dataset.fetched == list(range(36, 50))
 
 
 def test_only_the_open_window_is_fetched_again():
@@ -327,11 +330,10 @@ def test_the_state_of_a_dataset_is_refused_for_one_that_cannot_load_it():
         loader_of(Stateless(9)).load_state_dict(state_after(loader_of(Restarting(9)), 1))
 
 
-def test_the_state_of_another_rank_is_taken_with_a_warning():
+def test_the_state_of_another_rank_is_refused():
     state = state_after(loader_of(Restarting(8), shard=(0, 2)), 1)
-    with pytest.warns(RuntimeWarning, match="that of rank 0, and this is rank 1"):
-        loader = resumed(loader_of(Restarting(8), shard=(1, 2)), state)
-    assert rows_of(loader) == [5, 7]
+    with pytest.raises(hr.DataError, match="that of rank 0, and this is rank 1"):
+        resumed(loader_of(Restarting(8), shard=(1, 2)), state)
 
 
 def test_there_is_no_state_of_batches_that_come_out_of_order():

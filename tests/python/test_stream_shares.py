@@ -9,7 +9,9 @@ from torch.utils.data import IterableDataset
 
 import headrace as hr
 from processes import rows_of, run_epoch
-from support import Rows, Stream, each, run_script
+from support import Rows, Stream, each, run_script, uneven_ranks
+
+pytestmark = uneven_ranks
 
 LOADERS = {"Loader": hr.Loader, "DataLoader": hr.DataLoader}
 
@@ -63,7 +65,7 @@ def test_the_rank_can_come_from_the_environment(monkeypatch):
 
 def test_a_process_group_gives_the_rank_also_to_a_stream_that_takes_its_share_at_once(tmp_path):
     source = """
-        import os, sys, torch, torch.distributed as dist, headrace as hr
+        import os, warnings, torch, torch.distributed as dist, headrace as hr
 
         class Eager(torch.utils.data.IterableDataset):
             def __iter__(self):
@@ -73,14 +75,16 @@ def test_a_process_group_gives_the_rank_also_to_a_stream_that_takes_its_share_at
         child = os.fork()
         store = f"file://{__file__}.store"
         dist.init_process_group("gloo", store, rank=int(child > 0), world_size=2)
-        rows = list(hr.DataLoader(Eager(), None))
+        with warnings.catch_warnings(record=True) as heard:
+            rows = list(hr.DataLoader(Eager(), None))
+        whole = list(hr.DataLoader(Eager(), None, shard=False))
         dist.barrier()
         if not child:
             os._exit(0)
         os.wait()
-        print(rows)
+        print(rows, whole, ["fall out of step" in str(each.message) for each in heard])
     """
-    assert run_script(tmp_path, source) == "[1, 3, 5]\n"
+    assert run_script(tmp_path, source) == "[1, 3, 5] [0, 1, 2, 3, 4, 5] [True]\n"
 
 
 def test_in_the_loader_of_pytorch_the_workers_share_it(num_workers):

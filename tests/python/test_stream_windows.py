@@ -11,7 +11,9 @@ from torch.utils.data import IterableDataset
 
 import headrace as hr
 from processes import Death, hearing, rows_of, run_epoch
-from support import draw, each, outcomes, seed_generators
+from support import draw, each, outcomes, seed_generators, uneven_ranks
+
+pytestmark = uneven_ranks
 
 LENGTHS = np.random.default_rng(0).lognormal(4, 0.8, 20_000).astype(int) + 1
 

@@ -170,9 +170,9 @@ class ForgetfulStream(ResumableStream):
         raise KeyError("no such shard")
 
 
-def test_a_state_that_cannot_be_loaded_is_an_error(tmp_path):
-    with hearing(), pytest.raises(KeyError, match="no such shard"):
-        list(loader_of(ForgetfulStream(Rows(64, Death(tmp_path), at={41}))))
+def test_a_state_that_cannot_be_loaded_gives_way_to_a_replay(tmp_path):
+    rows, _ = run_epoch(loader_of(ForgetfulStream(Rows(64, Death(tmp_path), at={41}))))
+    assert rows == undisturbed()
 
 
 class SecretiveStream(ResumableStream):

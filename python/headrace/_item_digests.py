@@ -1,0 +1,64 @@
+"""What the digests of a stream's items show. The extension's Digests type takes them."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+LEAST_ITEMS = 4  # whose agreement is no accident
+SUMMARY = np.dtype(
+    [(name, "u8") for name in ("count", "total", "repeats", "may_vary", "n_least")]
+    + [("least", "u8", 16)]
+)
+
+Summaries = NDArray[np.void]  # that of the whole item, then one for each field
+
+
+def outline(value: Any, is_costly: bool) -> Any:
+    """Plain values that stand for an object. A repr is taken only if `is_costly`."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        is_plain = value.is_cpu and value.layout == torch.strided and not value.is_nested
+        return value.detach().as_subclass(torch.Tensor) if is_plain else None
+    if isinstance(value, np.ndarray):
+        return np.asarray(value) if value.dtype.kind in "biufc" else value.flat[:16].tolist()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset):
+        return len(value)
+    if hasattr(type(value), "getpixel"):  # an image of Pillow's, which is not decoded for this
+        width, height = value.size
+        points = [] if getattr(value, "tile", None) else range(1, 8)
+        return value.size, [value.getpixel((width * i // 8, height * i // 8)) for i in points]
+    if dataclasses.is_dataclass(value) or type(value).__repr__ is object.__repr__:
+        return {
+            name: each for name, each in getattr(value, "__dict__", {}).items() if name[0] != "_"
+        }
+    text = repr(value) if is_costly else ""
+    return None if " at 0x" in text else text
+
+
+def read_summaries(data: bytes) -> Summaries:
+    return np.frombuffer(data, SUMMARY)
+
+
+def is_distinct(field: Any) -> bool:
+    """Whether its values look like ids."""
+    return bool(field["repeats"] == 0 and field["count"] >= LEAST_ITEMS)
+
+
+def are_same_rows(expected: bytes, found: bytes, summaries: Summaries) -> bool:
+    """Whether two sums are of the same rows. Noise may differ, if another field tells them apart."""
+    is_equal = np.frombuffer(expected, "u8") == np.frombuffer(found, "u8")
+    fields = list(zip(is_equal[1:], summaries[1:], strict=False))
+    return bool(is_equal.all()) or (
+        not is_equal[len(summaries) :].size - is_equal[len(summaries) :].sum()
+        and all(equal or field["may_vary"] for equal, field in fields)
+        and any(equal and is_distinct(field) for equal, field in fields)
+    )
