@@ -14,6 +14,7 @@ python.extension_module(
     'binding/columns.c',
     'binding/digests.c',
     'binding/fetch.c',
+    'binding/fingerprint.c',
     'binding/gather.c',
     'binding/gatherer.c',
     'binding/image_folder.c',

@@ -78,19 +78,22 @@ static int numpy_number(dl_type type) {
     return NPY_NOTYPE;
 }
 
-static bool read_ndarray(PyArrayObject *object, array *out) {
-    hr_strided *memory = &out->memory;
+static bool read_ndarray_memory(PyArrayObject *object, hr_strided *memory) {
     memory->ndim = PyArray_NDIM(object);
-    if (memory->ndim >= HR_MAX_DIMS || !read_numpy_type(PyArray_DESCR(object), &out->type))
-        return false;
-    out->is_tensor = false;
+    if (memory->ndim >= HR_MAX_DIMS) return false;
     memory->data = PyArray_DATA(object);
-    memory->item_size = out->type.bits / 8;
+    memory->item_size = (size_t)PyArray_ITEMSIZE(object);
     for (int d = 0; d < memory->ndim; d++) {
         memory->shape[d] = PyArray_DIM(object, d);
         memory->strides[d] = PyArray_STRIDE(object, d);
     }
     return true;
+}
+
+static bool read_ndarray(PyArrayObject *object, array *out) {
+    out->is_tensor = false;
+    return read_numpy_type(PyArray_DESCR(object), &out->type) &&
+           read_ndarray_memory(object, &out->memory);
 }
 
 static bool read_dl_tensor(const dl_tensor *tensor, array *out) {
@@ -141,6 +144,28 @@ static bool read_tensor(module_state *state, PyObject *object, array *out) {
 bool read_array(module_state *state, PyObject *object, array *out) {
     if (PyArray_CheckExact(object)) return read_ndarray((PyArrayObject *)object, out);
     return (PyObject *)Py_TYPE(object) == state->tensor_type && read_tensor(state, object, out);
+}
+
+bool is_any_array(module_state *state, PyObject *object) {
+    return PyArray_Check(object) ||
+           (state->tensor_type && PyObject_TypeCheck(object, (PyTypeObject *)state->tensor_type));
+}
+
+bool read_memory(module_state *state, PyObject *object, hr_strided *out) {
+    if (PyArray_Check(object)) return read_ndarray_memory((PyArrayObject *)object, out);
+    array tensor;
+    bool described = is_any_array(state, object) && describe_tensor(state, object, &tensor);
+    if (described)
+        *out = tensor.memory;
+    else
+        PyErr_Clear();
+    return described;
+}
+
+bool has_own_memory(PyObject *object) {
+    for (; object && PyArray_Check(object); object = PyArray_BASE((PyArrayObject *)object))
+        if (PyArray_CHKFLAGS((PyArrayObject *)object, NPY_ARRAY_OWNDATA)) return true;
+    return object && (PyByteArray_Check(object) || PyArray_IsScalar(object, Generic));
 }
 
 bool read_scalar_type(PyObject *object, dl_type *type) {

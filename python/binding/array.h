@@ -28,6 +28,15 @@ int find_torch(module_state *state, bool import);
  * The description lasts while the object is unchanged. Never fails. */
 bool read_array(module_state *state, PyObject *object, array *out);
 
+/* True for any ndarray or Tensor, those of subclasses included. */
+bool is_any_array(module_state *state, PyObject *object);
+
+/* Where its elements are, whatever they mean; false if that is not in this process. Never fails. */
+bool read_memory(module_state *state, PyObject *object, hr_strided *out);
+
+/* True if it is known that Python or NumPy has allocated its elements. */
+bool has_own_memory(PyObject *object);
+
 /* True for a NumPy scalar of a type that read_array would accept. */
 bool read_scalar_type(PyObject *object, dl_type *type);
 void read_scalar(PyObject *scalar, void *value);

@@ -166,6 +166,7 @@ static int execute(PyObject *module) {
                  import_from("headrace._failure", "Failure", &state->failure_type) == 0 &&
                  import_from("headrace._failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
                  import_from("headrace._plans", "Rows", &state->rows_type) == 0 &&
+                 import_from("collections", "deque", &state->deque_type) == 0 &&
                  (state->wire = PyImport_ImportModule("headrace._wire")) != NULL &&
                  PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&

@@ -32,6 +32,7 @@ typedef struct module_state {
     PyObject *failure_type;
     PyObject *tidy_stacks;
     PyObject *rows_type;
+    PyObject *deque_type;
     PyObject *wire; /* the module that pickles */
 
     /* NULL until torch is first needed. */
@@ -64,6 +65,7 @@ extern PyMethodDef matrix_functions[];
 extern PyMethodDef process_functions[];
 
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
+PyObject *take_fingerprint(PyObject *module, PyObject *arguments);
 
 /* Raises the exception for an engine's failure, and returns NULL. */
 PyObject *raise_status(module_state *state, hr_status status, int os_error, const char *message);

@@ -78,10 +78,31 @@ static hr_status start_process(const hr_launch *launch, hr_child *child, hr_erro
     return HR_WORKER;
 }
 
-static void end_round_of_starts(hr_source *source) {
+static hr_status verify_dataset(hr_source *source, bool clean, hr_error *err) {
+    if (PyErr_Occurred()) return HR_INTERRUPTED;
+    PyObject *why = PyObject_CallMethod(((python_source *)source)->starter, "refusal", "O",
+                                        clean ? Py_True : Py_False);
+    if (!why) return HR_INTERRUPTED;
+    bool refuses = why != Py_None;
+    hr_bytes text = {0};
+    if (refuses) print_string(&text, Py_NewRef(why));
+    hr_status status = refuses ? hr_fail(err, HR_WORKER, "%s", hr_bytes_text(&text)) : HR_OK;
+    hr_bytes_free(&text);
+    Py_DECREF(why);
+    return status;
+}
+
+static hr_status accept_changes(hr_source *source) {
+    PyObject *result =
+        PyObject_CallMethod(((python_source *)source)->starter, "take_snapshot", NULL);
+    Py_XDECREF(result);
+    return result ? HR_OK : HR_INTERRUPTED;
+}
+
+static void close_starter(hr_source *source) {
     PyObject *starter = ((python_source *)source)->starter;
     PyObject *pending = take_exception();
-    PyObject *result = PyObject_CallMethod(starter, "finish_round", NULL);
+    PyObject *result = PyObject_CallMethod(starter, "close", NULL);
     if (!result) PyErr_WriteUnraisable(starter);
     Py_XDECREF(result);
     restore_exception(pending);
@@ -104,7 +125,9 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
     return (hr_launcher){
         .kind = HR_PROCESS,
         .start = start_process,
-        .started = end_round_of_starts,
+        .verify = verify_dataset,
+        .accept_changes = accept_changes,
+        .stopped = close_starter,
         .forks = forks,
         .can_start_clean = forks,
         .stack_signal = stack_signal,

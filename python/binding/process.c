@@ -67,6 +67,7 @@ static PyObject *memory_file(PyObject *module, PyObject *Py_UNUSED(nothing)) {
 PyMethodDef process_functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"exit", exit_worker, METH_VARARGS, NULL},
+    {"fingerprint", take_fingerprint, METH_VARARGS, NULL},
     {"fork", fork_worker, METH_VARARGS, NULL},
     {"memory_file", memory_file, METH_NOARGS, NULL},
     {"serve", serve, METH_VARARGS, NULL},

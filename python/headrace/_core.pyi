@@ -200,6 +200,18 @@ def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""
 
+def fingerprint(
+    value: object,
+    budget: int,  # in words of memory
+    most_entries: int,  # of a dict, the oldest first; -1 for all
+    mappings: bytearray,  # empty at first; it saves later calls from listing them again
+    /,
+) -> tuple[int, int, list[tuple[int, Any]]]:
+    """A hash of its plain data, the cost of that, and some of the other objects that it holds.
+
+    Each of those comes with its position in the value, which is -1 for the value itself.
+    """
+
 def fork(lifeline: int, /) -> int:
     """As os.fork, but the child has become a worker."""
 

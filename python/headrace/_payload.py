@@ -91,6 +91,14 @@ def _main_by_value() -> Iterator[None]:
             cloudpickle.unregister_pickle_by_value(main)
 
 
+def _identify(fd: int) -> tuple[int, int] | None:
+    try:
+        status = os.fstat(fd)
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
 class Payload:
     """A file of the pickle, its large buffers, a table of where they are, and where that is."""
 
@@ -104,6 +112,7 @@ class Payload:
                 self.close()
             raise
         self.descriptors = [self._file.fileno(), *needed]
+        self._files = list(map(_identify, needed))
 
     def _write(self, recipe: object, *, runs_main: bool) -> None:
         file = self._file
@@ -118,6 +127,10 @@ class Payload:
         pickle.dump(spans, file)
         file.write(table.to_bytes(8))
         file.flush()
+
+    def is_intact(self) -> bool:
+        """Whether the descriptors, which are the dataset's own, are still what they were."""
+        return list(map(_identify, self.descriptors[1:])) == self._files
 
     def close(self) -> None:
         self._file.close()

@@ -11,12 +11,14 @@ import os
 import pickle
 import subprocess
 import sys
+import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from headrace import _child, _core
 from headrace._errors import WorkerError
 from headrace._recipe import Recipe
+from headrace._snapshot import Snapshot
 
 if TYPE_CHECKING:
     from headrace._payload import Payload
@@ -94,7 +96,44 @@ class Starter:
     def __init__(self, recipe: Recipe, method: str) -> None:
         self._recipe = recipe
         self._method = method
-        self._payload: Payload | None = None
+        self._payload: Payload | None = None  # kept, so that each worker gets the same dataset
+        self._snapshot: Snapshot | None = None
+        self.epoch: int | None = None  # that the workers' datasets are told by set_epoch
+        self.take_snapshot()
+
+    def take_snapshot(self) -> None:
+        recipe = self._recipe
+        self._snapshot = Snapshot(
+            recipe.dataset, collate_fn=recipe.collate_fn, worker_init_fn=recipe.worker_init_fn
+        )
+
+    def changes(self) -> dict[str, object]:
+        """What the program has changed since the workers started, by its path; see Snapshot."""
+        return self._snapshot.changes() if self._snapshot else {}
+
+    def _is_told_epoch(self, path: str, value: object) -> bool:
+        is_attribute = path.startswith("dataset.") and ":" not in path
+        return is_attribute and type(value) is int and value == self.epoch
+
+    def refusal(self, clean: bool) -> str | None:
+        """Why a worker that began now would not get what the first ones got, if it would not."""
+        if self._payload and (clean or self._method != "fork"):
+            if self._payload.is_intact():
+                return None
+            return (
+                "a pipe or a shared tensor that the workers were given has been closed since. "
+                "Keep it for as long as they run. The next epoch starts new workers."
+            )
+        paths = [path for path, now in self.changes().items() if not self._is_told_epoch(path, now)]
+        if not paths:
+            return None
+        names = textwrap.shorten(", ".join(paths), 160, placeholder=" ...")
+        return (
+            f"{names} changed after the workers started. They do not see that, and a new worker "
+            "would, so rows could be lost or repeated. Make such changes only between epochs and "
+            "with persistent_workers=False, or keep what changes in shared memory. "
+            "The next epoch starts new workers."
+        )
 
     def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:
         """The pid, and a descriptor for its exit code if it is not our own child."""
@@ -103,8 +142,9 @@ class Starter:
                 return self._fork(channel, lifeline), NO_FD
         return self._start_afresh(worker, channel, lifeline, clean=clean)
 
-    def finish_round(self) -> None:
-        """A worker that starts later gets the dataset as it is then, as it would by a fork."""
+    def close(self) -> None:
+        """The pool has stopped."""
+        self._snapshot = None
         if self._payload:
             self._payload.close()
             self._payload = None
@@ -137,6 +177,7 @@ class Starter:
             main = {}
         if self._payload is None:
             self._payload = self._pickle_recipe(runs_main=bool(main))
+            self.take_snapshot()  # __getstate__ may have closed a handle
 
         descriptors = [channel, lifeline, *self._payload.descriptors]
         with _starting(worker):

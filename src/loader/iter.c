@@ -225,7 +225,7 @@ static void end_epoch(hr_iter *iter) {
     iter->visit.starting += hr_os_now_ns() - ending_at;
 }
 
-hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
+static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
     for (int64_t spent_ms = 0; iter->pool; hr_iter_advance(iter, *job)) {
         if (hr_pool_is_inherited(iter->pool))
             return hr_fail(err, HR_INVALID,
@@ -257,6 +257,14 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
     }
     *job = NULL;
     return HR_END;
+}
+
+hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
+    hr_status status = wait_for_batch(iter, timeout_ms, job, err);
+    hr_status failure = status != HR_OK && iter->pool ? hr_pool_failure(iter->pool, err) : HR_OK;
+    if (failure == HR_OK) return status;
+    hr_iter_close(iter, false);
+    return failure;
 }
 
 hr_job *hr_iter_peek(hr_iter *iter) {

@@ -26,6 +26,7 @@ typedef struct hr_seat {
     int channel;
     bool hung_up;
     hr_bytes words; /* text from the channel */
+    hr_bytes loss;  /* how the last worker here was lost, if one was */
     hr_worker *inline_worker;
     pthread_t thread;
     hr_child child;
@@ -83,6 +84,7 @@ struct hr_pool {
     bool hurry;
     bool stopped;
     bool left_mid_epoch; /* by the iterator that was closed last */
+    hr_error failure;    /* why it has stopped, if nobody asked it to */
 
     hr_region board_memory;
     hr_board *board;
@@ -163,6 +165,11 @@ void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text);
 void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked); /* may do without the mutex */
 void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job);
 void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why);
+
+/* replace.c; these may do without the mutex. If they refuse, the pool has a failure and stops. */
+hr_status hr_check_replacement(hr_pool *pool, const hr_seat *seat);
+hr_status hr_begin_inline_work(hr_pool *pool, const hr_seat *seat);
+hr_status hr_end_inline_work(hr_pool *pool);
 
 /* stream.c */
 bool hr_lane_prepare(hr_queue *queue, hr_job *job); /* false if that has finished the job */

@@ -20,8 +20,13 @@ typedef struct hr_launcher {
     /* The rest is for HR_PROCESS. `start` sets the child's pid, and perhaps its status_fd. */
     hr_status (*start)(const hr_launch *launch, hr_child *child, hr_error *err);
 
-    /* Optional. Follows a round of starts, which may have shared some preparation. */
-    void (*started)(hr_source *source);
+    /* Optional, but all three or none. `verify` fails if a worker that began now would get other
+     * data than the first ones did; its message continues "It cannot be replaced, since". */
+    hr_status (*verify)(hr_source *source, bool clean, hr_error *err);
+    /* The consumer has done a worker's task, and what that did to the data is not to count. */
+    hr_status (*accept_changes)(hr_source *source);
+    /* No more workers will be started. */
+    void (*stopped)(hr_source *source);
 
     bool forks;           /* so that its workers may inherit locks whose holders are gone */
     bool can_start_clean; /* and its source answers probes */

@@ -38,6 +38,7 @@ void hr_pool_let_go(hr_pool *pool) {
     for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
         hr_job_release(seat->probe);
         hr_bytes_free(&seat->words);
+        hr_bytes_free(&seat->loss);
         free(seat->mailed);
     }
     hr_task_free(&pool->survivor);
@@ -146,6 +147,15 @@ bool hr_pool_is_inherited(const hr_pool *pool) {
 
 bool hr_pool_is_usable(hr_pool *pool) {
     return !hr_pool_is_inherited(pool) && !pool->must_stop;
+}
+
+hr_status hr_pool_failure(hr_pool *pool, hr_error *err) {
+    if (hr_pool_is_inherited(pool) || !pool->must_stop) return HR_OK;
+    hr_pool_lock(pool);
+    hr_status status = pool->failure.status;
+    if (status != HR_OK && err) *err = pool->failure;
+    hr_pool_unlock(pool);
+    return status;
 }
 
 hr_child hr_pool_child(hr_pool *pool, int worker) {

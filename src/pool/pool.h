@@ -53,6 +53,9 @@ bool hr_pool_is_inherited(const hr_pool *pool);
 /* Neither inherited nor stopped. */
 bool hr_pool_is_usable(hr_pool *pool);
 
+/* Why it has stopped by itself, which it does if a worker cannot be replaced; or HR_OK. */
+hr_status hr_pool_failure(hr_pool *pool, hr_error *err);
+
 /* The latest process in a seat; its state is HR_CHILD_NONE if there has been none. */
 hr_child hr_pool_child(hr_pool *pool, int worker);
 

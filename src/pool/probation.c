@@ -78,8 +78,10 @@ static hr_status judge(hr_pool *pool, const hr_seat *seat, hr_error *doubt) {
     if (pool->clean == HR_CLEAN_FUTILE) return hr_fail(doubt, HR_WORKER, "as before");
     if (probe->status != HR_OK)
         return hr_fail(doubt, HR_WORKER, "in it, %.900s", hr_job_report(probe));
+    if (hr_begin_inline_work(pool, seat) != HR_OK) return HR_INTERRUPTED;
     hr_slab *slab;
     hr_status status = probe_here(pool, seat, &slab, doubt);
+    if (status != HR_INTERRUPTED && hr_end_inline_work(pool) != HR_OK) status = HR_INTERRUPTED;
     if (status == HR_OK && hr_outcome_of(slab)->status != HR_OK)
         status = hr_fail(doubt, HR_WORKER, "it cannot be checked, since here %.900s",
                          hr_outcome_of(slab)->error.message);

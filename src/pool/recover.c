@@ -209,6 +209,8 @@ static hr_queue *open_queue_of(hr_pool *pool, const hr_job *job) {
 void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
     loss lost = investigate(pool, seat, deadlocked);
     hr_ledger_add_loss(pool->depot->ledger);
+    seat->loss.size = 0;
+    hr_bytes_print(&seat->loss, "%s", hr_bytes_text(&lost.story));
     int slot = hr_board_claim_of(pool->board, seat->id);
     hr_job *job = slot >= 0 ? pool->posted[slot] : NULL;
     take_back_jobs(pool, seat, &lost);
@@ -220,7 +222,8 @@ void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
     if (on_probation && !deadlocked && !(lost.at_work && seat->probes_the_suspect)) {
         hr_give_up_on_clean(pool, seat, hr_bytes_text(&lost.story));
     } else if (!job || !queue) {
-        if (!deadlocked) tell(pool, &lost.story, "It is being replaced; nothing is lost.");
+        if (!deadlocked && hr_check_replacement(pool, seat) == HR_OK)
+            tell(pool, &lost.story, "It is being replaced; nothing is lost.");
     } else if (!pool->source->is_stream || job->task.sequence < queue->lanes[seat->id].over_from) {
         charge(pool, seat, queue, job, &lost);
     }

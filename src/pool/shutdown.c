@@ -96,4 +96,8 @@ void hr_shut_down(hr_pool *pool) {
         hr_os_close(&pool->board_memory.fd);
     }
     return_rack(pool);
+    if (!pool->options.launcher.stopped) return;
+    hr_pool_unlock(pool);
+    pool->options.launcher.stopped(pool->source);
+    hr_pool_lock(pool);
 }

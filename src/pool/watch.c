@@ -33,7 +33,6 @@ void hr_watch_end(hr_pool *pool) {
 
 hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err) {
     hr_status status = HR_OK;
-    bool any = false;
     for (hr_seat *seat = pool->seats; status == HR_OK && seat < pool->seats + pool->n_seats;) {
         /* Only for a job, which then answers for its loss: so restarts cannot go on for ever. */
         hr_queue *queue;
@@ -41,7 +40,7 @@ hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err) {
             seat++;
             continue;
         }
-        any = true;
+        HR_TRY(hr_check_replacement(pool, seat));
         hr_error failure;
         status = hr_seat_start(pool, seat, &failure);
         if (status == HR_OK || status == HR_INTERRUPTED) continue;
@@ -52,11 +51,6 @@ hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err) {
             *err = failure;
             hr_error_prefix(err, "cannot start worker %d", seat->id);
         }
-    }
-    if (any && pool->options.launcher.started) {
-        hr_pool_unlock(pool);
-        pool->options.launcher.started(pool->source);
-        hr_pool_lock(pool);
     }
     return status;
 }
@@ -76,11 +70,12 @@ static hr_status work_inline(hr_pool *pool, bool *worked) {
     }
     *worked = chosen != NULL;
     if (!chosen) return HR_OK;
+    HR_TRY(hr_begin_inline_work(pool, chosen));
     hr_pool_unlock(pool);
     hr_status status = hr_worker_take(chosen->inline_worker, slot, oldest);
     hr_pool_lock(pool);
     if (status != HR_OK) hr_take_back(pool, pool->posted[slot], true);
-    return status;
+    return status == HR_OK ? hr_end_inline_work(pool) : status;
 }
 
 /* Asks the workers for a wake-up, and returns whether there is anything to sleep for. */

@@ -1,0 +1,182 @@
+"""What an object refers to by name, read without running any of its code."""
+
+import argparse
+import collections
+import contextlib
+import dis
+import functools
+import os
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+# Their objects hold no data of a dataset's, but change all the time.
+_OPAQUE_PACKAGES = sys.stdlib_module_names | {
+    *("headrace", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"),
+    *("fsspec", "botocore", "urllib3", "requests", "loguru", "tqdm", "wandb"),
+}
+_TRANSPARENT_CLASSES = (
+    *(types.SimpleNamespace, argparse.Namespace, functools.partial, types.MethodType),
+    *(collections.UserDict, collections.UserList, collections.ChainMap),
+    *(staticmethod, classmethod, property, functools.cached_property),
+)
+_NATIVE_ATTRIBUTES = ("blocks", "axes", "values")  # of the classes that hold a DataFrame's columns
+_UNCALLED_METHODS = ("__init__", "__post_init__", "__del__", "__repr__", "__str__")
+_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+
+
+class Reference(NamedTuple):
+    path: str
+    value: Any
+    is_lazy: bool = False  # its first use makes it, so that it is no change when it appears
+
+
+def _mro(kind: type) -> tuple[type, ...]:
+    return type.__dict__["__mro__"].__get__(kind)  # type: ignore[no-any-return]
+
+
+def _namespace(kind: type) -> dict[str, Any]:
+    return dict(type.__dict__["__dict__"].__get__(kind))
+
+
+def _module_of(kind: type) -> str:
+    try:
+        name = type.__dict__["__module__"].__get__(kind)
+    except AttributeError:
+        return ""
+    return name if type(name) is str else ""
+
+
+@functools.cache
+def _library_folders() -> tuple[str, ...]:
+    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
+    return (
+        "<frozen",
+        *(os.path.join(folder, "") for folder in [*folders, os.path.dirname(__file__)]),
+    )
+
+
+def is_users_module(module: object) -> bool:
+    """Whether it is part of the program, and not of Python or of an installed package."""
+    if not issubclass(type(module), types.ModuleType):
+        return False
+    names: dict[str, Any] = vars(types.ModuleType)["__dict__"].__get__(module)
+    file = names.get("__file__")
+    if type(file) is not str:
+        return names.get("__name__") == "__main__"
+    return os.path.isabs(file) and not file.startswith(_library_folders())
+
+
+def _is_users_class(kind: type) -> bool:
+    name = _module_of(kind)
+    return name not in sys.modules or is_users_module(sys.modules[name])
+
+
+class _Layout(NamedTuple):
+    """Where the instances of one class keep their attributes."""
+
+    dictionary: Any  # the descriptor of __dict__, or None
+    members: dict[str, Any]
+    lazy: set[str]
+    is_users: bool
+
+
+def _find_layout(kind: type) -> _Layout | None:
+    module, is_users = _module_of(kind), _is_users_class(kind)
+    is_opaque = not is_users and module.partition(".")[0] in _OPAQUE_PACKAGES
+    if is_opaque and not issubclass(kind, _TRANSPARENT_CLASSES):
+        return None
+    native = _NATIVE_ATTRIBUTES if module.startswith("pandas.core.internals") else ()
+    dictionary, members, lazy = None, {}, set()
+    for base in _mro(kind)[:-1]:
+        for name, entry in _namespace(base).items():
+            if type(entry) is functools.cached_property:
+                lazy.add(name)
+            elif name == "__dict__" and type(entry) in _DESCRIPTORS:
+                dictionary = entry
+            elif name != "__weakref__" and type(entry) in _DESCRIPTORS[: 1 + (name in native)]:
+                members[name] = entry
+    return _Layout(dictionary, members, lazy, is_users)
+
+
+@functools.lru_cache(maxsize=1024)
+def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """The globals that the code reads, and all of the names that it uses."""
+    read = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
+    used = list(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            inner_read, inner_used = _names_in(constant)
+            read += inner_read
+            used += inner_used
+    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(used))
+
+
+def _of_globals(
+    names: dict[str, Any], read: tuple[str, ...], used: tuple[str, ...], depth: int = 0
+) -> Iterator[Reference]:
+    for name in read:
+        if name not in names:
+            continue
+        value = names[name]
+        yield Reference(f"{names.get('__name__')}:{name}", value)
+        if depth < 2 and type(value) is types.ModuleType and is_users_module(value):
+            yield from _of_globals(vars(value), used, used, depth + 1)
+
+
+def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]:
+    code = function.__code__
+    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # the cell is empty
+            yield Reference(f"{path}:{name}", cell.cell_contents)
+    if not code.co_filename.startswith(_library_folders()):
+        yield from _of_globals(function.__globals__, *_names_in(code))
+        if function.__defaults__:
+            yield Reference(f"{path}.__defaults__", function.__defaults__)
+
+
+def _of_class(path: str, kind: type) -> Iterator[Reference]:
+    if not _is_users_class(kind):
+        return
+    for name, value in _namespace(kind).items():
+        is_method = type(value) is types.FunctionType
+        if name not in _UNCALLED_METHODS and (is_method or not name.startswith(("__", "_abc_"))):
+            yield Reference(f"{path}.{name}", value)
+    for number, base in enumerate(_mro(kind)[1:], 1):
+        if _is_users_class(base):
+            yield Reference(f"{path}.__mro__[{number}]", base)
+
+
+class Reader:
+    """Lists references. It is for one walk, during which classes are taken to stay the same."""
+
+    def __init__(self) -> None:
+        self._layouts: dict[int, _Layout | None] = {}
+
+    def references(self, path: str, value: Any) -> Iterator[Reference]:
+        """An instance's attributes, a class's, or the variables that a function reads."""
+        kind = type(value)
+        if kind is types.FunctionType:
+            return _of_function(path, value)
+        if issubclass(kind, type):
+            return _of_class(path, value)
+        if id(kind) not in self._layouts:
+            self._layouts[id(kind)] = _find_layout(kind)
+        layout = self._layouts[id(kind)]
+        return _of_instance(path, value, layout) if layout else iter(())
+
+
+def _of_instance(path: str, value: Any, layout: _Layout) -> Iterator[Reference]:
+    if layout.is_users:
+        yield Reference(f"{path}.__class__", type(value))
+    attributes = dict.copy(layout.dictionary.__get__(value)) if layout.dictionary else {}
+    for name, member in layout.members.items():
+        with contextlib.suppress(AttributeError):
+            attributes[name] = member.__get__(value)
+    for name, attribute in attributes.items():
+        if type(name) is str:
+            is_lazy = name in layout.lazy or (not layout.is_users and name.startswith("_"))
+            yield Reference(f"{path}.{name}", attribute, is_lazy)

@@ -1,0 +1,32 @@
+/* What kind of memory an address of this process is in. */
+#ifndef HR_OS_MAPPINGS_H
+#define HR_OS_MAPPINGS_H
+
+#include "base/bytes.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef enum hr_memory_kind {
+    HR_MEMORY_COMMON,       /* shared or read-only, so that a forked child sees what we see */
+    HR_MEMORY_PRIVATE,      /* which is cheap and safe to read */
+    HR_MEMORY_PRIVATE_FILE, /* copied on write; a read may wait for storage, or fault */
+} hr_memory_kind;
+
+typedef struct hr_mapping {
+    uintptr_t start;
+    uintptr_t end;
+    hr_memory_kind kind;
+} hr_mapping;
+
+/* Appends an hr_mapping for each private and writable mapping, by rising address. Where the system
+ * does not tell, it is one of HR_MEMORY_PRIVATE_FILE for all of memory. */
+hr_status hr_mappings_list(hr_bytes *mappings, hr_error *err);
+
+hr_memory_kind hr_mappings_find(const hr_mapping *mappings, size_t count, const void *address);
+
+/* As memcpy, but returns false where that would fault, as past the end of a file that has shrunk.
+ */
+bool hr_os_read_memory(void *to, const void *from, size_t size);
+
+#endif
