@@ -48,12 +48,15 @@ int find_torch(module_state *state, bool import) {
     PyObject *to = native ? PyObject_GetAttrString(native, "_to_dlpack") : NULL;
     PyObject *from = to ? PyObject_GetAttrString(native, "_from_dlpack") : NULL;
     PyObject *type = from ? PyObject_GetAttrString(torch, "Tensor") : NULL;
-    if (type && !state->tensor_type) { /* the import may have let another thread get here first */
+    PyObject *storage_of = type ? PyObject_GetAttrString(type, "untyped_storage") : NULL;
+    if (storage_of && !state->tensor_type) { /* the import may have let another thread be first */
+        state->storage_of = Py_NewRef(storage_of);
         state->exchange = find_exchange(type);
         state->to_dlpack = Py_NewRef(to);
         state->from_dlpack = Py_NewRef(from);
         state->tensor_type = Py_NewRef(type);
     }
+    Py_XDECREF(storage_of);
     Py_XDECREF(type);
     Py_XDECREF(from);
     Py_XDECREF(to);
@@ -234,21 +237,23 @@ typedef struct holder {
         dl_versioned versioned;
         dl_managed managed;
     };
+    hr_refs refs;
     hr_slab *slab;
     int64_t numbers[]; /* the shape and the strides; then perhaps the elements */
 } holder;
 
-static void free_holder(holder *self) {
+static void release_holder(holder *self) {
+    if (!hr_refs_drop(&self->refs)) return;
     hr_slab_release(self->slab);
     free(self);
 }
 
 static void delete_versioned(dl_versioned *self) {
-    free_holder((holder *)self);
+    release_holder((holder *)self);
 }
 
 static void delete_managed(dl_managed *self) {
-    free_holder((holder *)self);
+    release_holder((holder *)self);
 }
 
 static PyObject *hand_to_torch(module_state *state, holder *self, dl_tensor tensor) {
@@ -263,8 +268,24 @@ static PyObject *hand_to_torch(module_state *state, holder *self, dl_tensor tens
     PyObject *result =
         capsule ? PyObject_CallFunctionObjArgs(state->from_dlpack, capsule, NULL) : NULL;
     if (!result && (!capsule || PyCapsule_IsValid(capsule, "dltensor")))
-        free_holder(self); /* not taken */
+        release_holder(self); /* not taken */
     Py_XDECREF(capsule);
+    return result;
+}
+
+static void end_storage_lease(PyObject *capsule) {
+    release_holder(PyCapsule_GetPointer(capsule, LEASE));
+}
+
+/* To share a tensor, torch copies its elements and gives up the old memory, which NumPy's views of
+ * the tensor still use. Those keep the storage alive, and so the storage holds the memory too. */
+static int tie_to_storage(module_state *state, PyObject *tensor, holder *self) {
+    PyObject *storage = PyObject_CallFunctionObjArgs(state->storage_of, tensor, NULL);
+    PyObject *lease = storage ? PyCapsule_New(self, LEASE, end_storage_lease) : NULL;
+    if (lease) hr_refs_add(&self->refs);
+    int result = lease ? PyObject_SetAttr(storage, state->lease_name, lease) : -1;
+    Py_XDECREF(lease);
+    Py_XDECREF(storage);
     return result;
 }
 
@@ -278,21 +299,24 @@ static PyObject *new_tensor(module_state *state, array *description, hr_slab *sl
     size_t head = sizeof(holder) + 2 * (size_t)ndim * sizeof(int64_t);
     holder *self = malloc(head + (slab ? 0 : hr_strided_size(memory) + ALIGNMENT));
     if (!self) return PyErr_NoMemory();
+    self->refs = 1;
     self->slab = slab ? hr_slab_retain(slab) : NULL;
     if (!slab) memory->data = (char *)self + head + -((uintptr_t)self + head) % ALIGNMENT;
     for (int d = 0; d < ndim; d++) {
         self->numbers[d] = memory->shape[d];
         self->numbers[ndim + d] = memory->strides[d] / (int64_t)memory->item_size;
     }
-    return hand_to_torch(state, self,
-                         (dl_tensor){
-                             .data = (void *)memory->data,
-                             .device_type = DL_CPU,
-                             .ndim = ndim,
-                             .type = description->type,
-                             .shape = self->numbers,
-                             .strides = self->numbers + ndim,
-                         });
+    dl_tensor tensor = {
+        .data = (void *)memory->data,
+        .device_type = DL_CPU,
+        .ndim = ndim,
+        .type = description->type,
+        .shape = self->numbers,
+        .strides = self->numbers + ndim,
+    };
+    PyObject *result = hand_to_torch(state, self, tensor);
+    if (result && tie_to_storage(state, result, self) < 0) Py_CLEAR(result);
+    return result;
 }
 
 PyObject *new_array(module_state *state, array *description, hr_slab *slab) {

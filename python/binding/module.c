@@ -151,6 +151,7 @@ static int execute(PyObject *module) {
     module_state *state = PyModule_GetState(module);
     bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) && INTERN(is_neg) &&
                  INTERN(leave) && INTERN(load) && INTERN(requires_grad) && INTERN(tensors) &&
+                 (state->lease_name = PyUnicode_InternFromString("_headrace_lease")) != NULL &&
                  add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&
                  add_type(module, &depot_spec, &state->depot_type) == 0 &&

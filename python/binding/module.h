@@ -39,8 +39,10 @@ typedef struct module_state {
     PyObject *tensor_type;
     PyObject *to_dlpack;
     PyObject *from_dlpack;
+    PyObject *storage_of;
 
     /* Interned names. */
+    PyObject *lease_name;
     PyObject *dump;
     PyObject *is_conj;
     PyObject *is_neg;

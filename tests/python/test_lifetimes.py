@@ -9,14 +9,20 @@ import os
 import pickle
 import threading
 import weakref
+from multiprocessing.reduction import ForkingPickler
 
+import numpy as np
 import psutil
+import pyarrow as pa
 import pytest
 import torch
 from torch.utils import data
 
 import headrace as hr
 from support import (
+    LARGE,
+    SMALL,
+    Filled,
     Noisy,
     Pids,
     Rows,
@@ -217,6 +223,7 @@ def test_workers_can_be_inspected_and_shut_down_as_torchs(persistent_workers):
     loader = hr.DataLoader(Rows(12), num_workers=2, persistent_workers=persistent_workers)
     batches = iter(loader)
     workers = batches._workers
+    next(batches), next(batches)  # a worker that is still starting would be killed
     workers[0].join(0.01)
     assert [(worker.is_alive(), worker.exitcode) for worker in workers] == [(True, None)] * 2
 
@@ -345,3 +352,27 @@ def test_the_profiler_sees_each_batch():
         assert as_lists(hr.DataLoader(Rows(12))) == IN_ORDER
     names = [event.name for event in profile.function_events]
     assert sum(name.startswith("enumerate(DataLoader)") for name in names) >= 12
+
+
+def _share(tensor):
+    tensor.share_memory_()
+
+
+def _send(tensor):
+    pickle.loads(ForkingPickler.dumps(tensor))
+
+
+@pytest.mark.parametrize("move", [_share, _send])
+@pytest.mark.parametrize("width", [SMALL, LARGE])
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_numpy_view_outlives_the_sharing_of_its_batch(anywhere, is_table, width, move):
+    dataset = Filled(64, width)
+    if is_table:
+        values = np.repeat(np.arange(64, dtype=np.float32), width)
+        dataset = hr.from_arrow(pa.table({"x": pa.FixedSizeListArray.from_arrays(values, width)}))
+    views = []
+    for batch in hr.DataLoader(dataset, 2, **anywhere):
+        tensor = batch["x"] if is_table else batch
+        views.append(tensor[0].numpy())
+        move(tensor)
+    assert [set(view.tolist()) for view in views] == [{row} for row in range(0, 64, 2)]
