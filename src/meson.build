@@ -14,6 +14,7 @@ sources = files(
   'os/memory.c',
   'os/probe.c',
   'os/process.c',
+  'os/signals.c',
   'os/spares.c',
   'os/usage.c',
   'os/whole_file.c',

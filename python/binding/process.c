@@ -5,19 +5,40 @@
 #include "os/process.h"
 #include "pool/worker.h"
 
-static void become_worker_or_exit(int lifeline) {
-    if (hr_os_become_worker(lifeline, NULL) != HR_OK) hr_os_exit(1);
+static int read_signals(PyObject *pair, void *out) {
+    unsigned long long caught;
+    unsigned long long ignored;
+    if (!PyArg_ParseTuple(pair, "KK", &caught, &ignored)) return 0;
+    *(hr_signals *)out = (hr_signals){caught, ignored};
+    return 1;
+}
+
+static PyObject *survived_signals(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    hr_signals now = hr_signals_survived();
+    return Py_BuildValue("KK", (unsigned long long)now.caught, (unsigned long long)now.ignored);
+}
+
+static PyObject *survive_signals(PyObject *Py_UNUSED(module), PyObject *pair) {
+    hr_signals survived;
+    if (!read_signals(pair, &survived)) return NULL;
+    hr_signals_survive(survived);
+    Py_RETURN_NONE;
+}
+
+static void become_worker_or_exit(int lifeline, hr_signals survived) {
+    if (hr_os_become_worker(lifeline, survived, NULL) != HR_OK) hr_os_exit(1);
 }
 
 static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
     int lifeline;
-    if (!PyArg_ParseTuple(arguments, "i", &lifeline)) return NULL;
+    hr_signals survived;
+    if (!PyArg_ParseTuple(arguments, "iO&", &lifeline, read_signals, &survived)) return NULL;
     pid_t pid;
     hr_error err;
     PyOS_BeforeFork();
     hr_status status = hr_os_fork(&pid, &err);
     if (status == HR_OK && pid == 0) {
-        become_worker_or_exit(lifeline); /* first, since Python's own handlers may deadlock */
+        become_worker_or_exit(lifeline, survived); /* first: Python's own handlers may deadlock */
         PyOS_AfterFork_Child();
     } else {
         PyOS_AfterFork_Parent();
@@ -28,8 +49,9 @@ static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
 
 static PyObject *become_worker(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int lifeline;
-    if (!PyArg_ParseTuple(arguments, "i", &lifeline)) return NULL;
-    become_worker_or_exit(lifeline);
+    hr_signals survived;
+    if (!PyArg_ParseTuple(arguments, "iO&", &lifeline, read_signals, &survived)) return NULL;
+    become_worker_or_exit(lifeline, survived);
     Py_RETURN_NONE;
 }
 
@@ -71,5 +93,7 @@ PyMethodDef process_functions[] = {
     {"fork", fork_worker, METH_VARARGS, NULL},
     {"memory_file", memory_file, METH_NOARGS, NULL},
     {"serve", serve, METH_VARARGS, NULL},
+    {"survive_signals", survive_signals, METH_O, NULL},
+    {"survived_signals", survived_signals, METH_NOARGS, NULL},
     {0},
 };

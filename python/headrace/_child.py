@@ -12,16 +12,16 @@ import signal
 import sys
 import threading
 import traceback
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
-from headrace import _core
+from headrace import _core, _signals
 from headrace._recipe import Broken, Recipe
+from headrace._references import is_users_module
+from headrace._signals import Survived
 
 STACK_SIGNAL = signal.SIGRTMAX - 1
 UNWIND_SIGNAL = signal.SIGRTMAX - 2
 LAST_SECONDS = 5
-
-_SIGNALS = tuple(signal.valid_signals())
 
 
 class _Unwind(BaseException):
@@ -45,11 +45,8 @@ def disown_inheritance() -> None:
     threading._threading_atexits.clear()  # type: ignore[attr-defined]
 
 
-def _take_over_signals(channel: int) -> None:
-    signal.set_wakeup_fd(-1)
-    for number in _SIGNALS:  # the engine has reset them, but Python keeps a table of its own
-        if callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
+def _take_over_signals(channel: int, survived: Survived, kept: tuple[int, ...] = ()) -> None:
+    _signals.drop_handlers(survived, kept)
     signal.signal(UNWIND_SIGNAL, _unwind)
     faulthandler.disable()
     faulthandler.unregister(STACK_SIGNAL)
@@ -80,7 +77,21 @@ def _close_files(files: list[Any]) -> None:
                 file.close()
 
 
-def _finish(code: int, files: list[Any], *, is_orderly: bool) -> NoReturn:
+def _release(recipe: Recipe | Broken) -> None:
+    """Finalise the dataset, and then the program's modules, as the end of an interpreter does."""
+    torch_worker = sys.modules.get("torch.utils.data._utils.worker")
+    if info := torch_worker and torch_worker.get_worker_info():
+        object.__setattr__(info, "dataset", None)
+    vars(recipe).clear()
+    for name in [name for name, module in sys.modules.copy().items() if is_users_module(module)]:
+        del sys.modules[name]
+    gc.unfreeze()
+    gc.collect()
+
+
+def _finish(
+    code: int, files: list[Any], owned: Recipe | Broken | None, *, is_orderly: bool
+) -> NoReturn:
     """What an interpreter does at exit, less the tearing down, which with torch takes long."""
     try:
         signal.signal(UNWIND_SIGNAL, signal.SIG_IGN)
@@ -91,12 +102,14 @@ def _finish(code: int, files: list[Any], *, is_orderly: bool) -> NoReturn:
             signal.alarm(LAST_SECONDS)
         atexit._run_exitfuncs()
         multiprocessing.util._exit_function()  # type: ignore[attr-defined]
+        if owned:
+            _release(owned)
         _close_files(files + _new_files())
     finally:
         _core.exit(code)
 
 
-def _work(recipe: Recipe | Broken, channel: int, files: list[Any]) -> NoReturn:
+def _work(recipe: Recipe | Broken, channel: int, files: list[Any], *, releases: bool) -> NoReturn:
     code, is_orderly = 1, False
     try:
         is_orderly = _core.serve(recipe, channel)
@@ -108,34 +121,49 @@ def _work(recipe: Recipe | Broken, channel: int, files: list[Any]) -> NoReturn:
         with contextlib.suppress(OSError):
             os.write(channel, traceback.format_exc().encode(errors="backslashreplace"))
     finally:
-        _finish(0 if is_orderly else code, files, is_orderly=is_orderly)
+        _finish(
+            0 if is_orderly else code, files, recipe if releases else None, is_orderly=is_orderly
+        )
 
 
-def run_forked(recipe: Recipe, channel: int) -> NoReturn:
-    _take_over_signals(channel)
-    _work(recipe, channel, [])
+def run_forked(recipe: Recipe, channel: int, survived: Survived) -> NoReturn:
+    _take_over_signals(channel, survived)
+    _work(recipe, channel, [], releases=False)
 
 
-def run_afresh(
-    worker: int, descriptors: list[int] | None, main: dict[str, str], is_stream: bool
-) -> NoReturn:
-    """In a new interpreter; without descriptors, in a fork of the server, which has them."""
+class Start(NamedTuple):
+    """What a worker that is not forked is told before it loads its recipe."""
+
+    worker: int
+    descriptors: list[int] | None  # None in a fork of the server, which has them
+    main: dict[str, str]
+    is_stream: bool
+    survived: Survived
+    # It finalises its dataset at the end. PyTorch's do so under spawn and under no other method,
+    # and a dataset that removes its files in __del__ may rely on either.
+    releases: bool
+
+
+def run_afresh(start: Start) -> NoReturn:
+    """In a new interpreter, or in a fork of the server."""
     from multiprocessing import forkserver, spawn
 
     from headrace import _payload
 
-    channel, lifeline, *payload = descriptors or forkserver.get_inherited_fds() or []
-    _core.become_worker(lifeline)
+    channel, lifeline, *payload = start.descriptors or forkserver.get_inherited_fds() or []
+    _core.become_worker(lifeline, start.survived)
     os.set_inheritable(channel, False)
-    _take_over_signals(channel)
+    _take_over_signals(channel, start.survived)
     process: Any = multiprocessing.current_process()
     process._inheriting = True  # so that an unguarded script cannot start workers of its own
     try:
-        spawn.prepare(main)
+        with _signals.blocked(start.survived.numbers()):
+            spawn.prepare(start.main)  # which may install the program's handlers here
+            _take_over_signals(channel, start.survived, kept=_signals.TIMERS)
         recipe = _payload.load(payload)
     except Exception as error:
-        recipe = Broken(error, worker, is_stream=is_stream)
+        recipe = Broken(error, start.worker, is_stream=start.is_stream)
     del process._inheriting
     files = _new_files()
     gc.freeze()
-    _work(recipe, channel, files)
+    _work(recipe, channel, files, releases=start.releases)

@@ -212,10 +212,13 @@ def fingerprint(
     Each of those comes with its position in the value, which is -1 for the value itself.
     """
 
-def fork(lifeline: int, /) -> int:
+# Signals are two masks, of those that are caught and those that are ignored; see os/signals.h.
+def survived_signals() -> tuple[int, int]: ...
+def survive_signals(signals: tuple[int, int], /) -> None: ...
+def fork(lifeline: int, signals: tuple[int, int], /) -> int:
     """As os.fork, but the child has become a worker."""
 
-def become_worker(lifeline: int, /) -> None: ...
+def become_worker(lifeline: int, signals: tuple[int, int], /) -> None: ...
 def serve(recipe: Recipe | Broken, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""
 

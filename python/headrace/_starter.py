@@ -5,6 +5,7 @@ started by Process.start: the engine alone supervises and reaps them, and may do
 """
 
 import contextlib
+import functools
 import multiprocessing
 import multiprocessing.process
 import os
@@ -15,7 +16,7 @@ import textwrap
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from headrace import _child, _core
+from headrace import _child, _core, _signals
 from headrace._errors import WorkerError
 from headrace._recipe import Recipe
 from headrace._snapshot import Snapshot
@@ -66,12 +67,24 @@ def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
     return process.pid, NO_FD, ours
 
 
-def _reaches_fork_server() -> bool:
-    """A fork of the process that started the server does not, and can start no other."""
+@functools.cache
+def _fork_server() -> Any:
+    """One of our own, since it blocks signals, which the program's other processes must not."""
     from multiprocessing import forkserver
 
+    return forkserver.ForkServer()
+
+
+def _reaches_fork_server() -> bool:
+    """A fork of the process that started the server does not, and can start no other."""
+    from multiprocessing import forkserver, resource_tracker
+
+    _fork_server().set_forkserver_preload(forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
     try:
-        forkserver.ensure_running()
+        # The server may outlast any of the program's handlers, so it blocks all that it can.
+        for helper in (resource_tracker, _fork_server()):
+            with _signals.blocked(_signals.BLOCKABLE):
+                helper.ensure_running()
     except ChildProcessError:
         return False
     return True
@@ -81,7 +94,7 @@ def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
     """The pid, a pipe on which the server reports its end, and one as for _spawn."""
     from multiprocessing import forkserver
 
-    status, ours = forkserver.connect_to_new_process(descriptors)
+    status, ours = _fork_server().connect_to_new_process(descriptors)
     try:
         return forkserver.read_signed(status), status, ours
     except BaseException:
@@ -150,11 +163,12 @@ class Starter:
             self._payload = None
 
     def _fork(self, channel: int, lifeline: int) -> int:
+        survived = _signals.survived()
         process: Any = multiprocessing.get_context("fork").Process(
-            target=_child.run_forked, args=(self._recipe, channel), daemon=True
+            target=_child.run_forked, args=(self._recipe, channel, survived), daemon=True
         )
         _child.flush_standard_streams()
-        pid = _core.fork(lifeline)
+        pid = _core.fork(lifeline, survived)
         if pid == 0:
             try:
                 _child.disown_inheritance()
@@ -182,14 +196,20 @@ class Starter:
         descriptors = [channel, lifeline, *self._payload.descriptors]
         with _starting(worker):
             by_server = self._method == "forkserver" and _reaches_fork_server()
+        start = _child.Start(
+            worker,
+            None if by_server else descriptors,
+            main,
+            self._recipe.is_stream,
+            _signals.survived(),
+            releases=self._method == "spawn",
+        )
         process = multiprocessing.get_context("spawn").Process(
-            target=_child.run_afresh,
-            args=(worker, None if by_server else descriptors, main, self._recipe.is_stream),
-            daemon=True,
+            target=_child.run_afresh, args=(start,), daemon=True
         )
         with _payload.spawning():
             introduction = pickle.dumps(preparation) + pickle.dumps(process)
-        with _starting(worker):
+        with _starting(worker), _signals.blocked(start.survived.numbers()):  # until it is a worker
             pid, status, pipe = (_ask_fork_server if by_server else _spawn)(descriptors)
         # If it has died already, the engine will see that.
         with contextlib.suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:

@@ -98,23 +98,10 @@ hr_status hr_lifeline_tie(int end, pid_t worker, hr_error *err) {
     return hr_fail_os(err, errno, "tying a worker's lifeline");
 }
 
-static void reset_signals(void) {
-    for (int number = 1; number < NSIG; number++) {
-        struct sigaction now;
-        if (sigaction(number, NULL, &now) != 0 || now.sa_handler == SIG_DFL) continue;
-        /* Programs ignore these two so as to get an errno instead, and their code relies on it. */
-        if (now.sa_handler == SIG_IGN && (number == SIGPIPE || number == SIGXFSZ)) continue;
-        signal(number, SIG_DFL);
-    }
-    sigset_t none;
-    sigemptyset(&none);
-    pthread_sigmask(SIG_SETMASK, &none, NULL);
-}
-
-hr_status hr_os_become_worker(int lifeline, hr_error *err) {
+hr_status hr_os_become_worker(int lifeline, hr_signals survived, hr_error *err) {
     /* A session, not just a group: a background group that touches the terminal is stopped. */
     if (getsid(0) != getpid() && setsid() < 0) return hr_fail_os(err, errno, "starting a session");
-    reset_signals();
+    hr_signals_reset(survived);
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
     HR_TRY(hr_lifeline_tie(lifeline, getpid(), err));
     return is_readable(lifeline) ? HR_END : HR_OK;

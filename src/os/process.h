@@ -3,6 +3,7 @@
 #define HR_OS_PROCESS_H
 
 #include "base/bytes.h"
+#include "os/signals.h"
 
 #include <stdbool.h>
 #include <sys/types.h>
@@ -41,9 +42,9 @@ bool hr_child_was_put_down(const hr_child *child);
 hr_status hr_lifeline_open(int ends[2], hr_error *err);
 hr_status hr_lifeline_tie(int end, pid_t worker, hr_error *err);
 
-/* The first act of a worker process: leads a new session, ties its end of the lifeline, and undoes
- * the signal handling that it inherited. Returns HR_END if the consumer has already gone. */
-hr_status hr_os_become_worker(int lifeline, hr_error *err);
+/* The first act of a worker process: leads a new session, ties its end of the lifeline, and calls
+ * hr_signals_reset. Returns HR_END if the consumer has already gone. */
+hr_status hr_os_become_worker(int lifeline, hr_signals survived, hr_error *err);
 
 /* As fork, but the child's read-only files get offsets of their own, and it will not repeat
  * what the parent had yet to write to stdout. Its signals are blocked until it becomes a worker. */

@@ -5,7 +5,7 @@
 static hr_status start_by_fork(const hr_launch *launch, hr_child *child, hr_error *err) {
     HR_TRY(hr_os_fork(&child->pid, err));
     if (child->pid != 0) return HR_OK;
-    hr_status status = hr_os_become_worker(launch->lifeline, NULL);
+    hr_status status = hr_os_become_worker(launch->lifeline, hr_signals_survived(), NULL);
     if (status == HR_OK) status = hr_worker_serve(launch->source, launch->channel);
     hr_os_exit(status == HR_OK ? 0 : 1);
 }
