@@ -48,6 +48,14 @@ static inline bool read_leaf(const collator *self, PyObject *object, array *out)
     return read_array(self->state, object, out) && (self->as_tensors || numpy_has_type(out->type));
 }
 
+/* Whether torch.stack might give such samples a channels-last batch, which is then left to it.
+ * A worker process's batch is contiguous in any case, as in PyTorch. */
+static inline bool may_be_channels_last(const collator *self, const hr_strided *sample) {
+    return self->as_tensors && (sample->ndim == 4 || sample->ndim == 5) &&
+           (!self->writer || self->writer->is_local) &&
+           sample->strides[1] <= sample->strides[sample->ndim - 1];
+}
+
 /* The bytes that stack_column will ask for, for each sample like this one. */
 size_t leaf_size(collator *self, PyObject *leaf);
 

@@ -3,9 +3,10 @@
 
 #include "keys.h"
 
+#include <string.h>
+
 bool skip_sample(hr_writer *writer, int64_t position) {
-    if (!writer->may_skip || !PyErr_ExceptionMatches(PyExc_Exception) ||
-        PyErr_ExceptionMatches(PyExc_MemoryError))
+    if (!writer->may_skip || !is_ordinary_error() || PyErr_ExceptionMatches(PyExc_MemoryError))
         return false;
     hr_bytes reason = {0};
     print_exception(&reason);
@@ -37,11 +38,37 @@ PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer) {
     return PyObject_CallFunctionObjArgs(self->collate, samples, NULL);
 }
 
+/* If a Subset has been given another dataset, its own code does the fetching from now on. */
+static int check_subsets(fetcher *self) {
+    Py_ssize_t depth = self->subsets ? PyTuple_Size(self->subsets) : 0;
+    bool is_intact = true;
+    for (Py_ssize_t i = 0; is_intact && i < depth; i++) {
+        PyObject *inner = PyObject_GetAttr(PyTuple_GetItem(self->subsets, i), self->state->dataset);
+        if (!inner) return -1;
+        is_intact =
+            inner == (i + 1 < depth ? PyTuple_GetItem(self->subsets, i + 1) : self->dataset);
+        Py_DECREF(inner);
+    }
+    if (is_intact) return 0;
+    self->getitems = PyObject_GetAttrString(PyTuple_GetItem(self->subsets, 0), "__getitems__");
+    if (!self->getitems) return -1;
+    self->gathers = false;
+    Py_CLEAR(self->subsets);
+    return 0;
+}
+
+/* They are read each time, since the program may assign to them. */
+static PyObject *indices_of(const fetcher *self, Py_ssize_t subset) {
+    return PyObject_GetAttr(PyTuple_GetItem(self->subsets, subset), self->state->indices);
+}
+
 /* The key in the innermost dataset. */
 static PyObject *through_subsets(const fetcher *self, PyObject *key) {
     Py_INCREF(key);
     for (Py_ssize_t i = 0; key && self->subsets && i < PyTuple_Size(self->subsets); i++) {
-        PyObject *inner = PyObject_GetItem(PyTuple_GetItem(self->subsets, i), key);
+        PyObject *indices = indices_of(self, i);
+        PyObject *inner = indices ? PyObject_GetItem(indices, key) : NULL;
+        Py_XDECREF(indices);
         Py_DECREF(key);
         key = inner;
     }
@@ -89,8 +116,7 @@ static PyObject *fetch_together(fetcher *self, PyObject *keys, const hr_task *ta
             PyErr_Clear();
             writer->outcome.rows = 1;
         }
-        if (samples || !writer->may_skip || !PyErr_ExceptionMatches(PyExc_Exception))
-            return samples;
+        if (samples || !writer->may_skip || !is_ordinary_error()) return samples;
         PyErr_Clear();
     }
     PyObject *good = fetch_each(self, keys, true, task, writer);
@@ -102,31 +128,60 @@ static PyObject *fetch_together(fetcher *self, PyObject *keys, const hr_task *ta
     return samples;
 }
 
-/* The task's rows in the innermost dataset; NULL if they are anything but integers. */
+/* These two replace each row by its index, and are false unless all of those are plain rows. */
+static bool look_up_in_array(const array *indices, int64_t *rows, size_t count) {
+    const hr_strided *memory = &indices->memory;
+    for (size_t i = 0; i < count; i++) {
+        if (rows[i] < 0 || rows[i] >= memory->shape[0]) return false;
+        const char *at = memory->data + rows[i] * memory->strides[0];
+        int32_t narrow;
+        memcpy(memory->item_size == sizeof narrow ? (void *)&narrow : &rows[i], at,
+               memory->item_size);
+        if (memory->item_size == sizeof narrow) rows[i] = narrow;
+    }
+    return true;
+}
+
+static bool look_up(module_state *state, PyObject *indices, int64_t *rows, size_t count) {
+    array plain;
+    if (read_array(state, indices, &plain) && plain.memory.ndim == 1 && plain.type.code == DL_INT &&
+        plain.type.bits >= 32)
+        return look_up_in_array(&plain, rows, count);
+    for (size_t i = 0; i < count; i++) {
+        PyObject *key = PyLong_FromLongLong(rows[i]);
+        PyObject *row = key ? PyObject_GetItem(indices, key) : NULL;
+        bool is_number = row && !PyBool_Check(row) && !is_any_array(state, row);
+        rows[i] = is_number ? PyLong_AsLongLong(row) : -1;
+        Py_XDECREF(row);
+        Py_XDECREF(key);
+        if (rows[i] < 0) return false;
+    }
+    return true;
+}
+
+/* The task's rows in the innermost dataset; NULL if they are anything but integers, and then an
+ * exception is set only if it is one for the training loop. */
 static const int64_t *inner_rows(fetcher *self, const hr_task *task) {
     const int64_t *rows = hr_task_numbers(task, HR_ROWS);
     size_t count = hr_task_count(task, HR_ROWS);
     if (!self->subsets) return rows;
-    self->rows.size = 0;
-    int64_t *inner = hr_bytes_extend(&self->rows, count * sizeof *inner);
-    for (size_t i = 0; inner && i < count; i++) {
-        PyObject *key = PyLong_FromLongLong(rows[i]);
-        PyObject *row = key ? through_subsets(self, key) : NULL;
-        inner[i] = row && !PyBool_Check(row) ? PyLong_AsLongLong(row) : -1;
-        Py_XDECREF(row);
-        Py_XDECREF(key);
-        if (inner[i] < 0) inner = NULL;
+    bool is_plain = hr_bytes_assign(&self->rows, rows, count * sizeof *rows, NULL) == HR_OK;
+    for (Py_ssize_t i = 0; is_plain && i < PyTuple_Size(self->subsets); i++) {
+        PyObject *indices = indices_of(self, i);
+        is_plain = indices && look_up(self->state, indices, (int64_t *)self->rows.data, count);
+        Py_XDECREF(indices);
     }
-    PyErr_Clear();
-    return inner;
+    if (PyErr_Occurred() && is_ordinary_error()) PyErr_Clear();
+    return is_plain ? (const int64_t *)self->rows.data : NULL;
 }
 
 /* Anything unusual is left to the ordinary loop, which can report on it. */
 PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
+    if (self->gathers && check_subsets(self) < 0) return NULL;
     size_t count = hr_task_count(task, HR_ROWS);
     bool is_usual = self->gathers && count && task->attempt == 0 && writer->skips.size == 0;
     const int64_t *rows = is_usual ? inner_rows(self, task) : NULL;
-    if (!rows) Py_RETURN_NOTIMPLEMENTED;
+    if (!rows) return PyErr_Occurred() ? NULL : Py_NewRef(Py_NotImplemented);
     PyObject *tensors = PyObject_GetAttr(self->dataset, self->state->tensors);
     if (!tensors) return NULL;
     hr_writer_turn_to(writer, HR_COLLATING);
@@ -140,7 +195,8 @@ PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
 }
 
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
-    if (reseed(self, task->batch_seed) < 0 || give_seed(self->seed_rows, task->seed) < 0)
+    if (reseed(self, task->batch_seed) < 0 || give_seed(self->seed_rows, task->seed) < 0 ||
+        check_subsets(self) < 0)
         return NULL;
     PyObject *keys = get_keys(self->state, task);
     if (!keys) return NULL;

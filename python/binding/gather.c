@@ -8,8 +8,11 @@ static bool read_table(const collator *self, PyObject *tensor, array *table, arr
     row->type = table->type;
     row->memory.item_size = table->memory.item_size;
     row->memory.ndim = table->memory.ndim - 1;
-    for (int d = 0; d < row->memory.ndim; d++) row->memory.shape[d] = table->memory.shape[d + 1];
-    return true;
+    for (int d = 0; d < row->memory.ndim; d++) {
+        row->memory.shape[d] = table->memory.shape[d + 1];
+        row->memory.strides[d] = table->memory.strides[d + 1];
+    }
+    return !may_be_channels_last(self, &row->memory);
 }
 
 static bool measure(const collator *self, PyObject *tensors, const int64_t *rows, size_t count,

@@ -6,7 +6,7 @@
 
 /* An exception that is no Exception stays set. */
 static hr_status blame_image(hr_error *err) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
+    if (!is_ordinary_error()) return HR_INTERRUPTED;
     hr_status status = PyErr_ExceptionMatches(PyExc_MemoryError) ? HR_NO_MEMORY : HR_DATA;
     PyObject *exception = take_exception();
     hr_bytes text = {0};

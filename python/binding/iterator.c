@@ -92,6 +92,17 @@ static PyObject *raise_timeout(iterator *self) {
     return NULL;
 }
 
+/* At exit the pools are stopped under any daemon thread that is still reading. Such a thread ends
+ * as quietly as the interpreter would end it a moment later. */
+static PyObject *raise_unless_exiting(iterator *self, hr_status status, const hr_error *err) {
+    if (status != HR_INVALID) return raise_error(self->state, status, err);
+    PyObject *errors = PyImport_ImportModule("headrace._errors");
+    PyObject *result = errors ? PyObject_CallMethod(errors, "end_thread_at_exit", NULL) : NULL;
+    Py_XDECREF(errors);
+    Py_XDECREF(result);
+    return result ? raise_error(self->state, status, err) : NULL;
+}
+
 static bool is_failure(const iterator *self, PyObject *object) {
     return object && (PyObject *)Py_TYPE(object) == self->state->failure_type;
 }
@@ -137,11 +148,11 @@ static PyObject *deliver(iterator *self) {
     hr_status status = hr_iter_wait(self->iter, self->timeout_ms, &job, &err);
     if (status == HR_END) return NULL;
     if (status == HR_TIMEOUT) return raise_timeout(self);
-    if (status != HR_OK) return raise_error(self->state, status, &err);
+    if (status != HR_OK) return raise_unless_exiting(self, status, &err);
 
     if (pass_on_warning(self, job) < 0) return NULL;
     PyObject *batch = open_job(self, job);
-    if (!batch && !PyErr_ExceptionMatches(PyExc_Exception)) return NULL; /* it keeps its turn */
+    if (!batch && !is_ordinary_error()) return NULL; /* it keeps its turn */
     if (batch && !is_failure(self, batch) && note_mark(self, job) < 0) Py_CLEAR(batch);
     if (job->status == HR_OK && (!batch || is_failure(self, batch))) job->status = HR_DATA;
     PyObject *exception = take_exception();
@@ -173,7 +184,7 @@ static PyObject *iterator_peek(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     if (job && !self->peeked) self->peeked = open_job(self, job);
     hr_iter_leave(self->iter);
     /* Any error will come again, in its turn. */
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear();
+    if (PyErr_Occurred() && is_ordinary_error()) PyErr_Clear();
     bool has_batch = self->peeked && !is_failure(self, self->peeked);
     PyObject *batch = PyErr_Occurred() ? NULL : Py_NewRef(has_batch ? self->peeked : Py_None);
     end_turn(self);

@@ -52,6 +52,21 @@ void restore_exception(PyObject *exception) {
                   PyException_GetTraceback(exception));
 }
 
+bool is_ordinary_error(void) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
+    PyObject *exception = take_exception();
+    PyObject *signals = PyImport_ImportModule("headrace._signals");
+    PyObject *answer =
+        signals ? PyObject_CallMethod(signals, "is_from_handler", "(O)", exception) : NULL;
+    Py_XDECREF(signals);
+    Py_XDECREF(answer);
+    if (answer)
+        restore_exception(exception);
+    else
+        Py_DECREF(exception); /* a handler may have raised just now */
+    return answer == Py_False;
+}
+
 void print_string(hr_bytes *text, PyObject *object) {
     PyObject *encoded =
         object ? PyUnicode_AsEncodedString(object, "utf-8", "backslashreplace") : NULL;
@@ -149,8 +164,9 @@ static int add_features(PyObject *module) {
 
 static int execute(PyObject *module) {
     module_state *state = PyModule_GetState(module);
-    bool ready = import_numpy() == 0 && INTERN(dump) && INTERN(is_conj) && INTERN(is_neg) &&
-                 INTERN(leave) && INTERN(load) && INTERN(requires_grad) && INTERN(tensors) &&
+    bool ready = import_numpy() == 0 && INTERN(dataset) && INTERN(dump) && INTERN(indices) &&
+                 INTERN(is_conj) && INTERN(is_neg) && INTERN(leave) && INTERN(load) &&
+                 INTERN(requires_grad) && INTERN(tensors) &&
                  (state->lease_name = PyUnicode_InternFromString("_headrace_lease")) != NULL &&
                  add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&

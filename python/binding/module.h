@@ -43,7 +43,9 @@ typedef struct module_state {
 
     /* Interned names. */
     PyObject *lease_name;
+    PyObject *dataset;
     PyObject *dump;
+    PyObject *indices;
     PyObject *is_conj;
     PyObject *is_neg;
     PyObject *leave;
@@ -81,6 +83,10 @@ PyObject *take_exception(void);
 
 /* Sets it again, in place of any other. exception: taken; may be NULL. */
 void restore_exception(PyObject *exception);
+
+/* Whether the current exception says something of the work that raised it, and so may be reported
+ * in its place or skipped. Ctrl-C and what a signal handler raises are for the training loop. */
+bool is_ordinary_error(void);
 
 /* Clears the current exception, and appends "Type: message". */
 void print_exception(hr_bytes *text);

@@ -70,7 +70,7 @@ static hr_status start_process(const hr_launch *launch, hr_child *child, hr_erro
     Py_XDECREF(started);
     if (parsed) return HR_OK;
     /* That a clean worker cannot be had is for the supervisor to deal with. */
-    if (!launch->clean || !PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
+    if (!launch->clean || !is_ordinary_error()) return HR_INTERRUPTED;
     hr_bytes text = {0};
     print_exception(&text);
     (void)hr_fail(err, HR_WORKER, "%s", hr_bytes_text(&text));

@@ -93,6 +93,7 @@ static void copy_items(collator *self, PyObject *const *items, size_t count, arr
 }
 
 static PyObject *stack_arrays(collator *self, PyObject *const *items, size_t count, array *row) {
+    if (may_be_channels_last(self, &row->memory)) Py_RETURN_NOTIMPLEMENTED;
     const char **starts = (const char **)malloc(count * sizeof *starts);
     if (!starts) return PyErr_NoMemory();
     array out;

@@ -80,7 +80,7 @@ bool identify_sample(module_state *state, const hr_task *task, int64_t position,
         return true;
     }
     Py_XDECREF(key);
-    if (PyErr_ExceptionMatches(PyExc_Exception)) PyErr_Clear(); /* the batch itself is sound */
+    if (is_ordinary_error()) PyErr_Clear(); /* the batch itself is sound */
     return false;
 }
 

@@ -51,7 +51,7 @@ int load_chunks(fetcher *self, hr_holding *chunks) {
     int result = feed ? read_chunks(gatherer_of(self), feed, chunks) : -1;
     Py_XDECREF(feed);
     PyObject *failure = NULL;
-    if (result < 0 && (self->worker.kind == HR_THREAD || PyErr_ExceptionMatches(PyExc_Exception))) {
+    if (result < 0 && (self->worker.kind == HR_THREAD || is_ordinary_error())) {
         failure = PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
         result = failure ? 0 : -1;
     }

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.data import get_worker_info
 from torch.utils.data._utils import collate as stock
 
 from headrace._core import Collator
+from headrace._info import worker_info
 
 _NUMPY_SCALARS = (np.bool_, np.number, np.object_)
 _STOCK_FUNCTIONS: dict[Any, Callable[..., Any]] = {
@@ -27,7 +29,9 @@ def _stack_privately(batch: Sequence[Any], *, collate_fn_map: Any = None) -> Any
     """As the stock function, which in a worker would allocate in /dev/shm."""
     if batch[0].is_nested or batch[0].layout != torch.strided:
         return stock.collate_tensor_fn(batch, collate_fn_map=collate_fn_map)
-    return torch.stack(tuple(batch))
+    stacked = torch.stack(tuple(batch))
+    # In a worker, the stock function stacks into a tensor that it has made contiguous.
+    return stacked.contiguous() if get_worker_info() or worker_info() else stacked
 
 
 def keep_out_of_shared_memory() -> None:

@@ -142,7 +142,8 @@ def _stop_all() -> None:
     """While the interpreter is still whole, and so that the workers can flush their files."""
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
     for crew in list(_running):
-        crew.pool.stop(interrupted)
+        if crew.size:  # without workers, the exit handlers that follow may go on reading
+            crew.pool.stop(interrupted)
 
 
 class Engine:

@@ -1,6 +1,7 @@
 """Our own exceptions and warnings. A dataset's exceptions keep their type."""
 
 import sys
+import threading
 import warnings
 from types import FrameType
 
@@ -34,3 +35,10 @@ def warn(message: str) -> None:
     while frame and str(frame.f_globals.get("__package__")).split(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+def end_thread_at_exit() -> None:
+    """In a daemon thread, raise SystemExit if the program has finished but for such threads."""
+    is_running = any(thread.is_alive() for thread in threading.enumerate() if not thread.daemon)
+    if threading.current_thread().daemon and not is_running:
+        raise SystemExit

@@ -50,6 +50,12 @@ def spawning() -> Iterator[list[int]]:
         multiprocessing.context.set_spawning_popen(before)
 
 
+def _open_shared_storage(manager: bytes, name: bytes, size: int) -> Any:
+    import torch
+
+    return torch.UntypedStorage._new_shared_filename_cpu(manager, name, size)
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Takes lambdas and local classes, and the main script's too unless the worker will run it."""
 
@@ -74,7 +80,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if reduced is not None:
             return reduced
         reducer = _reducers.multiprocessing_reducer(type(value))
-        return reducer(value) if reducer else NotImplemented
+        if reducer is None:
+            return NotImplemented
+        reduced = reducer(value)
+        if getattr(reduced[0], "__name__", None) == "rebuild_storage_filename":
+            # Torch counts on one reader for each pickle, and this one has any number of them.
+            value._shared_decref()
+            return _open_shared_storage, reduced[1][1:]
+        return reduced
 
 
 @contextlib.contextmanager

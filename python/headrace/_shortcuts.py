@@ -10,7 +10,7 @@ class Access(NamedTuple):
 
     dataset: Any
     getitems: Callable[[Any], Any] | None = None
-    subsets: tuple[Any, ...] | None = None  # the indices that lead to it, outermost first
+    subsets: tuple[Any, ...] | None = None  # the Subsets that lead to it, outermost first
     gathers: bool = False  # it is a TensorDataset, whose rows are collated by default
 
 
@@ -25,13 +25,10 @@ def find_access(dataset: Any, *, default_collation: bool) -> Access:
     inner, subsets = dataset, []
     data = sys.modules.get("torch.utils.data")
     while data and _behaves_as(inner, data.Subset):
-        subsets.append(inner.indices)
+        subsets.append(inner)
         inner = inner.dataset
     if getattr(inner, "__getitems__", None):
         return Access(dataset, dataset.__getitems__)
 
     gathers = default_collation and data is not None and _behaves_as(inner, data.TensorDataset)
-    if gathers:  # a tensor of indices is slow to index, and here the type of a key cannot matter
-        tensor = sys.modules["torch"].Tensor
-        subsets = [s.numpy(force=True) if isinstance(s, tensor) else s for s in subsets]
     return Access(inner, None, tuple(subsets) or None, gathers)

@@ -68,6 +68,7 @@ static bool prefetches(const hr_iter *iter) {
 
 void hr_iter_enter(hr_iter *iter) {
     iter->unpacking_at = 0;
+    if (iter->pool) hr_pool_adopt(iter->pool);
     if (iter->pool && hr_pool_is_usable(iter->pool)) iter->visit = hr_ledger_enter(iter->ledger);
 }
 

@@ -61,6 +61,7 @@ static hr_status furnish(hr_pool *pool, hr_error *err) {
     int n_slots = pool->rack->n_places;
     HR_TRY(hr_board_create(&pool->board_memory, pool->n_seats, n_slots, shared, err));
     pool->board = (hr_board *)pool->board_memory.base;
+    if (pool->options.workers == 0) HR_TRY(hr_region_inherit(&pool->board_memory, true, err));
     pool->board->may_skip = pool->options.may_skip;
     pool->posted = (hr_job **)calloc((size_t)n_slots, sizeof(hr_job *));
     pool->channels = calloc((size_t)pool->n_seats, sizeof *pool->channels);
@@ -143,6 +144,31 @@ int hr_pool_window(const hr_pool *pool) {
 
 bool hr_pool_is_inherited(const hr_pool *pool) {
     return pool->lineage != hr_os_lineage();
+}
+
+static bool holds_a_slab(const hr_job *jobs) {
+    for (const hr_job *job = jobs; job; job = job->next)
+        if (job->slab) return true;
+    return false;
+}
+
+/* Whether the fork came between two batches. The slabs have stayed with the parent. */
+static bool is_at_rest(const hr_pool *pool) {
+    for (const hr_queue *queue = pool->queues; queue; queue = queue->next)
+        if (holds_a_slab(queue->jobs)) return false;
+    return !pool->watched && !pool->followers && !pool->must_stop && !holds_a_slab(pool->trash);
+}
+
+void hr_pool_adopt(hr_pool *pool) {
+    if (pool->options.workers || !hr_pool_is_inherited(pool) ||
+        pthread_mutex_trylock(&pool->mutex) != 0)
+        return;
+    hr_rack *rack;
+    if (is_at_rest(pool) && hr_depot_take_rack(pool->depot, 1, false, &rack, NULL) == HR_OK) {
+        pool->rack = rack;
+        pool->lineage = hr_os_lineage();
+    }
+    hr_pool_unlock(pool);
 }
 
 bool hr_pool_is_usable(hr_pool *pool) {

@@ -47,8 +47,11 @@ const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 /* How many batches an iterator keeps in flight. */
 int hr_pool_window(const hr_pool *pool);
 
-/* A forked child's copy of a pool can only be released. */
+/* A forked child's copy of a pool can only be released, or adopted. */
 bool hr_pool_is_inherited(const hr_pool *pool);
+
+/* Makes an inherited pool this process's own, if it has no workers and no batch in the making. */
+void hr_pool_adopt(hr_pool *pool);
 
 /* Neither inherited nor stopped. */
 bool hr_pool_is_usable(hr_pool *pool);
