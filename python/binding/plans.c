@@ -19,6 +19,7 @@ typedef struct sampler_plan {
     PyObject *iterator; /* borrowed */
     int turns;          /* 0 if any worker will do */
     bool is_local;
+    bool reads_ahead;
     long long epoch;
     unsigned long long seed; /* of the epoch's rows, unless seed_of gives another */
     PyObject *seed_of;       /* borrowed: gives a batch's seeds from its number and keys; or None */
@@ -53,6 +54,11 @@ static hr_status finish(sampler_plan *self, PyObject *keys, hr_task *task, hr_er
     if (!failed) return HR_OK;
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return HR_INTERRUPTED;
     PyObject *failure = catch_failure(self->state, "");
+    PyObject *done = failure && self->reads_ahead
+                         ? PyObject_CallMethod(failure, "drop_frames", NULL)
+                         : Py_XNewRef(failure);
+    if (!done) Py_CLEAR(failure);
+    Py_XDECREF(done);
     if (!failure) return HR_INTERRUPTED;
     hr_parcel_drop(&task->parcel);
     task->parcel = (hr_parcel){failure, drop_object};
@@ -202,7 +208,9 @@ static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
         .next = next_rows, .delivered = delivered, .destroy = destroy, .ended = ended};
     sampler_plan *self = malloc(sizeof *self);
     if (!self) return (hr_plan *)PyErr_NoMemory();
-    *self = (sampler_plan){.state = state, .is_local = pool->launcher.kind != HR_PROCESS};
+    *self = (sampler_plan){.state = state,
+                           .is_local = pool->launcher.kind != HR_PROCESS,
+                           .reads_ahead = pool->workers > 0};
     PyObject *kind;
     int keeps_step;
     if (!PyArg_ParseTuple(description, "OLKOOpnppw*", &kind, &self->epoch, &self->seed,

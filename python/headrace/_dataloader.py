@@ -1,6 +1,7 @@
 """The drop-in for PyTorch's DataLoader."""
 
 import dataclasses
+import numbers
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
@@ -93,12 +94,19 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
-        # The types alone: for a bad value, people search for PyTorch's own words.
-        _options.whole_number("num_workers", num_workers, -(2**31))
+        # PyTorch makes these checks first, and people search for its words.
+        if isinstance(num_workers, numbers.Real) and num_workers < 0:
+            super().__init__(dataset, num_workers=num_workers)
+        if num_workers == 0 and prefetch_factor is not None:
+            super().__init__(dataset, prefetch_factor=prefetch_factor)
+        if num_workers == 0:  # then it takes any type of zero, and never calls worker_init_fn
+            num_workers = 0
+        else:
+            _options.callable_or_none("worker_init_fn", worker_init_fn)
+        _options.whole_number("num_workers", num_workers, 0)
         if prefetch_factor is not None:
             _options.whole_number("prefetch_factor", prefetch_factor, -(2**31))
         _options.number_of_seconds("timeout", timeout)
-        _options.callable_or_none("worker_init_fn", worker_init_fn)
         _check_sampling(dataset, sampler, batch_sampler, generator)
         if drop_last and last_batch not in (None, "drop"):
             raise ValueError(f"drop_last option is mutually exclusive with {last_batch=}")
@@ -128,7 +136,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             num_workers,
             collate_fn,
             pin_memory,
-            drop_last or (last_batch == "drop" and not is_rebuilt),
+            True if last_batch == "drop" and not is_rebuilt else drop_last,
             timeout,
             worker_init_fn,
             multiprocessing_context,

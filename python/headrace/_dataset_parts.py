@@ -1,44 +1,40 @@
 """A bounded, read-only look at a dataset: the objects that it holds, and the names in its code."""
 
 import collections
-import functools
+import itertools
 import random
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from headrace._references import Reader, names_in
+
 MOST_PARTS = 256
-MOST_DEPTH = 6
 MOST_MEMBERS = 32  # a longer list or dict holds data
+_STOCK_PACKAGES = sys.stdlib_module_names | {"headrace", "torch", "numpy"}
 
-_NOT_PARTS = (type, types.ModuleType, types.FunctionType)
 
-
-def _members_of(thing: Any, path: str) -> list[tuple[str, Any]]:
-    if type(thing) in (list, tuple, dict):
-        pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
-        is_data = len(thing) > MOST_MEMBERS
-        return [] if is_data else [(f"{path}[{key!r:.40}]", value) for key, value in pairs]
-    # Not by getattr, which would run a proxy's code.
-    has_attributes = type(thing).__dictoffset__ and not issubclass(type(thing), _NOT_PARTS)
-    attributes = object.__getattribute__(thing, "__dict__") if has_attributes else {}
-    return [(f"{path}.{name}", value) for name, value in list(attributes.items())]
+def _members_of(reader: Reader, path: str, thing: Any) -> Iterable[tuple[Any, ...]]:
+    if type(thing) not in (list, tuple, dict):
+        return itertools.islice(reader.references(path, thing), MOST_PARTS)
+    pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
+    return [] if len(thing) > MOST_MEMBERS else [(f"{path}[{k!r:.40}]", v) for k, v in pairs]
 
 
 def parts_of(dataset: Any, *, stop_at: Any = ()) -> Iterator[tuple[str, Any]]:
-    """The dataset and what it holds, nearest first, each with its path."""
-    waiting, seen = collections.deque([("dataset", dataset, 0)]), set()
+    """The dataset, what it holds and what its code reads, nearest first, each with its path."""
+    waiting, seen, reader = collections.deque([("dataset", dataset)]), {}, Reader()
     while waiting and len(seen) < MOST_PARTS:
-        path, part, depth = waiting.popleft()
+        path, part = waiting.popleft()
         if id(part) in seen or type(part) in (int, float, str, bytes, bool, type(None)):
             continue
-        seen.add(id(part))
+        seen[id(part)] = part
         yield path, part
-        if depth < MOST_DEPTH and not issubclass(type(part), stop_at):
-            waiting += ((*member, depth + 1) for member in _members_of(part, path))
+        if not issubclass(type(part), stop_at):
+            waiting += (member[:2] for member in _members_of(reader, path, part))
 
 
 def generators_in(dataset: Any) -> dict[str, Any]:
@@ -53,27 +49,18 @@ def generators_in(dataset: Any) -> dict[str, Any]:
     }
 
 
-def _names_in(code: types.CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            yield from _names_in(constant)
-        elif isinstance(constant, str) and constant.isidentifier():
-            yield constant
-
-
-@functools.lru_cache(maxsize=64)
-def _names_of_class(module: str, codes: tuple[types.CodeType, ...]) -> frozenset[str]:
-    is_stock = module.partition(".")[0] in ("headrace", "torch", *sys.stdlib_module_names)
-    return frozenset(() if is_stock else (name for code in codes for name in _names_in(code)))
-
-
 def names_used_by(dataset: Any, *, stop_at: Any = ()) -> set[str]:
     """The names in the methods of the dataset and its parts, but for their constructors."""
-    names: set[str] = set()
-    kinds = {type(part) for _, part in parts_of(dataset, stop_at=stop_at)}
-    for kind in {base for each in kinds if not issubclass(each, stop_at) for base in each.__mro__}:
-        methods = (each for name, each in vars(kind).items() if name != "__init__")
-        codes = tuple(each.__code__ for each in methods if isinstance(each, types.FunctionType))
-        names |= _names_of_class(kind.__module__, codes)
-    return names
+    parts = [part for _, part in parts_of(dataset, stop_at=stop_at)]
+    kinds = {
+        base for part in parts if not issubclass(type(part), stop_at) for base in type(part).__mro__
+    }
+    for kind in kinds:  # also those of installed packages, whose code parts_of leaves out
+        if str(kind.__module__).partition(".")[0] not in _STOCK_PACKAGES:
+            parts += (each for name, each in vars(kind).items() if name != "__init__")
+    codes = (part.__code__ for part in parts if type(part) is types.FunctionType)
+    return {name for code in codes for name in (*names_in(code)[1], *_words_in(code))}
+
+
+def _words_in(code: types.CodeType) -> Iterator[str]:
+    return (each for each in code.co_consts if type(each) is str and each.isidentifier())

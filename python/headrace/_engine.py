@@ -13,6 +13,7 @@ from headrace import _child, _core, _stats
 from headrace._course import Course, State
 from headrace._errors import warn
 from headrace._failure import tidy_stacks
+from headrace._handles import WorkerHandle
 from headrace._own_generators import varies_by_worker
 from headrace._plans import Plan
 from headrace._recipe import Recipe
@@ -69,6 +70,7 @@ class Crew:
             and not (recipe.is_stream or (is_table(recipe.dataset) and not recipe.worker_init_fn))
             and varies_by_worker(recipe.dataset, recipe.worker_init_fn)
         )
+        self.holds_position = False  # in a stream, from one epoch to the next
         self.is_stale = False  # the next epoch needs new workers
         self._options = {
             "prefetch": loader.prefetch_factor or 1,
@@ -87,6 +89,7 @@ class Crew:
 
     def _start(self) -> _core.Pool:
         self._starter = Starter(self.recipe, self._method) if self._are_processes else None
+        self._stopper: Any = None
         self.is_stale = False
         return _core.Pool(
             self._record.depot,
@@ -100,8 +103,21 @@ class Crew:
             **self._options,
         )
 
+    def handles(self) -> list[WorkerHandle]:
+        """These keep the pool, for the exit codes. They must not keep it running."""
+        if self._stopper is None:
+            self._stopper = weakref.finalize(self, self.pool.stop, False)
+            self._stopper.atexit = False
+        return [WorkerHandle(self.pool, pid) for pid in self.pool.children()]
+
     def is_usable(self) -> bool:
         """For another epoch."""
+        if self.recipe.is_stream and self.size > 1 and self.pool.is_usable() and not self.is_stale:
+            # Earlier epochs may have changed the others' copies of the stream, so all start anew.
+            lost = [pid for pid, code in self.pool.children().items() if code is not None]
+            if lost and not self.holds_position:
+                self.is_stale = True
+                warn(f"DataLoader worker (pid {lost[0]}) has died. All have been replaced.")
         return self.pool.is_usable() and not self.is_stale
 
     def note_epoch(self, epoch: int) -> None:
@@ -122,6 +138,8 @@ class Crew:
         if not self.is_usable():
             seed = self.recipe.base_seed if base_seed is None else base_seed
             self.recipe = dataclasses.replace(self.recipe, base_seed=seed, begun=None)
+            if self._stopper:
+                self._stopper()
             self.pool = self._start()
 
     def run(self, plan: Plan, marks: list[Any] | None = None) -> _core.Iterator:
@@ -178,6 +196,7 @@ class Engine:
             is_plain = recipe.batched and recipe.collate_fn is None
             recipe.gathers_table = bool(is_plain and self.course.plans_rows and can_load)
         crew = Crew(loader, recipe, self._record, persistent=persistent)
+        crew.holds_position = self.course.keeps_workers
         self._crews.add(crew)
         self._kept = crew if keep else None
         return crew

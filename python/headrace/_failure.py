@@ -38,6 +38,14 @@ class Failure:
         self._place = place
         self._is_noted = not place
 
+    def drop_frames(self) -> None:
+        """For a failure that waits for its turn. Its frames would keep the loader and its workers."""
+        error: BaseException | None = self._error
+        stack = "".join(traceback.format_tb(self._error.__traceback__)).rstrip()
+        _add_note(self._error, f"Raised by the sampler, at:\n{stack}")
+        while error and error.__traceback__:
+            error = error.with_traceback(None).__cause__ or error.__context__
+
     def exception(self) -> BaseException:
         if not self._is_noted:
             self._is_noted = True

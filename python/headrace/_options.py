@@ -14,6 +14,10 @@ from headrace import _core
 RETRIES = 2
 
 
+class _Unusable(ValueError, AssertionError):
+    """For the arguments that PyTorch's loader takes, and its iterator then refuses."""
+
+
 def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 2) -> int:
     try:
         number = operator.index(value)
@@ -49,11 +53,15 @@ def start_context(value: Any) -> None:
 def check_workers(loader: Any, *, is_stream: bool) -> None:
     """The options that both loaders have, as the loader's attributes give them."""
     workers = whole_number("num_workers", loader.num_workers, 0, _core.MAX_WORKERS)
+    if workers and loader.prefetch_factor == 0:
+        raise _Unusable("prefetch_factor must be greater than 0, but got prefetch_factor=0")
     if workers:
         whole_number("prefetch_factor", loader.prefetch_factor, 1, _core.MAX_IN_FLIGHT // workers)
     number_of_seconds("timeout", loader.timeout)
     if loader.timeout and not workers:
-        raise ValueError("timeout option needs num_workers > 0")
+        raise _Unusable(
+            "timeout option needs num_workers > 0: without workers, it requires timeout == 0"
+        )
     whole_number("retries", loader.retries, 0)
     one_of("on_error", loader.on_error, ("raise", "skip"))
     one_of("threads", loader.threads, (None, False, True))

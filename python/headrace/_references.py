@@ -103,13 +103,13 @@ def _find_layout(kind: type) -> _Layout | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
+def names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     """The globals that the code reads, and all of the names that it uses."""
     read = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
     used = list(code.co_names)
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            inner_read, inner_used = _names_in(constant)
+            inner_read, inner_used = names_in(constant)
             read += inner_read
             used += inner_used
     return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(used))
@@ -133,7 +133,7 @@ def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]
         with contextlib.suppress(ValueError):  # the cell is empty
             yield Reference(f"{path}:{name}", cell.cell_contents)
     if not code.co_filename.startswith(_library_folders()):
-        yield from _of_globals(function.__globals__, *_names_in(code))
+        yield from _of_globals(function.__globals__, *names_in(code))
         if function.__defaults__:
             yield Reference(f"{path}.__defaults__", function.__defaults__)
 

@@ -16,12 +16,14 @@ from headrace._collate_fields import choose_collation, unchanged
 from headrace._digest import digest
 from headrace._errors import DataError
 from headrace._failure import Failure
+from headrace._frameworks import datasets
 from headrace._info import Role, WorkerInfo, noting_reads, set_role, worker_info
 from headrace._marks import Mark, blank
 from headrace._own_generators import CopiedGenerators
 from headrace._passes import Pass
 from headrace._restarts import RestartChecks, WorkerHistory
 from headrace._shortcuts import Access, find_access
+from headrace._snapshot import Snapshot
 from headrace._tables import FailedLoad, is_table
 from headrace._window import Window
 
@@ -292,6 +294,11 @@ class ProcessSession(WorkerSession):
         self.initialise("DataLoader worker process")
         self._copied.forget_reseeded()
         self._dataset_epoch = recipe.dataset_epoch
+        has_peers = recipe.is_persistent and recipe.num_workers > 1
+        # The order of Hugging Face's streams follows from their epoch, which all workers share.
+        if recipe.is_stream and has_peers and not datasets.is_stream(self.whole):
+            self._snapshot = Snapshot(self.whole)
+            self._history.has_changed = self._has_changed
         self.prepare(is_scoped=False, may_seed=True)
 
     def publish_info(self) -> None:
@@ -304,6 +311,11 @@ class ProcessSession(WorkerSession):
             # If it draws from the global generators, every worker must draw the same.
             with _seeding.Aside(_seeding.derive(self.recipe.base_seed, epoch, 3)):
                 self.whole.set_epoch(epoch)
+
+    def _has_changed(self) -> bool:
+        """Other than by being told its epoch."""
+        values = self._snapshot.changes().values()
+        return any(type(each) is not int or each != self._info.epoch for each in values)
 
     def find_mistake(self) -> str:
         return self._copied.warning()

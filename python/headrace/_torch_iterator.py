@@ -145,7 +145,7 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     @property
     def _workers(self) -> list[WorkerHandle]:
-        return [WorkerHandle(self._crew.pool, pid) for pid in self._crew.pool.children()]
+        return self._crew.handles()
 
     def _shutdown_workers(self) -> None:
         if self._batches is not None:

@@ -1,5 +1,6 @@
 """The drop-in takes torch's arguments, and both loaders refuse a bad one at once, by name."""
 
+import gc
 import inspect
 import math
 
@@ -39,6 +40,10 @@ def test_the_signature_begins_with_all_of_torchs():
     {"batch_size": 2.0},
     {"batch_size": True},
     {"drop_last": 1},
+    {"drop_last": None},
+    {"num_workers": -1.5},
+    {"dataset": None, "num_workers": -1},
+    {"prefetch_factor": 2.0},
     {"prefetch_factor": 2},
     {"num_workers": 1, "prefetch_factor": -1},
     {"persistent_workers": True},
@@ -60,6 +65,17 @@ def test_what_torch_refuses_is_refused_in_its_words(options):
     with pytest.raises(theirs.type) as ours:
         hr.DataLoader(**options)
     assert str(theirs.value) in str(ours.value)
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # torch's __del__
+@cases({"timeout": 5}, {"num_workers": 1, "prefetch_factor": 0}, {"sampler": 3}, {"generator": 3})
+def test_what_torchs_iterator_refuses_raises_the_same_type(options):
+    with pytest.raises((AssertionError, TypeError)) as theirs:
+        list(data.DataLoader(Rows(4), **options))
+    with pytest.raises(theirs.type):
+        hr.DataLoader(Rows(4), **options)
+    del theirs
+    gc.collect()
 
 
 @pytest.mark.parametrize("loader_type", [hr.DataLoader, hr.Loader])
@@ -92,7 +108,7 @@ def test_both_loaders_refuse_a_bad_argument_by_name(loader_type, options):
     {"batch_sampler": 3},
     {"generator": 3},
     {"generator": np.random.default_rng()},
-    {"worker_init_fn": 3},
+    {"num_workers": 1, "worker_init_fn": 3},
 )
 def test_the_drop_in_refuses_by_name_what_torch_would_stumble_over_later(options):
     assert_refused_by_name(hr.DataLoader, options)
@@ -121,6 +137,7 @@ def test_the_loader_refuses_a_bad_argument_by_name(options):
     {"num_workers": 1, "timeout": 10**6},
     {"num_workers": 1, "persistent_workers": 1, "in_order": 1},
     {"shuffle": 0, "pin_memory": None},
+    {"num_workers": 0.0, "worker_init_fn": 3},
 )
 def test_loosely_typed_arguments_that_work_in_torch_work(options):
     assert as_lists(hr.DataLoader(Rows(3), 2, **options)) == [[0, 1], [2]]
