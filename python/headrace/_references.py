@@ -6,9 +6,7 @@ import contextlib
 import dis
 import functools
 import os
-import site
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -23,6 +21,7 @@ _TRANSPARENT_CLASSES = (
     *(collections.UserDict, collections.UserList, collections.ChainMap),
     *(staticmethod, classmethod, property, functools.cached_property),
 )
+_LIBRARY_FOLDERS = ("<frozen", *(os.path.dirname(file) + "/" for file in (dis.__file__, __file__)))
 _NATIVE_ATTRIBUTES = ("blocks", "axes", "values")  # of the classes that hold a DataFrame's columns
 _UNCALLED_METHODS = ("__init__", "__post_init__", "__del__", "__repr__", "__str__")
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -50,13 +49,9 @@ def _module_of(kind: type) -> str:
     return name if type(name) is str else ""
 
 
-@functools.cache
-def _library_folders() -> tuple[str, ...]:
-    folders = [sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()]
-    return (
-        "<frozen",
-        *(os.path.join(folder, "") for folder in [*folders, os.path.dirname(__file__)]),
-    )
+def _is_library_file(path: str) -> bool:
+    is_installed = "/site-packages/" in path or "/dist-packages/" in path
+    return is_installed or path.startswith(_LIBRARY_FOLDERS)
 
 
 def is_users_module(module: object) -> bool:
@@ -67,7 +62,7 @@ def is_users_module(module: object) -> bool:
     file = names.get("__file__")
     if type(file) is not str:
         return names.get("__name__") == "__main__"
-    return os.path.isabs(file) and not file.startswith(_library_folders())
+    return os.path.isabs(file) and not _is_library_file(file)
 
 
 def _is_users_class(kind: type) -> bool:
@@ -87,7 +82,7 @@ class _Layout(NamedTuple):
 def _find_layout(kind: type) -> _Layout | None:
     module, is_users = _module_of(kind), _is_users_class(kind)
     is_opaque = not is_users and module.partition(".")[0] in _OPAQUE_PACKAGES
-    if is_opaque and not issubclass(kind, _TRANSPARENT_CLASSES):
+    if is_opaque and not any(base in _TRANSPARENT_CLASSES for base in _mro(kind)):
         return None
     native = _NATIVE_ATTRIBUTES if module.startswith("pandas.core.internals") else ()
     dictionary, members, lazy = None, {}, set()
@@ -132,7 +127,7 @@ def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # the cell is empty
             yield Reference(f"{path}:{name}", cell.cell_contents)
-    if not code.co_filename.startswith(_library_folders()):
+    if not _is_library_file(code.co_filename):
         yield from _of_globals(function.__globals__, *names_in(code))
         if function.__defaults__:
             yield Reference(f"{path}.__defaults__", function.__defaults__)
@@ -172,9 +167,11 @@ class Reader:
 def _of_instance(path: str, value: Any, layout: _Layout) -> Iterator[Reference]:
     if layout.is_users:
         yield Reference(f"{path}.__class__", type(value))
-    attributes = dict.copy(layout.dictionary.__get__(value)) if layout.dictionary else {}
+    attributes: dict[Any, Any] = {}
+    with contextlib.suppress(AttributeError, TypeError):  # it has none
+        attributes = dict.copy(layout.dictionary.__get__(value))
     for name, member in layout.members.items():
-        with contextlib.suppress(AttributeError):
+        with contextlib.suppress(AttributeError, TypeError):  # unset, or another class's
             attributes[name] = member.__get__(value)
     for name, attribute in attributes.items():
         if type(name) is str:

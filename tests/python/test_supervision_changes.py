@@ -4,12 +4,14 @@ import os
 import random
 import signal
 import threading
+import types
 
 import numpy as np
 import psutil
 import pytest
 
 import headrace as hr
+from headrace._starter import Starter
 from processes import Death, hearing, holdings, is_alive, loader_of, rows_of, run_epoch, wait_until
 
 SIZE = 64
@@ -151,3 +153,14 @@ def test_the_training_process_as_a_worker_must_match_the_others(tmp_path):
                 rows_of(loader)
     finally:
         dataset.event.set()
+
+
+def test_the_epoch_that_workers_are_told_does_not_count(tmp_path):
+    dataset = Shuffled(tmp_path)
+    recipe = types.SimpleNamespace(dataset=dataset, collate_fn=None, worker_init_fn=None)
+    starter = Starter(recipe, "fork")
+    dataset.epoch = 3
+    assert starter.changes() == {"dataset.epoch": 3}
+    assert starter.refusal(clean=False).startswith("dataset.epoch changed")
+    starter.epoch = 3
+    assert starter.refusal(clean=False) is None
