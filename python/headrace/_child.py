@@ -23,6 +23,8 @@ STACK_SIGNAL = signal.SIGRTMAX - 1
 UNWIND_SIGNAL = signal.SIGRTMAX - 2
 LAST_SECONDS = 5
 
+_alarm = signal.alarm  # which a worker replaces by one that brings the program's handler back
+
 
 class _Unwind(BaseException):
     """The pool is stopping, and has waited long enough for this sample."""
@@ -45,8 +47,8 @@ def disown_inheritance() -> None:
     threading._threading_atexits.clear()  # type: ignore[attr-defined]
 
 
-def _take_over_signals(channel: int, survived: Survived, kept: tuple[int, ...] = ()) -> None:
-    _signals.drop_handlers(survived, kept)
+def _take_over_signals(channel: int, survived: Survived) -> None:
+    _signals.drop_handlers(survived)
     signal.signal(UNWIND_SIGNAL, _unwind)
     faulthandler.disable()
     faulthandler.unregister(STACK_SIGNAL)
@@ -99,7 +101,7 @@ def _finish(
             threading._shutdown()  # type: ignore[attr-defined]
         else:  # nobody is waiting for this worker to end, or will kill it if it does not
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
-            signal.alarm(LAST_SECONDS)
+            _alarm(LAST_SECONDS)
         atexit._run_exitfuncs()
         multiprocessing.util._exit_function()  # type: ignore[attr-defined]
         if owned:
@@ -159,7 +161,7 @@ def run_afresh(start: Start) -> NoReturn:
     try:
         with _signals.blocked(start.survived.numbers()):
             spawn.prepare(start.main)  # which may install the program's handlers here
-            _take_over_signals(channel, start.survived, kept=_signals.TIMERS)
+            _take_over_signals(channel, start.survived)
         recipe = _payload.load(payload)
     except Exception as error:
         recipe = Broken(error, start.worker, is_stream=start.is_stream)

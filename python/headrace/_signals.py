@@ -9,7 +9,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from headrace import _core
@@ -18,9 +18,14 @@ _ALL = tuple(signal.valid_signals())
 
 BLOCKABLE = tuple(number for number in _ALL if number not in (signal.SIGTERM, signal.SIGCHLD))
 # A dataset may set a timer to limit the time that a sample takes.
-TIMERS = (signal.SIGALRM, signal.SIGVTALRM, signal.SIGPROF)
+_TIMERS = {
+    signal.ITIMER_REAL: signal.SIGALRM,
+    signal.ITIMER_VIRTUAL: signal.SIGVTALRM,
+    signal.ITIMER_PROF: signal.SIGPROF,
+}
 
 _is_worker = False
+_timer_handlers: dict[int, Any] = {}  # the program's, in a worker that has set no timer yet
 
 
 class Survived(NamedTuple):
@@ -30,17 +35,17 @@ class Survived(NamedTuple):
     ignored: int
 
     def numbers(self) -> list[int]:
-        return [number for number in _ALL if (self.caught | self.ignored) & _mask([number])]
+        return [number for number in _ALL if (self.caught | self.ignored) & _bit(number)]
 
 
-def _mask(numbers: Iterable[int]) -> int:
-    return sum(1 << (number - 1) for number in numbers)
+def _bit(number: int) -> int:
+    return 1 << (number - 1)
 
 
 def survived() -> Survived:
     caught, ignored = _core.survived_signals()
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # Python's own
-        caught &= ~_mask([signal.SIGINT])
+        caught &= ~_bit(signal.SIGINT)
     return Survived(caught, ignored)
 
 
@@ -55,20 +60,37 @@ def blocked(numbers: Iterable[int]) -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def drop_handlers(signals: Survived, kept: tuple[int, ...]) -> None:
-    """In a worker. The engine has reset the signals, but Python keeps a table of its own."""
+def _with_handler(start_timer: Callable[..., Any], signal_of: Callable[..., Any]) -> Any:
+    @functools.wraps(start_timer)
+    def start(*arguments: Any) -> Any:
+        number = signal_of(*arguments)
+        is_dropped = number in _timer_handlers and not callable(signal.getsignal(number))
+        if is_dropped and threading.current_thread() is threading.main_thread():
+            signal.signal(number, _timer_handlers.pop(number))
+        return start_timer(*arguments)
+
+    return start
+
+
+def drop_handlers(signals: Survived) -> None:
+    """In a worker. The engine has reset the signals, but Python keeps a table of its own.
+
+    A dataset that sets a timer counts on the program's handler, and so gets it back at that moment.
+    """
     global _is_worker  # noqa: PLW0603
+    if not _is_worker:
+        signal.alarm = _with_handler(signal.alarm, lambda *_: signal.SIGALRM)
+        signal.setitimer = _with_handler(signal.setitimer, lambda which, *_: _TIMERS.get(which))
     _is_worker = True
     signal.set_wakeup_fd(-1)
     numbers = signals.numbers()
     for number in _ALL:
-        if number in kept:
-            continue
-        if number in numbers:
-            signal.signal(number, signal.SIG_IGN)
-        elif callable(signal.getsignal(number)):
-            signal.signal(number, signal.SIG_DFL)
-    _core.survive_signals((signals.caught & ~_mask(kept), signals.ignored & ~_mask(kept)))
+        handler = signal.getsignal(number)
+        if callable(handler) and number in _TIMERS.values():
+            _timer_handlers[number] = handler
+        if callable(handler) or number in numbers:
+            signal.signal(number, signal.SIG_IGN if number in numbers else signal.SIG_DFL)
+    _core.survive_signals(signals)
 
 
 def _code_of(handler: Any) -> types.CodeType | None:
@@ -88,7 +110,7 @@ def _was_called_for_a_signal(frame: types.FrameType) -> bool:
     extra = values.get(rest or "")
     arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
     return frame.f_back is not None and any(
-        second is frame.f_back and type(first) is int and first not in TIMERS
+        second is frame.f_back and type(first) is int and first not in _TIMERS.values()
         for first, second in itertools.pairwise(arguments)
     )
 

@@ -60,9 +60,10 @@ def test_workers_survive_what_the_program_survives_from_their_start(tmp_path, me
     assert not list(tmp_path.glob("handled*"))
 
 
-def test_a_spawned_worker_drops_the_handlers_that_the_script_installs_in_it(tmp_path):
-    source = """
-        import os, signal, headrace as hr
+@pytest.mark.parametrize("method", METHODS)
+def test_a_scripts_handlers_run_in_a_worker_only_for_its_own_timers(tmp_path, method):
+    source = f"""
+        import os, signal, time, headrace as hr
         for number in (signal.SIGUSR1, signal.SIGTERM):
             signal.signal(number, lambda *_: print("handled"))
 
@@ -75,14 +76,15 @@ def test_a_spawned_worker_drops_the_handlers_that_the_script_installs_in_it(tmp_
                 return 1
             def __getitem__(self, index):
                 os.kill(os.getpid(), signal.SIGUSR1)
+                os.kill(os.getpid(), signal.SIGALRM)
                 try:
                     signal.setitimer(signal.ITIMER_REAL, 0.01)
-                    signal.sigtimedwait([], 30)
+                    time.sleep(30)
                 except TimeoutError:
                     return signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
         if __name__ == "__main__":
-            print(*hr.Loader(Rows(), 1, num_workers=1, multiprocessing_context="spawn"))
+            print(*hr.Loader(Rows(), 1, num_workers=1, multiprocessing_context={method!r}))
     """
     assert run_script(tmp_path, source) == "[ True]\n"
 
