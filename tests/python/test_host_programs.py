@@ -236,7 +236,7 @@ def test_a_batch_has_pytorchs_strides(samples, collate_fn, num_workers):
         return batch[0] if isinstance(batch, list) else batch
 
     ours, theirs = only_batch(hr.DataLoader), only_batch(STOCK)
-    assert ours.stride() == theirs.stride()
+    assert ours.squeeze().stride() == theirs.squeeze().stride()  # a dimension of 1 may have any
     assert torch.equal(ours, theirs)
 
 
