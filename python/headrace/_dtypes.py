@@ -43,6 +43,13 @@ def code_of(dtype: Any) -> tuple[int, int]:
     return _CODES[np.dtype(name).kind], np.dtype(name).itemsize * 8
 
 
+def without_tensors(nest: Any) -> Any:
+    """Older versions of NumPy cannot make one array of a list of tensors."""
+    if isinstance(nest, list | tuple) and nest and not np.isscalar(nest[0]):
+        return [without_tensors(each) for each in nest]
+    return nest.numpy(force=True) if hasattr(nest, "detach") else nest
+
+
 def to_numpy(numbers: Any) -> tuple[NDArray[Any], str]:
     """An array of the same values, and the name of the type that they had."""
     torch = sys.modules.get("torch")
@@ -51,7 +58,7 @@ def to_numpy(numbers: Any) -> tuple[NDArray[Any], str]:
         if name in _ONLY_IN_TORCH:
             numbers = numbers.to(torch.complex64 if numbers.is_complex() else torch.float32)
         return numbers.numpy(force=True), name
-    array = np.asarray(numbers)
+    array = np.asarray(without_tensors(numbers))
     if array.dtype.kind not in _CODES:
         raise TypeError(f"one is {numbers!r:.60}")
     return array, array.dtype.name
