@@ -20,6 +20,15 @@ QUICK = settings(
 )
 
 
+def is_in_dlpack(dtype):
+    """Pad needs that, and older versions of torch lack it for float8."""
+    try:
+        torch.to_dlpack(torch.empty(0, dtype=dtype))
+    except (RuntimeError, BufferError):
+        return False
+    return True
+
+
 def pad(items, value=0, **options):
     return hr.collate(hr.Pad(value, **options))(items)
 
@@ -60,7 +69,7 @@ OPTIONS = st.fixed_dictionaries(
 
 @settings(QUICK, max_examples=300)
 @given(
-    st.sampled_from(TORCH_DTYPES),
+    st.sampled_from(list(filter(is_in_dlpack, TORCH_DTYPES))),
     st.lists(st.tuples(st.integers(0, 9), st.sampled_from(list(FORMS))), min_size=1, max_size=5),
     st.lists(st.integers(0, 3), max_size=2),
     st.integers(0, 1),
@@ -139,9 +148,11 @@ def test_floats_can_be_padded_with_any_float(dtype, value):
 )
 def test_a_value_that_the_type_cannot_hold_is_refused(dtype, value):
     with pytest.raises(hr.DataError, match="which it cannot hold"):
-        pad([torch.zeros(1).to(dtype)], value)
-    with pytest.raises(hr.DataError, match="which it cannot hold"):
         hr.Pad(value, dtype=dtype)
+    if not is_in_dlpack(dtype):
+        pytest.skip(f"this torch has no {dtype} in DLPack")
+    with pytest.raises(hr.DataError, match="which it cannot hold"):
+        pad([torch.zeros(1).to(dtype)], value)
 
 
 @each("form", {"list": list, "array": np.array})

@@ -4,6 +4,7 @@ import collections
 import gc
 import itertools
 import threading
+import warnings
 
 import pytest
 import torch
@@ -48,9 +49,13 @@ class OwnBatch:
 @without_accelerator
 @pytest.mark.parametrize("device", ["", "cuda"])
 def test_without_an_accelerator_the_warnings_and_batches_are_torchs(device, num_workers):
+    with warnings.catch_warnings(action="ignore"):
+        if iter(data.DataLoader([0], pin_memory=True, pin_memory_device=device))._pin_memory:
+            pytest.skip("this torch does not go on without a device that is named, but fails")
+
     def epoch(loader_type):
         options = {"pin_memory": True, "pin_memory_device": device, "num_workers": num_workers}
-        with pytest.warns(UserWarning, match="pin_memory") as caught:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             batches = list(loader_type(Filled(4, LARGE), 2, **options))
         assert not any(batch.is_pinned() for batch in batches)
         return batches, [str(each.message) for each in caught if "pin_memory" in str(each.message)]

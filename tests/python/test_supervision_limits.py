@@ -137,10 +137,10 @@ def test_an_unprivileged_user_is_saved_from_deaths_and_deadlocks(tmp_path):
 
 
 def epoch_in_a_sandbox(folder, code, method):
-    refuse([MEMFD_CREATE[platform.machine()], PIDFD_OPEN], code)
-    for call in (lambda: os.memfd_create("test"), lambda: os.pidfd_open(os.getpid())):
-        with pytest.raises(OSError, match=os.strerror(code)):
-            call()
+    refuse(calls := [MEMFD_CREATE[platform.machine()], PIDFD_OPEN], code)
+    for call in calls:  # some builds of Python have no functions for them
+        assert ctypes.CDLL(None, use_errno=True).syscall(call, 0, 0) == -1
+        assert ctypes.get_errno() == code
     dataset = Pictures(32, 100_000, Death(folder), at={13})
     rows, heard = run_epoch(corners(loader_of(dataset, multiprocessing_context=method)))
     return rows, len(heard), [name for name in os.listdir("/dev/shm") if str(os.getpid()) in name]
