@@ -38,7 +38,8 @@ class _Layer(cells.Matrix):
         self._genes = np.ascontiguousarray(genes[JOIN_ID], np.int64)
         self.var = var.pack(genes)
         self._height = array.shape[0]
-        values = pa.uint8() if array.type == pa.bool_() else array.type
+        stored = array.schema.field("soma_data").type
+        values = pa.uint8() if stored == pa.bool_() else stored
         self._dtype = np.dtype(values.to_pandas_dtype())
         self.kind = sparse.type_of(len(genes), values)
 
@@ -246,7 +247,7 @@ def read_soma(
         raise TypeError(f"obs_filter should be a value filter, but got {obs_filter!r:.60}")
     if not isinstance(genes, str | None):
         genes = gene_names.as_index(genes)
-    query = source if isinstance(source, tiledbsoma.ExperimentAxisQuery) else None
+    query = source if hasattr(source, "var_joinids") else None  # not every version exports its type
     location = _locate(source if query is None else query.experiment, storage_options)
     place = location.name
     with tiledb.reading(place), location.open() as experiment:
