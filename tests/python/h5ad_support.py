@@ -29,7 +29,8 @@ def write(path, matrix, obs=None, var=None, genes=None, compression=None, **more
         obs = pd.DataFrame(obs or {}, pd.Index(names(path.stem, rows), object))
         var = pd.DataFrame(var or {}, list(genes or names("g", columns)))
         data = anndata.AnnData(matrix, obs, var, **more)
-        data.write_h5ad(path, compression=compression, convert_strings_to_categoricals=False)
+        options = {"compression": compression, "convert_strings_to_categoricals": False}
+        anndata.io.write_h5ad(path, data, **options)
     return path
 
 

@@ -137,7 +137,7 @@ def test_pieces_of_views_do_not_each_bring_the_whole_text(path):
     text = pa.array([f"{n:100}" for n in range(20_000)], pa.string_view())
     table = hr.from_arrow(pa.table({"n": np.arange(20_000), "text": text})).map(doubled)
     assert pa.table(table.cache(path))["text"].combine_chunks().equals(text)
-    assert path.stat().st_size < 1.5 * text.nbytes
+    assert path.stat().st_size < 1.5 * text.get_total_buffer_size()
 
 
 def labelled():

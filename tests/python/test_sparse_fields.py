@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 import headrace as hr
 from h5ad_support import as_dense, counts, whole
-from support import each
+from support import assert_same, each
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse (CSR tensor support|invariant checks)")
 
@@ -26,7 +26,7 @@ def table_of(matrix, field=None):
 
 def test_the_default_is_dense_float32():
     found = whole(table_of(csr_array(VALUES.astype("int64"))))["X"]
-    np.testing.assert_array_equal(found, VALUES, strict=True)
+    assert_same(found, VALUES)
 
 
 @each("field", FIELDS)
@@ -39,7 +39,7 @@ def test_any_type_becomes_any_other(field, output):
             if field is hr.Sparse and output == "torch":  # which cannot densify every type
                 parts = found.values(), found.col_indices(), found.crow_indices()
                 found = csr_array(tuple(part.numpy() for part in parts), found.shape)
-            np.testing.assert_array_equal(as_dense(found), VALUES.astype(dtype), strict=True)
+            assert_same(as_dense(found), VALUES.astype(dtype))
 
 
 @each("field", FIELDS)
@@ -83,7 +83,7 @@ def test_entries_are_sorted_and_added_up_before_log1p(field):
 
 
 def test_a_wide_row_is_written_whole():
-    matrix = scipy.sparse.random_array((9, 70_001), density=0.01, dtype="float32", rng=0)
+    matrix = scipy.sparse.random_array((9, 70_001), density=0.01, dtype="float32", random_state=0)
     for batch in hr.Loader(table_of(matrix), 2, num_workers=0):
         np.testing.assert_array_equal(batch["X"], matrix.tocsr()[batch["id"]].toarray())
 
@@ -137,9 +137,9 @@ def test_matrices_of_different_widths_are_not_joined():
 
 def test_one_row_is_an_array_or_a_matrix_of_one_row():
     table = table_of(csr_array(VALUES))
-    np.testing.assert_array_equal(table[5]["X"], VALUES[5], strict=True)
+    assert_same(table[5]["X"], VALUES[5])
     row = table.with_fields(X=hr.Sparse())[-2]["X"]
-    np.testing.assert_array_equal(row.toarray(), VALUES[-2:-1], strict=True)
+    assert_same(row.toarray(), VALUES[-2:-1])
 
 
 def with_totals(batch):

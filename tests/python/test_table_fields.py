@@ -72,7 +72,7 @@ def test_a_fill_takes_the_place_of_nulls(case):
 )
 def test_times_are_filled_with_times_or_counts(kind, fill, wanted):
     found = column_of(pa.nulls(1, kind), hr.Values(fill=fill))
-    np.testing.assert_array_equal(found, wanted, strict=True)
+    assert_same(found, wanted)
 
 
 def test_a_time_with_a_dtype_is_its_count():
@@ -172,7 +172,7 @@ def test_padding_takes_every_option_on_a_column_or_a_member(case):
 
 
 def test_a_mask_follows_its_column_even_within_a_struct():
-    column = [{"words": ["b", "a"], "n": 1}, {"words": ["a"], "n": 2}]
+    column = pa.StructArray.from_arrays([[["b", "a"], ["a"]], [1, 2]], ["words", "n"])
     field = hr.Pad(-100, of=hr.Codes(), mask="seen")
     wanted = {
         "words": np.array([[1, 0], [0, -100]]),
@@ -227,9 +227,9 @@ def test_tensors_have_their_logical_shape(permutation):
     wanted = np.arange(24, 120, dtype=np.float32).reshape(4, 2, 3, 4)
     wanted = wanted.transpose(0, *(1 + axis for axis in permutation or range(3)))
     assert wanted.shape == column.to_numpy_ndarray().shape
-    np.testing.assert_array_equal(column_of(column), wanted, strict=True)
+    assert_same(column_of(column), wanted)
     found = column_of(column, hr.Values("int16"), "torch")
-    np.testing.assert_array_equal(found.numpy(), wanted.astype(np.int16), strict=True)
+    assert_same(found.numpy(), wanted.astype(np.int16))
     assert column_of(column, output="arrow").equals(column.storage.cast(pa.list_(pa.float32(), 24)))
 
 

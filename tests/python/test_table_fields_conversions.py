@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import headrace as hr
+from support import assert_same
 
 INTEGERS = [f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)]
 TYPES = ["bool", *INTEGERS, "float16", "float32", "float64"]
@@ -29,7 +30,7 @@ def convert(values, dtype, output="numpy"):
 
 
 def assert_same_floats(found, wanted):
-    np.testing.assert_array_equal(found, wanted, strict=True)
+    assert_same(found, wanted)
     zeros = wanted == 0
     np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(wanted[zeros]))
 

@@ -258,6 +258,8 @@ def test_expressions_choose_what_they_do_in_pyarrow(table, expression):
 
 
 def arrow_bytes_allocated(function):
+    if not hasattr(pa.MemoryPool, "total_bytes_allocated"):
+        pytest.skip("this pyarrow keeps no total of what it has allocated")
     before = pa.default_memory_pool().total_bytes_allocated()
     function()
     return pa.default_memory_pool().total_bytes_allocated() - before

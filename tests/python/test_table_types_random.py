@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
+from support import assert_same
 
 QUICK = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -32,6 +33,8 @@ TIMES = {
 TEXTS = [pa.string(), pa.large_string(), pa.string_view()]
 BYTES = [pa.binary(), pa.large_binary(), pa.binary_view(), pa.binary(3), pa.binary(0)]
 LEAVES = [*INTEGERS, *FLOATS, *DECIMALS, *TIMES, *TEXTS, *BYTES, pa.bool_(), pa.null(), pa.uuid()]
+# Before 21, pyarrow exports an extension type of views without their text.
+NEVER_WRAPPED = [pa.string_view(), pa.binary_view()] if int(pa.__version__[:2]) < 21 else []
 LISTS = [pa.list_, pa.large_list, pa.list_view, pa.large_list_view]
 
 
@@ -54,7 +57,7 @@ def kinds_of(draw, depth=3, may_wrap=True):
             return pa.map_(draw(st.sampled_from([pa.string(), pa.int16()])), inner)
         case 6:
             return pa.dictionary(draw(st.sampled_from(INTEGERS)), inner)
-    return pa.opaque(inner, "thing", "tests")
+    return inner if inner in NEVER_WRAPPED else pa.opaque(inner, "thing", "tests")
 
 
 KINDS = kinds_of()
@@ -340,4 +343,4 @@ def test_lists_are_padded_as_by_hand(make, side, multiple_of, max_length, seed):
     assert exported.to_pydict() == wanted
     batch = one_batch(table, positions, "numpy")
     for name, dtype in [("c0", np.float32), ("mask", bool)]:
-        np.testing.assert_array_equal(batch[name], np.array(wanted[name], dtype), strict=True)
+        assert_same(batch[name], np.array(wanted[name], dtype))

@@ -11,6 +11,8 @@ from headrace._cli.failures import CommandError
 from headrace._loader import _is_stream
 from headrace._tables import is_table
 
+REAP_SECONDS = 1
+
 _WORKERS = ("num_workers", "persistent_workers", "prefetch_factor", "multiprocessing_context")
 _ORDER = ("batch_size", "shuffle", "seed", "shard", "last_batch", "batches_per_epoch", "bucket")
 
@@ -82,3 +84,5 @@ def torch_loader(ours: Any, timeout: float) -> Iterator[data.DataLoader[Any]]:
     finally:  # now, or a worker's death would be raised in the midst of another trial
         if (iterator := loader._iterator) is not None:
             iterator._shutdown_workers()  # type: ignore[attr-defined]
+            for worker in iterator._workers:  # type: ignore[attr-defined]
+                worker.join(REAP_SECONDS)  # some versions end a hung one, but never wait for it

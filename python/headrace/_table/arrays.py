@@ -47,6 +47,16 @@ def without_views(kind: pa.DataType) -> pa.DataType:
     return kind
 
 
+def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Some versions give short views a null buffer of data, and then crash when exporting them."""
+    result = array.cast(kind)
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        nulls, views, *data = result.buffers()
+        buffers = [nulls, views, *(pa.py_buffer(b"") if each is None else each for each in data)]
+        return pa.Array.from_buffers(kind, len(result), buffers, offset=result.offset)
+    return result
+
+
 def _depth_of_fixed_lists(kind: pa.DataType) -> int:
     if isinstance(kind, pa.BaseExtensionType):
         return _depth_of_fixed_lists(kind.storage_type)
@@ -66,9 +76,10 @@ def _take(array: pa.Array, rows: Any) -> pa.Array:
     if pa.types.is_struct(kind):
         members = [_take(array.field(i), rows) for i in range(kind.num_fields)]
         nulls = array.is_null().take(rows).fill_null(True)
-        return pa.StructArray.from_arrays(members, fields=list(kind), mask=nulls)
+        mask = nulls if nulls.true_count else None  # some versions abort on a mask within a map
+        return pa.StructArray.from_arrays(members, fields=list(kind), mask=mask)
     if not is_list(kind):
-        return array.cast(without_views(kind)).take(rows).cast(kind)
+        return cast(array.cast(without_views(kind)).take(rows), kind)
 
     def lists(of: pa.DataType, like: pa.Array, elements: pa.Array) -> pa.Array:
         buffers = like.buffers()[: kind.num_buffers]

@@ -70,8 +70,10 @@ def _leaves(array: pa.Array, members: Sequence[str]) -> pa.Array:
                 array, kept = _elements(array, kept)
             else:
                 array, members = array.field(members[0]), members[1:]
-        else:
-            return array if kept.all() else array.cast(arrays.without_views(kind)).filter(kept)
+        elif kept.all():
+            return array
+        else:  # some versions can take narrow decimals, but not filter them
+            return array.cast(arrays.without_views(kind)).take(np.flatnonzero(kept))
 
 
 def _comparable(kind: pa.DataType) -> pa.DataType:

@@ -95,7 +95,7 @@ def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.S
 
 def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
     """pyarrow's cast damages some nested arrays, even when there is nothing to change."""
-    return column if column.type == kind else column.cast(kind)
+    return column if column.type == kind else arrays.cast(column, kind)
 
 
 def assemble(schema: pa.Schema, *sources: Mapping[str, pa.Array]) -> pa.RecordBatch:

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.json
 
 _FIRST_LINE = re.compile(rb"[^\s\xef\xbb\xbf][^\r\n]*")
+_BARE_NULL = re.compile(rb"[}\r\n]\s*null")
 _GAP = re.compile("[ \t\ufeff]*")  # joining files leaves byte order marks, and drops newlines
 _DECODER = json.JSONDecoder()
 _TYPES = {
@@ -175,6 +176,10 @@ def survey(schema: pa.Schema, text: bytes) -> tuple[pa.Schema, pa.RecordBatch]:
     if first := _FIRST_LINE.search(text):
         next(_objects(text[: first.end()]), None)
     try:
-        return _widened(schema, _by_pyarrow(text, None))
+        batch = _by_pyarrow(text, None)
+        # Some versions take a line that is only a null for a row of nulls.
+        if all(column.null_count for column in batch.columns) and _BARE_NULL.search(text):
+            raise ValueError("no object")
+        return _widened(schema, batch)
     except (ValueError, RecursionError):
         return _survey_slowly(schema, text)

@@ -17,6 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace import _options
+from headrace._dtypes import without_tensors
 from headrace._errors import DataError
 from headrace._fields import Json
 from headrace._table.images import Stacked
@@ -92,7 +93,7 @@ def _for_output(array: NDArray[Any], output: str) -> Any:
 
 def _arrays(shape: list[int | None], dtype: str, nests: list[Any], output: str) -> list[Any]:
     """An axis of no length hides the lengths of those after it, so the column's type gives them."""
-    arrays = [None if nest is None else np.array(nest, dtype) for nest in nests]
+    arrays = [None if nest is None else np.array(without_tensors(nest), dtype) for nest in nests]
     return [
         a
         if a is None

@@ -47,7 +47,7 @@ def _with_dictionary(array: pa.DictionaryArray, path: Path, values: pa.Array) ->
         indices = moves.take(indices)
     return pa.DictionaryArray.from_arrays(
         indices.cast(kind.index_type if fits else pa.int32()),
-        values.cast(kind.value_type),
+        arrays.cast(values, kind.value_type),
         ordered=kind.ordered,
     )
 
@@ -64,7 +64,7 @@ def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
         inner = recode(array.storage, path, categories)
         return kind.wrap_array(inner) if inner.type == kind.storage_type else inner
     if _is_view(kind):
-        return array.cast(arrays.without_views(kind)).cast(kind)
+        return arrays.cast(array.cast(arrays.without_views(kind)), kind)
     if pa.types.is_dictionary(kind):
         values = kind.value_type
         if pa.types.is_nested(values) or isinstance(values, pa.BaseExtensionType):
