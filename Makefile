@@ -5,6 +5,9 @@ VENV := .venv
 # The benchmarks' peers need another torch, and annbatch needs Python 3.12 or later.
 PEERS := build/peers
 ANNBATCH := build/annbatch
+# The oldest versions that pyproject.toml allows. Building needs a newer NumPy than running does.
+OLDEST := build/oldest
+OLDEST_BUILDER := $(OLDEST)/builder
 NEWER_PYTHON ?= $(shell tools/find-python 3.12)
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 # Most of what is installed is never imported, so Python is left to compile what is.
@@ -16,8 +19,8 @@ CODECS := libdeflate-dev libjpeg-dev libpng-dev zlib1g-dev
 C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
-.PHONY: demo test test-c test-python test-integration test-install test-newest sanitize soak gauntlet \
-        bench bench-datasets bench-tables bench-cells bench-images \
+.PHONY: demo test test-c test-python test-integration test-install test-oldest test-newest \
+        sanitize soak gauntlet bench bench-datasets bench-tables bench-cells bench-images \
         lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
@@ -46,6 +49,10 @@ dist: $(VENV)/.packaging
 test-install: dist $(VENV)/.lint
 	tools/require-packages g++
 	pytest --quiet --numprocesses=2 --dist=loadfile tests/packaging
+
+test-oldest: $(OLDEST)/.headrace
+	PATH="$(abspath $(OLDEST))/bin:$$PATH" \
+	    pytest --quiet --numprocesses=3 tests/python tests/integration/test_*soma*.py
 
 test-newest: dist
 	tests/packaging/newest build/newest
@@ -104,7 +111,7 @@ format: $(VENV)/.lint
 clean:
 	rm -rf build
 
-tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging $(VENV)/bin/weed
+tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging $(VENV)/bin/weed $(OLDEST)/.installed
 
 $(VENV)/.created:
 	PYTHON=$(PYTHON) tools/require-packages compiler python pkg-config $(CODECS)
@@ -128,6 +135,24 @@ $(VENV)/bin/weed: | $(VENV)/.created
 $(VENV)/.headrace: $(VENV)/.test $(PACKAGE_FILES)
 	$(PIP) --no-build-isolation --no-deps --force-reinstall \
 	    --config-settings=build-dir=build/wheel .
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml meson.build requirements/oldest.txt tools/oldest-pins
+	tools/require-packages compiler pkg-config $(CODECS)
+	set -ef; pins=$$($(PYTHON) tools/oldest-pins conda); tools/conda-create $(OLDEST) $$pins
+	$(PYTHON) tools/oldest-pins run >$(OLDEST)/run.txt
+	$(PYTHON) tools/oldest-pins build >$(OLDEST)/build.txt
+	$(OLDEST)/bin/python $(PIP_INSTALL) --prefer-binary -r $(OLDEST)/run.txt -r requirements/oldest.txt
+	$(OLDEST)/bin/python -c 'import torch, anndata, pyarrow'
+	$(OLDEST)/bin/python -m venv $(OLDEST_BUILDER)
+	$(OLDEST_BUILDER)/bin/python $(PIP_INSTALL) -r $(OLDEST)/build.txt
+	touch $@
+
+$(OLDEST)/.headrace: $(OLDEST)/.installed $(PACKAGE_FILES)
+	rm -f $(OLDEST)/*.whl
+	PATH="$(abspath $(OLDEST_BUILDER))/bin:$(abspath $(OLDEST))/bin:$$PATH" \
+	    pip wheel --quiet --no-build-isolation --no-deps --wheel-dir $(OLDEST) .
+	$(OLDEST)/bin/python $(PIP_INSTALL) --no-deps --force-reinstall $(OLDEST)/*.whl
 	touch $@
 
 $(PEERS)/.installed: requirements/bench.txt | $(VENV)/.created

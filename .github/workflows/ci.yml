@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        targets: [lint lint-workflow, demo test, sanitize, test-integration, test-newest]
+        targets: [lint lint-workflow, demo test, sanitize, test-integration, test-oldest, test-newest]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
