@@ -243,7 +243,8 @@ class StreamCourse(Course):
             return
         now = self._now()
         if now.epoch + 1 == epoch and (now.batches or self._newest):
-            now = self._after(now, is_finished=False)
+            # A loaded position may be the end of its epoch, whose leftovers must not be lost.
+            now = self._after(now, is_finished=now.may_roll_on)
         self._start = now if now.epoch == epoch else _Place(epoch, Position(epoch))
         self._newest = None
 

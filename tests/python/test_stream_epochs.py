@@ -149,6 +149,13 @@ def test_under_shard_a_peek_does_no_harm(make, num_workers, options):
     assert epochs_of(loader, 2) == expected
 
 
+def test_under_shard_an_epoch_that_is_left_later_is_followed_by_the_next(make, num_workers):
+    options = {"shard": (1, 2), "num_workers": num_workers}
+    loader = shuffled(make, **options)
+    list(itertools.islice(loader, 2))
+    assert rows_of(loader) == epochs_of(shuffled(make, **options), 2)[1]
+
+
 def test_without_shard_a_peek_takes_an_epoch(make):
     loader = shuffled(make)
     next(iter(loader))

@@ -1,11 +1,13 @@
 """Sharing a stream out among ranks and workers, and the warning for one that is not shared out."""
 
 import itertools
+import random
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import IterableDataset
+from torch.utils.data.datapipes.iter import IterableWrapper
 
 import headrace as hr
 from processes import rows_of, run_epoch
@@ -129,3 +131,97 @@ def test_one_worker_needs_no_share():
 def test_several_threads_are_refused(make):
     with pytest.raises(ValueError, match="only one worker"):
         make(Shared(range(4)), num_workers=2, threads=True)
+
+
+class Mapped(Whole):
+    """Every worker yields all of the items."""
+
+    def __init__(self, items, make, shuffles=False):
+        super().__init__(items)
+        self.make, self.shuffles = make, shuffles
+
+    def __iter__(self):
+        items = list(self.items)
+        return map(self.make, random.sample(items, len(items)) if self.shuffles else items)
+
+
+@each(
+    "dataset",
+    {
+        "shuffled": Mapped(range(200), int, shuffles=True),
+        "augmented": Mapped(range(200), lambda row: {"id": row, "x": torch.rand(3)}),
+        "both": Mapped(range(200), lambda row: (torch.rand(3), str(row)), shuffles=True),
+        "nothing but noise": Mapped(range(200), lambda row: row + random.random()),
+    },
+)
+def test_shuffling_or_augmenting_does_not_hide_the_repeats_and_the_warning_comes_once(dataset):
+    loader = hr.DataLoader(dataset, 4, num_workers=2, collate_fn=lambda _: [0])
+    heard = [run_epoch(loader)[1] for _ in range(2)]
+    assert [len(each) for each in heard] == [1, 0]
+
+
+def test_the_warning_does_not_wait_for_the_end_of_a_long_stream():
+    loader = hr.DataLoader(Mapped(range(400), int, shuffles=True), 4, num_workers=2)
+    assert len(run_epoch(itertools.islice(loader, 140))[1]) == 1
+
+
+class Numbered(Whole):
+    """Each worker has a file of its own, and numbers its lines."""
+
+    def __iter__(self):
+        info = torch.utils.data.get_worker_info()
+        return enumerate(map(float, self.items[info.id :: info.num_workers]))
+
+
+def test_shares_that_have_a_field_in_common_are_no_repeats():
+    loader = hr.DataLoader(Numbered(range(200)), 4, num_workers=2, collate_fn=lambda _: [0])
+    assert run_epoch(loader)[1] == []
+
+
+def test_the_worker_info_of_a_stream_can_be_compared_and_sent_back():
+    dataset = Mapped([0], lambda _: (hr.worker_info(), repr(torch.utils.data.get_worker_info())))
+    ((info, text),) = hr.DataLoader(dataset, None, num_workers=1, collate_fn=tuple)
+    assert (info.id, info.num_workers, "num_workers=1" in text) == (0, 1, True)
+
+
+def test_the_loader_gives_a_stream_one_worker_unless_it_is_told_otherwise():
+    assert run_epoch(hr.Loader(Whole(range(9)), 2)) == (list(range(9)), [])
+
+
+@each("make", LOADERS)
+def test_shard_is_refused_for_a_stream_that_would_give_each_rank_every_row(make, num_workers):
+    for dataset in (Whole(range(8)), Stream(Rows(8))):
+        with pytest.raises(hr.DataError, match="does not shard itself"):
+            next(iter(make(dataset, 2, shard=(0, 2), num_workers=num_workers)))
+
+
+class ByRank(Whole):
+    def __init__(self, items, rank):
+        super().__init__(items)
+        self.rank = rank
+
+    def __iter__(self):
+        return iter(self.items[self.rank :: 2])
+
+
+def test_a_stream_may_shard_itself_by_other_means():
+    by_info = Mapped([0], lambda _: hr.worker_info().rank)
+    pipe = IterableWrapper(range(4)).sharding_filter()
+    for dataset, rows in ((ByRank(range(4), 1), [1, 3]), (by_info, [1]), (pipe, [1, 3])):
+        assert rows_of(hr.DataLoader(dataset, shard=(1, 2), num_workers=1)) == rows
+
+
+@pytest.mark.parametrize(("batches_per_epoch", "warnings"), [(None, 1), (3, 0)])
+def test_ranks_that_may_fall_out_of_step_are_warned_once(batches_per_epoch, warnings):
+    loader = hr.DataLoader(Shared(range(9)), 2, shard=(0, 2), batches_per_epoch=batches_per_epoch)
+    heard = run_epoch(loader)[1] + run_epoch(loader)[1]
+    assert ["fall out of step" in each for each in heard] == [True] * warnings
+
+
+def test_a_shuffled_datapipe_has_pytorchs_rows_also_where_two_epochs_have_one_seed():
+    def epochs(kind):
+        pipe = IterableWrapper(range(12)).shuffle(buffer_size=5).sharding_filter()
+        loader = kind(pipe, shuffle=True, num_workers=2, persistent_workers=True)
+        return [torch.manual_seed(seed) and rows_of(loader) for seed in (1, 1, 2, 2)]
+
+    assert epochs(hr.DataLoader) == epochs(torch.utils.data.DataLoader)
