@@ -21,6 +21,7 @@ python.extension_module(
     'binding/images.c',
     'binding/iterator.c',
     'binding/keys.c',
+    'binding/locks.c',
     'binding/matrices.c',
     'binding/module.c',
     'binding/pack.c',

@@ -3,6 +3,7 @@
 
 #include "stats.h"
 
+#include <signal.h>
 #include <string.h>
 
 typedef struct depot_object {
@@ -132,7 +133,18 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
         .can_start_clean = forks,
         .stack_signal = stack_signal,
         .unwind_signal = unwind_signal,
+        .wait_signal = SIGWINCH, /* as in _waits.py */
     };
+}
+
+/* 1, 0 or -1. */
+static int refers_to_a_lock(PyObject *recipe) {
+    PyObject *module = PyImport_ImportModule("headrace._reachable");
+    PyObject *answer = module ? PyObject_CallMethod(module, "reaches_a_lock", "(O)", recipe) : NULL;
+    int refers = answer ? answer == Py_True : -1;
+    Py_XDECREF(answer);
+    Py_XDECREF(module);
+    return refers;
 }
 
 static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -154,6 +166,9 @@ static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *key
                                      &may_skip, &persistent, &stall_ms, &signals[0], &signals[1]))
         return NULL;
     options.launcher = choose_launcher(method, signals[0], signals[1]);
+    int expects_locks = options.launcher.kind == HR_PROCESS ? refers_to_a_lock(recipe) : 0;
+    if (expects_locks < 0) return NULL;
+    options.launcher.expects_locks = expects_locks;
     options.may_skip = may_skip;
     options.persistent = persistent;
     options.stall_ms = stall_ms;

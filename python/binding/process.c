@@ -1,4 +1,5 @@
 /* What Python's starters and worker processes need of the engine. */
+#include "locks.h"
 #include "source.h"
 
 #include "os/fork.h"
@@ -58,7 +59,7 @@ static PyObject *become_worker(PyObject *Py_UNUSED(module), PyObject *arguments)
 static PyObject *serve(PyObject *module, PyObject *arguments) {
     PyObject *recipe;
     int channel;
-    if (!PyArg_ParseTuple(arguments, "Oi", &recipe, &channel)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "Oi", &recipe, &channel) || record_locks() < 0) return NULL;
     python_source *source = new_source(PyModule_GetState(module), recipe, NULL);
     if (!source) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
@@ -66,6 +67,22 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
     PyEval_RestoreThread(thread);
     disown_source(source);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(status == HR_OK || status == HR_INTERRUPTED);
+}
+
+static PyObject *report_wait(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int report;
+    if (!PyArg_ParseTuple(arguments, "i", &report)) return NULL;
+    hr_desk *desk = hr_worker_own_desk();
+    if (desk) desk->wait_report |= report;
+    Py_RETURN_NONE;
+}
+
+static PyObject *count_remote_lock(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    int change;
+    if (!PyArg_ParseTuple(arguments, "i", &change)) return NULL;
+    hr_desk *desk = hr_worker_own_desk();
+    if (desk && desk->locks.remote + change >= 0) desk->locks.remote += change;
+    Py_RETURN_NONE;
 }
 
 static PyObject *exit_worker(PyObject *Py_UNUSED(module), PyObject *arguments) {
@@ -88,10 +105,12 @@ static PyObject *memory_file(PyObject *module, PyObject *Py_UNUSED(nothing)) {
 
 PyMethodDef process_functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
+    {"count_remote_lock", count_remote_lock, METH_VARARGS, NULL},
     {"exit", exit_worker, METH_VARARGS, NULL},
     {"fingerprint", take_fingerprint, METH_VARARGS, NULL},
     {"fork", fork_worker, METH_VARARGS, NULL},
     {"memory_file", memory_file, METH_NOARGS, NULL},
+    {"report_wait", report_wait, METH_VARARGS, NULL},
     {"serve", serve, METH_VARARGS, NULL},
     {"survive_signals", survive_signals, METH_O, NULL},
     {"survived_signals", survived_signals, METH_NOARGS, NULL},

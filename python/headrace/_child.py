@@ -14,7 +14,7 @@ import threading
 import traceback
 from typing import Any, NamedTuple, NoReturn
 
-from headrace import _core, _signals
+from headrace import _core, _manager_locks, _signals, _waits
 from headrace._recipe import Broken, Recipe
 from headrace._references import is_users_module
 from headrace._signals import Survived
@@ -50,6 +50,7 @@ def disown_inheritance() -> None:
 def _take_over_signals(channel: int, survived: Survived) -> None:
     _signals.drop_handlers(survived)
     signal.signal(UNWIND_SIGNAL, _unwind)
+    signal.signal(_waits.SIGNAL, _waits.explain)
     faulthandler.disable()
     faulthandler.unregister(STACK_SIGNAL)
     faulthandler.enable(channel, all_threads=True)
@@ -114,6 +115,7 @@ def _finish(
 def _work(recipe: Recipe | Broken, channel: int, files: list[Any], *, releases: bool) -> NoReturn:
     code, is_orderly = 1, False
     try:
+        _manager_locks.record()
         is_orderly = _core.serve(recipe, channel)
     except _Unwind:
         is_orderly = True

@@ -222,5 +222,11 @@ def become_worker(lifeline: int, signals: tuple[int, int], /) -> None: ...
 def serve(recipe: Recipe | Broken, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""
 
+def report_wait(report: int, /) -> None:
+    """In a worker process: tell the supervisor what is known of its wait."""
+
+def count_remote_lock(change: int, /) -> None:
+    """In a worker process: it has taken (1) or released (-1) a lock in another process."""
+
 def exit(code: int, /) -> NoReturn: ...
 def memory_file() -> int: ...

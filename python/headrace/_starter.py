@@ -13,10 +13,11 @@ import pickle
 import subprocess
 import sys
 import textwrap
+import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from headrace import _child, _core, _signals
+from headrace import _child, _core, _signals, _waits
 from headrace._errors import WorkerError
 from headrace._recipe import Recipe
 from headrace._snapshot import Snapshot
@@ -168,9 +169,11 @@ class Starter:
             target=_child.run_forked, args=(self._recipe, channel, survived), daemon=True
         )
         _child.flush_standard_streams()
+        threads = threading.enumerate()
         pid = _core.fork(lifeline, survived)
         if pid == 0:
             try:
+                _waits.note_lost(threads)
                 _child.disown_inheritance()
                 process._bootstrap(parent_sentinel=lifeline)
             finally:

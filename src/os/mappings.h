@@ -1,11 +1,13 @@
-/* What kind of memory an address of this process is in. */
+/* What a process has mapped, and what kind of memory an address is in. */
 #ifndef HR_OS_MAPPINGS_H
 #define HR_OS_MAPPINGS_H
 
 #include "base/bytes.h"
 
+#include <semaphore.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 typedef enum hr_memory_kind {
     HR_MEMORY_COMMON,       /* shared or read-only, so that a forked child sees what we see */
@@ -28,5 +30,16 @@ hr_memory_kind hr_mappings_find(const hr_mapping *mappings, size_t count, const 
 /* As memcpy, but returns false where that would fault, as past the end of a file that has shrunk.
  */
 bool hr_os_read_memory(void *to, const void *from, size_t size);
+
+/* Whether no other process can reach the memory at that address; false if unknown. */
+bool hr_os_is_private_memory(pid_t pid, uint64_t address);
+
+typedef struct hr_named_semaphore {
+    sem_t *address;
+    uint64_t id; /* the same in every process, and not 0 */
+} hr_named_semaphore;
+
+/* Appends an hr_named_semaphore for each one that this process has open, by rising address. */
+void hr_os_list_semaphores(hr_bytes *list);
 
 #endif

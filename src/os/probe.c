@@ -1,30 +1,27 @@
 #include "os/probe.h"
 
 #include "base/random.h"
+#include "os/mappings.h"
 
 #include <dirent.h>
+#include <limits.h>
 #include <linux/futex.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
     LINE = 256,
 };
 
-static FILE *open_entry(pid_t pid, long thread, const char *name) {
-    char path[80];
-    snprintf(path, sizeof path, "/proc/%d/task/%ld/%s", (int)pid, thread, name);
-    return fopen(path, "re");
-}
-
 /* What follows `label` on the first line that starts with it, or NULL. */
-static char *read_entry(pid_t pid, long thread, const char *name, const char *label,
+static char *read_entry(pid_t pid, pid_t thread, const char *name, const char *label,
                         char line[LINE]) {
-    FILE *file = open_entry(pid, thread, name);
+    snprintf(line, LINE, "/proc/%d/task/%d/%s", (int)pid, (int)thread, name);
+    FILE *file = fopen(line, "re");
     if (!file) return NULL;
     char *found = NULL;
     while (!found && fgets(line, LINE, file))
@@ -33,75 +30,94 @@ static char *read_entry(pid_t pid, long thread, const char *name, const char *la
     return found;
 }
 
-static bool read_status(pid_t pid, long thread, const char *label, int base, uint64_t *value) {
+static bool read_status(pid_t pid, pid_t thread, const char *label, int base, uint64_t *value) {
     char line[LINE];
     const char *text = read_entry(pid, thread, "status", label, line);
     if (text) *value = strtoull(text, NULL, base);
     return text != NULL;
 }
 
-/* The mapping decides, not FUTEX_PRIVATE_FLAG, which many waits on private memory go without. */
-static bool is_private_memory(pid_t pid, uint64_t address) {
-    FILE *maps = open_entry(pid, pid, "maps");
-    if (!maps) return false;
-    bool is_private = false;
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, maps) > 0) { /* "start-end rwxp ..." */
-        char *rest;
-        uint64_t start = strtoull(line, &rest, 16);
-        uint64_t end = strtoull(rest + 1, &rest, 16);
-        if (address >= end) continue;
-        is_private = address >= start && rest[4] == 'p';
-        break;
-    }
-    free(line);
-    fclose(maps);
-    return is_private;
-}
-
-static bool waits_for_own_threads(pid_t pid, long thread) {
-    char line[LINE]; /* the call's number, then its arguments; or "running" */
-    char *rest = read_entry(pid, thread, "syscall", "", line);
-    if (!rest || strtol(rest, &rest, 10) != SYS_futex) return false;
-    uint64_t argument[4];
-    for (int i = 0; i < 4; i++) argument[i] = strtoull(rest, &rest, 16);
-    int operation = (int)argument[1] & FUTEX_CMD_MASK;
-    bool waits =
-        operation == FUTEX_WAIT || operation == FUTEX_WAIT_BITSET || operation == FUTEX_LOCK_PI;
-    return waits && argument[3] == 0 && is_private_memory(pid, argument[0]);
-}
-
-/* A handler for a signal that a timer, a device or a helper sends could end any wait. */
-static bool expects_a_signal(pid_t pid) {
-    uint64_t caught;
-    uint64_t unprompted = 1U << (SIGALRM - 1) | 1U << (SIGCHLD - 1) | 1U << (SIGIO - 1) |
-                          1U << (SIGUSR1 - 1) | 1U << (SIGUSR2 - 1);
-    return !read_status(pid, pid, "SigCgt:", 16, &caught) || (caught & unprompted);
-}
-
-uint64_t hr_os_standstill(pid_t pid) {
+bool hr_os_visit_threads(pid_t pid, bool (*visit)(pid_t pid, pid_t thread, void *context),
+                         void *context) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", (int)pid);
     DIR *threads = opendir(path);
-    if (!threads) return 0;
-    uint64_t digest = 0;
-    for (struct dirent *entry; (entry = readdir(threads));) {
-        if (entry->d_name[0] == '.') continue;
-        long thread = strtol(entry->d_name, NULL, 10);
-        uint64_t sleeps;
-        if (!waits_for_own_threads(pid, thread) ||
-            !read_status(pid, thread, "voluntary_ctxt_switches:", 10, &sleeps)) {
-            digest = 0;
-            break;
-        }
-        digest = hr_random(digest + (uint64_t)thread, sleeps) | 1;
-    }
+    if (!threads) return false;
+    bool goes_on = true;
+    for (struct dirent *entry; goes_on && (entry = readdir(threads));)
+        if (entry->d_name[0] != '.')
+            goes_on = visit(pid, (pid_t)strtol(entry->d_name, NULL, 10), context);
     closedir(threads);
-    return digest && !expects_a_signal(pid) ? digest : 0;
+    return goes_on;
 }
 
-bool hr_os_has_other_threads(void) {
+hr_thread_state hr_os_futex_state(uint64_t operation, uint64_t timeout) {
+    int command = (int)operation & FUTEX_CMD_MASK;
+    if (command != FUTEX_WAIT && command != FUTEX_WAIT_BITSET && command != FUTEX_LOCK_PI)
+        return HR_THREAD_ACTIVE;
+    return timeout ? HR_THREAD_SLEEPING : HR_THREAD_BLOCKED;
+}
+
+static hr_thread_state read_state(pid_t pid, pid_t thread) {
+    char line[LINE]; /* the call's number, then its arguments; or "running" */
+    char *rest = read_entry(pid, thread, "syscall", "", line);
+    if (!rest) return HR_THREAD_ACTIVE;
+    long call = strtol(rest, &rest, 10);
+    uint64_t argument[4];
+    for (int i = 0; i < 4; i++) argument[i] = strtoull(rest, &rest, 16);
+    if (call == SYS_clock_nanosleep && argument[1] == TIMER_ABSTIME) return HR_THREAD_SLEEPING;
+    if (call != SYS_futex) return HR_THREAD_ACTIVE;
+    /* Many waits on private memory go without the flag. */
+    bool is_private =
+        (argument[1] & FUTEX_PRIVATE_FLAG) || hr_os_is_private_memory(pid, argument[0]);
+    return is_private ? hr_os_futex_state(argument[1], argument[3]) : HR_THREAD_ACTIVE;
+}
+
+static bool read_sleeps(pid_t pid, pid_t thread, uint64_t *sleeps) {
+    return read_status(pid, thread, "voluntary_ctxt_switches:", 10, sleeps);
+}
+
+static bool add_other_thread(pid_t pid, pid_t thread, void *context) {
+    uint64_t *signature = context;
+    uint64_t sleeps;
+    if (thread == pid) return true;
+    if (read_state(pid, thread) != HR_THREAD_BLOCKED || !read_sleeps(pid, thread, &sleeps))
+        return false;
+    *signature = hr_random(*signature + (uint64_t)thread, sleeps);
+    return true;
+}
+
+bool hr_os_read_threads(pid_t pid, hr_threads *out) {
+    *out = (hr_threads){0};
+    char line[LINE];
+    uint64_t caught;
+    /* Where sleeps are not counted, the count stays 0. */
+    if (!read_entry(pid, pid, "syscall", "", line) ||
+        !read_status(pid, pid, "SigCgt:", 16, &caught) ||
+        !read_sleeps(pid, pid, &out->main_signature) || out->main_signature == 0)
+        return false;
+    out->main = read_state(pid, pid);
+    out->others_are_blocked = out->main != HR_THREAD_ACTIVE && !(caught & HR_UNPROMPTED_SIGNALS) &&
+                              hr_os_visit_threads(pid, add_other_thread, &out->others_signature);
+    return true;
+}
+
+static bool is_asleep(pid_t pid, pid_t thread, void *context) {
+    (void)context;
+    char line[LINE];
+    const char *state = read_entry(pid, thread, "status", "State:", line);
+    return state && state[strspn(state, " \t")] == 'S';
+}
+
+bool hr_os_is_asleep(pid_t pid) {
+    return hr_os_visit_threads(pid, is_asleep, NULL);
+}
+
+void hr_os_signal_main_thread(pid_t pid, int number) {
+    syscall(SYS_tgkill, pid, pid, number);
+}
+
+int hr_os_count_threads(void) {
     uint64_t threads;
-    return !read_status(getpid(), getpid(), "Threads:", 10, &threads) || threads > 1;
+    return read_status(getpid(), getpid(), "Threads:", 10, &threads) ? (int)threads : INT_MAX;
 }

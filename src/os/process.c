@@ -91,8 +91,9 @@ hr_status hr_lifeline_open(int ends[2], hr_error *err) {
 /* PR_SET_PDEATHSIG would follow the thread that forked, and would spare the worker's children. The
  * group need not exist yet, and the kernel will not confuse it with a later one of that number. */
 hr_status hr_lifeline_tie(int end, pid_t worker, hr_error *err) {
-    if (fcntl(end, F_SETOWN, -worker) == 0 && fcntl(end, F_SETSIG, SIGKILL) == 0 &&
-        fcntl(end, F_SETFL, O_ASYNC) == 0)
+    /* The owner comes last: on O_ASYNC, gVisor at once signals that a pipe can be written to. */
+    if (fcntl(end, F_SETSIG, SIGKILL) == 0 && fcntl(end, F_SETFL, O_ASYNC) == 0 &&
+        fcntl(end, F_SETOWN, -worker) == 0)
         return HR_OK;
     if (errno == ESRCH) return HR_OK; /* dead already, which supervision will see */
     return hr_fail_os(err, errno, "tying a worker's lifeline");

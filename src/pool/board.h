@@ -10,6 +10,8 @@
 #ifndef HR_POOL_BOARD_H
 #define HR_POOL_BOARD_H
 
+#include "os/signal_probe.h"
+#include "pool/lock_record.h"
 #include "pool/source.h"
 
 typedef enum hr_slot_state {
@@ -39,6 +41,12 @@ typedef enum hr_phase {
     HR_GONE, /* a thread that is about to return */
 } hr_phase;
 
+/* What a worker process says of its own wait, when the launcher's wait_signal asks. */
+enum {
+    HR_WAIT_FOR_LOST_THREAD = 1, /* evidence, but no proof: it may give up and go on */
+    HR_WAIT_ENDLESS = 2,         /* a round of its loop was the same as the one before */
+};
+
 /* What one worker shows of itself. */
 typedef struct hr_desk {
     _Alignas(64) _Atomic int64_t position;
@@ -47,7 +55,10 @@ typedef struct hr_desk {
     atomic_bool on_probation; /* it may take only what is posted for it by name */
     hr_identity identity;
     uint64_t memo[HR_MEMO_WORDS];
-    hr_error error; /* why it gave up, if it did */
+    hr_error error;         /* why it gave up, if it did */
+    atomic_int wait_report; /* HR_WAIT_ bits, which the consumer clears */
+    hr_lock_record locks;
+    hr_signal_probe probe;
 } hr_desk;
 
 enum {

@@ -14,6 +14,16 @@
 
 #include <pthread.h>
 
+/* What has been seen of a worker since it last moved on to another sample. */
+typedef struct hr_deadlock_check {
+    int patrols;
+    int next_signal;        /* the patrol at which it may be disturbed again */
+    hr_threads threads;     /* at the last probe */
+    int blocked_probes;     /* in a row, with the same signatures */
+    bool had_endless_round; /* and the other threads have been blocked since */
+    int lost_thread_reports;
+} hr_deadlock_check;
+
 /* A place for one worker, which outlasts the workers that fill it. */
 typedef struct hr_seat {
     int id;
@@ -37,8 +47,11 @@ typedef struct hr_seat {
     /* What the last patrol saw. */
     uint64_t stamp;
     int64_t position;
-    uint64_t standstill;
-    int still_patrols;
+    hr_deadlock_check check;
+
+    bool left_a_lock; /* its worker ended while it held one */
+    bool held_a_lock_at_shutdown;
+    bool was_asked_to_unwind;
 
     /* A clean worker is on probation until this job's result has been checked. */
     hr_job *probe;
@@ -114,6 +127,12 @@ struct hr_pool {
     hr_bytes why_futile;
     hr_task survivor; /* the first that a worker finished */
 
+    /* Locks that workers share with other processes. */
+    pthread_t lock_monitor;
+    bool has_lock_monitor;
+    pthread_cond_t stopping; /* wakes the monitor */
+    hr_bytes doubtful_locks; /* which a lost worker may have held */
+
     struct pollfd *channels;
     int n_seats;
     hr_seat seats[];
@@ -160,6 +179,16 @@ void hr_patrol(hr_pool *pool, int slept_ms);
 bool hr_mail_is_stuck(hr_pool *pool);
 void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count);
 void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text);
+
+/* deadlock.c; may do without the mutex */
+bool hr_is_deadlocked(hr_pool *pool, hr_seat *seat); /* at each patrol that finds it unmoved */
+
+/* lost_locks.c */
+hr_status hr_lock_monitor_start(hr_pool *pool, hr_error *err); /* if it is needed by now */
+void hr_lock_monitor_stop(hr_pool *pool);                      /* may do without the mutex */
+void hr_release_locks_of(hr_pool *pool, hr_seat *seat);        /* whose process has ended */
+bool hr_fail_for_locks(hr_pool *pool, hr_seat *seat, const char *story, const char *words);
+void hr_review_doubtful_locks(hr_pool *pool, int slept_ms);
 
 /* recover.c */
 void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked); /* may do without the mutex */

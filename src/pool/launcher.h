@@ -32,6 +32,8 @@ typedef struct hr_launcher {
     bool can_start_clean; /* and its source answers probes */
     int stack_signal;     /* if not 0, makes a worker write its stack to its channel */
     int unwind_signal;    /* if not 0, makes a worker abandon its sample and close */
+    int wait_signal; /* if not 0, makes a worker fill in its wait_report; harmless if unhandled */
+    bool expects_locks; /* its workers are likely to take locks that they share with us */
 } hr_launcher;
 
 extern const hr_launcher hr_inline_launcher;

@@ -1,11 +1,8 @@
 /* Noticing that a worker is dead, deadlocked or stalled, and saying where. */
 #include "os/clock.h"
-#include "os/probe.h"
 #include "pool/internal.h"
 
 enum {
-    /* One repeat is proof, as far as /proc can be read in an instant; more allow for its races. */
-    STILL_PATROLS = 3,
     MAIL_PATIENCE_MS = 200,
     STACK_QUIET_MS = 20,
     STACK_PATIENCE_MS = 500,
@@ -31,14 +28,6 @@ static bool has_moved(hr_pool *pool, hr_seat *seat) {
     seat->stamp = stamp;
     seat->position = position;
     return moved;
-}
-
-static bool is_deadlocked(hr_seat *seat, bool suspect) {
-    uint64_t standstill = suspect ? hr_os_standstill(seat->child.pid) : 0;
-    bool still = standstill && standstill == seat->standstill;
-    seat->standstill = standstill;
-    seat->still_patrols = still ? seat->still_patrols + 1 : 0;
-    return seat->still_patrols >= STILL_PATROLS;
 }
 
 /* The limit on descriptors in flight eases as workers read their mail, which a busy one may yet do.
@@ -149,10 +138,13 @@ void hr_patrol(hr_pool *pool, int slept_ms) {
         } else if (due) {
             bool moved = has_moved(pool, seat);
             progressed |= moved;
-            if (is_process && is_deadlocked(seat, !moved && is_busy(pool, seat)))
+            if (moved || !is_process || !is_busy(pool, seat))
+                seat->check = (hr_deadlock_check){0};
+            else if (hr_is_deadlocked(pool, seat))
                 hr_recover(pool, seat, true);
         }
     }
+    hr_review_doubtful_locks(pool, slept_ms);
     if (!due) return;
     pool->finished_at_patrol = pool->finished_jobs;
     look_for_stall(pool, progressed);

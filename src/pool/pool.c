@@ -43,6 +43,7 @@ void hr_pool_let_go(hr_pool *pool) {
     }
     hr_task_free(&pool->survivor);
     hr_bytes_free(&pool->why_futile);
+    hr_bytes_free(&pool->doubtful_locks);
     hr_bytes_free(&pool->notices);
     hr_region_close(&pool->board_memory);
     hr_depot_release(pool->depot);

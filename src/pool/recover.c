@@ -213,13 +213,16 @@ void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked) {
     hr_bytes_print(&seat->loss, "%s", hr_bytes_text(&lost.story));
     int slot = hr_board_claim_of(pool->board, seat->id);
     hr_job *job = slot >= 0 ? pool->posted[slot] : NULL;
+    hr_release_locks_of(pool, seat);
     take_back_jobs(pool, seat, &lost);
 
     bool on_probation = hr_desk_of(pool, seat)->on_probation;
     hr_queue *queue = job ? open_queue_of(pool, job) : NULL;
     if (on_probation || (!job && !seat->has_published)) job = hr_first_job_for(pool, seat, &queue);
 
-    if (on_probation && !deadlocked && !(lost.at_work && seat->probes_the_suspect)) {
+    if (hr_fail_for_locks(pool, seat, hr_bytes_text(&lost.story), lost.words)) {
+        /* Nothing is tried again. */
+    } else if (on_probation && !deadlocked && !(lost.at_work && seat->probes_the_suspect)) {
         hr_give_up_on_clean(pool, seat, hr_bytes_text(&lost.story));
     } else if (!job || !queue) {
         if (!deadlocked && hr_check_replacement(pool, seat) == HR_OK)

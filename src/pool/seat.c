@@ -66,7 +66,8 @@ static hr_status start_process(hr_pool *pool, hr_seat *seat, int channel, hr_err
     const hr_launcher *launcher = &pool->options.launcher;
     hr_launch launch = {pool->source, seat->id, channel, ends[1], seat->way == HR_WAY_CLEAN};
     hr_child child = {.state = HR_CHILD_RUNNING, .status_fd = -1};
-    seat->left_threads_behind = launcher->forks && hr_os_has_other_threads();
+    seat->left_threads_behind =
+        launcher->forks && hr_os_count_threads() > 1 + pool->has_lock_monitor;
     hr_pool_unlock(pool);
     status = launcher->start(&launch, &child, err);
     hr_pool_lock(pool);
@@ -86,13 +87,16 @@ static void clear_desk(hr_pool *pool, hr_seat *seat, hr_worker_kind kind) {
     seat->started_at = kind == HR_INLINE ? 0 : hr_os_now_ns();
     seat->hung_up = false;
     seat->words.size = 0;
-    seat->standstill = 0;
+    seat->check = (hr_deadlock_check){0};
+    seat->left_a_lock = false;
     if (seat->mailed) memset(seat->mailed, 0, (size_t)pool->board->n_slots * sizeof *seat->mailed);
     desk->identity = (hr_identity){{seat->id, pool->options.workers}, kind, seat->generation};
     desk->position = HR_NOWHERE;
     desk->phase = HR_STARTING;
     desk->asleep = false;
     desk->error.message[0] = '\0';
+    desk->probe.is_answered = false;
+    hr_lock_record_clear(&desk->locks);
     if (seat->way == HR_WAY_CLEAN && pool->clean != HR_CLEAN_TRUSTED) desk->on_probation = true;
 }
 

@@ -13,6 +13,8 @@ typedef struct patience {
 
 static const patience after_the_last_batch = {5000, 5000, 5000, 5000};
 static const patience in_mid_epoch = {0, 500, 2000, 5000};
+/* What a lock guards may be half changed, so its holder gets longer to finish. */
+static const patience holding_a_lock = {0, 2000, 4000, 5000};
 static const patience in_a_hurry = {0, 0, 150, 300};
 
 enum {
@@ -46,25 +48,43 @@ static void ask_to_unwind(hr_pool *pool, hr_seat *seat) {
         hr_child_signal(&seat->child, number);
 }
 
+/* One that ends in good order keeps the locks that its code chose to keep. */
+static void end_worker(hr_pool *pool, hr_seat *seat) {
+    bool was_process = seat->kind == HR_PROCESS;
+    hr_seat_vacate(pool, seat);
+    bool was_cut_short = hr_board_claim_of(pool->board, seat->id) >= 0 ||
+                         seat->child.exit_code != 0 || seat->was_asked_to_unwind;
+    if (was_process && was_cut_short) hr_release_locks_of(pool, seat);
+}
+
+/* Whether the worker is still there. */
+static bool tend(hr_pool *pool, hr_seat *seat, const patience *limits, int64_t elapsed) {
+    if (seat->kind == HR_NO_WORKER) return false;
+    bool holds =
+        limits == &in_mid_epoch && hr_lock_record_holds_any(&hr_desk_of(pool, seat)->locks);
+    seat->held_a_lock_at_shutdown |= holds;
+    if (!is_worth_waiting_for(pool, seat, seat->held_a_lock_at_shutdown ? &holding_a_lock : limits,
+                              elapsed)) {
+        end_worker(pool, seat);
+        return false;
+    }
+    if (!seat->was_asked_to_unwind && elapsed >= (holds ? &holding_a_lock : limits)->unwind) {
+        seat->was_asked_to_unwind = true;
+        ask_to_unwind(pool, seat);
+    }
+    return true;
+}
+
 static void wait_for_workers(hr_pool *pool) {
     const patience *limits = choose_patience(pool);
     int64_t start = hr_os_now_ms();
     for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
         if (seat->channel >= 0) hr_channel_hang_up(seat->channel); /* wakes it, and cannot fail */
-    for (bool asked = false, any = true; any;) {
+    for (bool any = true; any;) {
         int64_t elapsed = hr_os_now_ms() - start;
-        bool ask = !asked && elapsed >= limits->unwind;
-        asked |= ask;
         any = false;
-        for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
-            if (seat->kind == HR_NO_WORKER) continue;
-            if (!is_worth_waiting_for(pool, seat, limits, elapsed)) {
-                hr_seat_vacate(pool, seat);
-                continue;
-            }
-            if (ask) ask_to_unwind(pool, seat);
-            any = true;
-        }
+        for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
+            any |= tend(pool, seat, limits, elapsed);
         if (any) hr_seats_wait(pool, CHECK_MS);
     }
 }
@@ -92,6 +112,7 @@ void hr_shut_down(hr_pool *pool) {
     pool->stopped = true;
     if (pool->board) {
         pool->board->stop = true;
+        hr_lock_monitor_stop(pool);
         wait_for_workers(pool);
         hr_os_close(&pool->board_memory.fd);
     }

@@ -52,7 +52,7 @@ hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err) {
             hr_error_prefix(err, "cannot start worker %d", seat->id);
         }
     }
-    return status;
+    return status == HR_OK ? hr_lock_monitor_start(pool, err) : status;
 }
 
 /* Does the oldest task that is posted for a seat which the consumer fills itself. */

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+static hr_desk *own_desk;
+static uint64_t own_lineage;
+
 void hr_worker_init(hr_worker *worker, hr_board *board, hr_desk *desk, hr_source *source,
                     int channel) {
     *worker = (hr_worker){.board = board, .desk = desk, .source = source, .channel = channel};
@@ -92,6 +95,7 @@ hr_status hr_worker_take(hr_worker *worker, int slot, hr_ticket ticket) {
     hr_slab *slab;
     HR_TRY(find_slab(worker, slot, &slab));
     HR_TRY(hr_worker_do(worker, slab));
+    if (worker->desk->locks.is_used) hr_lock_record_end_task(&worker->desk->locks);
     hr_board_write(worker->board, slot, (hr_ticket){ticket.stamp, HR_DONE, id});
     if (worker->task.kind == HR_TASK_LOAD && worker->after_load)
         worker->after_load(worker->context);
@@ -174,10 +178,17 @@ hr_status hr_worker_serve(hr_source *source, int channel) {
     hr_board *board = (hr_board *)memory.base;
     hr_worker worker;
     hr_worker_init(&worker, board, &board->desks[mail.number], source, channel);
+    own_desk = worker.desk;
+    own_lineage = hr_os_lineage();
+    hr_signal_probe_answer(&worker.desk->probe);
     worker.mirrors = calloc((size_t)board->n_slots, sizeof *worker.mirrors);
     if (!worker.mirrors) return hr_fail_memory(&worker.desk->error, "a worker's slabs");
     for (int i = 0; i < board->n_slots; i++) worker.mirrors[i].fd = -1;
     hr_status status = hr_worker_run(&worker);
     free(worker.mirrors);
     return status;
+}
+
+hr_desk *hr_worker_own_desk(void) {
+    return own_lineage == hr_os_lineage() ? own_desk : NULL;
 }

@@ -49,4 +49,7 @@ void hr_worker_close(hr_worker *worker);
 /* The life of a worker process, once it has become one. Returns as hr_worker_run does. */
 hr_status hr_worker_serve(hr_source *source, int channel);
 
+/* The desk of this process from hr_worker_serve on. NULL in any other, its children included. */
+hr_desk *hr_worker_own_desk(void);
+
 #endif

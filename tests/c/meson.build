@@ -14,6 +14,7 @@ on_one_thread = [
 ]
 foreach name : on_one_thread + [
   'resume', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'stats', 'table',
+  'probe',
 ]
   test(
     name,
