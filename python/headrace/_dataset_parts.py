@@ -26,7 +26,8 @@ def _members_of(reader: Reader, path: str, thing: Any) -> Iterable[tuple[Any, ..
 
 def parts_of(dataset: Any, *, stop_at: Any = ()) -> Iterator[tuple[str, Any]]:
     """The dataset, what it holds and what its code reads, nearest first, each with its path."""
-    waiting, seen, reader = collections.deque([("dataset", dataset)]), {}, Reader()
+    waiting, reader = collections.deque([("dataset", dataset)]), Reader()
+    seen: dict[int, Any] = {}
     while waiting and len(seen) < MOST_PARTS:
         path, part = waiting.popleft()
         if id(part) in seen or type(part) in (int, float, str, bytes, bool, type(None)):

@@ -39,7 +39,7 @@ class Failure:
         self._is_noted = not place
 
     def drop_frames(self) -> None:
-        """For a failure that waits for its turn. Its frames would keep the loader and its workers."""
+        """For a failure that waits its turn. Its frames would keep the loader and its workers."""
         error: BaseException | None = self._error
         stack = "".join(traceback.format_tb(self._error.__traceback__)).rstrip()
         _add_note(self._error, f"Raised by the sampler, at:\n{stack}")

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace import _marks, _plans
-from headrace._errors import DataError, ResumeError
+from headrace._errors import DataError, ResumeError, WorkerError
 from headrace._marks import Mark
 from headrace._passes import tell_lap
 from headrace._stream_shares import ShareChecks
@@ -89,8 +89,8 @@ class Flow:
         for _ in range(self._most_empty_laps + 1):
             try:
                 return next(self._batches)
-            except ResumeError:
-                self.crew.is_stale = True
+            except WorkerError as error:
+                self.crew.is_stale |= isinstance(error, ResumeError) or not self.crew.holds_position
                 raise
             except StopIteration:
                 self.is_cut_off = not self._batches.is_complete()

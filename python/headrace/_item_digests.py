@@ -36,7 +36,8 @@ def outline(value: Any, is_costly: bool) -> Any:
         width, height = value.size
         points = [] if getattr(value, "tile", None) else range(1, 8)
         return value.size, [value.getpixel((width * i // 8, height * i // 8)) for i in points]
-    if dataclasses.is_dataclass(value) or type(value).__repr__ is object.__repr__:
+    kind: Any = type(value)
+    if dataclasses.is_dataclass(kind) or kind.__repr__ is object.__repr__:
         return {
             name: each for name, each in getattr(value, "__dict__", {}).items() if name[0] != "_"
         }
@@ -54,11 +55,11 @@ def is_distinct(field: Any) -> bool:
 
 
 def are_same_rows(expected: bytes, found: bytes, summaries: Summaries) -> bool:
-    """Whether two sums are of the same rows. Noise may differ, if another field tells them apart."""
+    """Whether two sums are of the same rows. Noise may differ, if another field has ids."""
     is_equal = np.frombuffer(expected, "u8") == np.frombuffer(found, "u8")
     fields = list(zip(is_equal[1:], summaries[1:], strict=False))
     return bool(is_equal.all()) or (
-        not is_equal[len(summaries) :].size - is_equal[len(summaries) :].sum()
+        bool(is_equal[len(summaries) :].all())
         and all(equal or field["may_vary"] for equal, field in fields)
         and any(equal and is_distinct(field) for equal, field in fields)
     )

@@ -87,7 +87,7 @@ def to_state(marks: list[Mark]) -> tuple[dict[str, Any], dict[str, Any]]:
 def from_state(state: dict[str, Any], own: dict[str, Any]) -> list[Mark]:
     marks = []
     for i, (lap, items, is_over, batches, has_state) in enumerate(state["lanes"]):
-        unchecked = [[has_state, None, ""], [False, None, ""], 0, ""]  # all that version 1 knows
+        unchecked: Any = [[has_state, None, ""], [False, None, ""], 0, ""]  # as in version 1
         saved, opening, checked, sums = state["checks"][i] if "checks" in state else unchecked
         place = _place_from_state(Place(lap, items, is_over), saved, own["datasets"][i])
         first = _place_from_state(Place(lap), opening, opening[0] and own["openings"][i])

@@ -74,9 +74,11 @@ class PreparedLoader(DataLoader[Any]):
     def __iter__(self) -> TorchIterator:
         if adapter := Adapter.calling(self):
             self._choose_epoch(adapter)
-        iterator = super().__iter__()
-        self._ahead = adapter and (ReadAhead(self._course(), adapter.batches_per_step), adapter)
-        iterator.read_ahead = self._ahead and self._ahead[0]
+        iterator: TorchIterator = super().__iter__()
+        self._ahead = None
+        if adapter:
+            iterator.read_ahead = ReadAhead(self._course(), adapter.batches_per_step)
+            self._ahead = iterator.read_ahead, adapter
         return iterator
 
     def __getstate__(self) -> dict[str, Any]:

@@ -220,10 +220,9 @@ class SamplerCourse(Course):
         """False also if the last batch has come, and the sampler has yet to say so."""
         if (current := self._pass) is None:
             return True
+        length = self._resumed_length or self._description.get("length")
         if current.has_ended and not current.cut:
             length = current.drawn
-        else:
-            length = self._resumed_length or self._description.get("length")
         return length == current.tally[_plans.GOOD]
 
     def _pack(self, use: str, values: Values, texts: dict[str, str]) -> State:

@@ -82,7 +82,7 @@ class SamplerValues:
         attribute, bracket, key = name.partition("[")
         cut = attribute.rfind(".") + 1
         part = dict(parts_of(self.sampler)).get(attribute[:cut])
-        members = getattr(part, "__dict__", {}) if name else {"": part}
+        members: Any = getattr(part, "__dict__", {}) if name else {"": part}
         if bracket:
             return part, members.get(attribute[cut:], {}), json.loads(key[:-1])
         return part, members, attribute[cut:]

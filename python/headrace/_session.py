@@ -125,7 +125,8 @@ class Session:
         )
 
     def items_of(self, lap: int) -> Iterator[Any]:
-        return iter(self.whole)
+        items: Iterator[Any] = iter(self.whole)
+        return items
 
     def tell_epoch(self, epoch: int) -> None:
         """The training process's own dataset has been told already."""

@@ -12,23 +12,34 @@ from headrace._item_digests import LEAST_ITEMS, is_distinct, read_summaries
 from headrace._marks import Mark
 
 
+def _least_of(field: Any) -> set[int]:
+    return set(field["least"][: field["n_least"]])
+
+
 def _overlap(ours: Any, theirs: Any, *, has_ended: bool) -> bool:
     """Whether a field has had the same values in two workers. Equal values say nothing."""
     if ours["total"] == theirs["total"] and ours["n_least"] > 1:
         return has_ended or bool(ours["n_least"] >= LEAST_ITEMS)
-    first, second = (set(each["least"][: each["n_least"]]) for each in (ours, theirs))
+    first, second = _least_of(ours), _least_of(theirs)
     is_common = len(first & second) >= max(LEAST_ITEMS, min(len(first), len(second)) // 4)
     return is_common and is_distinct(ours) and is_distinct(theirs)
 
 
+def _is_apart(ours: Any, theirs: Any) -> bool:
+    """Whether a field that is no noise has had no value in common."""
+    return not (ours["may_vary"] or _least_of(ours) & _least_of(theirs))
+
+
 def _repeat_each_other(ours: Mark, theirs: Mark, *, has_ended: bool) -> bool:
-    fields = list(zip(*(read_summaries(mark.summaries) for mark in (ours, theirs)), strict=False))
-    if has_ended and not ours.asked & {"id", "num_workers"}:
-        if fields[0][0]["count"] == fields[0][1]["count"]:
-            return True  # whatever its augmentations have made of the items
+    whole, *fields = zip(*(read_summaries(m.summaries) for m in (ours, theirs)), strict=False)
+    if _overlap(*whole, has_ended=has_ended):
+        return True
     # A dataset that knows of the other workers may well number the lines of each one's share.
-    compared = fields[:1] if "num_workers" in ours.asked else fields
-    return any(_overlap(*pair, has_ended=has_ended) for pair in compared)
+    if "num_workers" in ours.asked or ("id" in ours.asked and any(_is_apart(*f) for f in fields)):
+        return False
+    # One that has not even asked which it is gives the same rows, whatever it makes of them.
+    is_alike = has_ended and "id" not in ours.asked and whole[0]["count"] == whole[1]["count"]
+    return bool(is_alike) or any(_overlap(*field, has_ended=has_ended) for field in fields)
 
 
 def _has_asked_for_rank(marks: Sequence[Mark]) -> bool:

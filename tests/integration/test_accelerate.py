@@ -6,7 +6,6 @@ from jobs.common import (
     ORDERS,
     STREAM_ORDER,
     column,
-    expected,
     loader_of,
     ran_on_engine,
     read,
@@ -45,19 +44,12 @@ def only_rows(ranks):
     return [[[batch["row"] for batch in epoch] for epoch in rank] for rank in ranks]
 
 
+@each_mode
 @pytest.mark.parametrize("order", ORDERS)
-def test_with_install_our_order_and_its_augmentations_survive(job, order):
-    ranks = job[f"installed {order}"]
+def test_our_order_and_its_augmentations_survive_on_the_engine(job, mode, order):
+    ranks = job[f"{mode} {order}"]
     assert ranks == dealt(job, **ORDERS[order])
     assert all(ran_on_engine(*epochs) for epochs in ranks)
-
-
-@pytest.mark.parametrize("order", ORDERS)
-def test_without_install_the_rows_survive_but_not_the_engine_or_the_augmentations(job, order):
-    ranks, ours = job[f"stock {order}"], dealt(job, **ORDERS[order])
-    assert only_rows(ranks) == only_rows(ours)
-    assert set(column("epoch", *ranks[0])) == {-1}
-    assert column("noise", *ranks[0]) != column("noise", *ours[0])
 
 
 @each_mode
@@ -82,8 +74,7 @@ def test_split_batches_shares_out_each_batch(job, mode):
 @pytest.mark.parametrize("order", ORDERS)
 def test_skip_first_batches_goes_on_within_a_later_epoch(job, order):
     rest = [epochs[1][2:] for epochs in dealt(job, **ORDERS[order])]
-    assert job[f"installed {order} resumed"] == rest
-    assert only_rows([job[f"stock {order} resumed"]]) == only_rows([rest])
+    assert job[f"installed {order} resumed"] == job[f"stock {order} resumed"] == rest
 
 
 def test_persistent_workers_give_the_same_batches(job):
@@ -91,25 +82,20 @@ def test_persistent_workers_give_the_same_batches(job):
     assert job["workers"] == [0] * job.ranks
 
 
-def test_a_dispatched_stream_keeps_its_order(job):
-    assert job["installed dispatched"] == dealt(job, Stream(48), **STREAM_ORDER)
+@each_mode
+def test_a_dispatched_stream_keeps_its_order(job, mode):
+    assert job[f"{mode} dispatched"] == dealt(job, Stream(48), **STREAM_ORDER)
 
 
+@each_mode
 @pytest.mark.parametrize("how", ["dispatched", "shared out"])
-def test_with_install_a_stream_is_shuffled_and_can_be_skipped_into(job, how):
-    ranks = job[f"installed {how}"]
+def test_a_stream_is_shuffled_and_can_be_skipped_into(job, mode, how):
+    ranks = job[f"{mode} {how}"]
     first, second = (rows_of(*runs) for runs in zip(*ranks, strict=True))
     assert sorted(first) == sorted(second) == list(range(48))
     assert first != second
     assert all(ran_on_engine(*epochs) for epochs in ranks)
-    assert job[f"installed {how} resumed"] == [epochs[1][2:] for epochs in ranks]
-
-
-@pytest.mark.parametrize("how", ["dispatched", "shared out"])
-def test_without_install_a_stream_has_every_row_but_is_not_shuffled(job, how):
-    first, second = (rows_of(*runs) for runs in zip(*job[f"stock {how}"], strict=True))
-    assert sorted(first) == list(range(48))
-    assert first == second != rows_of(expected(1, Stream(48), **STREAM_ORDER))
+    assert job[f"{mode} {how} resumed"] == [epochs[1][2:] for epochs in ranks]
 
 
 @each_mode
@@ -117,6 +103,8 @@ def test_options_that_would_lose_rows_are_refused(alone, pair, mode):
     for name, reason in {
         "sharded": "shard= would lose rows",
         "sharded, dispatched": "shard= would lose rows",
+        "sampler": "DistributedSampler would lose rows",
+        "uneven, dispatched": "batches that differ in size",
         "no seed": "needs seed=",
     }.items():
         assert alone[f"{mode} {name}"] == [None]
@@ -124,8 +112,41 @@ def test_options_that_would_lose_rows_are_refused(alone, pair, mode):
 
 
 @each_mode
-def test_on_error_does_not_survive_and_a_bad_row_raises(job, mode):
-    assert all("is bad" in message for message in job[f"{mode} bad row"])
+def test_on_error_survives(job, mode):
+    for runs in zip(*job[f"{mode} bad row"], strict=True):
+        assert sorted(rows_of(*runs)) == [row for row in EVERY_ROW if row != 5]
+
+
+@each_mode
+@pytest.mark.parametrize("name", ["counted", "tokens", "rollover", "stream"])
+def test_len_is_the_number_of_steps(job, mode, name):
+    ranks = job[f"{mode} length {name}"]
+    assert all(said == steps > 0 for said, steps in ranks[0])
+    assert ranks == ranks[:1] * job.ranks
+
+
+@each_mode
+def test_a_peek_does_no_harm_and_an_epoch_that_is_left_is_followed_by_the_next(job, mode):
+    expected = [
+        [first[:1], first[:3], second[:3]] for first, second in dealt(job, **ORDERS["seed"])
+    ]
+    assert job[f"{mode} left early"] == expected
+
+
+@each_mode
+def test_a_killed_worker_costs_no_row(job, mode):
+    assert job[f"{mode} killed"] == [epochs[0] for epochs in dealt(job, **ORDERS["seed"])]
+
+
+@pytest.mark.parametrize("name", ["ours", "torch", "stream"])
+def test_a_state_counts_the_batches_that_the_loop_has_had(job, name):
+    for whole, rest in job[f"state {name}"]:
+        assert rows_of(rest[0]) == rows_of(whole[1][2:])
+        assert name == "torch" or rest == [whole[1][2:], whole[2]]
+
+
+def test_a_loader_without_a_batch_size_keeps_its_shuffle(alone):
+    assert alone["unbatched"] == dealt(alone, **ORDERS["seed"], batch_size=None)
 
 
 def test_install_changes_no_batch_of_pytorchs_own_loader(job):

@@ -1,10 +1,11 @@
 """With Hugging Face's datasets, map-style and streaming."""
 
 import pytest
-from jobs.common import EVERY_ROW, ORDERS, column, expected, ran_on_engine, rows_of
+from jobs.common import BATCH, EVERY_ROW, ORDERS, ROWS, column, expected, ran_on_engine, rows_of
 
 pytestmark = pytest.mark.timeout(600)
 
+FILES = 4
 DELIVERED = 3  # batches of the second epoch, when the state was taken
 
 
@@ -38,7 +39,7 @@ def test_lists_of_tokens_are_padded(job):
 def test_a_stream_resumes_by_its_own_state_and_the_next_epoch_is_whole(job, place, epoch):
     ((whole, rest, fetched),) = job[f"{place} {epoch}"]
     assert rows_of(rest[0]) == rows_of(whole[1][DELIVERED:])
-    assert fetched == sorted(rows_of(rest[0]))
+    assert len(rows_of(rest[0])) <= len(fetched) <= len(rows_of(rest[0])) + 2 * BATCH
     assert rows_of(rest[1]) == rows_of(whole[2])
     assert ran_on_engine(*rest) == (place != "inline")
 
@@ -50,10 +51,16 @@ def test_a_stream_that_we_shuffle_is_resumed_exactly(job):
     assert rows_of(whole[0]) != rows_of(whole[1])
 
 
-def test_a_stream_that_shuffles_itself_repeats_no_row_but_forgets_its_buffer(job):
+def test_a_stream_that_shuffles_itself_is_resumed_by_a_replay(job):
     ((whole, rest, _),) = job["shuffled resumed"]
-    due, got = rows_of(whole[1][DELIVERED:]), rows_of(rest[0])
-    assert len(set(got)) == len(got)
-    assert set(got) <= set(due)
-    assert len(due) - len(got) <= 2 * 4  # a buffer in each worker
-    assert rows_of(rest[1]) == rows_of(whole[2])
+    assert [rows_of(epoch) for epoch in rest] == [rows_of(whole[1][DELIVERED:]), rows_of(whole[2])]
+
+
+@pytest.mark.parametrize("name", ["plain", "shuffled", "wrapped"])
+def test_a_killed_worker_costs_no_row_in_this_epoch_or_the_next(job, name):
+    (epochs,) = job[f"killed {name}"]
+    assert [sorted(rows) for rows in epochs] == [list(range(800))] * 2
+
+
+def test_a_stream_that_is_split_by_node_counts_as_sharded(job):
+    assert job["split"] == [list(range(1, ROWS, FILES)) + list(range(3, ROWS, FILES))]

@@ -1,14 +1,20 @@
 """Under Lightning, which rebuilds a loader for its ranks and keeps its state in checkpoints."""
 
+import collections
+import itertools
+
 import pytest
 from jobs.common import (
     EVERY_ROW,
     ORDERS,
     ROWS,
     STREAM_ORDER,
+    UNEVEN,
     column,
     expected,
+    loader_of,
     ran_on_engine,
+    read,
     rows_of,
 )
 from jobs.streams import SizedStream
@@ -128,11 +134,10 @@ def test_a_resumed_run_is_the_rest_of_the_whole_one(job, name, moment):
         assert ran_on_engine(runs[moment])
 
 
-def test_a_counted_stream_goes_on_where_it_was_or_without_a_state_begins_a_new_pass(job):
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_counted_stream_goes_on_where_each_rank_was(job, moment):
     for runs in job["resume counted stream"]:
-        for moment in ("middle", "last batch"):
-            assert runs[moment] == steps_after(moment, runs["whole"])
-        assert [batch["epoch"][0] for batch in runs["end"]] == [2] * 5
+        assert runs[moment] == steps_after(moment, runs["whole"])
 
 
 def test_a_chain_of_interrupted_runs_is_one_run(alone):
@@ -176,8 +181,62 @@ def test_a_stream_with_a_length_is_resumed(alone, moment):
     assert rows_of(plain[moment]) == rows_of(steps_after(moment, plain["whole"]))
 
 
-def test_of_a_stream_with_no_length_lightning_holds_one_batch_that_the_state_has_passed(alone):
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_the_batch_that_lightning_has_read_ahead_of_a_stream_is_not_lost(alone, moment):
     (runs,) = alone["resume endless"]
-    assert runs["middle"] == steps_after("middle", runs["whole"])[1:]
-    assert runs["last batch"] == steps_after("last batch", runs["whole"])
-    assert sorted(rows_of(runs["end"])) == list(range(48))
+    assert runs[moment] == steps_after(moment, runs["whole"])
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_under_ddp_pytorchs_order_repeats_no_earlier_epoch(ddp, moment):
+    for runs in ddp["resume torch"]:
+        assert rows_of(runs[moment]) == rows_of(steps_after(moment, runs["whole"]))
+
+
+def test_a_chain_of_runs_that_max_steps_ends_has_each_row_twice(job):
+    assert sorted(rows_of(*job["chain of max_steps"])) == sorted(EVERY_ROW * 2)
+
+
+@pytest.mark.parametrize("name", UNEVEN)
+def test_epochs_that_differ_in_length_are_whole_and_each_is_validated_at_its_end(job, name):
+    for rank, (trained, validated) in enumerate(job[f"uneven {name}"]):
+        loader = loader_of(**UNEVEN[name], shard=(rank, job.ranks), num_workers=0)
+        epochs = [read(loader) for _ in range(4)]
+        assert max(map(len, epochs)) > len(epochs[0])
+        assert rows_of(trained) == rows_of(*epochs)
+        assert validated == list(itertools.accumulate(map(len, epochs)))
+
+
+def counts_of(*runs):
+    return collections.Counter(rows_of(*runs))
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        *((name, ROWS) for name in ("ours", "estimating", "larger batches", "smaller batches")),
+        *((name, 48) for name in ("stream", "killed", "arrays in its state")),
+    ],
+)
+def test_a_run_that_fails_within_a_step_goes_on_with_that_batch(job, name, rows):
+    first, second, warnings = zip(*job[f"interrupted {name}"], strict=True)
+    counts = counts_of(*first, *second)
+    padding = 2 * (job.ranks - 1) if name == "smaller batches" else 0  # by DistributedSampler
+    assert (sorted(counts), min(counts.values())) == (list(range(rows)), 2)
+    assert counts.total() == 2 * rows + padding
+    assert not any(warnings)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows"),
+    [
+        *((name, ROWS) for name in ("unordered", "another seed", "from pytorch")),
+        *((name, 48) for name in ("other workers", "unrepeatable")),
+    ],
+)
+def test_a_state_that_does_not_fit_has_every_rank_begin_the_epoch_again(job, name, rows):
+    _, second, warnings = zip(*job[f"interrupted {name}"], strict=True)
+    counts = counts_of(*second)
+    assert (sorted(counts), min(counts.values())) == (list(range(rows)), 2)
+    assert counts.total() <= 2 * (rows + job.ranks - 1)
+    assert [len(each) for each in warnings] == [1] * job.ranks

@@ -1,4 +1,4 @@
-"""Seeded random jobs, with kills and resumes: each row comes once an epoch, or there is an error."""
+"""Seeded random jobs, with kills and resumes: each row comes once, or there is an error."""
 
 import collections
 import contextlib

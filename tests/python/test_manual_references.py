@@ -38,7 +38,7 @@ def test_a_public_name_has_its_real_signature(name):
     ("owner", "kind"), [("loader", hr.Loader), ("loader", hr.DataLoader), ("table", hr.Table)]
 )
 def test_every_method_is_listed_with_its_real_signature(owner, kind):
-    assert set(members(owner)) == public(kind)
+    assert set(members(owner)) == public(kind) - {"multiprocessing_context"}  # PyTorch's
     for name, brackets in members(owner).items():
         member = getattr(kind, name)
         assert bool(brackets) == callable(member), name

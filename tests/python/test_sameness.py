@@ -195,11 +195,13 @@ BATCHINGS = {
 
 @each("workers", WORKERS)
 @each("order", ORDERS)
+@pytest.mark.filterwarnings("ignore:The DistributedSampler shuffles")
 def test_every_order_is_torchs(order, workers):
     assert_same_training(Noisy(ROWS), **order, **workers)
 
 
 @each("order", ORDERS)
+@pytest.mark.filterwarnings("ignore:The DistributedSampler shuffles")
 def test_threads_give_torchs_rows(order):
     assert_same_training(Rows(ROWS), **order, num_workers=2, threads=True)
 
@@ -289,6 +291,7 @@ def test_a_collate_fn_gets_the_same_samples_and_draws(dataset, batch_size, num_w
 @each("workers", WORKERS)
 @pytest.mark.parametrize("worker_init_fn", [mark_dataset, reseed_numpy])
 @each("dataset", {"map": Introspective(9), "stream": DrawsAtOnce()})
+@pytest.mark.filterwarnings("ignore:Each of the . workers yields the same")
 def test_workers_are_seeded_informed_and_initialised_as_in_torch(dataset, worker_init_fn, workers):
     assert_same_training(dataset, batch_size=2, worker_init_fn=worker_init_fn, **workers)
 
@@ -311,6 +314,7 @@ def test_a_sampler_is_read_as_far_ahead_as_in_torch(prefetch_factor, num_workers
         "its own iterator": (OwnIterator(), {}),
     },
 )
+@pytest.mark.filterwarnings("ignore:Each of the . workers yields the same")
 def test_epochs_that_follow_abandoned_ones_are_torchs(case, workers):
     dataset, order = case
     assert_same_training(dataset, (0, 2, ROWS // 2, None), batch_size=2, **order, **workers)

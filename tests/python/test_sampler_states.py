@@ -169,7 +169,9 @@ def job(ranks, size, state=None, rows=50, **options):
 
 def test_a_distributed_sampler_keeps_its_global_batches_on_another_number_of_ranks():
     def steps(loaders, count=None):
-        return [sorted(rows_of(step)) for step in itertools.islice(zip(*loaders, strict=True), count)]
+        return [
+            sorted(rows_of(step)) for step in itertools.islice(zip(*loaders, strict=True), count)
+        ]
 
     whole = steps(job(2, 6, rows=48))
     given = steps(loaders := job(2, 6, rows=48), 1)
@@ -189,7 +191,9 @@ def test_rows_that_do_not_divide_are_padded_or_dropped_as_the_sampler_does(drop_
 def test_the_state_of_a_distributed_sampler_with_another_seed_is_refused_on_any_rank():
     state, _ = state_after(job(2, 4)[0], 2)
     with pytest.raises(hr.DataError, match="does not give the batches that were delivered"):
-        hr.DataLoader(Rows(50), sampler=DistributedSampler(range(50), 3, 1, seed=1)).load_state_dict(state)
+        hr.DataLoader(
+            Rows(50), sampler=DistributedSampler(range(50), 3, 1, seed=1)
+        ).load_state_dict(state)
 
 
 @pytest.mark.parametrize(

@@ -30,13 +30,16 @@ class Stateless(IterableDataset):
     def set_epoch(self, epoch):
         self.told = epoch
 
+    def noise(self):
+        return random.random()
+
     def lines(self):
         yield from range(self.rows)
 
     def __iter__(self):
         for row in hr.shard_iterable(self.lines()):
             self.fetched.append(row)
-            yield (row, self.told, random.random()) if self.is_noisy else row
+            yield (row, self.told, self.noise()) if self.is_noisy else row
 
 
 class Continuing(Stateless):
@@ -123,14 +126,9 @@ def check_every_position(case, most_rows):
 
     def new_loader():
         dataset = kind(rows, is_noisy=True)
+        if options["threads"]:  # which share the global generators
+            dataset.noise = float
         return make(dataset, collate_fn=same, **options)
-
-    def comparable(batches):
-        """Threads share the global generators."""
-        if not options["threads"]:
-            return batches
-        is_batched = options["batch_size"] is not None
-        return [[row[:2] for row in (batch if is_batched else [batch])] for batch in batches]
 
     with new_loader() as loader:
         batches, states = history(loader, sets_epoch)
@@ -149,7 +147,7 @@ def check_every_position(case, most_rows):
             assert done == len(batches) or batches[done][0] > state["epoch"]
             rest = rest[: len(expected)]
         context = (case, make, kind, rows, sets_epoch, options, state)
-        assert comparable(rest) == comparable(expected), context
+        assert rest == expected, context
         assert sum("out of step" not in each for each in heard) <= (kind is Stateless), context
 
 

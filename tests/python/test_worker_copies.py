@@ -50,7 +50,10 @@ def give_generator(worker):
 @each(
     "options",
     {
-        "worker_init_fn": lambda slow: {"dataset": Drawing(slow=slow), "worker_init_fn": give_generator},
+        "worker_init_fn": lambda slow: {
+            "dataset": Drawing(slow=slow),
+            "worker_init_fn": give_generator,
+        },
         "made on first use": lambda slow: {"dataset": Lazy(slow=slow)},
         "copied": lambda slow: {"dataset": Drawing(np.random.default_rng(0), slow=slow)},
     },
@@ -87,7 +90,7 @@ class SeedsEachSample(Drawing):
         "replaced": {"dataset": Drawing(np.random.default_rng()), "worker_init_fn": give_generator},
         "reseeded": {
             "dataset": Drawing(random.Random()),
-            "worker_init_fn": lambda worker: get_worker_info().dataset.generator.seed(worker),
+            "worker_init_fn": lambda worker: get_worker_info().dataset.generator.seed(worker + 1),
         },
         "unused": {"dataset": Drawing(random.Random(), lambda _: 0)},
         "global": {"dataset": Drawing(np.random.mtrand._rand)},
@@ -175,8 +178,11 @@ def test_a_dropped_persistent_loader_ends_its_workers_without_the_collector(opti
     gc.collect()
     gc.disable()
     try:
-        loader = hr.DataLoader(**{"dataset": Rows(8), **options}, num_workers=2, persistent_workers=True)
-        assert rows_of([next(batches := iter(loader))]) == [0]
+        loader = hr.DataLoader(
+            **{"dataset": Rows(8), **options}, num_workers=2, persistent_workers=True
+        )
+        batches = iter(loader)
+        assert rows_of([next(batches)]) == [0]
         handles = batches._workers
         pids = [worker.pid for worker in handles]
         handles = handles if keeps_handles else []

@@ -20,7 +20,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 
 from headrace._course import State
 from headrace._errors import ResumeError, warn
-from headrace._frameworks.callers import LIGHTNING_LOOPS as LOOPS, frames_of
+from headrace._frameworks.callers import LIGHTNING_LOOPS as LOOPS
+from headrace._frameworks.callers import frames_of
 from headrace._read_ahead import ReadAhead
 from headrace._stream_course import StreamCourse, without_own_states
 
@@ -38,7 +39,7 @@ def loop_using(loader: Any) -> Any:
     if not any(name in sys.modules for name in LOOPS):
         return None
     for frame in frames_of(*LOOPS):
-        loop = frame.f_locals.get("self")
+        loop: Any = frame.f_locals.get("self")
         if type(loop).__name__ in ("_FitLoop", "_EvaluationLoop"):
             loaders = getattr(loop._combined_loader, "flattened", ())
             return loop if any(each is loader for each in loaders) else None
@@ -105,7 +106,7 @@ def _of_every_rank(loop: Any, index: int, state: State) -> State:
     rank, ranks = loop.trainer.global_rank, loop.trainer.world_size
     if ranks == 1 or not torch.distributed.is_initialized():
         return state
-    store = torch.distributed.distributed_c10d._get_default_store()
+    store: Any = torch.distributed.distributed_c10d._get_default_store()
     step = loop.epoch_loop.batch_progress.total.processed, loop.epoch_progress.total.processed
     keys = [f"headrace/{index}/{step}/{each}" for each in range(1, ranks)]
     with contextlib.suppress(RuntimeError):
@@ -251,9 +252,9 @@ class Training:
             course.set_epoch(checkpoint.epoch, tells=tells)
         # The Trainer counts on from the checkpoint's steps, and ends the epoch at this length.
         self.length, left = None, _count_left(loader)
-        if left is not None and len(loop._combined_loader.flattened) == 1:
-            if checkpoint.is_mid_epoch or checkpoint.must_end_epoch:
-                self.length = checkpoint.steps + left * checkpoint.is_mid_epoch
+        is_open = checkpoint.is_mid_epoch or checkpoint.must_end_epoch
+        if is_open and left is not None and len(loop._combined_loader.flattened) == 1:
+            self.length = checkpoint.steps + left * checkpoint.is_mid_epoch
 
 
 def _count_left(loader: Any) -> int | None:
@@ -295,12 +296,12 @@ class TrainerIterator(_BaseDataLoaderIter):
             return
         lanes = max(loader.num_workers, 1)
         ahead = self._inner.read_ahead = ReadAhead(course, lanes + 2)
-        if checkpoint and checkpoint.is_mid_epoch and isinstance(course, StreamCourse):
-            if not training.can_go_on(loader, loop, self._take_one_from_each(lanes)):
-                self._inner._shutdown_workers()
-                self._held.clear()
-                self._left, self._inner = _count_left(loader), self._begin()
-                ahead = self._inner.read_ahead = ReadAhead(course, 2)
+        must_verify = checkpoint and checkpoint.is_mid_epoch and isinstance(course, StreamCourse)
+        if must_verify and not training.can_go_on(loader, loop, self._take_one_from_each(lanes)):
+            self._inner._shutdown_workers()
+            self._held.clear()
+            self._left, self._inner = _count_left(loader), self._begin()
+            ahead = self._inner.read_ahead = ReadAhead(course, 2)
         holds_one = self._is_cycled and loop._data_fetcher.length is None
         steps = loop.epoch_loop.batch_progress.total.processed + holds_one
         training.follow(ahead, loop, checkpoint.all_steps if checkpoint else steps)

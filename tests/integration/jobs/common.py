@@ -1,10 +1,12 @@
 """The data of the jobs, their reports, and the batches that the tests expect of them."""
 
+import contextlib
 import gc
 import os
 import pickle
 import random
 import traceback
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -23,6 +25,11 @@ ORDERS = {
     "blocks": {"seed": 7, "shuffle": hr.Blocks(3, 6)},
     "bucket": {"seed": 7, "shuffle": True, "bucket": hr.Bucket(LENGTHS, window=16)},
     "tokens": {"seed": 7, "shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=100)},
+}
+# Their epochs differ in length.
+UNEVEN = {
+    "tokens": {"seed": 2, "shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=60, window=6)},
+    "rollover": {"seed": 7, "shuffle": True, "last_batch": "rollover"},
 }
 STREAM_ORDER = {"seed": 7, "shuffle": hr.Blocks(1, 8)}
 
@@ -76,6 +83,16 @@ def rows_of(*runs):
 
 def ran_on_engine(*runs):
     return min(column("epoch", *runs)) >= 0
+
+
+@contextlib.contextmanager
+def hearing():
+    """Gives a list that holds, afterwards, the text of each warning."""
+    heard = []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", RuntimeWarning)
+        yield heard
+    heard += [str(each.message) for each in caught]
 
 
 def workers_left():

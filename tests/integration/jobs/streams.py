@@ -1,5 +1,8 @@
 """Iterable datasets for the jobs that use torch."""
 
+import random
+
+import numpy as np
 from torch.utils.data import IterableDataset
 
 import headrace as hr
@@ -27,3 +30,16 @@ class Stream(IterableDataset):
 class SizedStream(Stream):
     def __len__(self):
         return self.length
+
+
+class Unrepeatable(Stream):
+    def __iter__(self):
+        share = list(hr.shard_iterable(range(self.length)))
+        return map(sample, random.SystemRandom().sample(share, len(share)))
+
+
+class WithArrays(Stream):
+    """torch.load refuses its state."""
+
+    def state_dict(self):
+        return {"taken": self.taken, "array": np.zeros(2)}

@@ -1,5 +1,9 @@
 """Accelerate, alone or as a rank of torchrun: first without install(), and then with it."""
 
+import itertools
+import json
+
+import psutil
 import torch
 from accelerate import Accelerator, DataLoaderConfiguration
 
@@ -7,9 +11,13 @@ import headrace as hr
 from jobs.common import (
     BATCH,
     ORDERS,
+    RANKS,
     STREAM_ORDER,
+    UNEVEN,
     Rows,
     loader_of,
+    plain,
+    rank,
     read,
     report,
     workers_left,
@@ -48,6 +56,41 @@ def refusal(loader, **options):
     return None
 
 
+def lengths(loader, **options):
+    """What len() says before each of three epochs, and the steps that come."""
+    prepared = accelerator_of(**options).prepare(loader)
+    return [(len(prepared), len(list(prepared))) for _ in range(3)]
+
+
+def resumed_by_state(make, **options):
+    """Three epochs; and the rest of them, from a state after two steps of the second."""
+    accelerator = accelerator_of(**{"even_batches": False, **options})
+    prepared, whole = accelerator.prepare(make()), []
+    for epoch in range(3):
+        whole.append([])
+        for batch in prepared:
+            whole[-1].append(plain(batch))
+            if (epoch, len(whole[-1])) == (1, 2):
+                state = json.dumps(prepared.state_dict())
+    prepared = accelerator.prepare(original := make())
+    original.load_state_dict(json.loads(state))
+    return whole, [read(prepared), read(prepared)]
+
+
+def left_early():
+    prepared = accelerator_of().prepare(loader_of(**ORDERS["seed"]))
+    return [read(itertools.islice(prepared, steps)) for steps in (1, 3, 3)]
+
+
+def killed():
+    prepared, batches = accelerator_of(even_batches=False).prepare(loader_of(**ORDERS["seed"])), []
+    for batch in prepared:
+        batches.append(plain(batch))
+        if len(batches) == 1:
+            psutil.Process().children()[-1].kill()
+    return batches
+
+
 def scenarios(mode):
     for name, order in ORDERS.items():
         report(f"{mode} {name}", two_epochs, loader_of(**order))
@@ -64,7 +107,18 @@ def scenarios(mode):
     report(f"{mode} sharded", refusal, loader_of(**sharded))
     report(f"{mode} sharded, dispatched", refusal, loader_of(**sharded), dispatch_batches=True)
     report(f"{mode} no seed", refusal, loader_of(shuffle=hr.Blocks(3, 6)))
-    report(f"{mode} bad row", refusal, loader_of(Rows(bad=range(8)), seed=7, on_error="skip"))
+    report(f"{mode} bad row", two_epochs, loader_of(Rows(bad=[5]), seed=7, on_error="skip"))
+    sampler = torch.utils.data.DistributedSampler(Rows(), RANKS, rank())
+    report(f"{mode} sampler", refusal, loader_of(sampler=sampler))
+    counted = {**ORDERS["seed"], "batches_per_epoch": 20}
+    report(f"{mode} uneven, dispatched", refusal, loader_of(**counted), dispatch_batches=True)
+    report(f"{mode} length counted", lengths, loader_of(**counted))
+    for name, order in UNEVEN.items():
+        report(f"{mode} length {name}", lengths, loader_of(**order))
+    stream = loader_of(Stream(48), **STREAM_ORDER, batches_per_epoch=8, last_batch="rollover")
+    report(f"{mode} length stream", lengths, stream)
+    report(f"{mode} left early", left_early)
+    report(f"{mode} killed", killed)
     torch.manual_seed(0)
     report(
         f"{mode} torch", two_epochs, torch.utils.data.DataLoader(Rows(), BATCH, True, num_workers=2)
@@ -73,6 +127,11 @@ def scenarios(mode):
 
 if __name__ == "__main__":
     scenarios("stock")
+    report("state ours", resumed_by_state, lambda: loader_of(**ORDERS["bucket"]))
+    report("state torch", resumed_by_state, lambda: loader_of(shuffle=True))
+    report("state stream", resumed_by_state, lambda: loader_of(Stream(48), **STREAM_ORDER))
+    if RANKS == 1:
+        report("unbatched", two_epochs, loader_of(**ORDERS["seed"], batch_size=None))
     hr.install()
     scenarios("installed")
     report("workers", workers_left)

@@ -4,6 +4,7 @@ import json
 import warnings
 
 import datasets
+import datasets.distributed
 import torch
 
 import headrace as hr
@@ -68,6 +69,7 @@ def resume(make, *, sets_epoch, **options):
 
     with warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)
+        warnings.filterwarnings("ignore", "A shuffled stream's state lacks its buffer")
         with loader_of(make(), **options) as loader:
             whole = list(epochs(loader, 0))
         (folder() / "fetched").write_text("")
@@ -79,6 +81,36 @@ def resume(make, *, sets_epoch, **options):
             rest += later
     whole, rest = ([[batch for batch, _ in epoch] for epoch in run] for run in (whole, rest))
     return whole, rest, fetched
+
+
+class Wrapper(torch.utils.data.IterableDataset):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def state_dict(self):
+        return self.inner.state_dict()
+
+    def load_state_dict(self, state):
+        self.inner.load_state_dict(state)
+
+
+def killed(change):
+    dataset = change(datasets.Dataset.from_dict({"x": range(800)}).to_iterable_dataset(8))
+    with hr.DataLoader(dataset, 10, num_workers=2, persistent_workers=True) as loader:
+        rows = []
+        for number, batch in enumerate(batches := iter(loader)):
+            rows += batch["x"].tolist()
+            if number == 20:
+                batches._workers[0].kill()
+        return rows, [row for batch in loader for row in batch["x"].tolist()]
+
+
+def split():
+    share = datasets.distributed.split_dataset_by_node(stream(), 1, 2)
+    return [row for batch in hr.DataLoader(share, shard=(1, 2)) for row in batch["row"].tolist()]
 
 
 def padded():
@@ -95,6 +127,10 @@ def main():
     report("table", beside_torch, table, shuffle=True)
     report("table resumed", resume, table, sets_epoch=False, **ORDERS["bucket"])
     report("padded", padded)
+    report("split", split)
+    report("killed plain", killed, lambda rows: rows)
+    report("killed shuffled", killed, lambda rows: rows.shuffle(seed=0, buffer_size=100))
+    report("killed wrapped", killed, lambda rows: Wrapper(rows.shuffle(seed=0, buffer_size=100)))
     report("stream", beside_torch, stream)
     report("shuffled", beside_torch, shuffled)
     report("shuffled, persistent", beside_torch, shuffled, persistent_workers=True)

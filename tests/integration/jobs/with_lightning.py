@@ -1,12 +1,18 @@
 """Lightning's Trainer, alone or as a rank of torchrun."""
 
+import contextlib
 import functools
 import logging
 import sys
 
 import lightning
 import torch
-from lightning.pytorch.callbacks import BasePredictionWriter, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    BasePredictionWriter,
+    Checkpoint,
+    ModelCheckpoint,
+    OnExceptionCheckpoint,
+)
 from torch.utils.data import DistributedSampler
 
 import headrace as hr
@@ -15,15 +21,17 @@ from jobs.common import (
     ORDERS,
     RANKS,
     STREAM_ORDER,
+    UNEVEN,
     Rows,
     folder,
+    hearing,
     loader_of,
     plain,
     rank,
     report,
     workers_left,
 )
-from jobs.streams import SizedStream, Stream
+from jobs.streams import SizedStream, Stream, Unrepeatable, WithArrays
 
 
 class Model(lightning.LightningModule):
@@ -67,7 +75,7 @@ def trainer_of(*callbacks, **options):
         default_root_dir=folder(),
         callbacks=list(callbacks),
         logger=False,
-        enable_checkpointing=any(isinstance(each, ModelCheckpoint) for each in callbacks),
+        enable_checkpointing=any(isinstance(each, Checkpoint) for each in callbacks),
         enable_progress_bar=False,
         enable_model_summary=False,
         **{"max_epochs": 2, **options},
@@ -146,6 +154,88 @@ def resume_after_max_steps():
     return first.trained + second.trained
 
 
+class Fails(lightning.Callback):
+    """In the middle of a step, once the run has taken so many."""
+
+    def __init__(self, steps):
+        self.steps = steps
+
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == self.steps:
+            raise InterruptedError
+
+
+class KillsAWorker(lightning.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        if trainer.global_step == 1:
+            trainer.fit_loop._combined_loader._iterator.iterators[0]._workers[0].kill()
+
+
+class Estimating(Model):
+    """As one with a schedule does, it has the loaders set up before the checkpoint is restored."""
+
+    def configure_optimizers(self):
+        assert self.trainer.estimated_stepping_batches
+        return super().configure_optimizers()
+
+
+def interrupt(name, make_first, make_second=None, *callbacks, model=Model, **options):
+    """Two epochs, in a run that fails in its fourth step and one that goes on; and its warnings."""
+    first, second = model(make_first), model(make_second or make_first)
+    saves = OnExceptionCheckpoint(folder() / name)
+    with contextlib.suppress(InterruptedError), hearing():
+        trainer_of(saves, Fails(3), *callbacks, **options).fit(first)
+    torch.manual_seed(5)
+    with hearing() as heard:
+        trainer_of(**options).fit(second, ckpt_path=saves.ckpt_path)
+    return first.trained, second.trained, [each for each in heard if "epoch again" in each]
+
+
+def chain_of_max_steps():
+    runs, path = [], None
+    for steps in (2, 4, 12 // RANKS, 24 // RANKS):
+        model = Model(maker(**ORDERS["seed"]))
+        trainer = trainer_of(max_steps=steps, max_epochs=None)
+        trainer.fit(model, ckpt_path=path)
+        trainer.save_checkpoint(path := folder() / f"after {steps}.ckpt")
+        runs += model.trained
+    return runs
+
+
+def fit_uneven_epochs(**options):
+    """The batches of four epochs, and how many had been trained on at each validation."""
+    validated = []
+
+    class Notes(lightning.Callback):
+        def on_validation_start(self, *_):
+            validated.append(len(model.trained))
+
+    model = Model(None)
+    trainer = trainer_of(Notes(), max_epochs=4, num_sanity_val_steps=0)
+    trainer.fit(model, loader_of(**options, num_workers=0), loader_of(Rows(2), num_workers=0))
+    return model.trained, validated
+
+
+def interruptions():
+    stream = functools.partial(Stream, 48)
+    for name, (first, second) in {
+        "ours": (maker(**ORDERS["seed"]), None),
+        "stream": (maker(stream), None),
+        "unordered": (maker(shuffle=True, in_order=False), None),
+        "smaller batches": (maker(shuffle=True), maker(shuffle=True, batch_size=2)),
+        "larger batches": (maker(**ORDERS["seed"]), maker(**ORDERS["seed"], batch_size=8)),
+        "another seed": (maker(**ORDERS["seed"]), maker(seed=8, shuffle=True)),
+        "other workers": (maker(stream), maker(stream, num_workers=1)),
+        "unrepeatable": (maker(functools.partial(Unrepeatable, 48)), None),
+        "arrays in its state": (maker(functools.partial(WithArrays, 48)), None),
+        "from pytorch": (lambda: torch.utils.data.DataLoader(Rows(), BATCH), maker()),
+    }.items():
+        report(f"interrupted {name}", interrupt, name, first, second)
+    report("interrupted killed", interrupt, "killed", maker(stream), None, KillsAWorker())
+    ours = maker(**ORDERS["seed"])
+    report("interrupted estimating", interrupt, "estimating", ours, model=Estimating)
+
+
 def fit_pytorchs_loader():
     torch.manual_seed(0)
     options = {"shuffle": True, "num_workers": 2, "persistent_workers": True}
@@ -199,6 +289,10 @@ def main():
     report("installed", fit_pytorchs_loader)
     hr.uninstall()
     report("max_steps", resume_after_max_steps)
+    report("chain of max_steps", chain_of_max_steps)
+    report("uneven tokens", fit_uneven_epochs, **UNEVEN["tokens"])
+    report("uneven rollover", fit_uneven_epochs, **UNEVEN["rollover"])
+    interruptions()
     if RANKS == 1:
         report("chain", resume_after_each_validation)
         report("resume limited", resume, "limited", maker(**ORDERS["seed"]), limit_train_batches=4)
