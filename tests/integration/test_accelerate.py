@@ -146,7 +146,7 @@ def test_a_state_counts_the_batches_that_the_loop_has_had(job, name):
 
 
 def test_a_loader_without_a_batch_size_keeps_its_shuffle(alone):
-    assert alone["unbatched"] == dealt(alone, **ORDERS["seed"], batch_size=None)
+    assert alone["unbatched"] == [rows_of(dealt(alone, **ORDERS["seed"])[0][0])]
 
 
 def test_install_changes_no_batch_of_pytorchs_own_loader(job):

@@ -288,10 +288,10 @@ class TrainerIterator(_BaseDataLoaderIter):
             training.length = None
             if not self._is_cycled and course.seed is not None and not course.has_sampler:
                 course.set_epoch(loop.trainer.fit_loop.epoch_progress.current.processed)
+        self._inner = self._begin()
         may_vary = course.plans_rows or training.has_resumed
         self._left = _count_left(loader) if may_vary and not self._is_cycled else None
         self._held: collections.deque[Any] = collections.deque()
-        self._inner = self._begin()
         if not self._is_training:
             return
         lanes = max(loader.num_workers, 1)
@@ -300,7 +300,8 @@ class TrainerIterator(_BaseDataLoaderIter):
         if must_verify and not training.can_go_on(loader, loop, self._take_one_from_each(lanes)):
             self._inner._shutdown_workers()
             self._held.clear()
-            self._left, self._inner = _count_left(loader), self._begin()
+            self._inner = self._begin()
+            self._left = _count_left(loader)
             ahead = self._inner.read_ahead = ReadAhead(course, 2)
         holds_one = self._is_cycled and loop._data_fetcher.length is None
         steps = loop.epoch_loop.batch_progress.total.processed + holds_one

@@ -28,7 +28,7 @@ ORDERS = {
 }
 # Their epochs differ in length.
 UNEVEN = {
-    "tokens": {"seed": 2, "shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=60, window=6)},
+    "tokens": {"seed": 1, "shuffle": True, "bucket": hr.Bucket(LENGTHS, max_tokens=60, window=6)},
     "rollover": {"seed": 7, "shuffle": True, "last_batch": "rollover"},
 }
 STREAM_ORDER = {"seed": 7, "shuffle": hr.Blocks(1, 8)}

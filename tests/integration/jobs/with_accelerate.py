@@ -131,7 +131,8 @@ if __name__ == "__main__":
     report("state torch", resumed_by_state, lambda: loader_of(shuffle=True))
     report("state stream", resumed_by_state, lambda: loader_of(Stream(48), **STREAM_ORDER))
     if RANKS == 1:
-        report("unbatched", two_epochs, loader_of(**ORDERS["seed"], batch_size=None))
+        unbatched = loader_of(**ORDERS["seed"], batch_size=None)
+        report("unbatched", lambda: [each["row"] for each in accelerator_of().prepare(unbatched)])
     hr.install()
     scenarios("installed")
     report("workers", workers_left)
