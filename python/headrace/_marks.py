@@ -1,7 +1,9 @@
 """A mark: where one worker stands in its stream, and what another needs to get there."""
 
+import base64
 import functools
 import pickle
+import zlib
 from typing import Any, NamedTuple
 
 from headrace import _wire
@@ -14,7 +16,7 @@ class Place(NamedTuple):
     items: int = 0
     is_over: bool = False  # the lap has no more
     dataset: bytes | None = None  # its own state, pickled
-    generators: bytes | None = None  # the global ones, unless they follow from a seed; pickled
+    generators: bytes | None = None  # the global ones, unless they follow from a seed
     sums: bytes = b""  # of the items before it
 
 
@@ -35,12 +37,12 @@ class Mark(NamedTuple):
         return self._replace(place=self.place._replace(dataset=None), opening=opening)
 
     def pack(self) -> bytes:
-        return pickle.dumps((tuple(self.place), self.batches, *self[2:]))
+        return pickle.dumps((tuple(self.place), self.batches, tuple(self.opening or ()), *self[3:]))
 
     @classmethod
     def unpack(cls, packed: bytes) -> "Mark":
-        place, *rest = pickle.loads(packed)
-        return cls(Place(*place), *rest)
+        place, batches, opening, *rest = pickle.loads(packed)
+        return cls(Place(*place), batches, Place(*opening) if opening else None, *rest)
 
 
 def blank(lap: int) -> Mark:
@@ -49,22 +51,17 @@ def blank(lap: int) -> Mark:
 
 @functools.lru_cache(maxsize=256)
 def _generators_as_text(generators: bytes) -> str:
-    from headrace import _frozen
-
-    return _frozen.pack(pickle.loads(generators))
+    return base64.b64encode(zlib.compress(generators, 1)).decode()
 
 
 def _place_to_state(place: Place) -> list[Any]:
-    generators = place.generators and _generators_as_text(place.generators)
+    generators = _generators_as_text(place.generators) if place.generators else None
     return [place.dataset is not None, generators, place.sums.hex()]
 
 
 def _place_from_state(place: Place, saved: list[Any], own: Any) -> Place:
     has_state, generators, sums = saved
-    if generators:
-        from headrace import _frozen
-
-        generators = pickle.dumps(_frozen.unpack(generators))
+    generators = generators and zlib.decompress(base64.b64decode(generators))
     dataset = _wire.dumps(own) if has_state else None
     return place._replace(dataset=dataset, generators=generators, sums=bytes.fromhex(sums))
 

@@ -6,11 +6,10 @@ the batches that were delivered from there again, and compares their items with 
 
 import contextlib
 import itertools
-import pickle
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from headrace import _core, _wire
+from headrace import _core, _seeding, _wire
 from headrace._errors import ResumeError
 from headrace._frameworks import datasets
 from headrace._item_digests import LEAST_ITEMS, are_same_rows, outline, read_summaries
@@ -18,6 +17,7 @@ from headrace._marks import Mark, Place
 from headrace._restarts import RestartChecks
 
 NEEDS_STATE = "An iterable dataset is resumed if it has state_dict() and load_state_dict()."
+GENERATORS_SPACING = 32  # items; to copy the global generators takes longer than a small batch
 
 
 def has_state(dataset: Any) -> bool:
@@ -37,19 +37,6 @@ def tell_lap(dataset: Any, lap: int) -> None:
     epoch = getattr(dataset, "epoch", None)
     if hasattr(dataset, "set_epoch") and not (isinstance(epoch, int) and epoch == lap):
         dataset.set_epoch(lap)
-
-
-def global_generators() -> bytes:
-    from headrace import _frozen
-
-    return pickle.dumps([_frozen.freeze(each) for each in _frozen.GLOBALS.values()])
-
-
-def _set_global_generators(generators: bytes) -> None:
-    from headrace import _frozen
-
-    for frozen, each in zip(pickle.loads(generators), _frozen.GLOBALS.values(), strict=True):
-        _frozen.thaw(frozen, each)
 
 
 class _Passed(NamedTuple):
@@ -86,6 +73,7 @@ class Pass:
         self._asked = asked
         self._restarts = restarts
         self._saves_generators = saves_generators
+        self._spacing = GENERATORS_SPACING if saves_generators else LEAST_ITEMS  # of places
         self._uses_state = has_state(dataset) and not datasets.has_partial_state(dataset)
         self._doubt = None if has_state(dataset) else NEEDS_STATE
         self._lap = mark.place.lap
@@ -168,7 +156,7 @@ class Pass:
         except Exception as error:
             self._doubt = f"Its state_dict() failed with {type(error).__name__}: {error}"
         has_use = self._saves_generators and (state is not None or not items)
-        generators = global_generators() if has_use else None
+        generators = _seeding.pack_state() if has_use else None
         return Place(self._lap, items, False, state, generators, self._digests.sums())
 
     def begin_lap(self, lap: int) -> Iterator[Any]:
@@ -179,7 +167,7 @@ class Pass:
         if resumed is None:
             self._opening = self._place(0)
         elif resumed.generators:
-            _set_global_generators(resumed.generators)
+            _seeding.set_packed_state(resumed.generators)
         items, generators = self._open_lap(lap)
         if generators and self._opening:
             self._opening = self._opening._replace(generators=generators)
@@ -205,7 +193,7 @@ class Pass:
             self._older = self._newer = _Passed(self._opening, self._opening, taken, made)
         elif not made:  # the mark's own place, whose state may have been lost with it
             self._older = self._newer = self._newer._replace(taken=taken)
-        elif taken - self._newer.taken >= LEAST_ITEMS:
+        elif taken - self._newer.taken >= self._spacing:
             self._older = self._newer
             self._newer = _Passed(self._place(items), self._opening, taken, made)
 

@@ -1,74 +1,24 @@
 """The order that a sampler gives. It is resumed by running the sampler again, as it ran before."""
 
 import copy
+import functools
 import operator
-import zlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DistributedSampler
 
-from headrace import _frozen, _plans, _ranks, _seeding, _states
+from headrace import _plans, _ranks, _sampler_state, _seeding, _states
 from headrace._course import Batches, Course, Start, State
 from headrace._errors import DataError, warn
-from headrace._frozen import Frozen
 from headrace._sampler_parts import is_stock, length_of, number_in, parts_of
-from headrace._sampler_pass import (
-    Record,
-    SamplerPass,
-    Stage,
-    can_rebatch,
-    can_reshard,
-    count_resumed,
-)
-from headrace._sampler_values import SamplerValues, Values
+from headrace._sampler_pass import Record, SamplerPass, can_rebatch, can_reshard, count_resumed
+from headrace._sampler_state import record_in
+from headrace._sampler_values import SamplerValues
 from headrace._samplers import find_row_sampler
 
 if TYPE_CHECKING:
     from headrace._engine import Crew
-
-
-def _key_of(text: str) -> str:
-    return f"{zlib.crc32(text.encode()):08x}"
-
-
-def _unsealed(given: Any) -> State:
-    """The texts lie outside the seal, which would otherwise have to read them at each step."""
-    state = _states.of_kind("sampler", given)
-    texts = state.pop("texts", {})
-    _states.unseal(state)
-    for key in state["keys"]:
-        text = texts.get(key) if isinstance(texts, dict) else None
-        if not (isinstance(text, str) and text.isascii() and _key_of(text) == key):
-            raise _states.damaged("the checksum of one of its texts does not match")
-    return copy.deepcopy(state | {"texts": texts})
-
-
-def _unpack(saved: State, texts: dict[str, str]) -> Values:
-    return {
-        name: (each, False) if isinstance(each, int) else (_frozen.unpack(texts[each[0]]), each[1])
-        for name, each in saved.items()
-    }
-
-
-def _stage(description: State, batches: int) -> Stage:
-    size, world_size = (description["epoch"][name] or 1 for name in ("batch_size", "world size"))
-    return Stage(size, batches, world_size, description["rank"])
-
-
-def _record_in(state: State) -> Record:
-    saved = {use: group for use, group in state["trail"].items() if use not in ("seed", "marks")}
-    # Version 1 has one stage, and lists the generators that the first batch left alone apart.
-    saved["first globals"] = saved.pop("idle", {}) | saved.get("first globals", {})
-    stages = state.get("stages", [_stage(state["of"], state["batches"])])
-    groups = {use: _unpack(group, state["texts"]) for use, group in saved.items()}
-    return Record(groups, state["trail"]["seed"], tuple(Stage(*each) for each in stages))
-
-
-def _joined(stages: tuple[Stage, ...], last: Stage) -> list[list[int]]:
-    if stages and stages[-1]._replace(batches=last.batches) == last:
-        stages, last = stages[:-1], last._replace(batches=stages[-1].batches + last.batches)
-    return [list(stage) for stage in (*stages, last) if stage.batches]
 
 
 class SamplerCourse(Course):
@@ -81,8 +31,8 @@ class SamplerCourse(Course):
         self.is_batched = batched
         self.sampler = sampler
         self.seed = None if seed is None else operator.index(seed)
-        self._values = SamplerValues(sampler, dataset, length_of(dataset) or 0)
-        self._packed: dict[str, tuple[Frozen, str, str]] = {}  # the latest text for each use
+        self._values = SamplerValues(sampler, dataset)
+        self._writer = _sampler_state.Writer()
         self._next_epoch = 0
         self._pass: SamplerPass | None = None
         self._epoch = self._base_seed = 0  # of that pass
@@ -225,154 +175,111 @@ class SamplerCourse(Course):
             length = current.drawn
         return length == current.tally[_plans.GOOD]
 
-    def _pack(self, use: str, values: Values, texts: dict[str, str]) -> State:
-        saved: State = {}
-        for name, (frozen, in_place) in values.items():
-            known = self._packed.get(f"{use} {name}")
-            if known is None or not (known[0] is frozen or known[0] == frozen):
-                text = _frozen.pack(frozen)
-                known = self._packed[f"{use} {name}"] = frozen, _key_of(text), text
-            texts[known[1]], saved[name] = known[2], [known[1], in_place]
-        return saved
-
-    def _origins(self, names: set[str]) -> dict[str, str]:
-        """Checksums that are the same on two ranks, if those values began alike on both."""
-        held = self._values.origins
-        values = {n: (held[n].frozen, True) for n in names & held.keys()}
-        values = {n: each for n, each in values.items() if isinstance(each[0], tuple)}
-        return {name: key for name, (key, _) in self._pack("origin", values, {}).items()}
-
     def bookmark(self) -> Callable[[], State]:
         self._check_loaded()
-        if loaded := self._loaded:
-            return lambda: copy.deepcopy(loaded)
-        current, values = self._pass, self._values
-        description = self._description if current else self._describe()
-        members: State = {"epoch": self._next_epoch, "base_seed": self._base_seed}
+        if self._loaded:
+            return functools.partial(copy.deepcopy, self._loaded)
+        current, values, record = self._pass, self._values, None
+        members: State = {"of": self._description if current else self._describe()}
+        members |= {"epoch": self._next_epoch, "base_seed": self._base_seed}
         members["persistent"] = self._had_persistent
         now = values.to_save(values.take()) if self._is_over() else None
-        record = None
-        if current and not (now is not None and current.has_ended):  # which may change it yet
-            batches, digest = current.tally[_plans.GOOD :]
-            record = current.record()
-            stage = _stage(description, batches - sum(each.batches for each in current.stages))
+        if current and not (now is not None and current.has_ended):  # its end may change it yet
+            record, (batches, digest) = current.record(), current.tally[_plans.GOOD :]
             members |= {"epoch": self._epoch, "batches": batches, "digest": f"{digest:x}"}
             members["sampler_epochs"] = self._sampler_epochs[:1]
-            members["stages"] = _joined(current.stages, stage)
+            members["stages"] = _sampler_state.stages_after(current.stages, members["of"], batches)
+        return functools.partial(self._writer.state, members, record, now)
 
-        def save() -> State:
-            texts: dict[str, str] = {}
-            state = copy.deepcopy(members | {"of": description})
-            groups = record.groups if record else {}
-            if record:
-                state["trail"] = {
-                    use: self._pack(use, group, texts) for use, group in groups.items()
-                }
-                state["trail"]["seed"] = record.seed
-            if now is not None:
-                state["now"] = self._pack("now", now, texts)
-            names = {*(now or ()), *groups.get("iter", ()), *groups.get("first", ())}
-            state |= {"origins": self._origins(names), "keys": sorted(texts)}
-            return _states.seal("sampler", state) | {"texts": texts}
+    def _is_foreign(self, state: State) -> bool:
+        """Whether the state is of another rank, whose batches we cannot make."""
+        return state["of"]["rank"] != self._describe()["rank"] and not can_reshard(self.sampler)
 
-        return save
+    def _check_rank(self, state: State, record: Record | None, replay: SamplerPass | None) -> None:
+        """Another rank's state serves if it is a matter of counters, such as the epoch."""
+        if not self._is_foreign(state) or number_in(self.sampler, "process_index") is not None:
+            return  # Accelerate's ranks all run the same sampler
+        groups = record.groups if record else {}
+        own = groups.get("iter", {}) | groups.get("first", {})
+        own |= _sampler_state.values_in(state.get("now", {}), state["texts"])
+        has_drawn = (replay and replay.has_drawn_globally) or (record and record.seed is not None)
+        if has_drawn or any(isinstance(value, list) for value, _ in own.values()):
+            raise DataError(
+                f"the state is from another order: it is that of rank {state['of']['rank']}, and "
+                "this sampler's random numbers or lists may differ from rank to rank. Have each "
+                "rank save and load a state of its own"
+            )
 
     def _replay(self, state: State) -> SamplerPass:
         """A pass that stands where the state was taken."""
-        replay = self._begin(state["epoch"], _record_in(state))
+        replay = self._begin(state["epoch"], record := record_in(state))
         replay.skip_delivered(batched=self.is_batched)
-        # Another rank has other batches, unless we can make that rank's.
-        is_foreign = state["of"]["rank"] != self._describe()["rank"]
-        if is_foreign and not can_reshard(self.sampler):
-            if replay.has_drawn_globally or state["trail"]["seed"] is not None:
-                raise self._of_another_rank(state, "draws from a global random generator")
-            digest = state["digest"]
-        else:
-            digest = f"{replay.tally[1]:x}"
-        if (replay.tally[0], digest) != (state["batches"], state["digest"]):
+        self._check_rank(state, record, replay)
+        is_same = self._is_foreign(state) or state["digest"] == f"{replay.tally[1]:x}"
+        if not is_same or replay.tally[0] != state["batches"]:
             raise DataError(
                 "the state is from another order: run again as it was then, the sampler does not "
                 "give the batches that were delivered. It needs the same arguments, and whatever "
                 "the program had changed in it. After its first batch it must share no random "
-                "generator with the training loop or the dataset; seed= gives it its own"
+                "generator with the training loop or the dataset; seed= gives it its own. With "
+                "state_dict() and load_state_dict(), it can save anything else that it needs"
             )
         return replay
 
-    def _of_another_rank(self, state: State, reason: str) -> DataError:
-        return DataError(
-            f"the state is from another order: it is that of rank {state['of']['rank']}, this is "
-            f"rank {self._describe()['rank']}, and the sampler {reason}. Have each rank save and "
-            "load a state of its own"
-        )
-
-    def _compare(self, state: State, ours: State) -> bool:
-        """Refuse a position in another sampler's epoch. Returns whether the batches differ."""
-        theirs, wanted = state["of"]["epoch"], dict(ours["epoch"])
-        if "now" not in state and can_rebatch(self.sampler):
-            del wanted["batch_size"]
-            if can_reshard(self.sampler):
-                del wanted["world size"]
-        _states.compare(theirs, wanted)
-        if theirs == ours["epoch"] and None not in (ours["length"], state["of"]["length"]):
+    def _compare(self, theirs: State, ours: State, *, may_change: bool) -> None:
+        """Refuse a position in another sampler's epoch."""
+        free = {"batch_size": can_rebatch(self.sampler), "world size": can_reshard(self.sampler)}
+        fixed = {n: each for n, each in ours["epoch"].items() if not (may_change and free.get(n))}
+        _states.compare(theirs["epoch"], fixed)
+        if theirs["epoch"] == ours["epoch"] and None not in (theirs["length"], ours["length"]):
             name = "number of batches"
-            _states.compare({name: state["of"]["length"]}, {name: ours["length"]})
-        return theirs != ours["epoch"] or len(state.get("stages", ())) > 1
+            _states.compare({name: theirs["length"]}, {name: ours["length"]})
 
-    def _has_had_all(self, state: State, ours: State) -> bool:
-        """By the sampler's len(), which may move it."""
-        theirs = state["of"]["epoch"]
-        with self._values.trial(), _seeding.Aside():
-            if (length := length_of(self.sampler)) is None:
-                return False
-            if can_rebatch(self.sampler) and theirs["sampler"] == ours["epoch"]["sampler"]:
-                length = count_resumed(self.sampler, _record_in(state).stages)
-            elif theirs != ours["epoch"]:
-                return False
-        return bool(length == state["batches"])
+    def _length_after(self, state: State) -> int | None:
+        """Of the state's epoch, by the sampler's len(), which may draw random numbers."""
+        with _seeding.Aside():
+            if (length := length_of(self.sampler)) is not None and can_rebatch(self.sampler):
+                return count_resumed(self.sampler, record_in(state).stages)
+        return length
 
     def _has_more(self, state: State, ours: State) -> bool:
         """Try the state out. If its epoch is over, the sampler is left as that left it."""
+        is_alike = state["of"]["epoch"]["sampler"] == ours["epoch"]["sampler"]
         if "trail" in state:
             try:
-                with self._values.trial() as keep:
-                    self._compare(state, ours)
-                    if self._replay(state).has_more():
-                        return True
-                    keep()
-                    return False
-            except DataError:
-                # An epoch that is over need not be repeatable.
-                if not ("now" in state or self._has_had_all(state, ours)):
+                self._compare(state["of"], ours, may_change="now" not in state)
+                return self._replay(state).has_more()
+            except DataError:  # an epoch that is over need not be repeatable
+                if "now" not in state and not (
+                    is_alike and self._length_after(state) == state["batches"]
+                ):
                     raise
-        if "now" in state and state["of"]["epoch"]["sampler"] == ours["epoch"]["sampler"]:
-            self._values.write(_unpack(state["now"], state["texts"]), is_whole=True)
+        if "now" in state and is_alike:
+            self._check_rank(state, None, None)
+            self._values.write(_sampler_state.values_in(state["now"], state["texts"]))
         return False
 
-    def _check_order(self, state: State, ours: State) -> None:
-        carrier, order = find_row_sampler(self.sampler), dict(ours["order"])
-        if carrier and carrier.course.rules.seed is None and state["of"]["order"]["seed"]:
-            del order["seed"]  # it was drawn, and comes back with the carrier's own state
-        _states.compare(state["of"]["order"], order)
-        if state["of"]["rank"] != ours["rank"]:
-            self._values.note_origins(state["origins"])
-            origins = self._origins(set(state["origins"]))
-            for name, key in state["origins"].items():
-                if origins.get(name) != key:
-                    raise self._of_another_rank(state, f"has another {name or 'list'} there")
-
     def load(self, state: State, num_workers: int) -> None:
-        state, ours = _unsealed(state), self._describe()
-        self._check_order(state, ours)
+        state, ours, values = _sampler_state.unsealed(state), self._describe(), self._values
+        carrier = find_row_sampler(self.sampler)
+        if carrier and carrier.course.rules.seed is None and state["of"]["order"]["seed"]:
+            del ours["order"]["seed"]  # it was drawn, and comes back with the carrier's own state
+        _states.compare(state["of"]["order"], ours["order"])
         told = self._told_epoch() if self._pass is None and not self._loaded else None
-        has_more = self._has_more(state, ours)
-        self.seed, self._resumed_length = state["of"]["order"]["seed"], None
+        before, length = values.take(), None
+        try:
+            has_more = self._has_more(state, ours)
+        except BaseException:
+            values.write(values.to_save(before))
+            raise
         if has_more:
-            record = _record_in(state)
-            self._values.write(record.groups.get("iter", record.groups["first"]), is_whole=True)
-            if self._compare(state, ours) and length_of(self.sampler) is not None:
-                self._resumed_length = count_resumed(self.sampler, record.stages)
+            if state["of"]["epoch"] != ours["epoch"] or len(state.get("stages", ())) > 1:
+                length = self._length_after(state)
+            groups = record_in(state).groups
+            values.write(groups.get("iter", groups["first"]))
         elif told and told != self._told_epoch():  # the coming epoch had been set already
             self._tell_sampler(told)
+        self.seed, self._resumed_length = state["of"]["order"]["seed"], length
         self._pass, self._loaded = None, state if has_more else None
         self._epoch, self._base_seed = state["epoch"], state["base_seed"]
         self._next_epoch = self._epoch + ("trail" in state and not has_more)

@@ -145,7 +145,7 @@ class SamplerPass:
         else:
             keys = _seeding.call_with(generators, self._at, "iter", iter, sampler)
         keys = map(next, itertools.repeat(keys))  # iter() on some iterators rewinds them
-        keys = itertools.chain(self._first_of(keys), values.noting_assignments(keys))
+        keys = itertools.chain(self._first_of(keys), values.noting_each(keys))
         self.keys: Iterator[Any] = itertools.chain(map(self._count, keys), self._end())
         if generators:
             self.keys = _seeding.items_with(generators, self.keys)
@@ -170,20 +170,20 @@ class SamplerPass:
     def _global_states(self) -> Values:
         return {name: (_frozen.freeze(GLOBALS[name]), True) for name in self._watched}
 
-    def set_up(self, moment: str) -> None:
+    def _set_up(self, moment: str) -> None:
         """As the record has it."""
         groups = self._replay.groups
         if moment in groups:
-            self._values.write(groups[moment], is_whole=self._after is None)
+            self._values.write(groups[moment], is_whole=not self._moments)
         for name, (frozen, _) in groups.get(f"{moment} globals", {}).items():
             _frozen.thaw(frozen, GLOBALS[name])
 
     def _at(self, moment: str, function: Any, argument: Any) -> Any:
         """Call into the sampler, and record what it had beforehand."""
-        self.set_up(moment)
+        self._set_up(moment)
         since, generators = self._after, self._global_states()
-        before = self._values.take() if since else self._values.begin_pass()
-        result = function(argument)
+        before = self._values.take()
+        result = self._values.noting_assignments(function)(argument)
         self._after = self._values.note_changes(before)
         used = {
             n: generators[n] for n, now in self._global_states().items() if now != generators[n]
@@ -202,7 +202,6 @@ class SamplerPass:
 
     def _end(self) -> Iterator[Any]:
         self.has_ended = True
-        self._values.end_pass()
         yield from ()
 
     def skip_delivered(self, *, batched: bool) -> None:

@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import itertools
+import math
 import os
 import random
+import struct
 import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -14,6 +16,9 @@ import numpy.random  # NumPy would import this lazily, and so anew in each forke
 
 State = tuple[Any, Any, Any]
 T = TypeVar("T")
+
+# Python's generator, then the position and the cached Gaussians. It is part of a stream's state.
+_PACKED = struct.Struct("<625Iidid")
 
 
 def _torch_generator() -> Any:
@@ -37,6 +42,27 @@ def set_state(state: State) -> None:
     set_numpy_state(np.random, of_numpy)
     if of_torch is not None:
         _torch_generator().set_state(of_torch)
+
+
+def pack_state() -> bytes:
+    """Their state as plain numbers, quickly. Only for programs that use torch."""
+    _, words, gauss = random.getstate()
+    of_numpy = np.random.get_state(legacy=False)
+    if of_numpy["bit_generator"] != "MT19937":
+        return b""
+    cached = math.nan if gauss is None else gauss, of_numpy["has_gauss"], of_numpy["gauss"]
+    head = _PACKED.pack(*words, of_numpy["state"]["pos"], *cached)
+    arrays = of_numpy["state"]["key"], _torch_generator().get_state().numpy()
+    return head + b"".join(array.tobytes() for array in arrays)
+
+
+def set_packed_state(packed: bytes) -> None:
+    *words, position, gauss, has_gauss, numpy_gauss = _PACKED.unpack_from(packed)
+    random.setstate((3, tuple(words), None if math.isnan(gauss) else gauss))
+    key = np.frombuffer(packed, np.uint32, 624, _PACKED.size)
+    np.random.set_state(("MT19937", key, position, has_gauss, numpy_gauss))
+    of_torch = np.frombuffer(packed, np.uint8, offset=_PACKED.size + key.nbytes)
+    _torch_generator().set_state(sys.modules["torch"].from_numpy(of_torch.copy()))
 
 
 class Aside:

@@ -15,11 +15,10 @@ from torch.utils.data import (
     graph_settings,
 )
 
-from headrace import _collate_torch, _frozen  # noqa: F401  (before any fork)
+from headrace import _collate_torch, _seeding  # noqa: F401  (the first, before any fork)
 from headrace._course import Batches, Start
 from headrace._engine import Engine
 from headrace._handles import WorkerHandle
-from headrace._passes import global_generators
 from headrace._pinning import Pinner
 from headrace._read_ahead import ReadAhead
 from headrace._recipe import Recipe
@@ -45,7 +44,7 @@ def _view_for(loader: Any, start: Start) -> Any:
 
 def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
     """Its items, and the global generators that it began with, unless it has yet to run."""
-    generators = global_generators()
+    generators = _seeding.pack_state()
     items = iter(stream)
     is_lazy = inspect.isgeneratorfunction(getattr(type(stream), "__iter__", None))
     return items, None if is_lazy else generators

@@ -1,7 +1,7 @@
 """With Hugging Face's datasets, map-style and streaming."""
 
 import pytest
-from jobs.common import BATCH, EVERY_ROW, ORDERS, ROWS, column, expected, ran_on_engine, rows_of
+from jobs.common import EVERY_ROW, ORDERS, ROWS, column, expected, ran_on_engine, rows_of
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -39,7 +39,7 @@ def test_lists_of_tokens_are_padded(job):
 def test_a_stream_resumes_by_its_own_state_and_the_next_epoch_is_whole(job, place, epoch):
     ((whole, rest, fetched),) = job[f"{place} {epoch}"]
     assert rows_of(rest[0]) == rows_of(whole[1][DELIVERED:])
-    assert len(rows_of(rest[0])) <= len(fetched) <= len(rows_of(rest[0])) + 2 * BATCH
+    assert len(fetched) == len(set(fetched))  # nothing is read twice to find the position
     assert rows_of(rest[1]) == rows_of(whole[2])
     assert ran_on_engine(*rest) == (place != "inline")
 

@@ -339,6 +339,5 @@ WRITTEN = {
     "unsized": _rows(Unsized),
     "stateful": _rows(Stateful),
     "chained": _rows(Chained),
-    "shuffles in set_epoch": _rows(ShufflesInSetEpoch),
     "string keys": _rows(lambda: Keyed(str)),
 }

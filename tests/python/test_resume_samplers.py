@@ -357,10 +357,10 @@ def test_another_ranks_rows_or_random_numbers_are_not_taken_over_in_silence():
         return loader_of(sampler=sampler, batch_size=2)
 
     state, _ = state_after(make(samplers.InPlace(list(range(0, ROWS, 2))), 0), 2)
-    with pytest.raises(hr.DataError, match=r"rank 1, and the sampler has another sampler\.rows"):
+    with pytest.raises(hr.DataError, match="that of rank 0, and this sampler's"):
         make(samplers.InPlace(list(range(1, ROWS, 2))), 1).load_state_dict(state)
     state, _ = state_after(make(samplers.Lazy(SHUFFLES["numpy"]), 0), 2)
-    with pytest.raises(hr.DataError, match="draws from a global random generator"):
+    with pytest.raises(hr.DataError, match="that of rank 0, and this sampler's"):
         make(samplers.Lazy(SHUFFLES["numpy"]), 1).load_state_dict(state)
 
 

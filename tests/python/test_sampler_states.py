@@ -27,27 +27,28 @@ def state_after(loader, batches):
 class Configured(samplers.Sized):
     def __init__(self, shared):
         self.shared, self.rate = shared, 0.1
-        self.losses, self.stats = shared["losses"], {"passes": 0, "note": "first"}
+        self.losses, self.passes = shared["losses"], 0
 
     def __iter__(self):
-        self.stats["passes"] += 1
-        return iter(random.Random(self.stats["passes"]).sample(range(ROWS), ROWS))
+        self.passes += 1
+        self.shared["reads"] = self.passes
+        return iter(random.Random(self.passes).sample(range(ROWS), ROWS))
 
 
 def test_loading_writes_only_what_the_sampler_itself_had_changed():
     first, second = (Configured({"step": 0, "losses": []}) for _ in range(2))
     loader = hr.DataLoader(Rows(ROWS), 4, sampler=first)
     for step, _ in enumerate(loader):  # the program changes all of these
-        first.shared["step"], first.rate, first.stats["note"] = step, 0.2, "second"
+        first.shared["step"], first.rate = step, 0.2
         first.losses.append(step)
     state, rows = state_after(loader, 2)
     other = hr.DataLoader(Rows(ROWS), 4, sampler=second)
     second.shared.update(step=500, added=True)
-    second.stats["note"], second.extra = "third", 1
+    second.extra = 1
     other.load_state_dict(state)
     assert sorted(rows + rows_of(other)) == list(range(ROWS))
-    assert second.shared == {"step": 500, "losses": [], "added": True}
-    assert (second.rate, second.extra, second.stats) == (0.1, 1, {"passes": 2, "note": "third"})
+    assert second.shared == {"step": 500, "losses": [], "added": True, "reads": 2}
+    assert (second.rate, second.extra, second.passes) == (0.1, 1, 2)
 
 
 class CachesItsLength(samplers.Sized):
@@ -126,7 +127,6 @@ KINDS = {
     "generator": lambda: {"shuffle": True, "generator": torch.Generator().manual_seed(1)},
     "subset": lambda: {"sampler": SubsetRandomSampler(range(ROWS))},
     "in place": lambda: {"sampler": samplers.InPlace(list(range(ROWS)))},
-    "at its end": lambda: {"sampler": ShufflesAtItsEnd()},
     "stateful": lambda: {"sampler": samplers.Stateful()},
     "keeps its position": lambda: {"sampler": KeepsItsPosition()},
 }
@@ -148,6 +148,16 @@ def test_the_batch_size_may_change_at_each_resume(options, num_workers):
     assert [len(batch) for batch in rest] == [5, 3]
     assert sorted(rows + rows_of(rest)) == list(range(ROWS))
     assert len(loader) == len(list(loader)) == 5
+
+
+@each("kind", {"at its end": ShufflesAtItsEnd, "in set_epoch": samplers.ShufflesInSetEpoch})
+def test_a_list_that_is_shuffled_out_of_the_loaders_sight_is_refused(kind):
+    first, second = (hr.DataLoader(Rows(ROWS), 4, sampler=kind()) for _ in range(2))
+    for epoch in range(3):
+        list(first)
+        first.set_epoch(epoch)
+    with pytest.raises(hr.DataError, match=r"With state_dict\(\) and load_state_dict"):
+        second.load_state_dict(state_after(first, 2)[0])
 
 
 def test_a_batch_sampler_of_ones_own_keeps_its_batch_size():
