@@ -246,10 +246,8 @@ static bool catch_up(fetcher *self, stream *from, const hr_task *task, hr_writer
 
 /* Sends, with the batch, the mark from which another worker would go on after it. */
 static int save(const stream *from, hr_writer *writer) {
-    bool holds_samples = PyList_Size(from->window.ready) || PyList_Size(from->window.samples);
-    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "LLLi", (long long)from->count,
-                                           (long long)from->taken, (long long)from->made,
-                                           !from->items && !holds_samples);
+    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "LLL", (long long)from->count,
+                                           (long long)from->taken, (long long)from->made);
     const char *mark;
     Py_ssize_t size;
     const char *doubt;

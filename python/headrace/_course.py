@@ -47,7 +47,13 @@ class Course(abc.ABC):
     block_rows = 0  # of its shuffle, if the user has chosen that
     has_sampler = False  # of the user's, that chooses its rows
     is_managed = False  # a framework's loop sets its epoch at each iter()
+    is_same_on_all_ranks = False  # a framework shares its batches out
     keeps_workers = False  # because they hold what the next epoch needs
+
+    @property
+    def dataset_epoch(self) -> int:
+        """That this course has told the dataset, or -1."""
+        return -1
 
     @abc.abstractmethod
     def settle(self) -> Start:

@@ -1,5 +1,6 @@
 """The drop-in for PyTorch's DataLoader."""
 
+import copy
 import dataclasses
 import numbers
 from collections.abc import Callable, Iterable
@@ -150,10 +151,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         vars(self).setdefault("last_batch", last_batch)
         for name in ("seed", "shard", "batches_per_epoch", "bucket", "weights"):
             vars(self).setdefault(name, getattr(rules, name))
-        # What it notes within a hook would undo this: it replays assignments and our arguments
-        # to PyTorch, if this class is newer than the hook, and passes batch_size twice.
-        if type(self).__init__ is DataLoader.__init__:
-            vars(self).pop("__pl_saved_args", None)
+        lightning.correct_saved_arguments(self, DataLoader.__init__, batch_sampler)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
         vars(self)["_training"] = lightning.Training()
         self._check()
@@ -239,12 +237,19 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
+        self._engine.loaded = self._engine.loaded and self._course().save()
         self._training.forget()
 
     def stats(self) -> Stats:
         return self._in_use()._engine.stats()
 
     def __iter__(self) -> Any:
+        if lightning.is_beside_training(self):  # the state must stay that of the training loop
+            self._check()
+            return TorchIterator(self, Engine(copy.copy(self._course())))
+        if self._engine.loaded is not None and (wrapper := lightning.fabric_wrapper()):
+            self._course().load(self._engine.loaded, self.num_workers)
+            wrapper._num_iter_calls = self._course().save()["epoch"] + 1
         self._engine.loaded = self._engine.prepared = None
         if loop := lightning.loop_using(self):
             return lightning.TrainerIterator(self, loop, self._iterate)

@@ -78,7 +78,7 @@ class Crew:
             "may_skip": loader.on_error == "skip",
         }
         self.heed(loader)
-        self.pool = self._start()
+        self._start()
         _running.add(self)
 
     def heed(self, loader: Any) -> None:
@@ -87,11 +87,11 @@ class Crew:
         self._timeout = loader.timeout
         self._is_ordered = bool(loader.in_order)
 
-    def _start(self) -> _core.Pool:
+    def _start(self) -> None:
         self._starter = Starter(self.recipe, self._method) if self._are_processes else None
         self._stopper: Any = None
         self.is_stale = False
-        return _core.Pool(
+        self.pool = _core.Pool(
             self._record.depot,
             self.recipe,
             self._starter,
@@ -102,6 +102,8 @@ class Crew:
             signals=(_child.STACK_SIGNAL, _child.UNWIND_SIGNAL),
             **self._options,
         )
+        self._first_pids = set(self.pool.children())
+        self._restarts = self._record.depot.stats()["restarts"] if self.recipe.is_stream else 0
 
     def handles(self) -> list[WorkerHandle]:
         """These keep the pool, for the exit codes. They must not keep it running."""
@@ -113,15 +115,17 @@ class Crew:
     def is_usable(self) -> bool:
         """For another epoch."""
         if self.recipe.is_stream and self.size > 1 and self.pool.is_usable() and not self.is_stale:
-            # Earlier epochs may have changed the others' copies of the stream, so all start anew.
-            lost = [pid for pid, code in self.pool.children().items() if code is not None]
-            if lost and not self.holds_position:
-                self.is_stale = True
+            # Epochs may change a stream's copies in ways that a replacement's would lack.
+            children = self.pool.children()
+            lost = [pid for pid, code in children.items() if code is not None]
+            self.is_stale = bool(lost) or children.keys() != self._first_pids
+            if lost and self._record.depot.stats()["restarts"] == self._restarts:
                 warn(f"DataLoader worker (pid {lost[0]}) has died. All have been replaced.")
         return self.pool.is_usable() and not self.is_stale
 
     def note_epoch(self, epoch: int) -> None:
         """The dataset has been told this epoch, and the workers' copies are about to be."""
+        self.recipe.dataset_epoch = epoch
         if self._starter:
             self._starter.epoch = epoch
 
@@ -140,10 +144,10 @@ class Crew:
             self.recipe = dataclasses.replace(self.recipe, base_seed=seed, begun=None)
             if self._stopper:
                 self._stopper()
-            self.pool = self._start()
+            self._start()
 
     def run(self, plan: Plan, marks: list[Any] | None = None) -> _core.Iterator:
-        dataset_epoch = self.recipe.dataset_epoch
+        dataset_epoch = -1 if self.recipe.is_stream else self.recipe.dataset_epoch  # see Pass
         if dataset_epoch >= 0:
             self.note_epoch(dataset_epoch)
         manner = self._timeout, self._is_ordered, self._takes_turns and self._is_ordered
@@ -188,6 +192,7 @@ class Engine:
         keep = keep or self.course.keeps_workers
         persistent = keep or bool(loader.persistent_workers and loader.num_workers)
         recipe = make_recipe()
+        recipe.dataset_epoch = self.course.dataset_epoch
         recipe.is_persistent, recipe.loaded = persistent, self._loaded_items
         if is_table(table := recipe.dataset):
             recipe.block_rows = self.course.block_rows

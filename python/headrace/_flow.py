@@ -1,11 +1,11 @@
 """The batches of a stream, lap after lap, and the position that their marks give."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from headrace import _marks, _plans
 from headrace._errors import DataError, ResumeError, WorkerError
 from headrace._marks import Mark
-from headrace._passes import tell_lap
 from headrace._stream_shares import ShareChecks
 from headrace._window import ROLL_OVER, Cutting
 
@@ -32,7 +32,7 @@ class Progress:
 
 
 class Flow:
-    """Ends with its lap, unless it is endless. With `tells_laps`, the dataset hears of each."""
+    """Ends with its lap, unless it is endless. `tell_lap` is given if the dataset hears of laps."""
 
     def __init__(
         self,
@@ -43,13 +43,13 @@ class Flow:
         checks: ShareChecks,
         *,
         is_endless: bool,
-        tells_laps: bool,
+        tell_lap: Callable[[int], None] | None,
     ) -> None:
         self.crew = crew
         self._seed = seed
         self._rolls_over = cutting.last_batch == ROLL_OVER
         self._is_endless = is_endless
-        self._tells_laps = tells_laps
+        self._tell_lap = tell_lap
         self._lanes = max(crew.size, 1)
         # A lap that was taken up may have nothing left, and rows may take laps to fill a batch.
         self._most_empty_laps = 1 + (cutting.batch_size if self._rolls_over else 0)
@@ -62,18 +62,23 @@ class Flow:
         self._begin(start)
 
     def _begin(self, start: Position) -> None:
-        if self._tells_laps:
-            tell_lap(self.crew.recipe.dataset, start.lap)
+        if self._tell_lap:
+            self._tell_lap(start.lap)
             self.crew.note_epoch(start.lap)
         blank = _marks.blank(start.lap).pack()
         marks = start.marks or (blank if self._rolls_over else b"",) * self._lanes
-        sent = [Mark.unpack(m or blank)._replace(tells_laps=self._tells_laps).pack() for m in marks]
+        unpacked = [Mark.unpack(mark or blank) for mark in marks]
+        if not all(mark.batches or mark.place.items for mark in unpacked):
+            # A worker that has delivered nothing starts from a new copy, and so must the others.
+            unpacked = [mark.without_opening_state() for mark in unpacked]
+        sent = [mark._replace(tells_laps=bool(self._tell_lap)).pack() for mark in unpacked]
         plan = _plans.of_stream(start.lap, self._seed, sent, start.turn)
         self.progress.lap, self.progress.noted = start.lap, [*marks, start.turn]
         self._batches = self.crew.run(plan, self.progress.noted)
 
     def turn_lap(self) -> None:
         self._batches.close()
+        self.crew.renew(None)
         lap, marks, _ = self.progress.position()
         self._begin(Position(lap + 1, marks if self._rolls_over else ()))
 

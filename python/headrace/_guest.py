@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import _seeding
 from headrace._info import set_role
-from headrace._session import WorkerSession, set_torch_info
+from headrace._session import WorkerSession, set_torch_info, tell_epoch
 
 if TYPE_CHECKING:
     from headrace._recipe import Recipe
@@ -74,6 +74,12 @@ class Guest(WorkerSession):
             _seeding.seed_as_torch_does(self._base_seed, worker)
             self.initialise("the training process, as DataLoader worker")
         self.prepare(is_scoped=True, may_seed=True)
+
+    def tell_epoch(self, epoch: int) -> None:
+        if self.whole is self.recipe.dataset:
+            super().tell_epoch(epoch)
+        else:
+            tell_epoch(self.whole, epoch)
 
     def publish_info(self) -> None:
         if self._visit:

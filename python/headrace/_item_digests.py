@@ -1,6 +1,6 @@
 """What the digests of a stream's items show. The extension's Digests type takes them."""
 
-import dataclasses
+import contextlib
 import os
 import sys
 from collections.abc import Mapping
@@ -18,12 +18,20 @@ SUMMARY = np.dtype(
 Summaries = NDArray[np.void]  # that of the whole item, then one for each field
 
 
+def _outline_tensor(tensor: Any, torch: Any) -> Any:
+    if tensor.is_nested:
+        return tensor.unbind()
+    if tensor.layout != torch.strided:
+        entries = tensor.to_sparse_coo()
+        return entries._indices(), entries._values()
+    return tensor.detach().as_subclass(torch.Tensor) if tensor.is_cpu else None
+
+
 def outline(value: Any, is_costly: bool) -> Any:
     """Plain values that stand for an object. A repr is taken only if `is_costly`."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
-        is_plain = value.is_cpu and value.layout == torch.strided and not value.is_nested
-        return value.detach().as_subclass(torch.Tensor) if is_plain else None
+        return _outline_tensor(value, torch)
     if isinstance(value, np.ndarray):
         return np.asarray(value) if value.dtype.kind in "biufc" else value.flat[:16].tolist()
     if isinstance(value, os.PathLike):
@@ -36,11 +44,15 @@ def outline(value: Any, is_costly: bool) -> Any:
         width, height = value.size
         points = [] if getattr(value, "tile", None) else range(1, 8)
         return value.size, [value.getpixel((width * i // 8, height * i // 8)) for i in points]
+    state: Any = None
+    with contextlib.suppress(TypeError):  # it has native members
+        state = object.__getstate__(value)  # its __dict__; or that, and its slots
+    attributes = {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}
+    if public := {name: each for name, each in attributes.items() if name[0] != "_"}:
+        return public
     kind: Any = type(value)
-    if dataclasses.is_dataclass(kind) or kind.__repr__ is object.__repr__:
-        return {
-            name: each for name, each in getattr(value, "__dict__", {}).items() if name[0] != "_"
-        }
+    if kind.__repr__ is object.__repr__:
+        return attributes
     text = repr(value) if is_costly else ""
     return None if " at 0x" in text else text
 

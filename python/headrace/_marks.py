@@ -14,7 +14,7 @@ class Place(NamedTuple):
 
     lap: int
     items: int = 0
-    is_over: bool = False  # the lap has no more
+    is_over: bool = False  # the lap has no more; only in a state of version 1
     dataset: bytes | None = None  # its own state, pickled
     generators: bytes | None = None  # the global ones, unless they follow from a seed
     sums: bytes = b""  # of the items before it
@@ -33,8 +33,10 @@ class Mark(NamedTuple):
     summaries: bytes = b""  # of the worker's items
 
     def without_own_states(self) -> "Mark":
-        opening = self.opening and self.opening._replace(dataset=None)
-        return self._replace(place=self.place._replace(dataset=None), opening=opening)
+        return self.without_opening_state()._replace(place=self.place._replace(dataset=None))
+
+    def without_opening_state(self) -> "Mark":
+        return self._replace(opening=self.opening and self.opening._replace(dataset=None))
 
     def pack(self) -> bytes:
         return pickle.dumps((tuple(self.place), self.batches, tuple(self.opening or ()), *self[3:]))

@@ -17,7 +17,9 @@ from headrace._marks import Mark, Place
 from headrace._restarts import RestartChecks
 
 NEEDS_STATE = "An iterable dataset is resumed if it has state_dict() and load_state_dict()."
-GENERATORS_SPACING = 32  # items; to copy the global generators takes longer than a small batch
+# To copy the global generators takes longer than a small batch. While nobody draws from them,
+# places are this many items apart.
+WIDE_SPACING = 32
 
 
 def has_state(dataset: Any) -> bool:
@@ -30,13 +32,6 @@ def needs_replay(mark: Mark, dataset: Any) -> bool:
     has_moved = place.items > 0 or (mark.batches > 0 and not has_state(dataset))
     is_usable = place.dataset is not None and not datasets.has_partial_state(dataset)
     return has_moved and not (is_usable or place.is_over)
-
-
-def tell_lap(dataset: Any, lap: int) -> None:
-    """Some datasets keep their epoch in shared memory, where workers must not all set it."""
-    epoch = getattr(dataset, "epoch", None)
-    if hasattr(dataset, "set_epoch") and not (isinstance(epoch, int) and epoch == lap):
-        dataset.set_epoch(lap)
 
 
 class _Passed(NamedTuple):
@@ -53,6 +48,7 @@ class Pass:
 
     Args:
         open_lap: Gives a lap's items; and the global generators before that, if it was earlier.
+        tell_lap: Calls the dataset's set_epoch, unless it has heard of that lap.
         asked: What the dataset has asked about its worker so far.
         saves_generators: The dataset may draw from global generators that no seed determines.
     """
@@ -62,6 +58,7 @@ class Pass:
         dataset: Any,
         mark: Mark,
         open_lap: Callable[[int], tuple[Iterator[Any], bytes | None]],
+        tell_lap: Callable[[int], None],
         asked: set[str],
         restarts: RestartChecks,
         *,
@@ -70,16 +67,17 @@ class Pass:
         self._dataset = dataset
         self._mark = mark
         self._open_lap = open_lap
+        self._tell_lap = tell_lap
         self._asked = asked
         self._restarts = restarts
         self._saves_generators = saves_generators
-        self._spacing = GENERATORS_SPACING if saves_generators else LEAST_ITEMS  # of places
+        self._spacing = LEAST_ITEMS  # of places
         self._uses_state = has_state(dataset) and not datasets.has_partial_state(dataset)
         self._doubt = None if has_state(dataset) else NEEDS_STATE
         self._lap = mark.place.lap
         self._opening = mark.opening
         if mark.tells_laps and not mark.place.is_over:
-            tell_lap(dataset, self._lap)
+            tell_lap(self._lap)
         self._attempts = self._places_to_try()
         self._untouched: bytes | None = None  # the dataset's state before the first attempt
         self._failure: Exception | None = None
@@ -141,11 +139,12 @@ class Pass:
         raise ResumeError(
             f"the stream cannot be resumed: read again {means}, it does not give the items that it "
             "gave before, so rows would be lost or repeated. Its order must follow from a seed or "
-            "from its state. To shuffle it, use shuffle=headrace.Blocks(1, n) and seed="
+            "from its state, and a saved state must be this rank's own. To shuffle it, use "
+            "shuffle=headrace.Blocks(1, n) and seed="
         ) from self._failure
 
     def is_at(self, mark: bytes) -> bool:
-        return Mark.unpack(mark) == self._mark
+        return Mark.unpack(mark)._replace(opening=None) == self._mark._replace(opening=None)
 
     def _place(self, items: int) -> Place:
         """Its state's failing matters only to someone who needs to go on from here."""
@@ -161,7 +160,7 @@ class Pass:
 
     def begin_lap(self, lap: int) -> Iterator[Any]:
         if self._mark.tells_laps and lap != self._lap:
-            tell_lap(self._dataset, lap)
+            self._tell_lap(lap)
         resumed, self._resumed = self._resumed if lap == self._lap else None, None
         self._lap = lap
         if resumed is None:
@@ -182,7 +181,7 @@ class Pass:
 
     def note_item(self) -> None:
         """Of each of the first few."""
-        self._restarts.note_item(self._digests)
+        self._restarts.note_item(self._digests, self._dataset_state)
 
     def end_lap(self) -> None:
         self._restarts.end_lap(self._digests)
@@ -195,14 +194,17 @@ class Pass:
             self._older = self._newer = self._newer._replace(taken=taken)
         elif taken - self._newer.taken >= self._spacing:
             self._older = self._newer
-            self._newer = _Passed(self._place(items), self._opening, taken, made)
+            self._newer = _Passed(place := self._place(items), self._opening, taken, made)
+            is_idle = place.generators and place.generators == self._older.place.generators
+            self._spacing = WIDE_SPACING if is_idle else LEAST_ITEMS
 
-    def mark(self, items: int, taken: int, made: int, is_over: bool) -> tuple[bytes, str | None]:
-        """Of the place after the batch being made; and why it is no use after a death, if so."""
+    def mark(self, items: int, taken: int, made: int) -> tuple[bytes, str | None]:
+        """Of the place after the batch being made; and why it is no use after a death, if so.
+
+        Even a lap's last batch is reached by reading, so that every copy of the dataset runs the
+        code at its end.
+        """
         sums = self._digests.sums()
-        if is_over:
-            end = Place(self._lap, items, True, sums=sums)
-            self._older = self._newer = _Passed(end, None, taken, made)
         has_enough = taken - self._newer.taken >= LEAST_ITEMS
         place, opening, _, made_there = self._newer if has_enough else self._older
         tells_laps, asked = self._mark.tells_laps, frozenset(self._asked)

@@ -35,6 +35,7 @@ class PreparedLoader(DataLoader[Any]):
         super().__init__(dataset, **given, **_options_of(original, given))
         if isinstance(course := self._course(), StreamCourse):
             course.seed = original._course().seed  # which may have been drawn
+        course.is_same_on_all_ranks = True
         original._engine.prepared = weakref.ref(self)
         if original._engine.loaded is not None and not isinstance(original, PreparedLoader):
             self.load_state_dict(original._engine.loaded)

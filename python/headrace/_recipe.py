@@ -38,7 +38,7 @@ class Recipe:
     begun: tuple[Iterator[Any], bytes | None] | None = None
     is_resumed: bool = False  # a stream, from a position
     is_persistent: bool = False
-    dataset_epoch: int = -1  # that a map-style dataset was last told by set_epoch
+    dataset_epoch: int = -1  # that the dataset was last told by set_epoch
     loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
     gathers_table: bool = False  # in C, from rows that C has planned
     block_rows: int = 0  # in which such a table is to be read, if it can

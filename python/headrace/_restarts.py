@@ -4,13 +4,15 @@ Nothing of such a pass has been delivered, so there is no mark to compare with. 
 writes a memo into shared memory, which its replacement reads.
 """
 
+import contextlib
+import math
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
 
 from headrace import _core
 from headrace._errors import ResumeError
-from headrace._item_digests import LEAST_ITEMS
+from headrace._item_digests import LEAST_ITEMS, read_summaries
 
 _MEMO = struct.Struct("Q??72s")
 _RESTARTED = "the stream cannot be resumed: its worker was lost, and "
@@ -27,14 +29,14 @@ class WorkerHistory:
     """What one worker's copy of the dataset has been through."""
 
     def __init__(self) -> None:
-        self.has_changed: Callable[[], bool] | None = (
-            None  # if other workers' copies must change alike
-        )
+        # Given if other workers' copies must change alike. It takes the items of the latest lap.
+        self.has_changed: Callable[[float], bool] | None = None
         self.is_new = True
+        self.is_in_lap = False
 
 
 class RestartChecks:
-    """Of one pass. `loaded` has the first items that followed a state which was loaded."""
+    """Of one pass. `loaded` has the first items after a loaded state, and the next state."""
 
     def __init__(
         self, history: WorkerHistory, loaded: list[bytes], iterator: int, memo: memoryview
@@ -49,18 +51,20 @@ class RestartChecks:
     def _write(self, memo: _Memo) -> None:
         _MEMO.pack_into(self._memo, 0, *memo)
 
-    def _note_evolution(self) -> None:
+    def _note_evolution(self, items: float) -> None:
         history = self._history
-        if history.has_changed and history.has_changed():
+        if history.has_changed and history.has_changed(items):
             history.has_changed = None
             self._write(self._read()._replace(evolves=True))
 
     def begin(self, digests: _core.Digests, *, is_fresh: bool, is_loaded: bool) -> None:
         self._is_fresh, self._is_loaded, self._firsts = is_fresh, is_loaded, []
-        if not self._history.is_new:
-            self._note_evolution()
+        if self._history.is_in_lap:  # which was abandoned
+            self._note_evolution(math.inf)
+        if not is_fresh:
+            self._loaded.clear()
         memo, replaces = self._read(), self._history.is_new and is_fresh
-        self._history.is_new = False
+        self._history.is_new, self._history.is_in_lap = False, True
         if replaces and memo.has_item and memo.iterator == self._iterator:
             digests.await_item(memo.first_item)
             self._must_begin_alike = memo.evolves
@@ -76,16 +80,18 @@ class RestartChecks:
             "a new worker may take another share. The next epoch will have new workers"
         )
 
-    def note_item(self, digests: _core.Digests) -> None:
+    def note_item(self, digests: _core.Digests, state_of: Callable[[], bytes | None]) -> None:
         self._firsts.append(digests.latest())
         if self._must_begin_alike and digests.is_awaiting():
             raise self._out_of_step()
         if self._is_fresh and not (memo := self._read()).has_item:
             self._write(memo._replace(has_item=True, first_item=self._firsts[0]))
-        if len(self._firsts) < LEAST_ITEMS or not (self._is_fresh or self._is_loaded):
+        if len(self._firsts) < LEAST_ITEMS or not (self._is_loaded or self._loaded):
             return
+        with contextlib.suppress(Exception):  # the same items may come at another position too
+            self._firsts.append(state_of() or b"")
         is_stuck = self._is_fresh and self._firsts == self._loaded
-        self._loaded[:] = self._firsts if self._is_loaded and len(set(self._firsts)) > 1 else ()
+        self._loaded[:] = self._firsts if self._is_loaded else ()
         if is_stuck:
             raise ResumeError(
                 "the stream begins this epoch where it was resumed in the last, so rows would be "
@@ -93,7 +99,9 @@ class RestartChecks:
             )
 
     def end_lap(self, digests: _core.Digests) -> None:
-        self._note_evolution()
+        self._history.is_in_lap = False
+        items = sum(read_summaries(digests.summaries())["count"][:1])
+        self._note_evolution(items if items >= LEAST_ITEMS else math.inf)
         if digests.is_awaiting():
             raise ResumeError(
                 f"{_RESTARTED}the new one has not been given an item that the old one had taken, "

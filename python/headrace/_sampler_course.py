@@ -1,5 +1,6 @@
 """The order that a sampler gives. It is resumed by running the sampler again, as it ran before."""
 
+import contextlib
 import copy
 import functools
 import operator
@@ -19,6 +20,10 @@ from headrace._samplers import find_row_sampler
 
 if TYPE_CHECKING:
     from headrace._engine import Crew
+
+
+def _shuffles_by_epoch(part: Any) -> bool:
+    return getattr(type(part), "set_epoch", None) is DistributedSampler.set_epoch and part.shuffle
 
 
 class SamplerCourse(Course):
@@ -69,7 +74,7 @@ class SamplerCourse(Course):
         if self._has_moved_on or not self._pass or self._pass.tally[0] < 2:
             return
         parts = (part for _, part in parts_of(self.sampler))
-        if any(isinstance(part, DistributedSampler) and part.shuffle for part in parts):
+        if any(map(_shuffles_by_epoch, parts)):
             self._has_moved_on = True
             warn(
                 "The DistributedSampler shuffles, but its epoch has not changed, so this epoch has "
@@ -197,8 +202,8 @@ class SamplerCourse(Course):
 
     def _check_rank(self, state: State, record: Record | None, replay: SamplerPass | None) -> None:
         """Another rank's state serves if it is a matter of counters, such as the epoch."""
-        if not self._is_foreign(state) or number_in(self.sampler, "process_index") is not None:
-            return  # Accelerate's ranks all run the same sampler
+        if not self._is_foreign(state) or self.is_same_on_all_ranks:
+            return
         groups = record.groups if record else {}
         own = groups.get("iter", {}) | groups.get("first", {})
         own |= _sampler_state.values_in(state.get("now", {}), state["texts"])
@@ -248,6 +253,10 @@ class SamplerCourse(Course):
         if "trail" in state:
             try:
                 self._compare(state["of"], ours, may_change="now" not in state)
+                if self._told_epoch() is None:  # it may keep its epoch under another name
+                    with contextlib.suppress(DataError):
+                        return self._replay(state).has_more()
+                    self._tell_sampler(state["epoch"])
                 return self._replay(state).has_more()
             except DataError:  # an epoch that is over need not be repeatable
                 if "now" not in state and not (
@@ -270,7 +279,7 @@ class SamplerCourse(Course):
         try:
             has_more = self._has_more(state, ours)
         except BaseException:
-            values.write(values.to_save(before))
+            values.restore(before)
             raise
         if has_more:
             if state["of"]["epoch"] != ours["epoch"] or len(state.get("stages", ())) > 1:

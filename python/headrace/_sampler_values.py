@@ -121,6 +121,11 @@ class SamplerValues:
             if self._is_saved(name, frozen) and (since or {}).get(name, ()) != frozen
         }
 
+    def restore(self, before: Snapshot) -> None:
+        """Undo what the sampler's code, and no other, has done since that snapshot."""
+        self.note_changes(before)
+        self.write(self.to_save(before))
+
     def write(self, values: Values, *, is_whole: bool = True) -> None:
         """With `is_whole`, an own value that is not among these has yet to change."""
         for name in self._own.keys() - values.keys() if is_whole else ():

@@ -41,6 +41,13 @@ def _seed_datapipe(datapipe: Any, seed: int) -> None:
     apply_random_seed(datapipe, torch.Generator().manual_seed(seed))
 
 
+def tell_epoch(dataset: Any, epoch: int) -> None:
+    """Some datasets keep their epoch in shared memory, where workers must not all set it."""
+    told = getattr(dataset, "epoch", None)
+    if hasattr(dataset, "set_epoch") and not (isinstance(told, int) and told == epoch):
+        dataset.set_epoch(epoch)
+
+
 def set_torch_info(info: Any) -> Any:
     """Set what torch's get_worker_info gives, and return what it was."""
     module: Any = sys.modules.get("torch.utils.data._utils.worker")
@@ -119,6 +126,7 @@ class Session:
             self.whole,
             Mark.unpack(mark) if mark else blank(lap),
             open_lap,
+            self.tell_epoch,
             self._asked,
             RestartChecks(self._history, loaded, iterator, memo),
             saves_generators=recipe.seed is None and not isinstance(self, ThreadSession),
@@ -129,7 +137,10 @@ class Session:
         return items
 
     def tell_epoch(self, epoch: int) -> None:
-        """The training process's own dataset has been told already."""
+        """In the training process, the recipe says what the dataset has heard."""
+        if epoch != self.recipe.dataset_epoch:
+            self.recipe.dataset_epoch = epoch
+            tell_epoch(self.whole, epoch)
 
 
 class InlineSession(Session):
@@ -311,12 +322,12 @@ class ProcessSession(WorkerSession):
             self._dataset_epoch = epoch
             # If it draws from the global generators, every worker must draw the same.
             with _seeding.Aside(_seeding.derive(self.recipe.base_seed, epoch, 3)):
-                self.whole.set_epoch(epoch)
+                tell_epoch(self.whole, epoch)
 
-    def _has_changed(self) -> bool:
-        """Other than by being told its epoch."""
+    def _has_changed(self, items: float) -> bool:
+        """Other than by being told its epoch, or by counting the items of its lap."""
         values = self._snapshot.changes().values()
-        return any(type(each) is not int or each != self._info.epoch for each in values)
+        return not all(type(v) is int and (v == self._info.epoch or v >= items) for v in values)
 
     def find_mistake(self) -> str:
         return self._copied.warning()

@@ -125,7 +125,10 @@ class Starter:
         """What the program has changed since the workers started, by its path; see Snapshot."""
         return self._snapshot.changes() if self._snapshot else {}
 
-    def _is_told_epoch(self, path: str, value: object) -> bool:
+    def _is_told(self, path: str, value: object) -> bool:
+        """Whether this is an epoch, or a DataPipe's seed, which each worker is given anyway."""
+        if self._recipe.datapipe_seed is not None and path.endswith("._seed"):
+            return True
         is_attribute = path.startswith("dataset.") and ":" not in path
         return is_attribute and type(value) is int and value == self.epoch
 
@@ -138,7 +141,7 @@ class Starter:
                 "a pipe or a shared tensor that the workers were given has been closed since. "
                 "Keep it for as long as they run. The next epoch starts new workers."
             )
-        paths = [path for path, now in self.changes().items() if not self._is_told_epoch(path, now)]
+        paths = [path for path, now in self.changes().items() if not self._is_told(path, now)]
         if not paths:
             return None
         names = textwrap.shorten(", ".join(paths), 160, placeholder=" ...")

@@ -1,6 +1,7 @@
 """The course of an iterable dataset, whose position is a mark for each worker."""
 
 import dataclasses
+import functools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from headrace._flow import Flow, Position, Progress
 from headrace._marks import Mark
 from headrace._passes import NEEDS_STATE, has_state, needs_replay
 from headrace._rules import Rules
+from headrace._session import tell_epoch
 from headrace._stream_shares import ShareChecks
 
 if TYPE_CHECKING:
@@ -102,6 +104,12 @@ def _check_lanes(marks: Sequence[Any], num_workers: int) -> None:
         )
 
 
+def _tell_once(dataset: Any, told: list[int], lap: int) -> None:
+    if told != [lap]:
+        told[:] = [lap]
+        tell_epoch(dataset, lap)
+
+
 def _unsealed(given: Any) -> tuple[State, list[Mark]]:
     """The dataset's own states lie outside the seal, since they may be of any type."""
     state = _states.of_kind("stream", given)
@@ -144,6 +152,9 @@ class StreamCourse(Course):
         self._checks = ShareChecks(is_shard_given=bool(rules.shard), has_fixed_length=has_length)
         # Otherwise the dataset's epoch is its owner's business, until our set_epoch is called.
         self._tells_laps = self.keeps_workers
+        self._told: list[int] = []  # the lap that the dataset heard of last
+        # Not a method, by which the flow and this course would keep each other's workers running.
+        self._tell_lap = functools.partial(_tell_once, dataset, self._told)
 
     def _after(self, place: _Place, *, is_finished: bool) -> _Place:
         position = place.position
@@ -169,6 +180,8 @@ class StreamCourse(Course):
             self._holders = None
         self._start, self._newest, self._repeats = self._next_start(), None, False
         lap = self._start.position.lap
+        if self._tells_laps:  # before new workers copy the dataset
+            self._tell_lap(lap)
         start = Start(lap, *self._start.seeds, self.seed, self._rank())
         if self.seed is not None:
             start.base_seed = start.datapipe_seed = _seeding.derive(self.seed, lap)
@@ -206,11 +219,11 @@ class StreamCourse(Course):
                 self.window.cutting,
                 self._checks,
                 is_endless=limit is not None,
-                tells_laps=self._tells_laps,
+                tell_lap=self._tell_lap if self._tells_laps else None,
             )
         self._flow, self._holders = flow if limit else None, weakref.ref(crew)
         if self.seed is None:
-            place = dataclasses.replace(place, seeds=(start.base_seed, start.datapipe_seed))
+            place = dataclasses.replace(place, seeds=(crew.recipe.base_seed, start.datapipe_seed))
         self._newest = _Tally(place, flow.progress, place.batches)
         return _Epoch(self._newest, flow, limit)
 
@@ -225,6 +238,10 @@ class StreamCourse(Course):
         whole, rest = divmod(len(self.dataset), rules.batch_size or 1)
         return whole + (rest > 0 and rules.last_batch != "drop")
 
+    @property
+    def dataset_epoch(self) -> int:
+        return self._told[0] if self._told else -1
+
     def delivered(self) -> int:
         return self._now().batches
 
@@ -232,7 +249,7 @@ class StreamCourse(Course):
         # With batches_per_epoch the dataset is in the middle of a lap, and hears only of the next.
         if tells and hasattr(self.dataset, "set_epoch") and self.rules.batches_per_epoch is None:
             self.dataset.set_epoch(epoch)
-            self._tells_laps = True
+            self._tells_laps, self._told[:] = True, [epoch]
         is_finished = self._newest is not None and self._newest.is_finished
         # A loaded position serves until its epoch has been finished.
         self._repeats = epoch == self._start.epoch and not (is_finished and self._start.batches)
@@ -250,6 +267,7 @@ class StreamCourse(Course):
 
     def _rules(self) -> State:
         return {
+            "batch_size": self.window.cutting.batch_size,  # first, as the window follows from it
             **self.window.cutting._asdict(),
             "last_batch": self.rules.last_batch or "keep",
             "shuffle": bool(self.rules.shuffle),

@@ -215,7 +215,8 @@ def counts_of(*runs):
     ("name", "rows"),
     [
         *((name, ROWS) for name in ("ours", "estimating", "larger batches", "smaller batches")),
-        *((name, 48) for name in ("stream", "killed", "arrays in its state")),
+        *((name, 48) for name in ("stream", "killed", "arrays in its state", "generating")),
+        *((name, ROWS) for name in ("peeking", "subclass")),
     ],
 )
 def test_a_run_that_fails_within_a_step_goes_on_with_that_batch(job, name, rows):
@@ -240,3 +241,20 @@ def test_a_state_that_does_not_fit_has_every_rank_begin_the_epoch_again(job, nam
     assert (sorted(counts), min(counts.values())) == (list(range(rows)), 2)
     assert counts.total() <= 2 * (rows + job.ranks - 1)
     assert [len(each) for each in warnings] == [1] * job.ranks
+
+
+def test_a_search_for_the_learning_rate_costs_a_stream_no_batch(alone):
+    assert counts_of(*alone["lr_find"]) == dict.fromkeys(range(48), 2)
+
+
+def test_a_loader_that_has_ended_beside_a_longer_one_stays_ended_on_a_resume(alone):
+    ((first, second, _),) = alone["max_size"]
+    assert counts_of(first, second) == {row: 4 if row < 8 else 2 for row in EVERY_ROW}
+
+
+def test_a_counted_stream_carries_on_when_its_loader_is_reloaded(alone):
+    assert sorted(rows_of(*alone["reloaded"])) == list(range(48))
+
+
+def test_fabric_goes_on_from_a_loaded_state(alone):
+    assert alone["fabric"] == [expected(3, **ORDERS["seed"])]

@@ -24,7 +24,7 @@ INTEGRATION_PAGES = ("docs/cells.md", "docs/distributed.md", "docs/frameworks.md
 ILLUSTRATIONS = {
     "docs/architecture.md": 1,
     "docs/command.md": 2,
-    "docs/failures.md": 8,
+    "docs/failures.md": 10,
     "docs/stats.md": 1,
 }
 

@@ -229,3 +229,22 @@ def test_after_a_failed_last_batch_the_state_moves_on_only_with_the_end_of_the_e
     for state, rows in zip(states, ([2, 3], [0, 1, 2, 3]), strict=True):
         (other := hr.DataLoader(Rows(4), 2)).load_state_dict(state)
         assert rows_of(other) == rows
+
+
+class Curriculum(samplers.Sized):
+    shift = 0
+
+    def set_epoch(self, epoch):
+        self.shift = 3 * epoch
+
+    def __iter__(self):
+        return ((row + self.shift) % ROWS for row in range(ROWS))
+
+
+def test_a_sampler_that_does_not_keep_its_epoch_is_told_it_again():
+    first, second = (hr.DataLoader(Rows(ROWS), 4, sampler=Curriculum()) for _ in range(2))
+    first.set_epoch(2)
+    state, rows = state_after(first, 2)
+    second.load_state_dict(state)
+    second.set_epoch(2)
+    assert rows + rows_of(second) == [*range(6, ROWS), *range(6)]

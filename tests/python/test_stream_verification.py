@@ -11,6 +11,7 @@ import random
 import numpy as np
 import PIL.Image
 import pytest
+import scipy.sparse
 import torch
 from torch.utils.data import IterableDataset
 
@@ -87,7 +88,8 @@ def kill_a_worker(loader, after=5):
         for number, batch in enumerate(batches):
             rows += batch.tolist()
             if number == after:
-                batches._workers[0].kill()
+                (worker := batches._workers[0]).kill()
+                worker.join()
     return rows
 
 
@@ -140,6 +142,11 @@ class Record:
     row: int
 
 
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    row: int
+
+
 SAMPLES = {
     "text": lambda row: f"{'é' * 300}{row}",
     "bytes": lambda row: bytes(3000) + bytes([row]),
@@ -150,6 +157,9 @@ SAMPLES = {
     "nested": lambda row: {"kind": "same", "meta": {"ids": (0, [row])}},
     "many fields": lambda row: {**dict.fromkeys("abcdefghijkl", 1), "z": row},
     "dataclass": Record,
+    "slots": Slotted,
+    "sparse": lambda row: torch.tensor([0, row + 1]).to_sparse(),
+    "scipy": lambda row: scipy.sparse.csr_matrix([[0, row + 1]]),
     "path": lambda row: pathlib.PurePath(str(row)),
     "image": lambda row: PIL.Image.new("L", (9, 9), row),
     "by repr": range,
@@ -306,3 +316,90 @@ def test_leftovers_survive_a_state_after_the_last_batch_and_then_set_epoch():
     second.load_state_dict(first.state_dict())
     second.set_epoch(1)
     assert rows_of(second)[:10] == [*EVERY_ROW[90:], 0, 1, 2, 3]
+
+
+class CountsAtItsEnd(Counted):
+    """Its state has the counter from which the workers take each epoch's order."""
+
+    epoch_count = 0
+
+    def __iter__(self):
+        order = random.Random(self.epoch_count).sample(EVERY_ROW, ROWS)
+        yield from map(order.__getitem__, self.source())
+        self.epoch_count += 1
+
+    def state_dict(self):
+        return {"read": self.read, "count": self.epoch_count}
+
+    def load_state_dict(self, state):
+        self.start, self.epoch_count = state["read"], state["count"]
+
+
+def counting_loader(kind=CountsAtItsEnd):
+    return hr.DataLoader(kind(), 20, num_workers=2, persistent_workers=True)
+
+
+@pytest.mark.parametrize("after", range(1, 6))
+def test_a_kill_at_any_batch_leaves_the_workers_agreed_on_the_next_epoch(after):
+    with counting_loader() as loader:
+        assert sorted(kill_a_worker(loader, after)) == EVERY_ROW
+        assert sorted(run_epoch(loader)[0]) == EVERY_ROW
+
+
+class RewindsAtItsEnd(CountsAtItsEnd):
+    def __iter__(self):
+        yield from super().__iter__()
+        self.read = 0
+
+
+def resume_in_second_epoch(kind, batches):
+    with counting_loader(kind) as first, counting_loader(kind) as second:
+        list(first)
+        rows = rows_of(itertools.islice(first, batches))
+        second.load_state_dict(first.state_dict())
+        return sorted(rows + rows_of(second)), sorted(rows_of(second))
+
+
+@pytest.mark.parametrize(
+    ("kind", "batches"),
+    [*((RewindsAtItsEnd, n) for n in range(2, 6)), (CountsAtItsEnd, 4), (CountsAtItsEnd, 5)],
+)
+def test_so_does_a_resume(kind, batches):
+    assert resume_in_second_epoch(kind, batches) == (EVERY_ROW, EVERY_ROW)
+
+
+@pytest.mark.parametrize(("kind", "batches"), [(RewindsAtItsEnd, 1), (CountsAtItsEnd, 3)])
+def test_a_resume_before_every_worker_has_shown_a_usable_counter_is_refused(kind, batches):
+    with pytest.raises(hr.DataError, match="cannot be resumed"):
+        resume_in_second_epoch(kind, batches)
+
+
+def test_a_stream_whose_items_come_round_again_is_not_taken_for_stuck():
+    first, second = (hr.DataLoader(Counted(make=lambda row: row % 4), 4) for _ in range(2))
+    list(itertools.islice(first, 5))
+    second.load_state_dict(first.state_dict())
+    assert [len(rows_of(second)) for _ in range(2)] == [ROWS - 20, ROWS]
+
+
+class Told(IterableDataset):
+    told = ()
+
+    def set_epoch(self, epoch):
+        self.told += (epoch,)
+
+    def __iter__(self):
+        return hr.shard_iterable([self.told] * 2)
+
+
+@each(
+    "options",
+    {
+        "inline": {},
+        "new": {"num_workers": 2},
+        "kept": {"num_workers": 2, "persistent_workers": True},
+    },
+)
+def test_each_copy_of_a_stream_hears_of_each_epoch_once(options):
+    with hr.DataLoader(Told(), None, collate_fn=list, **options) as loader:
+        loader.set_epoch(4)
+        assert [list(loader) for _ in range(2)] == [[[4]] * 2, [[4, 5]] * 2]

@@ -8,17 +8,20 @@ Trainer's own counts of epochs and steps, and nothing here may stop a run.
 import collections
 import contextlib
 import datetime
+import inspect
 import itertools
 import pickle
 import sys
+import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 import torch.distributed
+from torch.utils.data import BatchSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace._course import State
+from headrace._course import Course, State
 from headrace._errors import ResumeError, warn
 from headrace._frameworks.callers import LIGHTNING_LOOPS as LOOPS
 from headrace._frameworks.callers import frames_of
@@ -28,6 +31,9 @@ from headrace._stream_course import StreamCourse, without_own_states
 # A checkpoint that is saved on an exception or a signal may be saved by one rank alone.
 PATIENCE = datetime.timedelta(seconds=20)
 OUT_OF_ORDER = {"kind": "none"}
+
+# Of each training loop that reloads its loaders, the latest streams that carry on.
+_streams: weakref.WeakKeyDictionary[Any, dict[int, Course]] = weakref.WeakKeyDictionary()
 
 
 def _is_fit_loop(loop: Any) -> bool:
@@ -44,6 +50,38 @@ def loop_using(loader: Any) -> Any:
             loaders = getattr(loop._combined_loader, "flattened", ())
             return loop if any(each is loader for each in loaders) else None
     return None
+
+
+def is_beside_training(loader: Any) -> bool:
+    """Whether a hook or a validation loop is calling, in the middle of training with the loader."""
+    if not any(name in sys.modules for name in LOOPS):
+        return False
+    loops = [frame.f_locals.get("self") for frame in frames_of(*LOOPS)]
+    training: Any = next(filter(_is_fit_loop, loops), None)
+    loaders = getattr(getattr(training, "_combined_loader", None), "flattened", ())
+    if not any(each is loader for each in loaders):
+        return False
+    caller = next(frames_of("lightning", "pytorch_lightning")).f_globals["__name__"]
+    return loop_using(loader) is not training or not caller.endswith("combined_loader")
+
+
+def fabric_wrapper() -> Any:
+    """The wrapper of Fabric's that is calling, which has just set the epoch to its own count."""
+    frames = frames_of("lightning.fabric.wrappers", "lightning_fabric.wrappers")
+    callers = (frame.f_locals.get("self") for frame in frames)
+    return next((each for each in callers if hasattr(each, "_num_iter_calls")), None)
+
+
+def correct_saved_arguments(loader: Any, constructor: Any, batch_sampler: Any) -> None:
+    """Within a hook, Lightning notes a loader's arguments in order to make it again."""
+    noted = vars(loader)
+    if type(loader).__init__ is constructor and type(batch_sampler) is not BatchSampler:
+        # It would replay our arguments to PyTorch, if our class is newer than the hook, and pass
+        # batch_size twice. Without the note it reads the attributes.
+        noted.pop("__pl_saved_args", None)
+    elif noted.get("__pl_saved_args") and not noted["__pl_saved_arg_names"]:  # they came as *args
+        names = tuple(inspect.signature(constructor).parameters)[1:]
+        noted["__pl_saved_arg_names"] = names[: len(noted["__pl_saved_args"])]
 
 
 def _is_within(function: str) -> bool:
@@ -63,6 +101,7 @@ class _Checkpoint(NamedTuple):
     all_steps: int
     is_mid_epoch: bool
     must_end_epoch: bool  # all its steps have been taken, but its last hooks have not run
+    is_starting: bool  # the Trainer will count the next epoch on from the last one's steps
     states: list[Any]
 
 
@@ -89,7 +128,8 @@ def _checkpoint_of(loop: Any) -> _Checkpoint | None:
     is_mid_epoch = bool(steps) and not is_done and (is_open or loop.max_steps != -1)
     ends = is_open and is_done
     epoch = epochs["processed"] + ends - (is_mid_epoch and not is_open)
-    return _Checkpoint(epoch, steps, batches["total"]["processed"], is_mid_epoch, ends, states)
+    is_starting, all_steps = epochs["ready"] > epochs["started"], batches["total"]["processed"]
+    return _Checkpoint(epoch, steps, all_steps, is_mid_epoch, ends, is_starting, states)
 
 
 def _is_plain(value: Any) -> bool:
@@ -186,7 +226,10 @@ class Training:
 
     def prepare(self, loader: Any, loop: Any) -> None:
         """Load the checkpoint's state, if there is one, before the Trainer uses the loader."""
-        if self.checkpoint or not (checkpoint := _checkpoint_of(loop)):
+        if self.checkpoint:
+            return
+        if not (checkpoint := _checkpoint_of(loop)):
+            self._take_over(loader, loop)
             return
         stateful = [each for each in loop._combined_loader.flattened if hasattr(each, "state_dict")]
         if len(checkpoint.states) == len(stateful):
@@ -197,6 +240,20 @@ class Training:
                 self._is_loading = False
         if not self.checkpoint:
             self._resume(loader, loop, None)
+
+    def _take_over(self, loader: Any, loop: Any) -> None:
+        """A stream's rows carry on from one epoch to the next, also if the loader is reloaded."""
+        course = loader._course()
+        if not (loop.trainer.reload_dataloaders_every_n_epochs and course.keeps_workers):
+            return
+        index = _index_of(loader, loop._combined_loader.flattened)
+        earlier = _streams.setdefault(loop, {}).get(index, course)
+        _streams[loop][index] = course
+        if earlier is not course:
+            epoch = loop.epoch_progress.current.processed
+            steps = loop.epoch_loop.batch_progress.total.processed
+            checkpoint = _Checkpoint(epoch, 0, steps, False, False, False, [])
+            self._resume(loader, loop, earlier.save(), checkpoint)
 
     def len(self, loader: Any) -> int | None:
         """None unless the Trainer must see another length than usual."""
@@ -214,9 +271,9 @@ class Training:
             self._resume(loader, loop, state)
         return bool(loop)
 
-    def _resume(self, loader: Any, loop: Any, state: Any) -> None:
+    def _resume(self, loader: Any, loop: Any, state: Any, given: _Checkpoint | None = None) -> None:
         course, trainer = loader._course(), loop.trainer
-        self.checkpoint, self.has_resumed = _checkpoint_of(loop), True
+        self.checkpoint, self.has_resumed = given or _checkpoint_of(loop), True
         self._unloaded, self._ahead = course.save(), None
         reason: object = None
         if state is None:
@@ -246,15 +303,18 @@ class Training:
     def _settle(self, loader: Any, loop: Any, *, from_start: bool) -> None:
         checkpoint, course = self.checkpoint, loader._course()
         assert checkpoint
+        if from_start:  # which drops any position that the loader has from an earlier use
+            course.set_epoch(checkpoint.epoch + 2, tells=False)
         if from_start or not checkpoint.is_mid_epoch:
             # Lightning tells a sampler its epoch, but not a stream that is in PyTorch's order.
             tells = course.seed is not None or not isinstance(course, StreamCourse)
             course.set_epoch(checkpoint.epoch, tells=tells)
         # The Trainer counts on from the checkpoint's steps, and ends the epoch at this length.
         self.length, left = None, _count_left(loader)
-        is_open = checkpoint.is_mid_epoch or checkpoint.must_end_epoch
+        goes_on = checkpoint.is_mid_epoch or checkpoint.is_starting
+        is_open = goes_on or checkpoint.must_end_epoch
         if is_open and left is not None and len(loop._combined_loader.flattened) == 1:
-            self.length = checkpoint.steps + left * checkpoint.is_mid_epoch
+            self.length = checkpoint.steps + left * goes_on
 
 
 def _count_left(loader: Any) -> int | None:
@@ -272,7 +332,8 @@ class TrainerIterator(_BaseDataLoaderIter):
         self._training: Training = loader._training
         self._is_training = _is_fit_loop(loop)
         # Beside a longer loader, a short one begins again in mid-epoch.
-        self._is_cycled = self._is_training and _is_within("__next__")
+        has_others = len(loop._combined_loader.flattened) > 1
+        self._is_cycled = self._is_training and has_others and _is_within("__next__")
         is_first = self._is_training and _is_within("setup_data")
         if is_first:
             self._training.prepare(loader, loop)
@@ -291,12 +352,18 @@ class TrainerIterator(_BaseDataLoaderIter):
         self._inner = self._begin()
         may_vary = course.plans_rows or training.has_resumed
         self._left = _count_left(loader) if may_vary and not self._is_cycled else None
+        self._has_ended = False
         self._held: collections.deque[Any] = collections.deque()
         if not self._is_training:
             return
         lanes = max(loader.num_workers, 1)
         ahead = self._inner.read_ahead = ReadAhead(course, lanes + 2)
-        must_verify = checkpoint and checkpoint.is_mid_epoch and isinstance(course, StreamCourse)
+        is_mid_epoch = bool(checkpoint and checkpoint.is_mid_epoch)
+        # In this mode a loader that has ended waits for the others.
+        waits = loop._combined_loader._mode == "max_size"
+        self._has_ended = is_mid_epoch and waits and not course.delivered()
+        has_position = is_mid_epoch or (checkpoint and course.keeps_workers)
+        must_verify = has_position and isinstance(course, StreamCourse) and not self._has_ended
         if must_verify and not training.can_go_on(loader, loop, self._take_one_from_each(lanes)):
             self._inner._shutdown_workers()
             self._held.clear()
@@ -332,6 +399,8 @@ class TrainerIterator(_BaseDataLoaderIter):
         if (left := self._left) is not None and not _is_within("setup_data"):
             self._left = None
             self._tell_length(left)
+        if self._has_ended:
+            raise StopIteration
         return self._held.popleft() if self._held else next(self._inner)
 
     def __getattr__(self, name: str) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import logging
 import sys
 
@@ -13,6 +14,8 @@ from lightning.pytorch.callbacks import (
     ModelCheckpoint,
     OnExceptionCheckpoint,
 )
+from lightning.pytorch.tuner import Tuner
+from lightning.pytorch.utilities import CombinedLoader
 from torch.utils.data import DistributedSampler
 
 import headrace as hr
@@ -28,6 +31,7 @@ from jobs.common import (
     loader_of,
     plain,
     rank,
+    read,
     report,
     workers_left,
 )
@@ -216,7 +220,49 @@ def fit_uneven_epochs(**options):
     return model.trained, validated
 
 
+class Peeks(lightning.Callback):
+    def on_train_batch_end(self, trainer, *_):
+        next(iter(trainer.train_dataloader))
+
+
+def fit_after_lr_find():
+    model, trainer, loader = Model(None), trainer_of(), loader_of(Stream(48))
+    Tuner(trainer).lr_find(model, loader, num_training=3, update_attr=False)
+    model.trained = []
+    trainer.fit(model, loader)
+    return model.trained
+
+
+def resume_beside_a_longer_loader():
+    class Both(Model):
+        def training_step(self, batches):
+            return sum(Model.training_step(self, each) for each in batches if each is not None)
+
+    def make():
+        return CombinedLoader([loader_of(), loader_of(Rows(8))], "max_size")
+
+    return interrupt("max_size", make, model=Both)
+
+
+def resume_in_fabric():
+    def make():
+        loader = loader_of(**ORDERS["seed"])
+        return loader, lightning.Fabric(accelerator="cpu").setup_dataloaders(loader)
+
+    (first, wrapper), (second, resumed) = make(), make()
+    batches = [*read(wrapper), *read(itertools.islice(wrapper, 2))]
+    second.load_state_dict(first.state_dict())
+    return [*batches, *read(resumed), *read(resumed)]
+
+
 def interruptions():
+    class Generating(hr.DataLoader):
+        def __init__(self, *arguments, **options):
+            super().__init__(*arguments, **options)
+
+        def __iter__(self):
+            yield from super().__iter__()
+
     stream = functools.partial(Stream, 48)
     for name, (first, second) in {
         "ours": (maker(**ORDERS["seed"]), None),
@@ -233,6 +279,14 @@ def interruptions():
         report(f"interrupted {name}", interrupt, name, first, second)
     report("interrupted killed", interrupt, "killed", maker(stream), None, KillsAWorker())
     ours = maker(**ORDERS["seed"])
+    report("interrupted peeking", interrupt, "peeking", ours, None, Peeks())
+    report(
+        "interrupted subclass",
+        interrupt,
+        "sub",
+        lambda: Generating(Rows(), BATCH, shuffle=True, seed=7),
+    )
+    report("interrupted generating", interrupt, "gen", lambda: Generating(Stream(48), BATCH))
     report("interrupted estimating", interrupt, "estimating", ours, model=Estimating)
 
 
@@ -294,6 +348,11 @@ def main():
     report("uneven rollover", fit_uneven_epochs, **UNEVEN["rollover"])
     interruptions()
     if RANKS == 1:
+        report("lr_find", fit_after_lr_find)
+        report("max_size", resume_beside_a_longer_loader)
+        report("fabric", resume_in_fabric)
+        counted = maker(stream, batches_per_epoch=3)
+        report("reloaded", fit, counted, max_epochs=4, reload_dataloaders_every_n_epochs=1)
         report("chain", resume_after_each_validation)
         report("resume limited", resume, "limited", maker(**ORDERS["seed"]), limit_train_batches=4)
         sized = functools.partial(SizedStream, 48)
