@@ -17,6 +17,7 @@ from headrace._order_course import OrderCourse
 from headrace._sampler_parts import is_stock_part, parts_of
 
 OWN_STATE = "state_dict()"
+MOST_SETTINGS = 64  # a larger dict is taken for data
 
 Snapshot = dict[str, Frozen]  # by the path of an attribute, such as sampler.epoch
 Values = dict[str, tuple[Frozen, bool]]  # each with whether it is written in place
@@ -46,6 +47,18 @@ def _load_own_state(part: Any, state: Any) -> None:
             members[key] = old if _frozen.freeze(methods[0]()) == loaded else new
 
 
+def _holders(sampler: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    """Each part, with its path and attributes. A dict of settings may hold a counter beside the
+    program's values, so it counts as a part whose entries are looked at one by one."""
+    for path, part in parts_of(sampler):
+        yield path, part, (members := getattr(part, "__dict__", {}))
+        for name, value in members.items():
+            is_small = type(value) is dict and len(value) <= MOST_SETTINGS
+            is_named = is_small and all(type(key) is str and "." not in key for key in value)
+            if is_named and not _frozen.may_be_order(value):
+                yield f"{path}{name}.", value, value
+
+
 class SamplerValues:
     def __init__(self, sampler: Any, dataset: Any) -> None:
         self.sampler = sampler
@@ -56,15 +69,17 @@ class SamplerValues:
     def _locate(self, name: str) -> tuple[Any, dict[str, Any], str]:
         """The part, and the dict and key under which it has the value. "" is the sampler itself."""
         path, dot, key = name.rpartition(".")
-        part = dict(parts_of(self.sampler)).get(path + dot)
-        return part, getattr(part, "__dict__", {}) if name else {"": part}, key
+        found = (each[1:] for each in _holders(self.sampler) if each[0] == path + dot)
+        part, holder = next(found, (None, {}))
+        return part, holder if name else {"": part}, key
 
     def take(self) -> Snapshot:
         """A copy of every value that the sampler might change."""
         snapshot = {}
-        for path, part in parts_of(self.sampler):
-            for key, value in getattr(part, "__dict__", {}).items():
+        for path, part, holder in _holders(self.sampler):
+            for key, value in holder.items():
                 is_fixed = is_stock_part(part) and key not in ("generator", "epoch")
+                is_fixed |= holder is part and not isinstance(value, int | float)
                 is_data = value is self._dataset or key in ("dataset", "data_source")
                 if not (is_fixed or is_data) and _frozen.may_be_order(value):
                     with contextlib.suppress(TypeError, RecursionError):
@@ -76,8 +91,8 @@ class SamplerValues:
 
     def noting_assignments(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
         """The same function, called between two looks at the sampler's attributes."""
-        parts = [(path, part) for path, part in parts_of(self.sampler) if not is_stock_part(part)]
-        holders = [(path, vars(part)) for path, part in parts if hasattr(part, "__dict__")]
+        parts = _holders(self.sampler)
+        holders = [(path, holder) for path, part, holder in parts if not is_stock_part(part)]
 
         def call(argument: Any) -> Any:
             copies = [holder.copy() for _, holder in holders]

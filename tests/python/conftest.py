@@ -1,8 +1,13 @@
 import multiprocessing
+import signal
 
 import pytest
 
 pytest.register_assert_rewrite("command_support", "support")
+
+# A background job or nohup starts with these ignored, and workers would then ignore them too.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 # Where the work is done. Each has its own way from the dataset to the training loop.
 PLACES = {

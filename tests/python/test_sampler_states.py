@@ -51,6 +51,28 @@ def test_loading_writes_only_what_the_sampler_itself_had_changed():
     assert (second.rate, second.extra, second.passes) == (0.1, 1, 2)
 
 
+class CountsInItsSettings(samplers.Sized):
+    def __init__(self, step):
+        self.settings = {"passes": 0, "step": step}
+
+    def __iter__(self):
+        self.settings["passes"] += 1
+        return iter(random.Random(self.settings["passes"]).sample(range(ROWS), ROWS))
+
+
+@pytest.mark.parametrize("batches", [0, 2])
+def test_a_counter_in_a_dict_is_set_again_and_the_entries_beside_it_are_not(batches):
+    first, second = (
+        hr.DataLoader(Rows(ROWS), 4, sampler=CountsInItsSettings(step)) for step in (1, 2)
+    )
+    whole = hr.DataLoader(Rows(ROWS), 4, sampler=CountsInItsSettings(0))
+    assert rows_of(first) == rows_of(whole)
+    state, rows = state_after(first, batches)
+    second.load_state_dict(state)
+    assert rows + rows_of(second) == rows_of(whole)
+    assert second.sampler.settings == {"passes": 2, "step": 2}
+
+
 class CachesItsLength(samplers.Sized):
     calls = 0
 

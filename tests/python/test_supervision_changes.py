@@ -157,7 +157,9 @@ def test_the_training_process_as_a_worker_must_match_the_others(tmp_path):
 
 def test_the_epoch_that_workers_are_told_does_not_count(tmp_path):
     dataset = Shuffled(tmp_path)
-    recipe = types.SimpleNamespace(dataset=dataset, collate_fn=None, worker_init_fn=None)
+    recipe = types.SimpleNamespace(
+        dataset=dataset, collate_fn=None, worker_init_fn=None, datapipe_seed=None
+    )
     starter = Starter(recipe, "fork")
     dataset.epoch = 3
     assert starter.changes() == {"dataset.epoch": 3}
