@@ -8,7 +8,7 @@
 
 #include "module.h"
 
-/* digests: of the Digests type. position: of the item in its lap. */
-int add_item(PyObject *digests, PyObject *item, int64_t position);
+/* object: of the Digests type. position: of the item in its lap. */
+int add_item(PyObject *object, PyObject *item, int64_t position);
 
 #endif

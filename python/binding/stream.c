@@ -108,7 +108,7 @@ static int start(fetcher *self, stream *from, const hr_task *task) {
     PyObject *plan =
         window_init(&from->window) == 0 ? PyObject_CallMethod(from->pass, "start", NULL) : NULL;
     PyObject *digests;
-    int is_over;
+    int is_over = 0;
     if (plan && PyArg_ParseTuple(plan, "O!LLLLp", self->state->digests_type, &digests, &from->lap,
                                  &from->count, &from->stale_items, &from->stale_batches, &is_over))
         from->digests = Py_NewRef(digests);
