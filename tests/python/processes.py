@@ -157,6 +157,24 @@ class ResumableStream(Stream):
         self.position = state["position"]
 
 
+class CountsItsSource:
+    """Gives a stream with a `source` a state: how far that has been read."""
+
+    read = start = 0
+
+    def source(self):
+        self.read, self.start = self.start, 0
+        for row in list(super().source())[self.read :]:
+            self.read += 1
+            yield row
+
+    def state_dict(self):
+        return {"read": self.read}
+
+    def load_state_dict(self, state):
+        self.start = state["read"]
+
+
 def loader_of(dataset, **options):
     return hr.Loader(dataset, **{"batch_size": 4, "num_workers": 2, **options})
 

@@ -11,7 +11,7 @@ from torch.utils.data import DistributedSampler, IterableDataset, SubsetRandomSa
 
 import headrace as hr
 import samplers
-from processes import hearing
+from processes import CountsItsSource, hearing
 from support import Rows, seed_generators
 
 EPOCHS = 2
@@ -37,20 +37,8 @@ class Stream(IterableDataset):
         yield from held
 
 
-class StatefulStream(Stream):
-    read = start = 0
-
-    def source(self):
-        self.read, self.start = self.start, 0
-        for row in list(super().source())[self.read :]:
-            self.read += 1
-            yield row
-
-    def state_dict(self):
-        return {"read": self.read}
-
-    def load_state_dict(self, state):
-        self.start = state["read"]
+class StatefulStream(CountsItsSource, Stream):
+    pass
 
 
 class Job:

@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import IterableDataset
 
 import headrace as hr
-from processes import Death, hearing, rows_of, run_epoch
+from processes import CountsItsSource, Death, hearing, rows_of, run_epoch
 from support import each, seed_generators
 
 ROWS = 96
@@ -38,22 +38,8 @@ class Stateless(IterableDataset):
         yield from map(self.make, self.order(self.source()))
 
 
-class Counted(Stateless):
+class Counted(CountsItsSource, Stateless):
     """Its state is how far the source has been read, whatever `order` still holds."""
-
-    read = start = 0
-
-    def source(self):
-        self.read, self.start = self.start, 0
-        for row in list(super().source())[self.read :]:
-            self.read += 1
-            yield row
-
-    def state_dict(self):
-        return {"read": self.read}
-
-    def load_state_dict(self, state):
-        self.start = state["read"]
 
 
 def buffered(rows, rng=None):
