@@ -79,9 +79,14 @@ def correct_saved_arguments(loader: Any, constructor: Any, batch_sampler: Any) -
         # It would replay our arguments to PyTorch, if our class is newer than the hook, and pass
         # batch_size twice. Without the note it reads the attributes.
         noted.pop("__pl_saved_args", None)
-    elif noted.get("__pl_saved_args") and not noted["__pl_saved_arg_names"]:  # they came as *args
-        names = tuple(inspect.signature(constructor).parameters)[1:]
-        noted["__pl_saved_arg_names"] = names[: len(noted["__pl_saved_args"])]
+    elif arguments := noted.get("__pl_saved_args"):
+        # It will pass batch_size by name. A subclass is taken to pass its *args on to us.
+        names = noted["__pl_saved_arg_names"]
+        ours = tuple(inspect.signature(constructor).parameters)[1:]
+        names += tuple(name for name in ours if name not in names)
+        if (first := names.index("batch_size")) < len(arguments):
+            noted["__pl_saved_kwargs"] |= zip(names[first:], arguments[first:], strict=False)
+            noted.update(__pl_saved_args=arguments[:first], __pl_saved_arg_names=names[:first])
 
 
 def _is_within(function: str) -> bool:

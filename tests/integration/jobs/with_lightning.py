@@ -284,7 +284,7 @@ def interruptions():
         "interrupted subclass",
         interrupt,
         "sub",
-        lambda: Generating(Rows(), BATCH, shuffle=True, seed=7),
+        lambda: Generating(Rows(), BATCH, True, seed=7),
     )
     report("interrupted generating", interrupt, "gen", lambda: Generating(Stream(48), BATCH))
     report("interrupted estimating", interrupt, "estimating", ours, model=Estimating)
