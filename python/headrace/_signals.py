@@ -101,7 +101,7 @@ def _code_of(handler: Any) -> types.CodeType | None:
     return getattr(handler, "__code__", None)
 
 
-def _was_called_for_a_signal(frame: types.FrameType) -> bool:
+def _was_called_for_a_signal(frame: types.FrameType, caller: types.FrameType) -> bool:
     """A handler may uninstall itself, but its arguments are a signal and the frame it interrupted.
 
     If that is a timer's signal, then it is the dataset that has installed and removed the handler.
@@ -109,8 +109,8 @@ def _was_called_for_a_signal(frame: types.FrameType) -> bool:
     names, rest, _, values = inspect.getargvalues(frame)
     extra = values.get(rest or "")
     arguments = [*map(values.get, names), *(extra if type(extra) is tuple else ())]
-    return frame.f_back is not None and any(
-        second is frame.f_back and type(first) is int and first not in _TIMERS.values()
+    return any(
+        second is caller and type(first) is int and first not in _TIMERS.values()
         for first, second in itertools.pairwise(arguments)
     )
 
@@ -123,8 +123,11 @@ def is_from_handler(error: BaseException | None) -> bool:
     seen = {id(sys.exception())}  # the loop may be running in an except block
     while error is not None and id(error) not in seen:
         seen.add(id(error))
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            if frame.f_code in installed or _was_called_for_a_signal(frame):
-                return True
+        # Not by f_back, which crashes Python 3.11.0 for a frame that Cython has made.
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        if any(frame.f_code in installed for frame in frames) or any(
+            map(_was_called_for_a_signal, frames[1:], frames)
+        ):
+            return True
         error = error.__context__
     return False
