@@ -113,6 +113,13 @@ static PyObject *finish_taking(hr_held_lock *entry, PyObject *result, bool may_b
     return result;
 }
 
+static bool is_without_waiting(PyObject *const *arguments, Py_ssize_t count, PyObject *keywords) {
+    if (count) return arguments[0] == Py_False;
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_Size(keywords); i++)
+        if (is_named(PyTuple_GetItem(keywords, i), "block")) return arguments[i] == Py_False;
+    return false;
+}
+
 static PyObject *acquire(PyObject *self, PyObject *const *arguments, Py_ssize_t count,
                          PyObject *keywords) {
     hr_held_lock *entry = entry_of(self);
@@ -120,7 +127,13 @@ static PyObject *acquire(PyObject *self, PyObject *const *arguments, Py_ssize_t 
     if (entry) entry->changing++;
     PyObject *result =
         ((keyword_method)(any_function)real_acquire)(self, arguments, count, keywords);
-    return finish_taking(entry, result, entry && entry->most > 1);
+    bool may_be_token = entry && entry->most > 1;
+    if (may_be_token && result == Py_True && is_without_waiting(arguments, count, keywords)) {
+        entry->kept++;
+        entry->changing--;
+        return result;
+    }
+    return finish_taking(entry, result, may_be_token);
 }
 
 static PyObject *enter(PyObject *self, PyObject *nothing) {

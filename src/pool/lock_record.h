@@ -18,7 +18,8 @@ typedef struct hr_held_lock {
     atomic_int held;     /* how many times */
     atomic_int changing; /* threads that are taking or releasing it, so that `held` may be behind */
     int most;            /* the semaphore's greatest value */
-    /* Permits may be tokens that are used up. Those that outlast their task count as `kept`. */
+    /* Permits may be tokens that are used up. They count as `kept` if they outlast their task, or
+     * were taken by a call that does not wait. */
     bool may_be_token;
     int64_t kept;
 } hr_held_lock;

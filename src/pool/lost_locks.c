@@ -15,8 +15,8 @@ enum {
     DOUBT_MS = 10000,
 };
 
-/* A lost worker was taking or releasing it, and so most likely only waiting; or had taken permits
- * in earlier tasks. It is not released, and is an error only if it stays locked and work stops. */
+/* A lost worker was taking or releasing it, and so most likely only waiting; or had kept permits.
+ * It is not released, and is an error only if it stays locked and work stops. */
 typedef struct doubtful_lock {
     uint64_t id;
     int waited_ms;

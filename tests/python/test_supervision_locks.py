@@ -161,6 +161,22 @@ def test_a_permit_that_a_dead_worker_took_in_an_earlier_batch_is_an_error(tmp_pa
         run_epoch(loader)
 
 
+@pytest.mark.parametrize("by_name", [False, True])
+@alone
+def test_a_permit_taken_without_waiting_is_used_up_and_the_worker_is_replaced(tmp_path, by_name):
+    permit = SPAWN.Semaphore()
+
+    def die_once():
+        if permit.acquire(block=False) if by_name else permit.acquire(False):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    rows, [warning] = run_epoch(
+        loader_of(Rows(32, die_once, at={13}), multiprocessing_context="fork")
+    )
+    assert (rows, permit.get_value()) == (EVERY_ROW, 0)
+    assert "index 13" in warning
+
+
 @alone
 def test_a_death_with_a_managers_lock_is_an_error(tmp_path):
     with SPAWN.Manager() as manager, pytest.raises(hr.WorkerError, match=r"index 13.*Manager"):
