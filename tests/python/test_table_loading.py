@@ -7,6 +7,7 @@ import os
 import pickle
 import sys
 import threading
+import time
 import weakref
 
 import numpy as np
@@ -394,7 +395,10 @@ def test_a_rank_reads_its_share_and_a_resume_what_is_left():
 def test_the_next_window_is_loaded_while_the_consumer_is_idle():
     reads = Reads()
     batches = iter(hr.Loader(reads.table, 5, shuffle=True, seed=1, num_workers=2))
-    taken = ids(next(batches) for _ in range(WINDOW // 5 // 2))
+    taken = []
+    for _ in range(WINDOW // 5 // 2):
+        taken += ids([next(batches)])
+        time.sleep(0.03)  # a load is planned early only when a batch is taken and a worker is idle
     assert len({row // CHUNK for row in taken}) == WINDOW // CHUNK
     wait_until(lambda: len(reads.numbers) > WINDOW // CHUNK)
     assert len(reads.numbers) <= 3 * WINDOW // CHUNK
