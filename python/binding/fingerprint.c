@@ -223,9 +223,9 @@ static void add_value(walk *self, PyObject *value, int64_t budget, int depth) {
     if (depth > MOST_DEPTH || add_scalar(self, value, budget)) return;
     if (add_container(self, value, budget, depth)) return;
     if (is_any_array(self->state, value) || has_native_buffer(value)) {
-        deferred *array = hr_bytes_extend(&self->arrays, sizeof *array);
-        if (array) *array = (deferred){Py_NewRef(value), budget};
-        self->lacks_memory |= !array;
+        deferred *values = hr_bytes_extend(&self->arrays, sizeof *values);
+        if (values) *values = (deferred){Py_NewRef(value), budget};
+        self->lacks_memory |= !values;
         return;
     }
     add(self, (uintptr_t)value);
@@ -255,7 +255,7 @@ static void add_version(walk *self, PyObject *tensor) {
     Py_XDECREF(version);
 }
 
-static void add_elements(walk *self, PyObject *array, const hr_strided *memory, int64_t budget) {
+static void add_elements(walk *self, PyObject *values, const hr_strided *memory, int64_t budget) {
     const char *first = memory->data;
     size_t extent = memory->item_size;
     for (int d = 0; d < memory->ndim; d++) {
@@ -267,25 +267,25 @@ static void add_elements(walk *self, PyObject *array, const hr_strided *memory, 
     }
     if (hr_strided_size(memory) == 0) return;
     add(self, (uint64_t)(memory->data - first));
-    hr_memory_kind kind = has_own_memory(array) ? HR_MEMORY_PRIVATE : kind_of_memory(self, first);
+    hr_memory_kind kind = has_own_memory(values) ? HR_MEMORY_PRIVATE : kind_of_memory(self, first);
     add_memory(self, first, extent, kind, budget);
     bool is_sampled = kind == HR_MEMORY_PRIVATE_FILE || extent / 8 > (size_t)budget;
     if (is_sampled && kind != HR_MEMORY_COMMON &&
-        (PyObject *)Py_TYPE(array) == self->state->tensor_type)
-        add_version(self, array);
+        (PyObject *)Py_TYPE(values) == self->state->tensor_type)
+        add_version(self, values);
 }
 
-static void add_array(walk *self, PyObject *array, int64_t budget) {
+static void add_array(walk *self, PyObject *values, int64_t budget) {
     hr_strided memory;
     Py_buffer view;
-    if (read_memory(self->state, array, &memory)) {
-        add_elements(self, array, &memory, budget);
-    } else if (has_native_buffer(array) && PyObject_GetBuffer(array, &view, PyBUF_SIMPLE) == 0) {
+    if (read_memory(self->state, values, &memory)) {
+        add_elements(self, values, &memory, budget);
+    } else if (has_native_buffer(values) && PyObject_GetBuffer(values, &view, PyBUF_SIMPLE) == 0) {
         memory = (hr_strided){.data = view.buf, .item_size = (size_t)view.len};
-        add_elements(self, array, &memory, budget);
+        add_elements(self, values, &memory, budget);
         PyBuffer_Release(&view);
     } else {
-        add(self, (uintptr_t)array);
+        add(self, (uintptr_t)values);
     }
     PyErr_Clear();
 }
