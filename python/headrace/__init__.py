@@ -22,11 +22,12 @@ if TYPE_CHECKING:
     from headrace._table.arrow_files import read_arrow
     from headrace._table.h5ad import read_h5ad
     from headrace._table.image_folder import read_images
+    from headrace._table.in_memory import from_arrow
     from headrace._table.json_lines import read_jsonl
     from headrace._table.parquet import read_parquet
     from headrace._table.pixeltable import read_pixeltable
     from headrace._table.soma import read_soma
-    from headrace._table.table import Table, concat, from_arrow
+    from headrace._table.table import Table, concat
 
 __all__ = [
     "Blocks",
@@ -68,7 +69,7 @@ _MODULES = {
     "DataLoader": "_dataloader",
     "Table": "_table.table",
     "concat": "_table.table",
-    "from_arrow": "_table.table",
+    "from_arrow": "_table.in_memory",
     "read_arrow": "_table.arrow_files",
     "read_h5ad": "_table.h5ad",
     "read_images": "_table.image_folder",

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace._cli.failures import CommandError
-from headrace._table import arrow_files, files, json_lines, parquet, pixeltable, stores
+from headrace._table import arrow_files, files, finder, parquet, pixeltable, stores
 
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
@@ -17,7 +17,7 @@ _SUFFIXES = {
     "arrow": arrow_files.SUFFIXES,
     "h5ad": (".h5ad",),
     "images": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
-    "jsonl": json_lines.SUFFIXES,
+    "jsonl": finder.JSON_LINES.suffixes,
 }
 _MARKS = {
     "soma": ("__group", "__tiledb_group.tdb", "__schema"),

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import sparse
+from headrace._table import json_type, sparse  # noqa: F401
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -9,7 +9,6 @@ import pyarrow as pa
 from headrace._errors import DataError, warn
 from headrace._fields import Field
 from headrace._table import cache_file, categories, describe
-from headrace._table.derived import Taken
 from headrace._table.drafts import drafting
 from headrace._table.fingerprint import UnknownError, fingerprint
 from headrace._table.storage import Memory, Path, Storage
@@ -22,6 +21,7 @@ class Cached(Memory):
         super().__init__(contents.table)
         self.path = path
         self.seal = contents.seal
+        self.is_subset = self.seal.is_subset
         self._no_rows = contents.no_rows
         self._origin = origin if self.seal.is_subset else None
 
@@ -69,7 +69,7 @@ def _ancestry(source: Any) -> Iterator[Any]:
 
 
 def _is_subset(source: Any) -> bool:
-    return isinstance(source, Taken) or (isinstance(source, Cached) and source.seal.is_subset)
+    return isinstance(source, Storage) and source.is_subset
 
 
 def _is_file(source: Any, path: str) -> bool:
@@ -103,7 +103,11 @@ def _local(path: str | os.PathLike[str]) -> str:
 
 
 def cached(
-    storage: Storage, fields: Mapping[str, Field], var: bytes | None, path: str | os.PathLike[str]
+    storage: Storage,
+    fields: Mapping[str, Field],
+    var: bytes | None,
+    path: str | os.PathLike[str],
+    key: Any,
 ) -> Storage:
     path = _local(path)
     if isinstance(storage, Cached) and storage.path == path:

@@ -56,6 +56,8 @@ def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positio
 
 
 class Taken(Storage):
+    is_subset = True
+
     def __init__(self, base: Storage, positions: Positions) -> None:
         if isinstance(base, Taken):
             positions, base = base._positions[positions], base._base

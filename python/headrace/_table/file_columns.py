@@ -1,7 +1,7 @@
 """One schema for many files: the columns that they must agree on, and their folders' keys."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 
@@ -50,6 +50,14 @@ def _common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     raise _MismatchError
 
 
+def chosen_columns(columns: Iterable[str] | None) -> list[str] | None:
+    """A reader's argument."""
+    chosen = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+    if chosen is not None and (not chosen or len(set(chosen)) < len(chosen)):
+        raise ValueError(f"columns should name one or more columns, each once, but is {chosen}")
+    return chosen
+
+
 def with_content(files: list[File]) -> list[File]:
     """A file of no bytes is a writer's placeholder, or one that was never written."""
     full, empty = [f for f in files if f.size], [f for f in files if not f.size]
@@ -87,10 +95,7 @@ class FileColumns:
                 raise DataError(f"{file.name} has {count} columns named {name!r}")
         for key in file.partitions:
             fields.setdefault(key, pa.field(key, self._key_types[key]))
-        for name in self._chosen or ():
-            if name not in fields:
-                raise DataError(f"{file.name} has no column {name!r}, but {list(fields)}")
-        return {name: fields[name] for name in self._chosen or fields}
+        return {name: fields[name] for name in self._chosen or fields if name in fields}
 
     def add(self, file: File, schema: pa.Schema, rows: int) -> None:
         if rows:
@@ -104,9 +109,7 @@ class FileColumns:
         for name in self._fields | fields:
             ours, theirs = self._fields.get(name), fields.get(name)
             try:
-                if ours is None or theirs is None:
-                    raise _MismatchError
-                self._fields[name] = _common_field(ours, theirs)
+                self._fields[name] = _common_field(ours or theirs, theirs or ours)
             except _MismatchError:
                 here, there = ("missing" if f is None else f.type for f in (theirs, ours))
                 raise DataError(
@@ -128,8 +131,11 @@ def conform(
     stored, columns = set() if data is None else set(data.schema.names), []
     for field in schema:
         if data is None or field.name not in stored:
-            value = pa.scalar(file.partitions[field.name], pa.string()).cast(field.type)
-            columns.append(pa.repeat(value, rows))
+            value = pa.scalar(file.partitions.get(field.name), pa.string())
+            is_key = value.is_valid
+            columns.append(
+                pa.repeat(value.cast(field.type), rows) if is_key else pa.nulls(rows, field.type)
+            )
             continue
         try:
             column = data.column(field.name)

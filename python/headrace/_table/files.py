@@ -26,6 +26,14 @@ READ_SECONDS = 60.0
 FIND_SECONDS = 2.0
 SIDE_BY_SIDE = 16
 
+CODECS = {
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".zst": "zstd",
+    ".zstd": "zstd",
+    ".lz4": "lz4",
+    ".br": "brotli",
+}
 _WILDCARD = re.compile(r"[*?[]")
 _FAULTS = (OSError, EOFError, ValueError, pa.ArrowException)
 
@@ -46,6 +54,11 @@ class File:
     @property
     def size(self) -> int:
         return self._entry.size
+
+    @property
+    def codec(self) -> str | None:
+        """With which a text file is compressed, going by its name."""
+        return CODECS.get(os.path.splitext(self.name)[1].lower()) if self.size else None
 
     @property
     def is_local(self) -> bool:
@@ -122,6 +135,11 @@ def for_each(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
     with concurrent.futures.ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
         for first in numbers[:: 4 * SIDE_BY_SIDE]:
             yield from pool.map(action, numbers[first : first + 4 * SIDE_BY_SIDE])
+
+
+def sources_of(files: Sequence[File]) -> list[Any]:
+    """For `Storage.sources`."""
+    return list(for_each(files, lambda n: [files[n].identity(), [*files[n].partitions.items()]]))
 
 
 def _below(store: Store, folder: Entry) -> list[Entry]:

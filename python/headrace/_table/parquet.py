@@ -182,8 +182,6 @@ def read_parquet(
         columns: The only ones to read, and on which the files must agree.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
-    chosen = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-    if chosen is not None and (not chosen or len(set(chosen)) < len(chosen)):
-        raise ValueError(f"columns should name one or more columns, each once, but is {chosen}")
+    chosen = file_columns.chosen_columns(columns)
     files = file_columns.with_content(find_files(path, SUFFIXES, storage_options))
     return Table(ParquetFiles(files, chosen))

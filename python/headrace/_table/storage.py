@@ -55,6 +55,8 @@ class Storage(abc.ABC):
             at once. A loader then goes by small blocks of rows, and not by chunks.
     """
 
+    is_subset = False  # it has some rows of a table, and the categories of all
+
     def __init__(
         self,
         schema: pa.Schema,

@@ -5,17 +5,15 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields import Field, Values
-from headrace._image import Image
-from headrace._table import arrays, choosing, describe, rows, var
+from headrace._fields import Field
+from headrace._table import arrays, choosing, field_choice, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
 from headrace._table.feed import Feed
 from headrace._table.mapped import Mapped
-from headrace._table.storage import Memory, Storage
+from headrace._table.storage import Storage
 
 
 class Table:
@@ -89,11 +87,7 @@ class Table:
 
         They are the same in every table that ``take``, ``filter`` and ``split`` make of this one.
         """
-        leaf = self._leaf(name)
-        codes = describe.codes_in(self._fields.get(name))
-        if codes and codes._vocabulary is not None:
-            return sorted(codes._vocabulary, key=codes._vocabulary.__getitem__)
-        return list(self._storage.categories(leaf.path).to_pylist())
+        return field_choice.categories(self._storage, self._fields, name)
 
     def select(self, names: Iterable[str]) -> "Table":
         """Only those columns, in that order. No others are read."""
@@ -102,7 +96,7 @@ class Table:
             raise ValueError("select needs the name of at least one column")
         for name in chosen:
             if name not in self.schema.names:
-                raise self._no_such_column(name)
+                raise field_choice.no_such_column(self.schema, name)
         return self._over(Selected(self._storage, chosen))
 
     def take(self, positions: Any) -> "Table":
@@ -142,14 +136,7 @@ class Table:
 
     def with_fields(self, /, **fields: Field | None) -> "Table":
         """With those ways of batching columns; None is the default again."""
-        for name, field in fields.items():
-            if not isinstance(field, Field | None):
-                raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
-            if name not in describe.names_in(self.schema):
-                raise self._no_such_column(name)
-            if not isinstance(field, Values | Image | None):
-                self._leaf(name)
-        chosen = {name: f for name, f in (self._fields | fields).items() if f is not None}
+        chosen = field_choice.changed(self.schema, self._fields, fields)
         return Table(self._storage, chosen, self._transform, self._var)
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
@@ -158,27 +145,19 @@ class Table:
             raise TypeError(f"with_transform needs a function, but got {function!r}")
         return Table(self._storage, self._fields, function, self._var)
 
-    def cache(self, path: str | os.PathLike[str]) -> "Table":
-        """The same table, mapped from an Arrow file that is written unless it is up to date."""
+    def cache(self, path: str | os.PathLike[str], *, key: Any = None) -> "Table":
+        """The same table, mapped from an Arrow file that is written unless it is up to date.
+
+        ``key`` is whatever else the rows depend on, such as the version of a file that a ``map``
+        function reads.
+        """
         from headrace._table.cache import cached
 
-        storage = cached(self._storage, self._fields, self._var, path)
+        storage = cached(self._storage, self._fields, self._var, path, key)
         return Table(storage, self._fields, self._transform, self._var)
 
-    def _no_such_column(self, name: str) -> ValueError:
-        return ValueError(f"the table has no column {name!r}, but {self.schema.names}")
-
-    def _leaf(self, name: str) -> describe.Leaf:
-        for leaf in describe.all_leaves(self.schema):
-            if leaf.name == name:
-                return leaf
-        if name in describe.names_in(self.schema):
-            raise ValueError(f"column {name!r} holds structs; name a member, as '{name}.member'")
-        raise self._no_such_column(name)
-
     def _over(self, storage: Storage) -> "Table":
-        names = describe.names_in(storage.schema) if self._fields else set()
-        fields = {name: field for name, field in self._fields.items() if name in names}
+        fields = field_choice.kept(storage.schema, self._fields)
         genes = self._var if var.is_kept(self.schema, storage.schema) else None
         return Table(storage, fields, self._transform, genes)
 
@@ -193,49 +172,6 @@ class Table:
 
     def _batch(self, output: str, indices: Any) -> Any:
         return self._feed.batch(output, indices, self._seed)
-
-
-def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
-    """Those of a null row are null. pyarrow's flatten would abort on some types."""
-    batch = pa.record_batch([rows.field(i) for i in range(len(schema))], schema=schema)
-    if not rows.null_count:
-        return batch
-    nulls = rows.is_null().to_numpy(zero_copy_only=False)
-    return arrays.take(batch, pa.array(np.arange(len(rows)), mask=nulls))
-
-
-def _as_pyarrow(data: Any) -> pa.Table:
-    if isinstance(data, pa.Table):
-        return data
-    if hasattr(data, "__arrow_c_stream__"):
-        column = pa.chunked_array(data)
-    else:
-        column = pa.chunked_array([pa.array(data)])
-    if not pa.types.is_struct(column.type):
-        return pa.table({"values": column})
-    schema = pa.schema(field.with_nullable(True) for field in column.type)
-    return pa.Table.from_batches((_members(chunk, schema) for chunk in column.chunks), schema)
-
-
-def from_arrow(data: Any) -> Table:
-    """A table of anything with ``__arrow_c_stream__`` or ``__arrow_c_array__``, without a copy.
-
-    A Hugging Face ``Dataset`` will do too. An array of other than structs is the column "values".
-    """
-    if isinstance(data, Table):
-        return data
-    if isinstance(getattr(getattr(data, "__dict__", {}).get("_data"), "table", None), pa.Table):
-        table = Table(Memory(data._data.table))
-        return table if data._indices is None else table.take(data._indices.column(0))
-    if not any(hasattr(data, name) for name in ("__arrow_c_stream__", "__arrow_c_array__")):
-        raise TypeError(
-            "from_arrow needs an object with __arrow_c_stream__ or __arrow_c_array__, "
-            f"but got a {type(data).__name__}; pyarrow.table(...) makes one of a dict"
-        )
-    try:
-        return Table(Memory(_as_pyarrow(data)))
-    except pa.ArrowException as error:
-        raise DataError(f"cannot read the Arrow data: {error}") from error
 
 
 def concat(tables: Iterable[Table]) -> Table:
