@@ -24,6 +24,7 @@ python.extension_module(
     'binding/locks.c',
     'binding/matrices.c',
     'binding/module.c',
+    'binding/objects.c',
     'binding/pack.c',
     'binding/pad.c',
     'binding/plans.c',

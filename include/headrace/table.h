@@ -48,6 +48,10 @@ enum hr_field_flags {
     HR_FIELD_PAD_LEFT = 1 << 2, /* padding comes before a list's own elements */
     HR_FIELD_SPARSE = 1 << 3,   /* sparse rows stay so */
     HR_FIELD_LOG1P = 1 << 4,    /* their values become log(1 + x), after any scaling */
+
+    /* At any depth nulls stay null, dictionaries give their values, and decimals their bytes. This
+     * excludes all other options, for the column's members too. */
+    HR_FIELD_AS_STORED = 1 << 5,
 };
 
 /* How one column is batched. All but the padding applies to the values within any lists. */

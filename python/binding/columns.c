@@ -1,33 +1,17 @@
 /* A table's batch as Python objects: arrays, lists of strings, lists of their slices, and dicts. */
-#include "gatherer.h"
+#include "columns.h"
 
 #include "batch/batch.h"
 
 #include <stdlib.h>
 
-typedef struct converter {
-    gatherer *gatherer;
-    const gathered *batch;
-    const hr_field *fields;
-    const hr_node *nodes;
-} converter;
-
 static PyObject *convert(const converter *self, size_t field);
-
-static const void *buffer_of(const converter *self, size_t field, int buffer) {
-    return self->batch->slab->memory.base + self->nodes[field].buffers[buffer];
-}
-
-static bool is_null(const converter *self, size_t field, int64_t i) {
-    return self->nodes[field].null_count && !hr_bit(buffer_of(self, field, 0), i);
-}
 
 static hr_status lend(const gathered *batch, hr_error *err) {
     return batch->job ? hr_iter_lend(batch->iter, batch->job, err) : hr_slab_lend(batch->slab, err);
 }
 
-/* value: taken. */
-static PyObject *finish(const converter *self, size_t field, PyObject *value) {
+PyObject *finish(const converter *self, size_t field, PyObject *value) {
     PyObject *finisher = PyTuple_GetItem(self->gatherer->finishers, (Py_ssize_t)field);
     if (!value || finisher == Py_None) return value;
     return PyObject_CallFunction(finisher, "(N)", value);
@@ -73,15 +57,6 @@ static PyObject *make_array(const converter *self, size_t leaf, int64_t start, a
                            : raise_error(state, status, &err);
 }
 
-static PyObject *make_string(const converter *self, size_t field, int64_t i) {
-    if (is_null(self, field, i)) Py_RETURN_NONE;
-    const int64_t *offsets = (const int64_t *)buffer_of(self, field, 1) + i;
-    const char *start = (const char *)buffer_of(self, field, 2) + offsets[0];
-    if (self->fields[field].type == HR_BYTES)
-        return PyBytes_FromStringAndSize(start, offsets[1] - offsets[0]);
-    return PyUnicode_DecodeUTF8(start, offsets[1] - offsets[0], NULL);
-}
-
 static PyObject *make_image(const converter *self, size_t field, int64_t i) {
     if (is_null(self, field, i)) Py_RETURN_NONE;
     const int64_t *offsets = buffer_of(self, field + HR_IMAGE_DATA, 1);
@@ -93,8 +68,8 @@ static PyObject *make_image(const converter *self, size_t field, int64_t i) {
     return make_array(self, leaf, offsets[i], &image);
 }
 
-static PyObject *make_each(const converter *self, size_t field,
-                           PyObject *(*make)(const converter *self, size_t field, int64_t i)) {
+PyObject *make_each(const converter *self, size_t field,
+                    PyObject *(*make)(const converter *self, size_t field, int64_t i)) {
     PyObject *list = PyList_New(self->nodes[field].length);
     for (int64_t i = 0; list && i < self->nodes[field].length; i++) {
         PyObject *item = make(self, field, i);
@@ -124,8 +99,7 @@ static PyObject *make_list(const converter *self, size_t field, PyObject *elemen
     return slice(elements, offsets[i], offsets[i + 1]);
 }
 
-static PyObject *make_lists(const converter *self, size_t field) {
-    PyObject *elements = convert(self, field + 1);
+PyObject *make_lists(const converter *self, size_t field, PyObject *elements) {
     PyObject *lists = elements ? PyList_New(self->nodes[field].length) : NULL;
     for (int64_t i = 0; lists && i < self->nodes[field].length; i++) {
         PyObject *list = make_list(self, field, elements, i);
@@ -155,6 +129,7 @@ static PyObject *make_sparse(const converter *self, size_t field) {
 }
 
 static PyObject *convert(const converter *self, size_t field) {
+    if (self->fields[field].is_as_stored) return make_objects(self, field);
     if (self->fields[field].is_sparse) return finish(self, field, make_sparse(self, field));
     if (self->fields[field].is_images)
         return finish(self, field, make_each(self, field, make_image));
@@ -163,7 +138,7 @@ static PyObject *convert(const converter *self, size_t field) {
     size_t leaf = find_rectangle(self, field, &rectangle.memory);
     if (leaf) return finish(self, leaf, make_array(self, leaf, 0, &rectangle));
     if (self->fields[field].type) return finish(self, field, make_each(self, field, make_string));
-    return make_lists(self, field);
+    return make_lists(self, field, convert(self, field + 1));
 }
 
 static PyObject *export(gatherer *self, const gathered *from) {
@@ -184,8 +159,8 @@ static PyObject *export(gatherer *self, const gathered *from) {
 }
 
 PyObject *convert_batch(gatherer *self, const gathered *batch) {
-    if (self->from_arrow) return export(self, batch);
     const hr_node *nodes =
         (const hr_node *)(batch->slab->memory.base + batch->outcome->root.offset);
-    return make_dict(&(converter){self, batch, hr_schema_fields(self->source->schema), nodes}, 0);
+    converter whole = {self, batch, hr_schema_fields(self->source->schema), nodes};
+    return finish(&whole, 0, self->from_arrow ? export(self, batch) : make_dict(&whole, 0));
 }

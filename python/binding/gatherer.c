@@ -85,6 +85,7 @@ static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *f
     if (!name) return 0;
     bool is_whole = fields[index].type || fields[index].is_sparse || fields[index].is_images;
     PyObject *finisher = is_whole ? PyDict_GetItem(finishers, path) : NULL;
+    if (index == 0) finisher = PyDict_GetItem(finishers, Py_None);
     PyTuple_SetItem(self->names, (Py_ssize_t)index, name);
     PyTuple_SetItem(self->finishers, (Py_ssize_t)index, Py_NewRef(finisher ? finisher : Py_None));
     size_t next = index + 1;

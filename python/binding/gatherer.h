@@ -16,7 +16,7 @@ typedef struct gatherer {
     PyObject *from_arrow; /* makes a batch of Arrow's capsules; or NULL, for a dict of columns */
     PyObject *fields;     /* their descriptions, which hold the images' decoders */
     PyObject *names;      /* a tuple, by field of the source's schema */
-    PyObject *finishers;  /* likewise: None, or a function of what has been made of a leaf */
+    PyObject *finishers;  /* likewise: None, or a function of what is made of a leaf or the root */
 } gatherer;
 
 /* A finished batch. In the consumer it has a job, and in a worker only a slab. */

@@ -101,7 +101,7 @@ class Gatherer:
         chunks: tuple[bytes, int] | None,  # if they are not resident: their starts, and load_rows
         positions: memoryview | None,
         fields: tuple[tuple[Any, ...], ...],  # as hr_field_options
-        finishers: dict[str, Callable[[Any], Any]],  # by path, for the array or list of its values
+        finishers: dict[str | None, Callable[[Any], Any]],  # by path; under None, for the batch
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
     ) -> Self: ...

@@ -17,10 +17,12 @@ typedef struct hr_field {
     hr_type type;       /* of its values; 0 if it has children instead */
     int n_buffers;      /* with the validity bitmap. Bools have their bytes in one more. */
     size_t n_children;
-    int64_t width;  /* of a fixed-size list */
-    bool is_padded; /* its lists are all of one length, which differs between batches */
-    bool is_sparse; /* its lists are the rows of a sparse matrix */
-    bool is_images; /* its structs are images, whose shapes may differ */
+    int64_t width;     /* of a fixed-size list */
+    bool is_padded;    /* its lists are all of one length, which differs between batches */
+    bool is_sparse;    /* its lists are the rows of a sparse matrix */
+    bool is_images;    /* its structs are images, whose shapes may differ */
+    bool is_map;       /* its lists hold structs of a key and a value */
+    bool is_as_stored; /* it has HR_FIELD_AS_STORED, or is within a field that has */
 } hr_field;
 
 /* The fields that follow such a struct. */

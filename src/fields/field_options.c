@@ -6,12 +6,12 @@
 #include <math.h>
 
 enum {
-    KNOWN_FLAGS = 2 * HR_FIELD_LOG1P - 1,
+    KNOWN_FLAGS = 2 * HR_FIELD_AS_STORED - 1,
 };
 
 bool hr_field_options_have_values(const hr_field_options *options) {
-    return options->flags || options->type || options->fill || options->padding ||
-           options->category_offsets || options->unknown;
+    return (options->flags & ~(uint32_t)HR_FIELD_AS_STORED) || options->type || options->fill ||
+           options->padding || options->category_offsets || options->unknown;
 }
 
 static hr_status check_sparse(const hr_field_options *options, hr_error *err) {
@@ -45,6 +45,9 @@ hr_status hr_field_options_read(hr_field_options *ours, const hr_field_options *
         return hr_fail(err, HR_INVALID, "n_categories and category_codes need category_offsets");
     if (ours->image && (ours->width || hr_field_options_have_values(ours)))
         return hr_fail(err, HR_INVALID, "a field with an image takes no other option");
+    if ((ours->flags & HR_FIELD_AS_STORED) &&
+        (ours->image || ours->width || hr_field_options_have_values(ours)))
+        return hr_fail(err, HR_INVALID, "a field with HR_FIELD_AS_STORED takes no other option");
     HR_TRY(check_sparse(ours, err));
     HR_TRY(hr_check_range("n_categories", ours->n_categories, 0, INT64_MAX, err));
     HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));

@@ -159,11 +159,10 @@ static hr_status pad_lists(hr_gatherer *self, const hr_step *step, const hr_runs
     return write_mask(self, step->mask + 1, elements, err);
 }
 
-static bool has_bitmap(const hr_gatherer *self, const hr_step *step) {
+static bool has_bitmap(const hr_step *step) {
     if (step->action == HR_COPY_BYTES || step->action == HR_GATHER_LISTS) return true;
     if (step->action == HR_DECODE_IMAGES && !hr_image_plan_is_even(step->image)) return true;
-    return self->steps->keeps_nulls && step->number && !step->has_fill &&
-           step->action != HR_PAD_LISTS;
+    return step->keeps_nulls && step->number && !step->has_fill && step->action != HR_PAD_LISTS;
 }
 
 hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err) {
@@ -171,7 +170,7 @@ hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
     if (runs->is_too_big) return hr_fail_memory(err, "a batch");
     if (step->action == HR_LOOK_UP) return look_up(self, step, runs, err);
     self->nodes[step->field] = (hr_node){.length = runs->total};
-    if (has_bitmap(self, step)) HR_TRY(write_validity(self, step, runs, err));
+    if (has_bitmap(step)) HR_TRY(write_validity(self, step, runs, err));
     switch (step->action) {
     case HR_GATHER_STRUCTS: return gather_structs(self, step, runs, err);
     case HR_GATHER_FIXED_LISTS: return gather_fixed_lists(self, step, runs, err);

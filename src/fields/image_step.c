@@ -155,7 +155,7 @@ static hr_status add(hr_gatherer *self, gallery *all, const hr_run *run, int64_t
     hr_status status = HR_OK;
     if (run->kind == HR_DATA_RUN)
         status = decode(self, step, run, i, err);
-    else if (is_even && !self->steps->keeps_nulls)
+    else if (is_even && !step->keeps_nulls)
         status = hr_fail(err, HR_DATA, "it is null, which an array of images cannot hold");
     const hr_easel *image = status == HR_OK && run->kind == HR_DATA_RUN ? &self->easel : NULL;
     if (status == HR_DATA) {

@@ -63,7 +63,7 @@ hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_run
             status = write_data(step, run, to, err);
         else if (run->kind == HR_PADDING_RUN)
             hr_repeat(to, step->padding.value, size, (size_t)run->count);
-        else if (step->has_fill || self->steps->keeps_nulls)
+        else if (step->has_fill || step->keeps_nulls)
             hr_repeat(to, step->fill, size, (size_t)run->count);
         else
             status = hr_fail(

@@ -19,6 +19,9 @@ typedef struct planner {
     hr_schema *schema;
     choice *choices;
     size_t n_choices;
+    hr_vocabulary paths;   /* to their choices */
+    hr_vocabulary columns; /* the table's names, to their places */
+    bool keeps_nulls;
 } planner;
 
 /* What a column, or a member of a struct, hands down through its lists. */
@@ -32,9 +35,18 @@ typedef struct context {
 
 static hr_status plan(planner *self, hr_step *step, context within, hr_error *err);
 
+static bool is_as_stored(const context *within) {
+    return within->options->flags & HR_FIELD_AS_STORED;
+}
+
+static hr_value value_of(const char *text) {
+    return (hr_value){text, strlen(text)};
+}
+
 static hr_status add_field(planner *self, hr_step *step, const context *within, hr_field field,
                            hr_error *err) {
     step->field = hr_schema_size(self->schema);
+    field.is_as_stored = is_as_stored(within);
     return hr_schema_add(self->schema, within->name, field, err);
 }
 
@@ -66,36 +78,38 @@ static hr_padding padding_of(const hr_field_options *options) {
     };
 }
 
-static void choose_fill(const planner *self, hr_step *step, const hr_field_options *options) {
+static void choose_fill(hr_step *step, const hr_field_options *options) {
     size_t size = hr_types[step->to].size;
     if (options->padding) memcpy(step->padding.value, options->padding, size);
     step->padding.value_size = size;
     double usual = step->action == HR_ENCODE ? -1 : NAN;
     if (options->fill) memcpy(step->fill, options->fill, size);
-    step->has_fill = options->fill || (!self->steps->keeps_nulls && step->to != HR_BOOL &&
+    step->has_fill = options->fill || (!step->keeps_nulls && step->to != HR_BOOL &&
                                        hr_convert(step->fill, step->to, &usual, HR_FLOAT64, 1));
 }
 
 static hr_status plan_value(planner *self, hr_step *step, const context *within, hr_error *err) {
     const hr_field_options *options = within->options;
     const hr_arrow_type *from = step->from;
-    bool encodes = (options->flags & HR_FIELD_CODES) ||
-                   (within->is_dictionary && !(options->flags & HR_FIELD_DECODE));
+    bool encodes =
+        (options->flags & HR_FIELD_CODES) ||
+        (within->is_dictionary && !(options->flags & (HR_FIELD_DECODE | HR_FIELD_AS_STORED)));
     bool wants_numbers = options->type || options->fill || options->padding;
     if (options->padding && !within->is_padded)
         return hr_fail(err, HR_DATA, "it holds no lists, so it cannot be padded");
     if (!encodes && (options->category_offsets || options->unknown))
         return hr_fail(err, HR_DATA, "its categories and unknown need HR_FIELD_CODES");
-    if (!encodes && hr_types[from->element].size == 0 &&
-        !(from->layout == HR_NULLS && wants_numbers)) {
+    hr_type element =
+        from->layout == HR_DECIMALS && is_as_stored(within) ? HR_BYTES : from->element;
+    if (!encodes && hr_types[element].size == 0 && !(from->layout == HR_NULLS && wants_numbers)) {
         if (wants_numbers) return hr_fail(err, HR_DATA, "it holds no numbers; make codes of it");
         step->action = HR_COPY_BYTES;
-        return add_field(self, step, within, hr_field_of(from->element), err);
+        return add_field(self, step, within, hr_field_of(element), err);
     }
     step->action = encodes ? HR_ENCODE : HR_COPY_NUMBERS;
     step->to = encodes || from->layout == HR_NULLS ? HR_INT64 : from->element;
     if (options->type) step->to = options->type;
-    choose_fill(self, step, options);
+    choose_fill(step, options);
     if (encodes) HR_TRY(hr_categories_take(step, options, err));
     hr_field field = hr_field_of(step->to);
     if (!encodes && !options->type && from->layout == HR_NUMBERS) field.format = from->format;
@@ -117,6 +131,7 @@ static hr_status plan_lists(planner *self, hr_step *step, context within, hr_err
         return hr_fail(err, HR_DATA, "only its outermost lists can be padded, and these hold more");
     char format[32] = "+L";
     hr_field field = {.format = format, .n_buffers = 2, .n_children = 1, .is_padded = pads};
+    field.is_map = strcmp(step->from->format, "+m") == 0;
     step->action = pads ? HR_PAD_LISTS : HR_GATHER_LISTS;
     step->padding = padding_of(options);
     if (is_fixed) {
@@ -195,12 +210,14 @@ static hr_status plan_images(planner *self, hr_step *step, const context *within
 
 static const hr_field_options *options_for(planner *self, const char *path) {
     static const hr_field_options none;
-    for (choice *each = self->choices; each < self->choices + self->n_choices; each++)
-        if (strcmp(each->options.path, path) == 0) return each->is_used = true, &each->options;
-    return &none;
+    const int64_t *number = hr_vocabulary_find(&self->paths, value_of(path));
+    if (!number) return &none;
+    self->choices[*number].is_used = true;
+    return &self->choices[*number].options;
 }
 
-static hr_status plan_member(planner *self, hr_step *parent, size_t i, hr_error *err) {
+static hr_status plan_member(planner *self, hr_step *parent, const context *within, size_t i,
+                             hr_error *err) {
     hr_step *step = &parent->children[i];
     step->from = &parent->from->children[step->member];
     size_t size = strlen(parent->path) + strlen(step->from->name) + 2;
@@ -208,8 +225,10 @@ static hr_status plan_member(planner *self, hr_step *parent, size_t i, hr_error 
     if (!path) return hr_fail_memory(err, "a table's fields");
     snprintf(path, size, "%s%s%s", parent->path, parent->number ? "." : "", step->from->name);
     size_t first = hr_schema_size(self->schema);
-    hr_status status = plan(
-        self, step, (context){step->from->name, path, options_for(self, path), false, false}, err);
+    const hr_field_options *options =
+        is_as_stored(within) ? within->options : options_for(self, path);
+    hr_status status =
+        plan(self, step, (context){step->from->name, path, options, false, false}, err);
     free(path);
     HR_TRY(status);
     hr_field *field = (hr_field *)self->schema->fields.data + parent->field;
@@ -229,7 +248,7 @@ static hr_status plan_struct(planner *self, hr_step *step, const context *within
         for (size_t i = 0; i < step->n_children; i++) step->children[i].member = i;
     }
     for (size_t i = 0; i < step->n_children; i++) {
-        hr_status status = plan_member(self, step, i, err);
+        hr_status status = plan_member(self, step, within, i, err);
         if (status == HR_DATA)
             hr_error_prefix(err, "%s '%.200s'", step->number ? "member" : "column",
                             step->children[i].from->name);
@@ -247,6 +266,7 @@ static const char *name_of_other(const char *format) {
 
 static hr_status plan(planner *self, hr_step *step, context within, hr_error *err) {
     step->number = self->steps->count++;
+    step->keeps_nulls = self->keeps_nulls || is_as_stored(&within);
     step->path = strdup(within.path);
     if (!step->path) return hr_fail_memory(err, "a table's fields");
     if (within.options->width) return plan_sparse(self, step, &within, err);
@@ -270,20 +290,22 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
                                             : plan_value(self, step, &within, err);
 }
 
-static hr_status choose_columns(hr_step *root, const hr_table_options *options, hr_error *err) {
+static hr_status find_column(const planner *self, const char *name, size_t *member, hr_error *err) {
+    if (!name) name = "";
+    const int64_t *found = hr_vocabulary_find(&self->columns, value_of(name));
+    if (!found) return hr_fail(err, HR_INVALID, "the table has no column '%.200s'", name);
+    *member = (size_t)*found;
+    return HR_OK;
+}
+
+static hr_status choose_columns(const planner *self, hr_step *root, const hr_table_options *options,
+                                hr_error *err) {
     HR_TRY(hr_check_range("n_columns", (int64_t)options->n_columns, 0,
                           options->columns ? HR_MAX_FIELDS : 0, err));
     if (!options->columns) return HR_OK;
     HR_TRY(add_children(root, options->n_columns, err));
-    for (size_t i = 0; i < options->n_columns; i++) {
-        const char *name = options->columns[i] ? options->columns[i] : "";
-        size_t *member = &root->children[i].member;
-        while (*member < root->from->n_children &&
-               strcmp(root->from->children[*member].name, name) != 0)
-            ++*member;
-        if (*member == root->from->n_children)
-            return hr_fail(err, HR_INVALID, "the table has no column '%.200s'", name);
-    }
+    for (size_t i = 0; i < options->n_columns; i++)
+        HR_TRY(find_column(self, options->columns[i], &root->children[i].member, err));
     return HR_OK;
 }
 
@@ -292,9 +314,14 @@ static hr_status plan_all(planner *self, const hr_table_options *options, hr_err
         hr_status status =
             hr_field_options_read(&self->choices[i].options, options->fields[i], err);
         if (status != HR_OK) return hr_context(err, status, "fields[%zu]", i);
+        HR_TRY(hr_vocabulary_add(&self->paths, value_of(self->choices[i].options.path), (int64_t)i,
+                                 err));
     }
     hr_step *root = &self->steps->root;
-    HR_TRY(choose_columns(root, options, err));
+    for (size_t i = 0; i < root->from->n_children; i++)
+        HR_TRY(hr_vocabulary_add(&self->columns, value_of(root->from->children[i].name), (int64_t)i,
+                                 err));
+    HR_TRY(choose_columns(self, root, options, err));
     HR_TRY(plan(self, root, (context){"", "", &(hr_field_options){0}, false, false}, err));
     for (size_t i = 0; i < self->n_choices; i++)
         if (!self->choices[i].is_used)
@@ -305,15 +332,16 @@ static hr_status plan_all(planner *self, const hr_table_options *options, hr_err
 
 hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_options *options,
                         hr_schema *schema, hr_error *err) {
-    *steps =
-        (hr_steps){.root.from = &table->type, .keeps_nulls = options->flags & HR_TABLE_KEEP_NULLS};
+    *steps = (hr_steps){.root.from = &table->type};
     HR_TRY(hr_check_range("n_fields", (int64_t)options->n_fields, 0,
                           options->fields ? HR_MAX_FIELDS : 0, err));
-    planner self = {steps, schema, calloc(options->n_fields + 1, sizeof(choice)),
-                    options->n_fields};
+    planner self = {steps, schema, calloc(options->n_fields + 1, sizeof(choice)), options->n_fields,
+                    .keeps_nulls = options->flags & HR_TABLE_KEEP_NULLS};
     if (!self.choices) return hr_fail_memory(err, "a table's fields");
     hr_status status = plan_all(&self, options, err);
     free(self.choices);
+    hr_vocabulary_free(&self.paths);
+    hr_vocabulary_free(&self.columns);
     return status == HR_OK ? hr_categories_collect(&steps->root, table, err) : status;
 }
 

@@ -31,6 +31,7 @@ typedef struct hr_step {
     size_t number;             /* among all steps */
     size_t field;              /* in the batch's schema */
     char *path;
+    bool keeps_nulls; /* unless it has a fill */
     size_t n_children;
     struct hr_step *children;
 
@@ -54,7 +55,6 @@ typedef struct hr_step {
 typedef struct hr_steps {
     hr_step root;
     size_t count;
-    bool keeps_nulls;
     bool has_images;
 } hr_steps;
 

@@ -276,6 +276,21 @@ def test_a_batch_has_the_values_that_pyarrow_reads(kinds, seed, output):
 
 
 @settings(QUICK, max_examples=200)
+@given(
+    # to_pylist ignores the offset of a map's entries.
+    st.lists(KINDS.filter(lambda kind: "map" not in str(kind)), max_size=3),
+    st.sampled_from([*LISTS, lambda kind: pa.list_(kind, 2)]),
+    SEEDS,
+    st.sampled_from(["numpy", "torch"]),
+)
+def test_a_list_of_structs_is_what_to_pylist_gives(kinds, make, seed, output):
+    kind = make(pa.struct(zip("abc", kinds, strict=False)))
+    data, positions = random_table([kind], np.random.default_rng(seed))
+    rows = data["c0"].to_pylist()
+    assert one_batch(hr.from_arrow(data), positions, output) == {"c0": [rows[i] for i in positions]}
+
+
+@settings(QUICK, max_examples=200)
 @given(st.lists(KINDS, min_size=1, max_size=3), SEEDS)
 def test_an_arrow_batch_is_valid_and_keeps_every_null(kinds, seed):
     check_arrow(kinds, seed)
@@ -285,7 +300,7 @@ def test_an_arrow_batch_is_valid_and_keeps_every_null(kinds, seed):
 @given(st.lists(KINDS, min_size=1, max_size=3), SEEDS)
 def test_codes_stand_for_the_values_that_pyarrow_reads(kinds, seed):
     data, positions = random_table(kinds, np.random.default_rng(seed))
-    fields = {path: hr.Codes() for path, _, is_coded in all_leaves(data) if not is_coded}
+    fields = {path: hr.Codes() for path, _, coded in all_leaves(data) if "." in path or not coded}
     table = hr.from_arrow(data).with_fields(**fields)
     known = {}
     for path, kind, is_coded in all_leaves(data):

@@ -3,7 +3,6 @@
 import collections
 import datetime
 import functools
-import json
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -14,12 +13,14 @@ from headrace import _core, _dtypes
 from headrace._errors import DataError
 from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Values
 from headrace._image import Image
-from headrace._table import arrays, categories, images, sparse
+from headrace._table import arrays, categories, images, objects, sparse
 from headrace._table.storage import Path, Storage
 
-CODES, DECODE, PAD_LEFT, SPARSE, LOG1P = 1, 2, 4, 8, 16  # enum hr_field_flags
+CODES, DECODE, PAD_LEFT, SPARSE, LOG1P, AS_STORED = 1, 2, 4, 8, 16, 32  # enum hr_field_flags
 
 Finisher = Callable[[Any], Any]
+
+NOT_ONE_TYPE = "it holds JSON values of more than one type; use map to make a column of one type"
 
 
 class Options(NamedTuple):
@@ -54,6 +55,10 @@ class Leaf(NamedTuple):
     def name(self) -> str:
         return ".".join(self.path)
 
+    @property
+    def is_json(self) -> bool:
+        return objects.holds_json(self.layers)
+
 
 def leaves_of(kind: pa.DataType, path: Path, whole: Container[str] = ()) -> Iterator[Leaf]:
     """Those that are named in `whole` are not taken apart."""
@@ -71,10 +76,14 @@ def all_leaves(schema: pa.Schema, whole: Container[str] = ()) -> list[Leaf]:
     return [leaf for column in schema for leaf in leaves_of(column.type, (column.name,), whole)]
 
 
+def _prefixes(path: Path) -> list[str]:
+    """The names of the column, and of each member on the way."""
+    return [".".join(path[:depth]) for depth in range(1, len(path) + 1)]
+
+
 def names_in(schema: pa.Schema) -> set[str]:
     """Of the columns, and of their members at any depth."""
-    paths = [leaf.path for leaf in all_leaves(schema)]
-    return {".".join(path[:depth]) for path in paths for depth in range(1, len(path) + 1)}
+    return {*schema.names, *(name for leaf in all_leaves(schema) for name in _prefixes(leaf.path))}
 
 
 def _time_type(kind: pa.DataType) -> np.dtype[Any] | None:
@@ -153,16 +162,6 @@ def _bytes_of(value: Any, name: str, times: pa.DataType | None) -> bytes:
     return _dtypes.value_as(value, *_dtypes.code_of(name))
 
 
-def _parse_json(column: str, texts: list[Any]) -> list[Any]:
-    values = []
-    try:
-        for text in texts:
-            values.append(None if text is None else json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"column {column!r}: {text!r:.100} is not JSON: {error}") from None
-    return values
-
-
 def _tensor_in(leaf: Leaf, field: Field | None) -> pa.FixedShapeTensorType | None:
     """The type of its innermost lists, if they are tensors and are not the ones to be padded."""
     lists = [at for at, kind in enumerate(leaf.layers) if arrays.is_list(kind)]
@@ -215,6 +214,13 @@ def _describe_images(leaf: Leaf, field: Image, output: str) -> tuple[Options, Fi
     return options, field.finish if isinstance(field, images.Stacked) else None
 
 
+def _changes_nothing(field: Field | None) -> bool:
+    """Of JSON, which is parsed in any case."""
+    if isinstance(field, Values):
+        return field.dtype is None and field.fill is None
+    return not isinstance(field, Codes | Pad)
+
+
 def _describe(
     leaf: Leaf, field: Field | None, storage: Storage, output: str
 ) -> tuple[Options, Finisher | None]:
@@ -222,6 +228,10 @@ def _describe(
         return _describe_images(leaf, field, output)
     if sparse.width_of(leaf.kind) or isinstance(field, SparseRows):
         return _describe_sparse(leaf, field or Dense(), output)
+    if leaf.is_json:
+        if not _changes_nothing(field):
+            raise DataError(NOT_ONE_TYPE)
+        field = Json()
     options, finisher = Options(leaf.name), None
     codes = codes_in(field)
     if leaf.is_dictionary and isinstance(field, Values | Json):
@@ -256,7 +266,7 @@ def _describe(
     if isinstance(field, Json):
         if name is not None and not pa.types.is_null(leaf.kind):
             raise DataError(f"it holds {leaf.kind}, and no JSON text")
-        return options, functools.partial(_parse_json, leaf.name)
+        return options, functools.partial(objects.parse_json, leaf.name)
     tensor = _tensor_in(leaf, field)
     if tensor is not None and name and (options.type or not pa.types.is_null(leaf.kind)):
         return options, functools.partial(_shape_tensors, tensor, finisher)
@@ -267,7 +277,9 @@ def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field | None:
     """Its own; or the Values of a struct that it is in, if it holds numbers."""
     for depth in range(len(leaf.path), 0, -1):
         field = fields.get(".".join(leaf.path[:depth]))
-        if field is not None and (depth == len(leaf.path) or _number_type(leaf.kind)):
+        if field is not None and depth == len(leaf.path):
+            return field
+        if isinstance(field, Values) and _number_type(leaf.kind):
             return field
     return None
 
@@ -289,19 +301,44 @@ def _check_names(leaves: list[Leaf], names: set[str], fields: Mapping[str, Field
             names.add(mask)
 
 
+def _as_dicts(schema: pa.Schema, leaves: list[Leaf], fields: Mapping[str, Field]) -> set[str]:
+    """The names of the columns and members whose structs each come as a dict."""
+    asked = {name for name, field in fields.items() if isinstance(field, Json)}
+    with_fields = {name for name in fields if name not in asked}
+    for leaf in leaves:
+        names = _prefixes(leaf.path)
+        has_own = leaf.name in fields and not (leaf.is_json and leaf.name in asked)
+        if has_own or any(name in fields and name not in asked for name in names):
+            with_fields.update(names)
+    return {
+        ".".join(path)
+        for column in schema
+        for path in objects.as_dicts(column.type, (column.name,), asked, with_fields)
+    }
+
+
 def describe(
     storage: Storage, fields: Mapping[str, Field], output: str
-) -> tuple[tuple[Options, ...], dict[str, Finisher]]:
-    leaves = all_leaves(storage.schema, {n for n, f in fields.items() if isinstance(f, Image)})
-    _check_names(leaves, names_in(storage.schema), fields)
-    described, finishers = [], {}
+) -> tuple[tuple[Options, ...], dict[str | None, Finisher]]:
+    """The finishers are by the names of leaves. The one under None is for the whole batch."""
+    schema = storage.schema
+    leaves = all_leaves(schema, {n for n, f in fields.items() if isinstance(f, Image)})
+    _check_names(leaves, names_in(schema), fields)
+    as_dicts = set() if output == "arrow" else _as_dicts(schema, leaves, fields)
+    described = [Options(name, AS_STORED) for name in as_dicts]
+    finishers: dict[str | None, Finisher] = {}
     for leaf in leaves:
         try:
-            options, finisher = _describe(leaf, field_of(leaf, fields), storage, output)
+            if as_dicts.isdisjoint(_prefixes(leaf.path)):
+                options, finisher = _describe(leaf, field_of(leaf, fields), storage, output)
+            else:
+                options, finisher = Options(leaf.name), objects.finisher(leaf.name, leaf.layers)
         except ValueError as error:
             raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
         if options != Options(leaf.name):
             described.append(options)
         if finisher:
             finishers[leaf.name] = finisher
+    if output == "arrow" and (paths := {leaf.path for leaf in leaves if leaf.is_json}):
+        finishers[None] = functools.partial(objects.with_json_types, paths)
     return tuple(described), finishers

@@ -1,0 +1,78 @@
+/* A field's values as plain Python objects, at any depth: what pyarrow's to_pylist gives. */
+#include "columns.h"
+
+#include "fields/convert.h"
+
+PyObject *make_string(const converter *self, size_t field, int64_t i) {
+    if (is_null(self, field, i)) Py_RETURN_NONE;
+    const int64_t *offsets = (const int64_t *)buffer_of(self, field, 1) + i;
+    const char *start = (const char *)buffer_of(self, field, 2) + offsets[0];
+    if (self->fields[field].type == HR_BYTES)
+        return PyBytes_FromStringAndSize(start, offsets[1] - offsets[0]);
+    return PyUnicode_DecodeUTF8(start, offsets[1] - offsets[0], NULL);
+}
+
+static PyObject *make_number(const converter *self, size_t field, int64_t i) {
+    if (is_null(self, field, i)) Py_RETURN_NONE;
+    hr_type type = self->fields[field].type;
+    if (type == HR_BOOL) return PyBool_FromLong(hr_bit(buffer_of(self, field, 1), i));
+    const char *at = (const char *)buffer_of(self, field, 1) + (size_t)i * hr_types[type].size;
+    if (type == HR_UINT64) return PyLong_FromUnsignedLongLong(*(const uint64_t *)at);
+    if (hr_types[type].kind == 'f') {
+        double real;
+        hr_convert(&real, HR_FLOAT64, at, type, 1);
+        return PyFloat_FromDouble(real);
+    }
+    int64_t whole;
+    hr_convert(&whole, HR_INT64, at, type, 1);
+    return PyLong_FromLongLong(whole);
+}
+
+static PyObject *make_empty_dict(const converter *self, size_t field, int64_t i) {
+    return is_null(self, field, i) ? Py_NewRef(Py_None) : PyDict_New();
+}
+
+static PyObject *make_dicts(const converter *self, size_t field) {
+    PyObject *dicts = make_each(self, field, make_empty_dict);
+    size_t member = field + 1;
+    for (size_t k = 0; dicts && k < self->fields[field].n_children; k++) {
+        PyObject *name = PyTuple_GetItem(self->gatherer->names, (Py_ssize_t)member);
+        PyObject *values = make_objects(self, member);
+        if (!values) Py_CLEAR(dicts);
+        for (int64_t i = 0; dicts && i < self->nodes[field].length; i++) {
+            PyObject *dict = PyList_GetItem(dicts, i);
+            PyObject *value = PyList_GetItem(values, i);
+            if (!value || (dict != Py_None && PyDict_SetItem(dict, name, value) < 0))
+                Py_CLEAR(dicts);
+        }
+        Py_XDECREF(values);
+        member = hr_schema_after(self->gatherer->source->schema, member);
+    }
+    return dicts;
+}
+
+/* A map's entries, as tuples. */
+static PyObject *make_pairs(const converter *self, size_t field) {
+    PyObject *keys = make_objects(self, field + 1);
+    size_t second = hr_schema_after(self->gatherer->source->schema, field + 1);
+    PyObject *values = keys ? make_objects(self, second) : NULL;
+    PyObject *pairs = values ? PyList_New(self->nodes[field].length) : NULL;
+    for (int64_t i = 0; pairs && i < self->nodes[field].length; i++) {
+        PyObject *pair = Py_BuildValue("(OO)", PyList_GetItem(keys, i), PyList_GetItem(values, i));
+        if (!pair || PyList_SetItem(pairs, i, pair) < 0) Py_CLEAR(pairs);
+    }
+    Py_XDECREF(keys);
+    Py_XDECREF(values);
+    return pairs;
+}
+
+PyObject *make_objects(const converter *self, size_t field) {
+    const hr_field *described = &self->fields[field];
+    if (hr_field_is_struct(described)) return make_dicts(self, field);
+    if (described->type) {
+        bool is_number = hr_types[described->type].size;
+        return finish(self, field, make_each(self, field, is_number ? make_number : make_string));
+    }
+    bool has_pairs = described->is_map && described[1].n_children == 2;
+    return make_lists(self, field, (has_pairs ? make_pairs : make_objects)(self, field + 1));
+}

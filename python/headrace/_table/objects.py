@@ -1,0 +1,89 @@
+"""Columns that come as Python objects: JSON, and lists of structs."""
+
+import functools
+import json
+from collections.abc import Callable, Container, Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from headrace._errors import DataError
+from headrace._table import arrays, categories, sparse
+from headrace._table.json_type import JSON
+from headrace._table.storage import Path
+from headrace._tables import Exported
+
+
+def holds_json(layers: Iterable[pa.DataType]) -> bool:
+    return any(isinstance(kind, type(JSON)) for kind in layers)
+
+
+def parse_json(column: str, texts: list[Any]) -> list[Any]:
+    values = []
+    try:
+        for text in texts:
+            values.append(None if text is None else json.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"column {column!r}: {text!r:.100} is not JSON: {error}") from None
+    return values
+
+
+def as_dicts(
+    kind: pa.DataType, path: Path, asked: Container[str], with_fields: Container[str]
+) -> Iterator[Path]:
+    """The column, or its outermost members, whose structs each come as a dict.
+
+    Args:
+        asked: Those that do so even if they are not lists.
+        with_fields: Those that have a field, or a member that has one.
+    """
+    layers, name = list(categories.layers(kind)), ".".join(path)
+    if not pa.types.is_struct(layers[-1]) or any(map(sparse.width_of, layers)):
+        return
+    lists = list(filter(arrays.is_list, layers))
+    if name in asked or (lists and not pa.types.is_map(lists[-1])):
+        if name not in with_fields:
+            yield path
+    else:
+        for member in layers[-1]:
+            yield from as_dicts(member.type, (*path, member.name), asked, with_fields)
+
+
+def _from_storage(column: str, kind: pa.DataType, stored: pa.DataType, values: list[Any]) -> Any:
+    try:
+        return pa.array(values, stored).view(kind).to_pylist()
+    except (ValueError, OverflowError) as error:
+        raise DataError(
+            f"column {column!r}: Python cannot hold one of its {kind} values ({error}); "
+            "give it the field Values() to get arrays"
+        ) from None
+
+
+def finisher(column: str, layers: tuple[pa.DataType, ...]) -> Callable[[Any], Any] | None:
+    """For values within such dicts of which C makes only the number or the bytes."""
+    if holds_json(layers):
+        return functools.partial(parse_json, column)
+    kind = stored = layers[-1]
+    if pa.types.is_decimal(kind):
+        stored = pa.binary(kind.byte_width)
+    elif pa.types.is_temporal(kind) and not pa.types.is_interval(kind):
+        stored = pa.int64() if kind.bit_width == 64 else pa.int32()
+    if len(layers) > 1 and isinstance(layers[-2], pa.UuidType | pa.Bool8Type):
+        kind = layers[-2]
+    return None if kind is stored else functools.partial(_from_storage, column, kind, stored)
+
+
+def _as_json(kind: pa.DataType, path: Path, paths: Container[Path]) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(f.with_type(_as_json(f.type, (*path, f.name), paths)) for f in kind)
+    if not arrays.is_list(kind):
+        return JSON if path in paths else kind
+    inner = _as_json(kind.value_type, path, paths)
+    is_fixed = pa.types.is_fixed_size_list(kind)
+    return pa.list_(inner, kind.list_size) if is_fixed else pa.large_list(inner)
+
+
+def with_json_types(paths: Container[Path], batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The C library knows an extension type only as its storage."""
+    schema = pa.schema(_as_json(pa.struct(batch.schema), (), paths))
+    return pa.record_batch(Exported(schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]))
