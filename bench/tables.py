@@ -30,6 +30,7 @@ import headrace as hr
 BATCH_SIZE = 256
 FILES = 8
 GROUP_ROWS = 25_000
+WIDE_COLUMNS = 200
 SLOW_BATCHES = 200  # of a peer that would take minutes over an epoch
 
 PEAK_MEMORY = """
@@ -152,6 +153,26 @@ def compare(count: int, rounds: int, folder: Path) -> None:
         print(f"| {times * count:,} | {peak_megabytes(each):.0f} |", flush=True)
 
 
+def stack_in_torch(names: list[str], batch: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    return {"x": torch.stack([batch[name] for name in names], dim=1), "label": batch["label"]}
+
+
+def compare_stacking(count: int, rounds: int) -> None:
+    random = np.random.default_rng(0)
+    columns = {f"c{n}": random.random(count, np.float32) for n in range(WIDE_COLUMNS)}
+    table = hr.from_arrow(pa.table({**columns, "label": random.integers(0, 10, count)}))
+    ours = table.with_fields(x=hr.Stack(list(columns)))
+    theirs = table.with_transform(functools.partial(stack_in_torch, list(columns)))
+    rates = measure(
+        {"ours": lambda: by_headrace(ours), "theirs": lambda: by_headrace(theirs)}, rounds
+    )
+    ratio = rates["ours"] / rates["theirs"]
+    chart.record("Stack, torch.stack", ratio)
+    print("\n| Columns | hr.Stack, rows/s | torch.stack in a transform, rows/s | Ratio |")
+    print("|--:|--:|--:|--:|")
+    print(f"| {WIDE_COLUMNS} | {rates['ours']:,.0f} | {rates['theirs']:,.0f} | {ratio:.2f}x |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
@@ -161,6 +182,7 @@ def main() -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         compare(arguments.rows, arguments.rounds, Path(folder))
+    compare_stacking(arguments.rows // 10, arguments.rounds)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ typedef struct hr_table hr_table;
 enum {
     HR_MAX_NESTING = 64,
     HR_MAX_FIELDS = 1 << 16, /* columns and all of their parts */
+    HR_MAX_STACKED = 1 << 20,
 };
 
 /* Reads a stream of record batches to its end, and checks their structure. Nothing is copied.
@@ -35,7 +36,8 @@ HR_API void hr_table_release(hr_table *table); /* accepts NULL */
 /* Without options, a column comes as follows.
  *
  * - Numbers, bools and times are the same. A null is NaN if the type has that, or else an error.
- * - Decimals are float64.
+ * - Decimals of scale 0 are int64. Others are float64, and their fractions may round; but it is an
+ *   error if the hundredths would change.
  * - Strings and binary are large ones, with nulls. Text that is not UTF-8 is an error.
  * - Dictionaries are int64 codes, in the order in which the chunks first have the values; null is
  * -1.
@@ -54,13 +56,20 @@ enum hr_field_flags {
     HR_FIELD_AS_STORED = 1 << 5,
 };
 
+/* Columns of numbers, bools or decimals, side by side in fixed-size lists. */
+typedef struct hr_stack_options {
+    size_t struct_size;
+    const char *const *columns;
+    size_t n_columns; /* at least 1; those of all stacks, at most HR_MAX_STACKED */
+} hr_stack_options;
+
 /* How one column is batched. All but the padding applies to the values within any lists. */
 typedef struct hr_field_options {
     size_t struct_size;
     const char *path; /* the column's name; for a member of a struct, "column.member" */
     uint32_t flags;   /* enum hr_field_flags */
     hr_type type;     /* to which numbers and codes are converted; one that does not fit fails */
-    const void *fill; /* one value of the batch's type, for nulls */
+    const void *fill; /* one value of the batch's type, for nulls and NaN */
 
     /* With `padding`, one value of the batch's type, all lists are made as long as the longest. */
     const void *padding;
@@ -69,7 +78,8 @@ typedef struct hr_field_options {
     const char *mask;    /* a column of bools to add after this one: true where there is data */
 
     /* Category i is the bytes from category_offsets[i] to [i + 1]: a string's, or a number's in the
-     * column's type. Without them, the categories are the values in the order of the table. */
+     * column's type. Without them, the categories are the values in the order of the table.
+     * NaN counts as null unless it is among those given, and -0.0 as 0.0. */
     int64_t n_categories;
     const char *category_bytes;
     const int64_t *category_offsets;
@@ -84,6 +94,12 @@ typedef struct hr_field_options {
     double normalize; /* the sum to which each row is scaled, unless its own is 0 */
 
     const hr_image_options *image; /* the column holds images; this excludes all of the above */
+
+    /* The field makes a column named `path`, of float32 by default. Of the above it takes only
+     * `type` and `fill`, and it never keeps nulls. Unless the table's options name the columns, it
+     * takes the place of the column of that name, or else comes before the first that it stacks;
+     * and those that it stacks are left out unless they have fields of their own. */
+    const hr_stack_options *stack;
 } hr_field_options;
 
 enum hr_table_flags {
@@ -94,7 +110,7 @@ enum hr_table_flags {
 typedef struct hr_table_options {
     size_t struct_size;
     uint64_t flags;             /* enum hr_table_flags */
-    const char *const *columns; /* by default, all */
+    const char *const *columns; /* the table's, or the paths of stacks; by default, all */
     size_t n_columns;
     const hr_field_options *const *fields;
     size_t n_fields;

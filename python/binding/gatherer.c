@@ -11,6 +11,7 @@ typedef struct field {
     hr_field_options options;
     int64_t unknown;
     hr_image_options image;
+    hr_stack_options stack; /* whose list of columns is owned */
 } field;
 
 static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err) {
@@ -34,6 +35,18 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
     return raise_unless_ok(self, status, &err);
 }
 
+/* names: a tuple, which must outlast the options. */
+static bool read_stack(PyObject *names, hr_stack_options *out) {
+    Py_ssize_t count = PyTuple_Size(names);
+    if (count < 0) return false;
+    const char **columns = (const char **)calloc((size_t)count + 1, sizeof *columns);
+    if (!columns) return PyErr_NoMemory(), false;
+    *out = (hr_stack_options){sizeof *out, columns, (size_t)count};
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!(columns[i] = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, i), NULL))) return false;
+    return true;
+}
+
 static bool read_field(PyObject *description, field *out) {
     hr_field_options *o = &out->options;
     o->struct_size = sizeof *o;
@@ -41,14 +54,20 @@ static bool read_field(PyObject *description, field *out) {
     Py_ssize_t offsets_size;
     PyObject *unknown;
     PyObject *image;
-    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLdO", &o->path, &o->flags, &o->type,
+    PyObject *stack;
+    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLdOO", &o->path, &o->flags, &o->type,
                           &o->fill, &size, &o->padding, &size, &o->multiple_of, &o->max_length,
                           &o->mask, &o->category_bytes, &size, &o->category_offsets, &offsets_size,
-                          &o->category_codes, &size, &unknown, &o->width, &o->normalize, &image))
+                          &o->category_codes, &size, &unknown, &o->width, &o->normalize, &image,
+                          &stack))
         return false;
     if (image != Py_None) {
         o->image = &out->image;
         if (!read_image_options(image, &out->image)) return false;
+    }
+    if (stack != Py_None) {
+        o->stack = &out->stack;
+        if (!read_stack(stack, &out->stack)) return false;
     }
     if (o->category_offsets)
         o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
@@ -73,6 +92,7 @@ static int make_source(gatherer *self, hr_table_options *options, PyObject *desc
     hr_error err;
     hr_status status =
         is_read ? hr_source_from_table(self->table, options, &self->source, &err) : HR_INTERRUPTED;
+    for (size_t i = 0; fields && i < count; i++) free((void *)fields[i].stack.columns);
     free((void *)pointers);
     free(fields);
     return raise_unless_ok(self, status, &err);

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from headrace._collate_fields import collate
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._fields import Codes, Dense, Json, Pad, Sparse, Values
+from headrace._fields import Codes, Dense, Json, Pad, Sparse, Stack, Values
 from headrace._image import Image, RandomCrop
 from headrace._info import shard_iterable, worker_info
 from headrace._install import install, uninstall
@@ -43,6 +43,7 @@ __all__ = [
     "Pad",
     "RandomCrop",
     "Sparse",
+    "Stack",
     "Stats",
     "Table",
     "Values",

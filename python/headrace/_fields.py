@@ -7,6 +7,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from headrace import _dtypes, _options
 from headrace._errors import DataError
 from headrace._image import Image
@@ -119,7 +121,7 @@ class Values:
 
     Args:
         dtype: To which they are converted. Floats may round; any other change is an error.
-        fill: What a null becomes. Without it, that is NaN if the type has one, or else an error.
+        fill: What a null or NaN becomes. Without it they are NaN if the type has that, or an error.
     """
 
     __module__ = "headrace"
@@ -132,9 +134,42 @@ class Values:
             _dtypes.name_of(self.dtype)
 
 
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A table's columns of numbers, bools or decimals as one array, with a column for each.
+
+    Args:
+        columns: Their names. They leave the batch, unless they have fields of their own.
+        dtype: Of the array. Floats may round; any other change of a value is an error.
+        fill: What a null or NaN becomes. Without it they are NaN if the type has that, or an error.
+    """
+
+    __module__ = "headrace"
+
+    columns: Iterable[str]
+    dtype: Any = "float32"
+    fill: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.columns, set | frozenset):
+            raise TypeError("columns should be in a fixed order, which a set is not: sort it")
+        is_list = isinstance(self.columns, Iterable) and not isinstance(self.columns, str)
+        names = tuple(self.columns) if is_list else ()
+        if not is_list or not all(isinstance(name, str) for name in names):
+            raise TypeError(f"columns should be a list of names, but got {self.columns!r:.100}")
+        if not names:
+            raise ValueError("Stack needs the name of at least one column")
+        if self.dtype is None:
+            raise TypeError("dtype should be a type of numbers, but got dtype=None")
+        _dtypes.name_of(self.dtype)
+        if not isinstance(self.fill, numbers.Real | np.bool_ | None):
+            raise TypeError(f"fill should be a number, but got fill={self.fill!r}")
+        object.__setattr__(self, "columns", tuple(map(str, names)))
+
+
 @dataclass(frozen=True)
 class Json:
-    """A table's texts, each parsed as JSON. A null is None."""
+    """A table's texts, each parsed as JSON; or its structs, each as a dict. A null is None."""
 
     __module__ = "headrace"
 
@@ -175,4 +210,4 @@ class Sparse(SparseRows):
     __module__ = "headrace"
 
 
-Field = Values | Codes | Pad | Json | Dense | Sparse | Image
+Field = Values | Stack | Codes | Pad | Json | Dense | Sparse | Image

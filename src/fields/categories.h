@@ -4,6 +4,11 @@
 
 #include "fields/steps.h"
 
+bool hr_value_is_nan(const hr_arrow_type *type, hr_value value);
+
+/* The bytes by which a vocabulary knows a value: the same for both zeros, and for every NaN. */
+hr_value hr_category_of(const hr_arrow_type *type, hr_value value);
+
 /* With the categories of the step's field, if that has any. */
 hr_status hr_categories_take(hr_step *step, const hr_field_options *options, hr_error *err);
 

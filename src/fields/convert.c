@@ -182,6 +182,36 @@ bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, 
     return true;
 }
 
+/* Lists the places of the NaNs, puts zeros there, and returns how many there are. */
+static size_t take_out_nans(double *reals, size_t count, uint16_t *places) {
+    size_t found = 0;
+    for (size_t i = 0; i < count; i++) {
+        places[found] = (uint16_t)i;
+        found += isnan(reals[i]) != 0;
+    }
+    for (size_t i = 0; i < found; i++) reals[places[i]] = 0;
+    return found;
+}
+
+bool hr_convert_filling(void *to, hr_type to_type, const void *from, hr_type from_type,
+                        size_t count, const void *fill) {
+    if (!fill || hr_types[from_type].kind != 'f')
+        return hr_convert(to, to_type, from, from_type, count);
+    size_t size = hr_types[to_type].size;
+    for (size_t done = 0; done < count; done += BLOCK) {
+        size_t part = count - done < BLOCK ? count - done : BLOCK;
+        char *out = (char *)to + done * size;
+        double reals[BLOCK];
+        uint16_t nans[BLOCK];
+        widen_to_double(reals, (const char *)from + done * hr_types[from_type].size, from_type,
+                        part);
+        size_t n_nans = take_out_nans(reals, part, nans);
+        if (!hr_convert(out, to_type, reals, HR_FLOAT64, part)) return false;
+        for (size_t i = 0; i < n_nans; i++) memcpy(out + nans[i] * size, fill, size);
+    }
+    return true;
+}
+
 typedef struct decimal {
     bool is_negative;
     size_t n_words;    /* without leading zeros */
@@ -211,15 +241,19 @@ static double decimal_to_double(const decimal *number, int scale) {
     return (double)(scale < 0 ? value * power : value / power);
 }
 
-static bool decimal_to_whole(decimal number, int scale, uint64_t *whole) {
-    for (; scale > 0; scale--) {
-        uint64_t rest = 0;
-        for (size_t i = number.n_words; i--; rest %= 10) {
-            rest = rest << 32 | number.words[i];
-            number.words[i] = (uint32_t)(rest / 10);
-        }
-        if (rest) return false;
+/* False, with the number spoilt, if its last digit is not 0. */
+static bool drop_zero(decimal *number) {
+    uint64_t rest = 0;
+    for (size_t i = number->n_words; i--; rest %= 10) {
+        rest = rest << 32 | number->words[i];
+        number->words[i] = (uint32_t)(rest / 10);
     }
+    return rest == 0;
+}
+
+static bool decimal_to_whole(decimal number, int scale, uint64_t *whole) {
+    for (; scale > 0; scale--)
+        if (!drop_zero(&number)) return false;
     for (size_t i = 2; i < number.n_words; i++)
         if (number.words[i]) return false;
     *whole = (uint64_t)number.words[1] << 32 | number.words[0];
@@ -240,6 +274,16 @@ bool hr_convert_decimal(void *to, hr_type to_type, const char *from, size_t size
     if (!number.is_negative) return hr_convert(to, to_type, &whole, HR_UINT64, 1);
     whole = -whole;
     return whole >> 63 && hr_convert(to, to_type, &whole, HR_INT64, 1);
+}
+
+bool hr_decimal_is_kept(double real, const char *from, size_t size, int scale) {
+    if (fabs(real) < 0x1p46) return true; /* where doubles are at most 1/128 apart */
+    decimal number = read_decimal(from, size);
+    uint64_t digits;
+    if (decimal_to_whole(number, scale, &digits) && digits <= UINT64_C(1) << 53)
+        return fabs(real) == (double)digits;
+    for (decimal shorter = number; drop_zero(&shorter);) number = shorter;
+    return decimal_to_whole(number, 0, &digits) && digits < UINT64_C(1000000000000000);
 }
 
 /* The length of the character at `at`, which is not ASCII; 0 if it is malformed. */

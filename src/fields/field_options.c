@@ -27,8 +27,18 @@ static hr_status check_sparse(const hr_field_options *options, hr_error *err) {
     return hr_check_range("width", options->width, 0, INT32_MAX, err);
 }
 
-hr_status hr_field_options_read(hr_field_options *ours, const hr_field_options *given,
-                                hr_error *err) {
+static hr_status read_stack(hr_field_options *field, hr_stack_options *ours, hr_error *err) {
+    if (field->flags || field->padding || field->category_offsets || field->unknown ||
+        field->width || field->image)
+        return hr_fail(err, HR_INVALID, "a field with a stack takes only a type and a fill");
+    HR_TRY(hr_options_read(ours, sizeof *ours, field->stack, "hr_stack_options", err));
+    field->stack = ours;
+    if (!ours->columns) return hr_fail(err, HR_INVALID, "a stack needs columns");
+    return hr_check_range("a stack's n_columns", (int64_t)ours->n_columns, 1, HR_MAX_STACKED, err);
+}
+
+hr_status hr_field_options_read(hr_field_options *ours, hr_stack_options *stack,
+                                const hr_field_options *given, hr_error *err) {
     HR_TRY(hr_options_read(ours, sizeof *ours, given, "hr_field_options", err));
     if (!ours->path) return hr_fail(err, HR_INVALID, "a field needs a path");
     if (ours->flags & ~(uint32_t)KNOWN_FLAGS)
@@ -48,6 +58,7 @@ hr_status hr_field_options_read(hr_field_options *ours, const hr_field_options *
     if ((ours->flags & HR_FIELD_AS_STORED) &&
         (ours->image || ours->width || hr_field_options_have_values(ours)))
         return hr_fail(err, HR_INVALID, "a field with HR_FIELD_AS_STORED takes no other option");
+    if (ours->stack) HR_TRY(read_stack(ours, stack, err));
     HR_TRY(check_sparse(ours, err));
     HR_TRY(hr_check_range("n_categories", ours->n_categories, 0, INT64_MAX, err));
     HR_TRY(hr_check_range("multiple_of", ours->multiple_of, 0, INT32_MAX, err));

@@ -27,6 +27,10 @@ static hr_status write_validity(hr_gatherer *self, const hr_step *step, const hr
 static hr_status gather_structs(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                                 hr_error *err) {
     for (size_t i = 0; i < step->n_children; i++) {
+        if (step->children[i].action == HR_STACK) {
+            HR_TRY(hr_gather(self, &step->children[i], runs, err));
+            continue;
+        }
         hr_runs *members = for_children(self, step);
         for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
             hr_run member = *run;
@@ -177,6 +181,7 @@ hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
     case HR_GATHER_LISTS: return gather_lists(self, step, runs, err);
     case HR_PAD_LISTS: return pad_lists(self, step, runs, err);
     case HR_COPY_BYTES: return hr_gather_bytes(self, step, runs, err);
+    case HR_STACK: return hr_gather_stack(self, step, runs, err);
     case HR_DENSIFY: return hr_gather_dense(self, step, runs, err);
     case HR_GATHER_SPARSE: return hr_gather_sparse(self, step, runs, err);
     case HR_DECODE_IMAGES: return hr_gather_images(self, step, runs, err);

@@ -44,6 +44,13 @@ hr_status hr_gather_sparse(hr_gatherer *self, const hr_step *step, const hr_runs
 hr_status hr_gather_images(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                            hr_error *err);
 
+/* runs: the batch's rows, one in each. */
+hr_status hr_gather_stack(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
+                          hr_error *err);
+
+/* Writes one run of a step's numbers or codes. */
+hr_status hr_write_numbers(const hr_step *step, const hr_run *run, char *to, hr_error *err);
+
 /* Makes Arrow's bitmap for a field of bools whose bytes have been written. */
 hr_status hr_gather_bits(hr_gatherer *self, size_t field, hr_error *err);
 

@@ -1,51 +1,108 @@
 /* The steps that have no children, and copy the data. */
+#include "fields/categories.h"
 #include "fields/convert.h"
 #include "fields/gather.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 enum {
     MOST_QUOTED = 60,
 };
 
-static hr_status fail_as_unknown(const hr_step *step, hr_value value, hr_error *err) {
-    double number;
-    int quoted = value.size < MOST_QUOTED ? (int)value.size : MOST_QUOTED;
-    if (step->from->element == HR_UTF8)
-        return hr_fail(err, HR_DATA, "'%.*s' is not among the categories", quoted, value.data);
-    if (step->from->layout != HR_NUMBERS)
-        return hr_fail(err, HR_DATA, "its value is not among the categories");
-    hr_convert(&number, HR_FLOAT64, value.data, step->from->element, 1);
-    return hr_fail(err, HR_DATA, "%.17g is not among the categories", number);
+typedef struct quotation {
+    char text[MOST_QUOTED + 3];
+} quotation;
+
+static quotation quote(const hr_arrow_type *type, hr_value value) {
+    quotation said = {"its value"};
+    int64_t whole;
+    uint64_t large;
+    double real;
+    if (type->element == HR_UTF8)
+        snprintf(said.text, sizeof said.text, "'%.*s'",
+                 value.size < MOST_QUOTED ? (int)value.size : MOST_QUOTED, value.data);
+    else if (type->layout != HR_NUMBERS)
+        return said;
+    else if (hr_convert(&whole, HR_INT64, value.data, type->element, 1))
+        snprintf(said.text, sizeof said.text, "%" PRId64, whole);
+    else if (hr_convert(&large, HR_UINT64, value.data, type->element, 1))
+        snprintf(said.text, sizeof said.text, "%" PRIu64, large);
+    else if (hr_convert(&real, HR_FLOAT64, value.data, type->element, 1))
+        snprintf(said.text, sizeof said.text, "%.17g", real);
+    return said;
 }
 
-/* For what cannot be converted a run at a time. */
-static hr_status write_one(const hr_step *step, hr_value value, char *to, bool *fits,
-                           hr_error *err) {
-    const hr_arrow_type *from = step->from;
-    if (step->action == HR_ENCODE) {
-        const int64_t *code = hr_vocabulary_find(&step->vocabulary, value);
-        if (!code && !step->has_unknown) return fail_as_unknown(step, value, err);
-        *fits = hr_convert(to, step->to, code ? code : &step->unknown, HR_INT64, 1);
-    } else if (from->layout == HR_DECIMALS) {
-        *fits = hr_convert_decimal(to, step->to, value.data, value.size, from->scale);
-    } else {
-        *fits = hr_convert(to, step->to, value.data, HR_BOOL, 1);
+static hr_status fail_as_missing(const hr_step *step, const char *what, hr_error *err) {
+    return hr_fail(err, HR_DATA,
+                   "it is %s, which %s cannot hold; give its field a fill, or a type of floats",
+                   what, hr_types[step->to].name);
+}
+
+static hr_status write_code(const hr_step *step, hr_value value, char *to, hr_error *err) {
+    static const int64_t null_code = -1;
+    const int64_t *code = hr_vocabulary_find(&step->vocabulary, hr_category_of(step->from, value));
+    if (!code && hr_value_is_nan(step->from, value)) {
+        if (step->has_fill) return memcpy(to, step->fill, hr_types[step->to].size), HR_OK;
+        code = &null_code;
     }
+    if (!code && !step->has_unknown)
+        return hr_fail(err, HR_DATA, "%s is not among the categories",
+                       quote(step->from, value).text);
+    if (!code) code = &step->unknown;
+    if (hr_convert(to, step->to, code, HR_INT64, 1)) return HR_OK;
+    return hr_fail(err, HR_DATA, "its code %" PRId64 " does not fit in %s", *code,
+                   hr_types[step->to].name);
+}
+
+static hr_status write_decimal(const hr_step *step, hr_value value, char *to, hr_error *err) {
+    int scale = step->from->scale;
+    if (!hr_convert_decimal(to, step->to, value.data, value.size, scale))
+        return hr_fail(err, HR_DATA,
+                       "its decimal does not fit in %s; give its field another type, such as "
+                       "uint64 for large ids or float64 to round it, or make it codes or text",
+                       hr_types[step->to].name);
+    if (!step->guards_digits) return HR_OK;
+    double real;
+    memcpy(&real, to, sizeof real);
+    if (hr_decimal_is_kept(real, value.data, value.size, scale)) return HR_OK;
+    return hr_fail(err, HR_DATA,
+                   "its decimal, about %.17g, has more digits than float64 keeps; give its field "
+                   "the type int64 if it is an id, or float64 to round it",
+                   real);
+}
+
+static hr_status write_one(const hr_step *step, hr_value value, char *to, hr_error *err) {
+    const hr_arrow_type *from = step->from;
+    if (step->action == HR_ENCODE) return write_code(step, value, to, err);
+    if (from->layout == HR_DECIMALS) return write_decimal(step, value, to, err);
+    if (hr_convert_filling(to, step->to, value.data, from->element, 1,
+                           step->fills_nan ? step->fill : NULL))
+        return HR_OK;
+    if (hr_value_is_nan(from, value)) return fail_as_missing(step, "NaN", err);
+    return hr_fail(err, HR_DATA, "%s does not fit in %s", quote(from, value).text,
+                   hr_types[step->to].name);
+}
+
+/* A run that cannot be converted at once goes value by value, which also finds a bad one. */
+static hr_status write_data(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
+    const hr_arrow_type *from = step->from;
+    if (step->action == HR_COPY_NUMBERS && from->layout == HR_NUMBERS &&
+        hr_convert_filling(to, step->to, hr_array_at(from, run->array, 1, run->start),
+                           from->element, (size_t)run->count, step->fills_nan ? step->fill : NULL))
+        return HR_OK;
+    for (int64_t i = 0; i < run->count; i++, to += hr_types[step->to].size)
+        HR_TRY(write_one(step, hr_array_value(from, run->array, run->start + i), to, err));
     return HR_OK;
 }
 
-static hr_status write_data(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
-    const hr_arrow_type *from = step->from;
-    bool fits = true;
-    if (step->action == HR_COPY_NUMBERS && from->layout == HR_NUMBERS) {
-        fits = hr_convert(to, step->to, hr_array_at(from, run->array, 1, run->start), from->element,
-                          (size_t)run->count);
-    } else {
-        for (int64_t i = 0; fits && i < run->count; i++, to += hr_types[step->to].size)
-            HR_TRY(
-                write_one(step, hr_array_value(from, run->array, run->start + i), to, &fits, err));
-    }
-    return fits ? HR_OK
-                : hr_fail(err, HR_DATA, "a value does not fit in %s", hr_types[step->to].name);
+hr_status hr_write_numbers(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
+    if (run->kind == HR_DATA_RUN) return write_data(step, run, to, err);
+    if (run->kind == HR_NULL_RUN && !step->has_fill && !step->keeps_nulls)
+        return fail_as_missing(step, "null", err);
+    hr_repeat(to, run->kind == HR_NULL_RUN ? step->fill : step->padding.value,
+              hr_types[step->to].size, (size_t)run->count);
+    return HR_OK;
 }
 
 hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
@@ -58,18 +115,7 @@ hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_run
     const hr_run *end = hr_runs_end(runs);
     for (const hr_run *run = hr_runs_begin(runs); run != end; to += (size_t)run++->count * size) {
         hr_runs_prefetch(runs, run, step->from);
-        hr_status status = HR_OK;
-        if (run->kind == HR_DATA_RUN)
-            status = write_data(step, run, to, err);
-        else if (run->kind == HR_PADDING_RUN)
-            hr_repeat(to, step->padding.value, size, (size_t)run->count);
-        else if (step->has_fill || step->keeps_nulls)
-            hr_repeat(to, step->fill, size, (size_t)run->count);
-        else
-            status = hr_fail(
-                err, HR_DATA,
-                "it is null, which %s cannot hold; give its field a fill, or a type of floats",
-                hr_types[step->to].name);
+        hr_status status = hr_write_numbers(step, run, to, err);
         if (status != HR_OK) return hr_gather_blame(self, step, run, status);
     }
     return step->to == HR_BOOL ? hr_gather_bits(self, step->field, err) : HR_OK;

@@ -1,7 +1,7 @@
 #include "fields/steps.h"
 
-#include "base/options.h"
 #include "fields/categories.h"
+#include "fields/columns.h"
 #include "fields/convert.h"
 #include "fields/field_options.h"
 
@@ -9,18 +9,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-typedef struct choice {
-    hr_field_options options;
-    bool is_used;
-} choice;
-
 typedef struct planner {
     hr_steps *steps;
     hr_schema *schema;
-    choice *choices;
-    size_t n_choices;
-    hr_vocabulary paths;   /* to their choices */
-    hr_vocabulary columns; /* the table's names, to their places */
+    hr_columns columns;
+    size_t n_stacked;
     bool keeps_nulls;
 } planner;
 
@@ -37,10 +30,6 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
 
 static bool is_as_stored(const context *within) {
     return within->options->flags & HR_FIELD_AS_STORED;
-}
-
-static hr_value value_of(const char *text) {
-    return (hr_value){text, strlen(text)};
 }
 
 static hr_status add_field(planner *self, hr_step *step, const context *within, hr_field field,
@@ -84,6 +73,7 @@ static void choose_fill(hr_step *step, const hr_field_options *options) {
     step->padding.value_size = size;
     double usual = step->action == HR_ENCODE ? -1 : NAN;
     if (options->fill) memcpy(step->fill, options->fill, size);
+    step->fills_nan = options->fill;
     step->has_fill = options->fill || (!step->keeps_nulls && step->to != HR_BOOL &&
                                        hr_convert(step->fill, step->to, &usual, HR_FLOAT64, 1));
 }
@@ -109,6 +99,7 @@ static hr_status plan_value(planner *self, hr_step *step, const context *within,
     step->action = encodes ? HR_ENCODE : HR_COPY_NUMBERS;
     step->to = encodes || from->layout == HR_NULLS ? HR_INT64 : from->element;
     if (options->type) step->to = options->type;
+    step->guards_digits = from->layout == HR_DECIMALS && step->to == HR_FLOAT64 && !options->type;
     choose_fill(step, options);
     if (encodes) HR_TRY(hr_categories_take(step, options, err));
     hr_field field = hr_field_of(step->to);
@@ -208,51 +199,68 @@ static hr_status plan_images(planner *self, hr_step *step, const context *within
     return hr_schema_add(self->schema, "item", hr_field_of(HR_INT32), err);
 }
 
-static const hr_field_options *options_for(planner *self, const char *path) {
-    static const hr_field_options none;
-    const int64_t *number = hr_vocabulary_find(&self->paths, value_of(path));
-    if (!number) return &none;
-    self->choices[*number].is_used = true;
-    return &self->choices[*number].options;
-}
-
-static hr_status plan_member(planner *self, hr_step *parent, const context *within, size_t i,
+static hr_status plan_member(planner *self, hr_step *step, const context *parent, bool is_column,
                              hr_error *err) {
-    hr_step *step = &parent->children[i];
-    step->from = &parent->from->children[step->member];
-    size_t size = strlen(parent->path) + strlen(step->from->name) + 2;
+    const char *name = step->from->name;
+    size_t size = strlen(parent->path) + strlen(name) + 2;
     char *path = malloc(size);
     if (!path) return hr_fail_memory(err, "a table's fields");
-    snprintf(path, size, "%s%s%s", parent->path, parent->number ? "." : "", step->from->name);
-    size_t first = hr_schema_size(self->schema);
+    snprintf(path, size, "%s%s%s", parent->path, is_column ? "" : ".", name);
     const hr_field_options *options =
-        is_as_stored(within) ? within->options : options_for(self, path);
-    hr_status status =
-        plan(self, step, (context){step->from->name, path, options, false, false}, err);
+        is_as_stored(parent) ? parent->options : hr_columns_use(&self->columns, path);
+    hr_status status = plan(self, step, (context){name, path, options, false, false}, err);
     free(path);
-    HR_TRY(status);
-    hr_field *field = (hr_field *)self->schema->fields.data + parent->field;
-    for (; first < hr_schema_size(self->schema); first = hr_schema_after(self->schema, first))
-        field->n_children++; /* a mask makes it two */
-    return HR_OK;
+    return status;
 }
 
-/* Unless the step has its children already, they are all of the members. */
+static hr_status plan_stack(planner *self, hr_step *step, const hr_field_options *options,
+                            hr_error *err) {
+    if ((self->n_stacked += options->stack->n_columns) > HR_MAX_STACKED)
+        return hr_fail(err, HR_INVALID, "the stacks have over %d columns", HR_MAX_STACKED);
+    step->action = HR_STACK;
+    step->number = self->steps->count++;
+    step->to = options->type ? options->type : HR_FLOAT32;
+    HR_TRY(add_children(step, options->stack->n_columns, err));
+    for (size_t i = 0; i < step->n_children; i++) {
+        hr_step *column = &step->children[i];
+        HR_TRY(hr_columns_find(&self->columns, options->stack->columns[i], &column->member, err));
+        const hr_arrow_type *from = column->from = &step->from->children[column->member];
+        if (from->layout != HR_NUMBERS && from->layout != HR_BITS && from->layout != HR_DECIMALS &&
+            from->layout != HR_NULLS)
+            return hr_fail(err, HR_DATA, "it cannot stack '%.200s', which holds no plain numbers",
+                           from->name);
+        if (!(column->path = strdup(from->name))) return hr_fail_memory(err, "a table's fields");
+        column->action = HR_COPY_NUMBERS;
+        column->to = step->to;
+        choose_fill(column, options);
+    }
+    step->field = hr_schema_size(self->schema);
+    HR_TRY(add_fixed_lists(self, options->path, (int64_t)step->n_children, err));
+    return hr_schema_add(self->schema, "item", hr_field_of(step->to), err);
+}
+
 static hr_status plan_struct(planner *self, hr_step *step, const context *within, hr_error *err) {
     if (hr_field_options_have_values(within->options))
         return hr_fail(err, HR_DATA, "it holds structs; give the field to their members");
     step->action = HR_GATHER_STRUCTS;
     HR_TRY(add_field(self, step, within, (hr_field){.format = "+s", .n_buffers = 1}, err));
-    if (!step->children) {
-        HR_TRY(add_children(step, step->from->n_children, err));
-        for (size_t i = 0; i < step->n_children; i++) step->children[i].member = i;
-    }
+    bool is_root = step->number == 0;
+    HR_TRY(add_children(step, is_root ? self->columns.n_chosen : step->from->n_children, err));
     for (size_t i = 0; i < step->n_children; i++) {
-        hr_status status = plan_member(self, step, within, i, err);
+        hr_batch_column chosen = is_root ? self->columns.chosen[i] : (hr_batch_column){.member = i};
+        hr_step *child = &step->children[i];
+        child->member = chosen.member;
+        child->from = chosen.stack ? step->from : &step->from->children[chosen.member];
+        size_t first = hr_schema_size(self->schema);
+        hr_status status = chosen.stack ? plan_stack(self, child, chosen.stack, err)
+                                        : plan_member(self, child, within, is_root, err);
         if (status == HR_DATA)
-            hr_error_prefix(err, "%s '%.200s'", step->number ? "member" : "column",
-                            step->children[i].from->name);
+            hr_error_prefix(err, "%s '%.200s'", is_root ? "column" : "member",
+                            chosen.stack ? chosen.stack->path : child->from->name);
         HR_TRY(status);
+        hr_field *field = (hr_field *)self->schema->fields.data + step->field;
+        for (; first < hr_schema_size(self->schema); first = hr_schema_after(self->schema, first))
+            field->n_children++; /* a mask makes it two */
     }
     return HR_OK;
 }
@@ -290,58 +298,15 @@ static hr_status plan(planner *self, hr_step *step, context within, hr_error *er
                                             : plan_value(self, step, &within, err);
 }
 
-static hr_status find_column(const planner *self, const char *name, size_t *member, hr_error *err) {
-    if (!name) name = "";
-    const int64_t *found = hr_vocabulary_find(&self->columns, value_of(name));
-    if (!found) return hr_fail(err, HR_INVALID, "the table has no column '%.200s'", name);
-    *member = (size_t)*found;
-    return HR_OK;
-}
-
-static hr_status choose_columns(const planner *self, hr_step *root, const hr_table_options *options,
-                                hr_error *err) {
-    HR_TRY(hr_check_range("n_columns", (int64_t)options->n_columns, 0,
-                          options->columns ? HR_MAX_FIELDS : 0, err));
-    if (!options->columns) return HR_OK;
-    HR_TRY(add_children(root, options->n_columns, err));
-    for (size_t i = 0; i < options->n_columns; i++)
-        HR_TRY(find_column(self, options->columns[i], &root->children[i].member, err));
-    return HR_OK;
-}
-
-static hr_status plan_all(planner *self, const hr_table_options *options, hr_error *err) {
-    for (size_t i = 0; i < self->n_choices; i++) {
-        hr_status status =
-            hr_field_options_read(&self->choices[i].options, options->fields[i], err);
-        if (status != HR_OK) return hr_context(err, status, "fields[%zu]", i);
-        HR_TRY(hr_vocabulary_add(&self->paths, value_of(self->choices[i].options.path), (int64_t)i,
-                                 err));
-    }
-    hr_step *root = &self->steps->root;
-    for (size_t i = 0; i < root->from->n_children; i++)
-        HR_TRY(hr_vocabulary_add(&self->columns, value_of(root->from->children[i].name), (int64_t)i,
-                                 err));
-    HR_TRY(choose_columns(self, root, options, err));
-    HR_TRY(plan(self, root, (context){"", "", &(hr_field_options){0}, false, false}, err));
-    for (size_t i = 0; i < self->n_choices; i++)
-        if (!self->choices[i].is_used)
-            return hr_fail(err, HR_INVALID, "no column is left for the field '%.200s'",
-                           self->choices[i].options.path);
-    return HR_OK;
-}
-
 hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_options *options,
                         hr_schema *schema, hr_error *err) {
     *steps = (hr_steps){.root.from = &table->type};
-    HR_TRY(hr_check_range("n_fields", (int64_t)options->n_fields, 0,
-                          options->fields ? HR_MAX_FIELDS : 0, err));
-    planner self = {steps, schema, calloc(options->n_fields + 1, sizeof(choice)), options->n_fields,
-                    .keeps_nulls = options->flags & HR_TABLE_KEEP_NULLS};
-    if (!self.choices) return hr_fail_memory(err, "a table's fields");
-    hr_status status = plan_all(&self, options, err);
-    free(self.choices);
-    hr_vocabulary_free(&self.paths);
-    hr_vocabulary_free(&self.columns);
+    planner self = {steps, schema, .keeps_nulls = options->flags & HR_TABLE_KEEP_NULLS};
+    context root = {"", "", &(hr_field_options){0}, false, false};
+    hr_status status = hr_columns_choose(&self.columns, &table->type, options, err);
+    if (status == HR_OK) status = plan(&self, &steps->root, root, err);
+    if (status == HR_OK) status = hr_columns_check_used(&self.columns, err);
+    hr_columns_free(&self.columns);
     return status == HR_OK ? hr_categories_collect(&steps->root, table, err) : status;
 }
 

@@ -19,6 +19,7 @@ typedef enum hr_action {
     HR_PAD_LISTS,
     HR_GATHER_FIXED_LISTS,
     HR_GATHER_STRUCTS,
+    HR_STACK,   /* its children copy numbers from the root's members, and have no fields */
     HR_DENSIFY, /* these three have several fields, and no children */
     HR_GATHER_SPARSE,
     HR_DECODE_IMAGES,
@@ -38,6 +39,8 @@ typedef struct hr_step {
     /* Of numbers and codes. */
     hr_type to;
     bool has_fill;
+    bool fills_nan;
+    bool guards_digits; /* of decimals that become floats unasked */
     char fill[8];
     bool has_categories; /* that were given */
     bool has_unknown;

@@ -67,7 +67,7 @@ static void read_format(hr_arrow_type *type) {
     } else if (matches(format, "d:*") && read_numbers(format + 2, n, 3) >= 2 &&
                n[1] >= -MOST_SCALE && n[1] <= MOST_SCALE &&
                (n[2] == 32 || n[2] == 64 || n[2] == 128 || n[2] == 256)) {
-        set_layout(type, HR_DECIMALS, HR_FLOAT64, n[2] / 8);
+        set_layout(type, HR_DECIMALS, n[1] ? HR_FLOAT64 : HR_INT64, n[2] / 8);
         type->scale = (int)n[1];
     }
 }

@@ -107,7 +107,7 @@ def test_decimals_become_the_nearest_doubles(kind):
     values = [Decimal(f"{count}e{-kind.scale}") for count in counts]
     assert convert(pa.array(values, kind), None)[1].tolist() == list(map(float, values))
     ends = [Decimal(f"{sign}{'9' * kind.precision}e{-kind.scale}") for sign in "+-"]
-    found = convert(pa.array(ends, kind), None)[1]
+    found = convert(pa.array(ends, kind), "float64")[1]
     np.testing.assert_array_max_ulp(found, np.array(ends, float), 1)
 
 
@@ -119,3 +119,35 @@ def test_decimals_become_integers_exactly(kind, dtype):
     limits = np.iinfo(dtype)
     found = convert(pa.array(values, kind), dtype)[1]
     assert found.tolist() == [n for n in whole if limits.min <= n <= limits.max]
+
+
+def test_whole_decimals_are_int64_and_a_larger_one_is_named():
+    ids = [2**53 + 1, -(2**63), 2**64 - 1]
+    table = hr.from_arrow(pa.table({"x": pa.array(map(Decimal, ids), pa.decimal128(38, 0))}))
+    assert_same(table[0]["x"], np.int64(ids[0]))
+    assert table[1]["x"] == ids[1]
+    with pytest.raises(hr.DataError, match=r"'x', row 2: .*not fit in int64.*uint64"):
+        table[2]
+    assert_same(table.with_fields(x=hr.Values("uint64"))[2]["x"], np.uint64(ids[2]))
+
+
+def test_a_decimal_is_not_rounded_unasked_where_its_hundredths_would_change():
+    kept = ["0.333333333333333333", "-70000000000000.01", "9007199254740992", "1e19"]
+    lost = ["9007199254740993", "-123456789012345.67", "9007199254740992.5", "10000000000000000001"]
+    values = pa.array(map(Decimal, kept + lost), pa.decimal128(38, 18))
+    assert convert(values, None)[1].tolist() == list(map(float, kept))
+    assert convert(values, "float64")[0] == list(range(8))
+    with pytest.raises(hr.DataError, match=r"'x', row 4: .*more digits than float64.*int64"):
+        hr.from_arrow(pa.table({"x": values}))[4]
+
+
+@pytest.mark.parametrize("source", ["float16", "float32", "float64"])
+@pytest.mark.parametrize("dtype", [None, "int64", "float16", "bool"])
+def test_a_fill_takes_the_place_of_nan(source, dtype):
+    values = np.tile(np.array([0, np.nan, -np.nan], source), 200)
+    coded = pa.DictionaryArray.from_arrays(np.arange(600) % 3, values[:3])
+    data = pa.table({"a": values, "b": coded, "c": pa.array([values] * 600)})
+    table = hr.from_arrow(data).with_fields(**dict.fromkeys("abc", hr.Values(dtype, fill=1)))
+    (batch,) = hr.Loader(table, 600, num_workers=0)
+    for found in (batch["a"], batch["b"], batch["c"][-1]):
+        assert_same(found, np.isnan(values).astype(dtype or source))

@@ -189,7 +189,7 @@ def all_leaves(data):
 def fill_for(kind):
     if pa.types.is_boolean(kind):
         return True
-    return FILL if kind in INTEGERS or kind in TIMES else None
+    return FILL if kind in (*INTEGERS, *TIMES, pa.decimal64(15, 0)) else None
 
 
 def expected(value, kind, path, leaf):
@@ -245,7 +245,10 @@ def check_values(kinds, seed, output):
         if kind in TIMES:
             assert values.dtype == ("int64" if output == "torch" else TIMES[kind])
             return values.view(np.int64).tolist()
-        assert values.dtype == (np.float64 if kind in DECIMALS else kind.to_pandas_dtype())
+        if kind in DECIMALS:
+            assert values.dtype == (np.float64 if kind.scale else np.int64)
+        else:
+            assert values.dtype == kind.to_pandas_dtype()
         return [None if value != value else value for value in values.tolist()]
 
     assert_rows(batch, data, positions, read, lambda v, kind, _: fill_for(kind) if v is None else v)

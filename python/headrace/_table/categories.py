@@ -83,11 +83,18 @@ def _comparable(kind: pa.DataType) -> pa.DataType:
     return pa.float32() if pa.types.is_float16(kind) else kind
 
 
+def _present(values: pa.Array) -> pa.Array:
+    """Without nulls and NaN, and with one kind of zero."""
+    if not pa.types.is_floating(values.type):
+        return values.drop_null()
+    return pc.add(values.filter(pc.invert(pc.is_nan(values))), pa.scalar(0.0, values.type))
+
+
 def merge(parts: Iterable[pa.Array], kind: pa.DataType, *, is_dictionary: bool) -> pa.Array:
     try:
         found, waiting = pa.array([], _comparable(kind)), []
         for part in parts:
-            waiting.append(part.cast(found.type).drop_null().unique())
+            waiting.append(_present(part.cast(found.type)).unique())
             if sum(map(len, waiting)) > len(found):
                 found, waiting = pa.concat_arrays([found, *waiting]).unique(), []
         found = pa.concat_arrays([found, *waiting]).unique()

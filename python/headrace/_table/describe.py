@@ -1,6 +1,7 @@
 """From a table's schema and fields to what the C library is told of each column."""
 
 import collections
+import contextlib
 import datetime
 import functools
 from collections.abc import Callable, Container, Iterator, Mapping
@@ -11,9 +12,9 @@ import pyarrow as pa
 
 from headrace import _core, _dtypes
 from headrace._errors import DataError
-from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Values
+from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Stack, Values
 from headrace._image import Image
-from headrace._table import arrays, categories, images, objects, sparse
+from headrace._table import arrays, categories, codes, images, objects, sparse
 from headrace._table.storage import Path, Storage
 
 CODES, DECODE, PAD_LEFT, SPARSE, LOG1P, AS_STORED = 1, 2, 4, 8, 16, 32  # enum hr_field_flags
@@ -41,6 +42,7 @@ class Options(NamedTuple):
     width: int = 0
     normalize: float = 0
     image: tuple[Any, ...] | None = None
+    stack: tuple[str, ...] | None = None
 
 
 class Leaf(NamedTuple):
@@ -98,7 +100,7 @@ def _time_type(kind: pa.DataType) -> np.dtype[Any] | None:
 def _number_type(kind: pa.DataType) -> str | None:
     """The name of what a value reads as, if that is a number."""
     if pa.types.is_decimal(kind):
-        return "float64"
+        return "float64" if kind.scale else "int64"
     if _time_type(kind):
         return f"int{kind.bit_width}"
     is_plain = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind)
@@ -118,29 +120,15 @@ def _as_keys(values: pa.Array) -> tuple[bytes, bytes]:
     return data.to_pybytes() if data else b"", offsets.to_pybytes()[: 8 * (len(values) + 1)]
 
 
-def _with_categories(options: Options, leaf: Leaf, codes: Codes, storage: Storage) -> Options:
-    given, numbers, unknown = codes._vocabulary, None, None
-    if given is None:
-        values = storage.categories(leaf.path)
-        if codes.unknown is not None:
-            found = {value: code for code, value in enumerate(values.to_pylist())}
-            unknown = Codes(found, codes.unknown)._known().unknown
-    else:
-        known = {value: code for value, code in given.items() if value is not None}
-        try:
-            values = pa.array([] if pa.types.is_null(leaf.kind) else list(known), leaf.kind)
-        except (pa.ArrowException, TypeError, OverflowError) as error:
-            raise DataError(
-                f"its values are {leaf.kind}, and the categories are not: {error}"
-            ) from None
-        numbers, unknown = np.array(list(known.values()), np.int64).tobytes(), given.unknown
-    keys, offsets = _as_keys(values)
+def _with_categories(options: Options, encoding: codes.Encoding) -> Options:
+    keys, offsets = _as_keys(encoding.values)
+    numbers = None if encoding.codes is None else np.array(encoding.codes, np.int64).tobytes()
     return options._replace(
         flags=options.flags | CODES,
         category_bytes=keys,
         category_offsets=offsets,
         category_codes=numbers,
-        unknown=unknown,
+        unknown=encoding.unknown,
     )
 
 
@@ -214,6 +202,25 @@ def _describe_images(leaf: Leaf, field: Image, output: str) -> tuple[Options, Fi
     return options, field.finish if isinstance(field, images.Stacked) else None
 
 
+def check_stack(schema: pa.Schema, field: Stack) -> None:
+    for name in field.columns:
+        kind = schema.field(name).type
+        stored = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+        if _time_type(stored) or not (_number_type(stored) or pa.types.is_null(stored)):
+            raise DataError(
+                f"Stack takes numbers, bools and decimals, and {name!r} holds {kind}; "
+                "leave it out, or use map to make numbers of it"
+            )
+
+
+def _describe_stack(name: str, field: Stack, schema: pa.Schema, output: str) -> Options:
+    check_stack(schema, field)
+    dtype = _dtypes.name_of(field.dtype)
+    number = _type_named(dtype, output)
+    fill = None if field.fill is None else _bytes_of(field.fill, dtype, None)
+    return Options(name, type=number, fill=fill, stack=tuple(field.columns))
+
+
 def _changes_nothing(field: Field | None) -> bool:
     """Of JSON, which is parsed in any case."""
     if isinstance(field, Values):
@@ -232,15 +239,14 @@ def _describe(
         if not _changes_nothing(field):
             raise DataError(NOT_ONE_TYPE)
         field = Json()
-    options, finisher = Options(leaf.name), None
-    codes = codes_in(field)
+    options, finisher, encoding = Options(leaf.name), None, None
     if leaf.is_dictionary and isinstance(field, Values | Json):
         options = options._replace(flags=DECODE)
-    elif codes or leaf.is_dictionary:
-        codes = codes or Codes()
-        options = _with_categories(options, leaf, codes, storage)
-    times = leaf.kind if _time_type(leaf.kind) and not codes else None
-    name = "int64" if codes or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
+    elif codes_in(field) or leaf.is_dictionary:
+        encoding = codes.encoding(storage, leaf.path, leaf.kind, codes_in(field) or Codes())
+        options = _with_categories(options, encoding)
+    times = leaf.kind if _time_type(leaf.kind) and not encoding else None
+    name = "int64" if encoding or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
     if isinstance(field, Values | Pad) and field.dtype is not None:
         name, times = _dtypes.name_of(field.dtype), None
         options = options._replace(type=_type_named(name, output))
@@ -253,8 +259,8 @@ def _describe(
         raise DataError(f"it holds {leaf.kind}, and no numbers; make Codes of it")
     if isinstance(field, Values) and name and field.fill is not None:
         options = options._replace(fill=_bytes_of(field.fill, name, times))
-    if name and codes and codes._vocabulary and None in codes._vocabulary:
-        options = options._replace(fill=_bytes_of(codes._vocabulary[None], name, None))
+    if name and encoding and encoding.null is not None:
+        options = options._replace(fill=_bytes_of(encoding.null, name, None))
     if isinstance(field, Pad) and name:
         options = options._replace(
             flags=options.flags | (PAD_LEFT if field.side == "left" else 0),
@@ -317,25 +323,40 @@ def _as_dicts(schema: pa.Schema, leaves: list[Leaf], fields: Mapping[str, Field]
     }
 
 
+@contextlib.contextmanager
+def _naming(column: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise DataError(f"column {column!r}: {error}") from error.__cause__
+
+
 def describe(
     storage: Storage, fields: Mapping[str, Field], output: str
 ) -> tuple[tuple[Options, ...], dict[str | None, Finisher]]:
     """The finishers are by the names of leaves. The one under None is for the whole batch."""
-    schema = storage.schema
+    stacks = {name: field for name, field in fields.items() if isinstance(field, Stack)}
+    stacked = {name for stack in stacks.values() for name in stack.columns}
+    schema = pa.schema(
+        column
+        for column in storage.schema
+        if column.name not in stacks and (column.name in fields or column.name not in stacked)
+    )
     leaves = all_leaves(schema, {n for n, f in fields.items() if isinstance(f, Image)})
-    _check_names(leaves, names_in(schema), fields)
+    _check_names(leaves, names_in(schema) | stacks.keys(), fields)
     as_dicts = set() if output == "arrow" else _as_dicts(schema, leaves, fields)
     described = [Options(name, AS_STORED) for name in as_dicts]
     finishers: dict[str | None, Finisher] = {}
+    for name, stack in stacks.items():
+        with _naming(name):
+            described.append(_describe_stack(name, stack, storage.schema, output))
     for leaf in leaves:
-        try:
+        with _naming(leaf.name):
             if as_dicts.isdisjoint(_prefixes(leaf.path)):
                 options, finisher = _describe(leaf, field_of(leaf, fields), storage, output)
             else:
                 options, finisher = Options(leaf.name), objects.finisher(leaf.name, leaf.layers)
-        except ValueError as error:
-            raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
-        if options != Options(leaf.name):
+        if options != Options(leaf.name) or leaf.name in stacked:
             described.append(options)
         if finisher:
             finishers[leaf.name] = finisher

@@ -1,19 +1,22 @@
 """The fields that a table has been given, by the names of its columns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields import Field, Json, Values
+from headrace._fields import Field, Json, Stack, Values
 from headrace._image import Image
-from headrace._table import describe
+from headrace._table import codes, describe
 from headrace._table.storage import Storage
+
+MOST_LISTED = 50
 
 
 def no_such_column(schema: pa.Schema, name: str) -> ValueError:
-    return ValueError(f"the table has no column {name!r}, but {schema.names}")
+    rest = f" and {len(schema) - MOST_LISTED:,} more" if len(schema) > MOST_LISTED else ""
+    return ValueError(f"the table has no column {name!r}, but {schema.names[:MOST_LISTED]}{rest}")
 
 
 def _holds_structs(name: str) -> ValueError:
@@ -33,6 +36,16 @@ def _leaf(schema: pa.Schema, name: str) -> describe.Leaf:
     raise no_such_column(schema, name)
 
 
+def _stacks_in(fields: Mapping[str, Field]) -> dict[str, Stack]:
+    return {name: field for name, field in fields.items() if isinstance(field, Stack)}
+
+
+def _check_stored(schema: pa.Schema, names: Iterable[str]) -> None:
+    for name in names:
+        if schema.get_field_index(name) < 0:
+            raise no_such_column(schema, name)
+
+
 def changed(
     schema: pa.Schema, fields: Mapping[str, Field], changes: Mapping[str, Field | None]
 ) -> dict[str, Field]:
@@ -41,20 +54,25 @@ def changed(
     for name, field in changes.items():
         if not isinstance(field, Field | None):
             raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
-        if name not in names:
-            raise no_such_column(schema, name)
-        if name not in leaves and not isinstance(field, Values | Json | Image | None):
+        if isinstance(field, Stack):
+            _check_stored(schema, field.columns)
+            describe.check_stack(schema, field)
+            if name in names and schema.get_field_index(name) < 0:
+                raise ValueError(f"{name!r} is a member of a struct; give the Stack another name")
+        elif name not in names:
+            if field is not None or name not in fields:
+                raise no_such_column(schema, name)
+        elif name not in leaves and not isinstance(field, Values | Json | Image | None):
             raise _holds_structs(name)
     return {name: field for name, field in {**fields, **changes}.items() if field is not None}
 
 
 def columns_for(schema: pa.Schema, fields: Mapping[str, Field], names: Sequence[str]) -> list[str]:
     """The stored columns from which a batch gets those names."""
-    stored = set(schema.names)
-    for name in names:
-        if name not in stored:
-            raise no_such_column(schema, name)
-    return list(names)
+    stacks = _stacks_in(fields)
+    found = [n for name in names for n in (stacks[name].columns if name in stacks else [name])]
+    _check_stored(schema, found)
+    return found if stacks.keys().isdisjoint(names) else list(dict.fromkeys(found))
 
 
 def kept(
@@ -65,15 +83,29 @@ def kept(
     Args:
         selected: The names that `columns_for` was given, if it chose the schema's columns.
     """
-    names = describe.names_in(schema) if fields else set()
-    return {name: field for name, field in fields.items() if name in names}
+    if not fields:
+        return {}
+    names, stored = describe.names_in(schema), set(schema.names)
+    chosen = None if selected is None else set(selected)
+    stacks = {
+        name: stack
+        for name, stack in _stacks_in(fields).items()
+        if stored.issuperset(stack.columns) and (chosen is None or name in chosen)
+    }
+    own = {n: field for n, field in fields.items() if n in names and not isinstance(field, Stack)}
+    if chosen is not None:
+        # A stacked column is in a batch just if it has a field.
+        for name in (name for stack in stacks.values() for name in stack.columns):
+            if name in chosen:
+                own.setdefault(name, Values())
+            else:
+                own.pop(name, None)
+    return own | stacks
 
 
-def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> list[Any]:
+def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
+    """A list, or a dict if the codes do not suit one."""
     leaf = _leaf(storage.schema, name)
     if leaf.is_json:
         raise DataError(f"column {name!r}: {describe.NOT_ONE_TYPE}")
-    codes = describe.codes_in(fields.get(name))
-    if codes and codes._vocabulary is not None:
-        return sorted(codes._vocabulary, key=codes._vocabulary.__getitem__)
-    return list(storage.categories(leaf.path).to_pylist())
+    return codes.by_code(storage, leaf.path, leaf.kind, describe.codes_in(fields.get(name)))
