@@ -112,6 +112,58 @@ static void fields_convert_fill_and_pad(void **state) {
     hr_batch_release(batch);
 }
 
+#define STACK(...)                                                                                 \
+    (&(hr_stack_options){sizeof(hr_stack_options), (const char *[]){__VA_ARGS__},                  \
+                         sizeof((const char *[]){__VA_ARGS__}) / sizeof(char *)})
+
+static void stacks_come_before_their_first_column_which_stays_if_it_has_a_field(void **state) {
+    (void)state;
+    hr_field_options *pair = FIELD(.path = "pair", .stack = STACK("id", "id"));
+    hr_field_options *one = FIELD(.path = "one", .type = HR_INT8, .stack = STACK("id"));
+    hr_batch *batch = rows_1_2_and_7(WITH(pair, one));
+    EXPECT_VALUES(hr_batch_values(batch, 0), float, 1, 1, 2, 2, 7, 7);
+    EXPECT_VALUES(hr_batch_values(batch, 1), int8_t, 1, 2, 7);
+    assert_memory_equal(hr_batch_values(batch, 2), "17", 2);
+    hr_batch_release(batch);
+    batch = rows_1_2_and_7(WITH(pair, FIELD(.path = "id")));
+    EXPECT_VALUES(hr_batch_values(batch, 1), int32_t, 1, 2, 7);
+    hr_batch_release(batch);
+}
+
+static void a_stack_needs_columns_of_numbers_and_takes_no_other_option(void **state) {
+    (void)state;
+    const hr_field_options *invalid[] = {
+        FIELD(.path = "x", .stack = STACK("id", "absent")),
+        FIELD(.path = "x", .stack = STACK("id", NULL)),
+        FIELD(.path = "x", .stack = &(hr_stack_options){.struct_size = sizeof(hr_stack_options)}),
+        FIELD(.path = "x", .stack = &(hr_stack_options){0}),
+        FIELD(.path = "x", .flags = HR_FIELD_CODES, .stack = STACK("id")),
+    };
+    hr_source *source;
+    for (size_t i = 0; i < sizeof invalid / sizeof(void *); i++)
+        assert_int_equal(
+            open_source((hr_table_options){.fields = invalid + i, .n_fields = 1}, &source),
+            HR_INVALID);
+    assert_int_equal(open_source(WITH(FIELD(.path = "x", .stack = STACK("name"))), &source),
+                     HR_DATA);
+    assert_non_null(strstr(err.message, "column 'x': it cannot stack 'name'"));
+}
+
+static void a_field_as_stored_keeps_nulls_and_decodes_dictionaries(void **state) {
+    (void)state;
+    hr_iter *iter = open_iter(WITH(FIELD(.path = "kind", .flags = HR_FIELD_AS_STORED),
+                                   FIELD(.path = "point", .flags = HR_FIELD_AS_STORED)),
+                              (hr_loader_options){.batch_size = 10});
+    hr_batch *batch = next_batch(iter);
+    struct ArrowArray array;
+    expect_ok(hr_batch_export(batch, &array, NULL, &err), &err);
+    assert_memory_equal(hr_batch_values(batch, 3), "evenoddeven", 11);
+    assert_true(is_null(array.children[4], 7) && is_null(array.children[4]->children[0], 7));
+    array.release(&array);
+    hr_batch_release(batch);
+    hr_iter_release(iter);
+}
+
 static void categories_are_given_or_are_the_values_of_the_rows_alone(void **state) {
     (void)state;
     hr_batch *batch =
@@ -313,6 +365,9 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         TABLE_TEST(every_row_comes_once_inline_on_threads_and_in_processes),
         TABLE_TEST(fields_convert_fill_and_pad),
+        TABLE_TEST(stacks_come_before_their_first_column_which_stays_if_it_has_a_field),
+        TABLE_TEST(a_stack_needs_columns_of_numbers_and_takes_no_other_option),
+        TABLE_TEST(a_field_as_stored_keeps_nulls_and_decodes_dictionaries),
         TABLE_TEST(categories_are_given_or_are_the_values_of_the_rows_alone),
         TABLE_TEST(a_column_that_cannot_be_batched_leaves_the_others),
         TABLE_TEST(a_bad_row_is_named_or_skipped),

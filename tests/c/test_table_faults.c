@@ -4,7 +4,7 @@
 #include "support.h"
 
 static hr_status take_batch(hr_iter *iter, hr_error *err) {
-    static const int32_t ids[] = {0, 1, 2, 3, 4, 5, 6, 8, 9};
+    static const float ids[] = {0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 8, 8, 9, 9};
     hr_batch *batch;
     hr_status status = hr_iter_next(iter, 20000, &batch, err);
     if (status != HR_OK) return status;
@@ -24,12 +24,14 @@ static hr_status take_batch(hr_iter *iter, hr_error *err) {
 static hr_status run(producer *sample, int32_t workers, hr_error *err) {
     hr_field_options pad = {sizeof pad, "tokens", HR_FIELD_CODES, .padding = &(int64_t){0},
                             .mask = "seen"};
+    hr_stack_options twice = {sizeof twice, (const char *[]){"id", "id"}, 2};
+    hr_field_options stack = {sizeof stack, "both", .stack = &twice};
     hr_table_options options = {
         .struct_size = sizeof options,
-        .columns = (const char *[]){"id", "name", "tokens", "kind", "point"},
-        .n_columns = 5,
-        .fields = (const hr_field_options *[]){&pad},
-        .n_fields = 1,
+        .columns = workers ? (const char *[]){"both", "name", "tokens", "kind", "point"} : NULL,
+        .n_columns = workers ? 5 : 0,
+        .fields = (const hr_field_options *[]){&pad, &stack},
+        .n_fields = 2,
         .positions = (int64_t[]){0, 1, 2, 3, 4, 5, 6, 7, 8, 9},
         .n_positions = 10,
     };

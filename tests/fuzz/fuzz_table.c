@@ -166,6 +166,10 @@ static void draw_field(hr_field_options *field, const char *path) {
     static const int64_t value[] = {1};
     static const int64_t offsets[] = {0, 0, 1, 5};
     *field = (hr_field_options){.struct_size = sizeof *field, .path = path};
+    if (draw(8) == 7) {
+        field->flags = HR_FIELD_AS_STORED;
+        return;
+    }
     field->flags = (uint32_t)draw(3);
     if (draw(2)) field->type = (hr_type)(HR_INT8 + draw(HR_BFLOAT16));
     if (draw(2)) field->fill = value;
@@ -182,6 +186,18 @@ static void draw_field(hr_field_options *field, const char *path) {
         field->category_offsets = offsets;
         field->unknown = draw(2) ? value : NULL;
     }
+}
+
+static void draw_stack(hr_field_options *field, hr_stack_options *stack) {
+    static const char *const columns[] = {"a", "a", "b", "c", "a"};
+    static const int64_t value[] = {1};
+    size_t first = (size_t)draw(COUNT(columns));
+    *stack = (hr_stack_options){sizeof *stack, columns + first,
+                                1 + (size_t)draw(COUNT(columns) - first)};
+    *field = (hr_field_options){.struct_size = sizeof *field, .stack = stack};
+    field->path = draw(4) ? "stack" : "b";
+    if (draw(2)) field->type = (hr_type)(HR_INT8 + draw(HR_BFLOAT16));
+    if (draw(2)) field->fill = value;
 }
 
 static volatile char sink;
@@ -203,7 +219,7 @@ static void check(const struct ArrowSchema *type, const struct ArrowArray *array
         length = offsets[length];
         if (*type->format != '+') touch(array->buffers[2], length);
     } else if (*type->format == '+') {
-        if (type->format[1] == 'w') length *= kind_of(type)->width;
+        if (type->format[1] == 'w') length *= strtol(type->format + 3, NULL, 10);
     } else {
         touch(array->buffers[1],
               *type->format == 'b' ? (length + 7) / 8 : length * kind_of(type)->width);
@@ -240,14 +256,19 @@ static void read_epoch(hr_source *source) {
 
 static void use(hr_table *table) {
     static const char *const paths[] = {"a", "b", "c", "a.a", "a.b", "b.a", "a.a.a"};
-    hr_field_options fields[COUNT(paths)];
-    const hr_field_options *chosen[COUNT(paths)];
+    hr_field_options fields[COUNT(paths) + 1];
+    const hr_field_options *chosen[COUNT(paths) + 1];
+    hr_stack_options stack;
     hr_table_options options = {.struct_size = sizeof options, .fields = chosen};
     options.flags = draw(2) ? HR_TABLE_KEEP_NULLS : 0;
     for (size_t i = 0; i < COUNT(paths); i++) {
         if (draw(i ? 16 : 2) != 1) continue;
         draw_field(&fields[i], paths[i]);
         chosen[options.n_fields++] = &fields[i];
+    }
+    if (draw(4) == 3) {
+        draw_stack(&fields[COUNT(paths)], &stack);
+        chosen[options.n_fields++] = &fields[COUNT(paths)];
     }
     hr_source *source;
     hr_error err;

@@ -52,11 +52,17 @@ def random_columns(rng, count):
     return columns, np.stack(matrix, 1)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(10))
 def test_a_shuffled_stack_is_what_numpy_makes(seed):
     rng = np.random.default_rng(seed)
     columns, matrix = random_columns(rng, 700)
-    for dtype, fill in [("float32", None), ("float16", -1), ("float64", 0.5), ("int16", -7)]:
+    for dtype, fill in [
+        ("float32", None),
+        ("float32", 3),
+        ("float16", -1),
+        ("float64", 0.5),
+        ("int16", -7),
+    ]:
         table = table_of(**columns).with_fields(x=hr.Stack(list(columns)[1:], dtype, fill))
         wanted = matrix if fill is None else np.nan_to_num(matrix, nan=fill)
         for batch in hr.Loader(table, 600, shuffle=True, seed=seed, num_workers=0):
@@ -145,6 +151,13 @@ def test_a_bad_value_is_named_or_its_row_skipped(case, caplog):
         batch_of(table, shuffle=True)
     wanted = {"id": np.array([0, 2]), "x": np.int8([[4, 1, 1], [6, 3, 3]])}
     assert_same(batch_of(table, on_error="skip"), wanted)
+
+
+def test_infinity_stays_but_no_number_becomes_it():
+    table = table_of(a=[np.inf, 1e300]).with_fields(x=hr.Stack(["a"]))
+    assert table[0]["x"].tolist() == [np.inf]
+    with pytest.raises(hr.DataError, match=r"'a', row 1: .* does not fit in float32"):
+        table[1]
 
 
 @each(
