@@ -2,6 +2,8 @@
 #include "arrays.h"
 #include "support.h"
 
+#include <string.h>
+
 #define FIELD(...) (&(hr_field_options){.struct_size = sizeof(hr_field_options), __VA_ARGS__})
 #define WITH(...)                                                                                  \
     ((hr_table_options){.fields = (const hr_field_options *[]){__VA_ARGS__},                       \
