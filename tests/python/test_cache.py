@@ -3,6 +3,8 @@
 import contextlib
 import os
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +12,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
+from headrace._table import class_names, json_type
+from headrace._table.storage import Memory
 from support import assert_same, each
 
 
@@ -162,6 +166,47 @@ def test_codes_given_after_the_cache_are_those_of_the_whole_or_an_error(path):
     with pytest.raises(hr.DataError, match="Codes before calling cache"):
         pickle.loads(pickle.dumps(cached))[0]
     assert cached[0]["plain"] == pickle.loads(pickle.dumps(cached))[0]["plain"] == 2
+
+
+class Split(Memory):
+    """Its categories come from rows that are not among its sources."""
+
+    is_subset = True
+
+    def __init__(self, table, names):
+        super().__init__(table)
+        self.names = names
+
+    def categories(self, path):
+        return pa.array(self.names)
+
+    def sources(self):
+        return [self.table, self.names]
+
+
+def test_a_split_keeps_the_categories_of_all_splits(path):
+    rows = pa.table({"plain": ["c", "b"], "coded": pa.array(["c", "b"]).dictionary_encode()})
+    for names in ["a", "b", "c"], ["b", "c"]:
+        split = hr.Table(Split(rows, names)).with_fields(plain=hr.Codes())
+        cached = pickle.loads(pickle.dumps(split.cache(path)))
+        assert cached.categories("plain") == cached.categories("coded") == names
+        assert cached[0]["plain"] == cached[0]["coded"] == names.index("c")
+
+
+def test_the_metadata_of_fields_is_kept_and_counts(path):
+    for names in ["cat", "dog"], ["dog", "cat"]:
+        field = class_names.attached(pa.field("label", pa.int64()), {(): names})
+        cached = hr.from_arrow(pa.table([[1, 0]], pa.schema([field]))).cache(path)
+        for table in cached, hr.read_arrow(path):
+            assert class_names.find(table.schema, ("label",)) == names
+
+
+def test_a_column_of_json_comes_parsed_also_in_another_process(path):
+    for values in [{"a": 1}, [2, "b"], None], [{"a": 2}, [2, "b"], None]:
+        cached = hr.from_arrow(pa.table({"j": json_type.encode(values)})).cache(path)
+        assert [row["j"] for row in cached] == values
+    code = "import sys, headrace as hr; print([row['j'] for row in hr.read_arrow(sys.argv[1])])"
+    assert subprocess.check_output([sys.executable, "-c", code, path], text=True) == f"{values}\n"
 
 
 def test_it_pickles_by_location(path):

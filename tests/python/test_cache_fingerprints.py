@@ -20,9 +20,9 @@ def writes(tmp_path):
     """Caches a table, and tells whether the file was written."""
     path = tmp_path / "cache.arrow"
 
-    def cache(table):
+    def cache(table, **options):
         before = path.read_bytes() if path.exists() else None
-        table.cache(path)
+        table.cache(path, **options)
         return path.read_bytes() != before
 
     return cache
@@ -67,7 +67,7 @@ def test_fields_do_not_count(writes):
 
 
 PRELUDE = """
-import abc, collections, dataclasses, enum, functools, logging, re, threading
+import abc, collections, dataclasses, enum, functools, importlib, logging, os, re, sys, threading
 import numpy as np
 def f(rows):
     return {"out": [str(g())] * len(rows)}
@@ -88,9 +88,20 @@ PROGRAMS = {
     "decorated by a library": "@np.errstate(all='ignore')\ndef g(): return @@",
     "set": "S = {'a', 'b', 'c', ('d', @@)}\ndef g(): return 'a' in S and 'b' in {'b', 'x', 'y'}",
     "order of a dict": "D = dict(sorted({'a': 'x', 'b': 'y'}.items(), reverse=@@ > 1))\ng = D.keys",
-    "vocabulary": "g = {word: 'abcd'.index(word) for word in set('abcd'[:2 + @@])}.__len__",
+    "order of labels": "D = dict(sorted({'a': 0, 'b': 1}.items(), reverse=@@ > 1))\ng = D.keys",
+    "vocabulary": "g = {word: int(word) for word in set(map(str, range(@@000)))}.__len__",
+    "name of a function": "def h(): pass\nh.__name__ = 'h@@'\ndef g(): return h.__name__",
+    "class attribute": "class C:\n  n = 0\nC.n = @@\ndef g(): return C().n",
+    "metaclass": "class M(type):\n  n = @@\nclass C(metaclass=M): pass\ndef g(): return C.n",
+    "made class": "C = dataclasses.make_dataclass('C', [('n', int, @@)])\ndef g(): return C().n",
+    "subclass of set": "class S(set):\n  n = @@\ns = S('abc')\ndef g(): return s.n",
+    "property": "class C:\n  n = property(lambda s: @@)\ndef g(): return C().n",
+    "class method": "class C:\n  @classmethod\n  def n(c): return @@\ng = C.n",
     "array": "A = np.arange(8).reshape(2, 4)[:, @@]\ndef g(): return A",
     "compiled": "import pyarrow.compute as pc\nE = pc.field('c') > @@\ndef g(): return E",
+    "assigned cached property": (
+        "class C:\n  n = functools.cached_property(id)\nc = C()\nc.n = @@\ng = lambda: c.n"
+    ),
     "pattern": "P = re.compile('a{@@}')\ndef g(): return P.sub('', 'aaa')",
     "lock and log": "L = threading.Lock(), logging.getLogger('x')\ndef g(): return len(L) + @@",
     "cycle": "A = [@@]\nA.append(A)\ndef g(): return A[0]",
@@ -135,7 +146,9 @@ def test_a_function_counts_with_all_that_it_uses(writes, mapped, source):
     [
         "import own\ndef g(): return own.h()",
         "def g():\n  import own\n  return own.h()",
+        "def g():\n  import own as other\n  return other.h()",
         "def g():\n  from own import h\n  return h()",
+        "import own\ng = (lambda m: lambda: m.h())(own)",
     ],
 )
 def test_what_is_used_of_the_users_other_modules_counts(writes, mapped, monkeypatch, source):
@@ -149,10 +162,12 @@ def test_what_is_used_of_the_users_other_modules_counts(writes, mapped, monkeypa
     assert writes(mapped(source))
 
 
-def test_a_module_that_is_handed_on_counts_whole(writes, mapped):
+@pytest.mark.parametrize("first", ["m = own", "import own as m"])
+def test_a_module_that_is_handed_on_counts_whole(writes, mapped, monkeypatch, first):
     own = types.ModuleType("own")
+    monkeypatch.setitem(sys.modules, "own", own)
     own.a = own.b = 1
-    table = mapped("def h(m): return m.b\ndef g(): return own.a + h(own)", own=own)
+    table = mapped(f"def h(m): return m.b\ndef g():\n  {first}\n  return m.a + h(m)", own=own)
     assert (writes(table), writes(table)) == (True, False)
     own.b = 2
     assert writes(table)
@@ -171,18 +186,94 @@ def test_a_table_that_a_function_uses_counts(writes, mapped):
     assert list(map(writes, tables)) == [True, False, True]
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def g(): return os.environ['SCALE']",
+        "NAME = 'SCALE'\ndef g(): return os.getenv(NAME)",
+        "from os import environ\ndef g(): return [environ.get('SCALE') for _ in 'a']",
+    ],
+)
+def test_the_environment_variables_that_a_function_names_count(writes, mapped, monkeypatch, source):
+    monkeypatch.setenv("SCALE", "1")
+    assert writes(mapped(source))
+    monkeypatch.setenv("RANK", "3")
+    assert not writes(mapped(source))
+    monkeypatch.setenv("SCALE", "2")
+    assert writes(mapped(source))
+
+
+def test_the_arguments_of_the_program_count_if_a_function_reads_them(writes, mapped, monkeypatch):
+    results = []
+    for argument in "aab":
+        monkeypatch.setattr(sys, "argv", ["train.py", argument])
+        results.append(writes(mapped("def g(): return sys.argv[1]")))
+    assert results == [True, False, True]
+
+
+# In each, N can be examined and something else cannot.
 UNKNOWN = {
-    "generator": "G = (n for n in range(9))\ndef g(): return G and 1",
-    "eval": "def g(): return eval('1')",
-    "deep": "A = []\nfor _ in range(5000): A = [A]\ndef g(): return len(A)",
+    "generator": "G = (n for n in range(9))\ndef g(): return G and N",
+    "member": "class C: pass\nc = C()\nc.g, c.n = (n for n in 'a'), N\ndef g(): return c.n",
+    "refusal": "class C:\n  __reduce__ = None\nc = C()\nc.n = N\ndef g(): return c.n",
+    "eval": "def g(): return eval('0') + N",
+    "import by name": "def g(): return importlib.import_module('re') and N",
+    "module by name": "def g(): return sys.modules['re'] and N",
+    "variable by name": "def h(name): return os.getenv(name)\ndef g(): return h('A'), N",
 }
 
 
 @each("source", UNKNOWN)
-def test_what_cannot_be_looked_into_is_rebuilt_with_a_warning(writes, mapped, source):
-    for _ in range(2):
-        with pytest.warns(RuntimeWarning, match="written anew each time"):
-            assert writes(mapped(source))
+def test_what_cannot_be_examined_is_built_each_time_with_a_warning(
+    writes, mapped, tmp_path, source
+):
+    results = []
+    for n in 1, 1, 2:
+        table = mapped(source, N=n)
+        with pytest.warns(RuntimeWarning, match="written anew each time.* pass key="):
+            results.append(writes(table))
+        assert pa.table(hr.read_arrow(tmp_path / "cache.arrow")).equals(pa.table(table))
+    assert results == [True, False, True]  # a file is not replaced with an identical one
+
+
+@each("source", UNKNOWN)
+def test_a_key_stands_for_what_cannot_be_examined_and_the_rest_still_counts(writes, mapped, source):
+    runs = [(1, "a"), (1, "a"), (1, "b"), (2, "b")]
+    assert [writes(mapped(source, N=n), key=key) for n, key in runs] == [True, False, True, True]
+
+
+def test_a_key_is_part_of_the_fingerprint(writes):
+    keys = [None, 0, "", "0", b"0", {"a": [1]}, {"a": [2]}, np.arange(3), None]
+    results = [[writes(table_of([1]), key=key) for _ in range(2)] for key in keys]
+    assert results == [[True, False]] * len(keys)
+
+
+def test_a_key_that_cannot_be_examined_is_refused(writes):
+    with pytest.raises(TypeError, match=r"key must be .* but has a generator"):
+        writes(table_of([1]), key=[(n for n in range(2))])
+
+
+@pytest.mark.parametrize("key", [None, "a"])
+def test_no_key_stands_for_an_object_that_is_too_deep(writes, mapped, key):
+    for n in 1, 2:
+        table = mapped("A = []\nfor _ in range(5000): A = [A]\ndef g(): return len(A) + N", N=n)
+        with pytest.warns(RuntimeWarning, match="nested too deeply"):
+            assert writes(table, key=key)
+
+
+def test_neither_the_file_nor_the_warning_has_a_secret(writes, mapped, tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    source = """
+class Client:
+    def __reduce__(self): raise TypeError(f"cannot pickle the client of {PASSWORD}")
+client = Client()
+def g(): return client and len(os.environ["TOKEN"] + PASSWORD)
+"""
+    with pytest.warns(RuntimeWarning, match="a Client") as caught:
+        writes(mapped(source, PASSWORD="hunter2"))
+    assert "hunter2" not in str(caught[0].message)
+    assert writes(mapped(source, PASSWORD="hunter2"), key="hunter2")
+    assert b"hunter2" not in (tmp_path / "cache.arrow").read_bytes()
 
 
 def test_another_run_from_another_folder_reuses_every_cache(tmp_path):

@@ -3,8 +3,10 @@
 import concurrent.futures
 import contextlib
 import errno
+import fcntl
 import multiprocessing
 import os
+import pickle
 import pty
 import resource
 import signal
@@ -17,6 +19,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
+from headrace._table import drafts
 from processes import FOREVER, PATIENCE, Tally, wait_until
 
 ROWS = 20_000
@@ -49,6 +52,10 @@ def check(table):
 def write_old(path):
     hr.from_arrow(pa.table({"old": [1]})).cache(path)
     return path.read_bytes()
+
+
+def drafts_of(path):
+    return list(path.parent.glob("*.draft"))
 
 
 def is_waiting(process):
@@ -117,7 +124,7 @@ def test_killed_writers_leave_the_old_cache_and_one_draft_until_the_next(path, s
     for _ in range(3):
         assert status_of(start(lambda: table.cache(path))) == -signal.SIGKILL
         assert path.read_bytes() == old
-        assert len(os.listdir(path.parent)) == 2
+        assert len(drafts_of(path)) == 1
     assert len(hr.from_arrow(pa.table({"n": [1]})).cache(path)) == 1
     assert os.listdir(path.parent) == [path.name]
     assert path.stat().st_size < ROWS
@@ -140,6 +147,112 @@ def test_neither_a_killed_writer_nor_its_child_blocks_the_next(path, start):
         assert status_of(waiter) == 0
     finally:
         os.kill(orphan, signal.SIGKILL)
+
+
+@pytest.fixture
+def no_locks(monkeypatch):
+    """As on NFS with nolock, where every machine gets the lock at once."""
+    monkeypatch.setattr(fcntl, "lockf", lambda *_: None)
+
+
+def is_still_mapped(path):
+    """On NFS, the pages of a file that has been replaced give SIGBUS."""
+    mapped = [x for x in Path("/proc/self/maps").read_text().splitlines() if str(path.parent) in x]
+    return mapped and all(line.endswith(str(path)) for line in mapped)
+
+
+@pytest.mark.parametrize("has_old", [False, True])
+@pytest.mark.parametrize("is_examinable", [True, False])
+@pytest.mark.filterwarnings("ignore:.*written anew")
+def test_writers_that_finish_together_without_locks_all_map_one_file(
+    path, start, no_locks, monkeypatch, has_old, is_examinable
+):
+    def slow_replace(*names, replace=os.replace):
+        time.sleep(0.05)  # in which the others would get to their own renames
+        replace(*names)
+
+    def write():
+        cached = table.cache(path)
+        barrier.wait(PATIENCE)
+        check(cached)
+        check(pickle.loads(pickle.dumps(cached)))
+        assert is_still_mapped(path)
+
+    if has_old:
+        write_old(path)
+    monkeypatch.setattr(os, "replace", slow_replace)
+    barrier = FORK.Barrier(4)
+    table = table_with(lambda: barrier.wait(PATIENCE))
+    if not is_examinable:
+        table = table.map(lambda rows: {"n": eval("rows['n']", {"rows": rows})})
+    children = [start(write) for _ in range(4)]
+    assert [status_of(child) for child in children] == [0] * 4
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_writers_of_different_tables_without_locks_each_get_their_own(path, start, no_locks):
+    test_processes_with_different_tables_each_get_their_own(path, start)
+
+
+def test_a_file_system_that_refuses_locks_and_links_can_hold_a_cache(path, monkeypatch):
+    def refuse(*_):
+        raise OSError(errno.ENOSYS, "not implemented")
+
+    monkeypatch.setattr(fcntl, "lockf", refuse)
+    monkeypatch.setattr(os, "link", refuse)
+    write_old(path)
+    check(table_with().cache(path))
+    assert os.listdir(path.parent) == [path.name]
+
+
+@pytest.mark.parametrize("machine", [drafts._machine(), "another"], ids=["this", "another"])
+def test_the_draft_of_a_slow_writer_is_left_alone(
+    path, tmp_path, start, no_locks, monkeypatch, machine
+):
+    def write():
+        monkeypatch.setattr(drafts, "_machine", lambda: machine)
+        monkeypatch.setattr(drafts, "TOUCH_SECONDS", 0.01)
+        check(table_with(lambda: wait_until((tmp_path / "go").exists)).cache(path))
+
+    writer = start(write)
+    (draft,) = wait_until(lambda: drafts_of(path)) and drafts_of(path)
+    for _ in range(2):  # the second time it has written all that it can
+        os.utime(draft, (1, 1))
+        assert wait_until(lambda: draft.stat().st_mtime > 1)
+    write_old(path)
+    assert drafts_of(path) == [draft]
+    (tmp_path / "go").touch()
+    assert status_of(writer) == 0
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_draft_from_another_machine_is_removed_once_it_is_old(path, start, no_locks, monkeypatch):
+    def write():
+        monkeypatch.setattr(drafts, "_machine", lambda: "another")
+        table_with(lambda: os.kill(os.getpid(), signal.SIGKILL)).cache(path)
+
+    assert status_of(start(write)) == -signal.SIGKILL
+    check(table_with().cache(path))
+    (draft,) = drafts_of(path)  # its process id says nothing here
+    os.utime(draft, (time.time() - drafts.ABANDONED_SECONDS - 1,) * 2)
+    check(table_with().cache(path))
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_writer_that_is_killed_as_it_renames_does_not_block_the_next(path, start, monkeypatch):
+    def write():
+        monkeypatch.setattr(os, "replace", lambda *_: os.kill(os.getpid(), signal.SIGKILL))
+        table_with().cache(path)
+
+    assert status_of(start(write)) == -signal.SIGKILL
+    monkeypatch.setattr(drafts, "RENAME_SECONDS", 0.05)
+    check(table_with().cache(path))
+    assert os.listdir(path.parent) == [path.name]
+
+
+def test_a_writer_whose_draft_is_removed_says_so(path):
+    with pytest.raises(FileNotFoundError, match="temporary file was removed"):
+        table_with(lambda: os.remove(*drafts_of(path))).cache(path)
 
 
 def test_an_interrupt_leaves_nothing(path):

@@ -1,16 +1,16 @@
 """A storage written once to a local file, and mapped from there."""
 
+import errno
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from headrace._errors import DataError, warn
 from headrace._fields import Field
-from headrace._table import cache_file, categories, describe
-from headrace._table.drafts import drafting
-from headrace._table.fingerprint import UnknownError, fingerprint
+from headrace._table import cache_file, categories, describe, drafts
+from headrace._table.fingerprint import fingerprint
 from headrace._table.storage import Memory, Path, Storage
 
 
@@ -87,12 +87,19 @@ def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
     ]
 
 
-def _fingerprint_of(storage: Storage, path: str) -> str | None:
-    try:
-        return fingerprint(storage)
-    except UnknownError as error:
-        warn(f"{path} is written anew each time, for changes cannot be seen in {error}")
-        return None
+def _fingerprint_of(storage: Storage, path: str, key: Any) -> str | None:
+    """A key answers for whatever cannot be examined."""
+    if key is not None and (unknown := fingerprint(key)[1]):
+        raise TypeError(f"key must be a value such as a string or a number, but has {unknown[0]}")
+    digest, unknown = fingerprint(storage if key is None else [storage, key])
+    if digest and (key is not None or not unknown):
+        return digest
+    advice = "pass key= with a value that changes whenever that does"
+    warn(
+        f"{path} is written anew each time, for changes cannot be seen in {unknown[0]}; "
+        + (advice if digest else "key= can stand for it once the function no longer refers to it")
+    )
+    return None
 
 
 def _local(path: str | os.PathLike[str]) -> str:
@@ -117,27 +124,39 @@ def cached(
         raise DataError(f"{path} is a source of this table, and cannot be its cache; name another")
     is_subset = any(map(_is_subset, ancestry))
     coded = _coded(storage, fields) if is_subset else []
-    wanted = _fingerprint_of(storage, path)
+    wanted = _fingerprint_of(storage, path, key)
 
-    def fresh() -> Cached | None:
+    def usable(edition: str | None = None) -> Cached | None:
         found = cache_file.read(path)
-        if found is None or wanted is None or found.seal.fingerprint != wanted:
+        if found is None or not found.seal.categories.keys() >= {*coded}:
             return None
-        return Cached(path, found, storage) if found.seal.categories.keys() >= {*coded} else None
+        is_same = found.seal.fingerprint == wanted if wanted else found.seal.edition == edition
+        return Cached(path, found, storage) if is_same else None
 
-    if (result := fresh()) is not None:  # with no lock, which a read-only folder could not give
+    drafts.remove_abandoned(path)
+    if (result := usable()) is not None:  # with no lock, which a read-only folder could not give
         return result
-    with drafting(path) as draft:
-        if (result := fresh()) is not None:
+    with drafts.taking_turns(path):
+        if (result := usable()) is not None:
             return result
+        drafts.remove_abandoned(path)  # the writer that this one waited for may have been killed
         kept = {each: storage.categories(each) for each in coded} if is_subset else None
-        cache_file.write(draft, os.path.basename(path), storage, wanted, kept, var)
+        with drafts.drafting(path) as draft:
+            edition = cache_file.write(draft, os.path.basename(path), storage, wanted, kept, var)
+            return _publish(draft, path, storage, lambda: usable(edition))
+
+
+def _publish(
+    draft: drafts.Draft, path: str, origin: Storage, usable: Callable[[], Cached | None]
+) -> Cached:
+    """Unless an equal cache is there: on NFS, to replace it crashes those that have it mapped."""
+    while True:
+        stamp = drafts.stamp_of(path)
+        if (result := usable()) is not None:
+            return result
         draft.sync()
-        cache_file.read(path)  # which raises if somebody's file has come there meanwhile
-        with pa.memory_map(draft.name) as file:
-            # Once it is published, another writer may replace it; so it is mapped before. Closing
-            # any descriptor of it ends the lock; so that is done after.
-            contents = cache_file.parse(file.read_buffer())
-            draft.publish()
-    assert contents is not None
-    return Cached(path, contents, storage)
+        contents = cache_file.read(draft.name)  # once it is published, another may replace it
+        if contents is None:
+            raise FileNotFoundError(errno.ENOENT, "its temporary file was removed or damaged", path)
+        if draft.publish(instead_of=stamp):
+            return Cached(path, contents, origin)

@@ -6,6 +6,8 @@ A program that copies the table to a file of its own keeps the version, but not 
 """
 
 import base64
+import hashlib
+import io
 import json
 import os
 import secrets
@@ -30,7 +32,7 @@ _MAGIC = b"ARROW1\0\0"
 
 class Seal(NamedTuple):
     fingerprint: str | None
-    edition: str  # differs each time that a file is written
+    edition: str  # random; or, where there is no fingerprint, the digest of the contents
     is_subset: bool  # of rows, so that the categories are those of a table that is not here
     categories: dict[Path, pa.Array]  # of such a table's columns that are no dictionaries
 
@@ -39,6 +41,20 @@ class Contents(NamedTuple):
     table: pa.Table  # mapped
     no_rows: pa.RecordBatch  # it has the dictionaries, even if the table is empty
     seal: Seal
+
+
+class Hasher(io.RawIOBase):
+    """A file that keeps the digest of what is written to it, and may pass that on to another."""
+
+    def __init__(self, file: Any = None) -> None:
+        self.hash, self._file = hashlib.sha256(), file
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any, /) -> int:
+        self.hash.update(data)
+        return len(data) if self._file is None else int(self._file.write(data))
 
 
 def _as_text(values: pa.Array) -> str:
@@ -67,16 +83,16 @@ def write(
     fingerprint: str | None,
     categories: Mapping[Path, pa.Array] | None,
     var: bytes | None,
-) -> None:
-    """categories: None unless the storage is a subset."""
+) -> str:
+    """Returns the edition. categories: None unless the storage is a subset."""
     names = storage.schema.names
 
     def recoded(columns: list[pa.Array]) -> list[pa.Array]:
         return [recode(c, (n,), storage.categories) for n, c in zip(names, columns, strict=True)]
 
+    hasher = Hasher(file)
     seal = {
         "fingerprint": fingerprint,
-        "edition": secrets.token_hex(16),
         "rows": len(storage),
         "is_subset": categories is not None,
         "categories": [(path, _as_text(values)) for path, values in (categories or {}).items()],
@@ -87,12 +103,19 @@ def write(
             (field.with_type(c.type) for field, c in zip(storage.schema, no_rows, strict=True)),
             {**(storage.schema.metadata or {}), **as_metadata(var), _VERSION_KEY: str(VERSION)},
         )
-        writer = pa.ipc.new_file(file, schema)
+        writer = pa.ipc.new_file(file if fingerprint else hasher, schema)
         for piece in _pieces(storage):
             writer.write_batch(pa.record_batch(recoded(piece.columns), schema=schema))
             advance(len(piece))
+        if not len(storage):  # so that the schema and the dictionaries have been written
+            writer.write_batch(pa.record_batch(no_rows, schema=schema))
+        hasher.hash.update(json.dumps(seal).encode())
+        seal["edition"] = edition = (
+            secrets.token_hex(16) if fingerprint else hasher.hash.hexdigest()
+        )
         writer.write_batch(pa.record_batch(no_rows, schema=schema), {_SEAL_KEY: json.dumps(seal)})
         writer.close()
+    return edition
 
 
 def _version_of(data: pa.Buffer) -> int | None:

@@ -1,100 +1,93 @@
-"""What functions, classes and modules are made of, for a fingerprint.
+"""What functions, classes and modules are made of, for a fingerprint."""
 
-The user's own are followed to all that they use. Those of an installed library are known by their
-names and its version.
-"""
-
+import builtins
 import contextlib
 import dis
 import functools
-import itertools
+import importlib
+import marshal
 import os
+import re
 import sys
-import sysconfig
 import types
 from collections.abc import Iterator
 from typing import Any
 
-_METHODS = (classmethod, property, functools.partialmethod)
-_COMPILED = (types.GetSetDescriptorType, types.MemberDescriptorType, types.WrapperDescriptorType)
-_MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM")
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+from headrace._table.libraries import identity
+
+_OUTER_LOAD = re.compile(r"LOAD_(NAME|.*GLOBALS?|.*DEREF)")
+_DYNAMIC = (eval, exec, globals, __import__, importlib.import_module, sys.modules)
+_MEMBER_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+_HEAP = 1 << 9  # the flag of a class that was made at run time
 
 
-def _is_installed(file: str) -> bool:
-    if {"site-packages", "dist-packages"} & set(file.split(os.sep)):
-        return True
-    return file.startswith(sysconfig.get_path("stdlib") + os.sep)
-
-
-def release_of(module: str | None) -> str | None:
-    """The library's name and version; None if the module is the user's own."""
-    name = str(module).partition(".")[0]
-    package = getattr(sys.modules.get(name), "__dict__", {})
-    file = package.get("__file__") or next(iter(package.get("__path__", ())), None)
-    is_library = _is_installed(file) if file else name in sys.stdlib_module_names
-    if name == "__main__" or not (is_library or name == "headrace"):
-        return None
-    return f"{name} {package.get('__version__', '')}"
+class Unknown(str):
+    """Stands for a part that cannot be examined, and names it."""
 
 
 def _steps_of(code: types.CodeType) -> list[dis.Instruction]:
     """With those of the functions and comprehensions within it."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*steps, *itertools.chain.from_iterable(map(_steps_of, inner))]
+    return steps + [step for each in inner for step in _steps_of(each)]
 
 
-def _outside(steps: list[dis.Instruction], scope: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The globals that they read, and the modules that they import."""
-    for at, step in enumerate(steps):
-        name = step.argval
-        if step.opname in _GLOBAL_LOADS and name in scope:
-            yield name, scope[name]
-        elif step.opname in _GLOBAL_LOADS and name in ("eval", "exec", "globals"):
-            raise ValueError(f"it calls {name}")
-        elif step.opname == "IMPORT_NAME":
-            level, members = steps[at - 2].argval, steps[at - 1].argval
-            with contextlib.suppress(ImportError):
-                yield name, __import__(name, scope, None, members or (), level)
+def _is_plain(value: Any) -> bool:
+    """Of a library's variables only these count: users assign to them, and they hold no state."""
+    items = value if type(value) in (list, set) else [value]
+    return all(isinstance(item, int | float | str) for item in items)
 
 
-def _narrowed(name: str, value: Any, steps: list[dis.Instruction], *within: Any) -> Any:
-    """Of a user's module, only the members that they name; unless they hand it on whole."""
-    if not isinstance(value, types.ModuleType) or release_of(value.__name__) or value in within:
+def _member(value: Any, steps: list[dis.Instruction], at: int) -> Any:
+    """The value that is loaded at that step; but of `module.name`, only that member."""
+    if not isinstance(value, types.ModuleType) or steps[at + 1].opname not in _MEMBER_LOADS:
         return value
-    for step, following in itertools.pairwise(steps):
-        is_load = step.opname.startswith("LOAD_") and step.argval == name
-        if is_load and following.opname not in _MEMBER_LOADS:
-            return value
-    used = {step.argval for step in steps if step.opname in _MEMBER_LOADS} & vars(value).keys()
-    members = [(n, _narrowed(n, vars(value)[n], steps, *within, value)) for n in sorted(used)]
-    return members or value
+    member = getattr(value, steps[at + 1].argval, None)
+    is_code = isinstance(member, type | types.FunctionType | types.ModuleType)
+    counts = is_code or _is_plain(member) or member is os.environ or member is sys.modules
+    return (not counts and identity(value.__name__)) or _member(member, steps, at + 1)
+
+
+def _uses(module: types.ModuleType, steps: list[dis.Instruction], at: int) -> list[Any]:
+    """Of a module that is stored at that step. From Python 3.13 a step may name two variables."""
+    name, others = steps[at].argval, [(n, s.argval) for n, s in enumerate(steps) if n != at]
+    if steps[at].opname != "STORE_FAST" or any(type(x) is tuple and name in x for _, x in others):
+        return [module]
+    return [_member(module, steps, n) for n, x in others if x == name and "FAST" in steps[n].opname]
+
+
+def _outside(function: types.FunctionType, cells: dict[str, Any]) -> Iterator[Any]:
+    """What it reads from outside, and what it imports."""
+    steps, scope = _steps_of(function.__code__), vars(builtins) | function.__globals__
+    for at, step in enumerate(steps):
+        if _OUTER_LOAD.fullmatch(step.opname):
+            yield _member((cells if "DEREF" in step.opname else scope).get(step.argval), steps, at)
+        elif step.opname == "IMPORT_NAME":
+            level, names = steps[at - 2].argval, steps[at - 1].argval or ()
+            with contextlib.suppress(ImportError):
+                module = __import__(step.argval, function.__globals__, None, names, level)
+                members = [getattr(module, name, None) for name in names]
+                yield from members or _uses(module, steps, at + 1)
 
 
 def _function_parts(function: types.FunctionType) -> list[Any]:
-    code, module = function.__code__, function.__globals__.get("__name__")
-    release = release_of(module)
-    if release and "<locals>" not in code.co_qualname:
-        return [release, module, code]
-    if release_of(function.__module__) and _is_exported(function):  # a library's, decorated
-        return [release_of(function.__module__), function.__module__, function.__qualname__]
-    steps = _steps_of(code)
-    used = [] if release else list(_outside(steps, function.__globals__))
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+    code, name, cells = function.__code__, function.__qualname__, {}
+    for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is not yet assigned
-            used.append((name, cell.cell_contents))
-    return [
-        *(release, code, function.__defaults__, function.__kwdefaults__, vars(function)),
-        *((name, _narrowed(name, value, steps)) for name, value in used),
+            cells[variable] = cell.cell_contents
+    parts = [function.__name__, code, function.__defaults__, function.__kwdefaults__]
+    if library := identity(function.__globals__.get("__name__")):  # such as a decorator's wrapper
+        return [*parts, vars(function), library, cells]
+    dynamic = Unknown(f"the code that {name} looks up or compiles")
+    used = [
+        dynamic if id(each) in map(id, _DYNAMIC) else each for each in _outside(function, cells)
     ]
-
-
-def _is_exported(function: types.FunctionType) -> bool:
-    found: Any = sys.modules.get(function.__module__)
-    for name in function.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is function
+    if any(each is os.environ or each is os.getenv for each in used):
+        texts = [step.argval for step in _steps_of(code) if step.opname == "LOAD_CONST"] + used
+        found = [os.getenv(each) for each in texts if type(each) is str and each.isidentifier()]
+        used = [each for each in used if each is not os.environ]
+        used.append(found or Unknown(f"the environment variables that {name} reads"))
+    return [*parts, vars(function), *used]
 
 
 def _members(owner: Any) -> list[Any]:
@@ -102,35 +95,39 @@ def _members(owner: Any) -> list[Any]:
     return [
         (name, member)
         for name, member in sorted(vars(owner).items())
-        if callable(member) or isinstance(member, _METHODS) or not name.startswith(("__", "_abc_"))
+        if callable(member) or hasattr(member, "__get__") or not name.startswith(("__", "_abc_"))
     ]
+
+
+def _is_exported(value: Any) -> bool:
+    module = sys.modules.get(value.__module__)
+    path = value.__qualname__.split(".")
+    return functools.reduce(lambda each, name: getattr(each, name, None), path, module) is value
 
 
 def parts_of(value: Any) -> list[Any] | None:
     """None if it is no definition. Names of files and numbers of lines are left out."""
+    if isinstance(value, types.FunctionType | type):
+        library = identity(value.__module__)
+        if library and (_is_exported(value) or not getattr(value, "__flags__", _HEAP) & _HEAP):
+            scope = vars(value) if isinstance(value, type) else value.__globals__
+            names = scope if isinstance(value, type) else value.__code__.co_names
+            plain = {n: scope[n] for n in names if n[0] != "_" and _is_plain(scope.get(n))}
+            return [library, value.__module__, value.__qualname__, plain]
     if isinstance(value, types.FunctionType):
         return _function_parts(value)
-    if isinstance(value, types.CodeType):
-        return [
-            *(sys.version_info[:2], value.co_code, value.co_exceptiontable, value.co_flags),
-            *(value.co_consts, value.co_names, value.co_varnames, value.co_freevars),
-            *(value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount),
-        ]
     if isinstance(value, type):
-        if release := release_of(value.__module__):
-            return [release, value.__module__, value.__qualname__]
-        return [value.__qualname__, value.__bases__, *_members(value)]
+        return [value.__qualname__, type(value), value.__bases__, *_members(value)]
     if isinstance(value, types.ModuleType):
-        release = release_of(value.__name__)
-        return [release, value.__name__, *(() if release else _members(value))]
-    if isinstance(value, _COMPILED):
-        return [value.__qualname__]
-    if isinstance(value, types.MethodType):
-        return [value.__func__, value.__self__]
-    if isinstance(value, staticmethod | classmethod):
-        return [value.__func__]
-    if isinstance(value, property):
-        return [value.fget, value.fset]
-    if isinstance(value, functools.cached_property):
-        return [value.func]
+        return [value.__name__, identity(value.__name__) or _members(value)]
+    if isinstance(value, types.CodeType):  # marshal's format 2 does not tell shared objects apart
+        bare = value.replace(co_filename="", co_firstlineno=0, co_linetable=b"", co_consts=())
+        return [sys.version_info[:2], marshal.dumps(bare, 2), value.co_consts]
+    if isinstance(value, types.BuiltinFunctionType) and value.__module__:
+        return [value.__name__, identity(value.__module__) or Unknown(f"compiled {value.__name__}")]
+    if isinstance(value, types.MethodDescriptorType | types.WrapperDescriptorType):
+        owner = value.__objclass__
+        is_named = _is_exported(owner) or owner.__module__ != "builtins"
+        library = identity(owner.__module__) if is_named else None
+        return [value.__qualname__, library or Unknown(f"compiled {owner.__name__}")]
     return None

@@ -3,44 +3,28 @@
 It errs towards differing: that costs a rebuild, where the opposite gives stale rows.
 """
 
-import copyreg
-import functools
 import hashlib
-import io
-import json
 import sys
 import threading
-import types
 from collections.abc import Iterable
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pyarrow as pa
 
 from headrace import _digest
 from headrace._errors import DataError
 from headrace._table import arrays, definitions
+from headrace._table.cache_file import Hasher
+from headrace._table.definitions import Unknown
+from headrace._table.libraries import identity
 from headrace._table.recoding import holds
 from headrace._table.storage import CHUNK_BYTES, Storage, bytes_per_row
 
 _SCALARS = {type(None), type(...), bool, int, float, complex, str}
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-
-
-class UnknownError(Exception):
-    """Says what has no fingerprint."""
-
-
-class _Hasher(io.RawIOBase):
-    def __init__(self) -> None:
-        self.hash = hashlib.sha256()
-
-    def writable(self) -> bool:
-        return True
-
-    def write(self, data: Any, /) -> int:
-        self.hash.update(data)
-        return len(data)
+_VOCABULARY = 1000  # words
 
 
 def _hash(data: Any) -> bytes:
@@ -49,7 +33,7 @@ def _hash(data: Any) -> bytes:
 
 def _column_digest(column: pa.ChunkedArray) -> bytes:
     """Of its own rows alone, however they are sliced and chunked."""
-    kind, sink = column.type, _Hasher()
+    kind, sink = column.type, Hasher()
     pieces: Iterable[pa.Array] = column.chunks  # dictionaries, which decide categories, stay apart
     if not holds(kind, pa.types.is_dictionary):
         kind = arrays.without_views(kind)
@@ -89,93 +73,89 @@ def _data_parts(value: Any) -> list[Any] | None:
 def _tokenizer_parts(value: Any) -> list[Any] | None:
     """Those of Hugging Face keep the options of their last call, and how they were loaded."""
     if _is_a(value, "tokenizers", "Tokenizer"):
-        return [value.to_str(), value.encode_special_tokens]
+        return [type(value), value.to_str(), value.encode_special_tokens]
     if not _is_a(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
         return None
     state = value.__getstate__() | {"deprecation_warnings": None, "cache": None}
     if _is_a(state.get("_tokenizer"), "tokenizers", "Tokenizer"):
-        rules = json.loads(state["_tokenizer"].to_str()) | {"truncation": None, "padding": None}
-        state |= dict.fromkeys(["_vocab", "_merges", "init_kwargs"])  # the rules say it all
-        state["_tokenizer"] = json.dumps(rules)
-    return sorted(state.items())
+        # Its JSON begins with the last call's truncation and padding, and then says all the rest.
+        state["_tokenizer"] = state["_tokenizer"].to_str().split('"added_tokens"', 1)[-1]
+        state |= dict.fromkeys(["_vocab", "_merges", "init_kwargs", "files_loaded", "vocab_file"])
+    return [type(value), *sorted(state.items())]
 
 
 def _dict_parts(value: dict[Any, Any]) -> list[Any]:
-    """Order counts, except in a vocabulary, which often comes out of a hash table."""
+    """Order counts, except in a large vocabulary, which tokenizers give in a random order."""
     values = list(value.values())
-    if set(map(type, values)) == {int} and sorted(values) == list(range(len(values))):
+    is_numbered = len(values) >= _VOCABULARY and set(map(type, values)) == {int}
+    if is_numbered and sorted(values) == list(range(len(values))):
         return [sorted(value, key=value.__getitem__)]
     return [list(value), values]
 
 
 def _object_parts(value: Any) -> list[Any]:
-    """What pickle would keep of it."""
-    reducer = copyreg.dispatch_table.get(type(value))
+    """What cloudpickle would keep of it."""
+    reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
     if isinstance(reduced, str):  # a module's own, or a wrapper such as that of functools.cache
-        home = definitions.release_of(getattr(value, "__module__", None))
-        wrapped = getattr(value, "__wrapped__", None)
-        return [reduced, home, wrapped, None if home or wrapped else getattr(value, "__dict__", {})]
+        library = identity(getattr(value, "__module__", None))
+        own: Any = library or [type(value), getattr(value, "__dict__", None)]
+        return [reduced, library, getattr(value, "__wrapped__", own)]
     maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
-    if type(state) is dict and set(map(type, state)) == {str}:
-        state = [
-            (name, each)
-            for name, each in sorted(state.items())
-            if not isinstance(getattr(type(value), name, None), functools.cached_property)
-        ]
-    return [maker, arguments, state, list(items or ()), list(pairs or ())]
+    return [reducer or type(value), maker, arguments, state, list(items or ()), list(pairs or ())]
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, unknown: set[str]) -> None:
+        self._unknown = unknown
         self._seen: dict[int, tuple[Any, bytes]] = {}  # holding each, so that no id comes twice
 
-    def digest(self, value: Any) -> bytes:
+    def digest(self, value: Any, depth: int = 0) -> bytes:
         kind = type(value)
         if kind in _SCALARS or (kind in (list, tuple) and _SCALARS.issuperset(map(type, value))):
             return _hash(b"=" + ascii(value).encode())
         if kind in (bytes, bytearray) or isinstance(value, pa.Buffer):
             return _hash(b"b" + _hash(value))
         if id(value) not in self._seen:
-            self._seen[id(value)] = value, _hash(b"cycle %d" % len(self._seen))
-            try:
-                parts = self._parts(value)
-            except (UnknownError, DataError, RecursionError):
-                raise
-            except Exception as error:  # pickling runs anybody's code
-                name = getattr(value, "__qualname__", f"a {kind.__qualname__}")
-                raise UnknownError(f"{name} ({error})") from error
-            digests = [ascii(kind.__qualname__).encode(), *map(self.digest, parts)]
-            self._seen[id(value)] = value, _hash(b"".join(digests))
+            self._seen[id(value)] = value, _hash(b"cycle %d" % depth)
+            digests = [self.digest(part, depth + 1) for part in self._parts(value, depth)]
+            self._seen[id(value)] = value, _hash(b"".join([b"%a" % kind.__qualname__, *digests]))
         return self._seen[id(value)][1]
 
-    def _parts(self, value: Any) -> Iterable[Any]:
+    def _parts(self, value: Any, depth: int) -> Iterable[Any]:
         kind = type(value)
         if kind in (list, tuple):
             return list(value)
-        if kind in (dict, types.MappingProxyType):
+        if kind is dict:
             return _dict_parts(value)
         if isinstance(value, set | frozenset):
             # Each has its own walk, since their order is by chance and may decide where cycles end.
-            plain = _SCALARS.issuperset(map(type, value))
-            return [sorted(map(ascii if plain else self._apart, value))]
-        if isinstance(value, _LOCKS):
+            items = (ascii(x) if type(x) in _SCALARS else self._apart(x, depth + 1) for x in value)
+            return [kind, sorted(items), getattr(value, "__dict__", None)]
+        if kind is Unknown:
+            self._unknown.add(value)
+        if kind is Unknown or isinstance(value, _LOCKS):
             return []
         if isinstance(value, Storage):
             return [value.schema, len(value), *value.sources()]
-        if (parts := definitions.parts_of(value) or _data_parts(value)) is not None:
-            return parts
-        return [kind, *(_tokenizer_parts(value) or _object_parts(value))]
+        try:
+            parts = definitions.parts_of(value) or _data_parts(value)
+            return parts or _tokenizer_parts(value) or _object_parts(value)
+        except (DataError, RecursionError):
+            raise
+        except Exception:  # pickling runs anybody's code, whose message may quote a secret
+            return [kind, Unknown(f"a {kind.__qualname__}"), getattr(value, "__dict__", None)]
 
-    def _apart(self, value: Any) -> str:
-        walk = _Walk()
+    def _apart(self, value: Any, depth: int) -> str:
+        walk = _Walk(self._unknown)
         walk._seen = dict(self._seen)
-        return walk.digest(value).hex()
+        return walk.digest(value, depth).hex()
 
 
-def fingerprint(value: Any) -> str:
-    """Raises UnknownError if some part of it cannot be looked into."""
+def fingerprint(value: Any) -> tuple[str | None, list[str]]:
+    """The digest of all that can be examined, and the names of the rest. None if it is too deep."""
+    unknown: set[str] = set()
     try:
-        return _Walk().digest(value).hex()
+        return _Walk(unknown).digest(value).hex(), sorted(unknown)
     except RecursionError:
-        raise UnknownError("an object that is nested too deeply") from None
+        return None, ["an object that is nested too deeply"]
