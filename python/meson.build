@@ -20,6 +20,7 @@ python.extension_module(
     'binding/image_folder.c',
     'binding/images.c',
     'binding/iterator.c',
+    'binding/json.c',
     'binding/keys.c',
     'binding/locks.c',
     'binding/matrices.c',

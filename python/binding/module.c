@@ -174,6 +174,7 @@ static int execute(PyObject *module) {
                  add_type(module, &digests_spec, &state->digests_type) == 0 &&
                  add_type(module, &gatherer_spec, &state->gatherer_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
+                 add_type(module, &json_survey_spec, &state->json_survey_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&
                  add_type(module, &pool_spec, &state->pool_type) == 0 &&
                  add_type(module, &schedule_spec, &state->schedule_type) == 0 &&
@@ -223,6 +224,7 @@ static void free_module(void *module) {
 
 static PyMethodDef functions[] = {{"permutation", make_permutation, METH_VARARGS, NULL},
                                   {"read_image_folder", read_image_folder, METH_VARARGS, NULL},
+                                  {"read_json_chunk", read_json_chunk, METH_VARARGS, NULL},
                                   {"skip_batches", skip_batches, METH_VARARGS, NULL},
                                   {0}};
 

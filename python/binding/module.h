@@ -22,6 +22,7 @@ typedef struct module_state {
     PyObject *digests_type;
     PyObject *gatherer_type;
     PyObject *iterator_type;
+    PyObject *json_survey_type;
     PyObject *packer_type;
     PyObject *pool_type;
     PyObject *schedule_type;
@@ -62,6 +63,7 @@ extern PyType_Spec depot_spec;
 extern PyType_Spec digests_spec;
 extern PyType_Spec gatherer_spec;
 extern PyType_Spec iterator_spec;
+extern PyType_Spec json_survey_spec;
 extern PyType_Spec packer_spec;
 extern PyType_Spec pool_spec;
 extern PyType_Spec schedule_spec;
@@ -69,6 +71,7 @@ extern PyMethodDef matrix_functions[];
 extern PyMethodDef process_functions[];
 
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
+PyObject *read_json_chunk(PyObject *module, PyObject *arguments);
 PyObject *take_fingerprint(PyObject *module, PyObject *arguments);
 
 /* Raises the exception for an engine's failure, and returns NULL. */

@@ -200,6 +200,22 @@ def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""
 
+class JsonSurvey:
+    """See formats/json_survey.h. One thread at a time."""
+
+    def choose(self, key: str, /) -> None: ...
+    def begin(self) -> None: ...
+    def read(self, text: memoryview, is_last: bool, /) -> tuple[int, int, int, str | None]:
+        """The rows, the bytes used, and a fault's offset and cause."""
+    def present(self) -> list[int]: ...
+    def totals(self) -> list[tuple[int, int]]:
+        """Each column's values and bytes."""
+    def __arrow_c_schema__(self) -> object:
+        """The capsule borrows from the survey, so import it at once."""
+
+def read_json_chunk(text: bytes, schema: object, /) -> tuple[object, object]:
+    """Takes the capsule of an Arrow schema, and gives those of the array."""
+
 def fingerprint(
     value: object,
     budget: int,  # in words of memory

@@ -30,7 +30,7 @@ foreach name : on_one_thread + [
   )
 endforeach
 
-foreach name : ['table', 'sparse', 'state']
+foreach name : ['table', 'sparse', 'state', 'json']
   test(
     name + '_fuzz',
     executable(
@@ -55,7 +55,7 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-foreach name : ['faults', 'table_faults', 'image_folder', 'sparse', 'chunk_plan']
+foreach name : ['faults', 'table_faults', 'image_folder', 'sparse', 'chunk_plan', 'json']
   test(
     name,
     executable(

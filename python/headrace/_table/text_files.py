@@ -20,6 +20,11 @@ def open_text(file: File, encoding: str = "utf-8") -> pa.NativeFile:
     return pa.transcoding_input_stream(stream, encoding, "utf-8")
 
 
+def skip(stream: pa.NativeFile, size: int) -> None:
+    for offset in range(0, size, TEXT_BYTES):
+        stream.read(min(TEXT_BYTES, size - offset))
+
+
 class Text(NamedTuple):
     file: File
     encoding: str
@@ -57,8 +62,7 @@ class _Cursors:
         with self._turns.setdefault(text, Lock()):
             stream, at = self._nearest(text, span.start)
             stream = stream or open_text(text.file, text.encoding)
-            for offset in range(at, span.start, TEXT_BYTES):
-                stream.read(min(TEXT_BYTES, span.start - offset))
+            skip(stream, span.start - at)
             data: bytes = stream.read(span.end - span.start)
             with self._lock:
                 if span.end < text.size:

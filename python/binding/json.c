@@ -1,0 +1,137 @@
+/* Surveying and parsing JSON, without the GIL. */
+#include "module.h"
+
+#include "formats/json_chunk.h"
+#include "formats/json_survey.h"
+
+typedef struct json_survey {
+    PyObject_HEAD
+    hr_json_survey *survey;
+} json_survey;
+
+static hr_json_survey *survey_of(PyObject *self) {
+    return ((json_survey *)self)->survey;
+}
+
+static PyObject *raise_from(PyObject *self, hr_status status, const hr_error *err) {
+    return raise_error(PyType_GetModuleState(Py_TYPE(self)), status, err);
+}
+
+static PyObject *survey_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
+                            PyObject *Py_UNUSED(keywords)) {
+    PyObject *self = PyType_GenericAlloc(type, 0);
+    if (!self || hr_json_survey_new(&((json_survey *)self)->survey, NULL) == HR_OK) return self;
+    Py_DECREF(self);
+    return PyErr_NoMemory();
+}
+
+static void survey_dealloc(PyObject *self) {
+    hr_json_survey_free(survey_of(self));
+    free_instance(self);
+}
+
+static PyObject *survey_choose(PyObject *self, PyObject *name) {
+    Py_ssize_t size;
+    const char *key = PyUnicode_AsUTF8AndSize(name, &size);
+    if (!key) return NULL;
+    hr_error err;
+    hr_status status = hr_json_survey_choose(survey_of(self), (hr_value){key, (size_t)size}, &err);
+    return status == HR_OK ? Py_NewRef(Py_None) : raise_from(self, status, &err);
+}
+
+static PyObject *survey_begin(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_json_survey_begin(survey_of(self));
+    Py_RETURN_NONE;
+}
+
+static PyObject *survey_read(PyObject *self, PyObject *arguments) {
+    Py_buffer text;
+    int is_last;
+    if (!PyArg_ParseTuple(arguments, "y*p", &text, &is_last)) return NULL;
+    hr_error err;
+    hr_json_progress progress;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_json_survey_read(survey_of(self), (hr_value){text.buf, (size_t)text.len},
+                                           is_last, &progress, &err);
+    PyEval_RestoreThread(thread);
+    PyBuffer_Release(&text);
+    if (status != HR_OK && status != HR_DATA) return raise_from(self, status, &err);
+    return Py_BuildValue("Lnnz", (long long)progress.rows, (Py_ssize_t)progress.used,
+                         (Py_ssize_t)progress.fault, status == HR_OK ? NULL : err.message);
+}
+
+static PyObject *survey_present(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    size_t count;
+    const size_t *numbers = hr_json_survey_present(survey_of(self), &count);
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *number = PyLong_FromSize_t(numbers[i]);
+        if (!number || PyList_SetItem(list, (Py_ssize_t)i, number) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *survey_totals(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    size_t count = hr_json_survey_count_columns(survey_of(self));
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        hr_json_column column = hr_json_survey_column(survey_of(self), i);
+        PyObject *pair = Py_BuildValue("LL", (long long)column.values, (long long)column.bytes);
+        if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) < 0) Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *survey_schema(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    struct ArrowSchema *schema;
+    hr_array *unused;
+    PyObject *capsules = new_arrow_capsules(&schema, &unused);
+    if (!capsules) return NULL;
+    hr_error err;
+    hr_status status = hr_json_survey_schema(survey_of(self), schema, &err);
+    PyObject *result =
+        status == HR_OK ? PySequence_GetItem(capsules, 0) : raise_from(self, status, &err);
+    Py_DECREF(capsules);
+    return result;
+}
+
+PyObject *read_json_chunk(PyObject *module, PyObject *arguments) {
+    const char *text;
+    Py_ssize_t size;
+    PyObject *capsule;
+    if (!PyArg_ParseTuple(arguments, "y#O", &text, &size, &capsule)) return NULL;
+    struct ArrowSchema *given = PyCapsule_GetPointer(capsule, "arrow_schema");
+    struct ArrowSchema *schema;
+    hr_array *array;
+    PyObject *capsules = given ? new_arrow_capsules(&schema, &array) : NULL;
+    if (!capsules) return NULL;
+    *schema = *given;
+    given->release = NULL;
+    hr_error err;
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_json_chunk_read((hr_value){text, (size_t)size}, schema, array, &err);
+    PyEval_RestoreThread(thread);
+    if (status == HR_OK) return capsules;
+    Py_DECREF(capsules);
+    return raise_error(PyModule_GetState(module), status, &err);
+}
+
+static PyMethodDef methods[] = {
+    {"__arrow_c_schema__", survey_schema, METH_NOARGS, NULL},
+    {"begin", survey_begin, METH_NOARGS, NULL},
+    {"choose", survey_choose, METH_O, NULL},
+    {"present", survey_present, METH_NOARGS, NULL},
+    {"read", survey_read, METH_VARARGS, NULL},
+    {"totals", survey_totals, METH_NOARGS, NULL},
+    {0},
+};
+
+static PyType_Slot slots[] = {
+    {Py_tp_new, survey_new},
+    {Py_tp_dealloc, survey_dealloc},
+    {Py_tp_methods, methods},
+    {0, NULL},
+};
+
+PyType_Spec json_survey_spec = {"headrace._core.JsonSurvey", sizeof(json_survey), 0,
+                                Py_TPFLAGS_DEFAULT, slots};
