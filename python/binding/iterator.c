@@ -18,6 +18,7 @@ typedef struct iterator {
     PyObject *timeout;  /* in seconds, as the user gave it */
     int64_t timeout_ms;
     PyObject *gatherer; /* of a table, or None */
+    PyObject *finisher; /* or None; see _seeded_transform.py */
     PyObject *peeked;   /* the batch at the front, if it has been unpacked */
     PyObject *marks; /* a list, for a stream: each lane's last mark, then the next lane's number */
 
@@ -107,9 +108,7 @@ static bool is_failure(const iterator *self, PyObject *object) {
     return object && (PyObject *)Py_TYPE(object) == self->state->failure_type;
 }
 
-/* The batch, or the Failure that came in its place. */
-static PyObject *open_job(iterator *self, hr_job *job) {
-    if (self->peeked) return Py_NewRef(self->peeked);
+static PyObject *unpack_job(iterator *self, hr_job *job) {
     if (job->task.parcel.drop == drop_object && is_failure(self, job->task.parcel.object))
         return Py_NewRef((PyObject *)job->task.parcel.object);
     if (job->status != HR_OK)
@@ -119,6 +118,15 @@ static PyObject *open_job(iterator *self, hr_job *job) {
     if (!outcome->has_nodes) return unpack(self->state, self->iter, job);
     return convert_batch((gatherer *)self->gatherer,
                          &(gathered){job->slab, outcome, self->iter, job});
+}
+
+/* The batch, or the Failure that came in its place. */
+static PyObject *open_job(iterator *self, hr_job *job) {
+    if (self->peeked) return Py_NewRef(self->peeked);
+    PyObject *made = unpack_job(self, job);
+    if (!made || self->finisher == Py_None || is_failure(self, made)) return made;
+    return PyObject_CallFunction(self->finisher, "NK", made,
+                                 (unsigned long long)job->task.batch_seed);
 }
 
 static int note_mark(iterator *self, const hr_job *job) {
@@ -207,8 +215,10 @@ static int start(iterator *self, hr_iter_options options) {
     if (PyErr_Occurred()) return -1;
     self->timeout_ms = seconds > 0 && seconds < 1e12 ? (int64_t)(seconds * 1000) + 1 : -1;
     hr_pool *pool = ((pool_object *)self->pool)->pool;
-    self->gatherer = PyObject_GetAttrString(((pool_object *)self->pool)->recipe, "gatherer");
-    if (!self->gatherer) return -1;
+    PyObject *recipe = ((pool_object *)self->pool)->recipe;
+    self->gatherer = PyObject_GetAttrString(recipe, "gatherer");
+    self->finisher = self->gatherer ? PyObject_GetAttrString(recipe, "finisher") : NULL;
+    if (!self->finisher) return -1;
     hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), options.ordered);
     if (plan && self->gatherer != Py_None)
         plan = with_loads(self->gatherer, plan, hr_pool_get_options(pool));
@@ -257,6 +267,7 @@ static int iterator_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(self->pool);
     Py_VISIT(self->plan);
     Py_VISIT(self->listener);
+    Py_VISIT(self->finisher);
     Py_VISIT(self->peeked);
     return 0;
 }
@@ -272,6 +283,7 @@ static void iterator_dealloc(PyObject *object) {
     Py_DECREF(self->timeout);
     Py_DECREF(self->marks);
     Py_XDECREF(self->gatherer);
+    Py_XDECREF(self->finisher);
     free_instance(object);
 }
 

@@ -185,9 +185,11 @@ static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task
         Py_DECREF(entered);
         self->epoch = task->epoch;
     }
-    if (self->gatherer) return finish_from_table(self, task, writer);
-    PyObject *batch =
-        from ? fetch_stream(self, from, task, writer) : fetch_rows(self, task, writer);
+    PyObject *batch;
+    if (self->gatherer)
+        batch = finish_from_table(self, task, writer);
+    else
+        batch = from ? fetch_stream(self, from, task, writer) : fetch_rows(self, task, writer);
     if (!self->is_scoped) return batch;
     PyObject *pending = take_exception();
     PyObject *left = PyObject_CallMethodObjArgs(self->session, self->state->leave, NULL);

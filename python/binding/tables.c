@@ -40,6 +40,7 @@ hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *write
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer) {
     PyObject *failure = failure_to_load(self, task);
     if (failure) return PyObject_CallNoArgs(failure);
+    if (reseed(self, task->batch_seed) < 0) return NULL;
     hr_copy_fence(); /* the transform may have threads of its own */
     writer->outcome.has_nodes = false;
     gathered made = {.slab = writer->slab, .outcome = &writer->outcome};

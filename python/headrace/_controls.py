@@ -17,6 +17,7 @@ class Controls:
     dataset: Any
     num_workers: int
     in_order: bool
+    _has_seed = False  # the user has given one
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _FIXED and "_engine" in vars(self) and self._is_fixed(name):

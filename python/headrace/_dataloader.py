@@ -153,7 +153,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             vars(self).setdefault(name, getattr(rules, name))
         lightning.correct_saved_arguments(self, DataLoader.__init__, batch_sampler)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
-        vars(self)["_training"] = lightning.Training()
+        vars(self).update(_training=lightning.Training(), _has_seed=seed is not None)
         self._check()
         vars(self)["_engine"] = Engine(
             self._stream_course(rules)

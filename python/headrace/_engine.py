@@ -18,7 +18,7 @@ from headrace._own_generators import varies_by_worker
 from headrace._plans import Plan
 from headrace._recipe import Recipe
 from headrace._starter import Starter, start_method
-from headrace._tables import is_table
+from headrace._tables import is_table, users_part
 
 STALL_SECONDS = 60.0
 
@@ -67,8 +67,8 @@ class Crew:
         self._takes_turns = (
             self._are_processes
             and recipe.seed is not None
-            and not (recipe.is_stream or (is_table(recipe.dataset) and not recipe.worker_init_fn))
-            and varies_by_worker(recipe.dataset, recipe.worker_init_fn)
+            and not recipe.is_stream
+            and varies_by_worker(users_part(recipe.dataset), recipe.worker_init_fn)
         )
         self.holds_position = False  # in a stream, from one epoch to the next
         self.is_stale = False  # the next epoch needs new workers
@@ -197,9 +197,11 @@ class Engine:
         if is_table(table := recipe.dataset):
             recipe.block_rows = self.course.block_rows
             table._feed.gatherer(recipe.output, recipe.block_rows)  # to refuse a column here
-            can_load = table._feed.resident or _method_of(loader) in ("inline", "thread")
-            is_plain = recipe.batched and recipe.collate_fn is None
-            recipe.gathers_table = bool(is_plain and self.course.plans_rows and can_load)
+            method = _method_of(loader)
+            can_load = bool(table._feed.resident) or method in ("inline", "thread")
+            recipe.gathers_table = can_load and self.course.plans_rows and not recipe.takes_rows
+            recipe.seeds_transform = loader._has_seed and table._transform is not None
+            recipe.defers_transform = recipe.seeds_transform and method == "thread"
         crew = Crew(loader, recipe, self._record, persistent=persistent)
         crew.holds_position = self.course.keeps_workers
         self._crews.add(crew)

@@ -1,5 +1,6 @@
 """What a dataset can learn of the worker that runs it."""
 
+import contextlib
 import copy
 import itertools
 import sys
@@ -48,6 +49,7 @@ class Role(NamedTuple):
     share: int  # of a stream
     shares: int
     asked: set[str]  # about the worker; "share" stands for shard_iterable
+    as_tensors: bool | None = None  # the loader's output; None outside of ours
 
 
 class _OfThread(threading.local):
@@ -74,6 +76,23 @@ def _role() -> Role:
     info = data and data.get_worker_info()
     share, shares = (info.id, info.num_workers) if info else (0, 1)
     return Role(None, share, shares, set())
+
+
+def wants_tensors() -> bool:
+    """For a table's transform. Outside of our loaders it is true once torch has been imported,
+    since torchvision's transforms would pass NumPy arrays through unchanged."""
+    as_tensors = _role().as_tensors
+    return sys.modules.get("torch") is not None if as_tensors is None else as_tensors
+
+
+@contextlib.contextmanager
+def giving_tensors(as_tensors: bool) -> Iterator[None]:
+    """Within it, that is the answer of wants_tensors on this thread."""
+    outer = set_role(_role()._replace(as_tensors=as_tensors))
+    try:
+        yield
+    finally:
+        set_role(outer)
 
 
 def worker_info() -> WorkerInfo | None:

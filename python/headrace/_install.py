@@ -21,7 +21,9 @@ def _get_iterator(loader: Any) -> Any:
     course = _torch_course.of_plain_loader(loader, engine and engine.course)
     if engine is None or engine.course is not course:
         engine = vars(loader)["_headrace_engine"] = Engine(course)
-    view = LoaderView(loader, retries=_options.RETRIES, on_error="raise", threads=None)
+    view = LoaderView(
+        loader, retries=_options.RETRIES, on_error="raise", threads=None, _has_seed=False
+    )
     return TorchIterator(view, engine, shares_by_rank=False)
 
 

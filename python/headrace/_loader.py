@@ -130,6 +130,7 @@ class Loader(Controls):
         self.on_error = on_error
         self.threads = threads
         self._is_stream = is_stream
+        self._has_seed = seed is not None
         self._check()
         kind = StreamCourse if is_stream else OrderCourse
         self._engine = Engine(

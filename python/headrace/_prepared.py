@@ -33,6 +33,7 @@ class PreparedLoader(DataLoader[Any]):
 
     def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
         super().__init__(dataset, **given, **_options_of(original, given))
+        self._has_seed = original._has_seed
         if isinstance(course := self._course(), StreamCourse):
             course.seed = original._course().seed  # which may have been drawn
         course.is_same_on_all_ranks = True

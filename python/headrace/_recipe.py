@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from headrace import _core
 from headrace._failure import Failure
 from headrace._guest import Guest
+from headrace._seeded_transform import SeededTransform
 from headrace._session import InlineSession, ProcessSession, Session, ThreadSession
 from headrace._window import Cutting, Window
 
@@ -42,6 +43,8 @@ class Recipe:
     loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
     gathers_table: bool = False  # in C, from rows that C has planned
     block_rows: int = 0  # in which such a table is to be read, if it can
+    seeds_transform: bool = False  # the table has one, and the user has given seed=
+    defers_transform: bool = False  # to the thread that takes the batch
     threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
 
     @property
@@ -55,6 +58,15 @@ class Recipe:
     @property
     def as_tensors(self) -> bool:
         return self.output == "torch"
+
+    @property
+    def takes_rows(self) -> bool:
+        """Whether a table's batch is taken apart, for a collate_fn or to deliver single rows."""
+        return not self.batched or self.collate_fn is not None
+
+    @property
+    def finisher(self) -> SeededTransform | None:
+        return SeededTransform(self) if self.defers_transform else None
 
     @property
     def gatherer(self) -> _core.Gatherer | None:

@@ -6,6 +6,7 @@ The fetch loop, in C, reads a session's attributes once and calls its methods.
 import dataclasses
 import functools
 import itertools
+import operator
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -22,9 +23,10 @@ from headrace._marks import Mark, blank
 from headrace._own_generators import CopiedGenerators
 from headrace._passes import Pass
 from headrace._restarts import RestartChecks, WorkerHistory
+from headrace._seeded_transform import gather_for_rows
 from headrace._shortcuts import Access, find_access
 from headrace._snapshot import Snapshot
-from headrace._tables import FailedLoad, is_table
+from headrace._tables import FailedLoad, is_table, users_part
 from headrace._window import Window
 
 if TYPE_CHECKING:
@@ -77,6 +79,8 @@ class Session:
         """Choose how to fetch."""
         recipe = self.recipe
         whole = self.whole
+        if recipe.defers_transform:
+            whole = whole.with_transform(None)
         if is_table(whole) and whole._feed.is_random:
             whole = whole._twin()
             self.seed_rows = whole._seed_rows
@@ -88,10 +92,15 @@ class Session:
             recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
         )
         self.gatherer, self.transform = recipe.gatherer, None
-        if is_table(whole) and recipe.batched and recipe.collate_fn is None:
+        if is_table(whole) and not recipe.takes_rows:
             self.getitems = functools.partial(whole._batch, recipe.output)
-            self.collate, self.transform = unchanged, whole._feed.finisher(recipe.output)
-            is_scoped = may_seed = False  # a transform's randomness is its own
+            self.collate, self.transform = unchanged, whole._finisher(recipe.output)
+            if not recipe.seeds_transform:
+                is_scoped = may_seed = False
+        elif recipe.defers_transform:
+            gather = functools.partial(whole._batch, recipe.output)
+            self.getitems = functools.partial(gather_for_rows, gather)
+            self.collate = operator.itemgetter(0) if recipe.batched else unchanged
         self.reseed: Callable[[int], None] | None = None
         if may_seed and recipe.seed is not None:
             self.reseed = _seeding.seed
@@ -106,7 +115,7 @@ class Session:
     def role(self, info: WorkerInfo | None) -> Role:
         rank, ranks = self.recipe.stream_ranks
         shares = ranks * max(self.recipe.num_workers, 1)
-        return Role(info, rank + ranks * self._worker, shares, self._asked)
+        return Role(info, rank + ranks * self._worker, shares, self._asked, self.recipe.as_tensors)
 
     def begin_stream(
         self, seed: int, lap: int, mark: bytes | None, iterator: int, memo: memoryview
@@ -301,7 +310,7 @@ class ProcessSession(WorkerSession):
         _seeding.seed_as_torch_does(self._base_seed, worker)
         self.publish_info()
         self._copied = CopiedGenerators(
-            None if recipe.is_stream or recipe.num_workers < 2 else self.whole
+            None if recipe.is_stream or recipe.num_workers < 2 else users_part(self.whole)
         )
         self.initialise("DataLoader worker process")
         self._copied.forget_reseeded()

@@ -61,3 +61,8 @@ class FailedLoad:
 def is_table(dataset: Any) -> TypeGuard["Table"]:
     module = sys.modules.get("headrace._table.table")
     return module is not None and isinstance(dataset, getattr(module, "Table", ()))
+
+
+def users_part(dataset: Any) -> Any:
+    """What runs the user's code for each batch: the dataset, or a table's transform."""
+    return dataset._transform and dataset._transform.functions if is_table(dataset) else dataset

@@ -22,12 +22,9 @@ def _record_batch(schema: object, array: object) -> pa.RecordBatch:
 class Feed:
     """It keeps what it has worked out. Threads that race for that merely do the work twice."""
 
-    def __init__(
-        self, storage: Storage, fields: Mapping[str, Any], transform: Callable[[Any], Any] | None
-    ) -> None:
+    def __init__(self, storage: Storage, fields: Mapping[str, Any]) -> None:
         self._storage = storage
         self._fields = fields
-        self._transform = transform
         self._memo: dict[Any, Any] = {}
         self.is_random = any(isinstance(f, Image) and f._is_random for f in fields.values())
 
@@ -100,13 +97,11 @@ class Feed:
             chunks = shelf.chunks_for(positions, functools.partial(gatherer.load, self))
         if seed is None:
             seed = _seeding.draw_from_global() if self.is_random else 0
-        batch = gatherer.gather(positions.tobytes(), chunks, seed)
-        finisher = self.finisher(output)
-        return finisher(batch) if finisher else batch
+        return gatherer.gather(positions.tobytes(), chunks, seed)
 
-    def finisher(self, output: str) -> Callable[[Any], Any] | None:
-        """What is left for Python to do to a batch, in the worker."""
+    def decoder(self, output: str) -> Callable[[Any], Any] | None:
+        """Applies the fields that are left for Python to a batch."""
         decoded = {name: f for name, f in self._fields.items() if isinstance(f, rows.Decoded)}
         if not decoded or output == "arrow":
-            return self._transform
-        return functools.partial(rows.finish, decoded, output, self._transform)
+            return None
+        return functools.partial(rows.decode, decoded, output)

@@ -66,11 +66,8 @@ class Decoded:
     function: Callable[[list[Any], str], Any]
 
 
-def finish(
-    decoded: Mapping[str, Decoded], output: str, transform: Callable[[Any], Any] | None, batch: Any
-) -> Any:
-    batch |= {name: field.function(batch[name], output) for name, field in decoded.items()}
-    return transform(batch) if transform else batch
+def decode(decoded: Mapping[str, Decoded], output: str, batch: Any) -> Any:
+    return batch | {name: field.function(batch[name], output) for name, field in decoded.items()}
 
 
 def split(batch: Any, count: int) -> list[Any]:

@@ -9,11 +9,13 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._fields import Field
-from headrace._table import arrays, choosing, field_choice, rows, var
+from headrace._info import wants_tensors
+from headrace._table import agreement, arrays, choosing, field_choice, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
 from headrace._table.feed import Feed
 from headrace._table.mapped import Mapped
 from headrace._table.storage import Storage
+from headrace._table.transforms import Transform, compose
 
 
 class Table:
@@ -29,7 +31,7 @@ class Table:
         self,
         _storage: Storage,
         _fields: Mapping[str, Any] | None = None,
-        _transform: Callable[[Any], Any] | None = None,
+        _transform: Transform | None = None,
         _var: bytes | None = None,
     ) -> None:
         if not isinstance(_storage, Storage):
@@ -38,7 +40,7 @@ class Table:
         self._fields = dict(_fields or {})
         self._transform = _transform
         self._var = _var
-        self._feed = Feed(_storage, self._fields, _transform)
+        self._feed = Feed(_storage, self._fields)
         self._seed: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -74,7 +76,8 @@ class Table:
         return (self[position] for position in range(len(self)))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        return rows.split(self._batch("numpy", indices), len(indices)) if len(indices) else []
+        output = "torch" if self._transform is not None and wants_tensors() else "numpy"
+        return rows.split(self._batch(output, indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         numbers, names = range(self._storage.n_chunks), self.schema.names
@@ -140,10 +143,16 @@ class Table:
         return Table(self._storage, chosen, self._transform, self._var)
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
-        """With a function that the worker applies to each finished batch; it replaces any other."""
+        """With a function that is applied to each finished batch, after any earlier ones.
+
+        None removes them all. In a loader it gets that loader's output; elsewhere tensors if torch
+        has been imported, and otherwise NumPy arrays.
+        """
         if not (function is None or callable(function)):
             raise TypeError(f"with_transform needs a function, but got {function!r}")
-        return Table(self._storage, self._fields, function, self._var)
+        twin = self._twin()
+        twin._transform = None if function is None else compose(self._transform, function)
+        return twin
 
     def cache(self, path: str | os.PathLike[str], *, key: Any = None) -> "Table":
         """The same table, mapped from an Arrow file that is written unless it is up to date.
@@ -162,22 +171,35 @@ class Table:
         return Table(storage, fields, self._transform, genes)
 
     def _twin(self) -> "Table":
-        """For one worker, which gives it the seed of each batch's rows."""
+        """A copy that shares the gatherers and the chunks that have been read."""
         twin = Table(self._storage, self._fields, self._transform, self._var)
         twin._feed = self._feed
         return twin
 
     def _seed_rows(self, seed: int) -> None:
+        """A worker gives its own twin the seed of each batch's rows."""
         self._seed = seed
 
     def _batch(self, output: str, indices: Any) -> Any:
-        return self._feed.batch(output, indices, self._seed)
+        batch, finisher = self._feed.batch(output, indices, self._seed), self._finisher(output)
+        return finisher(batch) if finisher else batch
+
+    def _finisher(self, output: str) -> Transform | None:
+        """What is left for Python to do to a batch."""
+        return compose(self._feed.decoder(output), self._transform)
 
 
 def concat(tables: Iterable[Table]) -> Table:
-    """The rows of each in turn. Their columns must agree; fields and transform are the first's."""
+    """The rows of each in turn, with the fields and the transform of the first.
+
+    Raises:
+        DataError: Their columns do not fit together, or a later table has another field or transform.
+    """
     parts = list(tables)
     if not parts or not all(isinstance(part, Table) for part in parts):
         raise TypeError("concat needs one or more tables")
     var.check_same([part._var for part in parts])
-    return parts[0]._over(Joined([part._storage for part in parts]))
+    storage, first = Joined([part._storage for part in parts]), parts[0]
+    agreement.check_transforms([part._transform for part in parts])
+    fields = agreement.joined_fields(first.schema, [part._fields for part in parts])
+    return Table(first._storage, fields, first._transform, first._var)._over(storage)
