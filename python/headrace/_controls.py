@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
-from headrace import _core, _options
+from headrace import _core, _options, _reprs
 from headrace._course import Course
 from headrace._engine import Engine
 from headrace._rules import Rules
@@ -25,6 +25,9 @@ class Controls:
                 f"{name} attribute should not be set after {type(self).__name__} is initialized"
             )
         super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return _reprs.of_loader(self)
 
     def _is_fixed(self, name: str) -> bool:
         """Whether someone who sets this attribute must mean to change the order."""

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeVar
 import torch
 import torch.utils.data
 from numpy.typing import ArrayLike
-from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampler
+from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampler, default_collate
 
 from headrace import _options, _ranks, _samplers, _torch_course
 from headrace._controls import Controls
@@ -19,7 +19,7 @@ from headrace._frameworks import accelerate, lightning
 from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
 from headrace._stats import Stats
 from headrace._stream_course import StreamCourse
-from headrace._tables import is_table
+from headrace._tables import is_table, table_if_frame
 from headrace._torch_iterator import TorchIterator
 
 T_co = TypeVar("T_co", covariant=True)
@@ -49,6 +49,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
         bucket: A ``Bucket``, for batches of samples that are alike in length.
         weights: One for each row. An epoch draws as many rows as there are, with replacement.
+            For a table also the name of a column: of floats, or of classes to be balanced.
         last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
@@ -108,6 +109,10 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if prefetch_factor is not None:
             _options.whole_number("prefetch_factor", prefetch_factor, -(2**31))
         _options.number_of_seconds("timeout", timeout)
+        is_collated = any(each is not None for each in (batch_size, batch_sampler, bucket))
+        dataset = table_if_frame(
+            dataset, default_collation=is_collated and collate_fn in (None, default_collate)
+        )
         _check_sampling(dataset, sampler, batch_sampler, generator)
         if drop_last and last_batch not in (None, "drop"):
             raise ValueError(f"drop_last option is mutually exclusive with {last_batch=}")

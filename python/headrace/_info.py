@@ -107,7 +107,7 @@ def shard_iterable(iterable: Iterable[T]) -> Iterator[T]:
     Items go to the ranks in turn, and a rank's to its workers in turn. Each is still made in every
     worker, so shard what is cheap, such as lines or file names, and parse afterwards.
     """
-    _, share, shares, asked = _role()
+    _, share, shares, asked, _ = _role()
     asked.add("share")
     items = iter(iterable)
     # A whole round is taken before our item is given, so that a position which the dataset saves

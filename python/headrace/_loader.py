@@ -14,7 +14,7 @@ from headrace._order_course import OrderCourse
 from headrace._recipe import Recipe
 from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
 from headrace._stream_course import StreamCourse
-from headrace._tables import is_table
+from headrace._tables import is_table, table_if_frame
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -52,8 +52,9 @@ class Loader(Controls):
     number of worker processes.
 
     Args:
-        dataset: Has ``__len__`` and ``__getitem__``; or only ``__iter__``, and then each worker
-            iterates over it, and it picks its share with ``headrace.shard_iterable``.
+        dataset: A table or a DataFrame; or it has ``__len__`` and ``__getitem__``; or only
+            ``__iter__``, and then each worker iterates over it, and it picks its share with
+            ``headrace.shard_iterable``.
         batch_size: Samples in a batch. With None, samples come as they are.
         shuffle: Whether each epoch has a random order; or ``Blocks``.
         num_workers: With 0 the caller does the work. None means one for each CPU that we may
@@ -70,6 +71,7 @@ class Loader(Controls):
         batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
         bucket: A ``Bucket``, for batches of samples that are alike in length.
         weights: One for each row. An epoch draws as many rows as there are, with replacement.
+            For a table also the name of a column: of floats, or of classes to be balanced.
         retries: How often a batch is tried again after its worker died.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads. By default they are for a table.
@@ -102,6 +104,8 @@ class Loader(Controls):
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
+        is_collated = batch_size is not None or bucket is not None
+        dataset = table_if_frame(dataset, default_collation=is_collated and collate_fn is None)
         is_stream = _is_stream(dataset)
         if num_workers is None:
             num_workers = 1 if is_stream else _options.usable_cpus()

@@ -8,8 +8,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from headrace import _core, _seeding
-from headrace._collate_fields import choose_collation
+from headrace import _seeding
+from headrace._collate_fields import FieldCollation, choose_collation
 from headrace._failure import Failure
 from headrace._info import giving_tensors
 
@@ -34,7 +34,7 @@ class SeededTransform:
             self._collate = choose_collation(
                 recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
             )
-            if isinstance(self._collate, _core.Collator):
+            if recipe.batched and isinstance(recipe.collate_fn, FieldCollation):
                 self._collate = functools.partial(recipe.collate_fn.apply, self._collate)
 
     def _finish(self, made: Any) -> Any:

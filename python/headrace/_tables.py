@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
+import headrace
 from headrace._failure import Failure
 
 if TYPE_CHECKING:
@@ -66,3 +67,24 @@ def is_table(dataset: Any) -> TypeGuard["Table"]:
 def users_part(dataset: Any) -> Any:
     """What runs the user's code for each batch: the dataset, or a table's transform."""
     return dataset._transform and dataset._transform.functions if is_table(dataset) else dataset
+
+
+def _indexes_as(dataset: Any, module: str, name: str) -> bool:
+    """A subclass that has its own way to give samples is a dataset like any other."""
+    stock: Any = getattr(sys.modules.get(module), name, ())
+    kind = type(dataset)
+    is_stock = isinstance(dataset, stock) and kind.__getitem__ is stock.__getitem__
+    return is_stock and not hasattr(kind, "__getitems__")
+
+
+def table_if_frame(dataset: Any, *, default_collation: bool) -> Any:
+    """A DataFrame or an Arrow table as one of ours, and any other dataset as it is.
+
+    Of these only Polars' gives rows by position, so with other collation it is a dataset already.
+    """
+    kinds = [("pandas", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
+    if default_collation:
+        kinds.append(("polars", "DataFrame"))
+    if any(_indexes_as(dataset, *kind) for kind in kinds):
+        return headrace.from_arrow(dataset)
+    return dataset

@@ -82,7 +82,8 @@ void hr_advise(hr_stats *stats, hr_staff staff) {
     case HR_BOTTLENECK_UNPACKING:
         say(stats,
             "Unpacking batches in the training process is %.0f%% of the wait, which workers cannot "
-            "shorten; make a batch of a few arrays, not of many objects.",
+            "shorten; make a batch of a few arrays, not of many objects, or move a table's seeded "
+            "transform to worker processes with threads=False.",
             percent(stats->unpacking, stats->waiting));
         break;
     case HR_BOTTLENECK_SAMPLER:

@@ -326,6 +326,29 @@ def test_weights_by_column_balance_the_classes_of_the_rows_that_are_left(table):
     assert 0.46 < np.mean(rows % 10 == 0) < 0.54
 
 
+@pytest.mark.parametrize("kind", [pa.float16(), pa.float64(), pa.decimal128(3, 1)], ids=str)
+def test_a_column_of_fractions_holds_the_weights(table, kind):
+    weights = np.arange(ROWS) % 4 / 2
+    table = table.with_columns(w=pa.array(weights).cast(kind))
+    by_name, by_array = (hr.Loader(table, 100, seed=1, weights=w) for w in ("w", weights))
+    assert ids(by_name) == ids(by_array)
+
+
+def test_integers_are_classes_and_so_are_floats_with_codes(table):
+    labels = np.arange(ROWS) % 10 == 0
+    table = table.with_columns(i=labels * 5, f=labels * 1.0).with_fields(f=hr.Codes())
+    drawn = [ids(hr.Loader(table, 100, seed=1, weights=name)) for name in ("label", "i", "f")]
+    assert drawn[0] == drawn[1] == drawn[2]
+
+
+@pytest.mark.parametrize("weight", [None, np.nan, -0.5, np.inf])
+def test_a_bad_weight_is_named_with_its_row_unless_that_is_left_out(table, weight):
+    table = table.with_columns(w=[weight if row == 70 else 1.0 for row in ALL])
+    with pytest.raises(hr.DataError, match=f"'w' has {weight or 'a null'} in row 60,"):
+        hr.Loader(table.take(ALL[10:]), weights="w")
+    assert len(ids(hr.Loader(table.take(ALL[71:]), 100, weights="w"))) == ROWS - 71
+
+
 @each(
     "order",
     {

@@ -2,6 +2,7 @@
 
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pyarrow as pa
@@ -114,6 +115,13 @@ def some_take(table, expected, rng):
     return table.take(rng.choice(forms)), expected.take(chosen)
 
 
+def some_slice(table, expected, rng):
+    count = len(table)
+    ends = [rng.choice([None, rng.randint(-count - 2, count + 2)]) for _ in range(2)]
+    chosen = slice(*ends, rng.choice([None, None, 1, 3, -1, -2]))
+    return table[chosen], expected.take(pa.array(range(count)[chosen], pa.int64()))
+
+
 def some_filter(table, expected, rng):
     mask = [rng.random() < 0.8 for _ in range(len(table))]
     with_nulls = pa.array([True, *(keep or rng.choice([False, None]) for keep in mask)])[1:]
@@ -154,6 +162,7 @@ def some_concat(table, expected, rng):
 
 
 STEPS = [some_select, some_take, some_filter, some_split, some_columns, some_map, some_concat]
+STEPS += [some_slice] * 2
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -173,6 +182,8 @@ def test_categories_stay_the_same_in_every_subset(table):
         *table.split([0.9, 0.1]),
         table.take([3]).select(["c", "kind", "text"]),
         table.take([]),
+        table[3:5],
+        table[5:5],
         table.filter(pc.field("id") > 17).map(doubled).with_columns(y=[1, 2]),
         hr.concat([table.take([9]), table.take([2])]),
         pickle.loads(pickle.dumps(table.take([19]))),
@@ -195,7 +206,7 @@ def test_fields_and_the_transform_survive_every_method(table):
     table = pickle.loads(pickle.dumps(table.split([1, 2])[0]))
     row = table[0]
     assert (row["tokens"].tolist(), row["id"], row["twice"]) == ([3, 3, 3, -1, -1], -3, 6)
-    assert row["x"].dtype == np.int64  # its field went with the column that was left out
+    assert row["x"].dtype == torch.int64  # its field went with the column that was left out
     row = table.with_fields(tokens=None).with_transform(None)[0]
     assert (row["tokens"].tolist(), row["id"]) == ([3, 3, 3], 3)
 
@@ -214,6 +225,47 @@ def test_the_members_of_a_null_row_are_null():
     kind = pa.struct({"a": pa.int8(), "b": pa.null(), "c": pa.string_view()})
     table = hr.from_arrow(pa.array(rows, kind)[1:])
     assert pa.table(table).to_pylist() == [rows[1], dict.fromkeys("abc")]
+
+
+@pytest.mark.parametrize("rows", [slice(3, 17), slice(7, 8), slice(8, None), slice(20, 3)])
+def test_a_slice_is_shuffled_as_the_same_rows_are_after_take(table, rows):
+    def order(part):
+        return [batch["id"].tolist() for batch in hr.Loader(part, 4, shuffle=True, seed=1)]
+
+    assert order(table[rows]) == order(table[:][rows]) == order(table.take(range(20)[rows]))
+
+
+def test_a_slice_takes_no_memory_for_each_row():
+    table = hr.from_arrow({"x": np.arange(2_000_000)})
+    table[0]
+    tracemalloc.start()
+    try:
+        assert table[5:][1:-1][-1]["x"] == 1_999_998
+        assert tracemalloc.get_traced_memory()[1] < 200_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_slices_have_caches_of_their_own_with_the_categories_of_the_whole(table, tmp_path):
+    table = table.with_columns(c=list("zyxw" * 5)).with_fields(c=hr.Codes()).select(["id", "c"])
+    for first in (0, 1):
+        part = table[first : first + 2].cache(tmp_path / "cache.arrow")
+        assert (ids(part), part.categories("c")) == ([first, first + 1], list("wxyz"))
+
+
+def test_a_schema_is_listed_as_often_for_many_columns_as_for_few(monkeypatch):
+    """Listing it once for each column would take quadratic time."""
+    asked, schema = [], hr.Table.schema
+    monkeypatch.setattr(hr.Table, "schema", property(lambda t: asked.append(1) or schema.fget(t)))
+
+    def count(width):
+        columns = {f"c{n}": np.full(2, n) for n in range(width)}
+        asked.clear()
+        row = hr.from_arrow(columns).select(reversed(columns))[1:][0]
+        assert list(row.values()) == list(range(width))[::-1]
+        return len(asked)
+
+    assert count(1000) == count(2)
 
 
 def test_a_table_is_a_sequence_of_rows(table):
@@ -309,7 +361,9 @@ REFUSALS = {
     "floats": (lambda t: t.take([1.0]), TypeError, "integers"),
     "mask to take": (lambda t: t.take([True] * 20), TypeError, "integers"),
     "name as index": (lambda t: t["id"], TypeError, "select"),
-    "slice as index": (lambda t: t[:3], TypeError, "take"),
+    "list as index": (lambda t: t[[1, 2]], TypeError, "take"),
+    "no step": (lambda t: t[::0], ValueError, "step cannot be zero"),
+    "slice of floats": (lambda t: t[:1.5], TypeError, "integers"),
     "short mask": (lambda t: t.filter([True]), ValueError, "20 rows"),
     "function to filter": (lambda t: t.filter(len), TypeError, "bools or a pyarrow expression"),
     "unknown in filter": (lambda t: t.filter(pc.field("no") > 1), hr.DataError, "no"),

@@ -25,7 +25,7 @@ def _is_same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     if isinstance(a, numbers.Number) and isinstance(b, numbers.Number):
-        return bool(a == b or (a != a and b != b))  # noqa: PLR0124  (both NaN)
+        return bool(a == b or (a != a and b != b))  # or both NaN
     if type(a) is not type(b):
         return False
     if isinstance(a, functools.partial):
@@ -36,7 +36,10 @@ def _is_same(a: Any, b: Any) -> bool:
         return len(a) == len(b) and all(map(_is_same, a, b))
     if type(a).__module__.partition(".")[0] == "headrace":
         return _is_same(_options_of(a), _options_of(b))
-    return not getattr(a, "shape", None) and bool(a == b)
+    try:
+        return bool(a == b)
+    except (ValueError, RuntimeError):  # it holds arrays, which compare element by element
+        return False
 
 
 def check_transforms(transforms: Sequence[Transform | None]) -> None:

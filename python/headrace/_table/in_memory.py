@@ -1,5 +1,8 @@
 """Tables of data that the program already has."""
 
+import re
+import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,8 +10,11 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, huggingface
+from headrace._table.array_dicts import ArrayDict
 from headrace._table.storage import Memory
 from headrace._table.table import Table
+
+_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pyarrow calls that of pandas
 
 
 def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
@@ -23,6 +29,10 @@ def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
 def _as_pyarrow(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
+        # By default, an index that has a name is left out if its values happen to be a range.
+        is_named = any(name is not None for name in data.index.names)
+        return pa.Table.from_pandas(data, preserve_index=is_named).replace_schema_metadata()
     if hasattr(data, "__arrow_c_stream__"):
         column = pa.chunked_array(data)
     else:
@@ -33,21 +43,31 @@ def _as_pyarrow(data: Any) -> pa.Table:
     return pa.Table.from_batches((_members(chunk, schema) for chunk in column.chunks), schema)
 
 
-def from_arrow(data: Any) -> Table:
-    """A table of anything with ``__arrow_c_stream__`` or ``__arrow_c_array__``, without a copy.
+def _without_index(table: pa.Table) -> pa.Table:
+    kept = [at for at, name in enumerate(table.schema.names) if not _UNNAMED_INDEX.fullmatch(name)]
+    return table if len(kept) == table.num_columns else table.select(kept)
 
-    A Hugging Face ``Dataset`` will do too. An array of other than structs is the column "values".
+
+def from_arrow(data: Any) -> Table:
+    """A table of data in memory, which is not copied where its layout allows.
+
+    Args:
+        data: A dict of arrays, tensors or lists; a Hugging Face ``Dataset``; or anything with
+            ``__arrow_c_stream__`` or ``__arrow_c_array__``, such as a DataFrame. An Arrow array of
+            other than structs is the column "values".
     """
     if isinstance(data, Table):
         return data
     if (storage := huggingface.storage_of(data)) is not None:
         return Table(storage)
     if not any(hasattr(data, name) for name in ("__arrow_c_stream__", "__arrow_c_array__")):
+        if isinstance(data, Mapping):
+            return Table(ArrayDict(data))
         raise TypeError(
-            "from_arrow needs an object with __arrow_c_stream__ or __arrow_c_array__, "
-            f"but got a {type(data).__name__}; pyarrow.table(...) makes one of a dict"
+            "from_arrow needs a dict of arrays, as in {'x': array}, or an object with "
+            f"__arrow_c_stream__ or __arrow_c_array__, but got a {type(data).__name__}"
         )
     try:
-        return Table(Memory(_as_pyarrow(data)))
+        return Table(Memory(_without_index(_as_pyarrow(data))))
     except pa.ArrowException as error:
         raise DataError(f"cannot read the Arrow data: {error}") from error

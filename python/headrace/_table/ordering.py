@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._fields import Field, Pad
+from headrace._fields import Codes, Field, Pad
 from headrace._rules import Rules
 from headrace._table import arrays, categories
 from headrace._table.storage import Positions, Storage
@@ -100,6 +100,29 @@ def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:
     return np.asarray(1 / np.bincount(classes)[classes])
 
 
+def _given_weights(storage: Storage, name: str) -> NDArray[Any]:
+    weights = _over_column(storage, name, lambda column: _plain(column).cast(pa.float64()))
+    if len(unfit := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
+        row = int(unfit[0])
+        value = storage.read_rows(unfit[:1], [name]).column(0)[0].as_py()
+        raise DataError(
+            f"weights' column {name!r} has {'a null' if value is None else value} in row {row}, "
+            "but a weight must be finite and not negative; replace it, or filter the row out"
+        )
+    if len(weights) and not weights.any():
+        raise DataError(f"weights' column {name!r} is 0 in every row, so no row can be drawn")
+    return weights
+
+
+def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
+    """Fractional numbers are weights, unless they are said to be categories."""
+    kind = storage.schema.field(name).type if name in storage.schema.names else pa.null()
+    is_fractional = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    if is_fractional and not isinstance(field, Codes):
+        return _given_weights(storage, name)
+    return _balancing_weights(storage, name)
+
+
 def with_arrays(rules: Rules, storage: Storage, fields: Mapping[str, Field]) -> Rules:
     """With arrays in place of the names of columns."""
     bucket, weights = rules.bucket, rules.weights
@@ -107,5 +130,5 @@ def with_arrays(rules: Rules, storage: Storage, fields: Mapping[str, Field]) -> 
         lengths = _lengths(storage, bucket.by, fields.get(bucket.by))
         rules = dataclasses.replace(rules, bucket=dataclasses.replace(bucket, by=lengths))
     if isinstance(weights, str):
-        rules = dataclasses.replace(rules, weights=_balancing_weights(storage, weights))
+        rules = dataclasses.replace(rules, weights=_weights(storage, weights, fields.get(weights)))
     return rules

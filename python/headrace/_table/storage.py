@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from headrace._errors import DataError
-from headrace._table import arrays, categories
+from headrace._table import arrays, by_location, categories
 from headrace._table.locks import Lock
 
 CHUNK_BYTES = 32 << 20  # where the size is ours to choose
@@ -78,7 +78,7 @@ class Storage(abc.ABC):
         return int(self.starts[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_memo": {}}
+        return by_location.state_of(self) | {"_memo": {}}
 
     @property
     def n_chunks(self) -> int:
@@ -129,6 +129,8 @@ class Storage(abc.ABC):
 
 class Memory(Storage):
     """A pyarrow table, which may be mapped from a file."""
+
+    table = by_location.ByLocation[pa.Table]()
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table

@@ -3,10 +3,11 @@
 import operator
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsIndex, overload
 
 import pyarrow as pa
 
+from headrace import _reprs
 from headrace._errors import DataError
 from headrace._fields import Field
 from headrace._info import wants_tensors
@@ -14,6 +15,7 @@ from headrace._table import agreement, arrays, choosing, field_choice, rows, var
 from headrace._table.derived import Extended, Joined, Selected, Taken
 from headrace._table.feed import Feed
 from headrace._table.mapped import Mapped
+from headrace._table.sliced import by_slice
 from headrace._table.storage import Storage
 from headrace._table.transforms import Transform, compose
 
@@ -47,8 +49,7 @@ class Table:
         return Table, (self._storage, self._fields, self._transform, self._var)
 
     def __repr__(self) -> str:
-        columns = ", ".join(f"{field.name}: {field.type}" for field in self.schema)
-        return f"<headrace.Table of {len(self):,} rows; {columns}>"
+        return _reprs.of_table(self)
 
     def __len__(self) -> int:
         return len(self._storage)
@@ -63,11 +64,17 @@ class Table:
         """For cells, a pandas DataFrame with a row for each column of "X", by gene; else None."""
         return self._var and var.unpack(self._var)
 
-    def __getitem__(self, index: int) -> Any:
-        """One row as a dict, with the fields applied."""
-        if isinstance(index, str | slice | list):
+    @overload
+    def __getitem__(self, index: slice) -> "Table": ...
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...
+    def __getitem__(self, index: slice | SupportsIndex) -> Any:
+        """One row as a dict, with the fields and the transform applied; for a slice, a table."""
+        if isinstance(index, slice):
+            return self._over(by_slice(self._storage, index))
+        if isinstance(index, str | list):
             raise TypeError(
-                f"a table's index is one position, not {index!r:.60}; see take and select"
+                f"a table's index is a position or a slice, not {index!r:.60}; see take and select"
             )
         return self.__getitems__([operator.index(index)])[0]
 
@@ -85,10 +92,11 @@ class Table:
         reader = pa.RecordBatchReader.from_batches(self.schema, chunks)
         return reader.__arrow_c_stream__(requested_schema)
 
-    def categories(self, name: str) -> list[Any]:
+    def categories(self, name: str) -> Any:
         """The values that a column's codes stand for; for a struct's member, "column.member".
 
-        They are the same in every table that ``take``, ``filter`` and ``split`` make of this one.
+        The result is indexed by code: a list, or a dict if the codes do not suit a list. It is the
+        same for every subset of this table's rows.
         """
         return field_choice.categories(self._storage, self._fields, name)
 
@@ -97,10 +105,8 @@ class Table:
         chosen = [names] if isinstance(names, str) else list(names)
         if not chosen:
             raise ValueError("select needs the name of at least one column")
-        for name in chosen:
-            if name not in self.schema.names:
-                raise field_choice.no_such_column(self.schema, name)
-        return self._over(Selected(self._storage, chosen))
+        stored = field_choice.columns_for(self.schema, self._fields, chosen)
+        return self._over(Selected(self._storage, stored), chosen)
 
     def take(self, positions: Any) -> "Table":
         """The rows at those positions, in that order."""
@@ -165,8 +171,8 @@ class Table:
         storage = cached(self._storage, self._fields, self._var, path, key)
         return Table(storage, self._fields, self._transform, self._var)
 
-    def _over(self, storage: Storage) -> "Table":
-        fields = field_choice.kept(storage.schema, self._fields)
+    def _over(self, storage: Storage, selected: Sequence[str] | None = None) -> "Table":
+        fields = field_choice.kept(storage.schema, self._fields, selected)
         genes = self._var if var.is_kept(self.schema, storage.schema) else None
         return Table(storage, fields, self._transform, genes)
 
@@ -193,7 +199,7 @@ def concat(tables: Iterable[Table]) -> Table:
     """The rows of each in turn, with the fields and the transform of the first.
 
     Raises:
-        DataError: Their columns do not fit together, or a later table has another field or transform.
+        DataError: Their columns conflict, or a later table has another field or transform.
     """
     parts = list(tables)
     if not parts or not all(isinstance(part, Table) for part in parts):

@@ -1,0 +1,127 @@
+"""How tables and loaders show themselves.
+
+Of a user's object only the name of its type or function is shown, since its repr may hold a secret.
+None of the user's code runs, and no data is read.
+"""
+
+import multiprocessing
+import numbers
+import types
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from headrace import _options
+from headrace._rules import Blocks, Bucket
+from headrace._tables import is_table
+
+if TYPE_CHECKING:
+    from headrace._table.table import Table
+
+T = TypeVar("T")
+
+MOST_ITEMS = 8
+MOST_CHARACTERS = 60  # of an item
+
+# The options that are shown only if they are none of these.
+_DEFAULTS: dict[str, tuple[Any, ...]] = {
+    "seed": (),
+    "shard": (False,),
+    "last_batch": ("keep",),
+    "drop_last": (False,),
+    "batches_per_epoch": (),
+    "bucket": (),
+    "weights": (),
+    "collate_fn": ("default_collate", "default_convert"),
+    "output": ("numpy",),
+    "pin_memory": (False,),
+    "threads": (),
+    "multiprocessing_context": (),
+    "persistent_workers": (False,),
+    "prefetch_factor": (2,),
+    "worker_init_fn": (),
+    "in_order": (True,),
+    "timeout": (0,),
+    "retries": (_options.RETRIES,),
+    "on_error": ("raise",),
+}
+_WORDS = ("keep", "drop", "rollover", "numpy", "torch", "arrow", "raise", "skip")
+
+
+def _name_of(thing: Any) -> str:
+    is_named = type(thing) in (
+        types.FunctionType,
+        types.BuiltinFunctionType,
+        types.MethodType,
+        type,
+    )
+    return str(getattr(thing, "__name__", "method") if is_named else type(thing).__name__)
+
+
+def _listed(items: Collection[T], show: Callable[[T], str]) -> str:
+    texts = [show(item) for item, _ in zip(items, range(MOST_ITEMS), strict=False)]
+    texts = [t if len(t) <= MOST_CHARACTERS else f"{t[: MOST_CHARACTERS - 3]}..." for t in texts]
+    more = len(items) - len(texts)
+    return ", ".join([*texts, f"and {more:,} more"] if more else texts)
+
+
+def of_table(table: "Table") -> str:
+    parts = [
+        f"headrace.Table of {len(table):,} rows",
+        _listed(table.schema, lambda column: f"{column.name}: {column.type}"),
+    ]
+    if fields := table._fields.items():
+        parts.append("fields " + _listed(fields, lambda each: f"{each[0]}={_name_of(each[1])}"))
+    if table._transform is not None:
+        parts.append("transform " + _listed(table._transform.functions, _name_of))
+    return f"<{'; '.join(filter(None, parts))}>"
+
+
+def _shown(value: Any, words: Collection[str]) -> str:
+    """A string is shown only if it is one of the words."""
+    kind = type(value)
+    if value is None or kind is bool or (kind is str and value in words):
+        return repr(value)
+    if issubclass(kind, numbers.Real) and kind.__module__ in ("builtins", "numpy"):
+        return str(value)
+    if kind in (tuple, list) and len(value) == 2 and all(type(each) is int for each in value):
+        return repr(value)
+    if kind in (Blocks, Bucket):
+        options = (
+            f"{name}={_shown(each, words)}"
+            for name, each in vars(value).items()
+            if each is not getattr(kind, name, None)
+        )
+        return f"{kind.__name__}({', '.join(options)})"
+    return f"<{_name_of(value)}>"
+
+
+def _is_default(name: str, value: Any) -> bool:
+    plain = value.__name__ if type(value) is types.FunctionType else value
+    return value is None or (type(plain) in (bool, int, float, str) and plain in _DEFAULTS[name])
+
+
+def _order_of(members: dict[str, Any]) -> dict[str, Any]:
+    """Our own order has rules, and any other has a sampler."""
+    course = getattr(members.get("_engine"), "course", None)
+    if (rules := getattr(course, "rules", None)) is not None:
+        return {"shuffle": rules.shuffle}
+    if members.get("batch_size") is None and members.get("batch_sampler") is not None:
+        return {"batch_sampler": members["batch_sampler"]}
+    return {"sampler": members["sampler"]} if "sampler" in members else {}
+
+
+def of_loader(loader: Any) -> str:
+    members, kind = dict(vars(loader)), type(loader)
+    members.setdefault(
+        "multiprocessing_context", members.get("_DataLoader__multiprocessing_context")
+    )
+    name = f"headrace.{kind.__name__}" if kind.__module__ == "headrace" else kind.__name__
+    dataset, words = members.get("dataset"), [*_WORDS, *multiprocessing.get_all_start_methods()]
+    source = _name_of(dataset)
+    if is_table(dataset):
+        source, words = f"a table of {len(dataset):,} rows", words + dataset.schema.names
+    options = {"batch_size": members.get("batch_size"), **_order_of(members)}
+    options["num_workers"] = members.get("num_workers")
+    options |= {key: members[key] for key in _DEFAULTS if not _is_default(key, members.get(key))}
+    shown = ", ".join(f"{key}={_shown(value, words)}" for key, value in options.items())
+    return f"<{name} over {source}; {shown}>"

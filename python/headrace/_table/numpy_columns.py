@@ -1,0 +1,86 @@
+"""NumPy arrays and tensors as Arrow columns, with the same values and, if possible, memory."""
+
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Column: TypeAlias = pa.Array | pa.ChunkedArray
+FromList = Callable[[list[Any]], Column]
+
+_ARROW_UNITS = ("s", "ms", "us", "ns")
+
+
+def as_numpy(values: Any) -> NDArray[Any] | None:
+    """None unless it is a tensor, or an array of NumPy's types, as those of JAX and h5py are."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(values, torch.Tensor):
+        is_array = hasattr(values, "__array__") and isinstance(
+            getattr(values, "dtype", 0), np.dtype
+        )
+        is_of_pandas = hasattr(values, "isna")  # which has its own idea of what is null
+        return np.asanyarray(values) if is_array and not is_of_pandas else None
+    if values.is_floating_point() and values.itemsize < 4 and values.dtype != torch.float16:
+        values = values.float()  # Arrow and NumPy lack bfloat16 and float8, which this holds
+    array: NDArray[Any] = values.numpy(force=True)
+    return array
+
+
+def _time_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """The nearest that Arrow has, and that holds every value."""
+    unit, _ = np.datetime_data(dtype)
+    if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
+        return np.dtype("M8[D]")
+    if unit in ("W", "D", "h", "m", *_ARROW_UNITS):
+        return np.dtype(f"{dtype.kind}8[{unit if unit in _ARROW_UNITS else 's'}]")
+    raise TypeError(f"Arrow has no type for {dtype}; convert it to one of {list(_ARROW_UNITS)}")
+
+
+def _flat(values: NDArray[Any], nulls: NDArray[np.bool_] | None, from_list: FromList) -> Column:
+    dtype = values.dtype
+    if dtype.kind in "OSUT":  # pyarrow would cut a string of fixed width at its first NUL
+        objects = values.astype(object)
+        if nulls is not None:
+            objects[nulls] = None
+        if dtype.kind == "O":
+            return from_list(objects.tolist())
+        return pa.array(objects, pa.binary() if dtype.kind == "S" else pa.string())
+    if dtype.kind in "Vc" or dtype.itemsize > 8:
+        raise TypeError(f"Arrow has no type for {dtype}")
+    native = _time_type(dtype) if dtype.kind in "Mm" else dtype.newbyteorder("=")
+    values = np.require(values, native, ["C", "A"])
+    if dtype.kind in "Mm" and nulls is not None:  # a mask would make pyarrow overlook NaT
+        nulls = nulls | np.isnat(values)
+    if native == "M8[D]" and (np.abs(values[~np.isnat(values)].view(np.int64)) >= 2**31).any():
+        raise ValueError(
+            "it has a date that is 2^31 days or more from 1970, which Arrow cannot hold"
+        )
+    return pa.array(values, mask=nulls)
+
+
+def _whole(column: Column) -> pa.Array:
+    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def from_numpy(array: NDArray[Any], from_list: FromList) -> Column:
+    """Each further dimension is a list of fixed size, and masked values are null.
+
+    `from_list` converts Python objects.
+    """
+    if array.ndim == 0:
+        raise TypeError("it has no dimensions, and so no rows")
+    if names := array.dtype.names:
+        members = [_whole(from_numpy(array[name], from_list)) for name in names]
+        return pa.StructArray.from_arrays(members, names)
+    nulls = np.ma.getmaskarray(array).reshape(-1) if np.ma.is_masked(array) else None
+    column = _flat(np.asarray(array).reshape(-1), nulls, from_list)
+    for depth in range(array.ndim - 1, 0, -1):
+        kind = pa.list_(column.type, array.shape[depth])
+        column = pa.Array.from_buffers(
+            kind, math.prod(array.shape[:depth]), [None], children=[_whole(column)]
+        )
+    return column
