@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pickle
 import re
 import shutil
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import anndata
+import cloudpickle
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs
@@ -19,6 +21,8 @@ import pytest
 import scipy.sparse
 import soma_support as soma
 import tiledbsoma
+import torch
+import yaml
 from torch.utils.data import DataLoader
 
 import headrace as hr
@@ -26,6 +30,7 @@ import manual
 import manual_data
 from headrace._table import files, parquet
 from parquet_support import ids, numbered
+from processes import call_alone
 from support import wait_until
 
 KEY, SECRET, REGION = "dummy-key", "dummy-secret", "us-east-1"
@@ -289,3 +294,91 @@ def test_a_server_that_stays_away_is_an_error_that_names_the_file(server, monkey
     monkeypatch.setattr(files, "READ_SECONDS", 0.5)
     with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts/k=0/.*NETWORK"):
         list(hr.Loader(table, 50, num_workers=0))
+
+
+def first_row(table):
+    return {name: np.asarray(value).tolist() for name, value in table[0].items()}
+
+
+def unpickled_row(pickled, environment):
+    os.environ.update(environment)
+    try:
+        return first_row(pickle.loads(pickled))
+    except hr.DataError as error:
+        return str(error)
+
+
+@pytest.fixture(scope="module")
+def tables(server, context, atlas):
+    """One of each reader, and of each way to give credentials."""
+    for split in ("train", "test"):
+        server.write(f"splits/{split}.parquet", numbered(0, 5))
+    with server.filesystem.open_output_stream("bucket/rows.jsonl") as sink:
+        sink.write(b'{"id": 0}')
+    url = f"s3://{KEY}:{SECRET}@bucket/parts?region={REGION}&endpoint_override={server.endpoint}"
+    with tiledbsoma.open(atlas, context=context) as experiment:
+        of_handle = hr.read_soma(experiment)
+    return [
+        hr.read_parquet(url).take([0, 1]).map(add_nothing),
+        hr.read_parquet("s3://bucket/splits", split="test", storage_options=server.options),
+        server.read("rows.jsonl", hr.read_jsonl),
+        server.read("atlas.soma", hr.read_soma),
+        of_handle,
+    ]
+
+
+def add_nothing(batch):
+    return {"zero": [0] * len(batch)}
+
+
+def test_credentials_are_in_nothing_that_is_stored_or_shown(tables, tmp_path):
+    for number, table in enumerate(tables):
+        loader = hr.DataLoader(table, 2, shuffle=True)
+        next(iter(loader))
+        torch.save({"table": table, "loader": loader}, tmp_path / "checkpoint")
+        table.cache(cache := tmp_path / f"{number}.arrow")
+        texts = [repr(table), repr(loader), json.dumps(loader.state_dict()), yaml.dump(table)]
+        stored = [
+            cloudpickle.dumps(table),
+            (tmp_path / "checkpoint").read_bytes(),
+            cache.read_bytes(),
+        ]
+        for data in [*stored, *map(str.encode, texts)]:
+            assert SECRET.encode() not in data
+            assert KEY.encode() not in data
+
+
+@pytest.mark.timeout(300)
+def test_spawned_workers_receive_the_credentials(tables):
+    for kind, table in [
+        (hr.DataLoader, tables[0]),
+        (DataLoader, tables[1]),
+        (hr.DataLoader, tables[3]),
+    ]:
+        loader = kind(table, len(table), num_workers=1, multiprocessing_context="spawn")
+        assert {len(column) for column in next(iter(loader)).values()} == {len(table)}
+
+
+def test_a_pickle_in_another_process_takes_credentials_from_the_environment(tables, tmp_path):
+    pickled, expected = pickle.dumps(tables[1]), first_row(tables[1])
+    right = {"AWS_ACCESS_KEY_ID": KEY, "AWS_SECRET_ACCESS_KEY": SECRET}
+    wrong = right | {"AWS_SECRET_ACCESS_KEY": "other"}
+    (tmp_path / "a").mkdir()
+    assert call_alone(tmp_path / "a", unpickled_row, pickled, right) == expected
+    assert "A pickled table has no credentials" in call_alone(
+        tmp_path, unpickled_row, pickled, wrong
+    )
+
+
+def test_manifests_and_logs_are_followed(server):
+    server.write("hub/data/a.parquet", numbered(0, 2))
+    server.write("hub/data/b", numbered(2, 3))
+    card = "---\nconfigs: [{config_name: default, data_files: [{split: x, path: data/b}]}]\n---"
+    for key, text in {"hub/README.md": card, "delta/_delta_log/0.json": "{}"}.items():
+        with server.filesystem.open_output_stream(f"bucket/{key}") as sink:
+            sink.write(text.encode())
+    assert (len(server.read("hub")), len(server.read("hub/data"))) == (1, 3)
+    server.write("delta/k=1/a.parquet", numbered(0, 2))
+    for key in ("delta", "delta/k=1", "delta/*/*.parquet"):
+        with pytest.raises(hr.DataError, match="s3://bucket/delta is a Delta table"):
+            server.read(key)

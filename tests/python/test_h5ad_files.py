@@ -152,7 +152,7 @@ def test_numbers_are_widened(tmp_path):
 
 @pytest.mark.parametrize("columns", [[[1], ["t"]], [[-1], np.uint64([2**63])]])
 def test_a_column_that_is_unlike_the_others_names_its_file(tmp_path, columns):
-    with pytest.raises(hr.DataError, match=r"obs column 'n' of .*1.h5ad is unlike the others'"):
+    with pytest.raises(hr.DataError, match=r"column 'n' .*[01].h5ad.* out of obs="):
         with_columns(tmp_path, columns)
 
 

@@ -23,6 +23,8 @@ def tree(tmp_path):
     for number, name in reversed(list(enumerate(names + ignored))):
         write(tmp_path / name, {"id": [number]})
     (tmp_path / "README.md").write_text("Not data.")
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "LICENSE").write_text("Not data.")
     (tmp_path / "_SUCCESS").touch()
     return tmp_path
 
@@ -30,13 +32,13 @@ def tree(tmp_path):
 @each(
     "case",
     {
-        "folder": ("", [0, 1, 2, 3]),
+        "folder": ("", [0, 1, 2, 3, 4]),
         "folder with a slash": ("b/", [1, 2]),
         "file": ("f.parquet", [3]),
         "file without a suffix": ("g/plain", [4]),
         "hidden file": (".h.parquet", [5]),
         "glob": ("*.parquet", [0, 3]),
-        "glob of all": ("*", [0, 1, 2, 3]),
+        "glob of all": ("*", [0, 1, 2, 3, 4]),
         "glob of folders": ("[bx]", [1, 2]),
         "glob without a suffix": ("g/*", [4]),
         "glob at any depth": ("**/?.p*", [0, 2, 3]),
@@ -61,7 +63,7 @@ def test_a_name_that_exists_is_no_pattern(tmp_path):
 def test_links_are_followed_but_not_in_circles(tree, tmp_path_factory):
     (tree / "b" / "up").symlink_to(tree)
     (tree / "z").symlink_to(write(tmp_path_factory.mktemp("far") / "y.pq", {"id": [9]}).parent)
-    assert found(tree) == [0, 1, 2, 3, 9]
+    assert found(tree) == [0, 1, 2, 3, 4, 9]
 
 
 def test_a_broken_link_is_not_passed_over(tree):
@@ -70,7 +72,9 @@ def test_a_broken_link_is_not_passed_over(tree):
         hr.read_parquet(tree)
 
 
-@each("path", {"file": "no.parquet", "glob": "*.no", "folder": "g", "below a file": "a.parquet/b"})
+@each(
+    "path", {"file": "no.parquet", "glob": "*.no", "folder": "notes", "below a file": "a.parquet/b"}
+)
 def test_finding_nothing_is_an_error_that_names_the_path(tree, path):
     with pytest.raises(FileNotFoundError) as caught:
         hr.read_parquet(tree / path)
@@ -110,8 +114,26 @@ def test_a_key_that_the_files_have_too_is_read_from_them(tmp_path):
     assert hr.read_parquet(tmp_path)[0] == {"k": 1.5}
 
 
-def test_a_file_without_the_others_keys_is_named(tmp_path):
+def test_a_file_without_the_others_keys_has_nulls(tmp_path):
     write(tmp_path / "k=1" / "a.parquet", {"id": [0]})
     write(tmp_path / "stray.parquet", {"id": [1]})
-    with pytest.raises(hr.DataError, match=r"'k' is missing in .*stray\.parquet"):
+    assert pa.table(hr.read_parquet(tmp_path)).to_pydict() == {"id": [0, 1], "k": [1, None]}
+
+
+def test_parquet_is_told_by_its_first_bytes_whatever_its_name(tmp_path):
+    names = ["000000_0", "a.parquet.gzip", "b.bin", "c.snappy", "part-0.txt"]
+    for number, name in enumerate(names):
+        write(tmp_path / name, {"id": [number]})
+    (tmp_path / "000001_0").touch()
+    (tmp_path / "log.txt").write_text("done")
+    assert found(tmp_path) == list(range(len(names)))
+    (tmp_path / "000002_0").write_bytes((tmp_path / "b.bin").read_bytes()[:-9])
+    with pytest.raises(hr.DataError, match="000002_0"):
         hr.read_parquet(tmp_path)
+
+
+def test_an_open_file_is_not_taken_for_a_list_of_paths(tree):
+    with open(tree / "a.parquet", "rb") as file:
+        for path in (file, [file]):
+            with pytest.raises(TypeError, match="but got a BufferedReader"):
+                hr.read_parquet(path)

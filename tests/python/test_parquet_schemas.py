@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import pickle
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -62,16 +63,14 @@ def test_two_columns_of_one_name_matter_only_if_they_are_chosen(tmp_path):
 @each(
     "second",
     {
-        "type": {"id": [1], "v": [1.5]},
-        "width": {"id": [1], "v": pa.array([1], pa.int32())},
+        "text": {"id": [1], "v": ["1"]},
+        "bool": {"id": [1], "v": [True]},
         "nesting": {"id": [1], "v": [[1]]},
-        "missing": {"id": [1]},
-        "extra": {"id": [1], "v": [1], "w": [1]},
     },
 )
 def test_a_file_that_disagrees_is_named_unless_the_column_is_left_out(tmp_path, second):
     two_files(tmp_path, {"id": [0], "v": [0]}, second)
-    with pytest.raises(hr.DataError, match=r"column '[vw]' is .* in .*b\.parquet, and .*a\.parq"):
+    with pytest.raises(hr.DataError, match=r"'v' is .*b\.parquet, and .*a\.parq.*columns="):
         hr.read_parquet(tmp_path)
     assert ids(hr.Loader(hr.read_parquet(tmp_path, ["id"]))) == [0, 1]
 
@@ -151,3 +150,34 @@ def test_a_table_without_rows_has_its_columns_and_no_batches(tmp_path):
     table = hr.read_parquet(write(tmp_path / "a.parquet", numbered(0, 0)))
     assert (len(table), table.schema.names) == (0, ["id", "x"])
     assert list(hr.Loader(table, 4)) == list(hr.Loader(table, 4, shuffle=True)) == []
+
+
+def write_int96(path, values, unit="us", metadata=None):
+    table = pa.table({"t": pa.array(values, pa.timestamp(unit))})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter(path, table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata(metadata or {})
+
+
+def test_int96_dates_beyond_nanoseconds_keep_their_years_in_every_file(tmp_path):
+    dates = [datetime.datetime(2020, 1, 2), datetime.datetime(9999, 12, 31), datetime.datetime.min]
+    for number, date in enumerate(dates):
+        write_int96(tmp_path / f"{number}.parquet", [date, None])
+    table = pickle.loads(pickle.dumps(hr.read_parquet(tmp_path)))
+    assert pa.table(table)["t"].drop_null().to_pylist() == dates
+
+
+def test_int96_keeps_its_nanoseconds_or_is_refused(tmp_path):
+    write_int96(tmp_path / "a.parquet", [1001], "ns")
+    assert pa.table(hr.read_parquet(tmp_path))["t"].cast(pa.int64()).to_pylist() == [1001]
+    write_int96(tmp_path / "b.parquet", [datetime.datetime(9999, 1, 1)])
+    with pytest.raises(hr.DataError, match=r"a\.parquet: column 't' has nanoseconds"):
+        hr.read_parquet(tmp_path)
+
+
+def test_int96_from_spark_has_its_microseconds(tmp_path):
+    write_int96(
+        tmp_path / "a.parquet", [5], metadata={"org.apache.spark.sql.parquet.row.metadata": "{}"}
+    )
+    assert pa.table(hr.read_parquet(tmp_path))["t"][0] == pa.scalar(5, pa.timestamp("us"))

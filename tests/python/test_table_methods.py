@@ -349,7 +349,7 @@ def test_map_takes_any_form_of_columns_and_holds_them_to_the_first_types(table):
     assert plain(table.map(forms).select(list("abc"))[19]) == {"a": [19, 19], "b": 19, "c": []}
     assert table.map(lambda batch: batch.select(["x"]).rename_columns(["y"]))[3]["y"] == 1.5
     fickle = table.map(lambda batch: {"y": [1 if len(batch) == 7 else 0.5] * len(batch)})
-    with pytest.raises(hr.DataError, match=r"double.* rows from 8, but .*int64"):
+    with pytest.raises(hr.DataError, match=r"double for the rows from 8, .* fit the int64"):
         fickle[10]
 
 
@@ -385,15 +385,15 @@ REFUSALS = {
     "unknown field": (lambda t: t.with_fields(no=hr.Pad(0)), ValueError, "no column 'no'"),
     "no transform": (lambda t: t.with_transform(3), TypeError, "function"),
     "no tables": (lambda t: hr.concat([]), TypeError, "one or more"),
-    "missing": (
-        lambda t: hr.concat([t, t.select("x")]),
+    "unrelated": (
+        lambda t: hr.concat([t.select("id"), t.select("x")]),
         hr.DataError,
-        "'id' is missing in table 1",
+        "none of those of table 0",
     ),
     "other type": (
-        lambda t: hr.concat([t, t.with_columns(x=range(20))]),
+        lambda t: hr.concat([t, t.with_columns(x=["a"] * 20)]),
         hr.DataError,
-        "'x' is int64 in table 1, and float",
+        "'x' is string in table 1, and float",
     ),
 }
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace._cli.failures import CommandError
-from headrace._table import arrow_files, files, finder, parquet, pixeltable, stores
+from headrace._table import files, finder, pixeltable, stores
 
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
 
 _SUFFIXES = {
-    "parquet": parquet.SUFFIXES,
-    "arrow": arrow_files.SUFFIXES,
+    "parquet": finder.PARQUET.suffixes,
+    "arrow": finder.ARROW.suffixes,
     "h5ad": (".h5ad",),
     "images": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
     "jsonl": finder.JSON_LINES.suffixes,
@@ -90,7 +90,7 @@ def detect(path: str, storage_options: dict[str, Any]) -> str:
     if _is_folder(store, key):
         kind = _of_folder(store, key)
     else:
-        kind = _of_files(place, files.find_files(path, (), storage_options))
+        kind = _of_files(place, finder.Dataset(path, finder.ANY, None, storage_options).files)
     if kind is None:
         raise CommandError(f"cannot tell the format of {place}; name it with --format")
     return kind

@@ -1,6 +1,6 @@
 """What pyarrow lacks, for arrays of any type."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import json_type, sparse  # noqa: F401
+from headrace._table import python_values, sparse
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -21,6 +21,14 @@ def is_list(kind: pa.DataType) -> bool:
 def element_type(kind: pa.DataType) -> pa.DataType:
     """Of a list; for a map, the struct of its key and value."""
     return kind.field(0).type
+
+
+def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
+    """The same kind of list: plain, large or of a fixed size."""
+    item = kind.value_field.with_type(element)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(item)
+    return pa.list_(item, getattr(kind, "list_size", -1))
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
@@ -40,10 +48,8 @@ def without_views(kind: pa.DataType) -> pa.DataType:
         return pa.struct(map(plain, kind))
     if pa.types.is_map(kind):
         return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(plain(kind.value_field), kind.list_size)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(plain(kind.value_field))
+    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return with_element(kind, without_views(kind.value_type))
     return kind
 
 
@@ -134,7 +140,9 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
         return column
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
-    return pa.array(values)
+    if isinstance(values, Iterator):
+        values = list(values)
+    return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
 
 
 def as_one_array(values: Any) -> pa.Array:

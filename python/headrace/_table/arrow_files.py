@@ -2,26 +2,18 @@
 
 import collections
 import functools
-import posixpath
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from headrace._table import file_columns, ipc, sequential, sparse, var
-from headrace._table.files import File, Paths, find_files, for_each
+from headrace._table import file_columns, finder, ipc, sequential, sparse, var
+from headrace._table.files import File, for_each, sources_of
 from headrace._table.storage import CHUNK_BYTES, Memory, Resident, Storage, starts_of
 from headrace._table.table import Table
 
-SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
-# Hugging Face keeps the results of map and filter beside a dataset's own files.
-_BY_PRODUCT = re.compile(r"cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow")
-
-
-def _sources(files: Sequence[File]) -> list[Any]:
-    return list(for_each(files, lambda n: [files[n].identity(), [*files[n].partitions.items()]]))
+Chosen = Sequence[str] | None
 
 
 def _map_file(file: File) -> tuple[pa.Schema, list[pa.RecordBatch]] | None:
@@ -37,8 +29,8 @@ def _map_file(file: File) -> tuple[pa.Schema, list[pa.RecordBatch]] | None:
     return reader.schema, batches
 
 
-def _map_files(files: Sequence[File]) -> Memory | None:
-    columns, found = file_columns.FileColumns(files), []
+def _map_files(files: Sequence[File], chosen: Chosen) -> Memory | None:
+    columns, found = file_columns.FileColumns(files, chosen), []
     for file in files:
         if not (mapped := file.attempt(functools.partial(_map_file, file))):
             return None
@@ -55,15 +47,15 @@ def _map_files(files: Sequence[File]) -> Memory | None:
 class MappedFiles(Storage):
     """They are mapped again after pickling."""
 
-    def __init__(self, files: Sequence[File], memory: Memory) -> None:
+    def __init__(self, files: Sequence[File], chosen: Chosen, memory: Memory) -> None:
         super().__init__(memory.schema, memory.starts)
-        self._files = files
+        self._files, self._chosen = files, chosen
         self._memo["memory"] = memory
 
     def _memory(self) -> Memory:
         with self._lock:
             if "memory" not in self._memo:
-                self._memo["memory"] = _map_files(self._files)
+                self._memo["memory"] = _map_files(self._files, self._chosen)
             return self._memo["memory"]  # type: ignore[no-any-return]
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
@@ -73,7 +65,7 @@ class MappedFiles(Storage):
         return self._memory().row_bytes(names)
 
     def sources(self) -> list[Any]:
-        return _sources(self._files)
+        return [*sources_of(self._files), *(self._chosen or ())]
 
     def resident(self, names: Sequence[str]) -> Resident:
         return self._memory().resident(names)
@@ -108,12 +100,12 @@ def _survey(opened: pa.NativeFile) -> _Survey:
 class DecodedFiles(Storage):
     """Compressed or remote. A chunk is a run of batches; those of a stream come only in turn."""
 
-    def __init__(self, files: Sequence[File]) -> None:
-        self._files = files
+    def __init__(self, files: Sequence[File], chosen: Chosen) -> None:
+        self._files, self._chosen = files, chosen
         self._ends: list[list[int]] = []
         self._can_seek: list[bool] = []
         self._totals: dict[str, float] = collections.defaultdict(float)
-        columns, rows, is_block = file_columns.FileColumns(files), [], []
+        columns, rows, is_block = file_columns.FileColumns(files, chosen), [], []
         for file, found in zip(
             files, for_each(files, lambda n: files[n].read(_survey)), strict=True
         ):
@@ -148,12 +140,12 @@ class DecodedFiles(Storage):
         return sum(self._totals[n] / len(self) if n in self._totals else 8 for n in names)
 
     def sources(self) -> list[Any]:
-        return _sources(self._files)
+        return [*sources_of(self._files), *(self._chosen or ())]
 
 
 def _reader(opened: pa.NativeFile, names: Sequence[str]) -> ipc.Reader:
-    stored = ipc.Reader(opened).schema.names
-    return ipc.Reader(opened, [number for number, name in enumerate(stored) if name in names])
+    stored, wanted = ipc.Reader(opened).schema.names, set(names)
+    return ipc.Reader(opened, [n for n, name in enumerate(stored) if name in wanted] or [0])
 
 
 def _pieces(file: File, ends: Sequence[int], names: Sequence[str]) -> sequential.Pieces:
@@ -165,7 +157,19 @@ def _pieces(file: File, ends: Sequence[int], names: Sequence[str]) -> sequential
                 yield sequential.drained(parts)
 
 
-def read_arrow(path: Paths, *, storage_options: Mapping[str, Any] | None = None) -> Table:
+def _open(chosen: Chosen, files: Sequence[File]) -> Storage:
+    chosen = chosen or files[0].columns
+    memory = _map_files(files, chosen) if all(file.is_local for file in files) else None
+    return DecodedFiles(files, chosen) if memory is None else MappedFiles(files, chosen, memory)
+
+
+def read_arrow(
+    path: finder.Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Table:
     """A table of Arrow IPC files or streams, such as Feather's and those of Hugging Face datasets.
 
     Local, uncompressed files are mapped, and must not be written to while the table is in use.
@@ -173,12 +177,13 @@ def read_arrow(path: Paths, *, storage_options: Mapping[str, Any] | None = None)
     Args:
         path: A file, folder, glob or URL, or a list of them. Folders below it that are named
             ``key=value`` give columns.
+        columns: The only ones to read. By default those that a saved Dataset has chosen, or all.
+        split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
-    files = file_columns.with_content(find_files(path, SUFFIXES, storage_options))
-    files = [f for f in files if not _BY_PRODUCT.fullmatch(posixpath.basename(f.name))] or files
-    memory = _map_files(files) if all(file.is_local for file in files) else None
-    storage = DecodedFiles(files) if memory is None else MappedFiles(files, memory)
+    make = functools.partial(_open, file_columns.chosen_columns(columns))
+    dataset = finder.Dataset(path, finder.ARROW, split, storage_options)
+    files, storage = dataset.files, dataset.sharing_categories(make(dataset.files), make)
     if not any(map(sparse.width_of, storage.schema.types)):
         return Table(storage)
     genes = [

@@ -10,6 +10,7 @@ import pyarrow as pa
 from headrace._errors import DataError, warn
 from headrace._fields import Field
 from headrace._table import cache_file, categories, describe, drafts
+from headrace._table.credentials import redacted
 from headrace._table.fingerprint import fingerprint
 from headrace._table.storage import Memory, Path, Storage
 
@@ -105,7 +106,7 @@ def _fingerprint_of(storage: Storage, path: str, key: Any) -> str | None:
 def _local(path: str | os.PathLike[str]) -> str:
     name = os.fsdecode(path)
     if not name or "://" in name:
-        raise ValueError(f"a cache needs the path of a local file, but got {name!r}")
+        raise ValueError(f"a cache needs the path of a local file, but got {redacted(name)!r}")
     return os.path.realpath(os.path.expanduser(name))
 
 

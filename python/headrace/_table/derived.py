@@ -1,4 +1,4 @@
-"""Storages that are made of others: by taking rows, adding columns, or joining."""
+"""Storages that are made of others: by choosing columns, taking rows or adding columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace._errors import DataError
-from headrace._table import arrays, categories, sparse
+from headrace._table import arrays
 from headrace._table.storage import (
     CHUNK_BYTES,
     Path,
@@ -15,8 +14,6 @@ from headrace._table.storage import (
     Resident,
     Storage,
     bytes_per_row,
-    from_parts,
-    starts_of,
 )
 
 
@@ -180,77 +177,3 @@ class Extended(Storage):
     def categories(self, path: Path) -> pa.Array:
         is_ours = path[0] in self._added
         return super().categories(path) if is_ours else self._base.categories(path)
-
-
-def _in_words(kind: pa.DataType | None) -> str:
-    if width := sparse.width_of(kind):
-        return f"sparse rows of {width} {kind.value_type[1].type}"  # type: ignore[union-attr]
-    return "missing" if kind is None else str(kind)
-
-
-class Joined(Storage):
-    """One after another. They have the same columns, in any order."""
-
-    def __init__(self, parts: Sequence[Storage]) -> None:
-        first = parts[0].schema
-        for number, part in enumerate(parts):
-            for name in dict.fromkeys([*first.names, *part.schema.names]):
-                kinds = [
-                    s.field(name).type if name in s.names else None for s in (part.schema, first)
-                ]
-                if kinds[0] != kinds[1] or sparse.width_of(kinds[0]) != sparse.width_of(kinds[1]):
-                    raise DataError(
-                        f"column {name!r} is {_in_words(kinds[0])} in table {number}, "
-                        f"and {_in_words(kinds[1])} in the first"
-                    )
-        self._parts = list(parts)
-        self._first_rows = starts_of(list(map(len, parts)))
-        self._first_chunks = starts_of([part.n_chunks for part in parts])
-        shifted = list(zip(parts, self._first_rows, strict=False))
-        super().__init__(
-            pa.schema(field.with_nullable(True) for field in first),
-            np.concatenate([*(p.starts[:-1] + at for p, at in shifted), self._first_rows[-1:]]),
-            np.concatenate([part.blocks + at for part, at in shifted]),
-            min((part.load_rows for part in parts if len(part)), default=0),
-        )
-
-    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        which = np.searchsorted(self._first_chunks, number, side="right") - 1
-        batch = self._parts[which].read(number - int(self._first_chunks[which]), names)
-        return assemble(self.schema_of(names), columns_of(batch))
-
-    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
-        def from_part(which: int, rows: Positions) -> pa.RecordBatch:
-            batch = self._parts[which].read_rows(rows, names)
-            return assemble(self.schema_of(names), columns_of(batch))
-
-        return from_parts(wanted, self._first_rows, from_part)
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return sum(part.row_bytes(names) * len(part) for part in self._parts) / max(len(self), 1)
-
-    def sources(self) -> list[Any]:
-        return list(self._parts)
-
-    def resident(self, names: Sequence[str]) -> Resident | None:
-        pairs = []
-        for part in self._parts:
-            if (found := part.resident(names)) is None:
-                return None
-            pairs.append(found)
-        schema = self.schema_of(names)
-        table = pa.concat_tables(pa.table(each.columns, schema=schema) for each, _ in pairs)
-        if all(positions is None for _, positions in pairs):
-            return table, None
-        firsts = starts_of([each.num_rows for each, _ in pairs])
-        return table, np.concatenate(
-            [
-                first + (np.arange(each.num_rows) if positions is None else positions)
-                for (each, positions), first in zip(pairs, firsts, strict=False)
-            ]
-        )
-
-    def _find_categories(self, path: Path) -> pa.Array:
-        kind, is_dictionary = categories.leaf_type(self.schema.field(path[0]).type, path[1:])
-        parts = (part.categories(path) for part in self._parts)
-        return categories.merge(parts, kind, is_dictionary=is_dictionary)

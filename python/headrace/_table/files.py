@@ -1,14 +1,11 @@
-"""Finding the files that a path stands for, and reading them with errors that name them."""
+"""A dataset's files, and reading them with errors that name them."""
 
 import concurrent.futures
 import dataclasses
-import fnmatch
-import functools
 import os
 import posixpath
-import re
 import urllib.parse
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -18,12 +15,8 @@ from headrace._table import stores
 from headrace._table.stores import Entry, Store
 
 T = TypeVar("T")
-OnePath = str | os.PathLike[str]
-Paths = OnePath | Iterable[OnePath]
 
-# How long a failing server is waited for. One that has never answered is more likely a mistake.
-READ_SECONDS = 60.0
-FIND_SECONDS = 2.0
+READ_SECONDS = 60.0  # for which a failing server is tried again
 SIDE_BY_SIDE = 16
 
 CODECS = {
@@ -34,8 +27,7 @@ CODECS = {
     ".lz4": "lz4",
     ".br": "brotli",
 }
-_WILDCARD = re.compile(r"[*?[]")
-_FAULTS = (OSError, EOFError, ValueError, pa.ArrowException)
+FAULTS = (OSError, EOFError, ValueError, pa.ArrowException)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -44,7 +36,25 @@ class File:
 
     _store: Store
     _entry: Entry
-    _folders: str  # between the folder that was asked for and the file
+    folders: tuple[str, ...] = ()  # between the folder that was asked for and the file
+    text_keys: frozenset[str] = frozenset()  # the dataset's partition keys that hold no integers
+    split: str | None = None
+    columns: tuple[str, ...] | None = None  # that its manifest has chosen
+    fault: str | None = None  # the rest of a sentence that begins with its name
+
+    @property
+    def basename(self) -> str:
+        return posixpath.basename(self._entry.key)
+
+    @property
+    def folder(self) -> str:
+        """The key of its folder in the store."""
+        return posixpath.dirname(self._entry.key)
+
+    def missing(self, basename: str, fault: str) -> "File":
+        """One that should be beside it. That is an error only if its split is read."""
+        entry = Entry(posixpath.join(self.folder, basename), False, -1, 0)
+        return dataclasses.replace(self, _entry=entry, fault=fault)
 
     @property
     def name(self) -> str:
@@ -67,12 +77,15 @@ class File:
     @property
     def partitions(self) -> dict[str, str | None]:
         """From folders named key=value, below the one that was asked for."""
-        pairs = [name.split("=", 1) for name in self._folders.split("/") if "=" in name[1:]]
+        pairs = [name.split("=", 1) for name in self.folders if "=" in name[1:]]
         unquote = urllib.parse.unquote
         return {
             unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
             for key, value in pairs
         }
+
+    def key_type(self, key: str) -> pa.DataType:
+        return pa.string() if key in self.text_keys else pa.int64()
 
     def identity(self) -> tuple[str, int, int]:
         """Plain values that change when it does. A DataError if it has, since it was found."""
@@ -98,7 +111,7 @@ class File:
         def checked() -> T:
             try:
                 result = action()
-            except _FAULTS as error:
+            except FAULTS as error:
                 if not stores.is_of_the_network(error):
                     self._check()  # which would be the cause
                 raise
@@ -122,8 +135,8 @@ class File:
             raise DataError(f"{self.name} has vanished") from None
         except MemoryError as error:  # a damaged length is as likely as a real shortage
             raise DataError(f"cannot read {self.name}: out of memory: {error}") from error
-        except _FAULTS as error:
-            raise DataError(f"cannot read {self.name}: {str(error).strip()}") from error
+        except FAULTS as error:
+            raise DataError(f"cannot read {self.name}: {self._store.explain(error)}") from error
 
 
 def for_each(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
@@ -140,77 +153,3 @@ def for_each(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
 def sources_of(files: Sequence[File]) -> list[Any]:
     """For `Storage.sources`."""
     return list(for_each(files, lambda n: [files[n].identity(), [*files[n].partitions.items()]]))
-
-
-def _below(store: Store, folder: Entry) -> list[Entry]:
-    return [
-        entry
-        for entry in store.descendants(folder.key)
-        if not any(map(stores.is_hidden, entry.key[len(folder.key) :].split("/")))
-    ]
-
-
-def _matches(store: Store, entry: Entry, pattern: Sequence[str]) -> Iterator[Entry]:
-    """Everything that the pattern leads to from there, with all that is in such folders."""
-    if not pattern:
-        yield from _below(store, entry) if entry.is_folder else [entry]
-    elif entry.is_folder and pattern[0] == "**":
-        for folder in [entry, *(each for each in _below(store, entry) if each.is_folder)]:
-            yield from _matches(store, folder, pattern[1:])
-    elif entry.is_folder:
-        for child in store.children(entry.key):
-            name = posixpath.basename(child.key)
-            is_visible = stores.is_hidden(pattern[0]) or not stores.is_hidden(name)
-            if is_visible and fnmatch.fnmatchcase(name, pattern[0]):
-                yield from _matches(store, child, pattern[1:])
-
-
-def _find(store: Store, key: str, suffixes: tuple[str, ...]) -> list[File]:
-    pattern: list[str] = []
-    base = key
-    while True:  # a name that exists is no pattern, whatever is in it
-        try:
-            top = store.entry(base)
-            break
-        except (FileNotFoundError, NotADirectoryError):
-            if not _WILDCARD.search(base):
-                raise FileNotFoundError(f"there is no {store.name(base)}") from None
-            base, last = posixpath.split(base)
-            pattern.insert(0, last)
-    found = {entry for entry in _matches(store, top, pattern) if not entry.is_folder}
-    chosen = {entry for entry in found if entry.key.lower().endswith(suffixes)}
-    if not chosen and (pattern or not top.is_folder):  # asked for by name, whatever that is
-        chosen = found
-    if not chosen:
-        kinds = "" if pattern else f" named *{' or *'.join(suffixes)}"
-        raise FileNotFoundError(f"there are no files{kinds} at {store.name(key)}")
-    if broken := [entry.key for entry in chosen if entry.size < 0]:
-        raise DataError(f"{store.name(min(broken))} has vanished: it is a link to nothing")
-    return [File(store, each, posixpath.dirname(each.key)[len(base) :]) for each in sorted(chosen)]
-
-
-def find_files(
-    path: Paths, suffixes: str | Iterable[str], storage_options: Mapping[str, Any] | None = None
-) -> list[File]:
-    """The files of a path, folder, glob or URL, sorted; or those of each in a list, in turn.
-
-    In folders, only names with one of the suffixes count, and none that begins with "." or "_".
-    Finding none is a FileNotFoundError.
-    """
-    is_one = isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable)
-    paths: list[Any] = [path] if is_one else list(path)  # type: ignore[arg-type]
-    if not paths or "" in paths:
-        raise ValueError("the path, or the list of paths, is empty")
-    if isinstance(path, set | frozenset):  # whose order differs between ranks
-        paths.sort()
-    endings = (suffixes,) if isinstance(suffixes, str) else tuple(suffixes)
-    files = []
-    for each in paths:
-        store, key = stores.locate(os.fsdecode(each), storage_options or {})
-        try:
-            files += store.persist(functools.partial(_find, store, key, endings), FIND_SECONDS)
-        except (FileNotFoundError, DataError):
-            raise
-        except _FAULTS as error:
-            raise DataError(f"cannot read {store.name(key)}: {error}") from error
-    return files

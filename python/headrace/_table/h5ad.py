@@ -12,13 +12,16 @@ import pandas as pd
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import cells, h5ad_matrices, hdf5, var
+from headrace._table import cells, file_columns, finder, h5ad_matrices, hdf5, var
 from headrace._table import genes as gene_names
-from headrace._table.derived import Joined, as_type
-from headrace._table.files import File, Paths, find_files
+from headrace._table.derived import columns_of
+from headrace._table.files import File
+from headrace._table.joined import Joined
+from headrace._table.storage import Storage
 from headrace._table.table import Table
 
 OBS_NAME = "obs_name"
+_ADVICE = "leave it out of obs="
 
 
 class _Contents(NamedTuple):
@@ -117,31 +120,41 @@ def _survey_all(files: Sequence[File], layer: str, names: Sequence[str]) -> list
     return contents
 
 
-def _alike(files: Sequence[File], name: str, columns: Sequence[pa.Array]) -> list[pa.Array]:
-    """Of one type. One without values has no say: pandas makes floats of it, whatever it was."""
-    kind, alike = pa.null(), []
-    try:
-        for number, column in enumerate(columns):  # noqa: B007  (the error names its file)
-            if column.null_count < len(column):
-                schemas = [pa.schema({name: each}) for each in (kind, column.type)]
-                kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        kind = columns[0].type if kind == pa.null() else kind
-        for number, column in enumerate(columns):  # noqa: B007
-            is_blank = column.type != kind and column.null_count == len(column)
-            alike.append(pa.nulls(len(column), kind) if is_blank else as_type(column, kind))
-    except pa.ArrowException as error:
-        raise DataError(
-            f"the obs column {name!r} of {files[number].name} is unlike the others': {error}"
-        ) from None
-    return alike
+def _annotations(files: Sequence[File], contents: Sequence[_Contents]) -> list[pa.RecordBatch]:
+    """In one schema, and with the keys of their folders."""
+    columns = file_columns.FileColumns(files, advice=_ADVICE)
+    parts = [(file, each.obs) for file, each in zip(files, contents, strict=True)]
+    for file, obs in parts:
+        blank = {name for name, each in columns_of(obs).items() if each.null_count == len(obs)}
+        columns.add(file, obs.schema, len(obs), blank)
+    schema = columns.schema()
+    return [file_columns.conform(obs, len(obs), file, schema, _ADVICE) for file, obs in parts]
+
+
+def _open(
+    layer: str, names: Sequence[str], genes: Any, files: Sequence[File]
+) -> tuple[Storage, pd.DataFrame]:
+    contents = _survey_all(files, layer, names)
+    frame, columns = gene_names.match([f.name for f in files], [c.var for c in contents], genes)
+    dtype = np.result_type(*{each.matrix.dtype for each in contents})
+    parts = []
+    for each, chosen, own in zip(contents, columns, _annotations(files, contents), strict=True):
+        each.matrix.choose(chosen, dtype)
+        parts.append(cells.Cells(each.matrix, own))
+    return parts[0] if len(parts) == 1 else Joined(parts), frame
+
+
+def _open_for_categories(layer: str, names: Sequence[str], files: Sequence[File]) -> Storage:
+    return _open(layer, names, "union" if files[1:] else None, files)[0]
 
 
 def read_h5ad(
-    path: Paths,
+    path: finder.Paths,
     layer: str = "X",
     obs: Iterable[str] = (),
     genes: Iterable[str] | None = None,
     *,
+    split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Table:
     """A table of the cells in h5ad files: "X", the obs columns, and "obs_name".
@@ -152,17 +165,11 @@ def read_h5ad(
         obs: The columns to give. Those of text or categories come as codes.
         genes: Their names, in order; or of the files' genes, the "union" or "intersection". A file
             has zeros for those that it lacks. By default the files must have the same.
+        split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
     names = cells.obs_names(obs, OBS_NAME)
-    files = find_files(path, ".h5ad", storage_options)
-    contents = _survey_all(files, layer, names)
-    frame, columns = gene_names.match([f.name for f in files], [c.var for c in contents], genes)
-    dtype = np.result_type(*{each.matrix.dtype for each in contents})
-    annotations = {n: _alike(files, n, [c.obs[n] for c in contents]) for n in [*names, OBS_NAME]}
-    parts = []
-    for number, (matrix, _, _) in enumerate(contents):
-        matrix.choose(columns[number], dtype)
-        own = pa.record_batch({name: each[number] for name, each in annotations.items()})
-        parts.append(cells.Cells(matrix, own))
-    return Table(parts[0] if len(parts) == 1 else Joined(parts), _var=var.pack(frame))
+    dataset = finder.Dataset(path, finder.H5AD, split, storage_options)
+    storage, frame = _open(layer, names, genes, dataset.files)
+    make = functools.partial(_open_for_categories, layer, names)
+    return Table(dataset.sharing_categories(storage, make), _var=var.pack(frame))

@@ -1,19 +1,116 @@
-"""What Hugging Face's datasets says of its columns."""
+"""What Hugging Face's datasets says of its columns: class names, array shapes and JSON."""
 
+import json
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import pyarrow as pa
 
-from headrace._table import choosing
+from headrace._errors import DataError
+from headrace._table import arrays, choosing, class_names
+from headrace._table.convert import convert
 from headrace._table.derived import Taken
-from headrace._table.storage import Memory, Storage
+from headrace._table.json_type import JSON
+from headrace._table.storage import Memory, Path, Storage
+
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+def _shaped(kind: pa.DataType, shape: list[int | None]) -> pa.DataType:
+    kind = getattr(kind, "storage_type", kind)
+    if not (shape and isinstance(kind, _LISTS)):
+        return kind
+    return pa.list_(_shaped(kind.value_type, shape[1:]), shape[0] or -1)
+
+
+def _type_for(
+    feature: Any, kind: pa.DataType, path: Path, classes: dict[Path, list[str]]
+) -> pa.DataType:
+    """Notes class names on the way. A feature that does not suit the type is ignored, since
+    pyarrow keeps the metadata of a table whose columns have been changed."""
+    match feature:
+        case {"_type": "ClassLabel", "names": [*names]} if pa.types.is_integer(kind):
+            classes[path] = names
+        case {"_type": str(name), "shape": [*shape]} if re.fullmatch(r"Array\dD", name):
+            return _shaped(kind, shape)
+        case {"_type": "Json"} if getattr(kind, "extension_name", None) == "arrow.json":
+            return JSON if feature.get("decode", True) else kind
+        case [inner] | {"_type": "List" | "LargeList" | "Sequence", "feature": inner}:
+            if isinstance(kind, _LISTS):
+                return arrays.with_element(kind, _type_for(inner, kind.value_type, path, classes))
+            if isinstance(inner, dict):  # a Sequence of a dict is stored as a dict of lists
+                return _type_for({n: [member] for n, member in inner.items()}, kind, path, classes)
+        case dict() if pa.types.is_struct(kind):
+            return pa.struct(
+                m.with_type(_type_for(feature.get(m.name), m.type, (*path, m.name), classes))
+                for m in kind
+            )
+    return kind
+
+
+def _with_features(schema: pa.Schema, features: Mapping[str, Any]) -> pa.Schema:
+    fields = []
+    for field in schema:
+        classes: dict[Path, list[str]] = {}
+        typed = field.with_type(_type_for(features.get(field.name), field.type, (), classes))
+        fields.append(class_names.attached(typed, classes) if classes else typed)
+    return pa.schema(fields)
+
+
+def described(schema: pa.Schema) -> pa.Schema:
+    """The schema in which a file is read. That of any other writer's file stays as it is."""
+    try:
+        features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (LookupError, TypeError, ValueError):
+        return schema
+    return _with_features(schema, features)
+
+
+class _Rows(Memory):
+    """It pickles as the Dataset's own table does, which for mapped files is by their paths."""
+
+    def __init__(self, source: Any, features: Mapping[str, Any], names: list[str]) -> None:
+        self._arguments = source, features, names
+        table = source.table.select(names)
+        schema, columns = _with_features(table.schema, features), []
+        for field, column in zip(schema, table.columns, strict=True):
+            try:
+                chunks = [convert(chunk, field.type) for chunk in column.chunks]
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"column {field.name!r} does not fit its feature: {error}"
+                ) from None
+            columns.append(pa.chunked_array(chunks, field.type))
+        super().__init__(pa.Table.from_arrays(columns, schema=schema))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Rows, self._arguments
+
+
+def _is_dataset(data: Any) -> bool:
+    return isinstance(getattr(getattr(data, "__dict__", {}).get("_data"), "table", None), pa.Table)
 
 
 def storage_of(data: Any) -> Storage | None:
     """None unless it is a Dataset."""
-    if not isinstance(getattr(getattr(data, "__dict__", {}).get("_data"), "table", None), pa.Table):
+    if isinstance(data, Mapping) and data and all(map(_is_dataset, data.values())):
+        first = next(iter(data))
+        raise TypeError(
+            f"from_arrow needs one split of a DatasetDict, which has {list(map(str, data))}; "
+            f"choose it as in from_arrow(data['{first}'])"
+        )
+    if not _is_dataset(data):
         return None
-    whole = Memory(data._data.table)
+    chosen = data.format
+    if chosen["type"] == "custom":
+        raise TypeError(
+            "from_arrow cannot apply the transform of a Dataset. Give the Dataset itself to the "
+            "loader; or use from_arrow(data.with_format(None)), and the table's with_transform"
+        )
+    wanted = set(data.column_names if chosen["output_all_columns"] else chosen["columns"])
+    names = [name for name in data.column_names if name in wanted]
+    rows = _Rows(data.data, data.features.to_dict(), names)
     if data._indices is None:
-        return whole
-    return Taken(whole, choosing.by_position(data._indices.column(0), len(whole)))
+        return rows
+    return Taken(rows, choosing.by_position(data._indices.column(0), len(rows)))

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from headrace import _core
 from headrace._errors import warn
 from headrace._image import Image
+from headrace._table.credentials import redacted
 from headrace._table.storage import Memory
 from headrace._table.table import Table
 
@@ -51,7 +52,9 @@ def read_images(folder: str | os.PathLike[str]) -> Table:
     """
     name = os.fsdecode(folder)
     if not name or "://" in name:
-        raise ValueError(f"read_images needs the path of a local folder, but got {name!r}")
+        raise ValueError(
+            f"read_images needs the path of a local folder, but got {redacted(name)!r}"
+        )
     place = pathlib.Path(os.path.expanduser(name)).absolute()
     listing = pa.RecordBatchReader.from_stream(_Stream(place)).read_all()
     _warn_of_empty_classes(place, listing["label"].chunk(0))

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.feather
 
+from headrace._table.recoding import holds
+
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _BINARY = {
     pa.string(): pa.binary(),
@@ -66,7 +68,8 @@ class Reader:
         found = self._reader
         if self.can_seek:
             found = map(found.get_batch, numbers or range(found.num_record_batches))
-        bare = [_bare(kind) for kind in self.schema.types]
+        # pyarrow's view of an array gives nulls within it the wrong length.
+        bare = [k if holds(k, pa.types.is_null) else _bare(k) for k in self.schema.types]
         for batch in found:
             batch.validate()
             for column, kind in zip(batch.columns, bare, strict=True):

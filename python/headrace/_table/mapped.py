@@ -7,8 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import arrays
-from headrace._table.derived import as_type, assemble, columns_of, extended_schema
+from headrace._table import arrays, json_type, unify
+from headrace._table.convert import convert
+from headrace._table.derived import assemble, columns_of, extended_schema
 from headrace._table.locks import Lock
 from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
@@ -23,6 +24,7 @@ class Mapped(Storage):
         self._base = base
         self._function = function
         self._turn = Lock()
+        self._added: dict[str, pa.DataType] = {}
         super().__init__(base.schema, base.starts, base.blocks, base.load_rows)
         if self._in_memory():  # then a piece can be had without its whole chunk
             self.starts = np.union1d(base.starts, np.arange(0, len(base), PIECE))
@@ -60,8 +62,10 @@ class Mapped(Storage):
             if not isinstance(name, str):
                 raise TypeError(f"{place} should name its columns with strings, but gave {name!r}")
             try:
-                columns[name] = column = arrays.as_one_array(values)
-            except (pa.ArrowException, TypeError, OverflowError) as error:
+                is_json = self._added.get(name) == json_type.JSON and isinstance(values, list)
+                column = json_type.encode(values) if is_json else arrays.as_one_array(values)
+                columns[name] = column
+            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
                 raise DataError(f"{place} gave no column as {name!r}: {error}") from None
             if len(column) != len(batch):
                 raise DataError(f"{place} gave {len(column)} values of {name!r}")
@@ -69,18 +73,25 @@ class Mapped(Storage):
 
     def _compute(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         columns = self._call(batch, first)
-        try:
-            if columns.keys() == self._added.keys():
-                return pa.record_batch(
-                    {n: as_type(columns[n], kind) for n, kind in self._added.items()}
-                )
-        except pa.ArrowException:
-            pass
-        raise DataError(
-            f"map's function gave { ({n: str(c.type) for n, c in columns.items()}) } for the rows "
-            f"from {first}, but { ({n: str(kind) for n, kind in self._added.items()}) } for the "
-            "first; have it give pyarrow arrays of a fixed type"
-        )
+        place = f"for the rows from {first}"
+        if columns.keys() != self._added.keys():
+            raise DataError(
+                f"map's function gave the columns {list(columns)} {place}, "
+                f"but {list(self._added)} for the first"
+            )
+        fitted = {}
+        for name, kind in self._added.items():
+            try:
+                unify.common_type(kind, columns[name].type)
+                fitted[name] = convert(columns[name], kind, may_add=False)
+            except (unify.ConflictError, pa.ArrowException) as error:
+                cause = f" ({error})" if str(error) else ""
+                raise DataError(
+                    f"map's function gave {name!r} as {columns[name].type} {place}, which does "
+                    f"not fit the {kind} that it gave for the first{cause}. Have it give a pyarrow "
+                    "array of a fixed type; or, for values of any form, JSON text and hr.Json()"
+                ) from None
+        return pa.record_batch(fitted)
 
     def _read_base(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         if (found := self._in_memory()) is None:

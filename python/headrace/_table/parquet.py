@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace._table import categories, file_columns, parquet_sizes, sequential
-from headrace._table.files import File, Paths, find_files, for_each
+from headrace._table import categories, file_columns, finder, int96, parquet_sizes, sequential
+from headrace._table.files import File, for_each, sources_of
 from headrace._table.locks import Lock
 from headrace._table.storage import CHUNK_BYTES, Path, Storage, starts_of
 from headrace._table.table import Table
 
-SUFFIXES = (".parquet", ".parq", ".pq")
 WHOLE_CHUNKS = 4  # a row group up to this many times CHUNK_BYTES is decoded whole
 FOOTER_BYTES = 4 << 20  # kept, as stored; parsed, they take several times that
 BUFFER_BYTES = 1 << 16  # without one, pyarrow reads each column of a group whole, into fresh memory
@@ -26,16 +25,18 @@ MOST_ROWS = 1 << 40  # in a file; more is damage
 class _Footers:
     """Those that were used last. They are left behind by pickling."""
 
-    def __init__(self) -> None:
+    def __init__(self, int96_unit: str) -> None:
+        self.int96_unit = int96_unit
         self._kept: collections.OrderedDict[int, pq.FileMetaData] = collections.OrderedDict()
         self._bytes = 0
         self._lock = Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Footers, ()
+        return _Footers, (self.int96_unit,)
 
     def reader(self, number: int, opened: pa.NativeFile, **options: Any) -> pq.ParquetReader:
         footer = self._kept.get(number)
+        options.setdefault("coerce_int96_timestamp_unit", self.int96_unit)
         reader = pq.ParquetFile(
             opened, metadata=footer, page_checksum_verification=True, **options
         ).reader
@@ -59,11 +60,16 @@ def _survey(
     files: Sequence[File], footers: _Footers, chosen: Sequence[str] | None, number: int
 ) -> tuple[pa.Schema, parquet_sizes.Sizes]:
     def survey(opened: pa.NativeFile) -> tuple[pa.Schema, parquet_sizes.Sizes]:
-        reader = footers.reader(number, opened, pre_buffer=False, buffer_size=BUFFER_BYTES)
+        def reader_in(unit: str) -> pq.ParquetReader:
+            options = {"coerce_int96_timestamp_unit": unit, "buffer_size": BUFFER_BYTES}
+            return footers.reader(number, opened, pre_buffer=False, **options)
+
+        reader = reader_in(footers.int96_unit)
         is_sampled = number % -(-len(files) // SAMPLED_FILES) == 0
         sizes = parquet_sizes.measure(reader, chosen and set(chosen), sample=is_sampled)
         if sizes.rows.sum(dtype=np.float64) > MOST_ROWS:
             raise OSError("its counts of rows are damaged")
+        int96.check(reader, reader_in, chosen, footers.int96_unit)
         return reader.schema_arrow, sizes
 
     return files[number].read(survey)
@@ -72,8 +78,10 @@ def _survey(
 class ParquetFiles(Storage):
     """It keeps a few numbers for each row group, and no handle between reads of whole ones."""
 
-    def __init__(self, files: Sequence[File], chosen: Sequence[str] | None) -> None:
-        self._files, self._footers = list(files), _Footers()
+    def __init__(
+        self, files: Sequence[File], chosen: Sequence[str] | None, int96_unit: str
+    ) -> None:
+        self._files, self._footers = list(files), _Footers(int96_unit)
         columns = file_columns.FileColumns(files, chosen)
         totals: dict[str, float] = collections.defaultdict(float)
         sampled: dict[str, float] = collections.defaultdict(float)
@@ -81,7 +89,7 @@ class ParquetFiles(Storage):
         surveys = for_each(files, functools.partial(_survey, files, self._footers, chosen))
         for file, (schema, sizes) in zip(files, surveys, strict=True):
             count = int(sizes.rows.sum())
-            columns.add(file, schema, count)
+            columns.add(file, schema, count, sizes.blank)
             for name, size in sizes.row_bytes.items():
                 totals[name] += size * count
             for name, size in sizes.sampled.items():
@@ -119,7 +127,7 @@ class ParquetFiles(Storage):
             sequencer = sequential.sequencer_in(self._memo)
             data = sequencer.read(file, (group, stored), start, number - first, end - first)
         rows = int(self.starts[number + 1] - self.starts[number])
-        if data is not None and not data.num_columns:  # here they are all its folders' keys
+        if data is not None and not data.num_columns:  # this file has none of them
             data = None
         return file_columns.conform(data, rows, file, self.schema_of(names))
 
@@ -150,12 +158,7 @@ class ParquetFiles(Storage):
         return sum(self._row_bytes.get(name, 8) for name in names)
 
     def sources(self) -> list[Any]:
-        found = for_each(self._files, lambda number: self._files[number].identity())
-        return [
-            list(found),
-            [list(file.partitions.items()) for file in self._files],
-            self.schema.names,
-        ]
+        return [sources_of(self._files), self.schema.names]
 
     def _find_categories(self, path: Path) -> pa.Array:
         kind, firsts = self.schema.field(path[0]).type, self._first_chunks[self._first_groups]
@@ -168,10 +171,18 @@ class ParquetFiles(Storage):
         return categories.merge(for_each(self._files, of_file), leaf, is_dictionary=is_dictionary)
 
 
+def _open(chosen: Sequence[str] | None, files: Sequence[File]) -> Storage:
+    try:
+        return ParquetFiles(files, chosen, "ns")
+    except int96.NeedsMicrosecondsError:
+        return ParquetFiles(files, chosen, "us")
+
+
 def read_parquet(
-    path: Paths,
+    path: finder.Paths,
     columns: Iterable[str] | None = None,
     *,
+    split: str | None = None,
     storage_options: Mapping[str, Any] | None = None,
 ) -> Table:
     """A table of Parquet files, which are read by row group as they are needed.
@@ -179,9 +190,9 @@ def read_parquet(
     Args:
         path: A file, folder, glob or URL, or a list of them. Folders below it that are named
             ``key=value`` give columns.
-        columns: The only ones to read, and on which the files must agree.
+        columns: The only ones to read.
+        split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
-    chosen = file_columns.chosen_columns(columns)
-    files = file_columns.with_content(find_files(path, SUFFIXES, storage_options))
-    return Table(ParquetFiles(files, chosen))
+    make = functools.partial(_open, file_columns.chosen_columns(columns))
+    return Table(finder.open_dataset(path, finder.PARQUET, make, split, storage_options))

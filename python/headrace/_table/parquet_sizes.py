@@ -24,6 +24,7 @@ class Sizes(NamedTuple):
     bulk: NDArray[np.float64]  # of each group's rows as stored, over that of the measured group's
     row_bytes: dict[str, float]  # by column, in the measured group
     sampled: dict[str, float]  # the same, for a few rows of the columns that may repeat long values
+    blank: frozenset[str] = frozenset()  # the columns of floats that have only nulls
 
 
 class _Unreadable(io.BytesIO):
@@ -69,6 +70,12 @@ def _sample(reader: pq.ParquetReader, group: int, leaves: list[int]) -> Iterator
         # Damage is reported if ever those columns are read.
 
 
+def _is_blank(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
+    """Whether a column has only nulls in a row group that has been checked."""
+    column = footer.row_group(group).column(leaf)
+    return bool(column.is_stats_set and column.statistics.null_count == column.num_values)
+
+
 def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample: bool) -> Sizes:
     """Only the row group with the most rows is looked into, since footers can be very long."""
     footer = reader.metadata
@@ -83,7 +90,7 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
     names = [path[0] for path in reader.column_paths]
     leaves = [leaf for leaf, name in enumerate(names) if chosen is None or name in chosen]
     _check_columns(footer, largest, leaves)
-    repeating = []
+    repeating, blank = [], []
     for leaf in leaves:
         column, described = groups[largest].column(leaf), footer.schema.column(leaf)
         kind, stored = described.physical_type, column.total_uncompressed_size
@@ -92,7 +99,14 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
             size = max(size, stored)
             if stored <= DICTIONARY_BYTES + REFERENCE_BYTES * column.num_values:
                 repeating.append(leaf)
+        is_column = described.path == names[leaf]
+        if kind == "DOUBLE" and is_column and _is_blank(footer, largest, leaf):
+            blank.append(leaf)
         row_bytes[names[leaf]] += max(size, 0) / int(rows[largest])
     bulk = np.array([group.total_byte_size for group in groups], np.float64).clip(1) / rows.clip(1)
     sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
-    return Sizes(rows, bulk / bulk[largest], row_bytes, sampled)
+    for group in np.flatnonzero(rows).tolist():
+        if blank:
+            _check_columns(footer, group, blank)
+            blank = [leaf for leaf in blank if _is_blank(footer, group, leaf)]
+    return Sizes(rows, bulk / bulk[largest], row_bytes, sampled, frozenset(names[n] for n in blank))

@@ -20,6 +20,7 @@ from headrace import _options
 from headrace._dtypes import without_tensors
 from headrace._errors import DataError
 from headrace._fields import Json
+from headrace._table.credentials import redacted
 from headrace._table.images import Stacked
 from headrace._table.parquet import read_parquet
 from headrace._table.rows import Decoded
@@ -168,6 +169,8 @@ def read_pixeltable(query_or_export: Any, image_format: Literal["pt", "np"] = "p
     """
     _options.one_of("image_format", image_format, ("pt", "np"))
     is_path = isinstance(query_or_export, str | os.PathLike)
+    if is_path and "://" in (name := os.fsdecode(query_or_export)):
+        raise ValueError(f"read_pixeltable needs a local folder, but got {redacted(name)!r}")
     folder = Path(query_or_export).expanduser() if is_path else _export(query_or_export)
     types = _read_types(folder)
     storage = _open(folder, types)

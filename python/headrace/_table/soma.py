@@ -49,9 +49,9 @@ class _Layer(cells.Matrix):
 
     def read(self, rows: Positions) -> tuple[object, ...]:
         ids = self._ids[rows]
-        with tiledb.reading(
-            f"the cells from {ids[0]} to {ids[-1]} of {self._handle.location.name}"
-        ):
+        location = self._handle.location
+        place = f"the cells from {ids[0]} to {ids[-1]} of {location.name}"
+        with tiledb.reading(place, location.secrets):
             return self._read(
                 self._handle.get(), cells.Selection(ids, self._genes, len(self._genes))
             )
@@ -211,7 +211,9 @@ def _locate(source: Any, options: Mapping[str, Any] | None) -> tiledb.Location:
             raise FileNotFoundError(f"there is no {location.name}")
         return location
     if not hasattr(source, "soma_type"):
-        raise TypeError(f"read_soma needs a URI, an experiment or a query, but got {source!r:.60}")
+        raise TypeError(
+            f"read_soma needs a URI, an experiment or a query, but got a {type(source).__name__}"
+        )
     if options:
         raise ValueError("storage_options are for a URI; an open experiment has its own context")
     return tiledb.Location.of_handle(source)
@@ -250,7 +252,7 @@ def read_soma(
     query = source if hasattr(source, "var_joinids") else None  # not every version exports its type
     location = _locate(source if query is None else query.experiment, storage_options)
     place = location.name
-    with tiledb.reading(place), location.open() as experiment:
+    with tiledb.reading(place, location.secrets), location.open() as experiment:
         if not isinstance(experiment, tiledbsoma.Experiment):
             raise DataError(f"{place} is a {experiment.soma_type}, and has no matrix of cells")
         name = measurement if query is None else query.measurement_name

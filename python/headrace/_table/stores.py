@@ -12,9 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
+from headrace._table.credentials import QUERY, USER_INFO, Secrets, is_secret, redacted, set_apart
+
 T = TypeVar("T")
 
-_URL = re.compile(r"(\w[\w+.-]*)://(?:([^/]*)@)?([^/?]*)/?(.*?)(?:\?(\w+=.*))?", re.DOTALL)
+_URL = re.compile(rf"(\w[\w+.-]*)://(?:({USER_INFO})@)?([^/?]*)/?(.*?)(?:\?({QUERY}))?", re.DOTALL)
 _FROM_FSSPEC = {
     "key": "access_key",
     "secret": "secret_key",
@@ -46,7 +48,8 @@ def is_of_the_network(error: BaseException) -> bool:
 
 
 def is_hidden(name: str) -> bool:
-    return name.startswith((".", "_"))
+    """As in Spark, a partition's key may begin with an underscore."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,19 +85,27 @@ class Local:
     def persist(self, action: Callable[[], T], seconds: float) -> T:
         return action()
 
+    def explain(self, error: BaseException) -> str:
+        return str(error).strip()
+
 
 @dataclasses.dataclass(frozen=True)
 class Remote:
     """A bucket. Its keys are paths within it."""
 
     address: str
-    uri: str = dataclasses.field(repr=False)  # for pyarrow: with any secrets
-    options: Mapping[str, Any] = dataclasses.field(repr=False, hash=False)
+    options: Mapping[str, Any] = dataclasses.field(hash=False)  # those that are no secrets
+    secrets: Secrets = dataclasses.field(compare=False)
+
+    @property
+    def all_options(self) -> dict[str, Any]:
+        return {**self.options, **self.secrets.reveal()}
 
     def _connect(self) -> tuple[pa.fs.FileSystem, str]:
+        options = self.all_options
         if not self.address.startswith("s3://"):
-            return pa.fs.FileSystem.from_uri(self.uri)  # type: ignore[no-any-return]
-        bucket, options = self.address.removeprefix("s3://"), dict(self.options)
+            return pa.fs.FileSystem.from_uri(options["uri"])  # type: ignore[no-any-return]
+        bucket = self.address.removeprefix("s3://")
         told = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
         if not ({"region", "endpoint_override"} & options.keys() or any(map(os.getenv, told))):
             options["region"] = pa.fs.resolve_s3_region(bucket)
@@ -103,11 +114,11 @@ class Remote:
             return pa.fs.S3FileSystem(**options), bucket
         except TypeError as error:
             raise TypeError(
-                f"storage_options should suit pyarrow's S3FileSystem: {error}"
+                f"storage_options should suit pyarrow's S3FileSystem: {self.explain(error)}"
             ) from None
 
     def _locate(self, key: str) -> tuple[pa.fs.FileSystem, str]:
-        which = os.getpid(), self.uri, repr(self.options)
+        which = os.getpid(), self.address, repr(self.all_options)
         if which not in _connections:
             _connections.setdefault(which, self._connect())
         filesystem, root = _connections[which]
@@ -157,6 +168,9 @@ class Remote:
             time.sleep(pause)
             pause = min(2 * pause, 2)
 
+    def explain(self, error: BaseException) -> str:
+        return self.secrets.explain(error)
+
 
 Store = Local | Remote
 
@@ -170,16 +184,30 @@ def _s3_options(user: str | None, query: str | None, given: Mapping[str, Any]) -
     return {_FROM_FSSPEC.get(name, name): v for name, v in options.items() if v is not None}
 
 
+def _public_uri(scheme: str, user: str | None, host: str, query: str | None) -> str:
+    """Where these schemes have a user without a password, it is a container or an account."""
+    is_named = scheme in ("abfs", "abfss", "gcs", "gs", "hdfs") and user and ":" not in user
+    pairs = [pair for pair in urllib.parse.parse_qsl(query or "") if not is_secret(*pair)]
+    public = "?" + urllib.parse.urlencode(pairs, safe=":/") if pairs else ""
+    return f"{scheme}://{f'{user}@' if is_named else ''}{host}/{public}"
+
+
 def locate(path: str, options: Mapping[str, Any]) -> tuple[Store, str]:
     """The store that a path or URL is in, and its key there. Local files need no options."""
     if not (url := _URL.fullmatch(path)):
+        if "://" in path:
+            raise ValueError(f"{redacted(path)!r} is neither a path nor a URL")
         return Local(), os.path.abspath(os.path.expanduser(path))
     scheme, user, host, key, query = url.groups()
     if scheme == "file":
         return Local(), os.path.abspath("/" + urllib.parse.unquote(key))
     if scheme in ("s3", "s3a"):
-        return Remote(f"s3://{host}", host, _s3_options(user, query, options)), key.rstrip("/")
-    if options:
+        address = f"s3://{host}"
+        public, secrets = set_apart(address, _s3_options(user, query, options))
+    elif options:
         raise ValueError(f"storage_options are for s3://; put those for {scheme}:// in the URL")
-    uri = f"{scheme}://{user + '@' if user else ''}{host}/{'?' + query if query else ''}"
-    return Remote(f"{scheme}://{host}", uri, {}), key.rstrip("/")
+    else:
+        address, public = f"{scheme}://{host}", {"uri": _public_uri(scheme, user, host, query)}
+        uri = f"{scheme}://{user + '@' if user else ''}{host}/{'?' + query if query else ''}"
+        secrets = Secrets(public["uri"], {} if uri == public["uri"] else {"uri": uri})
+    return Remote(address, public, secrets), key.rstrip("/")

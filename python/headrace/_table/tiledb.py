@@ -17,6 +17,7 @@ import tiledbsoma
 
 from headrace._errors import DataError, Error
 from headrace._table import stores
+from headrace._table.credentials import Secrets, redacted, set_apart
 from headrace._table.locks import Lock
 
 FORK_WAIT_SECONDS = 10.0
@@ -60,22 +61,36 @@ class Location:
     """A SOMA object, as it was at one time."""
 
     uri: str
-    config: Mapping[str, str] = dataclasses.field(repr=False)
+    config: Mapping[str, str] = dataclasses.field(repr=False)  # those settings that are no secrets
+    secrets: Secrets
     timestamp_ms: int | None = None
+
+    @classmethod
+    def _of(
+        cls, uri: str, config: Mapping[str, str], timestamp_ms: int | None = None
+    ) -> "Location":
+        if redacted(uri) != uri:
+            raise ValueError(
+                f"TileDB takes no password or query in the URL of {redacted(uri)}; "
+                "give its settings in storage_options"
+            )
+        return cls(uri, *set_apart(uri, config), timestamp_ms)
 
     @classmethod
     def of_path(cls, path: str, options: Mapping[str, Any]) -> "Location":
         if "://" in path and not path.startswith(("s3://", "s3a://", "file://")):
-            return cls(path, _as_config(options))
+            return cls._of(path, _as_config(options))
         store, key = stores.locate(path, options)
-        given = store.options if isinstance(store, stores.Remote) else options
-        return cls(store.name(key), _as_config(given))
+        given = store.all_options if isinstance(store, stores.Remote) else options
+        return cls._of(store.name(key), _as_config(given))
 
     @classmethod
     def of_handle(cls, opened: Any) -> "Location":
-        return cls(
-            opened.uri, opened.context.tiledb_config | _FOR_STREAMING, opened.tiledb_timestamp_ms
-        )
+        config = opened.context.tiledb_config | _FOR_STREAMING
+        return cls._of(opened.uri, config, opened.tiledb_timestamp_ms)
+
+    def _whole_config(self) -> dict[str, Any]:
+        return {**self.config, **self.secrets.reveal()}
 
     @property
     def name(self) -> str:
@@ -83,7 +98,7 @@ class Location:
 
     def open(self) -> Any:
         """With a context of its own, whose threads are this process's."""
-        context = tiledbsoma.SOMATileDBContext(tiledb_config=dict(self.config))
+        context = tiledbsoma.SOMATileDBContext(tiledb_config=self._whole_config())
         _ours[id(context)] = context
         opened = tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
         _ours[id(opened)] = opened
@@ -93,7 +108,8 @@ class Location:
         """The names of the writes that an array had by then; None if they cannot be listed."""
         if "://" in self.name and not self.name.startswith("s3://"):
             return None
-        options: dict[str, Any] = {n: self.config.get(key) or None for n, key in _S3_KEYS.items()}
+        config = self._whole_config()
+        options: dict[str, Any] = {n: config.get(key) or None for n, key in _S3_KEYS.items()}
         options["anonymous"] = options["anonymous"] == "true"
         store, key = stores.locate(f"{self.name}/__commits", options)
         try:
@@ -161,7 +177,7 @@ class _Reads:
 
 
 @contextlib.contextmanager
-def reading(place: str) -> Iterator[None]:
+def reading(place: str, secrets: Secrets) -> Iterator[None]:
     """Around any use of TileDB. It does not nest."""
     try:
         with _reads:
@@ -169,7 +185,7 @@ def reading(place: str) -> Iterator[None]:
     except Error:
         raise
     except FAULTS as error:
-        raise DataError(f"cannot read {place}: {str(error).strip()}") from error
+        raise DataError(f"cannot read {place}: {secrets.explain(error)}") from error
 
 
 class Handle:

@@ -1,0 +1,92 @@
+"""An array in another type, with the same values, or else an error."""
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace._table import arrays, json_type
+
+
+def _to_struct(array: pa.StructArray, kind: pa.StructType, *, may_add: bool) -> pa.Array:
+    members = {field.name: array.field(i) for i, field in enumerate(array.type)}
+    wanted = [field.name for field in kind]
+    if members.keys() - wanted or not (may_add or len(members) == len(wanted)):
+        raise pa.ArrowInvalid(f"it has the keys {list(members)}, in place of {wanted}")
+    children = [
+        convert(members[f.name], f.type, may_add=may_add)
+        if f.name in members
+        else pa.nulls(len(array), f.type)
+        for f in kind
+    ]
+    validity = array.is_valid().buffers()[1] if array.null_count else None
+    return pa.Array.from_buffers(kind, len(array), [validity], children=children)
+
+
+def _to_lists(array: pa.Array, kind: pa.DataType, *, may_add: bool) -> pa.Array:
+    """The lists and their elements are converted apart, since pyarrow's cast checks too little."""
+    if not pa.types.is_map(kind):
+        array = array.cast(arrays.with_element(kind, arrays.element_type(array.type)))
+    if array.offset or len(array.values) > _end_of(array) - _start_of(array):
+        array = pa.concat_arrays([array])  # it now has no elements but its own
+    elements = convert(array.values, arrays.element_type(kind), may_add=may_add)
+    buffers = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(array), buffers, children=[elements])
+
+
+def _start_of(lists: pa.Array) -> int:
+    return 0 if pa.types.is_fixed_size_list(lists.type) else int(lists.offsets[0].as_py())
+
+
+def _end_of(lists: pa.Array) -> int:
+    if pa.types.is_fixed_size_list(lists.type):
+        return int(len(lists) * lists.type.list_size)
+    return int(lists.offsets[-1].as_py())
+
+
+def _to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A safe cast does not check that a float is not rounded."""
+    result = arrays.cast(array, kind)
+    if pa.types.is_floating(kind) and array.type.bit_width >= kind.bit_width:
+        before, after = (each.cast(pa.float64()) for each in (array, result))
+        changed = before.filter(pc.and_(pc.not_equal(before, after), pc.equal(before, before)))
+        if len(changed):
+            raise pa.ArrowInvalid(f"{changed[0]} would be rounded")
+    return result
+
+
+def convert(array: pa.Array, kind: pa.DataType, *, may_add: bool = True) -> pa.Array:
+    """Raises an ArrowException for a value that would change.
+
+    Args:
+        kind: A type that has a `common_type` with the array's.
+        may_add: Whether structs may gain members, which are null.
+    """
+    own = array.type
+    if own == kind:
+        return array
+    if array.null_count == len(array) and not pa.types.is_dictionary(own):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_null(kind):
+        raise pa.ArrowInvalid("it has values other than nulls")
+    if kind == json_type.JSON:
+        is_text = getattr(own, "extension_name", None) == "arrow.json"
+        if is_text:
+            return kind.wrap_array(convert(array.storage, kind.storage_type))
+        return json_type.encode(array.to_pylist())
+    if own == json_type.JSON:
+        raise pa.ArrowInvalid("its values differ in their keys or their types")
+    if isinstance(own, pa.BaseExtensionType):
+        return convert(array.storage, kind, may_add=may_add)
+    if isinstance(kind, pa.BaseExtensionType):
+        return kind.wrap_array(convert(array, kind.storage_type, may_add=may_add))
+    if pa.types.is_dictionary(kind):
+        array = array if pa.types.is_dictionary(own) else array.dictionary_encode()
+        values = convert(array.dictionary, kind.value_type, may_add=may_add)
+        indices = array.indices.cast(kind.index_type)
+        return pa.DictionaryArray.from_arrays(indices, values, ordered=kind.ordered)
+    if pa.types.is_dictionary(own):
+        return convert(array.dictionary, kind, may_add=may_add).take(array.indices)
+    if pa.types.is_struct(kind):
+        return _to_struct(array, kind, may_add=may_add)
+    if arrays.is_list(kind):
+        return _to_lists(array, kind, may_add=may_add)
+    return _to_plain(array, kind)

@@ -1,0 +1,144 @@
+"""Storages one after another, in one schema."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace._errors import DataError
+from headrace._table import categories, unify
+from headrace._table.convert import convert
+from headrace._table.derived import assemble, columns_of
+from headrace._table.json_type import JSON
+from headrace._table.storage import Path, Positions, Resident, Storage, from_parts, starts_of
+
+
+class _Conformed(Storage):
+    """In the schema that it shares with the others that it is joined to."""
+
+    def __init__(self, base: Storage, schema: pa.Schema, place: str) -> None:
+        super().__init__(schema, base.starts, base.blocks, base.load_rows)
+        self._base = base
+        self._place = place
+        self._types = dict(zip(base.schema.names, base.schema.types, strict=True))
+
+    def _stored(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name in self._types]
+
+    def _conformed(self, batch: pa.RecordBatch | None, rows: int, names: Sequence[str]) -> Any:
+        stored, schema, columns = columns_of(batch) if batch else {}, self.schema_of(names), []
+        for field in schema:
+            try:
+                column = stored[field.name] if field.name in stored else pa.nulls(rows)
+                columns.append(convert(column, field.type))
+            except pa.ArrowException as error:
+                raise DataError(
+                    f"column {field.name!r} of {self._place} does not fit {field.type}: {error}"
+                ) from None
+        return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        stored, rows = self._stored(names), int(self.starts[number + 1] - self.starts[number])
+        return self._conformed(self._base.read(number, stored) if stored else None, rows, names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        stored = self._stored(names)
+        batch = self._base.read_rows(wanted, stored) if stored else None
+        return self._conformed(batch, len(wanted), names)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return self._base.row_bytes(self._stored(names))
+
+    def sources(self) -> list[Any]:
+        return [self._base]
+
+    def resident(self, names: Sequence[str]) -> Resident | None:
+        found = self._base.resident(self._stored(names) or self._base.schema.names[:1])
+        if found is None:
+            return None
+        batches = (self._conformed(batch, len(batch), names) for batch in found[0].to_batches())
+        return pa.Table.from_batches(batches, self.schema_of(names)), found[1]
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        kind = categories.leaf_type(self.schema.field(path[0]).type, path[1:])[0]
+        try:
+            own = self._types[path[0]]
+            if own != self.schema.field(path[0]).type == JSON:
+                return super()._find_categories(path)
+            categories.leaf_type(own, path[1:])
+        except KeyError:  # it lacks the column, or that member
+            return pa.array([], kind)
+        return convert(self._base.categories(path), kind)
+
+
+def _in_one_schema(parts: Sequence[Storage]) -> tuple[pa.Schema, list[Storage]]:
+    unifier = unify.Unifier("select the other columns, or change one with map")
+    for number, part in enumerate(parts):
+        unify.check_related(f"table {number}", part.schema.names, "table 0", unifier.names)
+        unifier.add(f"table {number}", part.schema)
+    schema = pa.schema(field.with_nullable(True) for field in unifier.schema())
+    types = {field.name: field.type for field in schema}
+    return schema, [
+        part
+        if {field.name: field.type for field in part.schema} == types
+        else _Conformed(part, schema, f"table {number}")
+        for number, part in enumerate(parts)
+    ]
+
+
+class Joined(Storage):
+    """One after another."""
+
+    def __init__(self, parts: Sequence[Storage]) -> None:
+        schema, self._parts = _in_one_schema(parts)
+        self._first_rows = starts_of(list(map(len, parts)))
+        self._first_chunks = starts_of([part.n_chunks for part in parts])
+        shifted = list(zip(parts, self._first_rows, strict=False))
+        super().__init__(
+            schema,
+            np.concatenate([*(p.starts[:-1] + at for p, at in shifted), self._first_rows[-1:]]),
+            np.concatenate([part.blocks + at for part, at in shifted]),
+            min((part.load_rows for part in parts if len(part)), default=0),
+        )
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        which = np.searchsorted(self._first_chunks, number, side="right") - 1
+        batch = self._parts[which].read(number - int(self._first_chunks[which]), names)
+        return assemble(self.schema_of(names), columns_of(batch))
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        def from_part(which: int, rows: Positions) -> pa.RecordBatch:
+            batch = self._parts[which].read_rows(rows, names)
+            return assemble(self.schema_of(names), columns_of(batch))
+
+        return from_parts(wanted, self._first_rows, from_part)
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(part.row_bytes(names) * len(part) for part in self._parts) / max(len(self), 1)
+
+    def sources(self) -> list[Any]:
+        return list(self._parts)
+
+    def resident(self, names: Sequence[str]) -> Resident | None:
+        pairs = []
+        for part in self._parts:
+            if (found := part.resident(names)) is None:
+                return None
+            pairs.append(found)
+        schema = self.schema_of(names)
+        table = pa.concat_tables(pa.table(each.columns, schema=schema) for each, _ in pairs)
+        if all(positions is None for _, positions in pairs):
+            return table, None
+        firsts = starts_of([each.num_rows for each, _ in pairs])
+        return table, np.concatenate(
+            [
+                first + (np.arange(each.num_rows) if positions is None else positions)
+                for (each, positions), first in zip(pairs, firsts, strict=False)
+            ]
+        )
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        kind, is_dictionary = categories.leaf_type(self.schema.field(path[0]).type, path[1:])
+        parts = (part.categories(path) for part in self._parts)
+        return categories.merge(parts, kind, is_dictionary=is_dictionary)

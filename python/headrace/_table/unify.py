@@ -1,0 +1,177 @@
+"""One schema for parts whose schemas differ: the files of a dataset, or tables to be joined.
+
+pyarrow chooses the type for two kinds of plain values. Its choices that would change values are
+refused here, and nested types are taken apart so that this holds at any depth.
+"""
+
+from collections.abc import Collection, Sequence
+
+import pyarrow as pa
+
+from headrace._errors import DataError
+from headrace._table import arrays, class_names, sparse
+from headrace._table.json_type import JSON
+
+_TEXT = (pa.string(), pa.large_string(), pa.string_view())
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
+
+class ConflictError(Exception):
+    """No type holds the values of both."""
+
+
+def _fits_json(kind: pa.DataType) -> bool:
+    if isinstance(kind, (pa.StructType, *_LISTS)):
+        return all(_fits_json(kind.field(i).type) for i in range(kind.num_fields))
+    tests = (pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
+    return kind in (JSON, *_TEXT) or any(test(kind) for test in tests)
+
+
+def _common_plain_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    def either(test: object) -> bool:
+        return any(map(test, (a, b)))  # type: ignore[call-overload]
+
+    if (a in _TEXT) != (b in _TEXT):  # pyarrow would make bytes of the text
+        raise ConflictError
+    if either(pa.types.is_decimal):
+        if either(pa.types.is_floating):
+            raise ConflictError
+        # pyarrow leaves too few digits for an int64.
+        a, b = (pa.decimal128(20) if pa.types.is_integer(each) else each for each in (a, b))
+    if pa.uint64() in (a, b) and either(pa.types.is_signed_integer):
+        return pa.uint64()  # which a writer chooses for values that int64 cannot hold
+    if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and a.tz and b.tz:
+        b = pa.timestamp(b.unit, a.tz)  # the same instants
+    schemas = [pa.schema({"": arrays.without_views(each)}) for each in (a, b)]
+    try:
+        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+    except pa.ArrowException:
+        raise ConflictError from None
+
+
+def _common_list_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    if sparse.width_of(a) != sparse.width_of(b):
+        raise ConflictError
+    item = _common_field(a.value_field, b.value_field)
+    if isinstance(a, pa.LargeListType) or isinstance(b, pa.LargeListType):
+        return pa.large_list(item)
+    sizes = {getattr(each, "list_size", -1) for each in (a, b)}
+    return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
+
+
+def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    """The type for the values of both. `convert` refuses a single value that it cannot hold, such
+    as an integer with more digits than a float has."""
+
+    def both(kinds: type | tuple[type, ...]) -> bool:
+        return isinstance(a, kinds) and isinstance(b, kinds)
+
+    if a.equals(b, check_metadata=True) or pa.types.is_null(b):
+        return a
+    if pa.types.is_null(a):
+        return b
+    if JSON in (a, b):
+        if not (_fits_json(a) and _fits_json(b)):
+            raise ConflictError
+        return JSON
+    if both(pa.DictionaryType):
+        index = _common_plain_type(_common_plain_type(a.index_type, b.index_type), pa.int32())
+        return pa.dictionary(index, common_type(a.value_type, b.value_type))
+    if isinstance(a, pa.DictionaryType) or isinstance(b, pa.DictionaryType):
+        return common_type(*(k.value_type if pa.types.is_dictionary(k) else k for k in (a, b)))
+    if both(pa.BaseExtensionType):  # such as tensors of different shapes
+        if a != b:
+            raise ConflictError
+        return a
+    if isinstance(a, pa.BaseExtensionType) or isinstance(b, pa.BaseExtensionType):
+        return common_type(*(getattr(each, "storage_type", each) for each in (a, b)))
+    if both(pa.StructType):
+        ours, theirs = ({member.name: member for member in each} for each in (a, b))
+        return pa.struct(_common_field(ours.get(n), theirs.get(n)) for n in ours | theirs)
+    if both(pa.MapType):
+        keys = _common_field(a.key_field, b.key_field)
+        return pa.map_(keys, _common_field(a.item_field, b.item_field))
+    return _common_list_type(a, b) if both(_LISTS) else _common_plain_type(a, b)
+
+
+def _common_field(a: pa.Field | None, b: pa.Field | None) -> pa.Field:
+    if a is None or b is None:
+        return (b if a is None else a).with_nullable(True)  # type: ignore[union-attr]
+    ours, theirs = class_names.of_column(a), class_names.of_column(b)
+    if any(ours[path] != theirs[path] for path in ours.keys() & theirs.keys()):
+        raise ConflictError
+    is_nullable = a.nullable or b.nullable
+    common = a.with_type(common_type(a.type, b.type)).with_nullable(is_nullable)
+    return class_names.attached(common, ours | theirs) if theirs else common
+
+
+def _conflicts(a: pa.Field, b: pa.Field) -> bool:
+    try:
+        _common_field(a, b)
+    except ConflictError:
+        return True
+    return False
+
+
+def _in_words(field: pa.Field) -> str:
+    if width := sparse.width_of(field.type):
+        return f"sparse rows of {width} {field.type.value_type[1].type}"
+    names = list(class_names.of_column(field).values())
+    return f"{field.type!s:.300}" + (f" with the classes {str(names)[1:-1]:.200}" if names else "")
+
+
+class Unifier:
+    """Is told of each part in turn. A column that a part lacks is null there.
+
+    Args:
+        advice: The way out of a conflict, for its message.
+        chosen: The only columns that matter, in order; by default all, as they come.
+    """
+
+    def __init__(self, advice: str, chosen: Sequence[str] | None = None) -> None:
+        self._advice = advice
+        self._chosen = chosen and dict.fromkeys(chosen)
+        self._fields: dict[str, pa.Field] = {}
+        self._forms: dict[str, list[tuple[pa.Field, str]]] = {}  # each with its first part
+        self._last: pa.Schema | None = None
+        self.names: dict[str, None] = {}  # of all columns, chosen or not
+
+    def add(self, part: str, schema: pa.Schema) -> None:
+        if self._last is not None and schema.equals(self._last, check_metadata=True):
+            return
+        fields = {f.name: f for f in schema if not self._chosen or f.name in self._chosen}
+        for name in fields if len(fields) < len(schema) else ():
+            if (count := len(schema.get_all_field_indices(name))) > 1:
+                raise DataError(f"{part} has {count} columns named {name!r}")
+        if self._last is None:
+            self._fields = fields
+        for name in self._fields | fields:
+            self._merge(part, name, fields.get(name))
+        self._last = schema
+        self.names |= dict.fromkeys(schema.names)
+
+    def _merge(self, part: str, name: str, field: pa.Field | None) -> None:
+        forms = self._forms.setdefault(name, [])
+        try:
+            self._fields[name] = _common_field(self._fields.get(name), field)
+        except ConflictError:
+            other, there = next((f for f in forms if _conflicts(f[0], field)), forms[0])
+            raise DataError(
+                f"column {name!r} is {_in_words(field)} in {part}, and {_in_words(other)} in "
+                f"{there}; {self._advice}"
+            ) from None
+        if field is not None and not any(field.equals(f, check_metadata=True) for f, _ in forms):
+            forms.append((field, part))
+
+    def schema(self) -> pa.Schema:
+        """Without the chosen columns that no part has."""
+        return pa.schema(self._fields[n] for n in self._chosen or self._fields if n in self._fields)
+
+
+def check_related(part: str, names: Collection[str], first: str, others: Collection[str]) -> None:
+    """A part with nothing but nulls in the others' columns is surely some other data."""
+    if names and others and not any(name in others for name in names):
+        raise DataError(
+            f"{part} has the columns {list(names)!s:.200}, and none of those of {first}, "
+            f"{list(others)!s:.200}; they are not parts of one dataset, so leave one of them out"
+        )
