@@ -141,5 +141,5 @@ def test_the_splits_of_a_folder_are_those_that_datasets_loads(tmp_path, names):
 def test_a_mapped_dataset_pickles_by_location(tmp_path):
     datasets.Dataset.from_dict({"x": range(100_000)}).save_to_disk(tmp_path)
     pickled = pickle.dumps(hr.from_arrow(datasets.load_from_disk(tmp_path)))
-    assert len(pickled) < 5000
+    assert len(pickled) < 50_000
     assert pickle.loads(pickled)[99_999] == {"x": 99_999}

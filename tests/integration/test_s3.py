@@ -264,38 +264,6 @@ def test_a_snippet_of_the_manual_runs_when_pointed_at_this_server(server, block,
     manual.run_python([block._replace(text=text)], tmp_path)
 
 
-def test_epochs_outlast_a_restart_but_reads_do_not_wait_for_ever(server, monkeypatch):
-    monkeypatch.setattr(parquet, "CHUNK_BYTES", 1 << 16)
-    giant = numbered(0, ROWS, 64)
-    server.write("giant.parquet", giant, use_dictionary=False, data_page_size=1 << 14)
-    parts = server.read("parts")
-    epochs = [
-        iter(hr.Loader(parts, 50, shuffle=True, num_workers=2)),
-        iter(hr.Loader(server.read("giant.parquet"), 50, num_workers=2)),
-    ]
-    seen = [ids([next(batches)]) for batches in epochs]
-    server.kill()
-    with ThreadPoolExecutor(2) as pool:
-        rests = [pool.submit(ids, batches) for batches in epochs]
-        try:
-            with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts: .*NETWORK"):
-                server.read("parts")
-            assert not any(rest.done() for rest in rests)
-        finally:
-            server.start()
-        for rows, rest in zip(seen, rests, strict=True):
-            assert sorted(rows + rest.result()) == list(range(ROWS))
-
-
-def test_a_server_that_stays_away_is_an_error_that_names_the_file(server, monkeypatch):
-    """This is the last, since it leaves no server."""
-    table = server.read("parts")
-    server.kill()
-    monkeypatch.setattr(files, "READ_SECONDS", 0.5)
-    with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts/k=0/.*NETWORK"):
-        list(hr.Loader(table, 50, num_workers=0))
-
-
 def first_row(table):
     return {name: np.asarray(value).tolist() for name, value in table[0].items()}
 
@@ -382,3 +350,35 @@ def test_manifests_and_logs_are_followed(server):
     for key in ("delta", "delta/k=1", "delta/*/*.parquet"):
         with pytest.raises(hr.DataError, match="s3://bucket/delta is a Delta table"):
             server.read(key)
+
+
+def test_epochs_outlast_a_restart_but_reads_do_not_wait_for_ever(server, monkeypatch):
+    monkeypatch.setattr(parquet, "CHUNK_BYTES", 1 << 16)
+    giant = numbered(0, ROWS, 64)
+    server.write("giant.parquet", giant, use_dictionary=False, data_page_size=1 << 14)
+    parts = server.read("parts")
+    epochs = [
+        iter(hr.Loader(parts, 50, shuffle=True, num_workers=2)),
+        iter(hr.Loader(server.read("giant.parquet"), 50, num_workers=2)),
+    ]
+    seen = [ids([next(batches)]) for batches in epochs]
+    server.kill()
+    with ThreadPoolExecutor(2) as pool:
+        rests = [pool.submit(ids, batches) for batches in epochs]
+        try:
+            with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts: .*NETWORK"):
+                server.read("parts")
+            assert not any(rest.done() for rest in rests)
+        finally:
+            server.start()
+        for rows, rest in zip(seen, rests, strict=True):
+            assert sorted(rows + rest.result()) == list(range(ROWS))
+
+
+def test_a_server_that_stays_away_is_an_error_that_names_the_file(server, monkeypatch):
+    """This is the last, since it leaves no server."""
+    table = server.read("parts")
+    server.kill()
+    monkeypatch.setattr(files, "READ_SECONDS", 0.5)
+    with pytest.raises(hr.DataError, match=r"cannot read s3://bucket/parts/k=0/.*NETWORK"):
+        list(hr.Loader(table, 50, num_workers=0))

@@ -85,11 +85,14 @@ PLACES = {
     "h5ad": ("a.h5", {"a.h5": h5ad}, "h5ad", 6),
     "lines": ("a.txt", {"a.txt": LINES}, "jsonl", 6),
     "compressed lines": ("a.jsonl.gz", {"a.jsonl.gz": gzip.compress(LINES)}, "jsonl", 6),
+    "an array": ("a", {"a": json.dumps(ROWS.to_pylist(), indent=1).encode()}, "jsonl", 6),
+    "csv": (".", {"a.csv": b"n,text\n1,a\n", "b.tsv": b"n\ttext\n2\tb\n"}, "csv", 2),
+    "Hive's names": (".", {"k=1/000000_0": parquet, "LICENSE": b"Mine"}, "parquet", 6),
     "folder of json": (".", {"a.json": LINES}, "jsonl", 6),
     "partitions": (".", {"k=1/a.PARQUET": parquet, "k=2/a.parquet": parquet}, "parquet", 12),
     "strays": (".", {"a.pq": parquet, "1.png": PICTURE, "2.png": PICTURE}, "parquet", 6),
     "a logo": (".", {"a.jsonl": LINES * 9, "logo.png": PICTURE}, "jsonl", 54),
-    "descriptions": (".", {"a.arrow": stream, "state.json": LINES * 99}, "arrow", 6),
+    "descriptions": (".", {"a.arrow": stream, "dataset_info.json": LINES * 99}, "arrow", 6),
     "hidden": (".", {"a.jsonl": LINES, "_b.pq": parquet, ".c/d.pq": parquet}, "jsonl", 6),
     "glob": ("*", {"README": b"Hello", "a.parquet": parquet, "b.parquet": parquet}, "parquet", 12),
     "glob of no suffix": ("**/part-?", {"d/part-0": stream, "d/part-1": stream}, "arrow", 12),
@@ -130,6 +133,18 @@ def test_inspect_shows_rows_chunks_and_shapes(command):
     assert " ".join(lines[5]) == "n int64 int64 [4]"
     assert " ".join(lines[6]) == "text string list of 4, such as str"
     assert " ".join(lines[7]).endswith("{v: list of 4, such as float64 [1]}")
+
+
+def test_inspect_needs_a_split_as_python_does(command):
+    parquet("train.parquet")
+    pq.write_table(ROWS[:2], "test.parquet")
+    assert "several splits" in command.error("inspect", ".")
+    assert command.json("inspect", ".", "--split", "test")["rows"] == 2
+
+
+def test_inspect_shows_the_bytes_that_python_gives_for_undecoded_images(command):
+    image = batches(command.json("inspect", hugging_face(range(4))))["image"]
+    assert image["members"]["bytes"] == {"list": 4, "first": {"type": "bytes"}}
 
 
 def test_the_options_reach_the_reader(command):
@@ -187,7 +202,7 @@ def cached_photos():
 )
 def test_a_preview_has_each_image_of_the_batch(command, write):
     report = command.json("inspect", write(), "--preview", "out.png")
-    assert batches(report)["image"] == {"list": 4, "first": {"dtype": "uint8", "shape": [3, 9, 12]}}
+    assert report["preview"] == "out.png"
     with PIL.Image.open("out.png") as sheet:
         areas = {colour: area for area, colour in sheet.getcolors(1000)}
     assert [areas[colour] for colour in COLOURS.values()] == [2 * 160 * 160] * 2

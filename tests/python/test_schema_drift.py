@@ -227,7 +227,9 @@ def test_map_keeps_later_values_that_fit(pair):
 def test_dicts_that_differ_come_back_as_they_were_given():
     values = [{"city": "Paris"}, {"n": 1}, {"n": 2.5}, None]
     table = hr.from_arrow(pa.table({"i": range(4)}))
-    for same in (table.with_columns(y=values), table.map(lambda _: {"y": values})):
+    frame = pd.DataFrame({"y": values, "i": range(4)})
+    made = [table.with_columns(y=values), table.with_columns(y=frame.y), hr.from_arrow(frame)]
+    for same in [*made, table.map(lambda _: {"y": values})]:
         assert json.dumps([row["y"] for row in same]) == json.dumps(values)
     with pytest.raises(hr.DataError, match="differ in their keys"):
         table.with_columns(y=[{"a": b""}, {"b": b""}] * 2)

@@ -3,6 +3,7 @@
 import collections
 import itertools
 import posixpath
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,12 +13,14 @@ from headrace._table import files, finder, pixeltable, stores
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
 
+_DESCRIPTION = re.compile(r"\.json$|(^|/)metadata\.\w+$")  # of other data
 _SUFFIXES = {
     "parquet": finder.PARQUET.suffixes,
     "arrow": finder.ARROW.suffixes,
     "h5ad": (".h5ad",),
     "images": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
     "jsonl": finder.JSON_LINES.suffixes,
+    "csv": finder.CSV.suffixes,
 }
 _MARKS = {
     "soma": ("__group", "__tiledb_group.tdb", "__schema"),
@@ -27,7 +30,7 @@ _MAGIC = {
     "parquet": (b"PAR1",),
     "arrow": (b"ARROW1", b"\xff\xff\xff\xff"),
     "h5ad": (b"\x89HDF",),
-    "jsonl": (b"{",),
+    "jsonl": (b"{", b"[{", b"[\n"),
 }
 
 
@@ -37,13 +40,14 @@ def _by_name(name: str) -> str | None:
 
 def _by_content(file: files.File) -> str | None:
     head = file.read(lambda opened: opened.read(8))
-    return next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
+    kind = next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
+    return None if kind == "jsonl" and _by_name(file.name) == "csv" else kind
 
 
 def _by_weight(place: str, found: Iterable[tuple[str, int]]) -> str | None:
     """That of nearly all the bytes of these files, which come as names and sizes."""
     known = [(name, max(size, 1)) for name, size in found if _by_name(name)]
-    data = [each for each in known if not each[0].endswith(".json")]  # which would describe it
+    data = [each for each in known if not _DESCRIPTION.search(each[0])]
     weights: collections.Counter[str | None] = collections.Counter()
     for name, size in data or known:
         weights[_by_name(name)] += size
@@ -59,12 +63,16 @@ def _of_folder(store: stores.Store, key: str) -> str | None:
     names = {posixpath.basename(entry.key) for entry in store.children(key)}
     if marked := [kind for kind, marks in _MARKS.items() if names.intersection(marks)]:
         return marked[0]
-    found = (
-        (entry.key, entry.size)
+    visible = (
+        entry
         for entry in store.descendants(key)
         if not (entry.is_folder or any(map(stores.is_hidden, entry.key[len(key) :].split("/"))))
     )
-    return _by_weight(store.name(key), itertools.islice(found, len(names) + SAMPLED_FILES))
+    found = list(itertools.islice(visible, len(names) + SAMPLED_FILES))
+    if kind := _by_weight(store.name(key), ((entry.key, entry.size) for entry in found)):
+        return kind
+    largest = max(found, key=lambda entry: entry.size, default=None)
+    return largest and _by_content(files.File(store, largest))
 
 
 def _of_files(place: str, found: list[files.File]) -> str | None:

@@ -42,10 +42,14 @@ def _shapes(value: Any) -> Any:
 
 def _head(table: "Table", count: int) -> "Table":
     """Its first rows, in memory: damage is an error now, and not a fault of one column."""
+    import pyarrow as pa
+
+    from headrace._table.storage import Memory
+
     if not len(table):
         return table
     rows = table._storage.read_rows(np.arange(min(count, len(table))), table.schema.names)
-    return headrace.Table(headrace.from_arrow(rows)._storage, table._fields)
+    return headrace.Table(Memory(pa.Table.from_batches([rows])), table._fields)
 
 
 def _stored_as(kind: Any) -> str:
@@ -53,25 +57,36 @@ def _stored_as(kind: Any) -> str:
 
     if width := sparse.width_of(kind):
         return f"sparse rows of {width} {kind.value_type[1].type}"
+    if getattr(kind, "extension_name", None) == "headrace.json":
+        return "JSON"
     return f"dictionary of {kind.value_type}" if hasattr(kind, "index_type") else str(kind)
 
 
-def _column(head: "Table", name: str) -> Report:
-    """Each by itself, so that one which cannot be batched hides no other."""
-    kind = _stored_as(head.schema.field(name).type)
-    column: Report = {"name": name, "type": kind, "batch": None, "error": None}
+def _batch_of(head: "Table") -> Any:
+    return next(iter(headrace.Loader(head, len(head) or 1, num_workers=0)), {})
+
+
+def _columns(head: "Table") -> list[Report]:
+    """If the batch fails, each is tried by itself, so that a bad one hides no other."""
     try:
-        for batch in headrace.Loader(head.select([name]), len(head) or 1, num_workers=0):
-            column["batch"] = _shapes(batch[name])
-    except headrace.DataError as error:
-        column["error"] = str(error)
-    return column
+        whole = _batch_of(head)
+    except headrace.DataError:
+        whole = None
+    columns = []
+    for field in head.schema:
+        column = {"name": field.name, "type": _stored_as(field.type), "batch": None, "error": None}
+        try:
+            if batch := _batch_of(head.select([field.name])) if whole is None else whole:
+                column["batch"] = _shapes(batch[field.name])
+        except headrace.DataError as error:
+            column["error"] = str(error)
+        columns.append(column)
+    return columns
 
 
 def make_report(options: argparse.Namespace) -> Report:
     kind, table = sources.open_table(options.path, options)
-    images = sources.image_columns(table)
-    table = table.with_fields(**{n: table._fields.get(n, headrace.Image()) for n in images})
+    images = sources.image_columns(table) if options.preview else []
     if options.preview and not (images and len(table)):
         raise CommandError("the data has no images to draw")
     storage, chunking = table._storage, table._feed.chunking()
@@ -82,7 +97,7 @@ def make_report(options: argparse.Namespace) -> Report:
         "row_bytes": round(storage.row_bytes(table.schema.names)),
         "chunks": storage.n_chunks,
         "window_rows": chunking and min(chunking.window_rows, len(table)),
-        "columns": [_column(head, name) for name in table.schema.names],
+        "columns": _columns(head),
         "preview": options.preview,
     }
     if options.preview:

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import signal
 import sys
 import warnings
@@ -11,12 +12,13 @@ from typing import Any, NoReturn
 import headrace
 from headrace._cli import bench, cache, info, inspect, run
 from headrace._cli.failures import CommandError, explain, one_line
+from headrace._table.credentials import redacted
 from headrace._table.progress import printable
 
 
 def _say(kind: str, message: str) -> None:
     erase = "\r\x1b[K" if sys.stderr.isatty() else ""  # a progress bar may be there
-    print(f"{erase}headrace: {kind}: {printable(message)}", file=sys.stderr)
+    print(f"{erase}headrace: {kind}: {printable(redacted(message))}", file=sys.stderr)
 
 
 def _print(text: str, descriptor: int) -> None:
@@ -30,6 +32,7 @@ def _print(text: str, descriptor: int) -> None:
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        message = re.sub(r"(?<=[a-z])=\S+", "=...", message)  # a misplaced option may be a secret
         _say("error", f"{message}; see {self.prog} --help")
         sys.exit(2)
 

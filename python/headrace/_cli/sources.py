@@ -11,7 +11,7 @@ from headrace._cli.failures import CommandError
 if TYPE_CHECKING:
     from headrace import Table
 
-FORMATS = ("arrow", "h5ad", "images", "jsonl", "parquet", "pixeltable", "soma")
+FORMATS = ("arrow", "csv", "h5ad", "images", "jsonl", "parquet", "pixeltable", "soma")
 _IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
@@ -35,6 +35,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="%(choices)s (default: told from the files)",
     )
     group.add_argument("--columns", type=_names, metavar="A,B", help="the only ones to read")
+    group.add_argument("--split", metavar="NAME", help="such as train; all joins them")
     group.add_argument("--layer", help="of h5ad (default: X) or SOMA (default: the only one)")
     group.add_argument("--obs", type=_names, metavar="A,B", help="obs columns of h5ad or SOMA")
     group.add_argument("--measurement", help="of SOMA (default: RNA)")
@@ -62,7 +63,10 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
     kind = options.format or formats.detect(path, storage_options)
     read = getattr(headrace, f"read_{kind}")
     takes = inspect.signature(read).parameters
-    given = {name: getattr(options, name) for name in ("layer", "obs", "measurement", "obs_filter")}
+    given = {
+        name: getattr(options, name)
+        for name in ("split", "layer", "obs", "measurement", "obs_filter")
+    }
     given = {name: value for name, value in given.items() if value is not None}
     if unfit := sorted(given.keys() - takes.keys()):
         raise CommandError(f"--{unfit[0].replace('_', '-')} does not apply to {kind}")

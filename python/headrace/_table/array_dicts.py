@@ -71,12 +71,7 @@ def _column(name: Any, values: Any) -> pa.Array | pa.ChunkedArray:
             f"column {name!r} should be an array or a list, but is a {type(values).__name__}"
         )
     try:
-        array = numpy_columns.as_numpy(values)
-        return (
-            arrays.as_array(values)
-            if array is None
-            else numpy_columns.from_numpy(array, arrays.as_array)
-        )
+        return arrays.as_array(values)
     except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
         raise DataError(f"cannot make the column {name!r}: {error}") from None
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import python_values, sparse
+from headrace._table import numpy_columns, python_values, sparse
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -129,15 +129,10 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
         return values
     if hasattr(values, "tocsr"):
         return sparse.from_scipy(values)
-    if hasattr(values, "detach"):
-        values = values.numpy(force=True)
-    if isinstance(values, np.ndarray) and values.ndim > 1:
-        column = pa.array(values.reshape(-1))
-        for depth in range(values.ndim - 1, 0, -1):
-            kind = pa.list_(column.type, values.shape[depth])
-            count = int(np.prod(values.shape[:depth]))
-            column = pa.Array.from_buffers(kind, count, [None], children=[column])
-        return column
+    if (array := numpy_columns.as_numpy(values)) is not None:
+        return numpy_columns.from_numpy(array, python_values.as_array)
+    if (irregular := python_values.series_as_json(values)) is not None:
+        return irregular
     if hasattr(values, "__arrow_c_stream__"):
         return pa.chunked_array(values)
     if isinstance(values, Iterator):

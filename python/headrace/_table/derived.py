@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._table import arrays
+from headrace._table.by_location import ByLocation
 from headrace._table.storage import (
     CHUNK_BYTES,
     Path,
@@ -108,6 +109,8 @@ def columns_of(batch: pa.RecordBatch | pa.Table) -> dict[str, Any]:
 
 class Extended(Storage):
     """With more columns, which are in memory."""
+
+    _added = ByLocation[dict[str, pa.Array]]()
 
     def __init__(self, base: Storage, added: dict[str, pa.Array]) -> None:
         kinds = {name: column.type for name, column in added.items()}

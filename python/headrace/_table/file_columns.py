@@ -10,7 +10,7 @@ from headrace._table import huggingface, unify
 from headrace._table.convert import convert
 from headrace._table.files import File
 
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ADVICE = "to leave the column out, name the others in columns="
 
 
@@ -60,7 +60,7 @@ class FileColumns:
         fields = [
             field
             for field in huggingface.described(schema)
-            if field.name in chosen or not _UNNAMED_INDEX.fullmatch(field.name)
+            if field.name in chosen or not UNNAMED_INDEX.fullmatch(field.name)
         ]
         names = dict.fromkeys(field.name for field in fields)
         if not names.keys() <= chosen:  # or else the reader may have told only of those

@@ -67,25 +67,15 @@ def described(schema: pa.Schema) -> pa.Schema:
     return _with_features(schema, features)
 
 
-class _Rows(Memory):
-    """It pickles as the Dataset's own table does, which for mapped files is by their paths."""
-
-    def __init__(self, source: Any, features: Mapping[str, Any], names: list[str]) -> None:
-        self._arguments = source, features, names
-        table = source.table.select(names)
-        schema, columns = _with_features(table.schema, features), []
-        for field, column in zip(schema, table.columns, strict=True):
-            try:
-                chunks = [convert(chunk, field.type) for chunk in column.chunks]
-            except pa.ArrowException as error:
-                raise DataError(
-                    f"column {field.name!r} does not fit its feature: {error}"
-                ) from None
-            columns.append(pa.chunked_array(chunks, field.type))
-        super().__init__(pa.Table.from_arrays(columns, schema=schema))
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Rows, self._arguments
+def _with_types(table: pa.Table, features: Mapping[str, Any]) -> pa.Table:
+    schema, columns = _with_features(table.schema, features), []
+    for field, column in zip(schema, table.columns, strict=True):
+        try:
+            chunks = [convert(chunk, field.type) for chunk in column.chunks]
+        except pa.ArrowException as error:
+            raise DataError(f"column {field.name!r} does not fit its feature: {error}") from None
+        columns.append(pa.chunked_array(chunks, field.type))
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def _is_dataset(data: Any) -> bool:
@@ -110,7 +100,7 @@ def storage_of(data: Any) -> Storage | None:
         )
     wanted = set(data.column_names if chosen["output_all_columns"] else chosen["columns"])
     names = [name for name in data.column_names if name in wanted]
-    rows = _Rows(data.data, data.features.to_dict(), names)
+    rows = Memory(_with_types(data.data.table.select(names), data.features.to_dict()))
     if data._indices is None:
         return rows
     return Taken(rows, choosing.by_position(data._indices.column(0), len(rows)))

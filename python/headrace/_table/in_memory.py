@@ -1,6 +1,5 @@
 """Tables of data that the program already has."""
 
-import re
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -9,12 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import arrays, huggingface
+from headrace._table import arrays, huggingface, python_values
 from headrace._table.array_dicts import ArrayDict
+from headrace._table.file_columns import UNNAMED_INDEX
 from headrace._table.storage import Memory
 from headrace._table.table import Table
-
-_UNNAMED_INDEX = re.compile(r"__index_level_\d+__")  # as pyarrow calls that of pandas
 
 
 def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
@@ -26,13 +24,28 @@ def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
     return arrays.take(batch, pa.array(np.arange(len(rows)), mask=nulls))
 
 
+def _of_pandas(frame: Any) -> pa.Table:
+    encoded = {
+        n: python_values.series_as_json(column) for n, (_, column) in enumerate(frame.items())
+    }
+    plain = [number for number, column in encoded.items() if column is None]
+    # By default, an index that has a name is left out if its values happen to be a range.
+    is_named = any(name is not None for name in frame.index.names)
+    rest = frame if len(plain) == len(encoded) else frame.iloc[:, plain]  # which would copy
+    table = pa.Table.from_pandas(rest, preserve_index=is_named)
+    names, columns = table.schema.names, table.columns
+    for number, column in encoded.items():
+        if column is not None:
+            names.insert(number, str(frame.columns[number]))
+            columns.insert(number, column)
+    return pa.table(columns, names=names)
+
+
 def _as_pyarrow(data: Any) -> pa.Table:
     if isinstance(data, pa.Table):
         return data
     if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame):
-        # By default, an index that has a name is left out if its values happen to be a range.
-        is_named = any(name is not None for name in data.index.names)
-        return pa.Table.from_pandas(data, preserve_index=is_named).replace_schema_metadata()
+        return _of_pandas(data)
     if hasattr(data, "__arrow_c_stream__"):
         column = pa.chunked_array(data)
     else:
@@ -44,7 +57,7 @@ def _as_pyarrow(data: Any) -> pa.Table:
 
 
 def _without_index(table: pa.Table) -> pa.Table:
-    kept = [at for at, name in enumerate(table.schema.names) if not _UNNAMED_INDEX.fullmatch(name)]
+    kept = [at for at, name in enumerate(table.schema.names) if not UNNAMED_INDEX.fullmatch(name)]
     return table if len(kept) == table.num_columns else table.select(kept)
 
 

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from headrace._table import json_type
@@ -39,13 +40,27 @@ def _unsigned(kind: pa.DataType) -> pa.DataType:
     return pa.list_(_unsigned(kind.value_type)) if pa.types.is_list(kind) else pa.uint64()
 
 
+def _as_json(values: Sequence[Any]) -> pa.Array | None:
+    """None unless they are dicts that fit no one Arrow type."""
+    if not _holds_dicts(values) or _is_regular(values):
+        return None
+    try:
+        return json_type.encode(values)
+    except TypeError as error:
+        raise TypeError(f"its dicts differ in their keys or types, and: {error}") from None
+
+
+def series_as_json(values: Any) -> pa.Array | None:
+    """None unless it is a pandas Series of such dicts."""
+    if not (hasattr(values, "isna") and getattr(values, "dtype", None) == np.dtype(object)):
+        return None
+    return _as_json(values.where(values.notna(), None).tolist())
+
+
 def as_array(values: Sequence[Any]) -> pa.Array:
     """Dicts that fit no one Arrow type become JSON."""
-    if _holds_dicts(values) and not _is_regular(values):
-        try:
-            return json_type.encode(values)
-        except TypeError as error:
-            raise TypeError(f"its dicts differ in their keys or types, and: {error}") from None
+    if (encoded := _as_json(values)) is not None:
+        return encoded
     try:
         array = pa.array(values)
     except OverflowError:  # 64-bit hashes

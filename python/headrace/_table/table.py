@@ -128,7 +128,7 @@ class Table:
         for name, values in columns.items():
             try:
                 added[name] = arrays.as_one_array(values)
-            except (pa.ArrowException, TypeError, OverflowError) as error:
+            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
                 raise DataError(f"cannot make the column {name!r}: {error}") from None
             if len(added[name]) != len(self):
                 raise DataError(f"{name!r} has {len(added[name])} values, for {len(self)} rows")
