@@ -72,6 +72,9 @@ class Codes:
             codes.unknown = int(self.unknown)
         elif self.unknown is not None:
             raise ValueError(f"unknown should be a category or a code, but got {self.unknown!r}")
+        for code in (min(codes.values(), default=0), max(codes.values(), default=0), codes.unknown):
+            if code is not None and not -(2**63) <= code < 2**63:
+                raise ValueError(f"codes should fit in int64, but one is {code}")
         return codes
 
 

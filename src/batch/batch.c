@@ -22,9 +22,7 @@ int64_t hr_batch_rows(const hr_batch *batch) {
 /* The column's index among the fields; 0, the index of their parent, if there is none. */
 static size_t find_column(const hr_batch *batch, size_t column) {
     if (column >= hr_schema_fields(batch->schema)[0].n_children) return 0;
-    size_t field = 1;
-    while (column--) field = hr_schema_after(batch->schema, field);
-    return field;
+    return ((const size_t *)batch->schema->columns.data)[column];
 }
 
 void *hr_batch_values(const hr_batch *batch, size_t column) {

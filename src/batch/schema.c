@@ -31,6 +31,12 @@ size_t hr_schema_after(const hr_schema *schema, size_t field) {
     return field;
 }
 
+hr_status hr_schema_finish(hr_schema *schema, hr_error *err) {
+    for (size_t field = 1; field < hr_schema_size(schema); field = hr_schema_after(schema, field))
+        HR_TRY(hr_bytes_append(&schema->columns, &field, sizeof field, err));
+    return HR_OK;
+}
+
 hr_schema *hr_schema_retain(hr_schema *schema) {
     if (schema) hr_refs_add(&schema->refs);
     return schema;
@@ -40,5 +46,6 @@ void hr_schema_release(hr_schema *schema) {
     if (!schema || !hr_refs_drop(&schema->refs)) return;
     for (size_t i = 0; i < hr_schema_size(schema); i++) free_field(&hr_schema_fields(schema)[i]);
     hr_bytes_free(&schema->fields);
+    hr_bytes_free(&schema->columns);
     free(schema);
 }

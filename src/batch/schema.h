@@ -50,13 +50,17 @@ typedef struct hr_node {
 
 typedef struct hr_schema {
     hr_refs refs;
-    hr_bytes fields; /* of hr_field */
+    hr_bytes fields;  /* of hr_field */
+    hr_bytes columns; /* of size_t: the index of each child of the first field */
 } hr_schema;
 
 hr_status hr_schema_new(hr_schema **out, hr_error *err);
 
 /* The name, and the field's format, are copied. */
 hr_status hr_schema_add(hr_schema *schema, const char *name, hr_field field, hr_error *err);
+
+/* After the last field has been added. */
+hr_status hr_schema_finish(hr_schema *schema, hr_error *err);
 
 static inline const hr_field *hr_schema_fields(const hr_schema *schema) {
     return (const hr_field *)schema->fields.data;

@@ -1,4 +1,5 @@
 /* The steps that have no children, and copy the data. */
+#include "base/by_size.h"
 #include "fields/categories.h"
 #include "fields/convert.h"
 #include "fields/gather.h"
@@ -41,7 +42,9 @@ static hr_status fail_as_missing(const hr_step *step, const char *what, hr_error
 
 static hr_status write_code(const hr_step *step, hr_value value, char *to, hr_error *err) {
     static const int64_t null_code = -1;
-    const int64_t *code = hr_vocabulary_find(&step->vocabulary, hr_category_of(step->from, value));
+    bool is_float = hr_types[step->from->element].kind == 'f';
+    const int64_t *code =
+        hr_vocabulary_find(&step->vocabulary, is_float ? hr_category_of(step->from, value) : value);
     if (!code && hr_value_is_nan(step->from, value)) {
         if (step->has_fill) return memcpy(to, step->fill, hr_types[step->to].size), HR_OK;
         code = &null_code;
@@ -84,16 +87,25 @@ static hr_status write_one(const hr_step *step, hr_value value, char *to, hr_err
                    hr_types[step->to].name);
 }
 
-/* A run that cannot be converted at once goes value by value, which also finds a bad one. */
-static hr_status write_data(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
-    const hr_arrow_type *from = step->from;
-    if (step->action == HR_COPY_NUMBERS && from->layout == HR_NUMBERS &&
-        hr_convert_filling(to, step->to, hr_array_at(from, run->array, 1, run->start),
-                           from->element, (size_t)run->count, step->fills_nan ? step->fill : NULL))
-        return HR_OK;
+static hr_status write_each(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
     for (int64_t i = 0; i < run->count; i++, to += hr_types[step->to].size)
-        HR_TRY(write_one(step, hr_array_value(from, run->array, run->start + i), to, err));
+        HR_TRY(write_one(step, hr_array_value(step->from, run->array, run->start + i), to, err));
     return HR_OK;
+}
+
+/* A run that cannot be converted at once goes value by value, which also finds a bad one. */
+HR_ALWAYS_INLINE hr_status write_data(const hr_step *step, const hr_run *run, char *to,
+                                      hr_error *err) {
+    const hr_arrow_type *from = step->from;
+    if (step->action == HR_COPY_NUMBERS && from->layout == HR_NUMBERS) {
+        const char *values = hr_array_at(from, run->array, 1, run->start);
+        size_t count = (size_t)run->count;
+        if (step->fills_nan
+                ? hr_convert_filling(to, step->to, values, from->element, count, step->fill)
+                : hr_convert(to, step->to, values, from->element, count))
+            return HR_OK;
+    }
+    return write_each(step, run, to, err);
 }
 
 hr_status hr_write_numbers(const hr_step *step, const hr_run *run, char *to, hr_error *err) {
@@ -115,7 +127,8 @@ hr_status hr_gather_numbers(hr_gatherer *self, const hr_step *step, const hr_run
     const hr_run *end = hr_runs_end(runs);
     for (const hr_run *run = hr_runs_begin(runs); run != end; to += (size_t)run++->count * size) {
         hr_runs_prefetch(runs, run, step->from);
-        hr_status status = hr_write_numbers(step, run, to, err);
+        hr_status status = run->kind == HR_DATA_RUN ? write_data(step, run, to, err)
+                                                    : hr_write_numbers(step, run, to, err);
         if (status != HR_OK) return hr_gather_blame(self, step, run, status);
     }
     return step->to == HR_BOOL ? hr_gather_bits(self, step->field, err) : HR_OK;

@@ -306,6 +306,7 @@ hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_o
     hr_status status = hr_columns_choose(&self.columns, &table->type, options, err);
     if (status == HR_OK) status = plan(&self, &steps->root, root, err);
     if (status == HR_OK) status = hr_columns_check_used(&self.columns, err);
+    if (status == HR_OK) status = hr_schema_finish(schema, err);
     hr_columns_free(&self.columns);
     return status == HR_OK ? hr_categories_collect(&steps->root, table, err) : status;
 }

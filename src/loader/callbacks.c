@@ -204,7 +204,7 @@ static hr_status describe(callback_source *self, const hr_callbacks *callbacks, 
         self->columns[i] = (hr_column){.type = column->type, .width = column->width};
     }
     self->callbacks = *callbacks;
-    return HR_OK;
+    return hr_schema_finish(self->source.schema, err);
 }
 
 hr_status hr_source_from_callbacks(const hr_callbacks *callbacks, hr_source **out, hr_error *err) {

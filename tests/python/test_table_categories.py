@@ -78,3 +78,9 @@ def test_classes_can_be_given_new_codes_by_name_or_by_number():
 def test_members_within_lists_have_class_names():
     table = with_names(pa.array([[{"tags": [2, 0]}]]), ("tags",))
     assert (table[0], table.categories("x.tags")) == ({"x": [{"tags": [2, 0]}]}, NAMES)
+
+
+def test_a_code_beyond_int64_is_refused():
+    for arguments in [({"a": 2**63},), (["a"], -(2**63) - 1)]:
+        with pytest.raises(ValueError, match="should fit in int64"):
+            hr.Codes(*arguments)

@@ -244,3 +244,10 @@ def test_tensors_keep_their_shape_within_lists_and_structs():
     padded = np.concatenate([wanted, np.zeros((1, 2, 3, 4))]).reshape(2, 3, 2, 3, 4)
     assert column_of(lists, hr.Pad(0)).tolist() == padded.tolist()
     assert column_of(pa.StructArray.from_arrays([inner], ["t"]))["t"].tolist() == wanted.tolist()
+
+
+def test_each_of_ten_thousand_columns_can_have_a_field():
+    names = [f"c{n}" for n in range(10_000)]
+    table = hr.from_arrow(pa.table(list(np.arange(10_000)[:, None]), names))
+    row = table.with_fields(x=hr.Stack(names), **dict.fromkeys(names, hr.Values("int16")))[0]
+    assert row.pop("x").tolist() == list(row.values()) == list(range(10_000))

@@ -118,6 +118,7 @@ def test_a_type_that_cannot_be_batched_is_refused_and_the_rest_can_be_selected(n
         "fill too large": (pa.array([1], pa.int8()), hr.Values(fill=300), "cannot hold"),
         "fill of a list": ([1], hr.Values(fill=[1]), "not one number"),
         "fill of no time": ([dt.date.min], hr.Values(fill="soon"), "cannot pad or fill date32"),
+        "fill too late": (pa.nulls(1, pa.timestamp("ns")), hr.Values(fill="9999"), "cannot pad or"),
         "complex": ([1], hr.Values("complex64"), "cannot give complex64"),
         "bfloat16": ([1], hr.Values("bfloat16"), "cannot give bfloat16 with output='numpy'"),
         "padded scalars": ([1], hr.Pad(0), "no lists"),

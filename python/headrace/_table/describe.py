@@ -137,7 +137,13 @@ def _ticks(value: Any, kind: pa.DataType) -> int:
     try:
         if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
             return int(pa.scalar(value, kind).value)
-        return int(np.array(value, _time_type(kind)).astype(np.int64))
+        stored = np.array(value, _time_type(kind))
+        given = (
+            stored if isinstance(value, int | np.integer) else np.array(value, stored.dtype.char)
+        )
+        if not np.isnat(given) and stored.astype(given.dtype) != given:
+            raise OverflowError  # NumPy wraps around in silence
+        return int(stored.astype(np.int64))
     except (pa.ArrowException, TypeError, ValueError, OverflowError):
         raise DataError(f"cannot pad or fill {kind} with {value!r}") from None
 

@@ -23,15 +23,19 @@ def _holds_structs(name: str) -> ValueError:
     return ValueError(f"column {name!r} holds structs; name a member, as '{name}.member'")
 
 
+def _columns_with(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
+    """Those that the names may be, or be members of. A wide table's others cost no time."""
+    parts = (name.split(".") for name in names)
+    prefixes = {".".join(part[:end]) for part in parts for end in range(1, len(part) + 1)}
+    return pa.schema(schema.field(n) for n in prefixes if schema.get_field_index(n) >= 0)
+
+
 def _leaf(schema: pa.Schema, name: str) -> describe.Leaf:
-    if (place := schema.get_field_index(name)) >= 0:  # which spares a wide table the search
-        leaves = describe.all_leaves(pa.schema([schema.field(place)]))
-    else:
-        leaves = describe.all_leaves(schema)
-    for leaf in leaves:
+    columns = _columns_with(schema, [name])
+    for leaf in describe.all_leaves(columns):
         if leaf.name == name:
             return leaf
-    if name in describe.names_in(schema):
+    if name in describe.names_in(columns):
         raise _holds_structs(name)
     raise no_such_column(schema, name)
 
@@ -42,15 +46,15 @@ def _stacks_in(fields: Mapping[str, Field]) -> dict[str, Stack]:
 
 def _check_stored(schema: pa.Schema, names: Iterable[str]) -> None:
     for name in names:
-        if schema.get_field_index(name) < 0:
+        if not isinstance(name, str) or schema.get_field_index(name) < 0:
             raise no_such_column(schema, name)
 
 
 def changed(
     schema: pa.Schema, fields: Mapping[str, Field], changes: Mapping[str, Field | None]
 ) -> dict[str, Field]:
-    names = describe.names_in(schema)
-    leaves = {leaf.name for leaf in describe.all_leaves(schema)}
+    columns = _columns_with(schema, changes)
+    names, leaves = describe.names_in(columns), {leaf.name for leaf in describe.all_leaves(columns)}
     for name, field in changes.items():
         if not isinstance(field, Field | None):
             raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
@@ -85,7 +89,8 @@ def kept(
     """
     if not fields:
         return {}
-    names, stored = describe.names_in(schema), set(schema.names)
+    stored = set(schema.names)
+    names = stored | describe.names_in(_columns_with(schema, fields.keys() - stored))
     chosen = None if selected is None else set(selected)
     stacks = {
         name: stack
@@ -105,6 +110,8 @@ def kept(
 
 def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
     """A list, or a dict if the codes do not suit one."""
+    if not isinstance(name, str):
+        raise no_such_column(storage.schema, name)
     leaf = _leaf(storage.schema, name)
     if leaf.is_json:
         raise DataError(f"column {name!r}: {describe.NOT_ONE_TYPE}")
