@@ -37,7 +37,8 @@ const hr_field_options *hr_columns_use(hr_columns *columns, const char *path) {
     return &choice->options;
 }
 
-static void add_stack(hr_columns *self, hr_choice *choice) {
+static void add_stack(hr_columns *self, size_t number) {
+    hr_choice *choice = &self->choices[number];
     self->chosen[self->n_chosen++] = (hr_batch_column){.stack = &choice->options};
     choice->is_used = true;
 }
@@ -46,7 +47,7 @@ static hr_status choose_named(hr_columns *self, const hr_table_options *options,
     for (size_t i = 0; i < options->n_columns; i++) {
         hr_choice *choice = choice_for(self, options->columns[i]);
         if (choice && choice->options.stack)
-            add_stack(self, choice);
+            add_stack(self, (size_t)(choice - self->choices));
         else
             HR_TRY(hr_columns_find(self, options->columns[i],
                                    &self->chosen[self->n_chosen++].member, err));
@@ -79,10 +80,10 @@ static hr_status choose_all(hr_columns *self, const hr_arrow_type *type, hr_erro
                                       : hr_fail_memory(err, "a table's fields");
     for (size_t i = 0; status == HR_OK && i < type->n_children; i++) {
         for (size_t stack = table[i].first_stack; stack; stack = later[stack - 1])
-            add_stack(self, &self->choices[stack - 1]);
+            add_stack(self, stack - 1);
         hr_choice *own = choice_for(self, type->children[i].name);
         if (own && own->options.stack)
-            add_stack(self, own);
+            add_stack(self, (size_t)(own - self->choices));
         else if (own || !table[i].is_stacked)
             self->chosen[self->n_chosen++].member = i;
     }

@@ -141,7 +141,7 @@ static bool copy_column(const tile *self, const hr_step *column, size_t place,
     else
         return false;
 
-    uint16_t nulls[TILE];
+    uint16_t nulls[TILE] = {0};
     size_t n_nulls = view->has_nulls ? find_nulls(self, column, nulls) : 0;
     if (n_nulls && !column->has_fill) return false;
     /* What lies beneath a null may not fit. */

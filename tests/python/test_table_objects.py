@@ -61,7 +61,8 @@ def test_messages_in_parquet_are_lists_of_dicts(tmp_path, anywhere):
     pq.write_table(pa.table({"x": CHATS}), tmp_path / "a.parquet", row_group_size=3)
     table = hr.read_parquet(tmp_path)
     found = [row for batch in hr.Loader(table, 2, **anywhere) for row in batch["x"]]
-    assert json.dumps(found) == json.dumps([row["x"] for row in table]) == json.dumps(CHATS)
+    assert found == [row["x"] for row in table] == CHATS
+    assert json.dumps(found) == json.dumps(pa.array(CHATS).to_pylist())
 
 
 @each(
@@ -90,8 +91,8 @@ def test_a_date_that_python_cannot_hold_is_named():
 
 @pytest.mark.parametrize("name", ["x", "x.n", "x.inner.k"])
 def test_with_a_field_each_row_is_a_dict_of_arrays(name):
-    table = table_of([[{"n": 1, "inner": [{"k": 2}]}]], **{name: hr.Values()})
-    assert_same(column_of(table), [{"n": np.array([1]), "inner": [{"k": np.array([2])}]}])
+    table = table_of([[{"inner": [{"k": 2}], "n": 1}]], **{name: hr.Values()})
+    assert_same(column_of(table), [{"inner": [{"k": np.array([2])}], "n": np.array([1])}])
 
 
 def test_a_struct_is_a_dict_of_columns_whose_lists_of_structs_are_lists_of_dicts():
