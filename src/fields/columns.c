@@ -15,9 +15,13 @@ static hr_value value_of(const char *text) {
     return text ? (hr_value){text, strlen(text)} : (hr_value){"", 0};
 }
 
-static hr_choice *choice_for(const hr_columns *self, const char *path) {
-    const int64_t *number = hr_vocabulary_find(&self->paths, value_of(path));
-    return number ? &self->choices[*number] : NULL;
+/* The number of the choice that has the path, or NULL. */
+static const int64_t *choice_for(const hr_columns *self, const char *path) {
+    return hr_vocabulary_find(&self->paths, value_of(path));
+}
+
+static bool is_stack(const hr_columns *self, const int64_t *number) {
+    return number && self->choices[*number].options.stack;
 }
 
 hr_status hr_columns_find(const hr_columns *columns, const char *name, size_t *member,
@@ -31,8 +35,9 @@ hr_status hr_columns_find(const hr_columns *columns, const char *name, size_t *m
 
 const hr_field_options *hr_columns_use(hr_columns *columns, const char *path) {
     static const hr_field_options none;
-    hr_choice *choice = choice_for(columns, path);
-    if (!choice || choice->options.stack) return &none;
+    const int64_t *number = choice_for(columns, path);
+    if (!number || is_stack(columns, number)) return &none;
+    hr_choice *choice = &columns->choices[*number];
     choice->is_used = true;
     return &choice->options;
 }
@@ -45,9 +50,9 @@ static void add_stack(hr_columns *self, size_t number) {
 
 static hr_status choose_named(hr_columns *self, const hr_table_options *options, hr_error *err) {
     for (size_t i = 0; i < options->n_columns; i++) {
-        hr_choice *choice = choice_for(self, options->columns[i]);
-        if (choice && choice->options.stack)
-            add_stack(self, (size_t)(choice - self->choices));
+        const int64_t *number = choice_for(self, options->columns[i]);
+        if (is_stack(self, number))
+            add_stack(self, (size_t)*number);
         else
             HR_TRY(hr_columns_find(self, options->columns[i],
                                    &self->chosen[self->n_chosen++].member, err));
@@ -61,7 +66,7 @@ static hr_status place_stacks(const hr_columns *self, stacking *table, size_t *l
     for (size_t i = self->n_choices; i--;) {
         const hr_field_options *field = &self->choices[i].options;
         size_t member = 0;
-        if (!field->stack || choice_for(self, field->path) != &self->choices[i]) continue;
+        if (!field->stack || (size_t)*choice_for(self, field->path) != i) continue;
         for (size_t k = field->stack->n_columns; k--;) {
             HR_TRY(hr_columns_find(self, field->stack->columns[k], &member, err));
             table[member].is_stacked = true;
@@ -81,9 +86,9 @@ static hr_status choose_all(hr_columns *self, const hr_arrow_type *type, hr_erro
     for (size_t i = 0; status == HR_OK && i < type->n_children; i++) {
         for (size_t stack = table[i].first_stack; stack; stack = later[stack - 1])
             add_stack(self, stack - 1);
-        hr_choice *own = choice_for(self, type->children[i].name);
-        if (own && own->options.stack)
-            add_stack(self, (size_t)(own - self->choices));
+        const int64_t *own = choice_for(self, type->children[i].name);
+        if (is_stack(self, own))
+            add_stack(self, (size_t)*own);
         else if (own || !table[i].is_stacked)
             self->chosen[self->n_chosen++].member = i;
     }

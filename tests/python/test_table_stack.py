@@ -13,7 +13,6 @@ import pytest
 import torch
 
 import headrace as hr
-from headrace._table import field_choice
 from support import assert_same, each
 
 TYPES = ["bool", "int8", "uint16", "int32", "uint64", "float16", "float32", "float64"]
@@ -125,13 +124,7 @@ def test_a_stack_survives_the_methods_of_a_table(small, tmp_path):
 
 @pytest.mark.parametrize("names", [["x", "label"], ["label", "x", "a"], ["b", "a"], ["a"]], ids=str)
 def test_a_batch_has_just_the_names_that_were_selected(small, names):
-    table = small.with_fields(b=hr.Values("float16"))
-    columns = field_choice.columns_for(table.schema, table._fields, names)
-    chosen = hr.from_arrow(pa.table(table).select(columns))
-    assert (
-        list(chosen.with_fields(**field_choice.kept(chosen.schema, table._fields, names))[0])
-        == names
-    )
+    assert list(small.with_fields(b=hr.Values("float16")).select(names)[0]) == names
 
 
 @each(
