@@ -256,3 +256,32 @@ def test_a_signal_ends_a_listing_that_would_take_years(tmp_path):
             read_images(tmp_path)
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+def put_images(folder, *names):
+    for name in names:
+        (folder / name).mkdir(parents=True)
+        (folder / name / "a.png").touch()
+
+
+def test_folders_of_splits_are_no_classes_and_share_theirs(tmp_path):
+    put_images(tmp_path, "train/cat", "train/dog", "val/dog", "val/ant", "test")
+    (tmp_path / "annotations").mkdir()
+    with pytest.raises(hr.DataError, match=r"several splits.*'val'.*split="):
+        hr.read_images(tmp_path)
+    for split, labels in {
+        "train": [1, 2],
+        "validation": [0, 2],
+        "test": [-1],
+        "all": [-1, 1, 2, 0, 2],
+    }.items():
+        table = hr.read_images(tmp_path, split=split).select(["label"])
+        assert table.categories("label") == ["ant", "cat", "dog"]
+        assert [row["label"] for row in table] == labels
+
+
+def test_a_train_among_other_classes_is_a_class(tmp_path):
+    put_images(tmp_path, "bus", "train")
+    assert hr.read_images(tmp_path).categories("label") == ["bus", "train"]
+    with pytest.raises(hr.DataError, match="no split 'test'"):
+        hr.read_images(tmp_path, split="test")

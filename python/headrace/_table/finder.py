@@ -158,8 +158,6 @@ class Dataset:
     def __init__(
         self, path: Paths, kind: Format, split: str | None, options: Mapping[str, Any] | None
     ) -> None:
-        if not isinstance(split, str | None):
-            raise TypeError(f"split should be a name such as 'train', but got {split!r:.60}")
         paths, is_listed = _as_list(path)
         files, places = [], []
         for each in paths:
@@ -173,14 +171,17 @@ class Dataset:
             except FAULTS as error:
                 raise DataError(f"cannot read {places[-1]}: {store.explain(error)}") from error
             if split is None and kind is not ANY:
-                splits.check_one(found, places[-1])
+                groups = splits.grouped(found).items()
+                splits.check_one({n: f"such as {g[0].basename}" for n, g in groups}, places[-1])
             files += found
         self._kind = kind
         self._all = self._chosen = _with_key_types(files)
-        self._has_splits = split is not None and len(splits.names_of(files)) > 1
+        names = list(splits.grouped(files))
+        self._has_splits = split is not None and len(names) > 1
         if split is not None:
             place = places[0] + (f" with the {len(places) - 1} other paths" if places[1:] else "")
-            self._chosen = splits.choose(self._all, split, place)
+            names = splits.resolve(names, split, place)
+            self._chosen = [file for file in self._all if (file.split or splits.UNNAMED) in names]
         self.files = self._chosen if kind is ANY else _readable(kind, self._chosen)
 
     def sharing_categories(self, storage: Storage, make: Make) -> Storage:

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace import _core
-from headrace._errors import warn
+from headrace._errors import DataError, warn
 from headrace._image import Image
+from headrace._table import categories, splits
 from headrace._table.credentials import redacted
 from headrace._table.storage import Memory
+from headrace._table.stores import is_hidden
 from headrace._table.table import Table
 
 
@@ -44,11 +46,50 @@ def _warn_of_empty_classes(folder: pathlib.Path, labels: pa.DictionaryArray) -> 
         warn(f"{folder} has classes with no images, which keep their labels: {names}")
 
 
-def read_images(folder: str | os.PathLike[str]) -> Table:
+def _list(folder: pathlib.Path) -> pa.Table:
+    return pa.RecordBatchReader.from_stream(_Stream(folder)).read_all()
+
+
+def _splits_in(folder: pathlib.Path) -> list[str]:
+    """Its subfolders, if those are splits. One "train" among others is a class of vehicles."""
+    if not folder.is_dir():
+        return []
+    with os.scandir(folder) as entries:
+        names = sorted(e.name for e in entries if os.path.isdir(e) and not is_hidden(e.name))
+    count = sum(map(splits.is_name, names))
+    is_alone = count == len(names) == 1 and any(p.is_dir() for p in (folder / names[0]).iterdir())
+    return names if count > 1 or is_alone else []
+
+
+def _list_splits(folder: pathlib.Path, names: list[str], chosen: list[str]) -> pa.Table:
+    """The chosen ones, with the classes of all."""
+    listings = {}
+    for name in names:
+        try:
+            listings[name] = _list(folder / name)
+        except DataError:  # it has no images, such as a folder of annotations
+            if name == chosen[-1] and listings.keys().isdisjoint(chosen):
+                raise
+    labels = [listing["label"].chunk(0).dictionary for listing in listings.values()]
+    kind = next((each.type for each in labels if each.type != labels[0].type), labels[0].type)
+    classes = categories.merge(labels, kind, is_dictionary=False)
+    parts = []
+    for listing in (listings[name] for name in chosen if name in listings):
+        own = listing["label"].combine_chunks()
+        codes = pc.index_in(own.dictionary.cast(kind), classes).take(own.indices)
+        parts.append(listing.set_column(1, "label", pa.DictionaryArray.from_arrays(codes, classes)))
+    return pa.concat_tables(parts)
+
+
+def read_images(folder: str | os.PathLike[str], *, split: str | None = None) -> Table:
     """A local folder's images, with the classes and in the order of torchvision's ImageFolder.
 
     The columns are "image", which has the field ``Image()``; "label", whose categories are the
     subfolders, or which is -1 in a folder that has only images; and "path".
+
+    Args:
+        split: Which subfolder to read, where those are splits such as "train" and "val"; "all"
+            joins them. Each has the classes of all.
     """
     name = os.fsdecode(folder)
     if not name or "://" in name:
@@ -56,6 +97,12 @@ def read_images(folder: str | os.PathLike[str]) -> Table:
             f"read_images needs the path of a local folder, but got {redacted(name)!r}"
         )
     place = pathlib.Path(os.path.expanduser(name)).absolute()
-    listing = pa.RecordBatchReader.from_stream(_Stream(place)).read_all()
-    _warn_of_empty_classes(place, listing["label"].chunk(0))
+    names = _splits_in(place)
+    if split is None:
+        splits.check_one(dict.fromkeys(names, "a folder"), str(place))
+    own = place.name if splits.is_name(place.name) else splits.UNNAMED
+    chosen = splits.resolve(names or [own], splits.ALL if split is None else split, str(place))
+    listing = _list_splits(place, names, chosen) if names else _list(place)
+    if not names:
+        _warn_of_empty_classes(place, listing["label"].chunk(0))
     return Table(Listing(listing), {"image": Image()})

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +15,7 @@ from headrace._table.files import File, sources_of
 from headrace._table.storage import Path, Storage
 
 ALL = "all"
+UNNAMED = "train"  # as in datasets
 OTHER = "other"  # files without the name of a split, beside files that have one
 
 # The words that Hugging Face's datasets looks for.
@@ -31,7 +32,8 @@ def _words_in(name: str) -> list[str]:
 
 
 def is_name(name: str) -> bool:
-    return name.lower() in _MEANINGS
+    """Perhaps with a year, as in val2017."""
+    return name.lower().rstrip("0123456789") in _MEANINGS
 
 
 def _stem_of_shard(name: str) -> str | None:
@@ -44,7 +46,7 @@ def _told_by(folders: Sequence[str], name: str) -> str | None:
     for folder in folders:
         key, _, value = folder.rpartition("=")
         if key.lower() == "split" or (is_name(value) and key.lower() in ("", "set", "subset")):
-            return value if key else value.lower()
+            return value if key else _words_in(value)[0]
     stem = _stem_of_shard(name)
     if stem and (_words_in(stem) or folders[-1:] == ("data",)):
         return stem
@@ -59,39 +61,41 @@ def named(files: list[File], above: str) -> list[File]:
     """
     names = [file.split or _told_by(file.folders, file.basename) for file in files]
     if not any(names):
-        names = [above.lower() if is_name(above) else None] * len(files)
+        names = [_words_in(above)[0] if is_name(above) else None] * len(files)
     else:
         pairs = zip(names, files, strict=True)
         names = [name or _stem_of_shard(file.basename) or OTHER for name, file in pairs]
     return [dataclasses.replace(f, split=name) for f, name in zip(files, names, strict=True)]
 
 
-def names_of(files: Sequence[File]) -> list[str]:
-    return list(dict.fromkeys(file.split or "train" for file in files))
+def grouped(files: Sequence[File]) -> dict[str, list[File]]:
+    groups: dict[str, list[File]] = {}
+    for file in files:
+        groups.setdefault(file.split or UNNAMED, []).append(file)
+    return groups
 
 
-def check_one(files: Sequence[File], place: str) -> None:
-    if len(names := names_of(files)) > 1:
-        examples = {file.split: file.basename for file in reversed(files)}
-        listed = ", ".join(f"{name!r} (such as {examples[name]})" for name in names)
+def check_one(examples: Mapping[str, str], place: str) -> None:
+    """examples: a file or folder for each split."""
+    if len(examples) > 1:
+        listed = ", ".join(f"{name!r} ({example})" for name, example in examples.items())
         raise DataError(
             f"{place} has several splits: {listed:.1000}. "
             f"Choose one with split=, or join them with split={ALL!r}"
         )
 
 
-def choose(files: Sequence[File], split: str, place: str) -> list[File]:
-    """As in datasets, files without any name of a split are "train"."""
-    names = names_of(files)
-    if split == ALL and ALL not in names:
-        return list(files)
-    if split not in names:
-        meaning = _MEANINGS.get(split.lower())
-        alike = [n for n in names if meaning and meaning in map(_MEANINGS.get, _words_in(n)[-1:])]
-        if len(alike) != 1:
-            raise DataError(f"{place} has no split {split!r}, but {names}")
-        split = alike[0]
-    return [file for file in files if (file.split or "train") == split]
+def resolve(names: list[str], split: str, place: str) -> list[str]:
+    """The names that the argument of a reader stands for."""
+    if not isinstance(split, str):
+        raise TypeError(f"split should be a name such as 'train', but got {split!r:.60}")
+    if split in (*names, ALL):
+        return [split] if split in names else names
+    meaning = _MEANINGS.get(split.lower())
+    alike = [n for n in names if meaning and meaning in map(_MEANINGS.get, _words_in(n)[-1:])]
+    if len(alike) != 1:
+        raise DataError(f"{place} has no split {split!r}, but {names}")
+    return alike
 
 
 def _leaf_type(storage: Storage, path: Path) -> tuple[pa.DataType, bool]:
@@ -115,7 +119,7 @@ class Split(Selected):
     ) -> None:
         super().__init__(own, own.schema.names)
         self._make = make
-        groups = [choose(all_files, name, "") for name in names_of(all_files)]
+        groups = grouped(all_files).values()
         self._groups = [None if group == files else group for group in groups]
 
     def sources(self) -> list[Any]:
