@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace import _core
-from headrace._errors import DataError, warn
+from headrace._errors import warn
 from headrace._image import Image
 from headrace._table import categories, splits
 from headrace._table.credentials import redacted
@@ -67,8 +67,8 @@ def _list_splits(folder: pathlib.Path, names: list[str], chosen: list[str]) -> p
     for name in names:
         try:
             listings[name] = _list(folder / name)
-        except DataError:  # it has no images, such as a folder of annotations
-            if name == chosen[-1] and listings.keys().isdisjoint(chosen):
+        except FileNotFoundError as error:  # it has no images, such as a folder of annotations
+            if error.errno or (name == chosen[-1] and listings.keys().isdisjoint(chosen)):
                 raise
     labels = [listing["label"].chunk(0).dictionary for listing in listings.values()]
     kind = next((each.type for each in labels if each.type != labels[0].type), labels[0].type)
