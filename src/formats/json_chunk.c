@@ -48,7 +48,7 @@ static hr_status append_offset(builder *self, hr_error *err) {
 
 static hr_status set_up(builder *self, const hr_arrow_type *type, hr_error *err) {
     self->type = type;
-    if (type->n_children && !(self->children = calloc(type->n_children, sizeof *self)))
+    if (!(self->children = calloc(type->n_children + 1, sizeof *self)))
         return hr_fail_memory(err, "a column");
     for (size_t i = 0; i < type->n_children; i++)
         HR_TRY(set_up(&self->children[i], &type->children[i], err));
@@ -234,7 +234,8 @@ hr_status hr_json_chunk_read(hr_value text, const struct ArrowSchema *schema, hr
     locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
     if (!plain) return hr_fail_memory(err, "a locale");
     locale_t previous = uselocale(plain);
-    hr_json_scanner scanner = {.at = text.data, .end = text.data + text.size, .err = err};
+    hr_json_scanner scanner = {
+        .at = text.data, .end = text.data + text.size, .is_utf8 = true, .err = err};
     hr_arrow_type type;
     hr_vocabulary numbers = {0};
     builder rows = {0};

@@ -19,32 +19,39 @@ int hr_json_peek_between_rows(hr_json_scanner *scanner) {
     return byte;
 }
 
-/* The first quote, backslash, control character or byte outside ASCII; or the end. */
-static const char *find_special(const char *at, const char *end) {
+/* The first quote, backslash or control character, or the end. Unless the text is known to be
+ * UTF-8, it also stops at a byte outside ASCII. */
+static const char *find_special(const char *at, const char *end, bool is_utf8) {
+    uint64_t outside_ascii = is_utf8 ? 0 : EACH_BYTE * 0x80;
     for (uint64_t word; end - at >= 8; at += 8) {
         memcpy(&word, at, 8);
-        /* A byte's top bit is set if it was set before, or if a subtraction had to borrow. */
-        uint64_t found =
-            (((word ^ EACH_BYTE * '"') - EACH_BYTE) | ((word ^ EACH_BYTE * '\\') - EACH_BYTE) |
-             (word - EACH_BYTE * ' ') | word) &
-            EACH_BYTE * 0x80;
+        /* A subtraction sets the top bit of a byte of ASCII only if it has to borrow. */
+        uint64_t borrows = ((word ^ EACH_BYTE * '"') - EACH_BYTE) |
+                           ((word ^ EACH_BYTE * '\\') - EACH_BYTE) | (word - EACH_BYTE * ' ');
+        uint64_t found = (borrows & ~word & EACH_BYTE * 0x80) | (word & outside_ascii);
         if (found && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__)
             return at + __builtin_ctzll(found) / 8;
         if (found) break;
     }
-    while (at < end && *at != '"' && *at != '\\' && (signed char)*at >= ' ') at++;
+    uint8_t highest = is_utf8 ? 0xFF : 0x7F;
+    while (at < end && *at != '"' && *at != '\\' && (uint8_t)*at >= ' ' && (uint8_t)*at <= highest)
+        at++;
     return at;
 }
 
-/* The length of the UTF-8 sequence that begins with a byte outside ASCII; 0 if it is invalid. */
-static int utf8_length(const unsigned char *at, ptrdiff_t left) {
-    if (left < 2 || (at[1] & 0xC0) != 0x80 || at[0] < 0xC2) return 0;
-    if (at[0] < 0xE0) return 2;
-    unsigned start = (unsigned)at[0] << 8 | at[1];
-    if (left < 3 || (at[2] & 0xC0) != 0x80) return 0;
-    if (at[0] < 0xF0) return start >= 0xE0A0 && (start < 0xEDA0 || start > 0xEDBF) ? 3 : 0;
-    if (left < 4 || (at[3] & 0xC0) != 0x80) return 0;
-    return start >= 0xF090 && start <= 0xF48F ? 4 : 0;
+/* The length of the UTF-8 sequence outside ASCII that begins here; 0 if there is none. */
+static int utf8_length(const char *at, const char *end) {
+    uint8_t bytes[4] = {0};
+    if (end - at >= 4)
+        memcpy(bytes, at, 4);
+    else
+        memcpy(bytes, at, (size_t)(end - at));
+    uint32_t word = (uint32_t)bytes[0] << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
+    if ((word & 0xE0C00000) == 0xC0800000) return word >= 0xC2000000 ? 2 : 0;
+    if ((word & 0xF0C0C000) == 0xE0808000)
+        return word >= 0xE0A00000 && word >> 21 != 0xEDA0 >> 5 ? 3 : 0;
+    if ((word & 0xF8C0C0C0) == 0xF0808080) return word >= 0xF0900000 && word < 0xF4900000 ? 4 : 0;
+    return 0;
 }
 
 static bool is_digit(char byte) {
@@ -52,19 +59,22 @@ static bool is_digit(char byte) {
 }
 
 /* The value of \uXXXX; -1 for other text. */
-static int32_t code_unit(const char *at, const char *end) {
+static inline int32_t code_unit(const char *at, const char *end) {
+    /* Each digit's value plus one. Branches would be slow: Python escapes all that is not ASCII. */
+    static const uint8_t digits[256] = {
+        ['0'] = 1,  ['1'] = 2,  ['2'] = 3,  ['3'] = 4,  ['4'] = 5,  ['5'] = 6,
+        ['6'] = 7,  ['7'] = 8,  ['8'] = 9,  ['9'] = 10, ['A'] = 11, ['B'] = 12,
+        ['C'] = 13, ['D'] = 14, ['E'] = 15, ['F'] = 16, ['a'] = 11, ['b'] = 12,
+        ['c'] = 13, ['d'] = 14, ['e'] = 15, ['f'] = 16,
+    };
     if (end - at < 6 || at[0] != '\\' || at[1] != 'u') return -1;
-    int32_t unit = 0;
-    for (int i = 2; i < 6; i++) {
-        int letter = at[i] | 0x20;
-        if (!is_digit(at[i]) && (letter < 'a' || letter > 'f')) return -1;
-        unit = unit << 4 | (is_digit(at[i]) ? at[i] - '0' : letter - 'a' + 10);
-    }
-    return unit;
+    uint32_t unit = 0;
+    for (int i = 2; i < 6; i++) unit |= (digits[(uint8_t)at[i]] - 1U) << (20 - 4 * i);
+    return unit > 0xFFFF ? -1 : (int32_t)unit;
 }
 
 /* Passes over the escape at *at, and returns its code point; -1 if it is invalid. */
-static int32_t read_escape(const char **at, const char *end) {
+static inline int32_t read_escape(const char **at, const char *end) {
     static const uint8_t meanings[256] = {
         ['"'] = '"',  ['\\'] = '\\', ['/'] = '/',  ['b'] = '\b',
         ['f'] = '\f', ['n'] = '\n',  ['r'] = '\r', ['t'] = '\t',
@@ -79,21 +89,26 @@ static int32_t read_escape(const char **at, const char *end) {
     return 0x10000 + ((code & 0x3FF) << 10 | (low & 0x3FF));
 }
 
+static bool read_escapes(const char **at, const char *end, unsigned *flags) {
+    *flags |= HR_JSON_ESCAPES;
+    do {
+        int32_t code = read_escape(at, end);
+        if (code < 0) return false;
+        if (code == 0) *flags |= HR_JSON_NUL;
+        if (code >= 0xD800 && code <= 0xDFFF) *flags |= HR_JSON_SURROGATE;
+    } while (*at < end && **at == '\\');
+    return true;
+}
+
 /* Passes over what is special within a string, and returns its fault, if it has one. */
 static const char *read_special(const char **at, const char *end, unsigned *flags) {
     if (*at == end || **at == '\n' || **at == '\r') return "the line is cut short within a string";
-    if (**at == '\\') {
-        int32_t code = read_escape(at, end);
-        *flags |= HR_JSON_ESCAPES | (code == 0 ? HR_JSON_NUL : 0) |
-                  (code >= 0xD800 && code <= 0xDFFF ? HR_JSON_SURROGATE : 0);
-        return code < 0 ? "invalid escape" : NULL;
-    }
+    if (**at == '\\') return read_escapes(at, end, flags) ? NULL : "invalid escape";
     if ((signed char)**at >= 0) return "a string has a control character without an escape";
-    do {
-        int length = utf8_length((const unsigned char *)*at, end - *at);
-        if (length == 0) return "the text is not UTF-8";
-        *at += length;
-    } while (*at < end && (signed char)**at < 0);
+    const char *past = *at;
+    for (int length; (length = utf8_length(past, end));) past += length;
+    if (past == *at) return "the text is not UTF-8";
+    *at = past;
     return NULL;
 }
 
@@ -103,7 +118,7 @@ static bool read_string(hr_json_scanner *self, hr_json_token *token) {
     const char *end = self->end;
     const char *fault = NULL;
     unsigned flags = 0;
-    while (!fault && ((at = find_special(at, end)) == end || *at != '"'))
+    while (!fault && ((at = find_special(at, end, self->is_utf8)) == end || *at != '"'))
         fault = read_special(&at, end, &flags);
     self->at = at;
     if (fault) return hr_json_refuse(self, "%s", fault);
@@ -248,10 +263,17 @@ hr_value hr_json_skip(hr_json_scanner *scanner) {
 }
 
 static char *put_utf8(char *out, int32_t code) {
-    static const uint8_t marks[] = {0, 0xC0, 0xE0, 0xF0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *out++ = (char)(marks[more] | code >> 6 * more);
-    while (more--) *out++ = (char)(0x80 | (code >> 6 * more & 0x3F));
+    if (code < 0x80) return *out = (char)code, out + 1;
+    if (code < 0x800) {
+        *out++ = (char)(0xC0 | code >> 6);
+    } else if (code < 0x10000) {
+        *out++ = (char)(0xE0 | code >> 12);
+    } else {
+        *out++ = (char)(0xF0 | code >> 18);
+        *out++ = (char)(0x80 | (code >> 12 & 0x3F));
+    }
+    if (code >= 0x800) *out++ = (char)(0x80 | (code >> 6 & 0x3F));
+    *out++ = (char)(0x80 | (code & 0x3F));
     return out;
 }
 

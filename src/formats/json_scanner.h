@@ -47,6 +47,7 @@ typedef struct hr_json_token {
 typedef struct hr_json_scanner {
     const char *at; /* after a failure, its place */
     const char *end;
+    bool is_utf8; /* optional: it was checked before, so strings can be read faster */
     int depth;
     hr_status status;
     hr_error *err;

@@ -68,12 +68,15 @@ static bool is_named(const hr_json_shape *shape, hr_value name) {
     return shape->name_size == name.size && memcmp(shape->name, name.data, name.size) == 0;
 }
 
-static bool add_key(reading *self, hr_json_shape *shape, size_t number, const hr_json_token *key) {
-    if (number < shape->n_parts) return is_named(&shape->parts[number], key->text);
-    if (shape->has_all_keys || key->flags & (HR_JSON_NUL | HR_JSON_SURROGATE)) return false;
-    for (size_t i = 0; i < number; i++)
-        if (is_named(&shape->parts[i], key->text)) return false;
-    return add_part(self, shape, key->text);
+/* The member that the key of that number names, or NULL. */
+static hr_json_shape *member_for(reading *self, hr_json_shape *shape, size_t number,
+                                 const hr_json_token *key) {
+    if (number < shape->n_parts)
+        return is_named(&shape->parts[number], key->text) ? &shape->parts[number] : NULL;
+    if (shape->has_all_keys || key->flags & (HR_JSON_NUL | HR_JSON_SURROGATE)) return NULL;
+    for (size_t i = 0; i < shape->n_parts; i++)
+        if (is_named(&shape->parts[i], key->text)) return NULL;
+    return add_part(self, shape, key->text) ? &shape->parts[shape->n_parts - 1] : NULL;
 }
 
 static bool add_number(hr_json_shape *shape, const hr_json_token *number) {
@@ -102,8 +105,10 @@ static bool add_elements(reading *self, hr_json_shape *shape) {
 static bool add_members(reading *self, hr_json_shape *shape) {
     hr_json_token key;
     size_t count = 0;
-    for (; hr_json_next_member(self->scanner, count, &key); count++)
-        if (!add_key(self, shape, count, &key) || !add(self, &shape->parts[count])) return false;
+    for (; hr_json_next_member(self->scanner, count, &key); count++) {
+        hr_json_shape *member = member_for(self, shape, count, &key);
+        if (!member || !add(self, member)) return false;
+    }
     if (self->scanner->status != HR_OK) return false;
     shape->has_all_keys = true;
     return count > 0 && count == shape->n_parts;

@@ -196,17 +196,17 @@ def test_the_files_of_a_folder_share_one_schema(tmp_path):
 
 
 BAD = {
-    "cut short": (b'{"id": 1', r"cut short.*\(line 25, column 1\)"),
+    "cut short": (b'{"id": 1', r"cut short.*\(line 25, column 1,"),
     "cut before a value": (b'{"id": ', "cut short"),
     "cut within text": (b'{"text": "ab', "cut short within a string"),
-    "python": (b"{'id': 1}", r"double quotes \(column 2\)"),
-    "python's words": (b'{"id": None}', r"expected a value \(column 8\)"),
-    "comma": (b'{"id": 1},', r"must be a JSON object \(column 10\)"),
+    "python": (b"{'id': 1}", r"double quotes \(column 2,"),
+    "python's words": (b'{"id": None}', r"expected a value \(column 8, at 'None"),
+    "comma": (b'{"id": 1},', r"must be a JSON object \(column 10,"),
     "last comma": (b'{"id": 1,}', "double quotes"),
     "null": (b"null", "must be a JSON object"),
     "array": (b"[1]", "must be a JSON object"),
-    "latin-1": ('{"text": "é"}'.encode("latin-1"), r"not UTF-8 \(column 11\)"),
-    "tab": ('{"é": "\t"}'.encode(), r"control character.*\(column 8\)"),
+    "latin-1": ('{"text": "é"}'.encode("latin-1"), r"not UTF-8 \(column 11,"),
+    "tab": ('{"é": "\t"}'.encode(), r"control character.*\(column 8,"),
     "escape": (b'{"path": "C:\\data"}', "invalid escape"),
     "leading zero": (b'{"id": 007}', "expected ',' or '}'"),
     "nul in a column's name": (b'{"a\\u0000": 1}', "cannot name a column"),
@@ -231,6 +231,7 @@ BAD_FILES = {
     "open object": ('{"a": 1}\n{"a": 2', "line 2: the file is cut short"),
     "no comma": ('[{"a": 1}\n{"a": 2}]', "line 2: expected ',' or ']'"),
     "last comma": ('[{"a": 1},]', "line 1: expected the array's next row"),
+    "no keys": ("{}\n{}", "no keys"),
     "a web page": ("<html>", "line 1: expected a JSON object, or an array"),
 }
 

@@ -1,6 +1,7 @@
 """JSON comes as it was written: json.loads is the reference."""
 
 import decimal
+import itertools
 import json
 import math
 import random
@@ -131,6 +132,35 @@ def test_floats_are_rounded_as_python_rounds_them(read):
         texts += [repr(x), f"{-x:.4f}", f"{halfway:.18e}", f"{halfway:.25e}", json.dumps(anything)]
     got = read([f'{{"x": [{",".join(texts)}]}}'])[0]["x"]
     assert list(map(repr, got.tolist())) == [repr(float(text)) for text in texts]
+
+
+def test_text_is_refused_exactly_if_it_is_not_utf_8(tmp_path):
+    firsts = [
+        0x80,
+        0xC0,
+        0xC1,
+        0xC2,
+        0xDF,
+        0xE0,
+        0xE1,
+        0xEC,
+        0xED,
+        0xEE,
+        0xF0,
+        0xF1,
+        0xF4,
+        0xF5,
+        0xFF,
+    ]
+    seconds = [0x7F, 0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC0]
+    for first, second, more in itertools.product(firsts, seconds, range(3)):
+        text = bytes([first, second]) + b"\x80" * more
+        (tmp_path / "data.jsonl").write_bytes(b'{"a": "%b"}' % text)
+        if "\ufffd" in text.decode(errors="replace"):
+            with pytest.raises(hr.DataError, match="not UTF-8"):
+                hr.read_jsonl(tmp_path / "data.jsonl")
+        else:
+            assert hr.read_jsonl(tmp_path / "data.jsonl")[0]["a"] == text.decode()
 
 
 def random_text(draw):

@@ -40,6 +40,8 @@ class JsonLines(TextFiles):
             self._stored += [schemas[numbers]] * len(spans)
         self._sizes = survey.sizes
         super().__init__(columns.schema(), files, [s for each in survey.files for s in each.spans])
+        if len(self) and not self.schema:
+            raise DataError(f"the rows of {self.spans[0].text.file.name} have no keys to read")
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         span, wanted = self.spans[number], set(names)

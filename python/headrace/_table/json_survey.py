@@ -14,6 +14,7 @@ from headrace._table.files import File
 from headrace._table.json_type import JSON
 from headrace._table.text_files import TEXT_BYTES, Span, Text, open_text, skip
 
+EXCERPT_BYTES = 20
 NULL_BYTES = 4  # about what a row takes in a column that it lacks
 
 
@@ -48,16 +49,6 @@ def _places(file: File, encoding: str, offsets: Sequence[int]) -> Iterator[tuple
             yield line, column
 
 
-def _bad_row(file: File, encoding: str, start: int, fault: int, cause: str) -> DataError:
-    (first, _), (line, column) = _places(file, encoding, [start, fault])
-    if line == first:
-        return DataError(f"{file.name}, line {line}: {cause} (column {column})")
-    return DataError(
-        f"{file.name}, line {first}: the object that begins here is cut short or invalid: "
-        f"{cause} (line {line}, column {column})"
-    )
-
-
 class _Reading:
     """One file's way through a survey."""
 
@@ -69,16 +60,26 @@ class _Reading:
         self._ranges: list[tuple[int, int, int]] = []
         survey.begin()
 
+    def _bad_row(self, encoding: str, start: int, fault: int, cause: str) -> DataError:
+        offsets = [self._offset + start, self._offset + fault]
+        (first, _), (line, column) = _places(self._file, encoding, offsets)
+        place = f"column {column}"
+        if text := self._held[fault : fault + EXCERPT_BYTES].decode(errors="replace"):
+            place += f", at {text!r}"
+        if line != first:
+            cause = f"the object that begins here is cut short or invalid: {cause}"
+            place = f"line {line}, {place}"
+        return DataError(f"{self._file.name}, line {first}: {cause} ({place})")
+
     def _add(self, data: bytes, encoding: str) -> None:
         # A chunk ends with a line where it can. Saved states depend on these boundaries.
         end = len(self._held) + (data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1 or len(data))
         self._held += data
-        start = self._offset
         rows, used, fault, cause = self._survey.read(memoryview(self._held)[:end], not data)
         if cause:
-            raise _bad_row(self._file, encoding, start + used, start + fault, cause)
+            raise self._bad_row(encoding, used, fault, cause)
         if rows:
-            self._ranges.append((start, start + used, rows))
+            self._ranges.append((self._offset, self._offset + used, rows))
         del self._held[:used]
         self._offset += used
 
