@@ -20,6 +20,7 @@ from headrace._stats import Stats
 if TYPE_CHECKING:
     from headrace._dataloader import DataLoader
     from headrace._table.arrow_files import read_arrow
+    from headrace._table.csv_files import read_csv
     from headrace._table.h5ad import read_h5ad
     from headrace._table.image_folder import read_images
     from headrace._table.in_memory import from_arrow
@@ -54,6 +55,7 @@ __all__ = [
     "from_arrow",
     "install",
     "read_arrow",
+    "read_csv",
     "read_h5ad",
     "read_images",
     "read_jsonl",
@@ -72,6 +74,7 @@ _MODULES = {
     "concat": "_table.table",
     "from_arrow": "_table.in_memory",
     "read_arrow": "_table.arrow_files",
+    "read_csv": "_table.csv_files",
     "read_h5ad": "_table.h5ad",
     "read_images": "_table.image_folder",
     "read_jsonl": "_table.json_lines",
@@ -81,6 +84,7 @@ _MODULES = {
 }
 _ADVICE = {
     "anndata": "install headrace with its h5ad extra",
+    "duckdb": "install headrace with its csv extra",
     "h5py": "install headrace with its h5ad extra",
     "pandas": "install headrace with its h5ad or soma extra",
     "pyarrow": "install it",

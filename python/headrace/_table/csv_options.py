@@ -1,0 +1,71 @@
+"""The arguments of `read_csv` that say how to read its files, and their checks."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+def strings_of(name: str, given: Iterable[str]) -> list[str]:
+    strings = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(each, str) for each in strings):
+        raise TypeError(f"{name} should be strings, but is {strings!r}")
+    return strings
+
+
+def type_of(column: str, given: Any) -> pa.DataType:
+    try:
+        # Arrow's "float" has 32 bits, where Python's and NumPy's have 64.
+        kind = "double" if isinstance(given, str) and given == "float" else given
+        if not isinstance(kind, str | pa.DataType):
+            kind = pa.from_numpy_dtype(np.dtype(kind))
+        return pa.array([None], pa.string()).cast(kind).type
+    except (TypeError, ValueError, pa.ArrowException):
+        raise ValueError(f"types: column {column!r} cannot be read as {given!r}") from None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    columns: list[str] | None
+    types: dict[str, pa.DataType]
+    null_values: list[str]
+    decimal: str | None
+    header: bool | None
+    names: list[str] | None
+    skip_rows: int | None
+    skip_footer: int | None
+    empty_rows: str | None
+    null_padding: bool
+    encoding: str | None
+    delimiter: str | None
+    quote: str
+    escape: str | None
+
+    def __post_init__(self) -> None:
+        for name in ("delimiter", "quote", "escape"):
+            value = getattr(self, name)
+            if not isinstance(value, str) and (value is not None or name == "quote"):
+                raise TypeError(f"{name} should be a string, but is {value!r}")
+            if value and (len(value.encode()) > 1 or value in "\r\n\0"):
+                raise ValueError(f"{name} should be one ASCII character, but is {value!r}")
+        if self.delimiter and self.delimiter in (self.quote, self.escape):
+            raise ValueError(f"the delimiter {self.delimiter!r} cannot be the quote or escape too")
+        for name in ("skip_rows", "skip_footer"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, int) and value >= 0):
+                raise ValueError(f"{name} should be a count, but is {value!r}")
+        self._check_choice("decimal", ".", ",")
+        self._check_choice("header", True, False)
+        self._check_choice("empty_rows", "skip", "keep")
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise ValueError(f"there is no encoding named {self.encoding!r}") from None
+
+    def _check_choice(self, name: str, one: object, other: object) -> None:
+        value = getattr(self, name)
+        # To pandas, header=0 says that there is one; it must not pass for False.
+        if value is not None and (type(value) is not type(one) or value not in (one, other)):
+            raise ValueError(f"{name} should be {one!r} or {other!r}, but is {value!r}")

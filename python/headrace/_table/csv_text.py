@@ -1,0 +1,217 @@
+"""CSV text in UTF-8 as rows of strings. DuckDB finds the dialect and parses; this feeds it."""
+
+import codecs
+import contextlib
+import ctypes
+import dataclasses
+import functools
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+import duckdb
+import pyarrow as pa
+
+MOST_ROW_BYTES = 64 << 20
+LINE_END = re.compile(rb"\r\n?|\n")
+
+_SETTINGS: dict[str, str | bool | int | float | list[str]] = {
+    "threads": 1,  # the caller's own, so that a fork leaves none behind
+    "async_threads": 0,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "temp_directory": "",
+    "enable_external_file_cache": False,  # one path stands for many texts
+}
+_FEWER_CELLS = "null_padding=True if rows may lack cells at their end"
+_MORE_CELLS = "names= and header=True if the header does not name every column"
+_BAD_QUOTE = (
+    'a quoted cell is never closed, or goes on after its closing quote. Pass quote="" if quotes are '
+    'ordinary characters in this file, or escape="\\\\" if a backslash escapes them'
+)
+
+
+class BadTextError(Exception):
+    def __init__(self, offset: int, cause: str) -> None:
+        super().__init__(cause)
+        self.offset = offset  # in the text, of a byte on the bad line
+
+
+def count_lines(text: bytes) -> int:
+    if b"\r" not in text:
+        return text.count(b"\n")
+    return text.count(b"\n") + text.count(b"\r") - text.count(b"\r\n")
+
+
+def check_utf8(text: bytes) -> None:
+    try:
+        text.decode()
+    except UnicodeDecodeError as error:
+        raise BadTextError(
+            error.start,
+            f"the byte 0x{text[error.start]:02x} is not UTF-8. Pass the file's encoding, such as "
+            'encoding="cp1252" for Excel in Western Europe and the Americas',
+        ) from None
+
+
+@functools.cache
+def _database(_process: int) -> duckdb.DuckDBPyConnection:
+    """Each process has its own. Opening one takes as long as parsing a few megabytes."""
+    return duckdb.connect(config=_SETTINGS)
+
+
+def _query(select: str, function: str, text: bytes, **options: object) -> pa.Table:
+    # os.memfd_create is missing from some builds of Python, such as conda's.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"headrace-csv", 1)  # CLOEXEC
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    options |= {"comment": "", "max_line_size": len(text) + 64, "buffer_size": len(text) + 128}
+    named = ", ".join(f"{name} = ${name}" for name in options)
+    sql = f"select {select} from {function}('/proc/self/fd/{descriptor}', {named})"
+    with open(descriptor, "wb") as file, _database(os.getpid()).cursor() as connection:
+        try:
+            file.write(codecs.BOM_UTF8)  # DuckDB drops one, which must not be a cell's own
+            file.write(text)
+            file.flush()
+            connection.execute("set enable_progress_bar = false")
+            return connection.sql(sql, params=options).to_arrow_table()
+        finally:
+            file.truncate(0)  # a child that was forked meanwhile has the descriptor too
+
+
+@dataclasses.dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    quote: str
+    escape: str
+    null_padding: bool
+
+    @functools.cached_property
+    def _patterns(self) -> tuple[bytes, bytes]:
+        """For a quoted cell, and for a row without its line end. They follow DuckDB's parser, in
+        which a quote counts only where a cell begins, or after one space there."""
+        if not self.quote:
+            return b"(?!)", rb"[^\r\n]*+"
+        d, q, e = (re.escape(each) for each in (self.delimiter, self.quote, self.escape))
+        within, escaped = (f"[^{q}]*+", q + q) if e == q else (f"[^{q}{e}]*+", f"{e}(?s:.)")
+        opens = f"(?:(?<![^{d}\r\n])|(?<= )(?<![^{d}\r\n] ))"
+        # Before Python 3.11.5, a group that repeats possessively has to be atomic to be right.
+        quoted = f"{q}(?<={opens}{q}){within}(?>{escaped}{within})*+{q}(?= *(?![^{d}\r\n]))"
+        return quoted.encode(), f"(?>[^{q}\r\n]++|{quoted}|(?!{opens}){q})*+".encode()
+
+    def count_cells(self, row: bytes) -> int:
+        return re.sub(self._patterns[0], b"", row).count(self.delimiter.encode()) + 1
+
+    def rows(self, text: bytes) -> Iterator[re.Match[bytes]]:
+        """Each whole row or blank line, up to any that is not closed. Group 1 has no line end."""
+        pattern, at = re.compile(b"(%s)(?:\r\n?|\n)" % self._patterns[1]), 0
+        while row := pattern.match(text, at):
+            yield row
+            at = row.end()
+
+    def end_of_rows(self, text: bytes) -> int:
+        """Where the last whole row ends. The text begins with a row, and may end within one."""
+        text = text.removesuffix(b"\r")  # it may be half of a line end
+        if not self.quote or self.quote.encode() not in text:
+            return max(text.rfind(b"\n"), text.rfind(b"\r")) + 1
+        found = re.match(b"(?>%s[\r\n])*+" % self._patterns[1], text)
+        return found.end() if found else 0
+
+    def pieces(self, stream: pa.NativeFile, size: int) -> Iterator[bytes]:
+        """All of it, in runs of whole rows. An error's offset is in the piece that did not come."""
+        held = b""
+        while data := stream.read(max(min(len(held), MOST_ROW_BYTES + 1 - len(held)), size)):
+            held += data
+            if end := self.end_of_rows(held):
+                yield held[:end]
+                held = held[end:]
+            elif len(held) > MOST_ROW_BYTES:
+                raise BadTextError(
+                    0,
+                    f"the row is longer than the limit of {MOST_ROW_BYTES >> 20} MiB, or {_BAD_QUOTE}",
+                )
+        if not self.end_of_rows(held + b"\n"):
+            raise BadTextError(0, _BAD_QUOTE)
+        if held:
+            yield held
+
+    def without_last(self, pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
+        """The pieces up to the last rows, of which those that are empty do not count."""
+        held, blank = b"", f" {self.delimiter}".encode()
+        try:
+            for piece in pieces:
+                held += piece
+                starts = [row.start() for row in self.rows(held + b"\n") if row[1].strip(blank)]
+                if len(starts) >= count and (end := starts[-count]):
+                    yield held[:end]
+                    held = held[end:]
+        except BadTextError:
+            if held:
+                yield held  # so that the error comes at its own line
+            raise
+
+    def _parse(self, text: bytes, line_end: str, width: int, wanted: Sequence[int]) -> pa.Table:
+        return _query(
+            "*" if list(wanted) == list(range(width)) else ", ".join(f"c{n}" for n in wanted),
+            "read_csv",
+            text,
+            auto_detect=False,
+            header=False,
+            parallel=False,
+            columns={f"c{n}": "VARCHAR" for n in range(width)},
+            delim=self.delimiter,
+            quote=self.quote,
+            escape=self.escape,
+            new_line=line_end,
+            null_padding=self.null_padding,
+            allow_quoted_nulls=width > 1,  # writers tell a lone empty cell from a blank line by ""
+        )
+
+    def parse(self, text: bytes, width: int, wanted: Sequence[int]) -> pa.Table:
+        """Those cells of whole rows. A blank line is a row only if there is one column."""
+        text += b"" if text.endswith((b"\n", b"\r")) else b"\n"
+        line_end = r"\r\n" if text.endswith(b"\r\n") else r"\n" if text.endswith(b"\n") else r"\r"
+        if not self.null_padding:  # with which a line of spaces would be a row
+            with contextlib.suppress(duckdb.InvalidInputException):
+                return self._parse(text, line_end, width, wanted)
+        # DuckDB takes one kind of line end at a time, and no line of spaces.
+        even = b"\n".join(r[1] if width == 1 or r[1].strip(b" ") else b"" for r in self.rows(text))
+        try:
+            return self._parse(even + b"\n", r"\n", width, wanted)
+        except duckdb.InvalidInputException as error:
+            raise self._explain(str(error), text) from None
+
+    def _explain(self, message: str, text: bytes) -> BadTextError:
+        number = re.search(r"Error on Line: (\d+)", message)
+        row = next(itertools.islice(self.rows(text), int(number[1]) - 1 if number else 0, None))
+        if counts := re.search(r"(?m)^Expected Number of Columns: (\d+) Found: (\d+)$", message):
+            width, found = map(int, counts.groups())
+            advice = 'delimiter="" if each line is one cell' if width == 1 else _MORE_CELLS
+            cause = (
+                f"the row has {'fewer' if found < width else 'more'} cells than the table has "
+                f"columns ({width}), going by the delimiter {self.delimiter!r}. Pass skip_rows= or "
+                "skip_footer= to leave out lines above or below the table, or "
+                f"{_FEWER_CELLS if found < width else advice}"
+            )
+        else:
+            cause = _BAD_QUOTE if "unterminated quote" in message else message.partition("\n")[0]
+        return BadTextError(
+            row.start(), f"{cause}. It begins {row[1][:60].decode(errors='ignore')!r}"
+        )
+
+
+def sniff(text: bytes) -> tuple[str, bool]:
+    """The delimiter of these lines, and whether a backslash escapes quotes.
+
+    DuckDB's other guesses are not used: a wrong comment mark or count of lines to skip drops rows,
+    and a quote may first come after the sample. With errors ignored, the first line has most say.
+    """
+    lines = LINE_END.sub(b"\n", text)
+    try:
+        found = _query(
+            "Delimiter, Escape", "sniff_csv", lines, all_varchar=True, ignore_errors=True
+        )
+    except duckdb.InvalidInputException:
+        return ",", False  # parsing then names the line that is at fault
+    return found[0][0].as_py(), found[1][0].as_py() == "\\" and b'\\"' in text

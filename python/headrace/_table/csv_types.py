@@ -1,0 +1,197 @@
+"""The types of CSV columns: which of them hold all of a column's strings, and the conversion."""
+
+import bisect
+import contextlib
+import decimal
+import math
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+# These are null among numbers, dates and booleans. In a column of text they are text.
+_MISSING = ["NA", "N/A", "n/a", "<NA>", "NaN", "nan", "-nan", "NaT", "NULL", "null", "None", r"\N"]
+_MISSING += ["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
+
+_MINUS = "\u2212"
+_GAPS = "\u00a0\u202f\u2019"  # between thousands, whatever the decimal mark is
+_THOUSANDS = {".": f"[,{_GAPS}]", ",": f"[.{_GAPS}]"}
+_DATE = r"\d{4}-\d\d-\d\d"
+_CLOCK = r"[T ]\d\d:\d\d(:\d\d(\.\d+)?)?"
+_PLAIN_INTEGER = r"-?(0|[1-9]\d{0,14})"
+_PLAIN_FLOAT = rf"{_PLAIN_INTEGER}(\.\d+)?([eE][-+]?\d\d?)?"
+
+_NUMBERS = (pa.int64(), pa.uint64(), pa.float64())
+_OTHERS = {
+    pa.bool_(): "(?i:true|false)",
+    pa.date32(): _DATE,
+    **{pa.timestamp(unit): f"{_DATE}({_CLOCK})?" for unit in ("us", "ns")},
+    **{
+        pa.timestamp(unit, "UTC"): rf"{_DATE}{_CLOCK}(Z|[-+]\d\d(:?\d\d)?)" for unit in ("us", "ns")
+    },
+}
+
+
+def _number(mark: str) -> str:
+    """A leading zero, or a plus before an integer, belongs to an id or a telephone number."""
+    whole = rf"(0|[1-9]\d*|[1-9]\d{{0,2}}({_THOUSANDS[mark]}\d{{3}})+)"
+    exponent = r"([eE][-+]?\d+)"
+    real = rf"({whole}[{mark}]\d*|[{mark}]\d+){exponent}?|{whole}{exponent}|(?i:inf|infinity)"
+    return f"[-{_MINUS}]?{whole}|[-+{_MINUS}]?({real})"
+
+
+_VALUE = re.compile("|".join([_number("."), _number(","), r"\d+", *_OTHERS.values()]))
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number, date or boolean, and so unlike a column's name."""
+    return bool(_VALUE.fullmatch(cell))
+
+
+def is_word(cell: str) -> bool:
+    return bool(cell) and cell not in _MISSING and not is_value(cell)
+
+
+def _matches(strings: pa.Array, pattern: str) -> pa.Array:
+    return pc.match_substring_regex(strings, f"^(?:{pattern})$")
+
+
+def _all(strings: pa.Array, pattern: str) -> bool:
+    # Most patterns fail at once, so a few strings are tried first.
+    if not all(re.fullmatch(pattern, each) for each in strings[:2].to_pylist() if each):
+        return False
+    return not _matches(strings, pattern).false_count
+
+
+def without(strings: pa.Array, words: Sequence[str]) -> pa.Array:
+    is_null = pc.is_in(strings, pa.array(words, strings.type))
+    return pc.if_else(is_null, None, strings) if is_null.true_count else strings
+
+
+def _tidy(strings: pa.Array) -> pa.Array:
+    return without(pc.utf8_trim_whitespace(strings), ["", *_MISSING])
+
+
+def _respell(strings: pa.Array, mark: str) -> pa.Array:
+    """Numbers as Arrow parses them. Anything else is left as it is."""
+    plain = pc.replace_substring_regex(strings, _THOUSANDS[mark], "")
+    plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), _MINUS, "-")
+    return pc.if_else(_matches(strings, _number(mark)), plain, strings)
+
+
+def _fits(strings: pa.Array, kind: pa.DataType) -> bool:
+    try:
+        strings[:16].cast(kind)  # a cast goes on after a failure, and each is slow
+        strings.cast(kind)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _float_holds(number: str) -> bool:
+    """Fractions are rounded, as in any reader. Integers that are written out must stay exact."""
+    value = float(number)
+    digits, has_exponent, _ = number.lower().partition("e")
+    if has_exponent:
+        return math.isfinite(value) and (value != 0 or float(digits) == 0)
+    return abs(value) < 2**53 or decimal.Decimal(number) == value
+
+
+def _number_types(strings: pa.Array, mark: str, kinds: list[pa.DataType]) -> list[pa.DataType]:
+    if not kinds or not _all(strings, _number(mark)):
+        return []
+    plain = _respell(strings, mark) if not _all(strings, r"-?\d+") else strings
+    large = plain.filter(pc.match_substring_regex(plain, r"^[-+]?\d{16}|[eE][-+]?\d{3}"))
+    is_float = pa.float64() in kinds and all(_float_holds(each.as_py()) for each in large)
+    return [kind for kind in kinds if (is_float if kind == pa.float64() else _fits(plain, kind))]
+
+
+class Reading(NamedTuple):
+    """How a column's strings become values."""
+
+    type: pa.DataType
+    mark: str | None = None  # the decimal mark, if thousands may be set apart too
+
+    def convert(self, strings: pa.Array) -> pa.Array:
+        if pa.types.is_null(self.type):
+            return pa.nulls(len(strings))
+        values = self._cast(strings)
+        if self.type in (pa.float32(), pa.float64()) and (is_nan := pc.is_nan(values)).true_count:
+            return pc.if_else(is_nan, None, values)
+        return values
+
+    def _cast(self, strings: pa.Array) -> pa.Array:
+        if self.mark != ",":
+            with contextlib.suppress(pa.ArrowInvalid):
+                return strings.cast(self.type)
+            with contextlib.suppress(pa.ArrowInvalid):
+                return _tidy(strings).cast(self.type)
+        strings = _tidy(strings)
+        return (_respell(strings, self.mark) if self.mark else strings).cast(self.type)
+
+    def first_misfit(self, strings: pa.Array) -> int | None:
+        def has_misfit(last: int) -> bool:
+            try:
+                self.convert(strings[: last + 1])
+            except pa.ArrowInvalid:
+                return True
+            return False
+
+        rows = range(len(strings))
+        return bisect.bisect(rows, False, key=has_misfit) if has_misfit(len(rows)) else None
+
+
+class Candidates:
+    """The types that hold every string of a column so far, with the best first."""
+
+    def __init__(self) -> None:
+        self.numbers = {mark: list(_NUMBERS) for mark in _THOUSANDS}
+        self.marks: set[str] = set()  # the points and commas in its numbers
+        self._others = list(_OTHERS)
+        self._has_strings = self._has_values = False
+
+    def add(self, strings: pa.Array) -> None:
+        if strings.null_count == len(strings) or not (self._others or any(self.numbers.values())):
+            return
+        self._has_strings = True
+        if self._add_plain(strings):
+            return
+        strings = _tidy(strings).drop_null()
+        if not len(strings) or self._add_plain(strings):
+            return
+        self._has_values = True
+        self._others = [k for k in self._others if _all(strings, _OTHERS[k]) and _fits(strings, k)]
+        for mark, kinds in self.numbers.items():
+            self.numbers[mark] = _number_types(strings, mark, kinds)
+        if any(self.numbers.values()):
+            self.marks |= {mark for mark in ".," if pc.match_substring(strings, mark).true_count}
+
+    def _add_plain(self, strings: pa.Array) -> bool:
+        """The usual numbers, in one pass."""
+        if _all(strings, _PLAIN_INTEGER):
+            is_signed = pc.starts_with(strings, "-").true_count
+            for kinds in self.numbers.values():
+                kinds[:] = [kind for kind in kinds if not (is_signed and kind == pa.uint64())]
+        elif _all(strings, _PLAIN_FLOAT):
+            self.numbers["."] = [kind for kind in self.numbers["."] if kind == pa.float64()]
+            self.numbers[","] = _number_types(strings, ",", self.numbers[","])
+            if "." not in self.marks and pc.match_substring(strings, ".").true_count:
+                self.marks.add(".")
+        else:
+            return False
+        self._has_values, self._others = True, []
+        return True
+
+    @property
+    def possible_marks(self) -> list[str]:
+        """With which its numbers can be read, if that makes a difference."""
+        return [mark for mark, kinds in self.numbers.items() if kinds and self.marks]
+
+    def reading(self, mark: str) -> Reading:
+        if not self._has_values:
+            return Reading(pa.string() if self._has_strings else pa.null())
+        if kinds := self.numbers[mark]:
+            return Reading(kinds[0], mark)
+        return Reading(self._others[0] if self._others else pa.string())
