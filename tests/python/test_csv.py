@@ -241,6 +241,7 @@ def workbook():
         "gzip": (gzip.compress(b"a,b\n"), r"add \.gz"),
         "open header": ('"a,b\n1,2\n', "line 1: .* never closed"),
         "second quote": ('a,b\n1,2\n"" "', "line 3: .* after its closing quote"),
+        "short rows": ('a,b,c\nz,z,z\nyy\n""\n,","""', "line 3: .* fewer cells"),
         "long row": ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 3: .* more cells"),
         "wide": ("a," * csv_header.MOST_COLUMNS + "a\n", "line 1: .* limit is 20,000"),
     },

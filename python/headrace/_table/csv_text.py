@@ -27,8 +27,8 @@ _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
 _FEWER_CELLS = "null_padding=True if rows may lack cells at their end"
 _MORE_CELLS = "names= and header=True if the header does not name every column"
 _BAD_QUOTE = (
-    'a quoted cell is never closed, or goes on after its closing quote. Pass quote="" if quotes are '
-    'ordinary characters in this file, or escape="\\\\" if a backslash escapes them'
+    'a quoted cell is never closed, or goes on after its closing quote. Pass quote="" if quotes '
+    'are ordinary characters in this file, or escape="\\\\" if a backslash escapes them'
 )
 
 
@@ -127,10 +127,8 @@ class Dialect:
                 yield held[:end]
                 held = held[end:]
             elif len(held) > MOST_ROW_BYTES:
-                raise BadTextError(
-                    0,
-                    f"the row is longer than the limit of {MOST_ROW_BYTES >> 20} MiB, or {_BAD_QUOTE}",
-                )
+                limit = f"the limit of {MOST_ROW_BYTES >> 20} MiB"
+                raise BadTextError(0, f"the row is longer than {limit}, or {_BAD_QUOTE}")
         if not self.end_of_rows(held + b"\n"):
             raise BadTextError(0, _BAD_QUOTE)
         if held:
@@ -208,10 +206,12 @@ def sniff(text: bytes) -> tuple[str, bool]:
     and a quote may first come after the sample. With errors ignored, the first line has most say.
     """
     lines = LINE_END.sub(b"\n", text)
-    try:
-        found = _query(
-            "Delimiter, Escape", "sniff_csv", lines, all_varchar=True, ignore_errors=True
-        )
-    except duckdb.InvalidInputException:
-        return ",", False  # parsing then names the line that is at fault
-    return found[0][0].as_py(), found[1][0].as_py() == "\\" and b'\\"' in text
+    first = lines.partition(b"\n")[0]
+    # Damaged rows can defeat it. The first line alone then decides, and parsing names the bad one.
+    for sample in (lines, first + b"\n"):
+        with contextlib.suppress(duckdb.InvalidInputException):
+            found = _query("*", "sniff_csv", sample, all_varchar=True, ignore_errors=True)
+            delimiter, escape = found["Delimiter"][0].as_py(), found["Escape"][0].as_py()
+            if delimiter.encode() in first:
+                return delimiter, escape == "\\" and b'\\"' in text
+    return ",", False
