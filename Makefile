@@ -20,7 +20,7 @@ C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
 .PHONY: demo test test-c test-python test-integration test-install test-oldest test-newest \
-        sanitize soak gauntlet bench bench-datasets bench-tables bench-cells bench-images \
+        sanitize soak gauntlet bench bench-datasets bench-tables bench-json bench-cells bench-images \
         lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
@@ -65,7 +65,7 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: bench-datasets bench-tables bench-cells bench-images
+bench: bench-datasets bench-tables bench-json bench-cells bench-images
 	python bench/chart.py
 
 bench-datasets: $(VENV)/.headrace
@@ -73,6 +73,9 @@ bench-datasets: $(VENV)/.headrace
 
 bench-tables: $(VENV)/.headrace $(VENV)/.integration
 	python bench/tables.py
+
+bench-json: $(VENV)/.headrace $(VENV)/.integration
+	python bench/json_lines.py
 
 bench-cells: $(PEERS)/.headrace $(ANNBATCH)/.installed
 	$(PEERS)/bin/python bench/cells.py --annbatch-python $(ANNBATCH)/bin/python

@@ -149,6 +149,7 @@ static hr_status append(builder *self, hr_json_scanner *scanner) {
         [HR_JSON_ARRAY] = HR_LISTS,
         [HR_JSON_OBJECT] = HR_STRUCTS,
     };
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): it has been set up */
     if (self->type->format[0] == 'U') return append_as_written(self, scanner);
     hr_error *err = scanner->err;
     hr_json_token token;
