@@ -151,7 +151,8 @@ def _check_one_column(text: bytes, first: _Row, dialect: Dialect) -> None:
 def _check_header(rows: Sequence[_Row]) -> None:
     cells = [cell.strip() for cell in rows[0].cells]
     values = [cell for cell in cells if is_value(cell)]
-    if values and cells != ["", *map(str, range(len(cells) - 1))]:  # as pandas numbers columns
+    numbers = [str(number) for number in range(len(cells))]  # as pandas names columns
+    if values and cells != ["", *numbers[:-1]] and (cells != numbers or len(cells) < 3):
         raise BadTextError(
             rows[0].line.start(),
             f"{values[0]!r} looks like a value, and not a column's name. Pass names= or "

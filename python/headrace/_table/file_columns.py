@@ -17,6 +17,8 @@ ADVICE = "to leave the column out, name the others in columns="
 def chosen_columns(columns: Iterable[str] | None) -> list[str] | None:
     """A reader's argument."""
     chosen = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+    if not all(isinstance(name, str) for name in chosen or ()):
+        raise TypeError(f"columns should be names, but is {chosen!r:.60}")
     if chosen is not None and (not chosen or len(set(chosen)) < len(chosen)):
         raise ValueError(f"columns should name one or more columns, each once, but is {chosen}")
     return chosen
