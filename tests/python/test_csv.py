@@ -242,6 +242,8 @@ def workbook():
         "open header": ('"a,b\n1,2\n', "line 1: .* never closed"),
         "second quote": ('a,b\n1,2\n"" "', "line 3: .* after its closing quote"),
         "short rows": ('a,b,c\nz,z,z\nyy\n""\n,","""', "line 3: .* fewer cells"),
+        "title with a comma": ("Sales, north\n\na,b\nx,2\ny,4\n", "line 3: .* skip_rows="),
+        "cut UTF-16": (CLEAN.encode("utf-16")[:-1], "not in utf-16, or is damaged"),
         "long row": ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 3: .* more cells"),
         "wide": ("a," * csv_header.MOST_COLUMNS + "a\n", "line 1: .* limit is 20,000"),
     },
@@ -249,6 +251,12 @@ def workbook():
 def test_what_is_no_table_is_refused(read, case):
     with pytest.raises(hr.DataError, match=case[1]):
         read(case[0])
+
+
+def test_a_line_of_a_million_cells_is_refused(tmp_path):
+    (tmp_path / "a.csv").write_text('"a";' * 1_000_000)
+    with pytest.raises(hr.DataError, match="line 1: the row has 1,000,001 cells"):
+        hr.read_csv(tmp_path / "a.csv")
 
 
 def test_an_open_quote_is_refused_at_the_limit_of_a_row(tmp_path, monkeypatch):

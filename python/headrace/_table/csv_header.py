@@ -24,6 +24,7 @@ UNNAMED = "Unnamed: "  # and the column's number, as in pandas
 
 _SAMPLE_BYTES = 64 << 10
 _SAMPLE_ROWS = 32
+_SNIFFED_BYTES = 16 << 10  # DuckDB takes 32 KiB for each column that it finds
 _DELIMITERS = ",;|\t"  # those that DuckDB looks for
 _NO_DELIMITER = "\x1f"
 _OTHER_FORMATS = {
@@ -74,11 +75,16 @@ def read_top(stream: pa.NativeFile, options: Options) -> bytes:
     return top + b"\n"
 
 
-def _dialect(text: bytes, delimiter: str | None, options: Options) -> Dialect:
-    # A title would mislead the sniffer, so it starts at the first line that has a delimiter.
+def _sniffed_part(text: bytes) -> bytes:
+    """From the first line that has a delimiter, since a title would mislead the sniffer."""
     first = re.search(f"(?<![^\r\n])[^\r\n{_DELIMITERS}]*+[{_DELIMITERS}]".encode(), text)
-    last = LINE_END.search(text, first.start() + _SAMPLE_BYTES) if first else None
-    sample = text[first.start() : last and last.end()] if first else b""
+    part = text[first.start() : first.end() + _SNIFFED_BYTES] if first else b""
+    end = max(map(part.rfind, b"\r\n")) + 1 or max(map(part.rfind, _DELIMITERS.encode())) + 1
+    return part[:end]
+
+
+def _dialect(text: bytes, delimiter: str | None, options: Options) -> Dialect:
+    sample = _sniffed_part(text)
     found, has_backslashes = ",", False
     if sample and (delimiter is None or (options.escape is None and b'\\"' in sample)):
         found, has_backslashes = csv_text.sniff(sample)
@@ -156,9 +162,13 @@ def _check_header(rows: Sequence[_Row]) -> None:
         raise BadTextError(
             rows[0].line.start(),
             f"{values[0]!r} looks like a value, and not a column's name. Pass names= or "
-            "header=False if the file has no header, or header=True if this line is the header",
+            "header=False if the file has no header, skip_rows= if the header is further down, or "
+            "header=True if this line is the header",
         )
-    if len(rows) > 3 and _names_over_values(rows[1], rows[2:]) > 1:
+    if len(rows) < 4:
+        return
+    is_set_apart = rows[0].line.end() < rows[1].line.start()
+    if _names_over_values(rows[1], rows[2:]) >= (1 if is_set_apart else 2):
         raise BadTextError(
             rows[1].line.start(),
             "the row has words where those below have numbers, like a second header. Pass "

@@ -116,8 +116,15 @@ class Survey:
         self._has_semicolons = False
 
     def add(self, file: File) -> tuple[Header, list[tuple[Span, Chunk]]]:
+        encoding = csv_header.encoding_of(file, self._options.encoding)
+        try:
+            return self._add(file, encoding)
+        except UnicodeError as error:
+            cause = f"it is not in {encoding}, or is damaged ({error}). Check encoding="
+            raise DataError(f"cannot read {file.name}: {cause}") from None
+
+    def _add(self, file: File, encoding: str) -> tuple[Header, list[tuple[Span, Chunk]]]:
         options = self._options
-        encoding = csv_header.encoding_of(file, options.encoding)
         with open_text(file, encoding) as stream:
             top = csv_header.read_top(stream, options)
         with _naming(file, top, 1):

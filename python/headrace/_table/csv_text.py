@@ -76,6 +76,12 @@ def _query(select: str, function: str, text: bytes, **options: object) -> pa.Tab
             file.flush()
             connection.execute("set enable_progress_bar = false")
             return connection.sql(sql, params=options).to_arrow_table()
+        except duckdb.OutOfMemoryException:
+            raise MemoryError(f"parsing {len(text):,} bytes of CSV") from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # DuckDB raises this in place of Ctrl-C
+                raise KeyboardInterrupt from None
+            raise
         finally:
             file.truncate(0)  # a child that was forked meanwhile has the descriptor too
 
