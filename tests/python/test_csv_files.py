@@ -81,6 +81,14 @@ def test_files_of_a_folder_share_their_types_and_not_their_dialects(tmp_path):
     assert pa.table(hr.read_csv(tmp_path, ["day"])).to_pydict() == {"day": [1, 2]}
 
 
+def test_splits_are_kept_apart(tmp_path):
+    (tmp_path / "train.csv").write_text("x\n1\n")
+    (tmp_path / "test.tsv").write_text("x\n2\n")
+    assert hr.read_csv(tmp_path, split="test")[0] == {"x": 2}
+    with pytest.raises(hr.DataError, match="split="):
+        hr.read_csv(tmp_path)
+
+
 def test_a_wide_file_is_read(tmp_path):
     values = np.random.default_rng(0).integers(0, 100, (3, 2000))
     pd.DataFrame(values).add_prefix("g").to_csv(tmp_path / "a.csv", index=False)
