@@ -44,6 +44,7 @@ class Course(abc.ABC):
     seed: int | None  # None where the seeding is PyTorch's
     window: Window | None = None  # of a stream
     plans_rows = False  # in C, and so can plan a table's loads
+    is_random = False  # it is known to be
     block_rows = 0  # of its shuffle, if the user has chosen that
     has_sampler = False  # of the user's, that chooses its rows
     is_managed = False  # a framework's loop sets its epoch at each iter()

@@ -202,6 +202,10 @@ class Engine:
             recipe.gathers_table = can_load and self.course.plans_rows and not recipe.takes_rows
             recipe.seeds_transform = loader._has_seed and table._transform is not None
             recipe.defers_transform = recipe.seeds_transform and method == "thread"
+            is_shuffled_here = method in ("inline", "thread") and self.course.is_random
+            if recipe.gathers_table and is_shuffled_here and recipe.output != "arrow":
+                recipe.copies_stacks = True
+                table._feed.for_shuffling().gatherer(recipe.output)  # before threads race for it
         crew = Crew(loader, recipe, self._record, persistent=persistent)
         crew.holds_position = self.course.keeps_workers
         self._crews.add(crew)

@@ -3,6 +3,7 @@
 import math
 import numbers
 import operator
+import reprlib
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
@@ -47,6 +48,9 @@ class Codes:
         self.categories = categories
         self.unknown = unknown
         self._vocabulary = None if categories is None else self._index(categories)
+
+    def __repr__(self) -> str:
+        return f"Codes(categories={reprlib.repr(self.categories)}, unknown={self.unknown!r})"
 
     def _known(self) -> _Vocabulary:
         assert self._vocabulary is not None

@@ -91,7 +91,7 @@ class OrderCourse(Course):
             rules, self._chunking = feed.with_arrays(rules), feed.chunking(self.block_rows)
         self.dataset = dataset
         self.rules = rules
-        self.is_batched = rules.is_batched
+        self.is_batched, self.is_random = rules.is_batched, rules.is_random
         self.seed = operator.index(drawn_seed if rules.seed is None else rules.seed)
         if rules.shard and rules.seed is None:
             self.seed = 0  # so that the ranks have one state

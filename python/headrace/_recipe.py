@@ -42,6 +42,7 @@ class Recipe:
     dataset_epoch: int = -1  # that the dataset was last told by set_epoch
     loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
     gathers_table: bool = False  # in C, from rows that C has planned
+    copies_stacks: bool = False  # of such a table, once for all of its shuffled batches
     block_rows: int = 0  # in which such a table is to be read, if it can
     seeds_transform: bool = False  # the table has one, and the user has given seed=
     defers_transform: bool = False  # to the thread that takes the batch
@@ -73,6 +74,7 @@ class Recipe:
         if not self.gathers_table:
             return None
         feed: Feed = self.dataset._feed
+        feed = feed.for_shuffling() if self.copies_stacks else feed
         return feed.gatherer(self.output, self.block_rows)
 
     def open(self, worker: int, kind: str, generation: int) -> Session:

@@ -290,3 +290,12 @@ def test_another_run_from_another_folder_reuses_every_cache(tmp_path):
         subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
         contents.append([(caches / str(n)).read_bytes() for n in range(len(PROGRAMS))])
     assert [name for name, a, b in zip(PROGRAMS, *contents, strict=True) if a != b] == []
+
+
+@pytest.mark.parametrize("source", ["def tool(day: {}): ...", "class tool:\n    day: {}"])
+def test_annotations_count(writes, source):
+    for kind, is_new in [("int", True), ("int", False), ("str", True)]:
+        scope = {"__name__": "__main__"}
+        exec(source.format(kind), scope)
+        exec("def f(batch): return {'y': [str(tool.__annotations__)]}", scope)
+        assert writes(table_of([1]).map(scope["f"])) == is_new

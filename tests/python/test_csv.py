@@ -310,3 +310,25 @@ def test_only_the_chosen_columns_need_to_be_clear(read):
 def test_a_bad_argument_is_named_before_any_file_is_sought(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         hr.read_csv("missing.csv", **options)
+
+
+def test_a_comma_in_a_name_does_not_choose_the_delimiter(read):
+    text = "city, state\tpop\nAustin, TX\t1\nReno, NV\t2\n"
+    assert read(text, "data.tsv").to_pylist()[0] == {"city, state": "Austin, TX", "pop": 1}
+    with pytest.raises(hr.DataError, match="delimiter="):
+        read("Artikel;Preis, EUR\nBrot;1,5\n")
+
+
+def test_groups_of_three_digits_are_not_proof_of_thousands(read):
+    with pytest.raises(hr.DataError, match="more than one way"):
+        read('id,codes\n1,"401,250"\n2,"272,401,584"\n')
+
+
+@pytest.mark.parametrize("names", ["pred,true,n", "0,1,2", "id,2019,2020"])
+def test_a_header_may_have_names_that_look_like_values(read, names):
+    assert read(f"{names}\n5,6,7\n8,9,10\n").schema.names == names.split(",")
+
+
+def test_a_row_of_numbers_between_spaces_is_no_header(read):
+    with pytest.raises(hr.DataError, match="looks like a value"):
+        read("59 2 32.1\n48 1 21.6\n")

@@ -1,6 +1,7 @@
 """Which files are a dataset, for every reader: splits, manifests, shards and partitions."""
 
 import json
+import lzma
 import pickle
 
 import anndata
@@ -52,6 +53,7 @@ FORMATS = {
     "parquet": (pq.write_table, hr.read_parquet),
     "arrow": (pa.feather.write_feather, hr.read_arrow),
     "jsonl": (write_jsonl, hr.read_jsonl),
+    "csv": (pa.csv.write_csv, hr.read_csv),
     "h5ad": (write_h5ad, read_h5ad),
 }
 
@@ -298,3 +300,76 @@ def test_partitions_that_pandas_wrote_have_its_values(tmp_path):
     frame.to_parquet(tmp_path, partition_cols=["k", "n"])
     found = pa.table(hr.read_parquet(tmp_path)).sort_by("id")
     assert found.to_pydict() == frame.to_dict("list")
+
+
+def test_a_dataset_card_names_the_splits_of_a_part_too(parquet):
+    parquet.numbered("data/fit", "data/holdout")
+    write_card(parquet.root, config("default", train="data/fit*", test="data/holdout*"))
+    for path in ("data", "data/*.parquet", "**/*.parquet"):
+        assert parquet.column(path, split="train") == [0]
+    write_card(parquet.root, config("a", train="data/fit*"), config("b", train="data/holdout*"))
+    with pytest.raises(hr.DataError, match="several datasets"):
+        parquet.column("**/*.parquet")
+
+
+def test_a_card_that_cannot_be_read_has_a_way_out(parquet):
+    parquet.numbered("a")
+    (parquet.root / "README.md").write_text("---\ntitle: a: b\nconfigs: []\n---")
+    with pytest.raises(hr.DataError, match=r"(?s)header of .*README\.md.*give a glob"):
+        parquet.column()
+    assert parquet.column("*.parquet") == [0]
+
+
+def test_the_cache_of_load_dataset_has_the_splits_of_its_description(arrow):
+    arrow.numbered("en/x-train_gen", "en/x-train_sft-00000-of-00001", "fr/x-train_sft")
+    for name in ("en", "fr"):
+        (arrow.root / name / "dataset_info.json").write_text(
+            '{"splits": {"train_gen": {}, "train_sft": {}}}'
+        )
+    assert arrow.column("en", split="train_sft") == [1]
+    with pytest.raises(hr.DataError, match="two datasets"):
+        arrow.column(split="train_sft")
+
+
+def test_revisions_and_uploads_of_the_same_data_are_not_joined(parquet):
+    parquet.numbered("datasets--o--n/snapshots/a/train", "datasets--o--n/snapshots/b/train")
+    with pytest.raises(hr.DataError, match="versions or copies"):
+        parquet.column("datasets--o--n/snapshots", split="train")
+    assert parquet.column("datasets--o--n/snapshots/b") == [1]
+    parquet.numbered(*(f"data/part-00000-of-00001-{digit * 16}" for digit in "ab"))
+    with pytest.raises(hr.DataError, match="two versions"):
+        parquet.column("data")
+    assert parquet.column("data/*-a*", split="train") == [0]
+
+
+def lower(batch):
+    return {"y": [word.lower() for word in batch["y"].to_pylist()]}
+
+
+def test_a_column_that_map_makes_has_the_categories_of_all_splits(parquet):
+    parquet.write("train", y=["A", "b"], id=[0, 1])
+    parquet.write("test", y=["B", "C"])
+    for split in ("train", "test"):
+        table = hr.read_parquet(parquet.root, split=split).select(["y"]).map(lower)
+        assert table.categories("y") == ["a", "b", "c"]
+
+
+def test_splits_with_other_class_names_are_refused(tmp_path):
+    for split, names in {"train": ["cat", "dog"], "test": ["dog"]}.items():
+        info = {"info": {"features": {"y": {"_type": "ClassLabel", "names": names}}}}
+        table = pa.table({"y": [0]}, metadata={"huggingface": json.dumps(info)})
+        pq.write_table(table, tmp_path / f"{split}.parquet")
+    with pytest.raises(hr.DataError, match=r"other class names in .*test\.parquet"):
+        hr.read_parquet(tmp_path, split="train")
+
+
+def test_text_in_xz_is_read_and_an_archive_is_not_passed_over(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 0}')
+    (tmp_path / "b.jsonl.xz").write_bytes(lzma.compress(b'{"id": 1}'))
+    assert [row["id"] for row in hr.read_jsonl(tmp_path)] == [0, 1]
+    (tmp_path / "b.jsonl.xz").write_bytes(b"not xz, or cut short")
+    with pytest.raises(hr.DataError, match=r"cannot read .*b\.jsonl\.xz"):
+        hr.read_jsonl(tmp_path)
+    (tmp_path / "c.jsonl.zip").write_bytes(b"PK")
+    with pytest.raises(hr.DataError, match="ZIP archive"):
+        hr.read_jsonl(tmp_path)

@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -88,7 +89,12 @@ def test_the_next_window_is_read_before_it_is_needed_and_no_more(folder, monkeyp
     window, reads = ordering.WINDOW_CHUNKS, watch_reads(monkeypatch)
     with hr.Loader(hr.read_parquet(folder), 50, shuffle=True, seed=4, num_workers=2) as loader:
         batches = iter(loader)
-        seen = ids(itertools.islice(batches, window * GROUP // 50 // 2))
+        seen = []
+        for _ in range(window * GROUP // 50 // 2):
+            seen += ids([next(batches)])
+            time.sleep(
+                0.03
+            )  # a load is planned early only when a batch is taken and a worker is idle
         assert len({row // GROUP for row in seen}) == window
         wait_until(lambda: len(reads) > window)
     assert len(reads) <= 2 * window

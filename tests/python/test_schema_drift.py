@@ -8,6 +8,7 @@ import random
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.feather
 import pyarrow.parquet as pq
 import pytest
@@ -231,5 +232,89 @@ def test_dicts_that_differ_come_back_as_they_were_given():
     made = [table.with_columns(y=values), table.with_columns(y=frame.y), hr.from_arrow(frame)]
     for same in [*made, table.map(lambda _: {"y": values})]:
         assert json.dumps([row["y"] for row in same]) == json.dumps(values)
-    with pytest.raises(hr.DataError, match="differ in their keys"):
-        table.with_columns(y=[{"a": b""}, {"b": b""}] * 2)
+    images = table.with_columns(y=[{"bytes": b"x"}, {"path": "a"}] * 2)  # which JSON cannot hold
+    assert images[1]["y"] == {"bytes": None, "path": "a"}
+
+
+NOON = datetime.datetime(2020, 1, 1, 12)
+
+
+@each(
+    "values",
+    {
+        "dates and times": [NOON.date(), NOON],
+        "times and numbers": [NOON, 5],
+        "zones": [NOON, NOON.replace(tzinfo=datetime.UTC)],
+        "booleans and floats": [0.5, True],
+        "text and bytes": ["a", b"a"],
+        "keys that are numbers": [{1: 2}, {3: 4}],
+    },
+)
+def test_a_list_whose_values_would_change_is_refused(values):
+    with pytest.raises(hr.DataError, match="column 'y'"):
+        hr.from_arrow({"y": values})
+
+
+def test_lists_of_timestamps_arrays_and_mixed_json_keep_their_values():
+    columns = {
+        "t": [pd.Timestamp(1), pd.Timestamp(2)],
+        "a": [np.eye(2), np.ones((2, 2))],
+        "j": ["text", [{"a": 1}]],
+    }
+    (batch,) = hr.Loader(hr.from_arrow(columns), 2)
+    assert batch["t"].view(np.int64).tolist() == [1, 2]
+    np.testing.assert_array_equal(batch["a"], columns["a"])
+    assert batch["j"] == columns["j"]
+
+
+def from_json(path, *rows):
+    path.write_text("\n".join(map(json.dumps, rows)))
+    return hr.read_jsonl(path)
+
+
+@each(
+    "values",
+    {
+        "messages": ([{"role": "user"}], [{"role": "bot", "name": "x"}]),
+        "arguments": ({"city": "Oslo"}, {"temp": 2.5, "city": "Rome"}),
+        "numbers": ({"n": 1}, {"n": 2.5}),
+        "a null": ({"a": "x"}, None),
+    },
+)
+def test_joined_json_comes_as_it_was_written(tmp_path, values):
+    parts = [from_json(tmp_path / f"{n}.jsonl", {"id": n, "v": v}) for n, v in enumerate(values)]
+    table = hr.concat([*parts, from_json(tmp_path / "last.jsonl", {"id": 2})])
+    assert json.dumps([row["v"] for row in table]) == json.dumps([*values, None])
+
+
+def test_json_is_parsed_for_pandas_and_stays_json_through_map(tmp_path):
+    chats = [[{"role": "user"}]] * 1100 + [[{"role": "bot", "name": "x"}, {"role": "user"}]]
+    table = from_json(tmp_path / "a.jsonl", *({"m": chat} for chat in chats))
+    counted = table.map(lambda batch: {"n": batch.to_pandas()["m"].map(len)})
+    assert counted[1100]["n"] == 2
+    cut = table.map(lambda batch: {"first": [chat[:1] for chat in batch["m"].to_pylist()]})
+    assert cut[1100]["first"] == chats[1100][:1]
+    with pytest.raises(ValueError, match="holds JSON; use map"):
+        table.with_fields(**{"m.role": hr.Codes()})
+    with pytest.raises(hr.DataError, match="holds JSON; use map"):
+        table.filter(pc.list_value_length(pc.field("m")) > 1)
+
+
+def test_a_named_index_that_is_a_range_in_one_shard_has_its_values(tmp_path):
+    frame = pd.DataFrame({"x": range(6)}, pd.RangeIndex(100, 106, name="id"))
+    frame.iloc[:3].to_parquet(tmp_path / "a.parquet", row_group_size=2)
+    frame.iloc[[3, 5, 4]].to_parquet(tmp_path / "b.parquet")
+    for columns in (None, ["id"]):
+        ids = pa.table(hr.read_parquet(tmp_path, columns))["id"].to_pylist()
+        assert ids == [100, 101, 102, 103, 105, 104]
+
+
+def test_tensors_of_one_shape_are_widened_and_are_no_lists():
+    def tensors(values):
+        return pa.FixedShapeTensorArray.from_numpy_ndarray(values)
+
+    narrow, wide = tensors(np.ones((1, 2, 3), "f4")), tensors(np.full((1, 2, 3), 0.1))
+    table = WAYS["concat"](None, one_column(narrow, wide))
+    assert [row["v"].tolist() for row in table] == [[[1] * 3] * 2, [[0.1] * 3] * 2]
+    with pytest.raises(hr.DataError, match="'v' is list"):
+        WAYS["concat"](None, one_column(narrow, [[1.0] * 6]))

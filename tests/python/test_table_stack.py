@@ -179,3 +179,22 @@ def test_bad_arguments_are_refused(small):
         small.with_fields(y=hr.Stack(["a", "c"]))
     with pytest.raises(hr.DataError, match="column 'y': cannot pad or fill uint8 with -1"):
         small.with_fields(y=hr.Stack(["a"], "uint8", fill=-1))[0]
+
+
+@pytest.mark.parametrize("has_bad_row", [False, True])
+@pytest.mark.parametrize("output", ["numpy", "torch"])
+def test_the_copy_for_shuffling_gives_the_same_batches(output, has_bad_row):
+    columns = {f"c{n}": [n + row for row in range(40)] for n in range(20)}
+    columns["c3"][7] = None if has_bad_row else 0
+    table = table_of(tokens=[[1] * (row % 3) for row in range(40)], **columns, id=range(40))
+    table = table.with_fields(
+        x=hr.Stack(list(columns), "int16"),
+        c0=hr.Stack(["c1", "c0"]),
+        c2=hr.Values("float32"),
+        tokens=hr.Pad(0, mask="mask"),
+    ).take([*range(39, 4, -1), 9])
+    options = {"shuffle": True, "seed": 0, "output": output, "on_error": "skip", "num_workers": 2}
+    copied, direct = (list(hr.Loader(table, 8, threads=t, **options)) for t in (True, False))
+    assert (table._feed.for_shuffling() is table._feed) == has_bad_row
+    assert [list(batch) for batch in copied] == [list(batch) for batch in direct]
+    assert_same(copied, direct)

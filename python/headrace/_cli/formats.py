@@ -88,7 +88,7 @@ def _of_files(place: str, found: list[files.File]) -> str | None:
 def _is_folder(store: stores.Store, key: str) -> bool:
     try:
         return store.entry(key).is_folder
-    except OSError:  # it may be a pattern; if not, finding its files will say what is wrong
+    except files.FAULTS:  # it may be a pattern; if not, finding its files will say what is wrong
         return False
 
 

@@ -123,6 +123,11 @@ def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
+def _is_tensor(value: Any) -> bool:
+    """pyarrow takes a list of arrays only if they are NumPy's, and have one dimension."""
+    return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
+
+
 def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
     """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -137,6 +142,11 @@ def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
         return pa.chunked_array(values)
     if isinstance(values, Iterator):
         values = list(values)
+    if isinstance(values, list | tuple) and values and all(map(_is_tensor, values)):
+        rows = [np.asarray(numpy_columns.as_numpy(row)) for row in values]
+        if len({row.shape for row in rows}) == 1:
+            return as_array(np.stack(rows))
+        return pa.array([row if row.ndim == 1 else row.tolist() for row in rows])
     return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
 
 

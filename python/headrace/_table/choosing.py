@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from headrace import _core, _options
 from headrace._errors import DataError
-from headrace._table import arrays
+from headrace._table import arrays, json_type
 from headrace._table.derived import as_type
 from headrace._table.storage import Positions, Storage
 
@@ -53,6 +53,9 @@ def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
     mentioned = [name for name in schema.names if name in text]
     if "FieldPath(" in text or _refusal(expression, schema, mentioned):  # as by their numbers
         if reason := _refusal(expression, schema, schema.names):
+            for name in mentioned:
+                if schema.field(name).type == json_type.JSON:
+                    reason = f"column {name!r}: {json_type.ADVICE}, to make a column to filter by"
             raise DataError(f"cannot filter by {expression}: {reason}")
         return list(schema.names)
     needed = [n for n in mentioned if _refusal(expression, schema, list({*mentioned} - {n}))]

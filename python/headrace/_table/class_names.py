@@ -23,3 +23,8 @@ def of_column(field: pa.Field) -> dict[Path, list[str]]:
 
 def find(schema: pa.Schema, path: Path) -> list[str] | None:
     return of_column(schema.field(path[0])).get(path[1:])
+
+
+def differ(a: pa.Field, b: pa.Field) -> bool:
+    ours, theirs = of_column(a), of_column(b)
+    return any(ours[path] != theirs[path] for path in ours.keys() & theirs.keys())

@@ -117,16 +117,17 @@ def _first_rows(text: bytes, dialect: Dialect) -> list[_Row]:
     return [row for row in rows if row.cells]
 
 
+def _is_name(row: _Row, below: Sequence[_Row], n: int) -> bool:
+    """Whether that cell is a word with only numbers, dates or booleans below it."""
+    column = [cell.strip() for each in below for cell in each.cells[n : n + 1]]
+    has_values = any(map(is_value, column)) and not any(map(is_word, column))
+    return is_word(row.cells[n].strip()) and has_values
+
+
 def _names_over_values(row: _Row, below: Sequence[_Row]) -> int:
-    """How many of its cells are words with only numbers, dates or booleans below them."""
-
-    def is_name(n: int) -> bool:
-        column = [cell.strip() for each in below for cell in each.cells[n : n + 1]]
-        return any(map(is_value, column)) and not any(map(is_word, column))
-
     if any(map(is_value, row.filled)):
         return 0
-    return sum(is_word(cell.strip()) and is_name(n) for n, cell in enumerate(row.cells))
+    return sum(_is_name(row, below, n) for n in range(len(row.cells)))
 
 
 def _count_titles(rows: Sequence[_Row]) -> int:
@@ -154,9 +155,23 @@ def _check_one_column(text: bytes, first: _Row, dialect: Dialect) -> None:
             )
 
 
+def _check_delimiter(rows: Sequence[_Row], dialect: Dialect) -> None:
+    """Commas are common in names and numbers, so they may fit a file that has another delimiter."""
+    for delimiter in ";\t" if dialect.delimiter == "," else "":
+        other = dataclasses.replace(dialect, delimiter=delimiter)
+        count, *others = {other.count_cells(row.line[1]) for row in rows}
+        if count > 1 and not others and b'"' not in rows[0].line[1]:
+            cause = f"both ',' and {delimiter!r} fit the rows. Pass delimiter= to choose"
+            raise BadTextError(rows[0].line.start(), cause)
+
+
 def _check_header(rows: Sequence[_Row]) -> None:
     cells = [cell.strip() for cell in rows[0].cells]
-    values = [cell for cell in cells if is_value(cell)]
+    if len(cells) == 1 and all(map(is_value, cells[0].split())):  # spaces may be its delimiter
+        cells = cells[0].split()
+    # A word above numbers shows that this is the header, whatever its other names are.
+    has_name = any(_is_name(rows[0], rows[1:], n) for n in range(len(rows[0].cells)))
+    values = [] if has_name else [cell for cell in cells if is_value(cell)]
     numbers = [str(number) for number in range(len(cells))]  # as pandas names columns
     if values and cells != ["", *numbers[:-1]] and (cells != numbers or len(cells) < 3):
         raise BadTextError(
@@ -190,6 +205,8 @@ def _header(text: bytes, delimiter: str | None, options: Options) -> Header:
     if delimiter is None and dialect.count_cells(first.line[1]) == 1:
         _check_one_column(text, first, dialect)
         return _header(text, _NO_DELIMITER, options)
+    if delimiter is None:
+        _check_delimiter(rows, dialect)
     if options.header is None:
         _check_header(rows)
     names = [cell.strip() or f"{UNNAMED}{n}" for n, cell in enumerate(first.cells)]
@@ -197,7 +214,7 @@ def _header(text: bytes, delimiter: str | None, options: Options) -> Header:
     return Header(dialect, options.names or names, first.line[1], first.line.end(), is_spaced)
 
 
-def find_header(top: bytes, options: Options) -> Header:
+def find_header(top: bytes, options: Options, *, is_tsv: bool) -> Header:
     csv_text.check_utf8(top)
     start = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
     delimiter = _NO_DELIMITER if options.delimiter == "" else options.delimiter
@@ -205,6 +222,8 @@ def find_header(top: bytes, options: Options) -> Header:
         delimiter, start = delimiter or hint[1].decode(), start + hint.end()
     for line_end in itertools.islice(LINE_END.finditer(top), options.skip_rows or 0):
         start = line_end.end()
+    if is_tsv and delimiter is None and re.match(rb"[^\r\n\t]*\t", top[start:]):
+        delimiter = "\t"
     try:
         header = _header(top[start:], delimiter, options)
     except BadTextError as error:

@@ -128,7 +128,7 @@ class Survey:
         with open_text(file, encoding) as stream:
             top = csv_header.read_top(stream, options)
         with _naming(file, top, 1):
-            header = csv_header.find_header(top, options)
+            header = csv_header.find_header(top, options, is_tsv=".tsv" in file.basename.lower())
         for name, count in collections.Counter(header.names).items():
             if count > 1 and name in (options.columns or [name]):
                 raise DataError(
@@ -227,8 +227,13 @@ class Survey:
 
     def readings(self, names: Sequence[str]) -> dict[str, Reading]:
         """For those columns, once every file has been added."""
-        possible = [each.possible_marks for each in self._candidates.values()]
-        proven = {marks[0] for marks in possible if len(marks) == 1}
+        # Groups of three digits prove nothing: they may be a list, or an address.
+        proven = {
+            mark
+            for each in self._candidates.values()
+            for mark in each.marks
+            if each.possible_marks == [mark]
+        }
         if not self._has_semicolons:  # then 1,5 is as likely to be a list
             proven.discard(",")
 

@@ -5,6 +5,7 @@ import contextlib
 import dis
 import functools
 import importlib
+import inspect
 import marshal
 import os
 import re
@@ -70,12 +71,21 @@ def _outside(function: types.FunctionType, cells: dict[str, Any]) -> Iterator[An
                 yield from members or _uses(module, steps, at + 1)
 
 
+def _annotations(owner: Any) -> str:
+    """They are data to code that makes a schema of them, as for a model's tools."""
+    try:
+        return re.sub(r" at 0x\w+", "", repr(inspect.get_annotations(owner)))
+    except NameError:  # from Python 3.14, for a name that only a type checker imports
+        return ""
+
+
 def _function_parts(function: types.FunctionType) -> list[Any]:
     code, name, cells = function.__code__, function.__qualname__, {}
     for variable, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # it is not yet assigned
             cells[variable] = cell.cell_contents
     parts = [function.__name__, code, function.__defaults__, function.__kwdefaults__]
+    parts.append(_annotations(function))
     if library := identity(function.__globals__.get("__name__")):  # such as a decorator's wrapper
         return [*parts, vars(function), library, cells]
     dynamic = Unknown(f"the code that {name} looks up or compiles")
@@ -117,7 +127,13 @@ def parts_of(value: Any) -> list[Any] | None:
     if isinstance(value, types.FunctionType):
         return _function_parts(value)
     if isinstance(value, type):
-        return [value.__qualname__, type(value), value.__bases__, *_members(value)]
+        return [
+            value.__qualname__,
+            type(value),
+            value.__bases__,
+            _annotations(value),
+            *_members(value),
+        ]
     if isinstance(value, types.ModuleType):
         return [value.__name__, identity(value.__name__) or _members(value)]
     if isinstance(value, types.CodeType):  # marshal's format 2 does not tell shared objects apart

@@ -38,6 +38,10 @@ class Selected(Storage):
     def resident(self, names: Sequence[str]) -> Resident | None:
         return self._base.resident(names)
 
+    def splits(self) -> list[Storage]:
+        parts = ((each, set(each.schema.names)) for each in self._base.splits())
+        return [Selected(each, [n for n in self.schema.names if n in has]) for each, has in parts]
+
     def categories(self, path: Path) -> pa.Array:
         return self._base.categories(path)
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from headrace import _core, _seeding
 from headrace._image import Image
 from headrace._rules import Rules
-from headrace._table import choosing, describe, ordering, rows
+from headrace._table import choosing, describe, ordering, rows, stacked_copy
 from headrace._table.storage import Resident, Storage, starts_of
 from headrace._tables import Chunking, Exported
 
@@ -53,6 +53,18 @@ class Feed:
         return Chunking(
             fine if storage.load_rows else storage.blocks, ordering.window_rows(storage)
         )
+
+    def for_shuffling(self) -> "Feed":
+        """One that gives the same batches of a resident table, and random rows sooner."""
+
+        def gather(storage: Storage, fields: Mapping[str, Any], positions: Any) -> Any:
+            return Feed(storage, fields).batch("numpy", positions, 0)
+
+        def make() -> Feed | None:
+            storage, fields = stacked_copy.with_stacks_copied(self._storage, self._fields, gather)
+            return None if storage is self._storage else Feed(storage, fields)
+
+        return (self.resident and self._once("for shuffling", make)) or self
 
     def gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
         key = output, self._storage.load_rows and block_rows

@@ -8,13 +8,16 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._fields import Field, Json, Stack, Values
 from headrace._image import Image
-from headrace._table import codes, describe
+from headrace._table import codes, describe, json_type
 from headrace._table.storage import Storage
 
 MOST_LISTED = 50
 
 
 def no_such_column(schema: pa.Schema, name: str) -> ValueError:
+    column = str(name).partition(".")[0]
+    if schema.get_field_index(column) >= 0 and schema.field(column).type == json_type.JSON:
+        return ValueError(f"column {column!r} has no member for {name!r}: {json_type.ADVICE}")
     rest = f" and {len(schema) - MOST_LISTED:,} more" if len(schema) > MOST_LISTED else ""
     return ValueError(f"the table has no column {name!r}, but {schema.names[:MOST_LISTED]}{rest}")
 

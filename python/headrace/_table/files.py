@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import dataclasses
+import lzma
 import os
 import posixpath
 import urllib.parse
@@ -26,8 +27,9 @@ CODECS = {
     ".zstd": "zstd",
     ".lz4": "lz4",
     ".br": "brotli",
+    ".xz": "xz",
 }
-FAULTS = (OSError, EOFError, ValueError, pa.ArrowException)
+FAULTS = (OSError, EOFError, ValueError, lzma.LZMAError, pa.ArrowException)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from headrace._errors import DataError, warn
-from headrace._table import manifests, shards, splits, stores
+from headrace._table import dataset_cards, manifests, shards, splits, stores
 from headrace._table.files import CODECS, FAULTS, File, for_each
 from headrace._table.listing import Listing
 from headrace._table.storage import Storage
@@ -36,7 +36,8 @@ class Format(NamedTuple):
 
 
 def _text_format(*suffixes: str) -> Format:
-    return Format(tuple(name + end for name in suffixes for end in ("", *CODECS)), is_text=True)
+    ends = ("", *CODECS, ".zip")  # an archive cannot be read, but must not be left out unnoticed
+    return Format(tuple(name + end for name in suffixes for end in ends), is_text=True)
 
 
 ANY = Format(("",), is_text=True)
@@ -89,8 +90,9 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
         if kind is ARROW:
             saved = manifests.follow_saved_datasets(listing, files, is_whole=glob == "*")
             files = saved if saved or not pattern else files
-        if not pattern:
-            files = manifests.follow_dataset_card(listing, files, top)
+            files = manifests.follow_download_cache(listing, files)
+        manifests.refuse_revisions(files)
+        files = dataset_cards.follow(listing, files, top, is_whole=not pattern)
     if not files:
         plain = [suffix for suffix in kind.suffixes if suffix.count(".") == 1]
         kinds = "" if pattern else f" named *{' or *'.join(plain)}"
@@ -133,6 +135,8 @@ def _with_key_types(files: list[File]) -> list[File]:
 def _readable(kind: Format, files: list[File]) -> list[File]:
     """A file of no bytes is a writer's placeholder, unless its name says that it has rows."""
     for file in files:
+        if kind.is_text and file.basename.lower().endswith(".zip"):
+            raise DataError(f"{file.name} is a ZIP archive; unpack it, and remove the archive")
         if file.fault or file.size < 0:
             raise DataError(f"{file.name} {file.fault or 'has vanished: it is a link to nothing'}")
     empty = [] if kind.is_text else [file for file in files if not file.size]

@@ -12,6 +12,7 @@ from headrace._table.file_columns import FileColumns, chosen_columns, conform
 from headrace._table.files import File
 from headrace._table.finder import JSON_LINES, Paths, open_dataset
 from headrace._table.json_survey import survey_files
+from headrace._table.json_type import as_written
 from headrace._table.table import Table
 from headrace._table.text_files import TextFiles
 
@@ -35,7 +36,7 @@ class JsonLines(TextFiles):
         self._stored: list[pa.Schema] = []  # for each chunk, the columns that its file has
         for file, (spans, numbers) in zip(files, survey.files, strict=True):
             if numbers not in schemas:
-                schemas[numbers] = pa.schema([survey.fields[number] for number in numbers])
+                schemas[numbers] = pa.schema([as_written(survey.fields[n]) for n in numbers])
             columns.add(file, schemas[numbers], sum(span.rows for span in spans))
             self._stored += [schemas[numbers]] * len(spans)
         self._sizes = survey.sizes

@@ -1,12 +1,10 @@
 """Files that say which other files are a dataset: Hugging Face's, and those of table formats."""
 
 import dataclasses
-import fnmatch
 import itertools
 import json
 import posixpath
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from headrace._errors import DataError
@@ -22,10 +20,10 @@ _TABLE_FORMATS = {
     ".hoodie": ("a Hudi table", "the rows that a Hudi reader gives"),
     "_spark_metadata": ("the output of a Spark stream", "the rows that Spark reads"),
 }
-_FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?\n)---", re.DOTALL)
+_REVISION = re.compile(r"/datasets--[^/]+/(snapshots/[^/]+|blobs)(?=/)")
 
 
-def _text_of(file: File) -> str:
+def text_of(file: File) -> str:
     if file.size > MOST_BYTES:
         raise DataError(f"{file.name} has over {MOST_BYTES >> 20} MB, the limit for a manifest")
     return file.read(lambda opened: bytes(opened.read())).decode("utf-8-sig", "replace")
@@ -35,7 +33,7 @@ def _json_in(listing: Listing, folder: str, name: str) -> dict[str, Any]:
     if (file := listing.file(folder, name)) is None:
         return {}
     try:
-        found = json.loads(_text_of(file))
+        found = json.loads(text_of(file))
     except (json.JSONDecodeError, RecursionError) as error:
         raise DataError(f"cannot read the manifest {file.name}: {error}") from None
     return found if isinstance(found, dict) else {}
@@ -112,92 +110,31 @@ def follow_saved_datasets(listing: Listing, files: list[File], *, is_whole: bool
     return [file for _, listed in kept for file in listed]
 
 
-def _configs_in(card: File) -> list[Any]:
-    front = _FRONT_MATTER.match(_text_of(card))
-    if not (front and re.search(r"^configs:", front[1], re.MULTILINE)):
-        return []
-    try:
-        import yaml
-    except ModuleNotFoundError:
+def follow_download_cache(listing: Listing, files: list[File]) -> list[File]:
+    """`load_dataset` names files NAME-SPLIT.arrow, and has a folder for each configuration."""
+    infos = {
+        folder: _json_in(listing, folder, "dataset_info.json")
+        for folder in {file.folder for file in files}
+        if listing.file(folder, "state.json") is None
+    }
+    known = {f: info["splits"] for f, info in infos.items() if isinstance(info.get("splits"), dict)}
+    if len(known) > 1:
+        first, second = map(listing.store.name, sorted(known)[:2])
+        raise DataError(f"{first} and {second} are two datasets; give the folder of one")
+
+    def split_of(file: File) -> str | None:
+        found = re.search(r"-([\w.]+?)(-\d+-of-\d+)?\.arrow$", file.basename)
+        return found[1] if found and found[1] in known.get(file.folder, ()) else file.split
+
+    return [dataclasses.replace(file, split=split_of(file)) for file in files] if known else files
+
+
+def refuse_revisions(files: list[File]) -> None:
+    """The Hub's cache has each revision as a folder of links, and their targets beside those."""
+    found = (_REVISION.search(file.name) for file in files)
+    places = sorted({each.string[: each.end()] for each in found if each})
+    if len(places) > 1:
         raise DataError(
-            f"{card.name} lists the dataset's files; to read that, install PyYAML. "
-            "Or give a glob of the files"
-        ) from None
-    try:
-        configs = yaml.safe_load(front[1])["configs"]
-    except (yaml.YAMLError, LookupError, TypeError, RecursionError) as error:
-        raise DataError(f"cannot read the header of {card.name}: {error}") from None
-    return [each for each in configs if isinstance(each, dict)] if isinstance(configs, list) else []
-
-
-def _patterns_of(config: dict[str, Any]) -> Iterator[tuple[str | None, str]]:
-    """Each with its split, if the card names that."""
-    given = config.get("data_files") or "**"
-    if isinstance(given, dict):
-        given = [{"split": split, "path": path} for split, path in given.items()]
-    for entry in given if isinstance(given, list) else [given]:
-        split, paths = (
-            (entry.get("split"), entry.get("path")) if isinstance(entry, dict) else (None, entry)
+            f"{places[0]} and {places[-1]} are versions or copies of the same data. Give one "
+            "folder within 'snapshots', such as the one that snapshot_download returns"
         )
-        for path in paths if isinstance(paths, list) else [paths]:
-            if isinstance(path, str) and isinstance(folder := config.get("data_dir") or "", str):
-                name = str(split) if isinstance(split, str | int) else None
-                yield name, posixpath.normpath(posixpath.join(folder, path))
-
-
-def _is_match(parts: list[str], pattern: list[str]) -> bool:
-    if not (parts and pattern):
-        return not parts and pattern in ([], ["**"])
-    if pattern[0] == "**":
-        return _is_match(parts, pattern[1:]) or _is_match(parts[1:], pattern)
-    return fnmatch.fnmatchcase(parts[0], pattern[0]) and _is_match(parts[1:], pattern[1:])
-
-
-def _files_of(config: dict[str, Any], files: list[File]) -> list[File]:
-    by_path = {"/".join([*file.folders, file.basename]): file for file in files}
-    found: dict[tuple[str | None, str], File] = {}
-    unmatched = []
-    for split, pattern in _patterns_of(config):
-        parts = pattern.split("/")
-        paths = [pattern] if pattern in by_path else []
-        paths = paths or [path for path in by_path if _is_match(path.split("/"), parts)]
-        found |= {(split, path): dataclasses.replace(by_path[path], split=split) for path in paths}
-        if not paths:
-            unmatched.append((split, pattern))
-    examples = {file.split: file for file in found.values()}
-    fault = "is one of only some of the files of its split: README.md also lists"
-    advice = "To read those that are there, give a glob of them"
-    return [
-        *found.values(),
-        *(
-            dataclasses.replace(examples[split], fault=f"{fault} {pattern!r}. {advice}")
-            for split, pattern in unmatched
-            if split in examples
-        ),
-    ]
-
-
-def _is_default(config: dict[str, Any]) -> bool:
-    return bool(config.get("default")) or config.get("config_name") == "default"
-
-
-def follow_dataset_card(listing: Listing, files: list[File], folder: str) -> list[File]:
-    """The header of a README.md from the Hub lists configurations, and the files of their splits.
-
-    People download only some of those, so a configuration or split without files is ignored.
-    """
-    if (card := listing.file(folder, "README.md")) is None:
-        return files
-    present, configs = [], _configs_in(card)
-    for config in sorted(configs, key=_is_default, reverse=True):
-        if found := _files_of(config, files):
-            if _is_default(config):
-                return found
-            present.append((config, found))
-    if len(present) < 2:
-        return present[0][1] if present else files
-    places = {c.get("config_name"): next(_patterns_of(c))[1] for c, _ in present}
-    raise DataError(
-        f"{listing.store.name(folder)} holds several datasets, which {card.basename} calls "
-        f"configurations: {places!s:.1000}. Give the folder or a glob of one of them"
-    )

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import arrays, json_type, unify
+from headrace._table import arrays, json_type, python_values, splits, unify
 from headrace._table.convert import convert
 from headrace._table.derived import assemble, columns_of, extended_schema
 from headrace._table.locks import Lock
@@ -62,14 +62,27 @@ class Mapped(Storage):
             if not isinstance(name, str):
                 raise TypeError(f"{place} should name its columns with strings, but gave {name!r}")
             try:
-                is_json = self._added.get(name) == json_type.JSON and isinstance(values, list)
-                column = json_type.encode(values) if is_json else arrays.as_one_array(values)
-                columns[name] = column
+                columns[name] = column = self._as_column(name, values)
             except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
                 raise DataError(f"{place} gave no column as {name!r}: {error}") from None
             if len(column) != len(batch):
                 raise DataError(f"{place} gave {len(column)} values of {name!r}")
         return columns
+
+    def _as_column(self, name: str, values: Any) -> pa.Array:
+        if not isinstance(values, list):
+            return arrays.as_one_array(values)
+        kind = self._added.get(name)
+        if kind == json_type.JSON:
+            return json_type.encode(values)
+        if not python_values.holds_dicts(values):
+            return arrays.as_one_array(values)
+        # Dicts that are made of JSON are likely to differ later, even if the first are alike.
+        is_likely_json = kind is None and json_type.JSON in self._base.schema.types
+        encoded = python_values.as_json(values) if is_likely_json else None
+        return (
+            python_values.as_array(values, is_strict=kind is None) if encoded is None else encoded
+        )
 
     def _compute(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         columns = self._call(batch, first)
@@ -132,6 +145,16 @@ class Mapped(Storage):
     def categories(self, path: Path) -> pa.Array:
         is_ours = path[0] in self._added
         return super().categories(path) if is_ours else self._base.categories(path)
+
+    def splits(self) -> list[Storage]:
+        needed = set(self._base.schema.names)
+        usable = (each for each in self._base.splits() if needed <= set(each.schema.names))
+        return [Mapped(each, self._function) for each in usable]
+
+    def _find_categories(self, path: Path) -> pa.Array:
+        if others := self.splits():
+            return splits.shared_categories(self, others, path)
+        return super()._find_categories(path)
 
 
 def _no_rows(schema: pa.Schema) -> pa.RecordBatch:

@@ -56,6 +56,23 @@ def _leaves(reader: pq.ParquetReader, names: Iterable[str]) -> list[int]:
     return [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
 
 
+def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
+    """pandas stores an index as a column, but one that happens to be a range only as its bounds."""
+    try:
+        described = schema.pandas_metadata
+    except ValueError:  # which pyarrow itself ignores, too
+        return {}
+    match described:
+        case {
+            "index_columns": [
+                {"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}
+            ]
+        } if step:
+            if name not in schema.names and len(found := range(start, stop, step)) == rows:
+                return {name: found}
+    return {}
+
+
 def _survey(
     files: Sequence[File], footers: _Footers, chosen: Sequence[str] | None, number: int
 ) -> tuple[pa.Schema, parquet_sizes.Sizes]:
@@ -86,10 +103,12 @@ class ParquetFiles(Storage):
         totals: dict[str, float] = collections.defaultdict(float)
         sampled: dict[str, float] = collections.defaultdict(float)
         rows, row_bytes = [], []
+        self._ranges: list[dict[str, range]] = []
         surveys = for_each(files, functools.partial(_survey, files, self._footers, chosen))
         for file, (schema, sizes) in zip(files, surveys, strict=True):
             count = int(sizes.rows.sum())
             columns.add(file, schema, count, sizes.blank)
+            self._ranges.append(_range_indexes(schema, count))
             for name, size in sizes.row_bytes.items():
                 totals[name] += size * count
             for name, size in sizes.sampled.items():
@@ -129,6 +148,13 @@ class ParquetFiles(Storage):
         rows = int(self.starts[number + 1] - self.starts[number])
         if data is not None and not data.num_columns:  # this file has none of them
             data = None
+        first_row = int(
+            self.starts[number] - self.starts[self._first_chunks[self._first_groups[which]]]
+        )
+        for name in self._ranges[which].keys() & names:
+            own = self._ranges[which][name][first_row : first_row + rows]
+            index = pa.array(np.arange(own.start, own.stop, own.step))
+            data = pa.table({name: index}) if data is None else data.append_column(name, index)
         return file_columns.conform(data, rows, file, self.schema_of(names))
 
     def _whole(

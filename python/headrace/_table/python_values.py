@@ -1,5 +1,6 @@
 """A list of Python values as an Arrow array that gives the same values back."""
 
+import datetime
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -9,62 +10,98 @@ import pyarrow as pa
 
 from headrace._table import json_type
 
+_SCALARS = {bool, int, float, str, bytes}
+_TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
-def _holds_dicts(values: Sequence[Any]) -> bool:
+
+def holds_dicts(values: Sequence[Any]) -> bool:
     """Going by the first value, so that lists of tokens cost nothing."""
     for value in values:
         if isinstance(value, list | tuple):
             if value:
-                return _holds_dicts(value)
+                return holds_dicts(value)
         elif value is not None:
             return isinstance(value, dict)
     return False
 
 
-def _is_regular(values: Sequence[Any]) -> bool:
-    """Whether all have the same form. pyarrow would give each dict the keys of all the others."""
+def _is_regular(values: Sequence[Any], *, is_strict: bool) -> bool:
+    """Whether all have the same form. pyarrow would give each dict the keys of all the others.
+
+    is_strict: whether it matters in which order keys come, and whether 1 is written as 1.0.
+    """
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
     if any(issubclass(kind, dict) for kind in kinds):
         if not all(issubclass(kind, dict) for kind in kinds):
             return False
-        keys, *others = {tuple(value) for value in present}
-        is_struct = keys and not others
-        return bool(is_struct) and all(_is_regular([v[key] for v in present]) for key in keys)
+        keys, *others = set(map(tuple if is_strict else frozenset, present))
+        members = ([value[key] for value in present] for key in keys)
+        return (
+            bool(keys) and not others and all(_is_regular(m, is_strict=is_strict) for m in members)
+        )
     if kinds and kinds <= {list, tuple}:
-        return _is_regular(list(itertools.chain.from_iterable(present)))
-    return len(kinds & {bool, int, float, str, bytes, list}) < 2
+        return _is_regular(list(itertools.chain.from_iterable(present)), is_strict=is_strict)
+    return len(kinds & {list, *_SCALARS}) < 2 or (kinds == {int, float} and not is_strict)
+
+
+def as_json(values: Sequence[Any]) -> pa.Array | None:
+    """None if JSON cannot hold them, as with bytes and arrays."""
+    try:
+        return json_type.encode(values)
+    except TypeError:
+        return None
+
+
+def _irregular_as_json(values: Sequence[Any], *, is_strict: bool = True) -> pa.Array | None:
+    is_irregular = holds_dicts(values) and not _is_regular(values, is_strict=is_strict)
+    return as_json(values) if is_irregular else None
+
+
+def series_as_json(values: Any) -> pa.Array | None:
+    """None unless it is a pandas Series of dicts that fit no one Arrow type."""
+    if not (hasattr(values, "isna") and getattr(values, "dtype", None) == np.dtype(object)):
+        return None
+    return _irregular_as_json(values.where(values.notna(), None).tolist())
 
 
 def _unsigned(kind: pa.DataType) -> pa.DataType:
     return pa.list_(_unsigned(kind.value_type)) if pa.types.is_list(kind) else pa.uint64()
 
 
-def _as_json(values: Sequence[Any]) -> pa.Array | None:
-    """None unless they are dicts that fit no one Arrow type."""
-    if not _holds_dicts(values) or _is_regular(values):
-        return None
-    try:
-        return json_type.encode(values)
-    except TypeError as error:
-        raise TypeError(f"its dicts differ in their keys or types, and: {error}") from None
+def _word_for(value: Any) -> str:
+    if isinstance(value, datetime.datetime):
+        return "times without a zone" if value.tzinfo is None else "times with a zone"
+    if isinstance(value, bool | np.bool_):
+        return "booleans"
+    known = next((kind for kind in (str, bytes, *_TIMES) if isinstance(value, kind)), None)
+    return f"{known.__name__} values" if known else "numbers"
 
 
-def series_as_json(values: Any) -> pa.Array | None:
-    """None unless it is a pandas Series of such dicts."""
-    if not (hasattr(values, "isna") and getattr(values, "dtype", None) == np.dtype(object)):
-        return None
-    return _as_json(values.where(values.notna(), None).tolist())
+def _checked(values: Sequence[Any], array: pa.Array) -> pa.Array:
+    """pyarrow makes floats of booleans, bytes of text, and dates of times and numbers."""
+    kind = array.type
+    is_time = pa.types.is_temporal(kind) and not isinstance(values[0], np.generic)
+    if is_time or pa.types.is_floating(kind) or kind == pa.binary():
+        examples = values if is_time else {type(value): value for value in values}.values()
+        words = {_word_for(v) for v in examples if v is not None and not isinstance(v, bytearray)}
+        if len(words) > 1:
+            raise TypeError(f"it has both {' and '.join(sorted(words))}; convert them to one type")
+    if pa.types.is_timestamp(kind) and any(getattr(value, "nanosecond", 0) for value in values):
+        return pa.array(values, pa.timestamp("ns", kind.tz))
+    return array
 
 
-def as_array(values: Sequence[Any]) -> pa.Array:
-    """Dicts that fit no one Arrow type become JSON."""
-    if (encoded := _as_json(values)) is not None:
+def as_array(values: Sequence[Any], *, is_strict: bool = True) -> pa.Array:
+    """Dicts and lists that fit no one Arrow type become JSON, if JSON can hold them."""
+    if (encoded := _irregular_as_json(values, is_strict=is_strict)) is not None:
         return encoded
     try:
-        array = pa.array(values)
+        return _checked(values, pa.array(values))
     except OverflowError:  # 64-bit hashes
         return pa.array(values, _unsigned(pa.infer_type(values)))
-    if array.type == pa.binary() and any(isinstance(value, str) for value in values):
-        raise TypeError("it has both text and bytes")
-    return array
+    except pa.ArrowException:
+        is_nested = any(isinstance(value, list | dict) for value in values)
+        if not is_nested or (encoded := as_json(values)) is None:
+            raise
+        return encoded

@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import fnmatch
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -10,6 +11,7 @@ from headrace._table.files import File
 from headrace._table.listing import Listing
 
 NAME = re.compile(r"(?P<stem>.*?)(?P<number>\d+)(?P<of>[-_]of[-_](?P<count>\d+))(?P<rest>.*)")
+_VERSION = re.compile(r"^-[0-9a-f]{16}(?=\.)|\..*")  # the Hub's hash of the contents, and suffixes
 
 
 def _gaps(listing: Listing, file: File, glob: str) -> Iterator[File]:
@@ -29,23 +31,33 @@ def _gaps(listing: Listing, file: File, glob: str) -> Iterator[File]:
             return
 
 
+def _other_versions(series: list[File]) -> Iterator[File]:
+    """Those with another total than the first, or with the number of an earlier one."""
+    numbers: dict[str, File] = {}
+    totals: dict[str, File] = {}
+    for file in series:
+        name = NAME.fullmatch(file.basename)
+        assert name is not None
+        twin = numbers.setdefault(name["number"] + _VERSION.sub("", name["rest"]), file)
+        totals.setdefault(name["count"], file)
+        if twin is not file or len(totals) > 1:
+            other = series[0] if twin is file else twin
+            advice = "Remove the older, or give a glob of the one to read"
+            fault = f"and {other.basename} are shards of two versions of the data. {advice}"
+            yield dataclasses.replace(file, fault=fault)
+
+
 def with_gaps(listing: Listing, files: list[File], glob: str) -> list[File]:
     """With a file that has a fault for each series that is incomplete, or is there twice.
 
     glob: that the names of the files had to match.
     """
-    series: dict[tuple[str, str, str | None], dict[str, File]] = collections.defaultdict(dict)
+    series: dict[tuple[str, str, str | None], list[File]] = collections.defaultdict(list)
     for file in files:
         if (found := NAME.fullmatch(file.basename)) and not file.fault:
-            series[file.folder, found["stem"], file.split].setdefault(found["count"], file)
+            series[file.folder, found["stem"], file.split].append(file)
     faults = []
-    for by_count in series.values():
-        first, *others = by_count.values()
-        if others:
-            fault = (
-                f"and {first.basename} are shards of two versions of the data. "
-                "Remove the older, or give a glob of the one to read"
-            )
-            faults.append(dataclasses.replace(others[0], fault=fault))
-        faults += _gaps(listing, first, glob)
+    for members in series.values():
+        faults += itertools.islice(_other_versions(members), 1)
+        faults += _gaps(listing, members[0], glob)
     return [*files, *faults]

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import categories, shards, unify
+from headrace._table import categories, class_names, shards, unify
 from headrace._table.derived import Selected
 from headrace._table.files import File, sources_of
 from headrace._table.storage import Path, Storage
@@ -41,7 +41,7 @@ def _stem_of_shard(name: str) -> str | None:
     return found["stem"][:-1] if found and re.fullmatch(r"[\w.]+-", found["stem"]) else None
 
 
-def _told_by(folders: Sequence[str], name: str) -> str | None:
+def told_by(folders: Sequence[str], name: str) -> str | None:
     """A folder that is named for a split settles it. Otherwise the innermost such word does."""
     for folder in folders:
         key, _, value = folder.rpartition("=")
@@ -59,8 +59,10 @@ def named(files: list[File], above: str) -> list[File]:
 
     above: the name of the folder that they were found in.
     """
-    names = [file.split or _told_by(file.folders, file.basename) for file in files]
-    if not any(names):
+    names = [file.split or told_by(file.folders, file.basename) for file in files]
+    stems = {_stem_of_shard(file.basename) for file in files}
+    is_one_series = len(stems) == 1 and stems == set(names) and not any(f.split for f in files)
+    if not any(names) or (is_one_series and not _words_in(str(names[0]))):
         names = [_words_in(above)[0] if is_name(above) else None] * len(files)
     else:
         pairs = zip(names, files, strict=True)
@@ -102,6 +104,22 @@ def _leaf_type(storage: Storage, path: Path) -> tuple[pa.DataType, bool]:
     return categories.leaf_type(storage.schema.field(path[0]).type, path[1:])
 
 
+def shared_categories(own: Storage, splits: Sequence[Storage], path: Path) -> pa.Array:
+    kind, parts, are_dictionaries = _leaf_type(own, path)[0], [], True
+    for split in splits:
+        # A test split often has no labels, or a placeholder of another type.
+        with contextlib.suppress(KeyError, unify.ConflictError):
+            theirs, is_dictionary = _leaf_type(split, path)
+            unify.common_type(kind, theirs)
+            if len(found := split.categories(path)):
+                parts.append(found)
+                are_dictionaries &= is_dictionary
+    try:
+        return categories.merge(parts, kind, is_dictionary=are_dictionaries)
+    except pa.ArrowInvalid as error:
+        raise DataError(f"the splits' categories do not all fit {kind}: {error}") from None
+
+
 class Split(Selected):
     """One split, with the categories of all, so that a code means the same in each.
 
@@ -121,6 +139,23 @@ class Split(Selected):
         self._make = make
         groups = grouped(all_files).values()
         self._groups = [None if group == files else group for group in groups]
+        if any(map(class_names.of_column, own.schema)):
+            self._check_class_names(files[0])
+
+    def _check_class_names(self, own: File) -> None:
+        """Such integers are codes already, and so must mean the same in each split."""
+        for file in (group[0] for group in self._groups if group):
+            try:
+                theirs = {field.name: field for field in self._make([file]).schema}
+            except DataError:  # which is an error only for those who read that split
+                continue
+            for field in self.schema:
+                if field.name in theirs and class_names.differ(field, theirs[field.name]):
+                    raise DataError(
+                        f"column {field.name!r} has other class names in {file.name} than in "
+                        f"{own.name}, so its numbers mean other classes. Give the splits the same "
+                        "ClassLabel; or, if that is intended, give a path that has only one split"
+                    )
 
     def sources(self) -> list[Any]:
         others = [file for group in self._groups for file in group or () if not file.fault]
@@ -129,7 +164,7 @@ class Split(Selected):
     def categories(self, path: Path) -> pa.Array:
         return Storage.categories(self, path)
 
-    def _splits(self) -> list[Storage]:
+    def splits(self) -> list[Storage]:
         if "splits" not in self._memo:
             try:
                 found = [self._base if g is None else self._make(g) for g in self._groups]
@@ -142,16 +177,4 @@ class Split(Selected):
         return self._memo["splits"]  # type: ignore[no-any-return]
 
     def _find_categories(self, path: Path) -> pa.Array:
-        kind, parts, are_dictionaries = _leaf_type(self, path)[0], [], True
-        for split in self._splits():
-            # A test split often has no labels, or a placeholder of another type.
-            with contextlib.suppress(KeyError, unify.ConflictError):
-                theirs, is_dictionary = _leaf_type(split, path)
-                unify.common_type(kind, theirs)
-                if len(found := split.categories(path)):
-                    parts.append(found)
-                    are_dictionaries &= is_dictionary
-        try:
-            return categories.merge(parts, kind, is_dictionary=are_dictionaries)
-        except pa.ArrowInvalid as error:
-            raise DataError(f"the splits' categories do not all fit {kind}: {error}") from None
+        return shared_categories(self, self.splits(), path)

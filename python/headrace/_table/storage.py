@@ -115,6 +115,10 @@ class Storage(abc.ABC):
         """Those columns, if they are in memory or mapped."""
         return None
 
+    def splits(self) -> list["Storage"]:
+        """If it is a whole split of some files: each of the splits, with the same steps applied."""
+        return []
+
     def categories(self, path: Path) -> pa.Array:
         """The values that codes stand for. A subset of rows has those of the whole."""
         with self._lock:

@@ -1,5 +1,6 @@
 """Text files as chunks: ranges of their bytes, once decompressed and in UTF-8."""
 
+import lzma
 import os
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,7 +17,10 @@ MOST_CURSORS = 16
 
 
 def open_text(file: File, encoding: str = "utf-8") -> pa.NativeFile:
-    stream = pa.input_stream(file.open(), compression=file.codec)
+    if file.codec == "xz":  # which pyarrow lacks
+        stream = pa.PythonFile(lzma.LZMAFile(file.open()), "r")
+    else:
+        stream = pa.input_stream(file.open(), compression=file.codec)
     return pa.transcoding_input_stream(stream, encoding, "utf-8")
 
 

@@ -9,8 +9,9 @@ from collections.abc import Collection, Sequence
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import arrays, class_names, sparse
+from headrace._table import arrays, class_names, json_type, sparse
 from headrace._table.json_type import JSON
+from headrace._table.recoding import holds
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
@@ -59,6 +60,23 @@ def _common_list_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     return pa.list_(item, sizes.pop() if len(sizes) == 1 else -1)
 
 
+def _common_extension_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
+    if a == b:
+        return a
+    kinds = (a, b)
+    if all(isinstance(each, pa.FixedShapeTensorType) for each in kinds):
+        if (a.shape, a.permutation) != (b.shape, b.permutation):
+            raise ConflictError
+        values = common_type(a.value_type, b.value_type)
+        return pa.fixed_shape_tensor(values, a.shape, a.dim_names, a.permutation)
+    # Some writers keep such a type as JSON text or a UUID, and others only its text or bytes.
+    stored = [getattr(each, "storage_type", each) for each in kinds]
+    is_text = all(each in _TEXT or pa.types.is_fixed_size_binary(each) for each in stored)
+    if not is_text or all(isinstance(each, pa.BaseExtensionType) for each in kinds):
+        raise ConflictError
+    return common_type(*stored)
+
+
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     """The type for the values of both. `convert` refuses a single value that it cannot hold, such
     as an integer with more digits than a float has."""
@@ -79,12 +97,8 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         return pa.dictionary(index, common_type(a.value_type, b.value_type))
     if isinstance(a, pa.DictionaryType) or isinstance(b, pa.DictionaryType):
         return common_type(*(k.value_type if pa.types.is_dictionary(k) else k for k in (a, b)))
-    if both(pa.BaseExtensionType):  # such as tensors of different shapes
-        if a != b:
-            raise ConflictError
-        return a
     if isinstance(a, pa.BaseExtensionType) or isinstance(b, pa.BaseExtensionType):
-        return common_type(*(getattr(each, "storage_type", each) for each in (a, b)))
+        return _common_extension_type(a, b)
     if both(pa.StructType):
         ours, theirs = ({member.name: member for member in each} for each in (a, b))
         return pa.struct(_common_field(ours.get(n), theirs.get(n)) for n in ours | theirs)
@@ -94,15 +108,25 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     return _common_list_type(a, b) if both(_LISTS) else _common_plain_type(a, b)
 
 
+def _would_gain_keys(a: pa.Field, kind: pa.DataType) -> bool:
+    """Whether JSON objects would not come as they were written, beside values of that type."""
+    is_missing = pa.types.is_null(kind) and not pa.types.is_struct(a.type)
+    differs = kind != a.type and not is_missing and _fits_json(kind)
+    return differs and json_type.is_as_written(a) and holds(a.type, pa.types.is_struct)
+
+
 def _common_field(a: pa.Field | None, b: pa.Field | None) -> pa.Field:
     if a is None or b is None:
-        return (b if a is None else a).with_nullable(True)  # type: ignore[union-attr]
-    ours, theirs = class_names.of_column(a), class_names.of_column(b)
-    if any(ours[path] != theirs[path] for path in ours.keys() & theirs.keys()):
+        present: pa.Field = b if a is None else a
+        return _common_field(present, pa.field(present.name, pa.null()))
+    if class_names.differ(a, b):
         raise ConflictError
-    is_nullable = a.nullable or b.nullable
-    common = a.with_type(common_type(a.type, b.type)).with_nullable(is_nullable)
-    return class_names.attached(common, ours | theirs) if theirs else common
+    is_json = _would_gain_keys(a, b.type) or _would_gain_keys(b, a.type)
+    kind = JSON if is_json else common_type(a.type, b.type)
+    common = (b if pa.types.is_null(a.type) else a).with_type(kind)
+    common = common.with_nullable(a.nullable or b.nullable)
+    theirs = class_names.of_column(b)
+    return class_names.attached(common, class_names.of_column(a) | theirs) if theirs else common
 
 
 def _conflicts(a: pa.Field, b: pa.Field) -> bool:

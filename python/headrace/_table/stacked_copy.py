@@ -1,0 +1,48 @@
+"""Stacks that are made once for a whole table, so that a shuffled row lies in one place.
+
+Otherwise each of a row's values misses the processor's cache, which takes most of the time.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from headrace import _dtypes
+from headrace._errors import DataError
+from headrace._fields import Stack
+from headrace._table import arrays
+from headrace._table.derived import Extended, Selected
+from headrace._table.storage import Positions, Storage
+
+LEAST_COLUMNS = 16
+MOST_BYTES = 512 << 20  # as for a window of chunks
+
+Gather = Callable[[Storage, Mapping[str, Any], Positions], dict[str, Any]]
+
+
+def _is_worthwhile(stacks: Mapping[str, Stack], rows: int) -> bool:
+    types = [(len(stack.columns), _dtypes.name_of(stack.dtype)) for stack in stacks.values()]
+    if not rows or any(name == "bfloat16" for _, name in types):  # which Arrow lacks
+        return False
+    size = rows * sum(count * np.dtype(name).itemsize for count, name in types)
+    return sum(count for count, _ in types) >= LEAST_COLUMNS and size <= MOST_BYTES
+
+
+def with_stacks_copied(
+    storage: Storage, fields: Mapping[str, Any], gather: Gather
+) -> tuple[Storage, Mapping[str, Any]]:
+    """A storage and fields that give the same batches."""
+    stacks = {name: field for name, field in fields.items() if isinstance(field, Stack)}
+    if not _is_worthwhile(stacks, len(storage)):
+        return storage, fields
+    columns = dict.fromkeys(name for stack in stacks.values() for name in stack.columns)
+    try:
+        names = list(gather(storage, fields, np.arange(1)))
+        made = gather(Selected(storage, list(columns)), stacks, np.arange(len(storage)))
+    except DataError:  # it belongs to the batch that has the bad row, which may be skipped
+        return storage, fields
+    extended = Extended(storage, {name: arrays.as_one_array(made[name]) for name in stacks})
+    stored = set(extended.schema.names)
+    others = {name: field for name, field in fields.items() if name not in stacks}
+    return Selected(extended, [name for name in names if name in stored]), others
