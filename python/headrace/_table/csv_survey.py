@@ -213,10 +213,7 @@ class Survey:
                     )
                 continue
             self._candidates[name].add(strings)
-            if name not in self._examples and self._candidates[name].possible_marks not in (
-                [],
-                ["."],
-            ):
+            if name not in self._examples and self._candidates[name].possible_marks:
                 row = pc.index(pc.match_substring_regex(strings, "[.,]"), True).as_py()
                 self._examples[name] = f"{piece.place(row)}: {strings[row].as_py()!r}"
 

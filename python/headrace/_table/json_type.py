@@ -27,7 +27,10 @@ class _ForPandas:
     def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> Any:
         import pandas as pd
 
-        return pd.arrays.NumpyExtensionArray(np.fromiter(array.to_pylist(), object, len(array)))
+        class Objects(pd.arrays.NumpyExtensionArray):  # type: ignore[misc]
+            _typ = "extension"  # pandas would unwrap it into a shape that pyarrow does not expect
+
+        return Objects(np.fromiter(array.to_pylist(), object, len(array)))
 
 
 class JsonType(pa.ExtensionType):  # type: ignore[misc]

@@ -60,7 +60,7 @@ def _irregular_as_json(values: Sequence[Any], *, is_strict: bool = True) -> pa.A
 
 def series_as_json(values: Any) -> pa.Array | None:
     """None unless it is a pandas Series of dicts that fit no one Arrow type."""
-    if not (hasattr(values, "isna") and getattr(values, "dtype", None) == np.dtype(object)):
+    if not (hasattr(values, "isna") and str(getattr(values, "dtype", None)) == "object"):
         return None
     return _irregular_as_json(values.where(values.notna(), None).tolist())
 

@@ -56,7 +56,7 @@ def with_gaps(listing: Listing, files: list[File], glob: str) -> list[File]:
     for file in files:
         if (found := NAME.fullmatch(file.basename)) and not file.fault:
             series[file.folder, found["stem"], file.split].append(file)
-    faults = []
+    faults: list[File] = []
     for members in series.values():
         faults += itertools.islice(_other_versions(members), 1)
         faults += _gaps(listing, members[0], glob)

@@ -22,7 +22,7 @@ Gather = Callable[[Storage, Mapping[str, Any], Positions], dict[str, Any]]
 
 
 def _is_worthwhile(stacks: Mapping[str, Stack], rows: int) -> bool:
-    types = [(len(stack.columns), _dtypes.name_of(stack.dtype)) for stack in stacks.values()]
+    types = [(len([*stack.columns]), _dtypes.name_of(stack.dtype)) for stack in stacks.values()]
     if not rows or any(name == "bfloat16" for _, name in types):  # which Arrow lacks
         return False
     size = rows * sum(count * np.dtype(name).itemsize for count, name in types)

@@ -18,7 +18,7 @@ MOST_CURSORS = 16
 
 def open_text(file: File, encoding: str = "utf-8") -> pa.NativeFile:
     if file.codec == "xz":  # which pyarrow lacks
-        stream = pa.PythonFile(lzma.LZMAFile(file.open()), "r")
+        stream = pa.PythonFile(lzma.LZMAFile(file.open()), "r")  # noqa: SIM115
     else:
         stream = pa.input_stream(file.open(), compression=file.codec)
     return pa.transcoding_input_stream(stream, encoding, "utf-8")
