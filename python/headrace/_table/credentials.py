@@ -6,7 +6,8 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 _SECRET_NAME = re.compile(
-    r"key|secret|token|password|credential|user|proxy|header|external_id|auth|(^|[._-])sig(nature)?$",
+    r"key|secret|token|password|credential|user|proxy_options|header|external_id|auth"
+    r"|(^|[._-])sig(nature)?$",
     re.IGNORECASE,
 )
 # A password may have a slash that nobody has escaped, as many of AWS's secret keys do.

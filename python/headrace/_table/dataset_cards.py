@@ -121,9 +121,12 @@ def follow(listing: Listing, files: list[File], top: str, *, is_whole: bool) -> 
     for level in range(LEVELS_ABOVE + 1):
         configs, is_own = [], is_whole and not level
         # A card that cannot be read does not keep anybody from the part that they name.
-        with contextlib.suppress(FileNotFoundError, *(() if is_own else (OSError, DataError))):
-            entry = store.entry(posixpath.join(folder, "README.md"))
-            configs = [] if entry.is_folder else _configs_in(File(store, entry))
+        with contextlib.suppress(*(() if is_own else (OSError, DataError))):
+            if level:  # such a folder may be large, and is not listed
+                card: File | None = File(store, store.entry(posixpath.join(folder, "README.md")))
+            else:
+                card = listing.file(folder, "README.md")
+            configs = _configs_in(card) if card and card.size > 0 else []
         if configs:
             paths = (posixpath.join(f.folder, f.basename)[len(folder) :].lstrip("/") for f in files)
             by_path = dict(zip(paths, files, strict=True))
