@@ -55,7 +55,7 @@ void restore_exception(PyObject *exception) {
 bool is_ordinary_error(void) {
     if (!PyErr_ExceptionMatches(PyExc_Exception)) return false;
     PyObject *exception = take_exception();
-    PyObject *signals = PyImport_ImportModule("headrace._signals");
+    PyObject *signals = PyImport_ImportModule("headrace._worker.signals");
     PyObject *answer =
         signals ? PyObject_CallMethod(signals, "is_from_handler", "(O)", exception) : NULL;
     Py_XDECREF(signals);
@@ -181,11 +181,11 @@ static int execute(PyObject *module) {
                  import_from("headrace._errors", "Error", &state->error) == 0 &&
                  import_from("headrace._errors", "DataError", &state->data_error) == 0 &&
                  import_from("headrace._errors", "WorkerError", &state->worker_error) == 0 &&
-                 import_from("headrace._failure", "Failure", &state->failure_type) == 0 &&
-                 import_from("headrace._failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
-                 import_from("headrace._plans", "Rows", &state->rows_type) == 0 &&
+                 import_from("headrace._worker.failure", "Failure", &state->failure_type) == 0 &&
+                 import_from("headrace._worker.failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
+                 import_from("headrace._order.plans", "Rows", &state->rows_type) == 0 &&
                  import_from("collections", "deque", &state->deque_type) == 0 &&
-                 (state->wire = PyImport_ImportModule("headrace._wire")) != NULL &&
+                 (state->wire = PyImport_ImportModule("headrace._worker.pickling")) != NULL &&
                  PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
                  add_features(module) == 0 &&

@@ -139,7 +139,7 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
 
 /* 1, 0 or -1. */
 static int refers_to_a_lock(PyObject *recipe) {
-    PyObject *module = PyImport_ImportModule("headrace._reachable");
+    PyObject *module = PyImport_ImportModule("headrace._worker.deadlock.reachable");
     PyObject *answer = module ? PyObject_CallMethod(module, "reaches_a_lock", "(O)", recipe) : NULL;
     int refers = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);

@@ -6,29 +6,29 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from headrace._collate_fields import collate
+from headrace._base.worker_info import shard_iterable, worker_info
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._fields import Codes, Dense, Json, Pad, Sparse, Stack, Values
-from headrace._image import Image, RandomCrop
-from headrace._info import shard_iterable, worker_info
-from headrace._install import install, uninstall
+from headrace._fields.classes import Codes, Dense, Json, Pad, Sparse, Stack, Values
+from headrace._fields.collate import collate
+from headrace._fields.image import Image, RandomCrop
 from headrace._loader import Loader
-from headrace._rules import Blocks, Bucket
-from headrace._stats import Stats
+from headrace._order.options import Blocks, Bucket
+from headrace._torch.install import install, uninstall
+from headrace._worker.stats import Stats
 
 if TYPE_CHECKING:
-    from headrace._dataloader import DataLoader
-    from headrace._table.arrow_files import read_arrow
-    from headrace._table.csv_files import read_csv
-    from headrace._table.h5ad import read_h5ad
-    from headrace._table.image_folder import read_images
-    from headrace._table.in_memory import from_arrow
-    from headrace._table.json_lines import read_jsonl
-    from headrace._table.parquet import read_parquet
-    from headrace._table.pixeltable import read_pixeltable
-    from headrace._table.soma import read_soma
+    from headrace._formats.arrow_files import read_arrow
+    from headrace._formats.cells.h5ad import read_h5ad
+    from headrace._formats.cells.soma import read_soma
+    from headrace._formats.csv_files import read_csv
+    from headrace._formats.image_folder import read_images
+    from headrace._formats.in_memory import from_arrow
+    from headrace._formats.json_lines import read_jsonl
+    from headrace._formats.parquet import read_parquet
+    from headrace._formats.pixeltable import read_pixeltable
     from headrace._table.table import Table, concat
+    from headrace._torch.dataloader import DataLoader
 
 __all__ = [
     "Blocks",
@@ -69,18 +69,18 @@ __all__ = [
 
 # These import torch or pyarrow, and so wait until they are asked for.
 _MODULES = {
-    "DataLoader": "_dataloader",
+    "DataLoader": "_torch.dataloader",
     "Table": "_table.table",
     "concat": "_table.table",
-    "from_arrow": "_table.in_memory",
-    "read_arrow": "_table.arrow_files",
-    "read_csv": "_table.csv_files",
-    "read_h5ad": "_table.h5ad",
-    "read_images": "_table.image_folder",
-    "read_jsonl": "_table.json_lines",
-    "read_parquet": "_table.parquet",
-    "read_pixeltable": "_table.pixeltable",
-    "read_soma": "_table.soma",
+    "from_arrow": "_formats.in_memory",
+    "read_arrow": "_formats.arrow_files",
+    "read_csv": "_formats.csv_files",
+    "read_h5ad": "_formats.cells.h5ad",
+    "read_images": "_formats.image_folder",
+    "read_jsonl": "_formats.json_lines",
+    "read_parquet": "_formats.parquet",
+    "read_pixeltable": "_formats.pixeltable",
+    "read_soma": "_formats.cells.soma",
 }
 _ADVICE = {
     "anndata": "install headrace with its h5ad extra",

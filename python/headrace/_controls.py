@@ -3,11 +3,12 @@
 import dataclasses
 from typing import Any, Self
 
-from headrace import _core, _options, _reprs
-from headrace._course import Course
-from headrace._engine import Engine
-from headrace._rules import Rules
-from headrace._stats import Stats
+from headrace import _core, _reprs
+from headrace._base import options
+from headrace._order.base import Course
+from headrace._order.options import Rules
+from headrace._worker.engine import Engine
+from headrace._worker.stats import Stats
 
 _FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(Rules))})
 
@@ -50,7 +51,7 @@ class Controls:
 
         A sampler or a dataset that has ``set_epoch`` is told too, also in persistent workers.
         """
-        course, epoch = self._course(), _options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
+        course, epoch = self._course(), options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
         course.set_epoch(epoch)
         if course.window is None and callable(getattr(self.dataset, "set_epoch", None)):
             self._engine.tell_epoch(self.dataset, epoch)

@@ -2,11 +2,11 @@ import collections.abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self, final
 
-from headrace._plans import Plan
-from headrace._recipe import Broken, Recipe
-from headrace._starter import Starter
-from headrace._table.cells import Selection, Stored
-from headrace._table.feed import Feed
+from headrace._formats.cells.matrices import Selection, Stored
+from headrace._order.plans import Plan
+from headrace._table.source import Feed
+from headrace._worker.config import Broken, Recipe
+from headrace._worker.launcher import Starter
 
 version: str
 MAX_WORKERS: int

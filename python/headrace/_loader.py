@@ -6,15 +6,16 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from headrace import _options, _ranks, _seeding
+from headrace._base import options, seeding
 from headrace._controls import Controls
-from headrace._course import Batches, Start
-from headrace._engine import Crew, Engine
-from headrace._order_course import OrderCourse
-from headrace._recipe import Recipe
-from headrace._rules import Blocks, Bucket, LastBatch, Rules, Shard
-from headrace._stream_course import StreamCourse
-from headrace._tables import is_table, table_if_frame
+from headrace._order import ranks
+from headrace._order.base import Batches, Start
+from headrace._order.indexed import OrderCourse
+from headrace._order.options import Blocks, Bucket, LastBatch, Rules, Shard
+from headrace._order.stream import StreamCourse
+from headrace._table.detect import is_table, table_if_frame
+from headrace._worker.config import Recipe
+from headrace._worker.engine import Crew, Engine
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -100,7 +101,7 @@ class Loader(Controls):
         batches_per_epoch: int | None = None,
         bucket: Bucket | None = None,
         weights: ArrayLike | None = None,
-        retries: int = _options.RETRIES,
+        retries: int = options.RETRIES,
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
@@ -108,9 +109,9 @@ class Loader(Controls):
         dataset = table_if_frame(dataset, default_collation=is_collated and collate_fn is None)
         is_stream = _is_stream(dataset)
         if num_workers is None:
-            num_workers = 1 if is_stream else _options.usable_cpus()
+            num_workers = 1 if is_stream else options.usable_cpus()
         if batch_size is not None:
-            _options.whole_number("batch_size", batch_size, 1)
+            options.whole_number("batch_size", batch_size, 1)
         rules = Rules(
             batch_size, shuffle, seed, shard, last_batch, batches_per_epoch, bucket, weights
         )
@@ -138,22 +139,22 @@ class Loader(Controls):
         self._check()
         kind = StreamCourse if is_stream else OrderCourse
         self._engine = Engine(
-            kind(dataset, rules, _seeding.draw_from_system() if seed is None else seed)
+            kind(dataset, rules, seeding.draw_from_system() if seed is None else seed)
         )
 
     def _check(self) -> None:
         outputs = ("numpy", "torch", "arrow") if is_table(self.dataset) else ("numpy", "torch")
-        _options.one_of("output", self.output, outputs)
+        options.one_of("output", self.output, outputs)
         if self.output == "arrow" and (self.collate_fn or not (self.batch_size or self.bucket)):
             raise ValueError("output='arrow' needs a batch_size, and no collate_fn")
-        _options.start_context(self.multiprocessing_context)
-        _options.check_workers(self, is_stream=self._is_stream)
+        options.start_context(self.multiprocessing_context)
+        options.check_workers(self, is_stream=self._is_stream)
         if self.output == "torch":
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)
 
     def _recipe(self, start: Start) -> Recipe:
         course = self._engine.course
-        rank, world_size = start.shard or _ranks.in_process_group() or (0, 1)
+        rank, world_size = start.shard or ranks.in_process_group() or (0, 1)
         assert start.base_seed is not None
         return Recipe(
             dataset=self.dataset,

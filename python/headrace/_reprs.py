@@ -10,9 +10,9 @@ import types
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace import _options
-from headrace._rules import Blocks, Bucket
-from headrace._tables import is_table
+from headrace._base import options as base_options
+from headrace._order.options import Blocks, Bucket
+from headrace._table.detect import is_table
 
 if TYPE_CHECKING:
     from headrace._table.table import Table
@@ -41,7 +41,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "worker_init_fn": (),
     "in_order": (True,),
     "timeout": (0,),
-    "retries": (_options.RETRIES,),
+    "retries": (base_options.RETRIES,),
     "on_error": ("raise",),
 }
 _WORDS = ("keep", "drop", "rollover", "numpy", "torch", "arrow", "raise", "skip")

@@ -19,7 +19,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import drafts
+from headrace._io import temporary_files
 from processes import FOREVER, PATIENCE, Tally, wait_until
 
 ROWS = 20_000
@@ -205,13 +205,15 @@ def test_a_file_system_that_refuses_locks_and_links_can_hold_a_cache(path, monke
     assert os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.parametrize("machine", [drafts._machine(), "another"], ids=["this", "another"])
+@pytest.mark.parametrize(
+    "machine", [temporary_files._machine(), "another"], ids=["this", "another"]
+)
 def test_the_draft_of_a_slow_writer_is_left_alone(
     path, tmp_path, start, no_locks, monkeypatch, machine
 ):
     def write():
-        monkeypatch.setattr(drafts, "_machine", lambda: machine)
-        monkeypatch.setattr(drafts, "TOUCH_SECONDS", 0.01)
+        monkeypatch.setattr(temporary_files, "_machine", lambda: machine)
+        monkeypatch.setattr(temporary_files, "TOUCH_SECONDS", 0.01)
         check(table_with(lambda: wait_until((tmp_path / "go").exists)).cache(path))
 
     writer = start(write)
@@ -228,13 +230,13 @@ def test_the_draft_of_a_slow_writer_is_left_alone(
 
 def test_a_draft_from_another_machine_is_removed_once_it_is_old(path, start, no_locks, monkeypatch):
     def write():
-        monkeypatch.setattr(drafts, "_machine", lambda: "another")
+        monkeypatch.setattr(temporary_files, "_machine", lambda: "another")
         table_with(lambda: os.kill(os.getpid(), signal.SIGKILL)).cache(path)
 
     assert status_of(start(write)) == -signal.SIGKILL
     check(table_with().cache(path))
     (draft,) = drafts_of(path)  # its process id says nothing here
-    os.utime(draft, (time.time() - drafts.ABANDONED_SECONDS - 1,) * 2)
+    os.utime(draft, (time.time() - temporary_files.ABANDONED_SECONDS - 1,) * 2)
     check(table_with().cache(path))
     assert os.listdir(path.parent) == [path.name]
 
@@ -245,7 +247,7 @@ def test_a_writer_that_is_killed_as_it_renames_does_not_block_the_next(path, sta
         table_with().cache(path)
 
     assert status_of(start(write)) == -signal.SIGKILL
-    monkeypatch.setattr(drafts, "RENAME_SECONDS", 0.05)
+    monkeypatch.setattr(temporary_files, "RENAME_SECONDS", 0.05)
     check(table_with().cache(path))
     assert os.listdir(path.parent) == [path.name]
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import stores
+from headrace._io import stores
 from support import each
 
 SECRET = "hunter2"

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import csv_header, csv_text, text_files
+from headrace._formats import csv_header, csv_text, text_files
 from support import each
 
 CLEAN = 'id,name,price\n007,"Zoë, ""Z""",1.5\n010,"two\nlines",2.25\n011,,3.0\n'

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 import headrace as hr
-from headrace._table import text_files
+from headrace._formats import text_files
 from support import run_script
 
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import json_survey, stores, text_files
+from headrace._formats import json_scan, text_files
+from headrace._io import stores
 from support import each, run_script
 
 ROWS = [{"id": n, "text": f'é😀\u2028 "NaN" \\{n}', "tags": ["x"] * (n % 3)} for n in range(40)]
@@ -23,10 +24,10 @@ def text_of(rows):
 TEXT = text_of(ROWS)
 
 
-@pytest.fixture(params=[7, 300, json_survey.TEXT_BYTES], ids=["lines", "chunks", "whole"])
+@pytest.fixture(params=[7, 300, json_scan.TEXT_BYTES], ids=["lines", "chunks", "whole"])
 def read(request, tmp_path, monkeypatch):
     """Reads a file of those bytes, in chunks of a line, of a few, and of all."""
-    monkeypatch.setattr(json_survey, "TEXT_BYTES", request.param)
+    monkeypatch.setattr(json_scan, "TEXT_BYTES", request.param)
 
     def read(data, name="data.jsonl", **options):
         (tmp_path / name).write_bytes(data.encode() if isinstance(data, str) else data)
@@ -102,13 +103,13 @@ def test_a_shuffle_gives_each_row_once(read, name, anywhere):
 
 def test_a_chunk_ends_with_the_last_whole_line_of_each_read(tmp_path, monkeypatch):
     """A saved state holds only for the same chunks."""
-    monkeypatch.setattr(json_survey, "TEXT_BYTES", 26)
+    monkeypatch.setattr(json_scan, "TEXT_BYTES", 26)
     (tmp_path / "data.jsonl").write_text('{"a": 1}\n' * 7 + '{"a": 1}')
     assert hr.read_jsonl(tmp_path)._storage.starts.tolist() == [0, 2, 5, 7, 8]
 
 
 def test_an_array_on_one_line_is_cut_into_chunks(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_survey, "TEXT_BYTES", 100)
+    monkeypatch.setattr(json_scan, "TEXT_BYTES", 100)
     (tmp_path / "data.json").write_text(json.dumps([{"a": 1}] * 35))
     assert hr.read_jsonl(tmp_path)._storage.starts.tolist() == [0, 10, 20, 30, 35]
 
@@ -138,9 +139,9 @@ def test_a_folder_gives_a_column_to_the_files_that_lack_it(tmp_path):
 
 def test_a_survey_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
     (tmp_path / "data.jsonl").write_text(TEXT)
-    monkeypatch.setattr(json_survey, "TEXT_BYTES", 300)
+    monkeypatch.setattr(json_scan, "TEXT_BYTES", 300)
     expected = hr.read_jsonl(tmp_path)._storage
-    reads, add = itertools.count(), json_survey._Reading._add
+    reads, add = itertools.count(), json_scan._Reading._add
 
     def flaky_add(*given):
         if next(reads) == 3:
@@ -153,7 +154,7 @@ def test_a_survey_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
         except ConnectionResetError:
             return action()
 
-    monkeypatch.setattr(json_survey._Reading, "_add", flaky_add)
+    monkeypatch.setattr(json_scan._Reading, "_add", flaky_add)
     monkeypatch.setattr(stores.Local, "persist", persist)
     table = hr.read_jsonl(tmp_path)
     assert rows_of(table) == ROWS
@@ -162,7 +163,7 @@ def test_a_survey_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
 
 
 def test_a_line_may_be_longer_than_a_chunk(tmp_path):
-    rows = [{"text": "a"}, {"text": "b" * (json_survey.TEXT_BYTES + 9)}, {"text": "c"}]
+    rows = [{"text": "a"}, {"text": "b" * (json_scan.TEXT_BYTES + 9)}, {"text": "c"}]
     (tmp_path / "data.jsonl").write_text(text_of(rows))
     assert rows_of(hr.read_jsonl(tmp_path / "data.jsonl")) == rows
 
@@ -280,9 +281,9 @@ def test_memory_is_bounded(tmp_path):
     source = """
         import pathlib
         import headrace as hr
-        from headrace._table import json_survey
+        from headrace._formats import json_scan
 
-        json_survey.TEXT_BYTES = 1 << 16
+        json_scan.TEXT_BYTES = 1 << 16
         for name in "small.json", "data.json":
             table = hr.read_jsonl(pathlib.Path(__file__).with_name(name))
             rows = sum(len(b["text"]) for b in hr.Loader(table, 500, shuffle=True, num_workers=1))

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import json_survey
+from headrace._formats import json_scan
 from headrace._table.json_type import JSON
 from support import each
 
@@ -236,7 +236,7 @@ def lacks_a_number(value, kind):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_rows_come_as_written_by_every_way(seed, tmp_path, monkeypatch):
     draw = random.Random(seed)
-    monkeypatch.setattr(json_survey, "TEXT_BYTES", draw.choice([1, 13, 200, 1 << 20]))
+    monkeypatch.setattr(json_scan, "TEXT_BYTES", draw.choice([1, 13, 200, 1 << 20]))
     rows = random_files(draw, tmp_path)
     table = hr.read_jsonl(tmp_path)
     assert set(table.schema.names) == set().union(*rows)

@@ -20,7 +20,7 @@ import torch
 from torch.utils.data import ConcatDataset, Subset
 
 import headrace as hr
-from headrace._snapshot import Snapshot
+from headrace._worker.snapshot import Snapshot
 from support import each
 
 OFFSET = 0

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import headrace as hr
-from headrace._starter import Starter
+from headrace._worker.launcher import Starter
 from processes import Death, hearing, holdings, is_alive, loader_of, rows_of, run_epoch, wait_until
 
 SIZE = 64

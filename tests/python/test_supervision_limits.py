@@ -67,7 +67,7 @@ def drop_privileges():
     list(loader_of(Rows(), num_workers=0))
     import multiprocessing.spawn  # noqa: F401
 
-    import headrace._payload  # noqa: F401
+    import headrace._worker.payload  # noqa: F401
 
     os.chdir("/")
     os.setgroups([])

@@ -19,12 +19,13 @@ from collections.abc import Callable
 from typing import Any
 
 import headrace
-from headrace import _core, _options
+from headrace import _core
+from headrace._base import options as base_options
 from headrace._cli import sources
 from headrace._cli.contest import BATCH_SIZE, Contest
 from headrace._cli.failures import CommandError
 from headrace._cli.report import Report, aligned, positive
-from headrace._table.progress import printable, progress
+from headrace._io.progress import printable, progress
 
 AS_GOOD = 0.95  # of the best rate; fewer workers leave CPUs to the training
 # The engine's other advice is a guess at a number of workers, which has here been measured.
@@ -89,7 +90,7 @@ def _maker(options: argparse.Namespace) -> Callable[[], Any]:
 
 
 def _usual_counts() -> list[int]:
-    cpus = _options.usable_cpus()
+    cpus = base_options.usable_cpus()
     return sorted({0, cpus, *(2**n for n in range(cpus.bit_length()))})
 
 

@@ -12,7 +12,7 @@ import os
 
 from headrace._cli import sources
 from headrace._cli.report import Report, size_of
-from headrace._table.progress import printable
+from headrace._io.progress import printable
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

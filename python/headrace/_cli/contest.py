@@ -12,7 +12,7 @@ from headrace._cli.failures import CommandError, explain
 from headrace._cli.report import Report
 from headrace._cli.trials import Trial, time_loader
 from headrace._loader import _is_stream
-from headrace._tables import is_table
+from headrace._table.detect import is_table
 
 BATCH_SIZE = 64
 # PyTorch's loader has hung if a batch takes these seconds more than these times our first.

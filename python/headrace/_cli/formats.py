@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from headrace._cli.failures import CommandError
-from headrace._table import files, finder, pixeltable, stores
+from headrace._formats import pixeltable
+from headrace._io import files, finder, stores
 
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files

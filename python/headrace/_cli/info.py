@@ -9,7 +9,8 @@ import re
 import resource
 from pathlib import Path
 
-from headrace import _core, _options
+from headrace import _core
+from headrace._base import options
 from headrace._cli.report import Report, aligned, size_of
 
 PACKAGES = ("numpy", "torch", "pyarrow", "pillow", "h5py", "anndata", "tiledbsoma")
@@ -50,7 +51,7 @@ def make_report(_: argparse.Namespace) -> Report:
         "features": _core.FEATURES,
         "packages": {name: _version_of(name) for name in PACKAGES},
         "machine": {
-            "cpus": _options.usable_cpus(),
+            "cpus": options.usable_cpus(),
             "memory": min(memory, int(_found_in("/sys/fs/cgroup/memory.max", r"(\d+)") or memory)),
             "open_files": _limit(resource.RLIMIT_NOFILE),
             "processes": _limit(resource.RLIMIT_NPROC),

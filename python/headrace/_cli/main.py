@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import headrace
 from headrace._cli import bench, cache, info, inspect, run
 from headrace._cli.failures import CommandError, explain, one_line
-from headrace._table.credentials import redacted
-from headrace._table.progress import printable
+from headrace._io.credentials import redacted
+from headrace._io.progress import printable
 
 
 def _say(kind: str, message: str) -> None:

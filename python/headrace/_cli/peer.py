@@ -9,7 +9,7 @@ from torch.utils import data
 import headrace
 from headrace._cli.failures import CommandError
 from headrace._loader import _is_stream
-from headrace._tables import is_table
+from headrace._table.detect import is_table
 
 REAP_SECONDS = 1
 

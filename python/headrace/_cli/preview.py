@@ -7,7 +7,7 @@ import pyarrow as pa
 
 import headrace
 from headrace._cli.failures import CommandError
-from headrace._table.progress import printable
+from headrace._io.progress import printable
 
 if TYPE_CHECKING:
     from headrace import Table

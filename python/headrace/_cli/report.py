@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from headrace._table.progress import printable
+from headrace._io.progress import printable
 
 Report = dict[str, Any]
 

@@ -16,9 +16,9 @@ from torch.utils.data import DistributedSampler
 from headrace._errors import warn
 from headrace._frameworks import datasets
 from headrace._frameworks.callers import frames_of
-from headrace._sampler_parts import parts_of
-from headrace._samplers import find_row_sampler
-from headrace._stream_course import StreamCourse
+from headrace._order.stream import StreamCourse
+from headrace._torch.sampler_parts import parts_of
+from headrace._torch.samplers import find_row_sampler
 
 MODULE = "accelerate.data_loader"
 
@@ -36,7 +36,7 @@ class _Constructor(torch.utils.data.DataLoader[Any], metaclass=_LikeStock):
     """Stands in Accelerate's module under the name of PyTorch's class."""
 
     def __new__(cls, *arguments: Any, **options: Any) -> Any:
-        from headrace._prepared import PreparedLoader
+        from headrace._torch.prepared import PreparedLoader
 
         if isinstance(carrier := options.get("multiprocessing_context"), _Carrier):
             options["multiprocessing_context"] = carrier.loader.multiprocessing_context

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._dataset_parts import parts_of
+from headrace._base.dataset_parts import parts_of
 
 
 def stream_class() -> Any:

@@ -21,12 +21,12 @@ import torch.distributed
 from torch.utils.data import BatchSampler
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from headrace._course import Course, State
 from headrace._errors import ResumeError, warn
 from headrace._frameworks.callers import LIGHTNING_LOOPS as LOOPS
 from headrace._frameworks.callers import frames_of
-from headrace._read_ahead import ReadAhead
-from headrace._stream_course import StreamCourse, without_own_states
+from headrace._order.base import Course, State
+from headrace._order.stream import StreamCourse, without_own_states
+from headrace._torch.read_ahead import ReadAhead
 
 # A checkpoint that is saved on an exception or a signal may be saved by one rank alone.
 PATIENCE = datetime.timedelta(seconds=20)

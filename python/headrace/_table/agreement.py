@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from headrace import _dtypes
 from headrace._errors import DataError
+from headrace._fields import dtypes
 from headrace._table import field_choice
 from headrace._table.transforms import Transform
 
@@ -16,7 +16,7 @@ from headrace._table.transforms import Transform
 def _options_of(ours: Any) -> dict[str, Any]:
     options = dict(vars(ours))
     if options.get("dtype") is not None:  # it has many spellings
-        options["dtype"] = _dtypes.name_of(options["dtype"])
+        options["dtype"] = dtypes.name_of(options["dtype"])
     return options
 
 

@@ -8,9 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError, warn
-from headrace._fields import Field
-from headrace._table import cache_file, categories, describe, drafts
-from headrace._table.credentials import redacted
+from headrace._fields.classes import Field
+from headrace._io import temporary_files
+from headrace._io.credentials import redacted
+from headrace._table import cache_file, categories, describe
 from headrace._table.fingerprint import fingerprint
 from headrace._table.storage import Memory, Path, Storage
 
@@ -134,25 +135,27 @@ def cached(
         is_same = found.seal.fingerprint == wanted if wanted else found.seal.edition == edition
         return Cached(path, found, storage) if is_same else None
 
-    drafts.remove_abandoned(path)
+    temporary_files.remove_abandoned(path)
     if (result := usable()) is not None:  # with no lock, which a read-only folder could not give
         return result
-    with drafts.taking_turns(path):
+    with temporary_files.taking_turns(path):
         if (result := usable()) is not None:
             return result
-        drafts.remove_abandoned(path)  # the writer that this one waited for may have been killed
+        temporary_files.remove_abandoned(
+            path
+        )  # the writer that this one waited for may have been killed
         kept = {each: storage.categories(each) for each in coded} if is_subset else None
-        with drafts.drafting(path) as draft:
+        with temporary_files.drafting(path) as draft:
             edition = cache_file.write(draft, os.path.basename(path), storage, wanted, kept, var)
             return _publish(draft, path, storage, lambda: usable(edition))
 
 
 def _publish(
-    draft: drafts.Draft, path: str, origin: Storage, usable: Callable[[], Cached | None]
+    draft: temporary_files.Draft, path: str, origin: Storage, usable: Callable[[], Cached | None]
 ) -> Cached:
     """Unless an equal cache is there: on NFS, to replace it crashes those that have it mapped."""
     while True:
-        stamp = drafts.stamp_of(path)
+        stamp = temporary_files.stamp_of(path)
         if (result := usable()) is not None:
             return result
         draft.sync()

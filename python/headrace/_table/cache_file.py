@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table.progress import progress
+from headrace._io.progress import progress
 from headrace._table.recoding import recode
 from headrace._table.storage import CHUNK_BYTES, Path, Storage
 from headrace._table.var import as_metadata

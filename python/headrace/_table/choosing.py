@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace import _core, _options
+from headrace import _core
+from headrace._base import options
 from headrace._errors import DataError
 from headrace._table import arrays, json_type
 from headrace._table.derived import as_type
@@ -87,7 +88,7 @@ def by_condition(storage: Storage, condition: Any) -> Positions:
 
 def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
     """Parts that have those fractions of the rows, or those counts; each in the table's order."""
-    _options.whole_number("seed", seed, 0, 2**64 - 1)
+    options.whole_number("seed", seed, 0, 2**64 - 1)
     sizes = np.asarray(shares)
     are_counts = sizes.dtype.kind in "iu" and sizes.sum() == rows
     if (

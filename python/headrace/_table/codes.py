@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields import NULL_CODE, Codes
+from headrace._fields.classes import NULL_CODE, Codes
 from headrace._table import class_names
 from headrace._table.storage import Path, Storage
 

@@ -10,10 +10,21 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from headrace import _core, _dtypes
+from headrace import _core
 from headrace._errors import DataError
-from headrace._fields import Codes, Dense, Field, Json, Pad, Sparse, SparseRows, Stack, Values
-from headrace._image import Image
+from headrace._fields import dtypes
+from headrace._fields.classes import (
+    Codes,
+    Dense,
+    Field,
+    Json,
+    Pad,
+    Sparse,
+    SparseRows,
+    Stack,
+    Values,
+)
+from headrace._fields.image import Image
 from headrace._table import arrays, categories, codes, images, objects, sparse
 from headrace._table.storage import Path, Storage
 
@@ -153,7 +164,7 @@ def _bytes_of(value: Any, name: str, times: pa.DataType | None) -> bytes:
         value = _ticks(value, times)
     if not np.isscalar(value):
         raise DataError(f"cannot pad or fill {name} with {value!r}, which is not one number")
-    return _dtypes.value_as(value, *_dtypes.code_of(name))
+    return dtypes.value_as(value, *dtypes.code_of(name))
 
 
 def _tensor_in(leaf: Leaf, field: Field | None) -> pa.FixedShapeTensorType | None:
@@ -190,7 +201,7 @@ def _describe_sparse(leaf: Leaf, field: Field, output: str) -> tuple[Options, Fi
         raise DataError(f"it holds {leaf.layers[0]}, and no sparse rows")
     if not isinstance(field, SparseRows):
         raise DataError("it holds sparse rows, whose fields are Dense and Sparse")
-    name = _dtypes.name_of(field.dtype)
+    name = dtypes.name_of(field.dtype)
     if is_sparse and output == "numpy" and name == "float16":
         raise DataError("SciPy's matrices cannot hold float16")
     options = Options(
@@ -221,7 +232,7 @@ def check_stack(schema: pa.Schema, field: Stack) -> None:
 
 def _describe_stack(name: str, field: Stack, schema: pa.Schema, output: str) -> Options:
     check_stack(schema, field)
-    dtype = _dtypes.name_of(field.dtype)
+    dtype = dtypes.name_of(field.dtype)
     number = _type_named(dtype, output)
     fill = None if field.fill is None else _bytes_of(field.fill, dtype, None)
     return Options(name, type=number, fill=fill, stack=tuple(field.columns))
@@ -254,7 +265,7 @@ def _describe(
     times = leaf.kind if _time_type(leaf.kind) and not encoding else None
     name = "int64" if encoding or pa.types.is_null(leaf.kind) else _number_type(leaf.kind)
     if isinstance(field, Values | Pad) and field.dtype is not None:
-        name, times = _dtypes.name_of(field.dtype), None
+        name, times = dtypes.name_of(field.dtype), None
         options = options._replace(type=_type_named(name, output))
     elif times is not None and output != "arrow":
         name, options = "int64", options._replace(type=_core.TYPES["int64"])

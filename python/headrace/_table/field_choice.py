@@ -6,8 +6,8 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields import Field, Json, Stack, Values
-from headrace._image import Image
+from headrace._fields.classes import Field, Json, Stack, Values
+from headrace._fields.image import Image
 from headrace._table import codes, describe, json_type
 from headrace._table.storage import Storage
 

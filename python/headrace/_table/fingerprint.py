@@ -13,7 +13,7 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from headrace import _digest
+from headrace._base import digest as base_digest
 from headrace._errors import DataError
 from headrace._table import arrays, definitions
 from headrace._table.cache_file import Hasher
@@ -66,7 +66,7 @@ def _data_parts(value: Any) -> list[Any] | None:
         flat = np.ascontiguousarray(value).reshape(-1)
         return [value.shape, str(value.dtype), _hash(flat.view(np.uint8))]
     if _is_a(value, "torch", "Tensor"):
-        return [_digest.digest(value)]
+        return [base_digest.digest(value)]
     return None
 
 

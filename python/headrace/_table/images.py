@@ -10,7 +10,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._image import CHANNELS, Image, RandomCrop
+from headrace._fields.image import CHANNELS, Image, RandomCrop
 
 FLIP, CHANNELS_LAST, EXIF, EXACT = 1, 2, 4, 8  # enum hr_image_flags
 NO_CROP, CENTER_CROP, RANDOM_CROP = range(3)  # enum hr_crop

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from headrace._base.locks import Lock
 from headrace._errors import DataError
-from headrace._table import arrays, json_type, python_values, splits, unify
+from headrace._io import splits
+from headrace._table import arrays, json_type, python_values, unify
 from headrace._table.convert import convert
 from headrace._table.derived import assemble, columns_of, extended_schema
-from headrace._table.locks import Lock
 from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
 PIECE = 4096  # the most rows that the function gets at once

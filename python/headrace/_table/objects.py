@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, categories, sparse
+from headrace._table.detect import Exported
 from headrace._table.json_type import JSON
 from headrace._table.storage import Path
-from headrace._tables import Exported
 
 
 def holds_json(layers: Iterable[pa.DataType]) -> bool:

@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._fields import Codes, Field, Pad
-from headrace._rules import Rules
+from headrace._fields.classes import Codes, Field, Pad
+from headrace._order.options import Rules
 from headrace._table import arrays, categories
 from headrace._table.storage import Positions, Storage
 

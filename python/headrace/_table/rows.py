@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from headrace._base.locks import Lock
 from headrace._table import ordering
-from headrace._table.locks import Lock
 from headrace._table.storage import Positions, Storage
 
 

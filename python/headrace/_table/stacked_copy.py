@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from headrace import _dtypes
 from headrace._errors import DataError
-from headrace._fields import Stack
+from headrace._fields import dtypes
+from headrace._fields.classes import Stack
 from headrace._table import arrays
 from headrace._table.derived import Extended, Selected
 from headrace._table.storage import Positions, Storage
@@ -22,7 +22,7 @@ Gather = Callable[[Storage, Mapping[str, Any], Positions], dict[str, Any]]
 
 
 def _is_worthwhile(stacks: Mapping[str, Stack], rows: int) -> bool:
-    types = [(len([*stack.columns]), _dtypes.name_of(stack.dtype)) for stack in stacks.values()]
+    types = [(len([*stack.columns]), dtypes.name_of(stack.dtype)) for stack in stacks.values()]
     if not rows or any(name == "bfloat16" for _, name in types):  # which Arrow lacks
         return False
     size = rows * sum(count * np.dtype(name).itemsize for count, name in types)

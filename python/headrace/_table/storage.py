@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
+from headrace._base.locks import Lock
 from headrace._errors import DataError
 from headrace._table import arrays, by_location, categories
-from headrace._table.locks import Lock
 
 CHUNK_BYTES = 32 << 20  # where the size is ours to choose
 

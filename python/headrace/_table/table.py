@@ -8,15 +8,15 @@ from typing import Any, SupportsIndex, overload
 import pyarrow as pa
 
 from headrace import _reprs
+from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
-from headrace._fields import Field
-from headrace._info import wants_tensors
+from headrace._fields.classes import Field
 from headrace._table import agreement, arrays, choosing, field_choice, rows, var
 from headrace._table.derived import Extended, Selected, Taken
-from headrace._table.feed import Feed
 from headrace._table.joined import Joined
 from headrace._table.mapped import Mapped
 from headrace._table.sliced import by_slice
+from headrace._table.source import Feed
 from headrace._table.storage import Storage
 from headrace._table.transforms import Transform, compose
 

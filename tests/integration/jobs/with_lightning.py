@@ -303,7 +303,7 @@ def maker(dataset=Rows, **options):
 def main():
     logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
     # The class is made on first use, and so here while Lightning is watching constructors.
-    assert "headrace._dataloader" not in sys.modules
+    assert "headrace._torch.dataloader" not in sys.modules
     report("first use", fit, maker(**ORDERS["bucket"]))
     report("by position", fit, lambda: hr.DataLoader(Rows(), BATCH, True, num_workers=2, seed=7))
     for name, order in ORDERS.items():

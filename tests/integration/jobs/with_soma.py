@@ -15,7 +15,7 @@ import pyarrow as pa
 import torch.utils.data
 
 import headrace as hr
-from headrace._table import tiledb
+from headrace._formats.cells import tiledb
 from jobs.common import report
 
 SECONDS = 60

@@ -1,0 +1,1 @@
+"""The field classes, and collation."""

@@ -1,0 +1,1 @@
+"""One reader for each format. These need pyarrow, and are imported only on first use."""

@@ -1,0 +1,1 @@
+"""Readers of single-cell matrices."""

@@ -1,0 +1,272 @@
+"""TileDB-SOMA experiments as a table of cells."""
+
+import abc
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import tiledbsoma
+from numpy.typing import NDArray
+
+from headrace import _core
+from headrace._errors import DataError
+from headrace._formats.cells import genes as gene_names
+from headrace._formats.cells import matrices, tiledb
+from headrace._table import arrays, choosing, sparse, var
+from headrace._table.storage import CHUNK_BYTES, Positions
+from headrace._table.table import Table
+
+JOIN_ID = "soma_joinid"
+NAME_COLUMNS = ("feature_id", "var_id", "gene_id", "feature_name")  # the first is var's index
+
+# Several of TileDB's tiles high, whatever the genes: all of a row's entries pass through memory.
+SPARSE_LOAD_ROWS = 2048
+DENSE_BAND_ROWS = 2048
+SAMPLED_PLACES = 4
+SAMPLED_ROWS = 16
+
+
+class _Layer(matrices.Matrix):
+    def __init__(
+        self, array: Any, location: tiledb.Location, ids: Positions, genes: pd.DataFrame
+    ) -> None:
+        self._handle = tiledb.Handle(location, location.commits())
+        self._ids = ids
+        self._genes = np.ascontiguousarray(genes[JOIN_ID], np.int64)
+        self.var = var.pack(genes)
+        self._height = array.shape[0]
+        stored = array.schema.field("soma_data").type
+        values = pa.uint8() if stored == pa.bool_() else stored
+        self._dtype = np.dtype(values.to_pandas_dtype())
+        self.kind = sparse.type_of(len(genes), values)
+
+    def sources(self) -> list[Any]:
+        location = self._handle.location
+        return [location.name, self._handle.commits or location.timestamp_ms, self.var]
+
+    def read(self, rows: Positions) -> tuple[object, ...]:
+        ids = self._ids[rows]
+        location = self._handle.location
+        place = f"the cells from {ids[0]} to {ids[-1]} of {location.name}"
+        with tiledb.reading(place, location.secrets):
+            return self._read(
+                self._handle.get(), matrices.Selection(ids, self._genes, len(self._genes))
+            )
+
+    @abc.abstractmethod
+    def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]: ...
+
+
+class _SparseLayer(_Layer):
+    load_rows = SPARSE_LOAD_ROWS
+    _entries_per_row: float | None = None
+
+    def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
+        """Asking TileDB for an order, or for single genes, costs more than all that follows."""
+        ids = selection.rows[selection.rows < self._height]
+        width = array.shape[1]
+        first, last = int(self._genes.min()), min(int(self._genes.max()), width - 1)
+        # TileDB tests each entry against the ranges, which pays only if that spares it many.
+        genes = slice(first, last) if 2 * (last - first) < width else slice(None)
+        is_most = len(ids) and ids[-1] - ids[0] < 2 * len(ids)
+        rows = slice(int(ids[0]), int(ids[-1])) if is_most else ids
+        tables = array.read((rows, genes)).tables() if len(ids) and first <= last else ()
+        pieces = (
+            tuple(column.to_numpy(zero_copy_only=False) for column in batch.columns)
+            for table in tables
+            for batch in table.select(["soma_dim_0", "soma_dim_1", "soma_data"]).to_batches()
+        )
+        return _core.sparse_from_coo(selection, matrices.type_number(self._dtype), pieces)
+
+    def entries_per_row(self) -> float:
+        """From a sample, since TileDB's own count may take a reading of the whole array."""
+        if self._entries_per_row is None and (count := len(self._ids)):
+            firsts = (2 * np.arange(SAMPLED_PLACES) + 1) * count // (2 * SAMPLED_PLACES)
+            rows = np.unique((firsts[:, None] + np.arange(SAMPLED_ROWS)) % count)
+            self._entries_per_row = len(sparse.imported(self.read(rows)).values) / len(rows)
+        return self._entries_per_row or 0
+
+
+class _DenseLayer(_Layer):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._columns = int(self._genes.max()) + 1
+        self.load_rows = max(1, CHUNK_BYTES // (self._columns * self._dtype.itemsize))
+
+    def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
+        """A query costs whole tiles, so one serves all the rows that lie near each other."""
+        rows, start, band = selection.rows, 0, np.empty(0)
+
+        def read(first: int, count: int) -> NDArray[Any]:
+            nonlocal start, band
+            if not start <= first <= start + len(band) - count:
+                reach = min(first + min(self.load_rows, DENSE_BAND_ROWS), self._height)
+                last = max(int(rows[np.searchsorted(rows, reach) - 1]), first + count - 1)
+                found = array.read((slice(first, last), slice(0, self._columns - 1)))
+                start, band = first, np.ascontiguousarray(found.to_numpy(), self._dtype)
+            return band[first - start : first - start + count]
+
+        stored = matrices.Stored(
+            matrices.type_number(self._dtype), self._height, self._columns, read
+        )
+        return _core.sparse_from_dense(selection, stored)
+
+    def entries_per_row(self) -> float:
+        return len(self._genes)
+
+
+def _member(place: str, what: str, collection: Any, name: str | None) -> Any:
+    names = sorted(collection)
+    if not names:
+        raise DataError(f"{place} has no {what}, and so no matrix")
+    if name is None and len(names) > 1:
+        raise DataError(f"{place} has the {what}s {names}; choose one with {what}=")
+    if name is not None and name not in names:
+        raise DataError(f"{place} has no {what} {name!r}, but {names}")
+    return collection[name or names[0]]
+
+
+def _ids_in(table: pa.Table) -> Positions:
+    return np.asarray(table[JOIN_ID].to_numpy(), np.int64)
+
+
+def _by_id(table: pa.Table) -> pa.Table:
+    ids = _ids_in(table)
+    return table if np.all(ids[1:] > ids[:-1]) else table.take(np.argsort(ids))
+
+
+def _with_ids(table: pa.Table, ids: Positions) -> pa.Table:
+    kept = np.isin(_ids_in(table), ids)
+    return table.filter(kept) if kept.any() else table[:0]  # which keeps the categories
+
+
+def _as_ids(values: Any) -> Positions:
+    is_loose = isinstance(values, set | frozenset | Iterator)
+    ids = choosing.as_numpy(list(values) if is_loose else values)
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        raise TypeError(f"obs_ids should be integers in a row, but got {values!r:.60}")
+    return np.unique(ids.astype(np.int64))
+
+
+def _read_obs(
+    place: str, obs: Any, names: Sequence[str], condition: str | None, ids: Positions | None
+) -> pa.Table:
+    if ids is None:
+        return obs.read(value_filter=condition, column_names=names).concat()
+    coords = []
+    if obs.index_column_names[0] == JOIN_ID:
+        least, most = obs.domain[0]
+        within = ids[(ids >= least) & (ids <= most)]
+        coords = [within if len(within) else np.array([least])]  # some versions take none for all
+    found = obs.read(coords, value_filter=condition, column_names=names).concat()
+    present = obs.read(coords, column_names=[JOIN_ID]).concat() if condition else found
+    if len(missing := np.setdiff1d(ids, _ids_in(present), assume_unique=True)):
+        raise DataError(f"{place} lacks {len(missing):,} of obs_ids; the first is {missing[0]}")
+    return _with_ids(found, ids)
+
+
+def _choose_cells(
+    place: str, obs: Any, query: Any, names: list[str], condition: str | None, ids: Positions | None
+) -> pa.RecordBatch:
+    matrices.check_obs_names(place, names, obs.schema.names)
+    if query is None:
+        found = _read_obs(place, obs, [*names, JOIN_ID], condition, ids)
+    else:
+        found = query.obs(column_names=[*names, JOIN_ID]).concat()
+        if condition or ids is not None:
+            kept = _ids_in(_read_obs(place, obs, [JOIN_ID], condition, ids))
+            found = _with_ids(found, kept)
+    found = _by_id(found)
+    columns = {name: matrices.as_obs_column(found[name]) for name in names}
+    return pa.record_batch(columns | {JOIN_ID: arrays.as_one_array(found[JOIN_ID])})
+
+
+def _in_order(place: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame:
+    """Names are sought in the column that has most of them."""
+    columns = [JOIN_ID] if wanted.dtype.kind in "iu" else [*NAME_COLUMNS, *frame]
+    best = max((c for c in columns if c in frame), key=lambda c: wanted.isin(frame[c]).sum())
+    found = gene_names.positions(place, pd.Index(frame[best].to_numpy()), wanted)
+    gene_names.check_found(place, wanted, [found])
+    return frame.iloc[found]
+
+
+def _choose_genes(place: str, all_genes: Any, query: Any, genes: Any) -> pd.DataFrame:
+    condition = genes if isinstance(genes, str) else None
+    frame = _by_id(all_genes.read(value_filter=condition).concat()).to_pandas(ignore_metadata=True)
+    if query is not None:
+        frame = frame[np.isin(frame[JOIN_ID], query.var_joinids())]
+    if not isinstance(genes, str | None):
+        frame = _in_order(place, frame, genes)
+    if len(frame) == 0:
+        raise DataError(f"none of the genes of {place} is chosen")
+    name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
+    return frame.set_axis(frame[name].to_numpy())
+
+
+def _locate(source: Any, options: Mapping[str, Any] | None) -> tiledb.Location:
+    if isinstance(source, str | os.PathLike):
+        location = tiledb.Location.of_path(os.fsdecode(source), options or {})
+        if "://" not in location.name and not os.path.exists(location.name):
+            raise FileNotFoundError(f"there is no {location.name}")
+        return location
+    if not hasattr(source, "soma_type"):
+        raise TypeError(
+            f"read_soma needs a URI, an experiment or a query, but got a {type(source).__name__}"
+        )
+    if options:
+        raise ValueError("storage_options are for a URI; an open experiment has its own context")
+    return tiledb.Location.of_handle(source)
+
+
+def read_soma(
+    uri_or_experiment_or_query: Any,
+    measurement: str = "RNA",
+    layer: str | None = None,
+    obs: Iterable[str] = (),
+    obs_filter: str | None = None,
+    obs_ids: Any = None,
+    genes: Iterable[str] | Iterable[int] | str | None = None,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Table:
+    """A table of an experiment's cells, by rising id: "X", the obs columns, and "soma_joinid".
+
+    Args:
+        uri_or_experiment_or_query: A path or URL, an open ``Experiment``, or its ``axis_query``.
+            The table does not see later writes, and does not need either to stay open.
+        measurement: Its name, unless a query has chosen one.
+        layer: Of X. With None there must be just one.
+        obs: The columns to give. Those of text or categories come as codes.
+        obs_filter: A value filter, such as ``"tissue == 'lung'"``.
+        obs_ids: The only ``soma_joinid``s to take.
+        genes: Their names or ids, in order; or a value filter for var.
+        storage_options: As for ``read_parquet``; a key with a dot is a setting of TileDB's.
+    """
+    source, names = uri_or_experiment_or_query, matrices.obs_names(obs, JOIN_ID)
+    ids = None if obs_ids is None else _as_ids(obs_ids)
+    if not isinstance(obs_filter, str | None):
+        raise TypeError(f"obs_filter should be a value filter, but got {obs_filter!r:.60}")
+    if not isinstance(genes, str | None):
+        genes = gene_names.as_index(genes)
+    query = source if hasattr(source, "var_joinids") else None  # not every version exports its type
+    location = _locate(source if query is None else query.experiment, storage_options)
+    place = location.name
+    with tiledb.reading(place, location.secrets), location.open() as experiment:
+        if not isinstance(experiment, tiledbsoma.Experiment):
+            raise DataError(f"{place} is a {experiment.soma_type}, and has no matrix of cells")
+        name = measurement if query is None else query.measurement_name
+        chosen = _member(place, "measurement", experiment.get("ms", {}), name)
+        array = _member(place, "layer", chosen.get("X", {}), layer)
+        annotations = _choose_cells(place, experiment["obs"], query, names, obs_filter, ids)
+        frame = _choose_genes(place, chosen["var"], query, genes)
+        matrix = (_SparseLayer if array.is_sparse else _DenseLayer)(
+            array,
+            dataclasses.replace(location, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms),
+            annotations[JOIN_ID].to_numpy(),
+            frame,
+        )
+    return Table(matrices.Cells(matrix, annotations), _var=matrix.var)

@@ -1,0 +1,221 @@
+"""TileDB's settings and handles, which survive neither pickling nor a fork."""
+
+import atexit
+import contextlib
+import ctypes
+import dataclasses
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs
+import tiledbsoma
+
+from headrace._base.locks import Lock
+from headrace._errors import DataError, Error
+from headrace._io import stores
+from headrace._io.credentials import Secrets, redacted, set_apart
+
+FORK_WAIT_SECONDS = 10.0
+
+# With a small working set, TileDB reuses its memory. By default half of its time is page faults.
+_FOR_STREAMING = {
+    "soma.init_buffer_bytes": str(2 << 20),
+    "sm.mem.tile_upper_memory_limit": str(8 << 20),
+}
+_S3_KEYS = {
+    "access_key": "vfs.s3.aws_access_key_id",
+    "secret_key": "vfs.s3.aws_secret_access_key",
+    "session_token": "vfs.s3.aws_session_token",
+    "role_arn": "vfs.s3.aws_role_arn",
+    "region": "vfs.s3.region",
+    "scheme": "vfs.s3.scheme",
+    "endpoint_override": "vfs.s3.endpoint_override",
+    "anonymous": "vfs.s3.no_sign_request",
+}
+_COMMIT = re.compile(r"__(\d+)_")  # its time
+FAULTS = (tiledbsoma.SOMAError, RuntimeError, OSError, ValueError, LookupError, pa.ArrowException)
+
+
+def _as_config(options: Mapping[str, Any]) -> dict[str, str]:
+    config = dict(_FOR_STREAMING)
+    for name, value in options.items():
+        if name not in _S3_KEYS and "." not in name:
+            raise TypeError(f"storage_options should be TileDB's or of {[*_S3_KEYS]}, not {name!r}")
+        config[_S3_KEYS.get(name, name)] = (
+            str(value).lower() if isinstance(value, bool) else str(value)
+        )
+    if endpoint := options.get("endpoint_override"):
+        scheme, _, config["vfs.s3.endpoint_override"] = endpoint.rpartition("://")
+        config.setdefault("vfs.s3.scheme", scheme or "https")
+        config.setdefault("vfs.s3.use_virtual_addressing", "false")
+    return config
+
+
+@dataclasses.dataclass(frozen=True)
+class Location:
+    """A SOMA object, as it was at one time."""
+
+    uri: str
+    config: Mapping[str, str] = dataclasses.field(repr=False)  # those settings that are no secrets
+    secrets: Secrets
+    timestamp_ms: int | None = None
+
+    @classmethod
+    def _of(
+        cls, uri: str, config: Mapping[str, str], timestamp_ms: int | None = None
+    ) -> "Location":
+        if redacted(uri) != uri:
+            raise ValueError(
+                f"TileDB takes no password or query in the URL of {redacted(uri)}; "
+                "give its settings in storage_options"
+            )
+        return cls(uri, *set_apart(uri, config), timestamp_ms)
+
+    @classmethod
+    def of_path(cls, path: str, options: Mapping[str, Any]) -> "Location":
+        if "://" in path and not path.startswith(("s3://", "s3a://", "file://")):
+            return cls._of(path, _as_config(options))
+        store, key = stores.locate(path, options)
+        given = store.all_options if isinstance(store, stores.Remote) else options
+        return cls._of(store.name(key), _as_config(given))
+
+    @classmethod
+    def of_handle(cls, opened: Any) -> "Location":
+        config = opened.context.tiledb_config | _FOR_STREAMING
+        return cls._of(opened.uri, config, opened.tiledb_timestamp_ms)
+
+    def _whole_config(self) -> dict[str, Any]:
+        return {**self.config, **self.secrets.reveal()}
+
+    @property
+    def name(self) -> str:
+        return self.uri.removeprefix("file://")
+
+    def open(self) -> Any:
+        """With a context of its own, whose threads are this process's."""
+        context = tiledbsoma.SOMATileDBContext(tiledb_config=self._whole_config())
+        _ours[id(context)] = context
+        opened = tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
+        _ours[id(opened)] = opened
+        return opened
+
+    def commits(self) -> list[str] | None:
+        """The names of the writes that an array had by then; None if they cannot be listed."""
+        if "://" in self.name and not self.name.startswith("s3://"):
+            return None
+        config = self._whole_config()
+        options: dict[str, Any] = {n: config.get(key) or None for n, key in _S3_KEYS.items()}
+        options["anonymous"] = options["anonymous"] == "true"
+        store, key = stores.locate(f"{self.name}/__commits", options)
+        try:
+            names = [os.path.basename(entry.key) for entry in store.children(key)]
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError):
+            return None
+        found = filter(None, map(_COMMIT.match, names))
+        return sorted(each.string for each in found if int(each[1]) <= (self.timestamp_ms or 0))
+
+
+def _skip_destructors_at_exit() -> None:
+    """TileDB's, and those of pyarrow's S3, would join threads of the parent, and crash. Python
+    still ends as usual, and so does a library that is loaded later, whose handlers run first."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        if finalize := vars(pa.fs).get("ensure_s3_finalized"):
+            atexit.unregister(finalize)
+        libc.on_exit(libc._exit, None)
+        libc.__cxa_atexit(libc.fflush, None, None)
+
+
+class _Reads:
+    """A fork waits for those that are under way, since they may hold locks of the whole process."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._count = 0
+        self._forks = 0
+        self._were_cut_short = False
+        self._have_begun = False
+
+    def __enter__(self) -> None:
+        if self._were_cut_short:
+            raise Error("this process was forked while TileDB was reading; spawn it instead")
+        with self._changed:
+            self._changed.wait_for(lambda: not self._forks)
+            self._count += 1
+            self._have_begun = True
+
+    def __exit__(self, *_: object) -> None:
+        with self._changed:
+            self._count -= 1
+            self._changed.notify_all()
+
+    def before_fork(self) -> None:
+        with self._changed:
+            self._forks += 1
+            self._changed.wait_for(lambda: not self._count, FORK_WAIT_SECONDS)
+
+    def in_parent(self) -> None:
+        with self._changed:
+            self._forks = max(0, self._forks - 1)  # this module may be younger than the fork
+            self._changed.notify_all()
+
+    def in_child(self) -> None:
+        self._were_cut_short |= self._count > 0
+        self._changed, self._count, self._forks = threading.Condition(), 0, 0
+        for each in list(_ours.values()):  # to free one is to wait for threads that are not here
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
+        _ours.clear()
+        if self._have_begun:
+            _skip_destructors_at_exit()
+
+
+@contextlib.contextmanager
+def reading(place: str, secrets: Secrets) -> Iterator[None]:
+    """Around any use of TileDB. It does not nest."""
+    try:
+        with _reads:
+            yield
+    except Error:
+        raise
+    except FAULTS as error:
+        raise DataError(f"cannot read {place}: {secrets.explain(error)}") from error
+
+
+class Handle:
+    """An array that each process opens for itself, when it first needs it."""
+
+    def __init__(self, location: Location, commits: list[str] | None) -> None:
+        self.location = location
+        self.commits = commits
+        self._arrays: dict[int, Any] = {}  # by process
+        self._lock = Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self.location, self.commits)
+
+    def get(self) -> Any:
+        with self._lock:
+            if os.getpid() not in self._arrays:
+                self._arrays = {os.getpid(): self._open()}
+            return self._arrays[os.getpid()]
+
+    def _open(self) -> Any:
+        """The time does not settle the contents, and TileDB takes a lost write for zeros."""
+        array = self.location.open()
+        if self.commits is not None and self.location.commits() not in (None, self.commits):
+            raise DataError(f"{self.location.name} has changed since its table was made")
+        return array
+
+
+_reads = _Reads()
+_ours: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # garbage too
+os.register_at_fork(
+    before=_reads.before_fork, after_in_parent=_reads.in_parent, after_in_child=_reads.in_child
+)

@@ -1,0 +1,137 @@
+"""CSV and TSV files as a table, whose chunks are parsed on demand."""
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+
+from headrace._errors import DataError
+from headrace._formats.csv_header import UNNAMED
+from headrace._formats.csv_options import Options, strings_of, type_of
+from headrace._formats.csv_scan import Piece, Survey, is_empty
+from headrace._formats.file_columns import FileColumns, chosen_columns, conform
+from headrace._formats.text_files import TextFiles
+from headrace._io.files import File
+from headrace._io.finder import CSV, Paths, open_dataset
+from headrace._table.table import Table
+
+
+class CsvFiles(TextFiles):
+    def __init__(self, options: Options, files: list[File]) -> None:
+        survey = Survey(options)
+        surveyed = [file.attempt(functools.partial(survey.add, file)) for file in files]
+        names = list(dict.fromkeys(name for header, _ in surveyed for name in header.names))
+        if not names:
+            raise DataError(f"{files[0].name} is empty: it has no header and no rows")
+        if unknown := options.types.keys() - set(names):
+            raise DataError(f"types names {min(unknown)!r}, which is no column of {files[0].name}")
+        self._options = options
+        self._readings = survey.readings(names)
+        self._sizes = survey.sizes
+        self._chunks = [chunk for _, found in surveyed for _, chunk in found]
+        kept = set(options.columns or filter(self._is_column, names))
+        columns = FileColumns(files, options.columns)
+        for file, (header, found) in zip(files, surveyed, strict=True):
+            fields = [(n, self._readings[n].type) for n in header.names if n in kept]
+            columns.add(file, pa.schema(fields), sum(span.rows for span, _ in found))
+        spans = [span for _, found in surveyed for span, _ in found]
+        super().__init__(columns.schema(), files, spans)
+
+    def _is_column(self, name: str) -> bool:
+        """One without a name is left out if it is empty, or has the row numbers of pandas."""
+        kind = self._readings[name].type
+        is_index = name == f"{UNNAMED}0" and kind == pa.int64()
+        return not is_index and not (name.startswith(UNNAMED) and kind == pa.null())
+
+    def _parse(self, number: int, stored: Mapping[str, int]) -> pa.RecordBatch:
+        span, (header, line, skips) = self.spans[number], self._chunks[number]
+        piece = Piece(span.text.file, header, line, self.text_of(span))
+        if skips:
+            every = piece.cells()
+            is_kept = pa.array(~is_empty(every))
+            columns = [every[n].filter(is_kept) for n in stored.values()]
+        else:
+            columns = piece.cells(list(stored.values()))
+        try:
+            values = [
+                self._readings[name].convert(piece.strings(cells, self._options.null_values))
+                for name, cells in zip(stored, columns, strict=True)
+            ]
+        except pa.ArrowInvalid:
+            raise DataError(f"{piece.file.name} has changed since the table was opened") from None
+        return pa.record_batch(values, list(stored))
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        places = {name: n for n, name in enumerate(self._chunks[number].header.names)}
+        stored = {name: places[name] for name in names if name in places}
+        span, data = self.spans[number], self._parse(number, stored) if stored else None
+        return conform(data, span.rows, span.text.file, self.schema_of(names))
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        texts = [name for name in names if self.schema.field(name).type == pa.string()]
+        text_bytes = sum(self._sizes[name] for name in texts) / max(len(self), 1)
+        return text_bytes + 8 * (len(names) - len(texts))
+
+    def sources(self) -> list[Any]:
+        return [*super().sources(), repr(self._options)]
+
+
+def read_csv(
+    path: Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    types: Mapping[str, Any] | None = None,
+    null_values: Iterable[str] = (),
+    decimal: Literal[".", ","] | None = None,
+    header: bool | None = None,
+    names: Iterable[str] | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    empty_rows: Literal["skip", "keep"] | None = None,
+    null_padding: bool = False,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    quote: str = '"',
+    escape: str | None = None,
+) -> Table:
+    """A table of CSV or TSV, from a file, folder, glob, list or URL; it may be compressed.
+
+    All of it is read once now, in bounded memory, to check the rows and find the columns' types.
+    Where a file can be read in more than one way, a DataError says which argument settles it.
+
+    Args:
+        types: Arrow or NumPy types, or their names, for some of the columns.
+        null_values: Cells that are null in every column, besides empty ones.
+        decimal: The decimal mark. The other of the two may then set thousands apart.
+        header: Whether a row has the columns' names. By default one does, unless `names` is given.
+        skip_rows: How many lines are above the header. By default, those of an evident title.
+        skip_footer: How many rows at the end of each file are left out, besides empty ones.
+        empty_rows: What to do with rows that have nothing in any cell. By default they are left
+            out at the end of a file, and are an error elsewhere.
+        null_padding: Whether a row may lack cells at its end, which are then null.
+        encoding: Of files without a byte order mark; by default UTF-8.
+        delimiter: By default it is found for each file. "" reads each row as one cell.
+        quote: "" if quotes are ordinary characters.
+        escape: What comes before a quote within quotes: a second quote, or a backslash.
+    """
+    options = Options(
+        columns=chosen_columns(columns),
+        types={name: type_of(name, kind) for name, kind in (types or {}).items()},
+        null_values=sorted(strings_of("null_values", null_values)),
+        decimal=decimal,
+        header=header,
+        names=None if names is None else strings_of("names", names),
+        skip_rows=skip_rows,
+        skip_footer=skip_footer,
+        empty_rows=empty_rows,
+        null_padding=null_padding,
+        encoding=encoding,
+        delimiter=delimiter,
+        quote=quote,
+        escape=escape,
+    )
+    make = functools.partial(CsvFiles, options)
+    return Table(open_dataset(path, CSV, make, split, storage_options))

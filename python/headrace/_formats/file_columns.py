@@ -1,0 +1,119 @@
+"""The columns of a dataset's files: those that they store, and the keys of their folders."""
+
+import re
+from collections.abc import Collection, Iterable, Sequence
+
+import pyarrow as pa
+
+from headrace._errors import DataError
+from headrace._formats import huggingface
+from headrace._io.files import File
+from headrace._table import unify
+from headrace._table.convert import convert
+
+UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+ADVICE = "to leave the column out, name the others in columns="
+
+
+def chosen_columns(columns: Iterable[str] | None) -> list[str] | None:
+    """A reader's argument."""
+    chosen = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
+    if not all(isinstance(name, str) for name in chosen or ()):
+        raise TypeError(f"columns should be names, but is {chosen!r:.60}")
+    if chosen is not None and (not chosen or len(set(chosen)) < len(chosen)):
+        raise ValueError(f"columns should name one or more columns, each once, but is {chosen}")
+    return chosen
+
+
+class FileColumns:
+    """Is told of each file in turn, and keeps nothing for each.
+
+    A file without rows has no say, unless all are so: its writer could not know the types.
+    """
+
+    def __init__(
+        self, files: Sequence[File], chosen: Sequence[str] | None = None, advice: str = ADVICE
+    ) -> None:
+        self._first = files[0]
+        self._chosen = chosen
+        self._unifier = unify.Unifier(advice, chosen)
+        self._blank: dict[str, pa.Field] = {}
+        self._stored: dict[str, None] = {}
+        self._empty: tuple[File, pa.Schema] | None = None
+        self._last: tuple[pa.Schema, list[str]] | None = None
+
+    def add(self, file: File, schema: pa.Schema, rows: int, blank: Collection[str] = ()) -> None:
+        """blank: the columns that have only nulls there. Their types count only if no file has a
+        value, since pandas makes floats of such a column, whatever it was."""
+        if blank and rows:
+            self._blank = {f.name: f for f in schema if f.name in blank} | self._blank
+            fields = (f.with_type(pa.null()) if f.name in blank else f for f in schema)
+            schema = pa.schema(fields, schema.metadata)
+        if rows:
+            self._merge(file, schema)
+        elif not self._empty or len(schema) > len(self._empty[1]):
+            self._empty = file, schema
+
+    def _merge(self, file: File, schema: pa.Schema) -> None:
+        keys, last = list(file.partitions), self._last
+        if last and last[1] == keys and last[0].equals(schema, check_metadata=True):
+            return
+        self._first, self._last = self._first if last else file, (schema, keys)
+        chosen = set(self._chosen or ())
+        fields = [
+            field
+            for field in huggingface.described(schema)
+            if field.name in chosen or not UNNAMED_INDEX.fullmatch(field.name)
+        ]
+        names = dict.fromkeys(field.name for field in fields)
+        if not names.keys() <= chosen:  # or else the reader may have told only of those
+            unify.check_related(file.name, names, self._first.name, self._stored)
+            self._stored |= names
+        fields += [pa.field(key, file.key_type(key)) for key in keys if key not in names]
+        self._unifier.add(file.name, pa.schema(fields))
+
+    def schema(self) -> pa.Schema:
+        if not self._last and self._empty:
+            self._merge(*self._empty)
+        known = self._unifier.names
+        for name in self._chosen or ():
+            if name not in known:
+                others = f", but {list(known)!s:.2000}" if known else ""
+                raise DataError(f"{self._first.name} has no column {name!r}{others}")
+        fields = self._unifier.schema()
+        return pa.schema(self._blank.get(f.name, f) if f.type == pa.null() else f for f in fields)
+
+
+def _column(stored: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+    if not isinstance(stored, pa.ChunkedArray):
+        return convert(stored, kind)
+    parts = [convert(part, kind) for part in stored.chunks]
+    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
+
+
+def conform(
+    data: pa.RecordBatch | pa.Table | None,
+    rows: int,
+    file: File,
+    schema: pa.Schema,
+    advice: str = ADVICE,
+) -> pa.RecordBatch:
+    """What was read of a file, in one piece, with its folders' keys and the schema's types."""
+    if data is not None and data.num_rows != rows:
+        raise DataError(f"{file.name} is damaged: it gives {data.num_rows} rows in place of {rows}")
+    stored = {} if data is None else dict(zip(data.schema.names, data.columns, strict=True))
+    keys, columns = file.partitions, []
+    for field in schema:
+        column = stored.get(field.name)
+        if column is None and keys.get(field.name) is None:
+            column = pa.nulls(rows, field.type)
+        elif column is None:
+            column = pa.repeat(pa.scalar(keys[field.name]).cast(file.key_type(field.name)), rows)
+        try:
+            columns.append(_column(column, field.type))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"column {field.name!r} of {file.name} holds {column.type}, and does not fit the "
+                f"dataset's {field.type}: {error}; {advice}"
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

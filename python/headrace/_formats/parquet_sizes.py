@@ -1,0 +1,112 @@
+"""How large a Parquet file's rows will be once decoded, which its footer does not say."""
+
+import collections
+import io
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from headrace._io import stores
+
+_WIDTHS = {"BOOLEAN": 0.125, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the rest take about 8
+SAMPLE_ROWS = 1024
+# A column is mostly dictionary references if it takes no more than a dictionary page and these.
+DICTIONARY_BYTES = 4 << 20
+REFERENCE_BYTES = 4
+
+
+class Sizes(NamedTuple):
+    rows: NDArray[np.int64]  # in each row group
+    bulk: NDArray[np.float64]  # of each group's rows as stored, over that of the measured group's
+    row_bytes: dict[str, float]  # by column, in the measured group
+    sampled: dict[str, float]  # the same, for a few rows of the columns that may repeat long values
+    blank: frozenset[str] = frozenset()  # the columns of floats that have only nulls
+
+
+class _Unreadable(io.BytesIO):
+    """A file of any size that notes the first read, and fails it."""
+
+    was_read = False
+
+    def tell(self) -> int:
+        return 1 << 62
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.was_read = True
+        raise OSError
+
+
+def _check_columns(footer: pq.FileMetaData, group: int, leaves: list[int]) -> None:
+    """Asked to describe a column whose entry is damaged, pyarrow aborts the process.
+
+    Asked to read it, it raises an error, and does so before it reads any column's data.
+    """
+    source = _Unreadable()
+    try:
+        reader = pq.ParquetFile(source, metadata=footer, pre_buffer=False, buffer_size=64).reader
+        next(reader.iter_batches(1, [group], leaves, use_threads=False), None)
+    except OSError:
+        if not source.was_read:
+            raise
+
+
+def _sample(reader: pq.ParquetReader, group: int, leaves: list[int]) -> Iterator[tuple[str, float]]:
+    try:
+        # A few rows first, in case each is huge.
+        for rows in (8, SAMPLE_ROWS):
+            batch = next(reader.iter_batches(rows, [group], leaves, use_threads=False))
+            for field, column in zip(batch.schema, batch.columns, strict=True):
+                if not pa.types.is_dictionary(field.type):
+                    yield field.name, column.nbytes / batch.num_rows
+            if batch.nbytes * SAMPLE_ROWS > rows * DICTIONARY_BYTES:
+                return
+    except (OSError, pa.ArrowException, StopIteration) as error:
+        if stores.is_of_the_network(error):
+            raise
+        # Damage is reported if ever those columns are read.
+
+
+def _is_blank(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
+    """Whether a column has only nulls in a row group that has been checked."""
+    column = footer.row_group(group).column(leaf)
+    return bool(column.is_stats_set and column.statistics.null_count == column.num_values)
+
+
+def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample: bool) -> Sizes:
+    """Only the row group with the most rows is looked into, since footers can be very long."""
+    footer = reader.metadata
+    groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+    rows = np.array([group.num_rows for group in groups], np.int64)
+    if rows.min(initial=0) < 0:
+        raise OSError("a row group has a negative count of rows")
+    if not rows.any():
+        return Sizes(rows, np.ones(len(rows)), {}, {})
+    largest = int(rows.argmax())
+    row_bytes: dict[str, float] = collections.defaultdict(float)
+    names = [path[0] for path in reader.column_paths]
+    leaves = [leaf for leaf, name in enumerate(names) if chosen is None or name in chosen]
+    _check_columns(footer, largest, leaves)
+    repeating, blank = [], []
+    for leaf in leaves:
+        column, described = groups[largest].column(leaf), footer.schema.column(leaf)
+        kind, stored = described.physical_type, column.total_uncompressed_size
+        size = column.num_values * _WIDTHS.get(kind, max(described.length, 8))
+        if kind == "BYTE_ARRAY":
+            size = max(size, stored)
+            if stored <= DICTIONARY_BYTES + REFERENCE_BYTES * column.num_values:
+                repeating.append(leaf)
+        is_column = described.path == names[leaf]
+        if kind == "DOUBLE" and is_column and _is_blank(footer, largest, leaf):
+            blank.append(leaf)
+        row_bytes[names[leaf]] += max(size, 0) / int(rows[largest])
+    bulk = np.array([group.total_byte_size for group in groups], np.float64).clip(1) / rows.clip(1)
+    sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
+    for group in np.flatnonzero(rows).tolist():
+        if blank:
+            _check_columns(footer, group, blank)
+            blank = [leaf for leaf in blank if _is_blank(footer, group, leaf)]
+    return Sizes(rows, bulk / bulk[largest], row_bytes, sampled, frozenset(names[n] for n in blank))

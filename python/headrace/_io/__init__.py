@@ -1,0 +1,1 @@
+"""Finding files, stores, credentials and ranged reads."""

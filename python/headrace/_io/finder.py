@@ -1,0 +1,208 @@
+"""Which files are the dataset. Every reader of files begins here."""
+
+import dataclasses
+import functools
+import mimetypes
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+from headrace._errors import DataError, warn
+from headrace._io import dataset_cards, manifests, shards, splits, stores
+from headrace._io.files import CODECS, FAULTS, File, for_each
+from headrace._io.listing import Listing
+from headrace._table.storage import Storage
+
+OnePath = str | os.PathLike[str]
+Paths = OnePath | Iterable[OnePath]
+Make = Callable[[list[File]], Storage]
+
+FIND_SECONDS = 2.0  # a server that has never answered is more likely a mistake than a passing fault
+
+_CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_TEXT_PART = re.compile(r"part-[\w-]*\d|\d+_\d+\w*")  # Spark's and Hive's, which have no suffix
+_SIDECAR = re.compile(
+    r"(dataset_infos?|dataset_dict|state|config|croissant|manifest|metadata|schema|stats|.*\.meta)"
+    r"\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow"  # results of map and filter in datasets
+)
+
+
+class Format(NamedTuple):
+    suffixes: tuple[str, ...]
+    magic: bytes = b""  # with which its files begin, whatever their names
+    is_text: bool = False
+
+
+def _text_format(*suffixes: str) -> Format:
+    ends = ("", *CODECS, ".zip")  # an archive cannot be read, but must not be left out unnoticed
+    return Format(tuple(name + end for name in suffixes for end in ends), is_text=True)
+
+
+ANY = Format(("",), is_text=True)
+ARROW = Format((".arrow", ".arrows", ".feather", ".ipc"), b"ARROW1")
+CSV = _text_format(".csv", ".tsv", ".tab", ".psv")
+H5AD = Format((".h5ad",))
+JSON_LINES = _text_format(".jsonl", ".ndjson", ".json")
+PARQUET = Format((".parquet", ".parq", ".pq"), b"PAR1")
+
+
+def _is_of(kind: Format, file: File) -> bool:
+    name = file.basename.lower()
+    if name.endswith(kind.suffixes):
+        return True
+    if kind.is_text:
+        return bool(_TEXT_PART.fullmatch(os.path.splitext(name)[0] if file.codec else name))
+    if not kind.magic or name.endswith(".crc"):
+        return False
+    if file.size <= 0:  # a link to nothing cannot be looked into
+        return file.size < 0 and (kind.suffixes[0] in name or bool(_TEXT_PART.fullmatch(name)))
+    is_media = str(mimetypes.guess_type(name)[0]).startswith(("image/", "audio/", "video/"))
+    return not is_media and file.read(lambda opened: opened.read(len(kind.magic))) == kind.magic
+
+
+def _partition_folders(folder: str) -> tuple[tuple[str, ...], str]:
+    """The folders named key=value with which a path ends, and the name of the one above them."""
+    parts = folder.split("/")
+    first = len(parts)
+    while first > 1 and "=" in parts[first - 1][1:]:
+        first -= 1
+    return tuple(parts[first:]), parts[first - 1]
+
+
+def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> list[File]:
+    store = listing.store
+    start, pattern = listing.start_of(key)
+    top = start.key if start.is_folder else posixpath.dirname(start.key)
+    found = [
+        File(store, entry, tuple(filter(None, posixpath.dirname(entry.key)[len(top) :].split("/"))))
+        for entry in listing.files(start, pattern)
+    ]
+    files = found
+    if start.is_folder:
+        fits = list(for_each(found, lambda number: _is_of(kind, found[number])))
+        files = [file for file, is_fit in zip(found, fits, strict=True) if is_fit]
+        files = files or (found if pattern else [])  # asked for by name, whatever that is
+        manifests.refuse_table_formats(listing, files, top)
+        files = [file for file in files if not _SIDECAR.fullmatch(file.basename)] or files
+        glob = pattern[-1] if pattern and not pattern[-1].endswith("**") else "*"
+        if kind is ARROW:
+            saved = manifests.follow_saved_datasets(listing, files, is_whole=glob == "*")
+            files = saved if saved or not pattern else files
+            files = manifests.follow_download_cache(listing, files)
+        manifests.refuse_revisions(files)
+        files = dataset_cards.follow(listing, files, top, is_whole=not pattern)
+    if not files:
+        plain = [suffix for suffix in kind.suffixes if suffix.count(".") == 1]
+        kinds = "" if pattern else f" named *{' or *'.join(plain)}"
+        raise FileNotFoundError(f"there are no files{kinds} at {store.name(key)}")
+    keys, above = _partition_folders(top)
+    if is_listed:
+        files = [dataclasses.replace(file, folders=keys + file.folders) for file in files]
+    files = splits.named(files, above)
+    return shards.with_gaps(listing, files, glob) if start.is_folder else files
+
+
+def _as_list(path: Paths) -> tuple[list[str], bool]:
+    """And whether it was one."""
+    is_one = isinstance(path, str | bytes | os.PathLike) or hasattr(path, "read")
+    paths: list[Any] = [path] if is_one or not isinstance(path, Iterable) else list(path)
+    for each in paths:
+        if not isinstance(each, str | bytes | os.PathLike):
+            raise TypeError(
+                "path should be a file, folder, glob or URL, or a list of them, "
+                f"but got a {type(each).__name__}"
+            )
+    names = list(map(os.fsdecode, paths))
+    if not names or "" in names:
+        raise ValueError("the path, or the list of paths, is empty")
+    # The order of a set differs between ranks.
+    return sorted(names) if isinstance(path, set | frozenset) else names, not is_one
+
+
+def _with_key_types(files: list[File]) -> list[File]:
+    """A key holds integers only if they would be written in the same way again, unlike 007."""
+    text_keys = frozenset(
+        key
+        for file in files
+        for key, value in file.partitions.items()
+        if not (value is None or _CANONICAL_INTEGER.fullmatch(value))
+    )
+    return [dataclasses.replace(file, text_keys=text_keys) for file in files]
+
+
+def _readable(kind: Format, files: list[File]) -> list[File]:
+    """A file of no bytes is a writer's placeholder, unless its name says that it has rows."""
+    for file in files:
+        if kind.is_text and file.basename.lower().endswith(".zip"):
+            raise DataError(f"{file.name} is a ZIP archive; unpack it, and remove the archive")
+        if file.fault or file.size < 0:
+            raise DataError(f"{file.name} {file.fault or 'has vanished: it is a link to nothing'}")
+    empty = [] if kind.is_text else [file for file in files if not file.size]
+    for file in empty:
+        if len(empty) == len(files) or shards.NAME.fullmatch(file.basename):
+            raise DataError(f"cannot read {file.name}: it has no bytes")
+    if empty:
+        others = f", as are {len(empty) - 1} more" if empty[1:] else ""
+        warn(f"{empty[0].name} has no bytes and is left out{others}")
+    return [file for file in files if file.size] if empty else files
+
+
+def _open(kind: Format, make: Make, files: list[File]) -> Storage:
+    return make(_readable(kind, files))
+
+
+class Dataset:
+    """The files of a path, folder, glob or URL, sorted; or those of each in a list, in turn.
+
+    Finding none is a FileNotFoundError.
+    """
+
+    def __init__(
+        self, path: Paths, kind: Format, split: str | None, options: Mapping[str, Any] | None
+    ) -> None:
+        paths, is_listed = _as_list(path)
+        files, places = [], []
+        for each in paths:
+            store, key = stores.locate(each, options or {})
+            places.append(store.name(key))
+            find = functools.partial(_at_path, Listing(store), key, kind, is_listed=is_listed)
+            try:
+                found = store.persist(find, FIND_SECONDS)
+            except (FileNotFoundError, DataError):
+                raise
+            except FAULTS as error:
+                raise DataError(f"cannot read {places[-1]}: {store.explain(error)}") from error
+            if split is None and kind is not ANY:
+                groups = splits.grouped(found).items()
+                splits.check_one({n: f"such as {g[0].basename}" for n, g in groups}, places[-1])
+            files += found
+        self._kind = kind
+        self._all = self._chosen = _with_key_types(files)
+        names = list(splits.grouped(files))
+        self._has_splits = split is not None and len(names) > 1
+        if split is not None:
+            place = places[0] + (f" with the {len(places) - 1} other paths" if places[1:] else "")
+            names = splits.resolve(names, split, place)
+            self._chosen = [file for file in self._all if (file.split or splits.UNNAMED) in names]
+        self.files = self._chosen if kind is ANY else _readable(kind, self._chosen)
+
+    def sharing_categories(self, storage: Storage, make: Make) -> Storage:
+        """The storage of these files, with the categories of all splits, which `make` opens."""
+        if not self._has_splits:
+            return storage
+        opener = functools.partial(_open, self._kind, make)
+        return splits.Split(storage, self._chosen, self._all, opener)
+
+
+def open_dataset(
+    path: Paths,
+    kind: Format,
+    make: Make,
+    split: str | None,
+    storage_options: Mapping[str, Any] | None,
+) -> Storage:
+    """What `make` makes of the files of a split. `make` must pickle."""
+    dataset = Dataset(path, kind, split, storage_options)
+    return dataset.sharing_categories(make(dataset.files), make)

@@ -1,0 +1,68 @@
+"""What is in the folders of a store, and what a glob matches there."""
+
+import fnmatch
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+
+from headrace._io.files import File
+from headrace._io.stores import Entry, Store, is_hidden
+
+_WILDCARD = re.compile(r"[*?[]")
+
+
+class Listing:
+    """It lists each folder once, since that is a request to an object store."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._folders: dict[str, dict[str, Entry]] = {}
+
+    def children(self, folder: str) -> dict[str, Entry]:
+        """By name, and with the hidden ones."""
+        if folder not in self._folders:
+            found = self.store.children(folder)
+            self._folders[folder] = {posixpath.basename(each.key): each for each in found}
+        return self._folders[folder]
+
+    def file(self, folder: str, name: str) -> File | None:
+        entry = self.children(folder).get(name)
+        return None if entry is None or entry.is_folder else File(self.store, entry)
+
+    def below(self, folder: Entry) -> list[Entry]:
+        """At any depth, without what is hidden."""
+        visible = []
+        for entry in self.store.descendants(folder.key):
+            parent, name = posixpath.split(entry.key)
+            self._folders.setdefault(parent, {})[name] = entry
+            if not any(map(is_hidden, entry.key[len(folder.key) :].split("/"))):
+                visible.append(entry)
+        return visible
+
+    def start_of(self, key: str) -> tuple[Entry, list[str]]:
+        """The part of a path that exists, and the parts of the glob that follows."""
+        pattern: list[str] = []
+        while True:  # a name that exists is no pattern, whatever is in it
+            try:
+                return self.store.entry(key), pattern
+            except (FileNotFoundError, NotADirectoryError):
+                if not _WILDCARD.search(key):
+                    raise FileNotFoundError(f"there is no {self.store.name(key)}") from None
+                key, last = posixpath.split(key)
+                pattern.insert(0, last)
+
+    def _matches(self, entry: Entry, pattern: Sequence[str]) -> Iterator[Entry]:
+        if not pattern:
+            yield from self.below(entry) if entry.is_folder else [entry]
+        elif entry.is_folder and pattern[0] == "**":
+            for folder in [entry, *(each for each in self.below(entry) if each.is_folder)]:
+                yield from self._matches(folder, pattern[1:])
+        elif entry.is_folder:
+            for name, child in self.children(entry.key).items():
+                is_visible = is_hidden(pattern[0]) or not is_hidden(name)
+                if is_visible and fnmatch.fnmatchcase(name, pattern[0]):
+                    yield from self._matches(child, pattern[1:])
+
+    def files(self, start: Entry, pattern: Sequence[str]) -> list[Entry]:
+        """Those that the glob matches, and all in the folders that it matches, sorted."""
+        return sorted({entry for entry in self._matches(start, pattern) if not entry.is_folder})

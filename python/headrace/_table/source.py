@@ -1,0 +1,120 @@
+"""A table as the loaders see it: its gatherers, its chunks and its order."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from headrace import _core
+from headrace._base import seeding
+from headrace._fields.image import Image
+from headrace._order.options import Rules
+from headrace._table import choosing, describe, ordering, rows, stacked_copy
+from headrace._table.detect import Chunking, Exported
+from headrace._table.storage import Resident, Storage, starts_of
+
+
+def _record_batch(schema: object, array: object) -> pa.RecordBatch:
+    return pa.record_batch(Exported(schema, array))
+
+
+class Feed:
+    """It keeps what it has worked out. Threads that race for that merely do the work twice."""
+
+    def __init__(self, storage: Storage, fields: Mapping[str, Any]) -> None:
+        self._storage = storage
+        self._fields = fields
+        self._memo: dict[Any, Any] = {}
+        self.is_random = any(isinstance(f, Image) and f._is_random for f in fields.values())
+
+    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+        """Not functools.cached_property, whose lock a fork may copy while it is held."""
+        if key not in self._memo:
+            self._memo[key] = make()
+        return self._memo[key]
+
+    @property
+    def resident(self) -> Resident | None:
+        storage = self._storage
+        found: Resident | None = self._once(
+            "resident", lambda: storage.resident(storage.schema.names)
+        )
+        return found
+
+    def with_arrays(self, rules: Rules) -> Rules:
+        return ordering.with_arrays(rules, self._storage, self._fields)
+
+    def chunking(self, block_rows: int = 0) -> Chunking | None:
+        storage = self._storage
+        if self.resident or len(storage) == 0:
+            return None
+        fine = ordering.chunk_starts(storage, block_rows)[:-1]
+        return Chunking(
+            fine if storage.load_rows else storage.blocks, ordering.window_rows(storage)
+        )
+
+    def for_shuffling(self) -> "Feed":
+        """One that gives the same batches of a resident table, and random rows sooner."""
+
+        def gather(storage: Storage, fields: Mapping[str, Any], positions: Any) -> Any:
+            return Feed(storage, fields).batch("numpy", positions, 0)
+
+        def make() -> Feed | None:
+            storage, fields = stacked_copy.with_stacks_copied(self._storage, self._fields, gather)
+            return None if storage is self._storage else Feed(storage, fields)
+
+        return (self.resident and self._once("for shuffling", make)) or self
+
+    def gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
+        key = output, self._storage.load_rows and block_rows
+        found: _core.Gatherer = self._once(key, lambda: self._new_gatherer(*key))
+        return found
+
+    def _new_gatherer(self, output: str, block_rows: int) -> _core.Gatherer:
+        storage, chunks, positions = self._storage, None, None
+        fields, finishers = describe.describe(storage, self._fields, output)
+        if self.resident:
+            table, positions = self.resident
+            data = table.__arrow_c_stream__()
+        else:
+            data = storage.schema.__arrow_c_schema__()
+            starts = ordering.chunk_starts(storage, block_rows).astype(np.int64)
+            chunks = starts.tobytes(), storage.load_rows
+        return _core.Gatherer(
+            data,
+            chunks,
+            None if positions is None else np.ascontiguousarray(positions, np.int64).data,
+            fields,
+            finishers,
+            as_tensors=output == "torch",
+            from_arrow=_record_batch if output == "arrow" else None,
+        )
+
+    def read_spans(self, pairs: bytes) -> pa.RecordBatch:
+        """Called by a gatherer, for its chunks: each one's first row, and its end."""
+        storage, (firsts, ends) = self._storage, np.frombuffer(pairs, np.int64).reshape(-1, 2).T
+        names = storage.schema.names
+        if not storage.load_rows:
+            return storage.read(int(np.searchsorted(storage.starts, firsts[0])), names)
+        shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
+        return storage.read_rows(np.arange(len(shifts)) + shifts, names)
+
+    def batch(self, output: str, indices: Any, seed: int | None) -> Any:
+        """Of any rows, without a plan to load their chunks. A seed that is None is drawn."""
+        positions = choosing.by_position(indices, len(self._storage))
+        gatherer, chunks = self.gatherer(output), ()
+        if not self.resident:
+            shelf = self._once("shelf", lambda: rows.Shelf(self._storage))
+            chunks = shelf.chunks_for(positions, functools.partial(gatherer.load, self))
+        if seed is None:
+            seed = seeding.draw_from_global() if self.is_random else 0
+        return gatherer.gather(positions.tobytes(), chunks, seed)
+
+    def decoder(self, output: str) -> Callable[[Any], Any] | None:
+        """Applies the fields that are left for Python to a batch."""
+        decoded = {name: f for name, f in self._fields.items() if isinstance(f, rows.Decoded)}
+        if not decoded or output == "arrow":
+            return None
+        return functools.partial(rows.decode, decoded, output)

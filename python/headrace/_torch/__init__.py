@@ -1,0 +1,1 @@
+"""The replacement for PyTorch's DataLoader, its samplers, and ``install``."""

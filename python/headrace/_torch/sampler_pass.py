@@ -1,0 +1,233 @@
+"""One pass over a sampler, recorded so that it can be made again.
+
+The record is the sampler's values and the global generators at the two moments before its first
+batch: "iter", unless iter() runs none of its code, and "first", the first next().
+"""
+
+import copy
+import inspect
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, SequentialSampler
+
+from headrace import _core
+from headrace._base import seeding
+from headrace._order import plans
+from headrace._torch import serialised
+from headrace._torch.sampler_parts import is_stock, parts_of
+from headrace._torch.sampler_values import SamplerValues, Snapshot, Values
+from headrace._torch.serialised import GLOBALS
+
+RUN = 1 << 16
+
+Runs = Iterator[NDArray[np.int64]]
+
+
+class Stage(NamedTuple):
+    """A part of an epoch, in which the batch size and the ranks stayed the same."""
+
+    batch_size: int
+    batches: int
+    world_size: int
+    rank: int
+
+
+@dataclass
+class Record:
+    """What it takes to make a pass again."""
+
+    groups: dict[str, Values] = field(default_factory=dict)  # "iter", "iter globals", "first"...
+    seed: int | None = None  # all that shuffle=True draws
+    stages: tuple[Stage, ...] = ()  # the batches to pass over
+
+
+def can_rebatch(sampler: Any) -> bool:
+    return type(sampler) is BatchSampler
+
+
+def can_reshard(sampler: Any) -> bool:
+    return can_rebatch(sampler) and type(sampler.sampler) is DistributedSampler
+
+
+def _is_plain(sampler: Any) -> bool:
+    """Whether it is what PyTorch makes for shuffle=True or False, whose rows we make faster."""
+    rows: Any = can_rebatch(sampler) and sampler.sampler
+    if type(rows) is RandomSampler:
+        return not rows.replacement and rows._num_samples is None
+    return type(rows) is SequentialSampler
+
+
+def _globals_open_to(sampler: Any) -> tuple[str, ...]:
+    """PyTorch's own samplers draw only from torch's generator, and only for their first batch."""
+    if not is_stock(sampler):
+        return tuple(GLOBALS)
+    draws = any(getattr(part, "generator", 0) is None for _, part in parts_of(sampler))
+    return ("torch",) if draws else ()
+
+
+def _reshared(sampler: DistributedSampler[int], stages: Iterable[Stage]) -> list[list[int]]:
+    """The rows that each stage delivered, and then this rank's share of the rest."""
+    whole, rows = copy.copy(sampler), len(sampler.dataset)  # type: ignore[arg-type]
+    vars(whole).update(num_replicas=1, rank=0, num_samples=rows, total_size=rows)
+    order, done, shares = list(whole), 0, []
+    for size, batches, world, rank in (*stages, (rows, 1, sampler.num_replicas, sampler.rank)):
+        rest = order[done:]
+        if sampler.drop_last:
+            del rest[len(rest) - len(rest) % world :]
+        rest += itertools.islice(itertools.cycle(order), -len(rest) % world)
+        shares.append(rest[rank::world][: size * batches])
+        done += size * batches * world
+    return shares
+
+
+def _rebatched(sampler: BatchSampler, stages: tuple[Stage, ...]) -> Iterator[list[int]]:
+    """The batches that were delivered, and then the rest in batches of the sampler's size."""
+    inner: Any = sampler.sampler
+    rows = itertools.chain(*_reshared(inner, stages) if can_reshard(sampler) else [inner])
+    for size, batches, *_ in stages:
+        yield from BatchSampler(itertools.islice(rows, size * batches), size, drop_last=False)
+    yield from BatchSampler(rows, sampler.batch_size, sampler.drop_last)
+
+
+def count_resumed(sampler: BatchSampler, stages: tuple[Stage, ...]) -> int:
+    """The batches of an epoch that began with these stages."""
+    inner: Any = sampler.sampler
+    if can_reshard(sampler):
+        left = len(_reshared(inner, stages)[-1])
+    else:
+        left = max(len(inner) - sum(size * batches for size, batches, *_ in stages), 0)
+    rest = BatchSampler(range(left), sampler.batch_size, sampler.drop_last)
+    return sum(stage.batches for stage in stages) + len(rest)
+
+
+class SamplerPass:
+    """Calls iter() on the sampler, and takes nothing from that until `keys` is asked.
+
+    Args:
+        generators: If given, the sampler draws from these in place of the global ones.
+        is_seeded: They follow from a seed, and so need no recording.
+        replay: The record of a pass that this one is to repeat.
+    """
+
+    def __init__(
+        self,
+        values: SamplerValues,
+        generators: seeding.Aside | None = None,
+        *,
+        is_seeded: bool = False,
+        replay: Record | None = None,
+    ) -> None:
+        sampler = values.sampler
+        self._values = values
+        self._replay = replay = replay or Record()
+        self._watched = () if is_seeded else _globals_open_to(sampler)
+        self._moments: dict[str, tuple[Snapshot, Snapshot | None, Values]] = {}
+        self._after: Snapshot | None = None  # the latest moment
+        self._seed = replay.seed
+        self.stages = replay.stages
+        self.tally = plans.new_tally()
+        self.drawn = 0  # batches, which with workers are more than have been delivered
+        self.has_ended = False
+        self.has_drawn_globally = False
+        self.cut: tuple[int, bool] | None = None  # how C is to cut runs of rows into batches
+        keys: Iterator[Any]
+        if _is_plain(sampler):
+            # People ask for batches of sys.maxsize, to get just one.
+            self.cut = (min(sampler.batch_size, 2**48), sampler.drop_last)
+            keys = self._runs(sampler.sampler)
+        elif self.stages and can_rebatch(sampler):
+            keys = _rebatched(sampler, self.stages)
+        elif inspect.isgeneratorfunction(getattr(type(sampler), "__iter__", None)):
+            keys = iter(sampler)
+        else:
+            keys = seeding.call_with(generators, self._at, "iter", iter, sampler)
+        keys = map(next, itertools.repeat(keys))  # iter() on some iterators rewinds them
+        keys = itertools.chain(self._first_of(keys), values.noting_each(keys))
+        self.keys: Iterator[Any] = itertools.chain(map(self._count, keys), self._end())
+        if generators:
+            self.keys = seeding.items_with(generators, self.keys)
+
+    def _runs(self, sampler: RandomSampler | SequentialSampler) -> Runs:
+        rows = len(sampler.data_source)
+        first = sum(size * batches for size, batches, *_ in self.stages)
+        if isinstance(sampler, SequentialSampler):
+            for start in range(first, rows, RUN):
+                yield np.arange(start, min(start + RUN, rows), dtype=np.int64)
+            return
+        generator = sampler.generator
+        if generator is None:
+            if self._seed is None:
+                self._seed = int(torch.empty((), dtype=torch.int64).random_().item())
+                self.has_drawn_globally = True
+            generator = torch.Generator().manual_seed(self._seed)
+        yield torch.randperm(rows, generator=generator).numpy(force=True)[first:]
+        if sampler.generator is not None:
+            torch.randperm(rows, generator=generator)  # RandomSampler draws one more, and uses none
+
+    def _global_states(self) -> Values:
+        return {name: (serialised.freeze(GLOBALS[name]), True) for name in self._watched}
+
+    def _set_up(self, moment: str) -> None:
+        """As the record has it."""
+        groups = self._replay.groups
+        if moment in groups:
+            self._values.write(groups[moment], is_whole=not self._moments)
+        for name, (frozen, _) in groups.get(f"{moment} globals", {}).items():
+            serialised.thaw(frozen, GLOBALS[name])
+
+    def _at(self, moment: str, function: Any, argument: Any) -> Any:
+        """Call into the sampler, and record what it had beforehand."""
+        self._set_up(moment)
+        since, generators = self._after, self._global_states()
+        before = self._values.take()
+        result = self._values.noting_assignments(function)(argument)
+        self._after = self._values.note_changes(before)
+        used = {
+            n: generators[n] for n, now in self._global_states().items() if now != generators[n]
+        }
+        self.has_drawn_globally |= bool(used)
+        # One that the first batch leaves alone may still be used for a later batch.
+        self._moments[moment] = before, since, generators if moment == "first" else used
+        return result
+
+    def _first_of(self, keys: Iterator[Any]) -> Iterator[Any]:
+        yield from self._at("first", list, itertools.islice(keys, 1))
+
+    def _count(self, keys: Any) -> Any:
+        self.drawn += 1
+        return keys
+
+    def _end(self) -> Iterator[Any]:
+        self.has_ended = True
+        yield from ()
+
+    def skip_delivered(self, *, batched: bool) -> None:
+        """Pass over the stages' batches, which the tally then counts."""
+        delivered = sum(stage.batches for stage in self.stages)
+        skipped = (delivered, 0) if self.cut else _core.skip_batches(self.keys, batched, delivered)
+        self.tally = plans.new_tally(*skipped)
+
+    def has_more(self) -> bool:
+        """This uses the pass up."""
+        if not self.cut:
+            return any(True for _ in self.keys)
+        least = self.cut[0] if self.cut[1] else 1
+        return any(rows >= least for rows in itertools.accumulate(map(len, self.keys)))
+
+    def record(self) -> Record:
+        moments, groups = self._moments, {}
+        if "first" not in moments:
+            if self._replay.groups:
+                return self._replay
+            moments = moments | {"first": (self._values.take(), self._after, self._global_states())}
+        for moment, (before, since, generators) in moments.items():
+            groups[moment] = self._values.to_save(before, since)
+            if generators and self._seed is None:
+                groups[f"{moment} globals"] = generators
+        return Record(groups, self._seed, self.stages)

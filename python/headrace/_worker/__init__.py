@@ -1,0 +1,1 @@
+"""Configuring and launching workers, and the code that runs in them."""

@@ -1,0 +1,1 @@
+"""Proving, inside a worker process, that a timed wait will never end."""

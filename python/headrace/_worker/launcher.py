@@ -1,0 +1,240 @@
+"""Starting worker processes, by fork, spawn or forkserver.
+
+Each gets multiprocessing's environment, so that its queues and proxies work there. But none is
+started by Process.start: the engine alone supervises and reaps them, and may do so in a daemon.
+"""
+
+import contextlib
+import functools
+import multiprocessing
+import multiprocessing.process
+import os
+import pickle
+import subprocess
+import sys
+import textwrap
+import threading
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from headrace import _core
+from headrace._errors import WorkerError
+from headrace._worker import main as worker_main
+from headrace._worker import signals
+from headrace._worker.config import Recipe
+from headrace._worker.deadlock import waits
+from headrace._worker.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from headrace._worker.payload import Payload
+
+NO_FD = -1
+MAIN_KEYS = ("init_main_from_name", "init_main_from_path")
+
+
+def start_method(context: Any) -> str:
+    """The name of a context's start method; for None, of the program's, without fixing that."""
+    if context is None:
+        chosen = multiprocessing.get_start_method(allow_none=True)
+        return chosen or multiprocessing.get_all_start_methods()[0]
+    name = context if isinstance(context, str) else context.get_start_method()
+    return name if name in ("fork", "forkserver") else "spawn"
+
+
+@contextlib.contextmanager
+def _starting(worker: int) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, WorkerError) as error:
+        raise WorkerError(f"cannot start worker {worker}: {error}") from error
+
+
+def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
+    """The pid, NO_FD, and a pipe from which the process reads what it is to be."""
+    from multiprocessing import resource_tracker, spawn
+
+    # Starting a tracker would leave a process behind; but if there is one, it must be shared.
+    tracker = resource_tracker._resource_tracker._fd  # type: ignore[attr-defined]
+    theirs, ours = os.pipe()
+    try:
+        process = subprocess.Popen(
+            spawn.get_command_line(tracker_fd=tracker, pipe_handle=theirs),
+            pass_fds=[*descriptors, theirs, *([tracker] if tracker else [])],
+            start_new_session=True,
+        )
+    except BaseException:
+        os.close(ours)
+        raise
+    finally:
+        os.close(theirs)
+    process.returncode = 0  # or subprocess would reap it
+    return process.pid, NO_FD, ours
+
+
+@functools.cache
+def _fork_server() -> Any:
+    """One of our own, since it blocks signals, which the program's other processes must not."""
+    from multiprocessing import forkserver
+
+    return forkserver.ForkServer()
+
+
+def _reaches_fork_server() -> bool:
+    """A fork of the process that started the server does not, and can start no other."""
+    from multiprocessing import forkserver, resource_tracker
+
+    _fork_server().set_forkserver_preload(forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
+    try:
+        # The server may outlast any of the program's handlers, so it blocks all that it can.
+        for helper in (resource_tracker, _fork_server()):
+            with signals.blocked(signals.BLOCKABLE):
+                helper.ensure_running()
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
+    """The pid, a pipe on which the server reports its end, and one as for _spawn."""
+    from multiprocessing import forkserver
+
+    status, ours = _fork_server().connect_to_new_process(descriptors)
+    try:
+        return forkserver.read_signed(status), status, ours
+    except BaseException:
+        os.close(status)
+        os.close(ours)
+        raise
+
+
+class Starter:
+    """Starts the processes of one pool, when the engine asks."""
+
+    def __init__(self, recipe: Recipe, method: str) -> None:
+        self._recipe = recipe
+        self._method = method
+        self._payload: Payload | None = None  # kept, so that each worker gets the same dataset
+        self._snapshot: Snapshot | None = None
+        self.epoch: int | None = None  # that the workers' datasets are told by set_epoch
+        self.take_snapshot()
+
+    def take_snapshot(self) -> None:
+        recipe = self._recipe
+        self._snapshot = Snapshot(
+            recipe.dataset, collate_fn=recipe.collate_fn, worker_init_fn=recipe.worker_init_fn
+        )
+
+    def changes(self) -> dict[str, object]:
+        """What the program has changed since the workers started, by its path; see Snapshot."""
+        return self._snapshot.changes() if self._snapshot else {}
+
+    def _is_told(self, path: str, value: object) -> bool:
+        """Whether this is an epoch, or a DataPipe's seed, which each worker is given anyway."""
+        if self._recipe.datapipe_seed is not None and path.endswith("._seed"):
+            return True
+        is_attribute = path.startswith("dataset.") and ":" not in path
+        return is_attribute and type(value) is int and value == self.epoch
+
+    def refusal(self, clean: bool) -> str | None:
+        """Why a worker that began now would not get what the first ones got, if it would not."""
+        if self._payload and (clean or self._method != "fork"):
+            if self._payload.is_intact():
+                return None
+            return (
+                "a pipe or a shared tensor that the workers were given has been closed since. "
+                "Keep it for as long as they run. The next epoch starts new workers."
+            )
+        paths = [path for path, now in self.changes().items() if not self._is_told(path, now)]
+        if not paths:
+            return None
+        names = textwrap.shorten(", ".join(paths), 160, placeholder=" ...")
+        return (
+            f"{names} changed after the workers started. They do not see that, and a new worker "
+            "would, so rows could be lost or repeated. Make such changes only between epochs and "
+            "with persistent_workers=False, or keep what changes in shared memory. "
+            "The next epoch starts new workers."
+        )
+
+    def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:
+        """The pid, and a descriptor for its exit code if it is not our own child."""
+        if self._method == "fork" and not clean:
+            with _starting(worker):
+                return self._fork(channel, lifeline), NO_FD
+        return self._start_afresh(worker, channel, lifeline, clean=clean)
+
+    def close(self) -> None:
+        """The pool has stopped."""
+        self._snapshot = None
+        if self._payload:
+            self._payload.close()
+            self._payload = None
+
+    def _fork(self, channel: int, lifeline: int) -> int:
+        survived = signals.survived()
+        process: Any = multiprocessing.get_context("fork").Process(
+            target=worker_main.run_forked, args=(self._recipe, channel, survived), daemon=True
+        )
+        worker_main.flush_standard_streams()
+        threads = threading.enumerate()
+        pid = _core.fork(lifeline, survived)
+        if pid == 0:
+            try:
+                waits.note_lost(threads)
+                worker_main.disown_inheritance()
+                process._bootstrap(parent_sentinel=lifeline)
+            finally:
+                _core.exit(1)
+        return pid
+
+    def _start_afresh(
+        self, worker: int, channel: int, lifeline: int, *, clean: bool
+    ) -> tuple[int, int]:
+        from multiprocessing import spawn
+
+        from headrace._worker import payload
+
+        preparation = spawn.get_preparation_data(f"DataLoaderWorker-{worker}")
+        # The worker runs the main script itself, once it is tied to our life.
+        main = {key: preparation.pop(key) for key in MAIN_KEYS if key in preparation}
+        if clean or not os.path.exists(main.get("init_main_from_path", sys.executable)):
+            main = {}
+        if self._payload is None:
+            self._payload = self._pickle_recipe(runs_main=bool(main))
+            self.take_snapshot()  # __getstate__ may have closed a handle
+
+        descriptors = [channel, lifeline, *self._payload.descriptors]
+        with _starting(worker):
+            by_server = self._method == "forkserver" and _reaches_fork_server()
+        start = worker_main.Start(
+            worker,
+            None if by_server else descriptors,
+            main,
+            self._recipe.is_stream,
+            signals.survived(),
+            releases=self._method == "spawn",
+        )
+        process = multiprocessing.get_context("spawn").Process(
+            target=worker_main.run_afresh, args=(start,), daemon=True
+        )
+        with payload.spawning():
+            introduction = pickle.dumps(preparation) + pickle.dumps(process)
+        with _starting(worker), signals.blocked(start.survived.numbers()):  # until it is a worker
+            pid, status, pipe = (_ask_fork_server if by_server else _spawn)(descriptors)
+        # If it has died already, the engine will see that.
+        with contextlib.suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:
+            file.write(introduction)
+        return pid, status
+
+    def _pickle_recipe(self, *, runs_main: bool) -> "Payload":
+        from headrace._worker.payload import Payload
+
+        try:
+            return Payload(self._recipe, runs_main=runs_main)
+        except OSError as error:
+            raise WorkerError(f"cannot hand the dataset to the workers: {error}") from error
+        except Exception as error:
+            error.add_note(
+                "Workers that are not forked need the dataset, collate_fn and worker_init_fn "
+                "to be picklable."
+            )
+            raise

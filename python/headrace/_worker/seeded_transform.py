@@ -1,0 +1,59 @@
+"""A table's transform under ``seed=``, when the workers are threads.
+
+Threads share the global generators with each other and with the training loop. So the workers only
+gather, and the thread that takes a batch runs the transform, with the generators seeded.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from headrace._base import seeding
+from headrace._base.worker_info import giving_tensors
+from headrace._fields.collate import FieldCollation, choose_collation
+from headrace._worker.failure import Failure
+
+if TYPE_CHECKING:
+    from headrace._worker.config import Recipe
+
+
+def gather_for_rows(gather: Callable[[Any], Any], keys: Sequence[Any]) -> list[tuple[Any, int]]:
+    """In the worker, in place of the rows: one sample, which is their batch and their number."""
+    return [(gather(keys), len(keys))]
+
+
+class SeededTransform:
+    """The iterator calls it with what a worker has made, and with that batch's seed."""
+
+    def __init__(self, recipe: "Recipe") -> None:
+        self._transform = recipe.dataset._transform
+        self._as_tensors = recipe.as_tensors
+        self._is_batched = recipe.batched
+        self._collate: Callable[[Any], Any] | None = None
+        if recipe.takes_rows:
+            self._collate = choose_collation(
+                recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
+            )
+            if recipe.batched and isinstance(recipe.collate_fn, FieldCollation):
+                self._collate = functools.partial(recipe.collate_fn.apply, self._collate)
+
+    def _finish(self, made: Any) -> Any:
+        from headrace._table.rows import split
+
+        if self._collate is None:
+            return self._transform(made)
+        batch, count = made
+        rows = split(self._transform(batch), count)
+        return self._collate(rows if self._is_batched else rows[0])
+
+    def __call__(self, made: Any, seed: int) -> Any:
+        """Even Ctrl-C fails the batch: a second try would find it half changed."""
+        outer = seeding.get_state()
+        try:
+            seeding.seed(seed)
+            with giving_tensors(self._as_tensors):
+                return self._finish(made)
+        except BaseException as error:
+            return Failure(error, "while transforming a batch in the training loop's thread")
+        finally:
+            seeding.set_state(outer)
