@@ -39,8 +39,9 @@ def by_headrace(path: Path, seed: int, *, block: int = BLOCK, window: int | None
     from headrace import Blocks, DataLoader
 
     # headrace imports these, and their libraries, only when it needs them.
-    for module in ("table", "cache", "h5ad" if path.suffix == ".h5ad" else "soma"):
-        importlib.import_module(f"headrace._table.{module}")
+    getattr(
+        importlib.import_module("headrace"), "read_h5ad" if path.suffix == ".h5ad" else "read_soma"
+    )
 
     def epoch() -> Epoch:
         shuffle = Blocks(block, window) if window else True

@@ -9,6 +9,7 @@
 #define HEADRACE_H
 
 #include <headrace/batch.h>
+#include <headrace/field.h>
 #include <headrace/image.h>
 #include <headrace/image_folder.h>
 #include <headrace/loader.h>

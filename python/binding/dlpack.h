@@ -21,7 +21,7 @@ enum {
 typedef struct dl_type {
     uint8_t code;
     uint8_t bits;
-    uint16_t lanes;
+    uint16_t worker_streams;
 } dl_type;
 
 typedef struct dl_tensor {

@@ -58,8 +58,8 @@ typedef struct fetcher {
     PyObject *transform;
     void *gathering; /* this worker's state in the gatherer's source */
 
-    hr_rules rules; /* of a stream, whose window has `rows` samples */
-    int64_t lane;   /* among those of all ranks */
+    hr_order_options rules; /* of a stream, whose window has `rows` samples */
+    int64_t worker_stream;  /* among those of all ranks */
     hr_bytes streams;
 } fetcher;
 
@@ -91,7 +91,7 @@ hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *write
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer);
 
 /* An ordinary exception is left in the chunks, for the batches that need them. */
-int load_chunks(fetcher *self, hr_holding *chunks);
+int load_chunks(fetcher *self, hr_chunk_set *chunks);
 
 stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);

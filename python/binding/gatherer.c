@@ -1,18 +1,10 @@
 #include "gatherer.h"
 
-#include "images.h"
+#include "field_options.h"
 
 #include <stdlib.h>
 
 static const char CHUNK[] = "headrace.chunk";
-
-/* A field's options, and the numbers that they point to. */
-typedef struct field {
-    hr_field_options options;
-    int64_t unknown;
-    hr_image_options image;
-    hr_stack_options stack; /* whose list of columns is owned */
-} field;
 
 static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err) {
     if (status != HR_OK) raise_error(self->state, status, err);
@@ -32,69 +24,6 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
     hr_status status =
         starts ? hr_table_new_lazy(pointer, starts, count, load_rows, &self->table, &err)
                : hr_table_from_stream(pointer, &self->table, &err);
-    return raise_unless_ok(self, status, &err);
-}
-
-/* names: a tuple, which must outlast the options. */
-static bool read_stack(PyObject *names, hr_stack_options *out) {
-    Py_ssize_t count = PyTuple_Size(names);
-    if (count < 0) return false;
-    const char **columns = (const char **)calloc((size_t)count + 1, sizeof *columns);
-    if (!columns) return PyErr_NoMemory(), false;
-    *out = (hr_stack_options){sizeof *out, columns, (size_t)count};
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (!(columns[i] = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, i), NULL))) return false;
-    return true;
-}
-
-static bool read_field(PyObject *description, field *out) {
-    hr_field_options *o = &out->options;
-    o->struct_size = sizeof *o;
-    Py_ssize_t size;
-    Py_ssize_t offsets_size;
-    PyObject *unknown;
-    PyObject *image;
-    PyObject *stack;
-    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLdOO", &o->path, &o->flags, &o->type,
-                          &o->fill, &size, &o->padding, &size, &o->multiple_of, &o->max_length,
-                          &o->mask, &o->category_bytes, &size, &o->category_offsets, &offsets_size,
-                          &o->category_codes, &size, &unknown, &o->width, &o->normalize, &image,
-                          &stack))
-        return false;
-    if (image != Py_None) {
-        o->image = &out->image;
-        if (!read_image_options(image, &out->image)) return false;
-    }
-    if (stack != Py_None) {
-        o->stack = &out->stack;
-        if (!read_stack(stack, &out->stack)) return false;
-    }
-    if (o->category_offsets)
-        o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
-    if (unknown == Py_None) return true;
-    out->unknown = PyLong_AsLongLong(unknown);
-    o->unknown = &out->unknown;
-    return !PyErr_Occurred();
-}
-
-static int make_source(gatherer *self, hr_table_options *options, PyObject *descriptions) {
-    size_t count = options->n_fields = (size_t)PyTuple_Size(descriptions);
-    field *fields = calloc(count + 1, sizeof *fields);
-    const hr_field_options **pointers =
-        (const hr_field_options **)calloc(count + 1, sizeof *pointers);
-    bool is_read = fields && pointers;
-    if (!is_read) PyErr_NoMemory();
-    for (size_t i = 0; is_read && i < count; i++) {
-        is_read = read_field(PyTuple_GetItem(descriptions, (Py_ssize_t)i), &fields[i]);
-        pointers[i] = &fields[i].options;
-    }
-    options->fields = pointers;
-    hr_error err;
-    hr_status status =
-        is_read ? hr_source_from_table(self->table, options, &self->source, &err) : HR_INTERRUPTED;
-    for (size_t i = 0; fields && i < count; i++) free((void *)fields[i].stack.columns);
-    free((void *)pointers);
-    free(fields);
     return raise_unless_ok(self, status, &err);
 }
 
@@ -156,7 +85,8 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
         self->as_tensors = as_tensors;
         self->fields = Py_NewRef(fields);
         self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
-        if (import_table(self, data, chunks) < 0 || make_source(self, &options, fields) < 0 ||
+        if (import_table(self, data, chunks) < 0 ||
+            make_table_source(self->state, self->table, &options, fields, &self->source) < 0 ||
             describe_all(self, finishers) < 0)
             Py_CLEAR(self);
     }
@@ -164,7 +94,7 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
     return (PyObject *)self;
 }
 
-static int fill_chunks(gatherer *self, hr_holding *chunks, PyObject *batch) {
+static int fill_chunks(gatherer *self, hr_chunk_set *chunks, PyObject *batch) {
     PyObject *capsules = PyObject_CallMethod(batch, "__arrow_c_array__", NULL);
     PyObject *parts[2];
     if (!capsules || !PyArg_ParseTuple(capsules, "OO", &parts[0], &parts[1])) {
@@ -176,19 +106,19 @@ static int fill_chunks(gatherer *self, hr_holding *chunks, PyObject *batch) {
     hr_error err;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status =
-        data ? hr_holding_fill(chunks, self->table, schema, data, &err) : HR_INTERRUPTED;
+        data ? hr_chunk_set_fill(chunks, self->table, schema, data, &err) : HR_INTERRUPTED;
     PyEval_RestoreThread(thread);
     Py_DECREF(capsules);
     return raise_unless_ok(self, status, &err);
 }
 
-int read_chunks(gatherer *self, PyObject *feed, hr_holding *chunks) {
+int read_chunks(gatherer *self, PyObject *table_source, hr_chunk_set *chunks) {
     const size_t span_size = 2 * sizeof(int64_t);
     PyObject *spans = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(chunks->count * span_size));
     for (size_t i = 0; spans && i < chunks->count; i++)
         memcpy(PyBytes_AsString(spans) + i * span_size,
                hr_table_starts(self->table) + chunks->chunks[i]->number, span_size);
-    PyObject *batch = PyObject_CallMethod(feed, "read_spans", "(N)", spans);
+    PyObject *batch = PyObject_CallMethod(table_source, "read_spans", "(N)", spans);
     int result = batch ? fill_chunks(self, chunks, batch) : -1;
     Py_XDECREF(batch);
     return result;
@@ -209,7 +139,7 @@ static void release_chunk(PyObject *capsule) {
 }
 
 /* A capsule for each of the holding's chunks, which are made here. */
-static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_holding *holding) {
+static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_chunk_set *chunk_set) {
     PyObject *capsules = PyTuple_New(PyList_Size(numbers));
     for (Py_ssize_t i = 0; capsules && i < PyList_Size(numbers); i++) {
         long long number = PyLong_AsLongLong(PyList_GetItem(numbers, i));
@@ -219,7 +149,7 @@ static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_holding 
         else if (!(chunk = hr_chunk_new(number)))
             PyErr_NoMemory();
         else
-            holding->chunks[holding->count++] = chunk;
+            chunk_set->chunks[chunk_set->count++] = chunk;
         PyObject *capsule = chunk ? PyCapsule_New(chunk, CHUNK, release_chunk) : NULL;
         if (capsule) hr_chunk_retain(chunk);
         if (!capsule || PyTuple_SetItem(capsules, i, capsule) < 0) Py_CLEAR(capsules);
@@ -229,25 +159,25 @@ static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_holding 
 
 static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
     gatherer *self = (gatherer *)object;
-    PyObject *feed;
+    PyObject *table_source;
     PyObject *numbers;
-    if (!PyArg_ParseTuple(arguments, "OO!", &feed, &PyList_Type, &numbers)) return NULL;
-    hr_holding *holding = hr_holding_new((size_t)PyList_Size(numbers));
-    PyObject *capsules = holding ? new_chunks(self, numbers, holding) : PyErr_NoMemory();
-    if (capsules && holding && holding->count && read_chunks(self, feed, holding) < 0)
+    if (!PyArg_ParseTuple(arguments, "OO!", &table_source, &PyList_Type, &numbers)) return NULL;
+    hr_chunk_set *chunk_set = hr_chunk_set_new((size_t)PyList_Size(numbers));
+    PyObject *capsules = chunk_set ? new_chunks(self, numbers, chunk_set) : PyErr_NoMemory();
+    if (capsules && chunk_set && chunk_set->count && read_chunks(self, table_source, chunk_set) < 0)
         Py_CLEAR(capsules);
-    hr_holding_free(holding);
+    hr_chunk_set_free(chunk_set);
     return capsules;
 }
 
 static hr_status hold(PyObject *capsules, hr_task *task, hr_error *err) {
-    hr_holding *holding = hr_holding_new((size_t)PyTuple_Size(capsules));
-    if (!holding) return hr_fail_memory(err, "a batch");
-    task->parcel = (hr_parcel){holding, hr_holding_free};
+    hr_chunk_set *chunk_set = hr_chunk_set_new((size_t)PyTuple_Size(capsules));
+    if (!chunk_set) return hr_fail_memory(err, "a batch");
+    task->owned = (hr_owned_ptr){chunk_set, hr_chunk_set_free};
     for (Py_ssize_t i = 0; i < PyTuple_Size(capsules); i++) {
         hr_chunk *chunk = PyCapsule_GetPointer(PyTuple_GetItem(capsules, i), CHUNK);
         if (!chunk) return HR_INTERRUPTED;
-        holding->chunks[holding->count++] = hr_chunk_retain(chunk);
+        chunk_set->chunks[chunk_set->count++] = hr_chunk_retain(chunk);
     }
     return HR_OK;
 }

@@ -30,8 +30,8 @@ typedef struct gathered {
 /* The batch as Python objects. */
 PyObject *convert_batch(gatherer *self, const gathered *batch);
 
-/* Has a table's Feed read the chunks, with one call. */
-int read_chunks(gatherer *self, PyObject *feed, hr_holding *chunks);
+/* Has a table's TableSource read the chunks, with one call. */
+int read_chunks(gatherer *self, PyObject *table_source, hr_chunk_set *chunks);
 
 /* The plan, with the loads that the table needs for it, if any. order: taken. */
 hr_plan *with_loads(PyObject *object, hr_plan *order, const hr_pool_options *pool);

@@ -20,7 +20,8 @@ typedef struct iterator {
     PyObject *gatherer; /* of a table, or None */
     PyObject *finisher; /* or None; see _seeded_transform.py */
     PyObject *peeked;   /* the batch at the front, if it has been unpacked */
-    PyObject *marks; /* a list, for a stream: each lane's last mark, then the next lane's number */
+    PyObject *marks;    /* a list, for a stream: each worker's stream's last mark, then the next
+                           worker's stream's number */
 
     unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
     bool must_close;
@@ -109,11 +110,11 @@ static bool is_failure(const iterator *self, PyObject *object) {
 }
 
 static PyObject *unpack_job(iterator *self, hr_job *job) {
-    if (job->task.parcel.drop == drop_object && is_failure(self, job->task.parcel.object))
-        return Py_NewRef((PyObject *)job->task.parcel.object);
+    if (job->task.owned.drop == drop_object && is_failure(self, job->task.owned.object))
+        return Py_NewRef((PyObject *)job->task.owned.object);
     if (job->status != HR_OK)
         return raise_status(self->state, job->status, job->os_error, hr_job_report(job));
-    if (job->parcel.object) return Py_NewRef((PyObject *)job->parcel.object);
+    if (job->owned.object) return Py_NewRef((PyObject *)job->owned.object);
     const hr_outcome *outcome = hr_outcome_of(job->slab);
     if (!outcome->has_nodes) return unpack(self->state, self->iter, job);
     return convert_batch((gatherer *)self->gatherer,
@@ -215,9 +216,9 @@ static int start(iterator *self, hr_iter_options options) {
     if (PyErr_Occurred()) return -1;
     self->timeout_ms = seconds > 0 && seconds < 1e12 ? (int64_t)(seconds * 1000) + 1 : -1;
     hr_pool *pool = ((pool_object *)self->pool)->pool;
-    PyObject *recipe = ((pool_object *)self->pool)->recipe;
-    self->gatherer = PyObject_GetAttrString(recipe, "gatherer");
-    self->finisher = self->gatherer ? PyObject_GetAttrString(recipe, "finisher") : NULL;
+    PyObject *config = ((pool_object *)self->pool)->config;
+    self->gatherer = PyObject_GetAttrString(config, "gatherer");
+    self->finisher = self->gatherer ? PyObject_GetAttrString(config, "finisher") : NULL;
     if (!self->finisher) return -1;
     hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), options.ordered);
     if (plan && self->gatherer != Py_None)

@@ -2,57 +2,60 @@
 #include "module.h"
 
 #include "formats/json_chunk.h"
-#include "formats/json_survey.h"
+#include "formats/json_metadata_scan.h"
 
-typedef struct json_survey {
+typedef struct json_metadata_scan {
     PyObject_HEAD
-    hr_json_survey *survey;
-} json_survey;
+    hr_json_metadata_scan *metadata_scan;
+} json_metadata_scan;
 
-static hr_json_survey *survey_of(PyObject *self) {
-    return ((json_survey *)self)->survey;
+static hr_json_metadata_scan *metadata_scan_of(PyObject *self) {
+    return ((json_metadata_scan *)self)->metadata_scan;
 }
 
 static PyObject *raise_from(PyObject *self, hr_status status, const hr_error *err) {
     return raise_error(PyType_GetModuleState(Py_TYPE(self)), status, err);
 }
 
-static PyObject *survey_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
-                            PyObject *Py_UNUSED(keywords)) {
+static PyObject *metadata_scan_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
+                                   PyObject *Py_UNUSED(keywords)) {
     PyObject *self = PyType_GenericAlloc(type, 0);
-    if (!self || hr_json_survey_new(&((json_survey *)self)->survey, NULL) == HR_OK) return self;
+    if (!self ||
+        hr_json_metadata_scan_new(&((json_metadata_scan *)self)->metadata_scan, NULL) == HR_OK)
+        return self;
     Py_DECREF(self);
     return PyErr_NoMemory();
 }
 
-static void survey_dealloc(PyObject *self) {
-    hr_json_survey_free(survey_of(self));
+static void metadata_scan_dealloc(PyObject *self) {
+    hr_json_metadata_scan_free(metadata_scan_of(self));
     free_instance(self);
 }
 
-static PyObject *survey_choose(PyObject *self, PyObject *name) {
+static PyObject *metadata_scan_choose(PyObject *self, PyObject *name) {
     Py_ssize_t size;
     const char *key = PyUnicode_AsUTF8AndSize(name, &size);
     if (!key) return NULL;
     hr_error err;
-    hr_status status = hr_json_survey_choose(survey_of(self), (hr_value){key, (size_t)size}, &err);
+    hr_status status =
+        hr_json_metadata_scan_choose(metadata_scan_of(self), (hr_value){key, (size_t)size}, &err);
     return status == HR_OK ? Py_NewRef(Py_None) : raise_from(self, status, &err);
 }
 
-static PyObject *survey_begin(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    hr_json_survey_begin(survey_of(self));
+static PyObject *metadata_scan_begin(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_json_metadata_scan_begin(metadata_scan_of(self));
     Py_RETURN_NONE;
 }
 
-static PyObject *survey_read(PyObject *self, PyObject *arguments) {
+static PyObject *metadata_scan_read(PyObject *self, PyObject *arguments) {
     Py_buffer text;
     int is_last;
     if (!PyArg_ParseTuple(arguments, "y*p", &text, &is_last)) return NULL;
     hr_error err;
     hr_json_progress progress;
     PyThreadState *thread = PyEval_SaveThread();
-    hr_status status = hr_json_survey_read(survey_of(self), (hr_value){text.buf, (size_t)text.len},
-                                           is_last, &progress, &err);
+    hr_status status = hr_json_metadata_scan_read(
+        metadata_scan_of(self), (hr_value){text.buf, (size_t)text.len}, is_last, &progress, &err);
     PyEval_RestoreThread(thread);
     PyBuffer_Release(&text);
     if (status != HR_OK && status != HR_DATA) return raise_from(self, status, &err);
@@ -60,9 +63,9 @@ static PyObject *survey_read(PyObject *self, PyObject *arguments) {
                          (Py_ssize_t)progress.fault, status == HR_OK ? NULL : err.message);
 }
 
-static PyObject *survey_present(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+static PyObject *metadata_scan_present(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     size_t count;
-    const size_t *numbers = hr_json_survey_present(survey_of(self), &count);
+    const size_t *numbers = hr_json_metadata_scan_present(metadata_scan_of(self), &count);
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list && i < count; i++) {
         PyObject *number = PyLong_FromSize_t(numbers[i]);
@@ -71,24 +74,24 @@ static PyObject *survey_present(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return list;
 }
 
-static PyObject *survey_totals(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    size_t count = hr_json_survey_count_columns(survey_of(self));
+static PyObject *metadata_scan_totals(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    size_t count = hr_json_metadata_scan_count_columns(metadata_scan_of(self));
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list && i < count; i++) {
-        hr_json_column column = hr_json_survey_column(survey_of(self), i);
+        hr_json_column column = hr_json_metadata_scan_column(metadata_scan_of(self), i);
         PyObject *pair = Py_BuildValue("LL", (long long)column.values, (long long)column.bytes);
         if (!pair || PyList_SetItem(list, (Py_ssize_t)i, pair) < 0) Py_CLEAR(list);
     }
     return list;
 }
 
-static PyObject *survey_schema(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+static PyObject *metadata_scan_schema(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     struct ArrowSchema *schema;
     hr_array *unused;
     PyObject *capsules = new_arrow_capsules(&schema, &unused);
     if (!capsules) return NULL;
     hr_error err;
-    hr_status status = hr_json_survey_schema(survey_of(self), schema, &err);
+    hr_status status = hr_json_metadata_scan_schema(metadata_scan_of(self), schema, &err);
     PyObject *result =
         status == HR_OK ? PySequence_GetItem(capsules, 0) : raise_from(self, status, &err);
     Py_DECREF(capsules);
@@ -117,21 +120,21 @@ PyObject *read_json_chunk(PyObject *module, PyObject *arguments) {
 }
 
 static PyMethodDef methods[] = {
-    {"__arrow_c_schema__", survey_schema, METH_NOARGS, NULL},
-    {"begin", survey_begin, METH_NOARGS, NULL},
-    {"choose", survey_choose, METH_O, NULL},
-    {"present", survey_present, METH_NOARGS, NULL},
-    {"read", survey_read, METH_VARARGS, NULL},
-    {"totals", survey_totals, METH_NOARGS, NULL},
+    {"__arrow_c_schema__", metadata_scan_schema, METH_NOARGS, NULL},
+    {"begin", metadata_scan_begin, METH_NOARGS, NULL},
+    {"choose", metadata_scan_choose, METH_O, NULL},
+    {"present", metadata_scan_present, METH_NOARGS, NULL},
+    {"read", metadata_scan_read, METH_VARARGS, NULL},
+    {"totals", metadata_scan_totals, METH_NOARGS, NULL},
     {0},
 };
 
 static PyType_Slot slots[] = {
-    {Py_tp_new, survey_new},
-    {Py_tp_dealloc, survey_dealloc},
+    {Py_tp_new, metadata_scan_new},
+    {Py_tp_dealloc, metadata_scan_dealloc},
     {Py_tp_methods, methods},
     {0, NULL},
 };
 
-PyType_Spec json_survey_spec = {"headrace._core.JsonSurvey", sizeof(json_survey), 0,
-                                Py_TPFLAGS_DEFAULT, slots};
+PyType_Spec json_metadata_scan_spec = {"headrace._core.JsonMetadataScan",
+                                       sizeof(json_metadata_scan), 0, Py_TPFLAGS_DEFAULT, slots};

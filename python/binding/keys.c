@@ -41,11 +41,11 @@ static int put_pickle(module_state *state, PyObject *keys, hr_task *task) {
     return status == HR_OK ? 0 : -1;
 }
 
-static int put_parcel(PyObject *keys, hr_task *task) {
+static int put_owned(PyObject *keys, hr_task *task) {
     /* A sampler may go on to refill its list, and an iterator could be read only once. */
     bool must_copy = PyList_CheckExact(keys) || PyIter_Check(keys);
     PyObject *kept = must_copy ? PySequence_List(keys) : Py_NewRef(keys);
-    if (kept) task->parcel = (hr_parcel){kept, drop_object};
+    if (kept) task->owned = (hr_owned_ptr){kept, drop_object};
     return kept ? 0 : -1;
 }
 
@@ -57,14 +57,14 @@ int put_keys(module_state *state, PyObject *keys, bool batched, bool is_local, h
                                                                   : Py_NewRef(keys);
     if (!keys) return -1;
     int result = PyList_CheckExact(keys) ? put_rows(keys, task) : 1;
-    if (result == 1) result = is_local ? put_parcel(keys, task) : put_pickle(state, keys, task);
+    if (result == 1) result = is_local ? put_owned(keys, task) : put_pickle(state, keys, task);
     Py_DECREF(keys);
     return result;
 }
 
 PyObject *get_keys(module_state *state, const hr_task *task) {
-    if (task->parcel.object && hr_task_count(task, HR_ROWS) == 0)
-        return Py_NewRef((PyObject *)task->parcel.object);
+    if (task->owned.object && hr_task_count(task, HR_ROWS) == 0)
+        return Py_NewRef((PyObject *)task->owned.object);
     const hr_bytes *pickle = &task->parts[HR_KEYS];
     if (pickle->size)
         return PyObject_CallMethod(state->wire, "loads", "y#", pickle->data,

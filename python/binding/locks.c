@@ -39,8 +39,8 @@ static uintptr_t read_number(PyObject *object, PyObject *name) {
 
 /* NULL for a semaphore that is not recorded. */
 static hr_held_lock *entry_of(PyObject *semlock) {
-    hr_desk *desk = hr_worker_own_desk();
-    if (!desk) return NULL;
+    hr_worker_status *worker_status = hr_worker_own_worker_status();
+    if (!worker_status) return NULL;
     if (!is_listed) hr_os_list_semaphores(&shared_semaphores);
     is_listed = true;
     uintptr_t address = read_number(semlock, handle_name);
@@ -49,7 +49,7 @@ static hr_held_lock *entry_of(PyObject *semlock) {
         count ? bsearch(&address, shared_semaphores.data, count, sizeof *found, compare_addresses)
               : NULL;
     int most = (int)read_number(semlock, maxvalue_name);
-    hr_held_lock *entry = found ? hr_lock_record_entry(&desk->locks, found->id) : NULL;
+    hr_held_lock *entry = found ? hr_lock_record_entry(&worker_status->locks, found->id) : NULL;
     if (entry) entry->most = most;
     return entry;
 }
@@ -104,7 +104,7 @@ static bool is_counter(const hr_held_lock *entry) {
 }
 
 static PyObject *finish_taking(hr_held_lock *entry, PyObject *result, bool may_be_token) {
-    if (!entry || !hr_worker_own_desk()) return result;
+    if (!entry || !hr_worker_own_worker_status()) return result;
     if (result == Py_True) {
         entry->may_be_token = may_be_token;
         entry->held++;

@@ -4,8 +4,8 @@
 
 #include "module.h"
 
-/* Only in a worker process. From now on, the locks that it was started with are noted in its desk.
- * Does nothing in an interpreter whose locks are not made in the way that we know. */
+/* Only in a worker process. From now on, the locks that it was started with are noted in its worker
+ * status. Does nothing in an interpreter whose locks are not made in the way that we know. */
 int record_locks(void);
 
 #endif

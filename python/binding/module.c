@@ -170,11 +170,11 @@ static int execute(PyObject *module) {
                  (state->lease_name = PyUnicode_InternFromString("_headrace_lease")) != NULL &&
                  add_type(module, &batches_spec, &state->batches_type) == 0 &&
                  add_type(module, &collator_spec, &state->collator_type) == 0 &&
-                 add_type(module, &depot_spec, &state->depot_type) == 0 &&
+                 add_type(module, &resources_spec, &state->resources_type) == 0 &&
                  add_type(module, &digests_spec, &state->digests_type) == 0 &&
                  add_type(module, &gatherer_spec, &state->gatherer_type) == 0 &&
                  add_type(module, &iterator_spec, &state->iterator_type) == 0 &&
-                 add_type(module, &json_survey_spec, &state->json_survey_type) == 0 &&
+                 add_type(module, &json_metadata_scan_spec, &state->json_metadata_scan_type) == 0 &&
                  add_type(module, &packer_spec, &state->packer_type) == 0 &&
                  add_type(module, &pool_spec, &state->pool_type) == 0 &&
                  add_type(module, &schedule_spec, &state->schedule_type) == 0 &&

@@ -18,11 +18,11 @@
 typedef struct module_state {
     PyObject *batches_type;
     PyObject *collator_type;
-    PyObject *depot_type;
+    PyObject *resources_type;
     PyObject *digests_type;
     PyObject *gatherer_type;
     PyObject *iterator_type;
-    PyObject *json_survey_type;
+    PyObject *json_metadata_scan_type;
     PyObject *packer_type;
     PyObject *pool_type;
     PyObject *schedule_type;
@@ -59,11 +59,11 @@ typedef struct module_state {
 
 extern PyType_Spec batches_spec;
 extern PyType_Spec collator_spec;
-extern PyType_Spec depot_spec;
+extern PyType_Spec resources_spec;
 extern PyType_Spec digests_spec;
 extern PyType_Spec gatherer_spec;
 extern PyType_Spec iterator_spec;
-extern PyType_Spec json_survey_spec;
+extern PyType_Spec json_metadata_scan_spec;
 extern PyType_Spec packer_spec;
 extern PyType_Spec pool_spec;
 extern PyType_Spec schedule_spec;
@@ -99,7 +99,7 @@ void print_string(hr_bytes *text, PyObject *object);
 
 PyObject *decode_text(const char *text);
 
-/* For an hr_parcel that holds a reference. Needs no GIL. */
+/* For an hr_owned_ptr that holds a reference. Needs no GIL. */
 void drop_object(void *object);
 
 /* Of `size` zeroed bytes, which `destroy` must free. */

@@ -35,7 +35,7 @@ static bool fits_row(const array *item, const array *row) {
 /* Both of these set the row's type and shape, with the longest item's length as its width. They are
  * false if the items are not all of one kind that they know. */
 
-static bool survey_arrays(const collator *self, PyObject *items, padder *how) {
+static bool metadata_scan_arrays(const collator *self, PyObject *items, padder *how) {
     hr_strided *row = &how->row.memory;
     for (Py_ssize_t i = 0; i < PyTuple_Size(items); i++) {
         array item;
@@ -49,7 +49,7 @@ static bool survey_arrays(const collator *self, PyObject *items, padder *how) {
     return true;
 }
 
-static bool survey_lists(PyObject *items, padder *how) {
+static bool metadata_scan_lists(PyObject *items, padder *how) {
     hr_strided *row = &how->row.memory;
     bool has_floats = false;
     *row = (hr_strided){.ndim = 1};
@@ -128,7 +128,7 @@ static int write_rows(const collator *self, PyObject *items, const padder *how, 
         PyObject *item = PyTuple_GetItem(items, i);
         array each;
         bool is_array = !is_list(item);
-        /* Python code has run since the survey, and so have other threads. */
+        /* Python code has run since the metadata scan, and so have other threads. */
         if (is_array && !(read_array(self->state, item, &each) && fits_row(&each, &how->row)))
             return refuse_change(self);
         int64_t length = hr_pad_length(padding, is_array ? each.memory.shape[0] : Py_SIZE(item));
@@ -175,7 +175,7 @@ static PyObject *pad_items(collator *self, PyObject *items, padder *how, bool wa
 
 PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     collator *self = (collator *)object;
-    padder how = {.row.type.lanes = 1};
+    padder how = {.row.type.worker_streams = 1};
     PyObject *items;
     PyObject *value_as;
     int on_left;
@@ -189,8 +189,8 @@ PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     how.has_type = how.row.type.bits != 0;
     if (how.codes == Py_None) how.codes = NULL;
     if (find_torch(self->state, false) < 0) return NULL;
-    if (PyTuple_Size(items) == 0 ||
-        !(survey_lists(items, &how) || (!how.codes && survey_arrays(self, items, &how))))
+    if (PyTuple_Size(items) == 0 || !(metadata_scan_lists(items, &how) ||
+                                      (!how.codes && metadata_scan_arrays(self, items, &how))))
         Py_RETURN_NOTIMPLEMENTED;
     /* Empty lists have no type of their own, by which to refuse the value. */
     if (how.row.memory.shape[0] && find_value(value_as, &how) < 0) return NULL;

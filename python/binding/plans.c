@@ -60,8 +60,8 @@ static hr_status finish(sampler_plan *self, PyObject *keys, hr_task *task, hr_er
     if (!done) Py_CLEAR(failure);
     Py_XDECREF(done);
     if (!failure) return HR_INTERRUPTED;
-    hr_parcel_drop(&task->parcel);
-    task->parcel = (hr_parcel){failure, drop_object};
+    hr_owned_ptr_drop(&task->owned);
+    task->owned = (hr_owned_ptr){failure, drop_object};
     return hr_fail(err, HR_INVALID, "the sampler failed");
 }
 
@@ -233,10 +233,10 @@ static hr_plan *new_stream_plan(module_state *state, PyObject *description, bool
     if (!PyArg_ParseTuple(description, "OLKO!i", &kind, &options.epoch, &options.seed,
                           &PyTuple_Type, &marks, &options.first))
         return NULL;
-    options.lanes = (int)PyTuple_Size(marks);
-    hr_bytes *resume = calloc((size_t)options.lanes, sizeof *resume);
+    options.worker_streams = (int)PyTuple_Size(marks);
+    hr_bytes *resume = calloc((size_t)options.worker_streams, sizeof *resume);
     if (!resume) return (hr_plan *)PyErr_NoMemory();
-    for (int i = 0; i < options.lanes; i++) {
+    for (int i = 0; i < options.worker_streams; i++) {
         PyObject *mark = PyTuple_GetItem(marks, i);
         resume[i] = (hr_bytes){PyBytes_AsString(mark), (size_t)PyBytes_Size(mark), 0};
     }

@@ -1,4 +1,4 @@
-/* The Depot and Pool types, and the launcher that has Python start processes. */
+/* The Shared resources and Pool types, and the launcher that has Python start processes. */
 #include "pool.h"
 
 #include "stats.h"
@@ -6,71 +6,71 @@
 #include <signal.h>
 #include <string.h>
 
-typedef struct depot_object {
+typedef struct resources_object {
     PyObject_HEAD
-    hr_depot *depot;
-} depot_object;
+    hr_resources *resources;
+} resources_object;
 
-static PyObject *depot_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    depot_object *self = (depot_object *)PyType_GenericNew(type, arguments, keywords);
-    if (!self || hr_depot_new(&self->depot, NULL) == HR_OK) return (PyObject *)self;
+static PyObject *resources_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    resources_object *self = (resources_object *)PyType_GenericNew(type, arguments, keywords);
+    if (!self || hr_resources_new(&self->resources, NULL) == HR_OK) return (PyObject *)self;
     Py_DECREF(self);
     return PyErr_NoMemory();
 }
 
-static PyObject *depot_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    hr_depot_leave_rack(((depot_object *)self)->depot, NULL);
+static PyObject *resources_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_resources_leave_slab_pool(((resources_object *)self)->resources, NULL);
     Py_RETURN_NONE;
 }
 
-static PyObject *depot_pause(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    hr_ledger_pause(((depot_object *)self)->depot->ledger);
+static PyObject *resources_pause(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_statistics_pause(((resources_object *)self)->resources->statistics);
     Py_RETURN_NONE;
 }
 
-static PyObject *depot_stats(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    return read_stats(((depot_object *)self)->depot->ledger);
+static PyObject *resources_stats(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    return read_stats(((resources_object *)self)->resources->statistics);
 }
 
-static int depot_traverse(PyObject *self, visitproc visit, void *arg) {
-    const hr_depot *depot = ((depot_object *)self)->depot;
+static int resources_traverse(PyObject *self, visitproc visit, void *arg) {
+    const hr_resources *resources = ((resources_object *)self)->resources;
     Py_VISIT(Py_TYPE(self));
-    return depot ? visit_slow_keys(depot->ledger, visit, arg) : 0;
+    return resources ? visit_slow_keys(resources->statistics, visit, arg) : 0;
 }
 
-static void depot_dealloc(PyObject *self) {
+static void resources_dealloc(PyObject *self) {
     PyObject_GC_UnTrack(self);
-    hr_depot_release(((depot_object *)self)->depot);
+    hr_resources_release(((resources_object *)self)->resources);
     free_instance(self);
 }
 
-static PyMethodDef depot_methods[] = {
-    {"free_slabs", depot_free_slabs, METH_NOARGS, NULL},
-    {"pause", depot_pause, METH_NOARGS, NULL},
-    {"stats", depot_stats, METH_NOARGS, NULL},
+static PyMethodDef resources_methods[] = {
+    {"free_slabs", resources_free_slabs, METH_NOARGS, NULL},
+    {"pause", resources_pause, METH_NOARGS, NULL},
+    {"stats", resources_stats, METH_NOARGS, NULL},
     {0},
 };
 
-static PyType_Slot depot_slots[] = {
-    {Py_tp_new, depot_new},
-    {Py_tp_traverse, depot_traverse},
-    {Py_tp_dealloc, depot_dealloc},
-    {Py_tp_methods, depot_methods},
+static PyType_Slot resources_slots[] = {
+    {Py_tp_new, resources_new},
+    {Py_tp_traverse, resources_traverse},
+    {Py_tp_dealloc, resources_dealloc},
+    {Py_tp_methods, resources_methods},
     {0, NULL},
 };
 
-PyType_Spec depot_spec = {"headrace._core.Depot", sizeof(depot_object), 0,
-                          Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, depot_slots};
+PyType_Spec resources_spec = {"headrace._core.SharedResources", sizeof(resources_object), 0,
+                              Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, resources_slots};
 
 static hr_status start_process(const hr_launch *launch, hr_child *child, hr_error *err) {
     const python_source *source = (const python_source *)launch->source;
     PyObject *started =
-        PyObject_CallMethod(source->starter, "start", "iiiO", launch->worker, launch->channel,
-                            launch->lifeline, launch->clean ? Py_True : Py_False);
+        PyObject_CallMethod(source->process_launcher, "start", "iiiO", launch->worker,
+                            launch->channel, launch->lifeline, launch->clean ? Py_True : Py_False);
     bool parsed = started && PyArg_ParseTuple(started, "ii", &child->pid, &child->status_fd);
     Py_XDECREF(started);
     if (parsed) return HR_OK;
-    /* That a clean worker cannot be had is for the supervisor to deal with. */
+    /* That a clean worker cannot be had is for the supervisor to partition with. */
     if (!launch->clean || !is_ordinary_error()) return HR_INTERRUPTED;
     hr_bytes text = {0};
     print_exception(&text);
@@ -81,7 +81,7 @@ static hr_status start_process(const hr_launch *launch, hr_child *child, hr_erro
 
 static hr_status verify_dataset(hr_source *source, bool clean, hr_error *err) {
     if (PyErr_Occurred()) return HR_INTERRUPTED;
-    PyObject *why = PyObject_CallMethod(((python_source *)source)->starter, "refusal", "O",
+    PyObject *why = PyObject_CallMethod(((python_source *)source)->process_launcher, "refusal", "O",
                                         clean ? Py_True : Py_False);
     if (!why) return HR_INTERRUPTED;
     bool refuses = why != Py_None;
@@ -95,16 +95,16 @@ static hr_status verify_dataset(hr_source *source, bool clean, hr_error *err) {
 
 static hr_status accept_changes(hr_source *source) {
     PyObject *result =
-        PyObject_CallMethod(((python_source *)source)->starter, "take_snapshot", NULL);
+        PyObject_CallMethod(((python_source *)source)->process_launcher, "take_snapshot", NULL);
     Py_XDECREF(result);
     return result ? HR_OK : HR_INTERRUPTED;
 }
 
-static void close_starter(hr_source *source) {
-    PyObject *starter = ((python_source *)source)->starter;
+static void close_process_launcher(hr_source *source) {
+    PyObject *process_launcher = ((python_source *)source)->process_launcher;
     PyObject *pending = take_exception();
-    PyObject *result = PyObject_CallMethod(starter, "close", NULL);
-    if (!result) PyErr_WriteUnraisable(starter);
+    PyObject *result = PyObject_CallMethod(process_launcher, "close", NULL);
+    if (!result) PyErr_WriteUnraisable(process_launcher);
     Py_XDECREF(result);
     restore_exception(pending);
 }
@@ -128,7 +128,7 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
         .start = start_process,
         .verify = verify_dataset,
         .accept_changes = accept_changes,
-        .stopped = close_starter,
+        .stopped = close_process_launcher,
         .forks = forks,
         .can_start_clean = forks,
         .stack_signal = stack_signal,
@@ -138,9 +138,9 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
 }
 
 /* 1, 0 or -1. */
-static int refers_to_a_lock(PyObject *recipe) {
+static int refers_to_a_lock(PyObject *config) {
     PyObject *module = PyImport_ImportModule("headrace._worker.deadlock.reachable");
-    PyObject *answer = module ? PyObject_CallMethod(module, "reaches_a_lock", "(O)", recipe) : NULL;
+    PyObject *answer = module ? PyObject_CallMethod(module, "reaches_a_lock", "(O)", config) : NULL;
     int refers = answer ? answer == Py_True : -1;
     Py_XDECREF(answer);
     Py_XDECREF(module);
@@ -148,12 +148,13 @@ static int refers_to_a_lock(PyObject *recipe) {
 }
 
 static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"depot",   "recipe",   "starter",    "method",   "workers", "prefetch",
-                            "retries", "may_skip", "persistent", "stall_ms", "signals", NULL};
+    static char *names[] = {"resources",  "config",   "process_launcher", "method",
+                            "workers",    "prefetch", "retries",          "may_skip",
+                            "persistent", "stall_ms", "signals",          NULL};
     module_state *state = PyType_GetModuleState(type);
-    PyObject *depot;
-    PyObject *recipe;
-    PyObject *starter;
+    PyObject *resources;
+    PyObject *config;
+    PyObject *process_launcher;
     const char *method;
     int may_skip;
     int persistent;
@@ -161,12 +162,12 @@ static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *key
     int signals[2];
     hr_pool_options options = {.host = &python_host};
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!OOsiiippL(ii)", names,
-                                     state->depot_type, &depot, &recipe, &starter, &method,
-                                     &options.workers, &options.prefetch, &options.retries,
+                                     state->resources_type, &resources, &config, &process_launcher,
+                                     &method, &options.workers, &options.prefetch, &options.retries,
                                      &may_skip, &persistent, &stall_ms, &signals[0], &signals[1]))
         return NULL;
     options.launcher = choose_launcher(method, signals[0], signals[1]);
-    int expects_locks = options.launcher.kind == HR_PROCESS ? refers_to_a_lock(recipe) : 0;
+    int expects_locks = options.launcher.kind == HR_PROCESS ? refers_to_a_lock(config) : 0;
     if (expects_locks < 0) return NULL;
     options.launcher.expects_locks = expects_locks;
     options.may_skip = may_skip;
@@ -175,14 +176,14 @@ static PyObject *pool_new(PyTypeObject *type, PyObject *arguments, PyObject *key
 
     pool_object *self = (pool_object *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
-    self->recipe = Py_NewRef(recipe);
-    self->starter = Py_NewRef(starter);
-    self->source = new_source(state, recipe, starter);
+    self->config = Py_NewRef(config);
+    self->process_launcher = Py_NewRef(process_launcher);
+    self->source = new_source(state, config, process_launcher);
     hr_error err;
-    hr_status status = self->source
-                           ? hr_pool_new(&self->source->source, ((depot_object *)depot)->depot,
-                                         &options, &self->pool, &err)
-                           : HR_INTERRUPTED;
+    hr_status status = self->source ? hr_pool_new(&self->source->source,
+                                                  ((resources_object *)resources)->resources,
+                                                  &options, &self->pool, &err)
+                                    : HR_INTERRUPTED;
     if (status == HR_OK) return (PyObject *)self;
     Py_DECREF(self);
     return raise_error(state, status, &err);
@@ -230,8 +231,8 @@ static void pool_finalize(PyObject *object) {
 static int pool_traverse(PyObject *object, visitproc visit, void *arg) {
     pool_object *self = (pool_object *)object;
     Py_VISIT(Py_TYPE(object));
-    Py_VISIT(self->recipe);
-    Py_VISIT(self->starter);
+    Py_VISIT(self->config);
+    Py_VISIT(self->process_launcher);
     return visit_workers(self->source, visit, arg);
 }
 
@@ -241,8 +242,8 @@ static void pool_dealloc(PyObject *object) {
     pool_finalize(object);
     hr_pool_release(self->pool, false);
     disown_source(self->source);
-    Py_XDECREF(self->recipe);
-    Py_XDECREF(self->starter);
+    Py_XDECREF(self->config);
+    Py_XDECREF(self->process_launcher);
     free_instance(object);
 }
 

@@ -7,8 +7,8 @@
 
 typedef struct pool_object {
     PyObject_HEAD
-    PyObject *recipe;
-    PyObject *starter;
+    PyObject *config;
+    PyObject *process_launcher;
     python_source *source;
     hr_pool *pool;
 } pool_object;

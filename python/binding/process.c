@@ -57,10 +57,10 @@ static PyObject *become_worker(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 static PyObject *serve(PyObject *module, PyObject *arguments) {
-    PyObject *recipe;
+    PyObject *config;
     int channel;
-    if (!PyArg_ParseTuple(arguments, "Oi", &recipe, &channel) || record_locks() < 0) return NULL;
-    python_source *source = new_source(PyModule_GetState(module), recipe, NULL);
+    if (!PyArg_ParseTuple(arguments, "Oi", &config, &channel) || record_locks() < 0) return NULL;
+    python_source *source = new_source(PyModule_GetState(module), config, NULL);
     if (!source) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status = hr_worker_serve(&source->source, channel);
@@ -72,16 +72,17 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
 static PyObject *report_wait(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int report;
     if (!PyArg_ParseTuple(arguments, "i", &report)) return NULL;
-    hr_desk *desk = hr_worker_own_desk();
-    if (desk) desk->wait_report |= report;
+    hr_worker_status *worker_status = hr_worker_own_worker_status();
+    if (worker_status) worker_status->wait_report |= report;
     Py_RETURN_NONE;
 }
 
 static PyObject *count_remote_lock(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int change;
     if (!PyArg_ParseTuple(arguments, "i", &change)) return NULL;
-    hr_desk *desk = hr_worker_own_desk();
-    if (desk && desk->locks.remote + change >= 0) desk->locks.remote += change;
+    hr_worker_status *worker_status = hr_worker_own_worker_status();
+    if (worker_status && worker_status->locks.remote + change >= 0)
+        worker_status->locks.remote += change;
     Py_RETURN_NONE;
 }
 

@@ -37,12 +37,12 @@ static bool read_object(PyObject *session, const char *name, PyObject **out) {
 
 static bool read_session(fetcher *self) {
     PyObject *session = self->session;
-    hr_rules *rules = &self->rules;
+    hr_order_options *rules = &self->rules;
     PyObject *manner = PyObject_GetAttrString(session, "manner");
     bool read =
         manner &&
         PyArg_ParseTuple(manner, "pppL(LLLLLL)", &self->batched, &self->gathers, &self->is_scoped,
-                         &self->lane, &rules->rows, &rules->batch_size, &rules->shuffle,
+                         &self->worker_stream, &rules->rows, &rules->batch_size, &rules->shuffle,
                          &rules->last_batch, &rules->max_tokens, &rules->bucket_noise) &&
         read_object(session, "failure", &self->failure) &&
         read_object(session, "dataset", &self->dataset) &&
@@ -79,14 +79,14 @@ static void free_fetcher(fetcher *self) {
 }
 
 static fetcher *new_fetcher(python_source *source, const hr_identity *worker) {
-    if (!source->recipe) return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader is gone");
+    if (!source->config) return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader is gone");
     fetcher *self = malloc(sizeof *self);
     if (!self) return (fetcher *)PyErr_NoMemory();
     *self = (fetcher){
         .state = source->state, .source = &source->source, .worker = *worker, .dataset_epoch = -1};
     if (worker->kind == HR_PROCESS && !source->source.is_stream)
         self->checks_left = CHECKED_BATCHES;
-    self->session = PyObject_CallMethod(source->recipe, "open", "isi", worker->info.id,
+    self->session = PyObject_CallMethod(source->config, "open", "isi", worker->info.id,
                                         kind_names[worker->kind], worker->generation);
     if (self->session && read_session(self) && find_torch(self->state, false) == 0 &&
         (worker->kind != HR_PROCESS || (self->packer = new_packer(self->state))))
@@ -203,7 +203,7 @@ static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task
 static int send_back(fetcher *self, PyObject *result, hr_writer *writer) {
     if (!result) return -1;
     if (writer->is_local) {
-        writer->outcome.parcel = (hr_parcel){result, drop_object};
+        writer->outcome.owned = (hr_owned_ptr){result, drop_object};
         return 0;
     }
     int packed = pack(self->packer, result, writer);
@@ -246,10 +246,10 @@ static bool add_digest(fetcher *self, PyObject *keys, bool is_batch, hr_bytes *d
 
 /* Sample by sample, so that a death here names one, as it would in the batch itself. */
 static bool probe(fetcher *self, const hr_task *task, hr_writer *writer, hr_bytes *digests) {
-    bool is_batch = task->witness == HR_NOWHERE;
+    bool is_batch = task->test_sample == HR_NOWHERE;
     if (self->source->is_stream)
         return hr_writer_at(writer, 0) && add_digest(self, Py_NewRef(Py_None), is_batch, digests);
-    int64_t first = is_batch ? 0 : task->witness;
+    int64_t first = is_batch ? 0 : task->test_sample;
     int64_t end = is_batch ? count_keys(self->state, task) : first + 1;
     for (int64_t i = first; i < end && i < first + MOST_PROBED; i++) {
         if (is_batch && hr_task_omits(task, i)) continue;
@@ -295,7 +295,7 @@ static hr_status load(void *state, const hr_task *task, hr_error *err) {
     fetcher *self = state;
     PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;
-    bool failed = load_chunks(self, task->parcel.object) < 0;
+    bool failed = load_chunks(self, task->owned.object) < 0;
     hr_status status = failed ? fail_from_exception(self->worker.kind, err) : HR_OK;
     self->is_busy = false;
     PyGILState_Release(gil);
@@ -313,8 +313,8 @@ static void name_sample(hr_source *source, const hr_task *task, int64_t position
 
 static void show_stack(hr_source *source, int worker, hr_bytes *text) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *recipe = ((python_source *)source)->recipe;
-    if (recipe) print_string(text, PyObject_CallMethod(recipe, "stack_of", "i", worker));
+    PyObject *config = ((python_source *)source)->config;
+    if (config) print_string(text, PyObject_CallMethod(config, "stack_of", "i", worker));
     PyGILState_Release(gil);
 }
 
@@ -322,20 +322,20 @@ static void destroy(hr_source *source) {
     free(source);
 }
 
-python_source *new_source(module_state *state, PyObject *recipe, PyObject *starter) {
+python_source *new_source(module_state *state, PyObject *config, PyObject *process_launcher) {
     static const hr_source_ops here = {open_worker, fill,       load,   close_worker,
                                        name_sample, show_stack, destroy};
     static const hr_source_ops elsewhere = {open_worker, fill,       NULL,   close_worker,
                                             name_sample, show_stack, destroy};
-    PyObject *is_stream = PyObject_GetAttrString(recipe, "is_stream");
+    PyObject *is_stream = PyObject_GetAttrString(config, "is_stream");
     if (!is_stream) return NULL;
-    hr_source source = {.ops = starter == Py_None ? &here : &elsewhere,
+    hr_source source = {.ops = process_launcher == Py_None ? &here : &elsewhere,
                         .refs = 1,
                         .is_stream = is_stream == Py_True};
     Py_DECREF(is_stream);
     python_source *self = malloc(sizeof *self);
     if (!self) return (python_source *)PyErr_NoMemory();
-    *self = (python_source){source, state, recipe, starter, NULL};
+    *self = (python_source){source, state, config, process_launcher, NULL};
     return self;
 }
 
@@ -354,6 +354,6 @@ int visit_workers(const python_source *self, visitproc visit, void *arg) {
 
 void disown_source(python_source *self) {
     if (!self) return;
-    self->recipe = self->starter = NULL;
+    self->config = self->process_launcher = NULL;
     hr_source_release(&self->source);
 }

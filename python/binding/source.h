@@ -11,12 +11,12 @@
 typedef struct python_source {
     hr_source source;
     module_state *state;
-    PyObject *recipe;
-    PyObject *starter;        /* of processes, or NULL */
-    struct fetcher *fetchers; /* of the workers in this process; guarded by the GIL */
+    PyObject *config;
+    PyObject *process_launcher; /* of processes, or NULL */
+    struct fetcher *fetchers;   /* of the workers in this process; guarded by the GIL */
 } python_source;
 
-python_source *new_source(module_state *state, PyObject *recipe, PyObject *starter);
+python_source *new_source(module_state *state, PyObject *config, PyObject *process_launcher);
 
 /* Ends the owner's part. Accepts NULL. */
 void disown_source(python_source *self);

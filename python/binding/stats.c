@@ -11,18 +11,18 @@ static PyObject *append(PyObject *list, PyObject *item) {
     return list;
 }
 
-static PyObject *list_workers(hr_ledger *ledger) {
+static PyObject *list_workers(hr_statistics *statistics) {
     PyObject *list = PyList_New(0);
     hr_worker_stats each;
-    for (int i = 0; list && hr_ledger_read_worker(ledger, i, &each); i++)
+    for (int i = 0; list && hr_statistics_read_worker(statistics, i, &each); i++)
         list = append(list, Py_BuildValue("Ldddd", (long long)each.batches, each.starting,
                                           each.fetching, each.collating, each.idle));
     return list;
 }
 
-static PyObject *list_slowest(hr_ledger *ledger, const hr_stats *stats) {
+static PyObject *list_slowest(hr_statistics *statistics, const hr_stats *stats) {
     /* Keys come and go under the GIL, which any allocation may give up. */
-    hr_slow_keys keys = hr_ledger_keys(ledger);
+    hr_slow_keys keys = hr_statistics_keys(statistics);
     for (int i = 0; i < stats->n_slowest; i++) Py_XINCREF((PyObject *)keys.objects[i]);
     PyObject *list = PyList_New(0);
     for (int i = 0; list && i < stats->n_slowest; i++) {
@@ -35,7 +35,7 @@ static PyObject *list_slowest(hr_ledger *ledger, const hr_stats *stats) {
     return list;
 }
 
-PyObject *read_stats(hr_ledger *ledger) {
+PyObject *read_stats(hr_statistics *statistics) {
     static const char *const bottlenecks[] = {
         [HR_BOTTLENECK_UNKNOWN] = "unknown",     [HR_BOTTLENECK_NONE] = "none",
         [HR_BOTTLENECK_STARTING] = "starting",   [HR_BOTTLENECK_UNPACKING] = "unpacking",
@@ -45,8 +45,8 @@ PyObject *read_stats(hr_ledger *ledger) {
         [HR_BOTTLENECK_WORKERS] = "workers",
     };
     hr_stats stats;
-    hr_advise(&stats, hr_ledger_read(ledger, &stats));
-    PyObject *slowest = list_slowest(ledger, &stats);
+    hr_advise(&stats, hr_statistics_read(statistics, &stats));
+    PyObject *slowest = list_slowest(statistics, &stats);
     if (!slowest) return NULL;
 #define COUNT(member) #member, (long long)stats.member
 #define REAL(member) #member, stats.member
@@ -56,7 +56,7 @@ PyObject *read_stats(hr_ledger *ledger) {
                          REAL(waiting), REAL(starting), REAL(sampling), REAL(unpacking),
                          REAL(on_cpu), REAL(queued), REAL(outlier_seconds), "bottleneck",
                          bottlenecks[stats.bottleneck], "advice", stats.advice, "slowest", slowest,
-                         "workers", list_workers(ledger));
+                         "workers", list_workers(statistics));
 }
 
 /* The same for a key in every epoch, though it be a tensor, which hashes by address, or a list. */
@@ -76,7 +76,7 @@ bool identify_sample(module_state *state, const hr_task *task, int64_t position,
     PyObject *key = get_key(state, task, position);
     sample->index = key ? hash_key(key) : -1;
     if (sample->index != -1) {
-        sample->key = (hr_parcel){key, drop_object};
+        sample->key = (hr_owned_ptr){key, drop_object};
         return true;
     }
     Py_XDECREF(key);
@@ -84,8 +84,8 @@ bool identify_sample(module_state *state, const hr_task *task, int64_t position,
     return false;
 }
 
-int visit_slow_keys(hr_ledger *ledger, visitproc visit, void *arg) {
-    hr_slow_keys keys = hr_ledger_keys(ledger);
+int visit_slow_keys(hr_statistics *statistics, visitproc visit, void *arg) {
+    hr_slow_keys keys = hr_statistics_keys(statistics);
     for (int i = 0; i < HR_MOST_SLOWEST; i++) Py_VISIT((PyObject *)keys.objects[i]);
     return 0;
 }

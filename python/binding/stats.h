@@ -1,18 +1,18 @@
-/* A ledger's figures and keys as Python objects. */
+/* A statistics's figures and keys as Python objects. */
 #ifndef HR_BINDING_STATS_H
 #define HR_BINDING_STATS_H
 
 #include "module.h"
 
-#include "pool/ledger.h"
+#include "pool/statistics.h"
 
-/* A dict; see Depot.stats in _core.pyi. */
-PyObject *read_stats(hr_ledger *ledger);
+/* A dict; see Shared resources.stats in _core.pyi. */
+PyObject *read_stats(hr_statistics *statistics);
 
 /* Gives a slow sample its key. False if that cannot be had; only an interruption is left set. */
 bool identify_sample(module_state *state, const hr_task *task, int64_t position, hr_slow *sample);
 
 /* Shows the collector the keys, which may lead back to their loader. */
-int visit_slow_keys(hr_ledger *ledger, visitproc visit, void *arg);
+int visit_slow_keys(hr_statistics *statistics, visitproc visit, void *arg);
 
 #endif

@@ -82,7 +82,8 @@ int visit_streams(const fetcher *self, visitproc visit, void *arg) {
 /* Depends on the place in the stream, and not on the task that happens to get there. */
 static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *task,
                        hr_purpose purpose) {
-    uint64_t key = hr_random(hr_lap_key(task->seed, from->lap, purpose), (uint64_t)self->lane);
+    uint64_t key =
+        hr_random(hr_lap_key(task->seed, from->lap, purpose), (uint64_t)self->worker_stream);
     return hr_random(key, (uint64_t)from->count);
 }
 

@@ -21,7 +21,7 @@ void close_table(fetcher *self) {
 
 /* The FailedLoad of a chunk that the task needs. */
 static PyObject *failure_to_load(const fetcher *self, const hr_task *task) {
-    const hr_holding *holding = gatherer_of(self)->table->resident ? NULL : task->parcel.object;
+    const hr_chunk_set *holding = gatherer_of(self)->table->resident ? NULL : task->owned.object;
     for (size_t i = 0; holding && i < holding->count; i++)
         if (holding->chunks[i]->failure.object) return holding->chunks[i]->failure.object;
     return NULL;
@@ -47,17 +47,17 @@ PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *write
     return PyObject_CallFunction(self->transform, "(N)", convert_batch(gatherer_of(self), &made));
 }
 
-int load_chunks(fetcher *self, hr_holding *chunks) {
-    PyObject *feed = PyObject_GetAttrString(self->dataset, "_feed");
-    int result = feed ? read_chunks(gatherer_of(self), feed, chunks) : -1;
-    Py_XDECREF(feed);
+int load_chunks(fetcher *self, hr_chunk_set *chunks) {
+    PyObject *table_source = PyObject_GetAttrString(self->dataset, "_feed");
+    int result = table_source ? read_chunks(gatherer_of(self), table_source, chunks) : -1;
+    Py_XDECREF(table_source);
     PyObject *failure = NULL;
     if (result < 0 && (self->worker.kind == HR_THREAD || is_ordinary_error())) {
         failure = PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
         result = failure ? 0 : -1;
     }
     for (size_t i = 0; i < chunks->count; i++) {
-        if (failure) chunks->chunks[i]->failure = (hr_parcel){Py_NewRef(failure), drop_object};
+        if (failure) chunks->chunks[i]->failure = (hr_owned_ptr){Py_NewRef(failure), drop_object};
         chunks->chunks[i]->is_done = true;
     }
     Py_XDECREF(failure);

@@ -41,7 +41,7 @@ static PyObject *pick(const window *self, const int64_t *order, int64_t count) {
     return list;
 }
 
-static hr_status find_cuts(const hr_rules *rules, uint64_t key, int64_t *order,
+static hr_status find_cuts(const hr_order_options *rules, uint64_t key, int64_t *order,
                            const int64_t *lengths, int64_t count, hr_bytes *cuts) {
     if (rules->lengths) return hr_bucket(rules, key, order, lengths, (size_t)count, 0, cuts, NULL);
     for (hr_cut cut = {0}; cut.first < count; cut.first += cut.count) {
@@ -63,7 +63,7 @@ static int make_batches(window *self, const int64_t *order, const hr_bytes *cuts
 }
 
 /* order: room for an index, and then a length, for each sample. */
-static int rearrange(window *self, const hr_rules *rules, uint64_t key, int64_t *order) {
+static int rearrange(window *self, const hr_order_options *rules, uint64_t key, int64_t *order) {
     int64_t count = PyList_Size(self->samples);
     int64_t *lengths = order + count;
     for (int64_t i = 0; i < count; i++) order[i] = i;
@@ -92,7 +92,7 @@ static int rearrange(window *self, const hr_rules *rules, uint64_t key, int64_t 
     return 0;
 }
 
-int window_cut(window *self, const hr_rules *rules, uint64_t key) {
+int window_cut(window *self, const hr_order_options *rules, uint64_t key) {
     int64_t *order = calloc((size_t)PyList_Size(self->samples) + 1, 2 * sizeof *order);
     int result = order ? rearrange(self, rules, key, order) : -1;
     if (!order) PyErr_NoMemory();

@@ -22,7 +22,7 @@ void window_discard_samples(window *self);
 
 /* Moves the samples into batches, which must have run out. Those that would make a short batch are
  * dropped, or stay, if the rules say so. */
-int window_cut(window *self, const hr_rules *rules, uint64_t key);
+int window_cut(window *self, const hr_order_options *rules, uint64_t key);
 
 /* The next batch, which must be there; returned owned. */
 PyObject *window_take(window *self);

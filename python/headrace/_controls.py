@@ -5,12 +5,12 @@ from typing import Any, Self
 
 from headrace import _core, _reprs
 from headrace._base import options
-from headrace._order.base import Course
-from headrace._order.options import Rules
+from headrace._order.base import BatchOrder
+from headrace._order.options import OrderOptions
 from headrace._worker.engine import Engine
 from headrace._worker.stats import Stats
 
-_FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(Rules))})
+_FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(OrderOptions))})
 
 
 class Controls:
@@ -34,13 +34,13 @@ class Controls:
         """Whether someone who sets this attribute must mean to change the order."""
         return True
 
-    def _course(self) -> Course:
-        return self._engine.course
+    def _batch_order(self) -> BatchOrder:
+        return self._engine.batch_order
 
     def __copy__(self) -> Self:
         """Like PyTorch's, it shares the order; but it has workers of its own."""
         twin = object.__new__(type(self))
-        vars(twin).update(self.__getstate__(), _engine=Engine(self._engine.course))
+        vars(twin).update(self.__getstate__(), _engine=Engine(self._engine.batch_order))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,9 +51,12 @@ class Controls:
 
         A sampler or a dataset that has ``set_epoch`` is told too, also in persistent workers.
         """
-        course, epoch = self._course(), options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
-        course.set_epoch(epoch)
-        if course.window is None and callable(getattr(self.dataset, "set_epoch", None)):
+        batch_order, epoch = (
+            self._batch_order(),
+            options.whole_number("epoch", epoch, 0, _core.MAX_ROWS),
+        )
+        batch_order.set_epoch(epoch)
+        if batch_order.window is None and callable(getattr(self.dataset, "set_epoch", None)):
             self._engine.tell_epoch(self.dataset, epoch)
 
     def _needs_order(self, method: str) -> None:
@@ -65,7 +68,7 @@ class Controls:
     def state_dict(self) -> dict[str, Any]:
         """Which batches the newest iterator has delivered. It is small, and fit for JSON."""
         self._needs_order("state_dict")
-        return self._course().save()
+        return self._batch_order().save()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Have the next ``iter()`` go on from there.
@@ -73,7 +76,7 @@ class Controls:
         Raises:
             DataError: The state is damaged, or from another dataset length or order.
         """
-        self._course().load(state, self.num_workers)
+        self._batch_order().load(state, self.num_workers)
 
     def stats(self) -> Stats:
         """Whether the loader is the bottleneck, and why. Any thread may ask, at any time."""

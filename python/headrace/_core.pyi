@@ -4,9 +4,9 @@ from typing import Any, Literal, NoReturn, Self, final
 
 from headrace._formats.cells.matrices import Selection, Stored
 from headrace._order.plans import Plan
-from headrace._table.source import Feed
-from headrace._worker.config import Broken, Recipe
-from headrace._worker.launcher import Starter
+from headrace._table.source import TableSource
+from headrace._worker.config import Broken, WorkerConfig
+from headrace._worker.launcher import Launcher
 
 version: str
 MAX_WORKERS: int
@@ -105,7 +105,7 @@ class Gatherer:
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
     ) -> Self: ...
-    def load(self, feed: Feed, numbers: list[int], /) -> tuple[object, ...]:
+    def load(self, table_source: TableSource, numbers: list[int], /) -> tuple[object, ...]:
         """Chunks for `gather`, from one call of the feed's read_spans."""
     def gather(self, rows: bytes, chunks: tuple[object, ...], seed: int, /) -> Any:
         """One batch, here and now. The chunks are those that it needs, in order."""
@@ -130,7 +130,7 @@ class Packer:
         """The number under which an array travels beside the pickle."""
 
 @final
-class Depot:
+class SharedResources:
     """What a loader keeps between epochs: its slabs, its figures, and remedies for a fork."""
 
     def free_slabs(self) -> None: ...
@@ -145,9 +145,9 @@ class Pool:
 
     def __new__(
         cls,
-        depot: Depot,
-        recipe: Recipe,
-        starter: Starter | None,
+        resources: SharedResources,
+        config: WorkerConfig,
+        process_launcher: Launcher | None,
         method: str,  # "inline", "thread", or a start method
         workers: int,
         prefetch: int,
@@ -158,7 +158,7 @@ class Pool:
         signals: tuple[int, int],  # that ask a worker process for its stack, and to unwind
     ) -> Self: ...
     def children(self) -> dict[int, int | None]:
-        """The pid and exit code of the latest process in each seat."""
+        """The pid and exit code of the latest process in each worker slot."""
     def is_usable(self) -> bool: ...
     def stop(self, hurry: bool, /) -> None: ...
 
@@ -200,8 +200,8 @@ def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""
 
-class JsonSurvey:
-    """See formats/json_survey.h. One thread at a time."""
+class JsonMetadataScan:
+    """See formats/json_metadata_scan.h. One thread at a time."""
 
     def choose(self, key: str, /) -> None: ...
     def begin(self) -> None: ...
@@ -235,7 +235,7 @@ def fork(lifeline: int, signals: tuple[int, int], /) -> int:
     """As os.fork, but the child has become a worker."""
 
 def become_worker(lifeline: int, signals: tuple[int, int], /) -> None: ...
-def serve(recipe: Recipe | Broken, channel: int, /) -> bool:
+def serve(config: WorkerConfig | Broken, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""
 
 def report_wait(report: int, /) -> None:

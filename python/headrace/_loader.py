@@ -10,12 +10,12 @@ from headrace._base import options, seeding
 from headrace._controls import Controls
 from headrace._order import ranks
 from headrace._order.base import Batches, Start
-from headrace._order.indexed import OrderCourse
-from headrace._order.options import Blocks, Bucket, LastBatch, Rules, Shard
-from headrace._order.stream import StreamCourse
+from headrace._order.indexed import IndexedOrder
+from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions, Shard
+from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table, table_if_frame
-from headrace._worker.config import Recipe
-from headrace._worker.engine import Crew, Engine
+from headrace._worker.config import WorkerConfig
+from headrace._worker.engine import Engine, WorkerGroup
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -37,8 +37,8 @@ def _is_stream(dataset: Any) -> bool:
 class _Epoch(Iterator[Any]):
     """Keeps its workers running, whatever becomes of the loader."""
 
-    def __init__(self, crew: Crew, batches: Batches) -> None:
-        self._crew = crew
+    def __init__(self, worker_group: WorkerGroup, batches: Batches) -> None:
+        self._worker_group = worker_group
         self._batches = batches
 
     def __next__(self) -> Any:
@@ -112,7 +112,7 @@ class Loader(Controls):
             num_workers = 1 if is_stream else options.usable_cpus()
         if batch_size is not None:
             options.whole_number("batch_size", batch_size, 1)
-        rules = Rules(
+        order_options = OrderOptions(
             batch_size, shuffle, seed, shard, last_batch, batches_per_epoch, bucket, weights
         )
         self.dataset = dataset
@@ -137,9 +137,9 @@ class Loader(Controls):
         self._is_stream = is_stream
         self._has_seed = seed is not None
         self._check()
-        kind = StreamCourse if is_stream else OrderCourse
+        kind = StreamOrder if is_stream else IndexedOrder
         self._engine = Engine(
-            kind(dataset, rules, seeding.draw_from_system() if seed is None else seed)
+            kind(dataset, order_options, seeding.draw_from_system() if seed is None else seed)
         )
 
     def _check(self) -> None:
@@ -152,14 +152,14 @@ class Loader(Controls):
         if self.output == "torch":
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)
 
-    def _recipe(self, start: Start) -> Recipe:
-        course = self._engine.course
+    def _config(self, start: Start) -> WorkerConfig:
+        batch_order = self._engine.batch_order
         rank, world_size = start.shard or ranks.in_process_group() or (0, 1)
         assert start.base_seed is not None
-        return Recipe(
+        return WorkerConfig(
             dataset=self.dataset,
-            window=course.window,
-            batched=course.is_batched,
+            window=batch_order.window,
+            batched=batch_order.is_batched,
             collate_fn=self.collate_fn,
             output=self.output,
             num_workers=self.num_workers,
@@ -173,10 +173,10 @@ class Loader(Controls):
     def __iter__(self) -> Iterator[Any]:
         self._check()
         engine = self._engine
-        start = engine.course.settle()
+        start = engine.batch_order.settle()
         keep = bool(self.persistent_workers and self.num_workers)
-        crew = engine.hire(self, lambda: self._recipe(start), keep=keep)
-        return _Epoch(crew, engine.course.open(crew, start))
+        worker_group = engine.acquire(self, lambda: self._config(start), keep=keep)
+        return _Epoch(worker_group, engine.batch_order.open(worker_group, start))
 
     def __len__(self) -> int:
-        return self._engine.course.length()
+        return self._engine.batch_order.length()

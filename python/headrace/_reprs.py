@@ -101,10 +101,10 @@ def _is_default(name: str, value: Any) -> bool:
 
 
 def _order_of(members: dict[str, Any]) -> dict[str, Any]:
-    """Our own order has rules, and any other has a sampler."""
-    course = getattr(members.get("_engine"), "course", None)
-    if (rules := getattr(course, "rules", None)) is not None:
-        return {"shuffle": rules.shuffle}
+    """Our own order has order options, and any other has a sampler."""
+    batch_order = getattr(members.get("_engine"), "batch_order", None)
+    if (order_options := getattr(batch_order, "order_options", None)) is not None:
+        return {"shuffle": order_options.shuffle}
     if members.get("batch_size") is None and members.get("batch_sampler") is not None:
         return {"batch_sampler": members["batch_sampler"]}
     return {"sampler": members["sampler"]} if "sampler" in members else {}

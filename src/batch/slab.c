@@ -5,11 +5,11 @@
 #include <stdlib.h>
 
 enum {
-    MANY_ADRIFT = 16384, /* a quarter of Linux's usual limit on mappings */
+    MANY_DETACHED = 16384, /* a quarter of Linux's usual limit on mappings */
 };
 
 static _Atomic uint64_t last_serial;
-static atomic_long adrift;
+static atomic_long detached;
 
 hr_meter *hr_meter_new(void) {
     hr_meter *meter = malloc(sizeof *meter);
@@ -85,7 +85,7 @@ static void destroy(hr_slab *slab) {
     } else if (!slab->is_mirror && !slab->forked) {
         hr_region_discard(&slab->memory); /* idle workers still map it */
     }
-    if (slab->is_adrift) adrift--;
+    if (slab->is_detached) detached--;
     if (slab->meter) slab->meter->bytes -= (int64_t)slab->metered;
     hr_meter_release(slab->meter);
     hr_region_close(&slab->memory);
@@ -97,13 +97,13 @@ void hr_slab_cast_off(hr_slab *slab) {
         hr_region_seal(&slab->memory, slab->used);
         hr_slab_weigh(slab, slab->meter);
     }
-    slab->is_adrift = true;
-    adrift++;
+    slab->is_detached = true;
+    detached++;
     if (hr_refs_drop(&slab->refs)) destroy(slab);
 }
 
 bool hr_slabs_are_scarce(void) {
-    return adrift >= MANY_ADRIFT;
+    return detached >= MANY_DETACHED;
 }
 
 hr_slab *hr_slab_retain(hr_slab *slab) {

@@ -1,7 +1,7 @@
 /* A slab: the memory in which a task goes out and its batch comes back.
  *
- * A reference to a slab is a lease on its contents. The rack holds one too, and reuses the slab
- * when that is the only one left. */
+ * A reference to a slab is a lease on its contents. The slab pool holds one too, and reuses the
+ * slab when that is the only one left. */
 #ifndef HR_BATCH_SLAB_H
 #define HR_BATCH_SLAB_H
 
@@ -27,7 +27,7 @@ typedef struct hr_slab {
     uint64_t lineage;
     size_t used;        /* by the finished batch in it */
     bool is_mirror;     /* a worker's mapping of the consumer's slab */
-    bool is_adrift;     /* off its rack */
+    bool is_detached;   /* off its slab pool */
     atomic_bool lent;   /* user code can see it, and so would a forked child */
     uint64_t lent_at;   /* the count of forks then */
     atomic_bool forked; /* a child may be reading it, so it is never written again */
@@ -52,7 +52,8 @@ bool hr_slab_is_idle(const hr_slab *slab);
 /* Readies an idle slab for reuse; false if it must not be reused. */
 bool hr_slab_reclaim(hr_slab *slab);
 
-/* Releases the rack's reference for good. Leases keep the contents, at no cost in descriptors. */
+/* Releases the slab pool's reference for good. Leases keep the contents, at no cost in descriptors.
+ */
 void hr_slab_cast_off(hr_slab *slab);
 
 /* Whether so many slabs are held that more could exhaust the process's mappings. */

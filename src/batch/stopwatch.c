@@ -25,8 +25,8 @@ void hr_stopwatch_start(hr_stopwatch *watch, bool is_load) {
         timing->began_at = hr_os_now_ns();
     }
     timing->fetching = timing->samples = timing->n_slowest = 0;
-    watch->first_tick = watch->chore_tick = hr_os_ticks();
-    watch->chore = is_load ? HR_FETCHING : HR_COLLATING;
+    watch->first_tick = watch->phase_tick = hr_os_ticks();
+    watch->phase = is_load ? HR_FETCHING : HR_COLLATING;
     watch->position = HR_NOWHERE;
 }
 
@@ -39,16 +39,16 @@ void hr_stopwatch_keep(hr_stopwatch *watch, hr_lap lap) {
     if (place < HR_MOST_SLOWEST) timing->slowest[place] = lap;
 }
 
-static void end_chore(hr_stopwatch *watch) {
+static void end_phase(hr_stopwatch *watch) {
     int64_t tick = hr_os_ticks();
-    if (watch->chore == HR_FETCHING) watch->timing.fetching += tick - watch->chore_tick;
-    watch->chore_tick = tick;
+    if (watch->phase == HR_FETCHING) watch->timing.fetching += tick - watch->phase_tick;
+    watch->phase_tick = tick;
 }
 
-void hr_stopwatch_turn_to(hr_stopwatch *watch, hr_chore chore) {
+void hr_stopwatch_turn_to(hr_stopwatch *watch, hr_task_phase phase) {
     hr_stopwatch_lap(watch, HR_NOWHERE);
-    if (chore != watch->chore) end_chore(watch);
-    watch->chore = chore;
+    if (phase != watch->phase) end_phase(watch);
+    watch->phase = phase;
 }
 
 static void gauge(hr_stopwatch *watch, int64_t elapsed) {
@@ -69,12 +69,12 @@ static void gauge(hr_stopwatch *watch, int64_t elapsed) {
 void hr_stopwatch_stop(hr_stopwatch *watch) {
     hr_timing *timing = &watch->timing;
     hr_stopwatch_lap(watch, HR_NOWHERE);
-    end_chore(watch);
+    end_phase(watch);
     timing->ended_at = hr_os_now_ns();
     int64_t elapsed = timing->ended_at - timing->began_at;
     gauge(watch, elapsed);
 
-    int64_t ticks = watch->chore_tick - watch->first_tick;
+    int64_t ticks = watch->phase_tick - watch->first_tick;
     if (ticks <= 0 || elapsed == 0) {
         timing->fetching = timing->n_slowest = 0;
         return;

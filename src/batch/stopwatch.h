@@ -15,10 +15,10 @@ enum {
     HR_NOWHERE = -1, /* a position: at no sample in particular */
 };
 
-typedef enum hr_chore {
+typedef enum hr_task_phase {
     HR_FETCHING,
     HR_COLLATING,
-} hr_chore;
+} hr_task_phase;
 
 typedef struct hr_lap {
     int64_t position;
@@ -42,9 +42,9 @@ typedef struct hr_timing {
 typedef struct hr_stopwatch {
     hr_timing timing; /* until it stops, `fetching` and the laps are in ticks */
     int64_t first_tick;
-    int64_t chore_tick;
+    int64_t phase_tick;
     int64_t lap_tick;
-    hr_chore chore;
+    hr_task_phase phase;
     int64_t position;
     int64_t quick_ticks; /* a lap of no more than these is not worth keeping */
 
@@ -68,7 +68,7 @@ static inline void hr_stopwatch_lap(hr_stopwatch *watch, int64_t position) {
     if (watch->position != HR_NOWHERE) {
         hr_lap lap = {watch->position, tick - watch->lap_tick};
         watch->timing.samples++;
-        if (watch->chore != HR_FETCHING) watch->timing.fetching += lap.time;
+        if (watch->phase != HR_FETCHING) watch->timing.fetching += lap.time;
         if (lap.time > watch->quick_ticks) hr_stopwatch_keep(watch, lap);
     }
     watch->position = position;
@@ -81,7 +81,7 @@ static inline void hr_stopwatch_cancel_lap(hr_stopwatch *watch) {
 }
 
 /* Ends the lap too. */
-void hr_stopwatch_turn_to(hr_stopwatch *watch, hr_chore chore);
+void hr_stopwatch_turn_to(hr_stopwatch *watch, hr_task_phase phase);
 
 /* Completes watch->timing. */
 void hr_stopwatch_stop(hr_stopwatch *watch);

@@ -42,7 +42,7 @@ hr_status hr_task_read(hr_task *task, const char *from, hr_error *err) {
 
 hr_status hr_task_copy(hr_task *task, const hr_task *original, hr_error *err) {
     memcpy(task, original, offsetof(hr_task, parts));
-    task->parcel.drop = NULL;
+    task->owned.drop = NULL;
     for (int i = 0; i < HR_TASK_PARTS; i++) {
         const hr_bytes *part = &original->parts[i];
         HR_TRY(hr_bytes_assign(&task->parts[i], part->data, part->size, err));
@@ -51,12 +51,12 @@ hr_status hr_task_copy(hr_task *task, const hr_task *original, hr_error *err) {
 }
 
 void hr_task_free(hr_task *task) {
-    hr_parcel_drop(&task->parcel);
+    hr_owned_ptr_drop(&task->owned);
     for (int i = 0; i < HR_TASK_PARTS; i++) hr_bytes_free(&task->parts[i]);
 }
 
-void hr_parcel_drop(hr_parcel *parcel) {
-    hr_parcel dropped = *parcel;
-    *parcel = (hr_parcel){0};
+void hr_owned_ptr_drop(hr_owned_ptr *owned) {
+    hr_owned_ptr dropped = *owned;
+    *owned = (hr_owned_ptr){0};
     if (dropped.drop) dropped.drop(dropped.object);
 }

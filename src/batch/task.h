@@ -12,10 +12,10 @@ enum {
 };
 
 /* An object that passes between the consumer and a worker of the same process as it is. */
-typedef struct hr_parcel {
+typedef struct hr_owned_ptr {
     void *object;
     void (*drop)(void *object); /* called with none of our locks held */
-} hr_parcel;
+} hr_owned_ptr;
 
 typedef enum hr_task_kind {
     HR_TASK_BATCH,
@@ -47,8 +47,8 @@ typedef struct hr_task {
     uint64_t batch_seed;   /* of this batch, whoever makes it and however often */
     uint64_t digest;       /* of its keys, which waits here for a plan until it is delivered */
     int64_t chunk;         /* by which a load is known */
-    int64_t witness;       /* of a probe */
-    hr_parcel parcel;
+    int64_t test_sample;   /* of a probe */
+    hr_owned_ptr owned;
     hr_bytes parts[HR_TASK_PARTS];
 } hr_task;
 
@@ -66,13 +66,13 @@ int64_t *hr_task_add_rows(hr_task *task, size_t count);
 bool hr_task_omits(const hr_task *task, int64_t position);
 
 /* A task travels as hr_task_size bytes. Reading reuses the memory of `task`, which only borrows
- * the parcel; so does a copy. */
+ * the owned pointer; so does a copy. */
 size_t hr_task_size(const hr_task *task);
 void hr_task_write(const hr_task *task, char *to);
 hr_status hr_task_read(hr_task *task, const char *from, hr_error *err);
 hr_status hr_task_copy(hr_task *task, const hr_task *original, hr_error *err);
 
 void hr_task_free(hr_task *task);
-void hr_parcel_drop(hr_parcel *parcel);
+void hr_owned_ptr_drop(hr_owned_ptr *owned);
 
 #endif

@@ -5,7 +5,7 @@
 #include <string.h>
 
 enum {
-    /* Growing by a little more than is needed spares the next small addition a remapping. */
+    /* Growing by a little more than is needed buffer cache the next small addition a remapping. */
     MOST_SLACK = 256 << 10,
 };
 

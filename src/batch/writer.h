@@ -24,14 +24,14 @@ typedef struct hr_span {
 typedef struct hr_outcome {
     hr_status status; /* HR_OK, HR_END for a stream that is over, or a failure told in `error` */
     int64_t rows;
-    size_t used;      /* bytes of the slab */
-    hr_span root;     /* the source's own description of the batch */
-    bool has_nodes;   /* that is, an hr_node for each field of its schema */
-    hr_span state;    /* of a stream, after this batch */
-    bool can_resume;  /* from that state; if not, the message of `error` says why */
-    hr_span warning;  /* a text for the user, about the source */
-    hr_span skips;    /* hr_skip records */
-    hr_parcel parcel; /* from a worker in this process */
+    size_t used;        /* bytes of the slab */
+    hr_span root;       /* the source's own description of the batch */
+    bool has_nodes;     /* that is, an hr_node for each field of its schema */
+    hr_span state;      /* of a stream, after this batch */
+    bool can_resume;    /* from that state; if not, the message of `error` says why */
+    hr_span warning;    /* a text for the user, about the source */
+    hr_span skips;      /* hr_skip records */
+    hr_owned_ptr owned; /* from a worker in this process */
     hr_timing timing;
     hr_error error;
 } hr_outcome;
@@ -44,7 +44,7 @@ typedef struct hr_skip {
 
 typedef struct hr_writer {
     hr_slab *slab;
-    hr_outcome outcome; /* the source sets rows, root and parcel */
+    hr_outcome outcome; /* the source sets rows, root and owned pointer */
     bool may_skip;      /* bad rows are to be left out, not to fail the batch */
     bool is_local;      /* the consumer is this process */
     hr_bytes skips;
@@ -79,8 +79,8 @@ static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
 }
 
 /* Says what the time between samples goes on from here. At first that is collating. */
-static inline void hr_writer_turn_to(hr_writer *writer, hr_chore chore) {
-    hr_stopwatch_turn_to(&writer->watch, chore);
+static inline void hr_writer_turn_to(hr_writer *writer, hr_task_phase phase) {
+    hr_stopwatch_turn_to(&writer->watch, phase);
 }
 
 /* Records that the sample at `position` was left out. */

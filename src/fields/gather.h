@@ -14,8 +14,8 @@ typedef struct hr_gatherer {
     hr_node *nodes; /* for each field of the schema */
     hr_runs *spare; /* two for each step */
     hr_sparse_scratch sparse;
-    hr_easel easel;
-    bool is_rehearsal; /* to find the rows to skip, before any image is decoded */
+    hr_image_scratch image_scratch;
+    bool is_validation_pass; /* to find the rows to skip, before any image is decoded */
 
     /* Where the data was at fault, after HR_DATA. */
     const hr_step *bad_step;

@@ -11,13 +11,13 @@ enum {
 /* A row on its way, which stays in the cache from one kernel to the next. */
 typedef struct stages {
     size_t stride; /* between the planes of samples */
-    size_t pixels; /* offsets in the easel's rows, which start with what was resized down */
+    size_t pixels; /* offsets in the image scratch's rows, which start with what was resized down */
     size_t samples;
     size_t size;
 } stages;
 
-static stages stages_of(const hr_easel *easel) {
-    const hr_filter *across = &easel->across;
+static stages stages_of(const hr_image_scratch *image_scratch) {
+    const hr_filter *across = &image_scratch->across;
     size_t blended = ((size_t)across->length + 2 * across->pairs) * HR_PIXEL * sizeof(int16_t);
     stages all = {.stride = hr_round_up(across->size + HR_OVERREAD, HR_OVERREAD)};
     all.pixels = hr_round_up(blended + HR_OVERREAD, HR_OVERREAD);
@@ -33,34 +33,36 @@ static bool blends_alpha(const hr_picture *picture, const hr_frame *frame) {
     return picture->colours == HR_GREY_ALPHA || picture->colours == HR_RGBA;
 }
 
-static hr_status decode_frame(hr_easel *easel, const hr_picture *picture, const hr_frame *frame,
-                              hr_error *err) {
-    HR_TRY(hr_filter_make(&easel->down, &frame->down, frame->reduction, err));
-    HR_TRY(hr_filter_make(&easel->across, &frame->across, frame->reduction, err));
-    const hr_filter *rows = frame->is_transposed ? &easel->across : &easel->down;
-    const hr_filter *columns = frame->is_transposed ? &easel->down : &easel->across;
+static hr_status decode_frame(hr_image_scratch *image_scratch, const hr_picture *picture,
+                              const hr_frame *frame, hr_error *err) {
+    HR_TRY(hr_filter_make(&image_scratch->down, &frame->down, frame->reduction, err));
+    HR_TRY(hr_filter_make(&image_scratch->across, &frame->across, frame->reduction, err));
+    const hr_filter *rows = frame->is_transposed ? &image_scratch->across : &image_scratch->down;
+    const hr_filter *columns = frame->is_transposed ? &image_scratch->down : &image_scratch->across;
     hr_box box = {rows->start, columns->start, rows->length, columns->length};
-    HR_TRY(picture->decode(picture, frame->reduction, box, &easel->pixels, err));
-    easel->channels = hr_pixels_convert(&easel->pixels, picture->colours, picture->options->mode);
-    easel->alpha = blends_alpha(picture, frame) ? easel->channels - 1 : 0;
-    if (easel->alpha) hr_pixels_premultiply(&easel->pixels, easel->alpha);
-    return frame->is_transposed ? hr_pixels_transpose(&easel->pixels, &easel->transposed, err)
-                                : HR_OK;
+    HR_TRY(picture->decode(picture, frame->reduction, box, &image_scratch->pixels, err));
+    image_scratch->channels =
+        hr_pixels_convert(&image_scratch->pixels, picture->colours, picture->options->mode);
+    image_scratch->alpha = blends_alpha(picture, frame) ? image_scratch->channels - 1 : 0;
+    if (image_scratch->alpha) hr_pixels_premultiply(&image_scratch->pixels, image_scratch->alpha);
+    return frame->is_transposed
+               ? hr_pixels_transpose(&image_scratch->pixels, &image_scratch->transposed, err)
+               : HR_OK;
 }
 
-hr_status hr_image_decode(hr_easel *easel, const hr_image_plan *plan, const void *data, size_t size,
-                          uint64_t seed, hr_error *err) {
+hr_status hr_image_decode(hr_image_scratch *image_scratch, const hr_image_plan *plan,
+                          const void *data, size_t size, uint64_t seed, hr_error *err) {
     hr_picture picture = {
-        .data = data, .size = size, .options = &plan->options, .canvas = &easel->decoded};
+        .data = data, .size = size, .options = &plan->options, .canvas = &image_scratch->decoded};
     HR_TRY(hr_picture_measure(&picture, err));
     hr_frame frame = hr_frame_of(&picture, seed);
     if (hr_check_image_size(frame.down.size, frame.across.size, err) != HR_OK)
         return hr_context(err, HR_DATA, "once it is resized");
-    HR_TRY(decode_frame(easel, &picture, &frame, err));
-    hr_image_shape(plan, (int32_t)frame.down.size, (int32_t)frame.across.size, easel->channels,
-                   easel->shape);
-    easel->rows.size = 0;
-    return hr_bytes_extend(&easel->rows, stages_of(easel).size)
+    HR_TRY(decode_frame(image_scratch, &picture, &frame, err));
+    hr_image_shape(plan, (int32_t)frame.down.size, (int32_t)frame.across.size,
+                   image_scratch->channels, image_scratch->shape);
+    image_scratch->rows.size = 0;
+    return hr_bytes_extend(&image_scratch->rows, stages_of(image_scratch).size)
                ? HR_OK
                : hr_fail_memory(err, "resizing an image");
 }
@@ -73,23 +75,24 @@ static void put(const hr_image_plan *plan, char *to, size_t at, hr_samples from,
                                  streams);
 }
 
-void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, bool streams) {
+void hr_image_write(const hr_image_scratch *image_scratch, const hr_image_plan *plan, char *to,
+                    bool streams) {
     const hr_pixel_kernels *kernels = plan->kernels;
-    stages at = stages_of(easel);
-    int16_t *blended = (int16_t *)easel->rows.data;
-    uint8_t *resized = (uint8_t *)easel->rows.data + at.pixels;
-    uint8_t *samples = (uint8_t *)easel->rows.data + at.samples;
-    size_t channels = (size_t)easel->channels;
-    size_t height = easel->down.size;
-    size_t width = easel->across.size;
+    stages at = stages_of(image_scratch);
+    int16_t *blended = (int16_t *)image_scratch->rows.data;
+    uint8_t *resized = (uint8_t *)image_scratch->rows.data + at.pixels;
+    uint8_t *samples = (uint8_t *)image_scratch->rows.data + at.samples;
+    size_t channels = (size_t)image_scratch->channels;
+    size_t height = image_scratch->down.size;
+    size_t width = image_scratch->across.size;
     for (size_t y = 0; y < height; y++) {
         const uint8_t *row = resized;
-        if (easel->down.is_identity && easel->across.is_identity) {
-            row = easel->pixels.data + y * easel->pixels.stride;
+        if (image_scratch->down.is_identity && image_scratch->across.is_identity) {
+            row = image_scratch->pixels.data + y * image_scratch->pixels.stride;
         } else {
-            kernels->resize_down(blended, &easel->pixels, &easel->down, y);
-            kernels->resize_across(resized, blended, &easel->across);
-            if (easel->alpha) hr_pixels_unpremultiply(resized, width, easel->alpha);
+            kernels->resize_down(blended, &image_scratch->pixels, &image_scratch->down, y);
+            kernels->resize_across(resized, blended, &image_scratch->across);
+            if (image_scratch->alpha) hr_pixels_unpremultiply(resized, width, image_scratch->alpha);
         }
         if (plan->options.flags & HR_IMAGE_CHANNELS_LAST) {
             kernels->squeeze(samples, channels, row, width);
@@ -104,18 +107,19 @@ void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, 
     }
 }
 
-static void free_above(hr_easel *easel, size_t most) {
-    hr_bytes *all[] = {
-        &easel->path, &easel->file,        &easel->decoded.memory, &easel->transposed.memory,
-        &easel->rows, &easel->down.memory, &easel->across.memory};
+static void free_above(hr_image_scratch *image_scratch, size_t most) {
+    hr_bytes *all[] = {&image_scratch->path,           &image_scratch->file,
+                       &image_scratch->decoded.memory, &image_scratch->transposed.memory,
+                       &image_scratch->rows,           &image_scratch->down.memory,
+                       &image_scratch->across.memory};
     for (size_t i = 0; i < sizeof all / sizeof *all; i++)
         if (all[i]->capacity > most) hr_bytes_free(all[i]);
 }
 
-void hr_easel_trim(hr_easel *easel) {
-    free_above(easel, MOST_KEPT);
+void hr_image_scratch_trim(hr_image_scratch *image_scratch) {
+    free_above(image_scratch, MOST_KEPT);
 }
 
-void hr_easel_free(hr_easel *easel) {
-    free_above(easel, 0);
+void hr_image_scratch_free(hr_image_scratch *image_scratch) {
+    free_above(image_scratch, 0);
 }

@@ -24,7 +24,7 @@ void hr_image_shape(const hr_image_plan *plan, int32_t height, int32_t width, in
                     int32_t shape[3]);
 
 /* A worker's memory for one image after another. A zeroed one is ready. */
-typedef struct hr_easel {
+typedef struct hr_image_scratch {
     hr_bytes path;
     hr_bytes file;
     hr_canvas decoded;
@@ -38,19 +38,20 @@ typedef struct hr_easel {
     int channels;
     int alpha; /* the channel by which the others have been multiplied; or 0 */
     int32_t shape[3];
-} hr_easel;
+} hr_image_scratch;
 
 /* Decodes what the batch needs of an image, and finds the shape that it will have there. */
-hr_status hr_image_decode(hr_easel *easel, const hr_image_plan *plan, const void *data, size_t size,
-                          uint64_t seed, hr_error *err);
+hr_status hr_image_decode(hr_image_scratch *image_scratch, const hr_image_plan *plan,
+                          const void *data, size_t size, uint64_t seed, hr_error *err);
 
 /* Then resizes, normalises and writes it.
  * streams: the batch is too large to stay in the cache. */
-void hr_image_write(const hr_easel *easel, const hr_image_plan *plan, char *to, bool streams);
+void hr_image_write(const hr_image_scratch *image_scratch, const hr_image_plan *plan, char *to,
+                    bool streams);
 
 /* Gives back the memory that only an unusually large image needs. */
-void hr_easel_trim(hr_easel *easel);
+void hr_image_scratch_trim(hr_image_scratch *image_scratch);
 
-void hr_easel_free(hr_easel *easel);
+void hr_image_scratch_free(hr_image_scratch *image_scratch);
 
 #endif

@@ -40,15 +40,17 @@ static hr_value read_member(const hr_arrow_type *type, const hr_array *structs, 
     return hr_array_value(member, values, structs->offset + i);
 }
 
-static hr_status read_file(hr_easel *easel, hr_value path, hr_value *contents, hr_error *err) {
+static hr_status read_file(hr_image_scratch *image_scratch, hr_value path, hr_value *contents,
+                           hr_error *err) {
     if (memchr(path.data, '\0', path.size)) return hr_fail(err, HR_DATA, "its path has a NUL");
-    HR_TRY(hr_bytes_assign(&easel->path, path.data, path.size, err));
-    HR_TRY(hr_bytes_append(&easel->path, "", 1, err));
-    hr_status status = hr_read_whole_file(easel->path.data, HR_MAX_IMAGE_BYTES, &easel->file, err);
-    if (status == HR_DATA && strstr(easel->path.data, "://"))
+    HR_TRY(hr_bytes_assign(&image_scratch->path, path.data, path.size, err));
+    HR_TRY(hr_bytes_append(&image_scratch->path, "", 1, err));
+    hr_status status =
+        hr_read_whole_file(image_scratch->path.data, HR_MAX_IMAGE_BYTES, &image_scratch->file, err);
+    if (status == HR_DATA && strstr(image_scratch->path.data, "://"))
         return hr_context(err, status, "an image's path must be local");
     HR_TRY(status);
-    *contents = (hr_value){easel->file.data, easel->file.size};
+    *contents = (hr_value){image_scratch->file.data, image_scratch->file.size};
     return HR_OK;
 }
 
@@ -72,9 +74,10 @@ static hr_status decode(hr_gatherer *self, const hr_step *step, const hr_run *ru
     if (!bytes.data && !path.data) return hr_fail(err, HR_DATA, "it has neither bytes nor a path");
     int64_t row = hr_task_numbers(self->task, HR_ROWS)[run->position];
     uint64_t seed = hr_random(self->task->seed, (uint64_t)row);
-    hr_status status = bytes.data ? HR_OK : read_file(&self->easel, path, &bytes, err);
+    hr_status status = bytes.data ? HR_OK : read_file(&self->image_scratch, path, &bytes, err);
     if (status == HR_OK)
-        status = hr_image_decode(&self->easel, step->image, bytes.data, bytes.size, seed, err);
+        status =
+            hr_image_decode(&self->image_scratch, step->image, bytes.data, bytes.size, seed, err);
     if (status != HR_OK && path.data) name_path(path, err);
     return status;
 }
@@ -101,7 +104,7 @@ static hr_status begin_even(hr_gatherer *self, const hr_step *step, int64_t coun
 }
 
 /* image: NULL for a null. */
-static void add_even(hr_gatherer *self, gallery *all, const hr_easel *image) {
+static void add_even(hr_gatherer *self, gallery *all, const hr_image_scratch *image) {
     const hr_image_plan *plan = all->step->image;
     size_t size = numbers_in(plan->shape) * hr_types[plan->options.type].size;
     char *to = (char *)buffer_of(self, all->step->field + 3) + all->count++ * size;
@@ -128,7 +131,8 @@ static hr_status begin_ragged(hr_gatherer *self, const hr_step *step, int64_t co
     return hr_gather_buffer(self, step->field + HR_IMAGE_NUMBERS, 1, 0, &memory, err);
 }
 
-static hr_status add_ragged(hr_gatherer *self, gallery *all, const hr_easel *image, hr_error *err) {
+static hr_status add_ragged(hr_gatherer *self, gallery *all, const hr_image_scratch *image,
+                            hr_error *err) {
     static const int32_t nothing[3];
     const int32_t *shape = image ? image->shape : nothing;
     size_t field = all->step->field;
@@ -157,7 +161,8 @@ static hr_status add(hr_gatherer *self, gallery *all, const hr_run *run, int64_t
         status = decode(self, step, run, i, err);
     else if (is_even && !step->keeps_nulls)
         status = hr_fail(err, HR_DATA, "it is null, which an array of images cannot hold");
-    const hr_easel *image = status == HR_OK && run->kind == HR_DATA_RUN ? &self->easel : NULL;
+    const hr_image_scratch *image =
+        status == HR_OK && run->kind == HR_DATA_RUN ? &self->image_scratch : NULL;
     if (status == HR_DATA) {
         hr_gather_blame(self, step, run, status);
         if (self->writer->may_skip) status = hr_gather_skip(self, err);
@@ -170,7 +175,7 @@ static hr_status add(hr_gatherer *self, gallery *all, const hr_run *run, int64_t
 
 hr_status hr_gather_images(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                            hr_error *err) {
-    if (self->is_rehearsal) return HR_OK;
+    if (self->is_validation_pass) return HR_OK;
     gallery all = {.step = step};
     hr_status status = hr_image_plan_is_even(step->image)
                            ? begin_even(self, step, runs->total, err)
@@ -178,7 +183,7 @@ hr_status hr_gather_images(hr_gatherer *self, const hr_step *step, const hr_runs
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++)
         for (int64_t i = 0; status == HR_OK && i < run->count; i++)
             status = add(self, &all, run, run->start + i, err);
-    hr_easel_trim(&self->easel);
+    hr_image_scratch_trim(&self->image_scratch);
     if (status == HR_OK) hr_writer_at(self->writer, HR_NOWHERE);
     return status;
 }

@@ -1,4 +1,5 @@
-/* A table as a source. Where its chunks are not resident, a task's parcel is their hr_holding. */
+/* A table as a source. Where its chunks are not resident, a task's owned pointer is their
+ * hr_chunk_set. */
 #include <headrace/loader.h>
 
 #include "base/options.h"
@@ -32,7 +33,7 @@ static hr_status find_row(worker *self, const hr_task *task, int32_t position, h
     if (source->has_positions) row = ((const int64_t *)source->positions.data)[row];
     int64_t number = hr_table_find(table, row);
     const hr_chunk *chunk = table->resident ? table->resident->chunks[number] : NULL;
-    if (!chunk && task->parcel.object) chunk = hr_holding_find(task->parcel.object, number);
+    if (!chunk && task->owned.object) chunk = hr_chunk_set_find(task->owned.object, number);
     if (!chunk || !chunk->array.release)
         return hr_fail(err, HR_INVALID, "the chunk of row %" PRId64 " has not been loaded", row);
     row -= hr_table_starts(table)[number];
@@ -50,10 +51,10 @@ static void leave_out_skipped(hr_runs *rows, const hr_writer *writer, size_t sin
 }
 
 /* Begins again for as long as it finds rows to skip. */
-static hr_status gather_good_rows(worker *self, bool is_rehearsal, hr_error *err) {
+static hr_status gather_good_rows(worker *self, bool is_validation_pass, hr_error *err) {
     hr_gatherer *gatherer = &self->gatherer;
     hr_writer *writer = gatherer->writer;
-    gatherer->is_rehearsal = is_rehearsal;
+    gatherer->is_validation_pass = is_validation_pass;
     for (size_t used = writer->outcome.used; self->rows.total; writer->outcome.used = used) {
         size_t skipped = writer->skips.size;
         hr_status status = hr_gather(gatherer, &self->source->steps.root, &self->rows, err);
@@ -61,7 +62,7 @@ static hr_status gather_good_rows(worker *self, bool is_rehearsal, hr_error *err
         if (status == HR_DATA) hr_gather_name_fault(gatherer, err);
         HR_TRY(status);
         if (writer->skips.size == skipped) {
-            if (is_rehearsal) writer->outcome.used = used;
+            if (is_validation_pass) writer->outcome.used = used;
             break;
         }
         leave_out_skipped(&self->rows, writer, skipped);
@@ -99,7 +100,7 @@ static void close_worker(void *state) {
     for (size_t i = 0; self->gatherer.spare && i < 2 * self->source->steps.count; i++)
         hr_bytes_free(&self->gatherer.spare[i].list);
     hr_sparse_scratch_free(&self->gatherer.sparse);
-    hr_easel_free(&self->gatherer.easel);
+    hr_image_scratch_free(&self->gatherer.image_scratch);
     free(self->gatherer.spare);
     free(self->gatherer.nodes);
     hr_bytes_free(&self->rows.list);

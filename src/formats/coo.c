@@ -3,7 +3,7 @@
  * Each piece is narrowed as it comes, while it is in the cache, so that its reader can use the
  * memory again. Entries mostly come in runs of one row, and it is the runs that are sorted. */
 #include "formats/sparse.h"
-#include "os/spares.h"
+#include "os/buffer_cache.h"
 
 typedef struct run {
     int64_t row; /* its place in the selection */
@@ -104,8 +104,8 @@ hr_status hr_sparse_from_coo(hr_coo_reader *read, void *context, hr_type type,
     hr_status status = hr_sparse_begin(&self.sparse, selection, INT64_MAX, INT64_MAX, type, err);
     if (status == HR_OK) status = group(&self, read, context, err);
     for (size_t i = 0; i < self.blocks.size / sizeof(block); i++) {
-        hr_spare_return(((block *)self.blocks.data)[i].indices);
-        hr_spare_return(((block *)self.blocks.data)[i].values);
+        hr_buffer_cache_return(((block *)self.blocks.data)[i].indices);
+        hr_buffer_cache_return(((block *)self.blocks.data)[i].values);
     }
     hr_bytes_free(&self.blocks);
     hr_bytes_free(&self.runs);

@@ -120,7 +120,7 @@ static hr_status append_elements(builder *self, hr_json_scanner *scanner) {
     return append_offset(self, scanner->err);
 }
 
-/* The survey has seen that all of these objects have the same keys, in the same order. */
+/* The metadata scan has seen that all of these objects have the same keys, in the same order. */
 static hr_status append_members(builder *self, hr_json_scanner *scanner) {
     hr_json_token key;
     size_t count = 0;

@@ -4,10 +4,9 @@
 
 #include "table/array.h"
 
-/* text:   what a survey used of one text. If it is another, and does not fit, that is HR_DATA;
- *         but its UTF-8 is not checked again.
- * schema: borrowed; a struct of some of that survey's columns, in any order.
- * out:    returned owned; on failure it is marked released. */
+/* text:   what a metadata scan used of one text. If it is another, and does not fit, that is
+ * HR_DATA; but its UTF-8 is not checked again. schema: borrowed; a struct of some of that metadata
+ * scan's columns, in any order. out:    returned owned; on failure it is marked released. */
 hr_status hr_json_chunk_read(hr_value text, const struct ArrowSchema *schema, hr_array *out,
                              hr_error *err);
 

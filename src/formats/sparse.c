@@ -1,7 +1,7 @@
 #include "formats/sparse.h"
 
 #include "base/options.h"
-#include "os/spares.h"
+#include "os/buffer_cache.h"
 #include "table/builder.h"
 
 #include <stdlib.h>
@@ -36,8 +36,8 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
 hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err) {
     sparse->room = entries;
     if (entries < INT64_MAX / 16) {
-        sparse->indices = hr_spare_take((size_t)entries * hr_types[sparse->index_type].size);
-        sparse->values = hr_spare_take((size_t)entries * sparse->value_size);
+        sparse->indices = hr_buffer_cache_take((size_t)entries * hr_types[sparse->index_type].size);
+        sparse->values = hr_buffer_cache_take((size_t)entries * sparse->value_size);
     }
     return sparse->indices && sparse->values ? HR_OK : hr_fail_memory(err, "sparse rows");
 }
@@ -48,10 +48,10 @@ static hr_status export_member(const hr_sparse *sparse, char **memory, hr_type t
     int64_t count = sparse->offsets[sparse->selection.n_rows];
     HR_TRY(hr_array_make(out, count, 2, 0, err));
     size_t size = (size_t)count * hr_types[type].size;
-    char *fitted = count < sparse->room / 2 ? hr_spare_take(size) : NULL;
+    char *fitted = count < sparse->room / 2 ? hr_buffer_cache_take(size) : NULL;
     if (fitted) {
         memcpy(fitted, *memory, size);
-        hr_spare_return(*memory);
+        hr_buffer_cache_return(*memory);
     }
     hr_array_give(out, 1, fitted ? fitted : *memory);
     *memory = NULL;

@@ -2,7 +2,7 @@
 #ifndef HR_LOADER_ADVICE_H
 #define HR_LOADER_ADVICE_H
 
-#include "pool/ledger.h"
+#include "pool/statistics.h"
 
 /* Sets `bottleneck` and `advice`, from the other members. */
 void hr_advise(hr_stats *stats, hr_staff staff);

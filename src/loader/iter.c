@@ -20,8 +20,8 @@ struct hr_iter {
     int64_t planned;
     int in_flight;
 
-    hr_ledger *ledger;
-    hr_visit visit;       /* its began_at is 0 unless the loop is in a call that counts */
+    hr_statistics *statistics;
+    hr_timed_call visit;  /* its began_at is 0 unless the loop is in a call that counts */
     int64_t unpacking_at; /* when that call was given its job, or 0 */
 
     uint32_t laps_told; /* of the front job's slowest */
@@ -69,16 +69,17 @@ static bool prefetches(const hr_iter *iter) {
 void hr_iter_enter(hr_iter *iter) {
     iter->unpacking_at = 0;
     if (iter->pool) hr_pool_adopt(iter->pool);
-    if (iter->pool && hr_pool_is_usable(iter->pool)) iter->visit = hr_ledger_enter(iter->ledger);
+    if (iter->pool && hr_pool_is_usable(iter->pool))
+        iter->visit = hr_statistics_enter(iter->statistics);
 }
 
 void hr_iter_leave(hr_iter *iter) {
     if (!iter->visit.began_at) return;
     int64_t now = hr_os_now_ns();
     if (iter->unpacking_at) iter->visit.unpacking = now - iter->unpacking_at;
-    hr_ledger_leave(iter->ledger, &iter->visit, now);
+    hr_statistics_leave(iter->statistics, &iter->visit, now);
     iter->visit.began_at = 0;
-    if (!iter->pool) hr_ledger_pause(iter->ledger);
+    if (!iter->pool) hr_statistics_pause(iter->statistics);
 }
 
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
@@ -90,13 +91,14 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
         return hr_fail_memory(err, "an iterator");
     }
     *iter = (hr_iter){.refs = 1, .options = *options, .pool = hr_pool_retain(pool), .plan = plan};
-    iter->ledger = hr_ledger_retain(hr_pool_ledger(pool));
-    hr_ledger_pause(iter->ledger);
+    iter->statistics = hr_statistics_retain(hr_pool_statistics(pool));
+    hr_statistics_pause(iter->statistics);
     hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
     if (status == HR_OK && prefetches(iter)) status = feed(iter, hr_pool_window(pool), err);
     hr_iter_leave(iter);
-    hr_ledger_pause(iter->ledger); /* frameworks may validate before they take the first batch */
+    hr_statistics_pause(
+        iter->statistics); /* frameworks may validate before they take the first batch */
     if (status == HR_OK)
         *out = iter;
     else
@@ -146,7 +148,7 @@ static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
     const hr_listener *listener = &iter->options.listener;
     while (iter->laps_told < timing->n_slowest) {
         hr_lap lap = timing->slowest[iter->laps_told++];
-        if (!hr_ledger_is_slow(iter->ledger, lap.time)) break;
+        if (!hr_statistics_is_slow(iter->statistics, lap.time)) break;
         hr_slow sample = {.index = lap.position, .worker = job->made_by, .time = lap.time};
         sample.is_item = hr_pool_source(iter->pool)->is_stream;
         bool is_row = (size_t)lap.position < hr_task_count(&job->task, HR_ROWS);
@@ -154,7 +156,7 @@ static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
         if (is_row || sample.is_item ||
             (listener->identify &&
              listener->identify(listener->context, &job->task, lap.position, &sample)))
-            hr_ledger_add_slow(iter->ledger, sample);
+            hr_statistics_add_slow(iter->statistics, sample);
         if (listener->check) HR_TRY(listener->check(listener->context));
     }
     return HR_OK;
@@ -176,7 +178,7 @@ static hr_status review(hr_iter *iter, const hr_job *job) {
 static bool is_wholly_skipped(const hr_job *job) {
     if (job->status != HR_OK) return false;
     const hr_outcome *outcome = hr_outcome_of(job->slab);
-    return outcome->rows == 0 && outcome->skips.size && !outcome->root.size && !job->parcel.object;
+    return outcome->rows == 0 && outcome->skips.size && !outcome->root.size && !job->owned.object;
 }
 
 static void fail_for_want_of_rows(const hr_iter *iter, hr_job *job) {
@@ -195,10 +197,10 @@ static hr_status give_up_skipping(hr_iter *iter, const char *which, hr_error *er
 
 /* Waits one round, within what is left of the timeout. */
 static hr_status wait_a_while(hr_iter *iter, int64_t timeout_ms, int64_t *spent_ms, hr_error *err) {
-    int64_t left = timeout_ms < 0 ? HR_PATROL_MS : timeout_ms - *spent_ms;
+    int64_t left = timeout_ms < 0 ? HR_HEALTH_CHECK_MS : timeout_ms - *spent_ms;
     hr_waited waited;
-    hr_status status =
-        hr_queue_wait(iter->queue, left < HR_PATROL_MS ? (int)left : HR_PATROL_MS, &waited, err);
+    hr_status status = hr_queue_wait(
+        iter->queue, left < HR_HEALTH_CHECK_MS ? (int)left : HR_HEALTH_CHECK_MS, &waited, err);
     const hr_listener *listener = &iter->options.listener;
     if (status == HR_OK && waited.signalled && !listener->check) status = HR_INTERRUPTED;
     if (status == HR_OK && listener->check) status = listener->check(listener->context);
@@ -343,7 +345,7 @@ void hr_iter_close(hr_iter *iter, bool hurry) {
     hr_pool *pool = iter->pool;
     if (!pool) return;
     iter->pool = NULL;
-    hr_ledger_pause(iter->ledger);
+    hr_statistics_pause(iter->statistics);
     if (iter->queue) hr_queue_close(iter->queue);
     iter->queue = NULL;
     if (!hr_pool_get_options(pool)->persistent) hr_pool_stop(pool, hurry);
@@ -360,7 +362,7 @@ hr_iter *hr_iter_retain(hr_iter *iter) {
 void hr_iter_release(hr_iter *iter) {
     if (!iter || !hr_refs_drop(&iter->refs)) return;
     hr_iter_close(iter, false);
-    hr_ledger_release(iter->ledger);
+    hr_statistics_release(iter->statistics);
     hr_bytes_free(&iter->last_skip);
     hr_bytes_free(&iter->text);
     free(iter);

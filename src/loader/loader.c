@@ -19,7 +19,7 @@ struct hr_loader {
     hr_refs refs;
     hr_loader_options options;
     hr_source *source;
-    hr_depot *depot;
+    hr_resources *resources;
     hr_pool *pool; /* if the workers persist */
     hr_schedule schedule;
 };
@@ -50,7 +50,7 @@ hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_
     if (!loader) return hr_fail_memory(err, "a loader");
     *loader = (hr_loader){.refs = 1, .options = ours, .source = hr_source_retain(source)};
     hr_status status = hr_schedule_init(&loader->schedule, source->rows, &ours, err);
-    if (status == HR_OK) status = hr_depot_new(&loader->depot, err);
+    if (status == HR_OK) status = hr_resources_new(&loader->resources, err);
     if (status == HR_OK)
         *out = loader;
     else
@@ -75,7 +75,7 @@ static hr_status get_pool(hr_loader *loader, hr_pool **out, hr_error *err) {
         .may_skip = options->flags & HR_SKIP_ERRORS,
         .persistent = options->flags & HR_PERSISTENT,
     };
-    HR_TRY(hr_pool_new(loader->source, loader->depot, &settings, out, err));
+    HR_TRY(hr_pool_new(loader->source, loader->resources, &settings, out, err));
     if (settings.persistent) loader->pool = hr_pool_retain(*out);
     return HR_OK;
 }
@@ -145,7 +145,7 @@ hr_status hr_loader_stats(hr_loader *loader, hr_stats *stats, hr_error *err) {
     if (!loader || !stats)
         return hr_fail(err, HR_INVALID, "hr_loader_stats needs loader and stats");
     hr_stats ours;
-    hr_advise(&ours, hr_ledger_read(loader->depot->ledger, &ours));
+    hr_advise(&ours, hr_statistics_read(loader->resources->statistics, &ours));
     return give(stats, &ours, "hr_stats", err);
 }
 
@@ -154,7 +154,7 @@ hr_status hr_loader_worker_stats(hr_loader *loader, int32_t worker, hr_worker_st
     if (!loader || !stats)
         return hr_fail(err, HR_INVALID, "hr_loader_worker_stats needs loader and stats");
     hr_worker_stats ours;
-    if (!hr_ledger_read_worker(loader->depot->ledger, worker, &ours))
+    if (!hr_statistics_read_worker(loader->resources->statistics, worker, &ours))
         return hr_fail(err, HR_INVALID, "the loader has had no worker %d", (int)worker);
     return give(stats, &ours, "hr_worker_stats", err);
 }
@@ -167,7 +167,7 @@ hr_loader *hr_loader_retain(hr_loader *loader) {
 void hr_loader_release(hr_loader *loader) {
     if (!loader || !hr_refs_drop(&loader->refs)) return;
     hr_pool_release(loader->pool, false);
-    hr_depot_release(loader->depot);
+    hr_resources_release(loader->resources);
     hr_schedule_free(&loader->schedule);
     hr_source_release(loader->source);
     free(loader);

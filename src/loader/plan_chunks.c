@@ -6,7 +6,7 @@
  * Loads are planned in rounds. A round is the chunk that is needed soonest; or, if the table joins
  * chunks in its loads, all that are in sight, so that neighbours in the file are read together. */
 #include "loader/plan.h"
-#include "os/spares.h"
+#include "os/buffer_cache.h"
 
 #include <stdlib.h>
 
@@ -19,7 +19,7 @@ typedef struct batch {
     struct batch *next;
     hr_status status;
     int64_t step;
-    hr_task task; /* its parcel is its holding */
+    hr_task task; /* its owned pointer is its holding */
 } batch;
 
 typedef struct chunk_use {
@@ -49,9 +49,9 @@ typedef struct chunk_plan {
     chunk_use *uses;
     int64_t to_load; /* the first of a list in the order of need, or -1 */
     int64_t *last_to_load;
-    hr_bytes round;     /* of int64_t: chunks that have left that list, in falling order */
-    int64_t round_step; /* at which one of them is first needed */
-    hr_holding *early;  /* being loaded before they are needed */
+    hr_bytes round;      /* of int64_t: chunks that have left that list, in falling order */
+    int64_t round_step;  /* at which one of them is first needed */
+    hr_chunk_set *early; /* being loaded before they are needed */
 } chunk_plan;
 
 static int compare_numbers(const void *a, const void *b) {
@@ -76,11 +76,11 @@ static hr_status list_needs(chunk_plan *self, batch *next) {
 static hr_status hold_chunks(chunk_plan *self, batch *next) {
     HR_TRY(list_needs(self, next));
     size_t count = hr_task_count(&next->task, HR_NEEDS);
-    hr_holding *holding = hr_holding_new(count);
-    if (!holding) return HR_NO_MEMORY;
-    next->task.parcel = (hr_parcel){holding, hr_holding_free};
-    while (holding->count < count) {
-        int64_t number = hr_task_numbers(&next->task, HR_NEEDS)[holding->count];
+    hr_chunk_set *chunk_set = hr_chunk_set_new(count);
+    if (!chunk_set) return HR_NO_MEMORY;
+    next->task.owned = (hr_owned_ptr){chunk_set, hr_chunk_set_free};
+    while (chunk_set->count < count) {
+        int64_t number = hr_task_numbers(&next->task, HR_NEEDS)[chunk_set->count];
         chunk_use *use = &self->uses[number];
         if (use->chunk) {
             hr_chunk_retain(use->chunk);
@@ -93,7 +93,7 @@ static hr_status hold_chunks(chunk_plan *self, batch *next) {
             self->last_to_load = &use->next_to_load;
         }
         use->last_step = next->step;
-        holding->chunks[holding->count++] = use->chunk;
+        chunk_set->chunks[chunk_set->count++] = use->chunk;
     }
     return HR_OK;
 }
@@ -157,15 +157,15 @@ static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
         if ((rows += hr_table_chunk_rows(self->table, numbers[left - count])) >=
             self->table->load_rows)
             break;
-    hr_holding *holding = hr_holding_new(count);
-    if (!holding) return hr_fail_memory(err, "planning a load");
+    hr_chunk_set *chunk_set = hr_chunk_set_new(count);
+    if (!chunk_set) return hr_fail_memory(err, "planning a load");
     task->kind = HR_TASK_LOAD;
     task->chunk = numbers[left - 1];
-    task->parcel = (hr_parcel){holding, hr_holding_free};
-    while (holding->count < count) {
+    task->owned = (hr_owned_ptr){chunk_set, hr_chunk_set_free};
+    while (chunk_set->count < count) {
         chunk_use *use = &self->uses[numbers[--left]];
         use->load = task->chunk;
-        holding->chunks[holding->count++] = hr_chunk_retain(use->chunk);
+        chunk_set->chunks[chunk_set->count++] = hr_chunk_retain(use->chunk);
     }
     self->round.size = left * sizeof *numbers;
     for (self->round_step = INT64_MAX; left--;)
@@ -177,7 +177,7 @@ static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
 /* Only an idle worker gains time by it; a busy one would just hold a second window in memory. And
  * were every worker loading for later, the batches of now would have to wait. */
 static bool may_load_early(chunk_plan *self) {
-    hr_holding *early = self->early;
+    hr_chunk_set *early = self->early;
     for (size_t i = early->count; i--;) {
         if (!early->chunks[i]->is_done) continue;
         hr_chunk_release(early->chunks[i]);
@@ -188,11 +188,11 @@ static bool may_load_early(chunk_plan *self) {
 
 static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
     batch *first = self->first;
-    const hr_holding *holding = first->task.parcel.object;
+    const hr_chunk_set *chunk_set = first->task.owned.object;
     int64_t *needs = (int64_t *)first->task.parts[HR_NEEDS].data; /* from chunks, to their loads */
     size_t n_loads = 0;
-    for (size_t i = 0; holding && i < holding->count; i++) {
-        int64_t number = holding->chunks[i]->number;
+    for (size_t i = 0; chunk_set && i < chunk_set->count; i++) {
+        int64_t number = chunk_set->chunks[i]->number;
         chunk_use *use = &self->uses[number];
         if (n_loads == 0 || needs[n_loads - 1] != use->load) needs[n_loads++] = use->load;
         if (use->last_step != first->step) continue;
@@ -245,18 +245,18 @@ static void destroy(hr_plan *plan) {
     chunk_plan *self = (chunk_plan *)plan;
     for (batch *later; self->first; self->first = later) {
         later = self->first->next;
-        hr_parcel_drop(&self->first->task.parcel);
+        hr_owned_ptr_drop(&self->first->task.owned);
         hr_task_free(&self->first->task);
         free(self->first);
     }
     self->order->ops->destroy(self->order);
-    hr_holding_free(self->early);
+    hr_chunk_set_free(self->early);
     hr_table_release(self->table);
     hr_bytes_free(&plan->warning);
     hr_bytes_free(&self->round);
     free(self->uses);
     free(self);
-    hr_spares_end();
+    hr_buffer_cache_end();
 }
 
 hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
@@ -287,10 +287,10 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
         .uses = calloc((size_t)table->n_chunks + 1, sizeof *self->uses),
         .to_load = -1,
         .last_to_load = &self->to_load,
-        .early = hr_holding_new((size_t)early_loads),
+        .early = hr_chunk_set_new((size_t)early_loads),
     };
     order->warning = (hr_bytes){0};
-    hr_spares_begin();
+    hr_buffer_cache_begin();
     if (self->uses && self->early) {
         *out = &self->plan;
         return HR_OK;

@@ -16,13 +16,13 @@ typedef struct order_plan {
 } order_plan;
 
 static hr_status warn_of_repeats(order_plan *self, hr_error *err) {
-    const hr_deal *deal = self->cursor.deal;
-    if (self->has_warned || !deal->repeats) return HR_OK;
+    const hr_partition *partition = self->cursor.partition;
+    if (self->has_warned || !partition->repeats) return HR_OK;
     hr_bytes_print(&self->plan.warning,
                    "Rows are repeated, as DistributedSampler repeats them, since every rank must "
                    "take as many steps as the others, with no batch empty. In the last step over "
                    "the rows, %" PRId64 " of the %" PRId64 " ranks will get a repeated row.",
-                   deal->repeats, deal->world);
+                   partition->repeats, partition->world);
     self->has_warned = self->plan.warning.size > 0;
     return self->has_warned ? HR_OK : hr_fail_memory(err, "a warning of rows that are repeated");
 }
@@ -32,10 +32,10 @@ static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
     HR_TRY(hr_cursor_prepare(cursor, err));
     HR_TRY(warn_of_repeats(self, err));
-    hr_cut cut = hr_deal_cut(cursor->deal, cursor->order->rank, hr_cursor_step(cursor));
+    hr_cut cut = hr_partition_cut(cursor->partition, cursor->order->rank, hr_cursor_step(cursor));
     int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
     if (!rows) return hr_fail_memory(err, "the rows of a batch");
-    hr_deal_read(cursor->deal, cut, rows);
+    hr_partition_read(cursor->partition, cut, rows);
     task->epoch = self->epoch;
     task->seed = hr_lap_key(cursor->seed, cursor->lap, HR_FOR_ROWS);
     task->batch_seed =
@@ -82,7 +82,7 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
         .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
-    const hr_rules *rules = &start->order->rules;
+    const hr_order_options *rules = &start->order->rules;
     *self = (order_plan){
         .plan = {.ops = &ops,
                  .keeps_step = start->order->is_sharded,

@@ -134,7 +134,7 @@ hr_status hr_schedule_load(hr_schedule *schedule, const char *state, bool any_se
     hr_cursor_free(status == HR_OK ? &schedule->loaded : &found);
     HR_TRY(status);
     schedule->loaded = found;
-    hr_cursor_drop_deal(&schedule->loaded);
+    hr_cursor_drop_partition(&schedule->loaded);
     hr_schedule_forget_plan(schedule);
     return HR_OK;
 }

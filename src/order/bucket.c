@@ -36,7 +36,7 @@ static entry *sort(entry *entries, entry *spare, size_t n, uint64_t bits_in_use)
 }
 
 /* How many of the entries make the next batch. One that is over the budget goes alone. */
-static int64_t next_count(const hr_rules *rules, const entry *entries, int64_t left) {
+static int64_t next_count(const hr_order_options *rules, const entry *entries, int64_t left) {
     if (!rules->max_tokens) return left < rules->batch_size ? left : rules->batch_size;
     int64_t count = 0;
     for (int64_t longest = 1; count < left; count++) {
@@ -55,8 +55,9 @@ static void shuffle(hr_cut *cuts, size_t n, uint64_t key) {
     }
 }
 
-hr_status hr_bucket(const hr_rules *rules, uint64_t key, int64_t *items, const int64_t *lengths,
-                    size_t n, int64_t first, hr_bytes *cuts, hr_error *err) {
+hr_status hr_bucket(const hr_order_options *rules, uint64_t key, int64_t *items,
+                    const int64_t *lengths, size_t n, int64_t first, hr_bytes *cuts,
+                    hr_error *err) {
     if (n == 0) return HR_OK;
     entry *memory = calloc(n, 2 * sizeof *memory);
     if (!memory) return hr_fail_memory(err, "sorting rows by length");

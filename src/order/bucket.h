@@ -14,7 +14,7 @@ typedef struct hr_cut {
 /* Sorts the items by their lengths, with noise, and appends the batches to `cuts`, counting items
  * from `first`. With rules->shuffle the batches are in a random order, but a short one stays last.
  * lengths: of the items as they were given, each from 0 to INT32_MAX. */
-hr_status hr_bucket(const hr_rules *rules, uint64_t key, int64_t *items, const int64_t *lengths,
-                    size_t n, int64_t first, hr_bytes *cuts, hr_error *err);
+hr_status hr_bucket(const hr_order_options *rules, uint64_t key, int64_t *items,
+                    const int64_t *lengths, size_t n, int64_t first, hr_bytes *cuts, hr_error *err);
 
 #endif

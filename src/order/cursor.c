@@ -18,7 +18,7 @@ static hr_status commit(hr_cursor *cursor, hr_cursor *built, hr_status status) {
 hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_error *err) {
     hr_cursor copy = *original;
     hr_order_retain(copy.order);
-    hr_deal_retain(copy.deal);
+    hr_partition_retain(copy.partition);
     copy.carried = copy.stages = (hr_bytes){0};
     hr_status status =
         hr_bytes_assign(&copy.carried, original->carried.data, original->carried.size, err);
@@ -28,62 +28,63 @@ hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_erro
 }
 
 /* Goes through the stages again. Each joins what the one before left unread, and deals it anew. */
-static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_deal **deal, hr_error *err) {
+static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_partition **partition,
+                        hr_error *err) {
     const hr_bytes *carried = &cursor->carried;
-    HR_TRY(hr_stretches_copy(unread, carried, 0, hr_stretches_total(carried), 0, err));
-    HR_TRY(hr_stretches_add(unread, 0, cursor->order->rules.rows, err));
+    HR_TRY(hr_ranges_copy(unread, carried, 0, hr_ranges_total(carried), 0, err));
+    HR_TRY(hr_ranges_add(unread, 0, cursor->order->rules.rows, err));
     for (const hr_stage *stage = (const hr_stage *)cursor->stages.data;; stage++) {
-        hr_deal_release(*deal);
-        HR_TRY(hr_deal_new(cursor->order, cursor->seed, cursor->lap, stage->world, stage->batching,
-                           unread, deal, err));
-        if (stage->steps > (*deal)->steps)
+        hr_partition_release(*partition);
+        HR_TRY(hr_partition_new(cursor->order, cursor->seed, cursor->lap, stage->world,
+                                stage->batching, unread, partition, err));
+        if (stage->steps > (*partition)->steps)
             return hr_fail(err, HR_DATA, "the state is damaged: it has more steps than there are");
         if (stage == last_stage(cursor)) return HR_OK;
-        HR_TRY(hr_deal_rest(*deal, stage->steps, unread, err));
+        HR_TRY(hr_partition_rest(*partition, stage->steps, unread, err));
     }
 }
 
-hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err) {
-    if (cursor->deal) return HR_OK;
-    hr_stage ours = {cursor->order->world, 0, hr_rules_batching(&cursor->order->rules)};
+hr_status hr_cursor_partition(hr_cursor *cursor, hr_error *err) {
+    if (cursor->partition) return HR_OK;
+    hr_stage ours = {cursor->order->world, 0, hr_order_options_batching(&cursor->order->rules)};
     if (cursor->stages.size == 0 || last_stage(cursor)->world != ours.world ||
         !hr_batching_equals(last_stage(cursor)->batching, ours.batching))
         HR_TRY(hr_bytes_append(&cursor->stages, &ours, sizeof ours, err));
     hr_bytes unread = {0};
-    hr_deal *deal = NULL;
-    hr_status status = replay(cursor, &unread, &deal, err);
-    if (status == HR_OK) cursor->deal = hr_deal_retain(deal);
-    hr_deal_release(deal);
+    hr_partition *partition = NULL;
+    hr_status status = replay(cursor, &unread, &partition, err);
+    if (status == HR_OK) cursor->partition = hr_partition_retain(partition);
+    hr_partition_release(partition);
     hr_bytes_free(&unread);
     return status;
 }
 
-void hr_cursor_drop_deal(hr_cursor *cursor) {
-    hr_deal_release(cursor->deal);
-    cursor->deal = NULL;
+void hr_cursor_drop_partition(hr_cursor *cursor) {
+    hr_partition_release(cursor->partition);
+    cursor->partition = NULL;
 }
 
 /* Carries the last `count` of these positions over into a lap that begins `shift` rows later. */
 static hr_status carry(hr_cursor *cursor, const hr_bytes *positions, int64_t count, int64_t shift,
                        hr_error *err) {
     hr_bytes carried = {0};
-    int64_t offset = hr_stretches_total(positions) - count;
-    hr_status status = hr_stretches_copy(&carried, positions, offset, count, -shift, err);
+    int64_t offset = hr_ranges_total(positions) - count;
+    hr_status status = hr_ranges_copy(&carried, positions, offset, count, -shift, err);
     hr_bytes_free(status == HR_OK ? &cursor->carried : &carried);
     if (status == HR_OK) cursor->carried = carried;
     return status;
 }
 
 static hr_status end_lap(hr_cursor *cursor, hr_error *err) {
-    const hr_rules *rules = &cursor->order->rules;
+    const hr_order_options *rules = &cursor->order->rules;
     if (rules->last_batch == HR_ROLL_OVER) {
-        HR_TRY(hr_cursor_deal(cursor, err));
-        const hr_bytes *spare = &cursor->deal->spare;
-        HR_TRY(carry(cursor, spare, hr_stretches_total(spare), rules->rows, err));
+        HR_TRY(hr_cursor_partition(cursor, err));
+        const hr_bytes *spare = &cursor->partition->spare;
+        HR_TRY(carry(cursor, spare, hr_ranges_total(spare), rules->rows, err));
     }
     cursor->lap++;
     cursor->stages.size = 0;
-    hr_cursor_drop_deal(cursor);
+    hr_cursor_drop_partition(cursor);
     if (!rules->batches_per_epoch) {
         cursor->epoch++;
         cursor->batches = 0;
@@ -92,20 +93,20 @@ static hr_status end_lap(hr_cursor *cursor, hr_error *err) {
 }
 
 static bool lap_is_over(const hr_cursor *cursor) {
-    return cursor->deal && hr_cursor_step(cursor) == cursor->deal->steps;
+    return cursor->partition && hr_cursor_step(cursor) == cursor->partition->steps;
 }
 
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
     const hr_order *order = cursor->order;
-    HR_TRY(hr_cursor_deal(cursor, err));
+    HR_TRY(hr_cursor_partition(cursor, err));
     while (order->rules.batches_per_epoch && lap_is_over(cursor)) {
-        bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->deal->steps == 0;
+        bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->partition->steps == 0;
         if (is_whole && (order->rules.last_batch != HR_ROLL_OVER || order->rules.rows == 0))
             return hr_fail(err, HR_DATA,
                            "batches_per_epoch cannot be met: %" PRId64 " rows make no batch%s",
                            order->rules.rows, order->world > 1 ? " for each rank" : "");
         HR_TRY(end_lap(cursor, err));
-        HR_TRY(hr_cursor_deal(cursor, err));
+        HR_TRY(hr_cursor_partition(cursor, err));
     }
     return HR_OK;
 }
@@ -116,7 +117,7 @@ int64_t hr_cursor_step(const hr_cursor *cursor) {
 
 int64_t hr_cursor_left(const hr_cursor *cursor) {
     int64_t wanted = cursor->order->rules.batches_per_epoch;
-    return wanted ? wanted - cursor->batches : cursor->deal->steps - hr_cursor_step(cursor);
+    return wanted ? wanted - cursor->batches : cursor->partition->steps - hr_cursor_step(cursor);
 }
 
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
@@ -125,7 +126,7 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
         if (lap_is_over(cursor)) HR_TRY(end_lap(cursor, err));
         if (*steps == 0) return HR_OK;
         HR_TRY(hr_cursor_prepare(cursor, err));
-        int64_t left = cursor->deal->steps - hr_cursor_step(cursor);
+        int64_t left = cursor->partition->steps - hr_cursor_step(cursor);
         int64_t taken = *steps < left ? *steps : left;
         *steps -= taken;
         last_stage(cursor)->steps += taken;
@@ -150,26 +151,26 @@ static hr_status skip_laps(hr_cursor *cursor, int64_t laps, hr_error *err) {
     if (laps == 0) return HR_OK;
     if (order->rules.last_batch == HR_ROLL_OVER) {
         wide added = (wide)laps * order->rules.rows;
-        wide all = hr_stretches_total(&cursor->carried) + added;
+        wide all = hr_ranges_total(&cursor->carried) + added;
         int64_t count = (int64_t)(all % rows_per_step(order));
         int64_t recent = added < count ? (int64_t)added : count;
         HR_TRY(carry(cursor, &cursor->carried, count - recent, recent, err));
-        HR_TRY(hr_stretches_add(&cursor->carried, -recent, recent, err));
+        HR_TRY(hr_ranges_add(&cursor->carried, -recent, recent, err));
     }
     cursor->lap += laps;
     cursor->stages.size = 0;
-    hr_cursor_drop_deal(cursor);
+    hr_cursor_drop_partition(cursor);
     return HR_OK;
 }
 
 /* From the start of a lap: how many whole laps so many steps make, where that can be calculated.
  * Their steps are taken off the count. */
 static hr_status count_laps(hr_cursor *cursor, int64_t *steps, wide *laps, hr_error *err) {
-    const hr_rules *rules = &cursor->order->rules;
+    const hr_order_options *rules = &cursor->order->rules;
     *laps = 0;
     if (*steps == 0 || rules->max_tokens || rules->rows == 0) return HR_OK;
     if (rules->last_batch == HR_ROLL_OVER) {
-        int64_t carried = hr_stretches_total(&cursor->carried);
+        int64_t carried = hr_ranges_total(&cursor->carried);
         wide needed = (wide)*steps * rows_per_step(cursor->order) - carried;
         if (needed < rules->rows) return HR_OK;
         *laps = needed / rules->rows;
@@ -177,8 +178,8 @@ static hr_status count_laps(hr_cursor *cursor, int64_t *steps, wide *laps, hr_er
         return HR_OK;
     }
     HR_TRY(hr_cursor_prepare(cursor, err));
-    *laps = *steps / cursor->deal->steps;
-    *steps %= cursor->deal->steps;
+    *laps = *steps / cursor->partition->steps;
+    *steps %= cursor->partition->steps;
     return HR_OK;
 }
 
@@ -190,8 +191,8 @@ static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
         return refuse_epoch(epoch, err);
     steps -= cursor->batches;
     if (cursor->stages.size) {
-        HR_TRY(hr_cursor_deal(cursor, err));
-        int64_t in_lap = cursor->deal->steps - hr_cursor_step(cursor);
+        HR_TRY(hr_cursor_partition(cursor, err));
+        int64_t in_lap = cursor->partition->steps - hr_cursor_step(cursor);
         if (in_lap > steps) in_lap = steps;
         steps -= in_lap;
         HR_TRY(hr_cursor_advance(cursor, &in_lap, err));
@@ -236,7 +237,7 @@ hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr
 
 void hr_cursor_free(hr_cursor *cursor) {
     hr_order_release(cursor->order);
-    hr_deal_release(cursor->deal);
+    hr_partition_release(cursor->partition);
     hr_bytes_free(&cursor->carried);
     hr_bytes_free(&cursor->stages);
     *cursor = (hr_cursor){0};

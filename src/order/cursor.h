@@ -5,7 +5,7 @@
 #ifndef HR_ORDER_CURSOR_H
 #define HR_ORDER_CURSOR_H
 
-#include "order/deal.h"
+#include "order/partition.h"
 
 /* Part of a lap, for which the world size and the batching stayed the same. */
 typedef struct hr_stage {
@@ -20,9 +20,9 @@ typedef struct hr_cursor {
     int64_t epoch;
     int64_t batches; /* that this epoch has had */
     int64_t lap;
-    hr_bytes carried; /* stretches of negative positions, which were rolled over into the lap */
-    hr_bytes stages;  /* of hr_stage: the lap so far */
-    hr_deal *deal;    /* of the last stage, once it has been worked out */
+    hr_bytes carried;        /* ranges of negative positions, which were rolled over into the lap */
+    hr_bytes stages;         /* of hr_stage: the lap so far */
+    hr_partition *partition; /* of the last stage, once it has been worked out */
 } hr_cursor;
 
 /* Moves to where the epoch begins if each one before it is finished, at this world size and
@@ -31,15 +31,15 @@ hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch
 
 hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_error *err);
 
-/* Works out the lap's deal, without moving. Fails with HR_DATA if the stages are ones that this
- * order cannot have had. */
-hr_status hr_cursor_deal(hr_cursor *cursor, hr_error *err);
+/* Works out the lap's partition, without moving. Fails with HR_DATA if the stages are ones that
+ * this order cannot have had. */
+hr_status hr_cursor_partition(hr_cursor *cursor, hr_error *err);
 
-/* The same for the deal from which the next batch comes. With batches_per_epoch, that moves on
+/* The same for the partition from which the next batch comes. With batches_per_epoch, that moves on
  * from a lap that has no step left. */
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err);
 
-/* Of a prepared cursor: the next step in its deal, and how many batches the epoch has left. */
+/* Of a prepared cursor: the next step in its partition, and how many batches the epoch has left. */
 int64_t hr_cursor_step(const hr_cursor *cursor);
 int64_t hr_cursor_left(const hr_cursor *cursor);
 
@@ -50,8 +50,8 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err);
 /* Moves to the epoch after another cursor's. With batches_per_epoch, its rows carry on. */
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err);
 
-/* Gives up the deal's memory, until it is needed again. */
-void hr_cursor_drop_deal(hr_cursor *cursor);
+/* Gives up the partition's memory, until it is needed again. */
+void hr_cursor_drop_partition(hr_cursor *cursor);
 
 void hr_cursor_free(hr_cursor *cursor);
 

@@ -52,8 +52,8 @@ static int64_t bucket_rows(const hr_loader_options *options, int64_t batch_size)
     return (rows + step - 1) / step * step; /* so that only the lap's last batch is short */
 }
 
-static hr_rules read_rules(int64_t rows, const hr_loader_options *options) {
-    hr_rules rules = {
+static hr_order_options read_rules(int64_t rows, const hr_loader_options *options) {
+    hr_order_options rules = {
         .rows = rows,
         .batch_size = options->batch_size ? options->batch_size : 1,
         .shuffle = (options->flags & HR_SHUFFLE) || options->weights,
@@ -73,12 +73,13 @@ static hr_rules read_rules(int64_t rows, const hr_loader_options *options) {
     return rules;
 }
 
-hr_batching hr_rules_batching(const hr_rules *rules) {
+hr_batching hr_order_options_batching(const hr_order_options *rules) {
     return (hr_batching){rules->batch_size, rules->max_tokens, rules->bucket_rows};
 }
 
-hr_rules hr_rules_with_batching(const hr_rules *rules, hr_batching batching) {
-    hr_rules changed = *rules;
+hr_order_options hr_order_options_with_batching(const hr_order_options *rules,
+                                                hr_batching batching) {
+    hr_order_options changed = *rules;
     changed.batch_size = batching.batch_size;
     changed.max_tokens = batching.max_tokens;
     changed.bucket_rows = batching.bucket_rows;

@@ -24,7 +24,7 @@ enum {
 
 /* What a saved position must agree on, apart from the batching. Each member is an int64_t, and zero
  * if it does not apply. */
-typedef struct hr_rules {
+typedef struct hr_order_options {
     int64_t rows;
     int64_t batch_size; /* 0 with max_tokens */
     int64_t shuffle;
@@ -38,7 +38,7 @@ typedef struct hr_rules {
     int64_t lengths;      /* a digest */
     int64_t weights;      /* a digest */
     int64_t blocks;       /* a digest of their starts, if they are uneven */
-} hr_rules;
+} hr_order_options;
 
 /* The rules that only cut positions into batches. A resume may change them, even within a lap. */
 typedef struct hr_batching {
@@ -49,7 +49,7 @@ typedef struct hr_batching {
 
 typedef struct hr_order {
     hr_refs refs;
-    hr_rules rules;
+    hr_order_options rules;
     int64_t rank;
     int64_t world;
     bool is_sharded;       /* if only over one rank */
@@ -74,8 +74,9 @@ static inline uint64_t hr_lap_key(uint64_t seed, int64_t lap, hr_purpose purpose
     return hr_random(hr_random(seed, (uint64_t)lap), purpose);
 }
 
-hr_batching hr_rules_batching(const hr_rules *rules);
-hr_rules hr_rules_with_batching(const hr_rules *rules, hr_batching batching);
+hr_batching hr_order_options_batching(const hr_order_options *rules);
+hr_order_options hr_order_options_with_batching(const hr_order_options *rules,
+                                                hr_batching batching);
 bool hr_batching_equals(hr_batching one, hr_batching other);
 
 /* Checks and reads the options that concern the order, all but the seed. */

@@ -23,7 +23,7 @@ void hr_sequence_free(hr_sequence *sequence) {
 
 static void turn_to(hr_sequence *self, int64_t lap) {
     if (lap == self->lap) return;
-    const hr_rules *rules = &self->order->rules;
+    const hr_order_options *rules = &self->order->rules;
     int64_t count = rules->block_rows ? rules->rows / rules->block_rows : rules->rows;
     hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE));
     self->short_block =
@@ -36,20 +36,22 @@ static void turn_to(hr_sequence *self, int64_t lap) {
 
 void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size) {
     const hr_order *order = sequence->order;
-    /* Buckets are not dealt in spans, and rolled-over rows outlast what is known of their lap. */
+    /* Buckets are not partitioned in spans, and rolled-over rows outlast what is known of their
+     * lap. */
     if (!order->block_starts || order->lengths || order->rules.last_batch == HR_ROLL_OVER) return;
-    int64_t dealt = order->rules.rows;
-    if (order->rules.last_batch == HR_DROP_LAST_BATCH) dealt -= dealt % (world * batch_size);
-    if (world != sequence->spans || dealt != sequence->dealt) sequence->window = NONE;
+    int64_t partitioned = order->rules.rows;
+    if (order->rules.last_batch == HR_DROP_LAST_BATCH)
+        partitioned -= partitioned % (world * batch_size);
+    if (world != sequence->spans || partitioned != sequence->partitioned) sequence->window = NONE;
     sequence->spans = world;
-    sequence->dealt = dealt;
+    sequence->partitioned = partitioned;
 }
 
-/* As a deal cuts them; but the last one also has the rows that are dropped. */
+/* As a partition cuts them; but the last one also has the rows that are dropped. */
 static hr_cut span_of(const hr_sequence *self, int64_t position) {
-    const hr_rules *rules = &self->order->rules;
-    int64_t least = self->dealt / self->spans;
-    int64_t odd = self->dealt % self->spans;
+    const hr_order_options *rules = &self->order->rules;
+    int64_t least = self->partitioned / self->spans;
+    int64_t odd = self->partitioned % self->spans;
     if (least == 0) return (hr_cut){0, rules->rows};
     int64_t rank = position < odd * (least + 1) ? position / (least + 1) : (position - odd) / least;
     if (rank >= self->spans) rank = self->spans - 1;
@@ -76,7 +78,7 @@ static int64_t mix_within_window(hr_sequence *self, int64_t position) {
 }
 
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
-    const hr_rules *rules = &self->order->rules;
+    const hr_order_options *rules = &self->order->rules;
     int64_t size = rules->block_rows;
     if (rules->window_rows) position = mix_within_window(self, position);
     if (size == 0) return hr_blocks_row(self->order, self->blocks, position);

@@ -13,7 +13,7 @@ typedef struct hr_sequence {
     hr_permutation whole; /* of the rows, or of the full blocks */
     int64_t short_block;  /* where among those the short one stands */
     int64_t spans;        /* within each of which the windows begin anew */
-    int64_t dealt;        /* how many positions were shared out among those */
+    int64_t partitioned;  /* how many positions were shared out among those */
     int64_t window;       /* its first position */
     hr_permutation within;
     hr_placed_block *blocks; /* if they are uneven */

@@ -26,13 +26,13 @@ _Static_assert(sizeof(hr_batching) == TRIPLE * sizeof(int64_t), "it is stored as
 
 typedef struct state {
     int64_t version;
-    hr_rules rules;
+    hr_order_options rules;
     int64_t seed;
     int64_t epoch;
     int64_t batches;
     int64_t lap;
     int64_t check;
-    hr_bytes carried;  /* pairs: how far back a stretch starts, and its count */
+    hr_bytes carried;  /* pairs: how far back a range starts, and its count */
     hr_bytes stages;   /* of saved_stage */
     hr_bytes batching; /* of hr_batching, for each stage; empty where the rules have it */
     bool lacks_memory; /* to read those */
@@ -102,7 +102,7 @@ static void free_state(state *saved) {
 
 /* Also chooses the version. A batching that all stages share goes among the rules. */
 static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error *err) {
-    hr_batching shared = hr_rules_batching(&saved->rules);
+    hr_batching shared = hr_order_options_batching(&saved->rules);
     bool is_shared = true;
     for (size_t i = 0; i < cursor->stages.size / sizeof(hr_stage); i++) {
         const hr_stage *stage = (const hr_stage *)cursor->stages.data + i;
@@ -114,7 +114,8 @@ static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error
         HR_TRY(hr_bytes_append(&saved->batching, &stage->batching, sizeof stage->batching, err));
     }
     saved->version = is_shared ? 1 : 2;
-    saved->rules = hr_rules_with_batching(&saved->rules, is_shared ? shared : (hr_batching){0});
+    saved->rules =
+        hr_order_options_with_batching(&saved->rules, is_shared ? shared : (hr_batching){0});
     if (is_shared) saved->batching.size = 0;
     return HR_OK;
 }
@@ -127,8 +128,8 @@ static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) 
         .batches = cursor->batches,
         .lap = cursor->lap,
     };
-    for (size_t i = 0; i < hr_stretches_size(&cursor->carried); i++) {
-        hr_stretch each = hr_stretches_begin(&cursor->carried)[i];
+    for (size_t i = 0; i < hr_ranges_size(&cursor->carried); i++) {
+        hr_position_range each = hr_ranges_begin(&cursor->carried)[i];
         int64_t pair[] = {-each.first, each.count};
         HR_TRY(hr_bytes_append(&saved->carried, pair, sizeof pair, err));
     }
@@ -278,11 +279,11 @@ static hr_stage stage_at(const state *saved, size_t i) {
     const saved_stage *pair = (const saved_stage *)saved->stages.data + i;
     return (hr_stage){pair->world, pair->steps,
                       saved->batching.size ? ((const hr_batching *)saved->batching.data)[i]
-                                           : hr_rules_batching(&saved->rules)};
+                                           : hr_order_options_batching(&saved->rules)};
 }
 
 /* As hr_order_new could have made it, beside the other rules. */
-static bool is_possible_batching(const hr_rules *rules, hr_batching batching) {
+static bool is_possible_batching(const hr_order_options *rules, hr_batching batching) {
     if (!is_within(batching.max_tokens, 0, INT32_MAX)) return false;
     if (batching.max_tokens) {
         if (batching.batch_size || !rules->lengths || rules->last_batch != HR_KEEP_LAST)
@@ -315,7 +316,7 @@ static bool has_possible_stages(const state *saved) {
 
 /* Nothing from before the first lap. The batch size that left these rows over is not known, so the
  * bound is one that the loader can afford: a whole lap, and one step of the largest world. */
-static bool has_possible_carried(const state *saved, const hr_rules *rules) {
+static bool has_possible_carried(const state *saved, const hr_order_options *rules) {
     bool rolls_over = rules->rows && rules->last_batch == HR_ROLL_OVER;
     int64_t room = rolls_over ? rules->rows + HR_MAX_WORLD_SIZE * rules->batch_size : 0;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
@@ -331,7 +332,7 @@ static bool has_possible_carried(const state *saved, const hr_rules *rules) {
 }
 
 /* The checksum catches accidents. These bounds keep the arithmetic safe whatever the text says. */
-static bool is_possible(const state *saved, const hr_rules *ours) {
+static bool is_possible(const state *saved, const hr_order_options *ours) {
     return is_within(saved->epoch, 0, HR_MAX_ROWS) && is_within(saved->lap, 0, HR_MAX_ROWS) &&
            has_possible_stages(saved) && has_possible_carried(saved, ours);
 }
@@ -345,12 +346,12 @@ static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
     found->lap = saved->lap;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
-        HR_TRY(hr_stretches_add(&found->carried, -pairs[i], pairs[i + 1], err));
+        HR_TRY(hr_ranges_add(&found->carried, -pairs[i], pairs[i + 1], err));
     for (size_t i = 0; i < count_stages(saved); i++) {
         hr_stage stage = stage_at(saved, i);
         HR_TRY(hr_bytes_append(&found->stages, &stage, sizeof stage, err));
     }
-    return found->stages.size ? hr_cursor_deal(found, err) : HR_OK;
+    return found->stages.size ? hr_cursor_partition(found, err) : HR_OK;
 }
 
 hr_status hr_state_read(hr_cursor *cursor, const char *text, bool any_seed, hr_error *err) {

@@ -9,15 +9,15 @@ enum {
     /* One repeat is proof, as far as /proc can be read in an instant; more allow for its races. */
     BLOCKED_PROBES = 3,
     LOST_THREAD_REPORTS = 3,
-    /* In patrols. A slow sample gets signals ever more rarely. */
+    /* In health checks. A slow sample gets signals ever more rarely. */
     SHORTEST_PAUSE = 5,
     LONGEST_PAUSE = 100,
 };
 
-static hr_threads probe_by_signal(hr_pool *pool, const hr_seat *seat) {
-    pid_t pid = seat->child.pid;
+static hr_threads probe_by_signal(hr_pool *pool, const hr_worker_slot *worker_slot) {
+    pid_t pid = worker_slot->child.pid;
     void *token = hr_pool_step_out(pool);
-    hr_threads threads = hr_signal_probe_ask(&hr_desk_of(pool, seat)->probe, pid);
+    hr_threads threads = hr_signal_probe_ask(&hr_worker_status_of(pool, worker_slot)->probe, pid);
     hr_pool_step_in(pool, token);
     return threads;
 }
@@ -34,48 +34,51 @@ static void compare_with_last(hr_deadlock_check *check, hr_threads now) {
 }
 
 /* Whether the worker's work will simply be done again, by a fork or by a remedy for forks. */
-static bool can_restart_harmlessly(hr_pool *pool, const hr_seat *seat) {
-    if (!pool->options.retries || !seat->left_threads_behind || seat->way != HR_WAY_USUAL ||
-        hr_lock_record_holds_any(&hr_desk_of(pool, seat)->locks))
+static bool can_restart_harmlessly(hr_pool *pool, const hr_worker_slot *worker_slot) {
+    if (!pool->options.retries || !worker_slot->left_threads_behind ||
+        worker_slot->way != HR_WAY_USUAL ||
+        hr_lock_record_holds_any(&hr_worker_status_of(pool, worker_slot)->locks))
         return false;
     for (const hr_queue *queue = pool->queues; queue; queue = queue->next)
-        if (pool->source->is_stream && !queue->closed && queue->lanes[seat->id].delivered)
+        if (pool->source->is_stream && !queue->closed &&
+            queue->worker_streams[worker_slot->id].delivered)
             return false;
     return true;
 }
 
-static void ask_about_wait(hr_pool *pool, hr_seat *seat) {
+static void ask_about_wait(hr_pool *pool, hr_worker_slot *worker_slot) {
     int number = pool->options.launcher.wait_signal;
-    if (number && hr_desk_of(pool, seat)->phase != HR_STARTING && hr_child_running(&seat->child))
-        hr_os_signal_main_thread(seat->child.pid, number);
+    if (number && hr_worker_status_of(pool, worker_slot)->phase != HR_STARTING &&
+        hr_child_running(&worker_slot->child))
+        hr_os_signal_main_thread(worker_slot->child.pid, number);
 }
 
 static void pause_signals(hr_deadlock_check *check) {
-    int pause = check->patrols < LONGEST_PAUSE ? check->patrols : LONGEST_PAUSE;
-    check->next_signal = check->patrols + pause;
+    int pause = check->health_checks < LONGEST_PAUSE ? check->health_checks : LONGEST_PAUSE;
+    check->next_signal = check->health_checks + pause;
 }
 
-bool hr_is_deadlocked(hr_pool *pool, hr_seat *seat) {
-    hr_deadlock_check *check = &seat->check;
-    int report = atomic_exchange(&hr_desk_of(pool, seat)->wait_report, 0);
-    if (++check->patrols == 1) {
+bool hr_is_deadlocked(hr_pool *pool, hr_worker_slot *worker_slot) {
+    hr_deadlock_check *check = &worker_slot->check;
+    int report = atomic_exchange(&hr_worker_status_of(pool, worker_slot)->wait_report, 0);
+    if (++check->health_checks == 1) {
         report = 0; /* that was of an earlier sample */
         check->next_signal = SHORTEST_PAUSE;
     }
-    if ((report & HR_WAIT_FOR_LOST_THREAD) && can_restart_harmlessly(pool, seat)) {
+    if ((report & HR_WAIT_FOR_LOST_THREAD) && can_restart_harmlessly(pool, worker_slot)) {
         if (++check->lost_thread_reports >= LOST_THREAD_REPORTS) return true;
-        check->next_signal = check->patrols + SHORTEST_PAUSE;
+        check->next_signal = check->health_checks + SHORTEST_PAUSE;
     }
-    bool may_signal = check->patrols >= check->next_signal;
+    bool may_signal = check->health_checks >= check->next_signal;
 
     hr_threads threads;
-    bool is_in_proc = hr_os_read_threads(seat->child.pid, &threads);
+    bool is_in_proc = hr_os_read_threads(worker_slot->child.pid, &threads);
     if (!is_in_proc) {
         bool was_blocked =
             check->threads.main == HR_THREAD_BLOCKED && check->threads.others_are_blocked;
         if (!may_signal && !was_blocked && !(report & HR_WAIT_ENDLESS)) return false;
-        if (!hr_os_is_asleep(seat->child.pid)) return false;
-        threads = probe_by_signal(pool, seat);
+        if (!hr_os_is_asleep(worker_slot->child.pid)) return false;
+        threads = probe_by_signal(pool, worker_slot);
     }
     compare_with_last(check, threads);
     if (check->blocked_probes >= BLOCKED_PROBES) return true;
@@ -87,7 +90,7 @@ bool hr_is_deadlocked(hr_pool *pool, hr_seat *seat) {
 
     bool is_blocked = threads.main == HR_THREAD_BLOCKED && threads.others_are_blocked;
     bool asks = may_signal && threads.main != HR_THREAD_ACTIVE && !is_blocked;
-    if (asks) ask_about_wait(pool, seat);
+    if (asks) ask_about_wait(pool, worker_slot);
     if (asks || (may_signal && !is_in_proc)) pause_signals(check);
     return false;
 }

@@ -1,10 +1,10 @@
-/* Moving jobs onto the board, and off it. */
+/* Moving jobs onto the task table, and off it. */
 #include "pool/internal.h"
 
 static void clear_slot(hr_pool *pool, hr_job *job, bool sound, bool keep_slab) {
-    hr_board_write(pool->board, job->slot, (hr_ticket){.state = HR_FREE});
+    hr_task_table_write(pool->task_table, job->slot, (hr_slot_state){.state = HR_FREE});
     pool->posted[job->slot] = NULL;
-    hr_rack_settle(pool->rack, job->slot, sound);
+    hr_slab_pool_settle(pool->slab_pool, job->slot, sound);
     if (keep_slab) return;
     hr_slab_release(job->slab);
     job->slab = NULL;
@@ -17,31 +17,33 @@ void hr_take_back(hr_pool *pool, hr_job *job, bool sound) {
 }
 
 bool hr_withdraw(hr_pool *pool, hr_job *job) {
-    if (job->state != HR_ON_BOARD) return true;
-    hr_ticket ticket = hr_board_read(pool->board, job->slot);
-    if (ticket.state != HR_POSTED || !hr_board_replace(pool->board, job->slot, ticket, HR_FREE, 0))
+    if (job->state != HR_ON_TASK_TABLE) return true;
+    hr_slot_state slot_state = hr_task_table_read(pool->task_table, job->slot);
+    if (slot_state.state != HR_POSTED ||
+        !hr_task_table_replace(pool->task_table, job->slot, slot_state, HR_FREE, 0))
         return false;
     hr_take_back(pool, job, true);
     return true;
 }
 
-static void account_for(hr_pool *pool, hr_seat *seat, const hr_outcome *outcome) {
-    hr_ledger *ledger = pool->depot->ledger;
-    if (seat->started_at)
-        hr_ledger_add_start(ledger, seat->id, seat->started_at, outcome->timing.ready_at);
-    seat->started_at = 0;
-    hr_ledger_add_task(ledger, seat->id, outcome);
+static void account_for(hr_pool *pool, hr_worker_slot *worker_slot, const hr_outcome *outcome) {
+    hr_statistics *statistics = pool->resources->statistics;
+    if (worker_slot->started_at)
+        hr_statistics_add_start(statistics, worker_slot->id, worker_slot->started_at,
+                                outcome->timing.ready_at);
+    worker_slot->started_at = 0;
+    hr_statistics_add_task(statistics, worker_slot->id, outcome);
 }
 
-static void collect(hr_pool *pool, hr_job *job, hr_seat *seat) {
+static void collect(hr_pool *pool, hr_job *job, hr_worker_slot *worker_slot) {
     hr_error err;
     bool sound = hr_outcome_receive(job->slab, &err) == HR_OK;
     hr_outcome *outcome = hr_outcome_of(job->slab);
-    if (seat->kind != HR_PROCESS) job->parcel = outcome->parcel;
+    if (worker_slot->kind != HR_PROCESS) job->owned = outcome->owned;
     job->state = HR_FINISHED;
     job->status = outcome->status;
-    job->made_by = seat->id;
-    if (sound) account_for(pool, seat, outcome);
+    job->made_by = worker_slot->id;
+    if (sound) account_for(pool, worker_slot, outcome);
     if (!sound) {
         hr_job_fail(job, &err);
     } else if (job->status != HR_OK && job->status != HR_END) {
@@ -49,41 +51,42 @@ static void collect(hr_pool *pool, hr_job *job, hr_seat *seat) {
         hr_job_fail(job, &outcome->error);
     }
     clear_slot(pool, job, sound, job->status == HR_OK && job->task.kind != HR_TASK_LOAD);
-    if (job->task.kind != HR_TASK_PROBE) seat->has_published = true;
+    if (job->task.kind != HR_TASK_PROBE) worker_slot->has_published = true;
     pool->finished_jobs++;
-    hr_note_recovery(pool, seat, job);
+    hr_note_recovery(pool, worker_slot, job);
 }
 
 /* Sends the job's slab to each worker that may take it and lacks it, and wakes one of them. */
 static void announce(hr_pool *pool, const hr_job *job) {
     bool for_any = job->task.worker == HR_ANY_WORKER;
-    hr_seat *first = &pool->seats[for_any ? 0 : job->task.worker];
-    hr_seat *end = for_any ? pool->seats + pool->n_seats : first + 1;
+    hr_worker_slot *first = &pool->worker_slots[for_any ? 0 : job->task.worker];
+    hr_worker_slot *end = for_any ? pool->worker_slots + pool->n_worker_slots : first + 1;
     bool woken = false;
-    for (hr_seat *seat = first; seat < end; seat++) {
-        if (seat->kind == HR_PROCESS && seat->mailed[job->slot] != job->slab->serial) {
-            hr_mail mail = {HR_MAIL_SLAB, job->slot, job->slab->serial};
-            if (hr_seat_mail(pool, seat, mail, job->slab->memory.fd))
-                seat->mailed[job->slot] = mail.serial;
-        } else if (!woken && !(for_any && hr_desk_of(pool, seat)->on_probation)) {
-            woken = hr_seat_wake(pool, seat);
+    for (hr_worker_slot *worker_slot = first; worker_slot < end; worker_slot++) {
+        if (worker_slot->kind == HR_PROCESS && worker_slot->sent[job->slot] != job->slab->serial) {
+            hr_message message = {HR_MESSAGE_SLAB, job->slot, job->slab->serial};
+            if (hr_worker_slot_message(pool, worker_slot, message, job->slab->memory.fd))
+                worker_slot->sent[job->slot] = message.serial;
+        } else if (!woken && !(for_any && hr_worker_status_of(pool, worker_slot)->in_validation)) {
+            woken = hr_worker_slot_wake(pool, worker_slot);
         }
     }
 }
 
 static bool post(hr_pool *pool, hr_job *job) {
     size_t size = HR_TASK_OFFSET + hr_task_size(&job->task);
-    if (hr_rack_take(pool->rack, size, &job->slot, &pool->shortage) != HR_OK || job->slot < 0)
+    if (hr_slab_pool_take(pool->slab_pool, size, &job->slot, &pool->shortage) != HR_OK ||
+        job->slot < 0)
         return false;
-    job->slab = pool->rack->places[job->slot].slab;
+    job->slab = pool->slab_pool->places[job->slot].slab;
     hr_outcome_of(job->slab)->used = size;
     hr_task_write(&job->task, job->slab->memory.base + HR_TASK_OFFSET);
-    job->state = HR_ON_BOARD;
+    job->state = HR_ON_TASK_TABLE;
     pool->posted[job->slot] = job;
-    hr_slot *slot = hr_board_slot(pool->board, job->slot);
+    hr_task_slot *slot = hr_task_table_slot(pool->task_table, job->slot);
     atomic_store_explicit(&slot->serial, job->slab->serial, memory_order_relaxed);
     atomic_store_explicit(&slot->address, job->slab, memory_order_relaxed);
-    hr_board_post(pool->board, job->slot, job->task.worker);
+    hr_task_table_post(pool->task_table, job->slot, job->task.worker);
     announce(pool, job);
     return true;
 }
@@ -112,8 +115,9 @@ static bool has_chunks(const hr_queue *queue, hr_job *job) {
 
 static bool is_ready(hr_pool *pool, hr_queue *queue, hr_job *job) {
     int worker = job->task.worker;
-    if (worker != HR_ANY_WORKER && pool->board->desks[worker].on_probation) return false;
-    if (pool->source->is_stream && !hr_lane_prepare(queue, job)) return false;
+    if (worker != HR_ANY_WORKER && pool->task_table->worker_statuses[worker].in_validation)
+        return false;
+    if (pool->source->is_stream && !hr_worker_stream_prepare(queue, job)) return false;
     return hr_task_count(&job->task, HR_NEEDS) == 0 || has_chunks(queue, job);
 }
 
@@ -121,8 +125,11 @@ static bool is_ready(hr_pool *pool, hr_queue *queue, hr_job *job) {
 static void post_waiting(hr_pool *pool) {
     pool->has_backlog = false;
     pool->shortage.status = HR_OK;
-    for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
-        if (seat->probe && seat->probe->state == HR_WAITING && !post(pool, seat->probe)) goto full;
+    for (hr_worker_slot *worker_slot = pool->worker_slots;
+         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++)
+        if (worker_slot->probe && worker_slot->probe->state == HR_WAITING &&
+            !post(pool, worker_slot->probe))
+            goto full;
     for (hr_queue *queue = pool->queues; queue; queue = queue->next) {
         for (hr_job *job = queue->jobs; job; job = job->next) {
             if (job->state != HR_WAITING) continue;
@@ -138,35 +145,36 @@ full:
 }
 
 void hr_dispatch(hr_pool *pool) {
-    if (!pool->rack) return;
+    if (!pool->slab_pool) return;
     uint64_t finished = pool->finished_jobs;
-    for (int slot = 0; slot < pool->board->n_slots; slot++) {
+    for (int slot = 0; slot < pool->task_table->n_slots; slot++) {
         if (!pool->posted[slot]) continue;
-        hr_ticket ticket = hr_board_read(pool->board, slot);
-        if (ticket.state == HR_DONE) collect(pool, pool->posted[slot], &pool->seats[ticket.worker]);
+        hr_slot_state slot_state = hr_task_table_read(pool->task_table, slot);
+        if (slot_state.state == HR_DONE)
+            collect(pool, pool->posted[slot], &pool->worker_slots[slot_state.worker]);
     }
     if (finished != pool->finished_jobs) pthread_cond_broadcast(&pool->changed);
     if (pool->must_stop) return;
-    if (pool->mail_is_due) {
-        pool->mail_is_due = false;
+    if (pool->message_is_due) {
+        pool->message_is_due = false;
         pool->bounce.status = HR_OK;
-        for (int slot = 0; slot < pool->board->n_slots; slot++)
+        for (int slot = 0; slot < pool->task_table->n_slots; slot++)
             if (pool->posted[slot]) announce(pool, pool->posted[slot]);
     }
     if (pool->has_backlog) post_waiting(pool);
 }
 
-hr_job *hr_first_job_for(hr_pool *pool, const hr_seat *seat, hr_queue **queue) {
+hr_job *hr_first_job_for(hr_pool *pool, const hr_worker_slot *worker_slot, hr_queue **queue) {
     hr_job *unaddressed = NULL;
     for (hr_queue *each = pool->queues; each; each = each->next) {
         for (hr_job *job = each->jobs; job && !each->closed; job = job->next) {
             if (job->state >= HR_FINISHED) continue;
-            if (job->task.worker == seat->id) {
+            if (job->task.worker == worker_slot->id) {
                 *queue = each;
                 return job;
             }
             bool is_free = job->state == HR_WAITING ||
-                           hr_board_read(pool->board, job->slot).state == HR_POSTED;
+                           hr_task_table_read(pool->task_table, job->slot).state == HR_POSTED;
             if (!unaddressed && job->task.worker == HR_ANY_WORKER && is_free) {
                 *queue = each;
                 unaddressed = job;

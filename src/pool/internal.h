@@ -16,8 +16,8 @@
 
 /* What has been seen of a worker since it last moved on to another sample. */
 typedef struct hr_deadlock_check {
-    int patrols;
-    int next_signal;        /* the patrol at which it may be disturbed again */
+    int health_checks;
+    int next_signal;        /* the health check at which it may be disturbed again */
     hr_threads threads;     /* at the last probe */
     int blocked_probes;     /* in a row, with the same signatures */
     bool had_endless_round; /* and the other threads have been blocked since */
@@ -25,13 +25,13 @@ typedef struct hr_deadlock_check {
 } hr_deadlock_check;
 
 /* A place for one worker, which outlasts the workers that fill it. */
-typedef struct hr_seat {
+typedef struct hr_worker_slot {
     int id;
     hr_worker_kind kind; /* of the worker in it now */
     hr_way way;
     int32_t generation;
     bool has_published;
-    int64_t started_at; /* until the ledger has been told how long that took; then 0 */
+    int64_t started_at; /* until the statistics has been told how long that took; then 0 */
 
     int channel;
     bool hung_up;
@@ -42,9 +42,9 @@ typedef struct hr_seat {
     hr_child child;
     int lifeline;
     bool left_threads_behind; /* when it was forked */
-    uint64_t *mailed;         /* by slot: the serial of the slab that it has been sent */
+    uint64_t *sent;           /* by slot: the serial of the slab that it has been sent */
 
-    /* What the last patrol saw. */
+    /* What the last health check saw. */
     uint64_t stamp;
     int64_t position;
     hr_deadlock_check check;
@@ -53,14 +53,14 @@ typedef struct hr_seat {
     bool held_a_lock_at_shutdown;
     bool was_asked_to_unwind;
 
-    /* A clean worker is on probation until this job's result has been checked. */
+    /* A clean worker is on validation until this job's result has been checked. */
     hr_job *probe;
     bool probes_the_suspect;
     bool may_go_inline; /* if it is not trusted */
-} hr_seat;
+} hr_worker_slot;
 
 /* One worker's part of one iterator's stream. */
-typedef struct hr_lane {
+typedef struct hr_worker_stream {
     int64_t delivered;
     hr_bytes state;    /* after the last batch delivered */
     hr_bytes doubt;    /* why there is none */
@@ -68,7 +68,7 @@ typedef struct hr_lane {
     int64_t over_from; /* batches from this sequence number on are not to be attempted */
     bool is_broken;    /* and the first of those is to fail */
     hr_bytes failure;
-} hr_lane;
+} hr_worker_stream;
 
 struct hr_queue {
     hr_queue *next;
@@ -77,7 +77,7 @@ struct hr_queue {
     bool ordered;
     bool closed;
     hr_job *jobs; /* oldest first */
-    hr_lane lanes[];
+    hr_worker_stream worker_streams[];
 };
 
 struct hr_pool {
@@ -86,7 +86,7 @@ struct hr_pool {
     uint64_t lineage;
     hr_pool_options options;
     hr_source *source;
-    hr_depot *depot;
+    hr_resources *resources;
 
     pthread_mutex_t mutex;
     pthread_cond_t changed;
@@ -99,22 +99,22 @@ struct hr_pool {
     bool left_mid_epoch; /* by the iterator that was closed last */
     hr_error failure;    /* why it has stopped, if nobody asked it to */
 
-    hr_region board_memory;
-    hr_board *board;
-    hr_rack *rack;
+    hr_region task_table_memory;
+    hr_task_table *task_table;
+    hr_slab_pool *slab_pool;
     hr_job **posted; /* by slot */
     hr_queue *queues;
     uint64_t last_queue;
     hr_job *trash;
     uint64_t finished_jobs;
-    bool has_backlog;  /* some jobs may be waiting */
-    bool mail_is_due;  /* some worker may lack the slab of a posted job */
-    hr_error shortage; /* why the last job could not be posted */
-    hr_error bounce;   /* why the system refused that mail */
+    bool has_backlog;    /* some jobs may be waiting */
+    bool message_is_due; /* some worker may lack the slab of a posted job */
+    hr_error shortage;   /* why the last job could not be posted */
+    hr_error bounce;     /* why the system refused that message */
 
-    int64_t patrolled_at;
+    int64_t health_checked_at;
     int64_t stalled_ms;
-    uint64_t finished_at_patrol;
+    uint64_t finished_at_health_check;
     bool told_of_stall;
     bool told_of_deadlock;
     hr_bytes notices;
@@ -134,12 +134,13 @@ struct hr_pool {
     hr_bytes doubtful_locks; /* which a lost worker may have held */
 
     struct pollfd *channels;
-    int n_seats;
-    hr_seat seats[];
+    int n_worker_slots;
+    hr_worker_slot worker_slots[];
 };
 
-static inline hr_desk *hr_desk_of(const hr_pool *pool, const hr_seat *seat) {
-    return &pool->board->desks[seat->id];
+static inline hr_worker_status *hr_worker_status_of(const hr_pool *pool,
+                                                    const hr_worker_slot *worker_slot) {
+    return &pool->task_table->worker_statuses[worker_slot->id];
 }
 
 /* pool.c */
@@ -154,61 +155,67 @@ void hr_pool_notify(hr_pool *pool, bool is_stall, const hr_bytes *text);
 void hr_dispatch(hr_pool *pool);              /* collects what is done, and posts what can be */
 bool hr_withdraw(hr_pool *pool, hr_job *job); /* false if a worker has claimed it */
 void hr_take_back(hr_pool *pool, hr_job *job, bool sound); /* from a worker that has let go */
-hr_job *hr_first_job_for(hr_pool *pool, const hr_seat *seat, hr_queue **queue);
+hr_job *hr_first_job_for(hr_pool *pool, const hr_worker_slot *worker_slot, hr_queue **queue);
 
 /* queue.c */
 hr_job *hr_queue_next_in_turn(hr_queue *queue);
 void hr_queues_sweep(hr_pool *pool); /* may do without the mutex */
 void hr_queue_free(hr_queue *queue); /* called without the mutex */
 
-/* seat.c; all but the first two may do without the mutex */
-bool hr_seat_mail(hr_pool *pool, hr_seat *seat, hr_mail mail,
-                  int fd);                       /* false if it is still due */
-bool hr_seat_wake(hr_pool *pool, hr_seat *seat); /* false if it was awake */
-hr_status hr_seat_start(hr_pool *pool, hr_seat *seat, hr_error *err);
-void hr_seat_vacate(hr_pool *pool, hr_seat *seat);
-hr_status hr_seats_wait(hr_pool *pool, int timeout_ms);
+/* worker_slot.c; all but the first two may do without the mutex */
+bool hr_worker_slot_message(hr_pool *pool, hr_worker_slot *worker_slot, hr_message message,
+                            int fd);                                  /* false if it is still due */
+bool hr_worker_slot_wake(hr_pool *pool, hr_worker_slot *worker_slot); /* false if it was awake */
+hr_status hr_worker_slot_start(hr_pool *pool, hr_worker_slot *worker_slot, hr_error *err);
+void hr_worker_slot_vacate(hr_pool *pool, hr_worker_slot *worker_slot);
+hr_status hr_worker_slots_wait(hr_pool *pool, int timeout_ms);
 
 /* watch.c; these may do without the mutex */
 bool hr_watch_begin(hr_pool *pool, int patience_ms);
 void hr_watch_end(hr_pool *pool);
-hr_status hr_fill_seats(hr_pool *pool, bool all, hr_error *err);
+hr_status hr_fill_worker_slots(hr_pool *pool, bool all, hr_error *err);
 
-/* patrol.c; these may do without the mutex */
-void hr_patrol(hr_pool *pool, int slept_ms);
-bool hr_mail_is_stuck(hr_pool *pool);
-void hr_fetch_stacks(hr_pool *pool, hr_seat *seats, int count);
-void hr_describe_work(hr_pool *pool, const hr_seat *seat, hr_bytes *text);
+/* health_check.c; these may do without the mutex */
+void hr_health_check(hr_pool *pool, int slept_ms);
+bool hr_message_is_stuck(hr_pool *pool);
+void hr_fetch_stacks(hr_pool *pool, hr_worker_slot *worker_slots, int count);
+void hr_describe_work(hr_pool *pool, const hr_worker_slot *worker_slot, hr_bytes *text);
 
 /* deadlock.c; may do without the mutex */
-bool hr_is_deadlocked(hr_pool *pool, hr_seat *seat); /* at each patrol that finds it unmoved */
+bool hr_is_deadlocked(hr_pool *pool,
+                      hr_worker_slot *worker_slot); /* at each health check that finds it unmoved */
 
 /* lost_locks.c */
-hr_status hr_lock_monitor_start(hr_pool *pool, hr_error *err); /* if it is needed by now */
-void hr_lock_monitor_stop(hr_pool *pool);                      /* may do without the mutex */
-void hr_release_locks_of(hr_pool *pool, hr_seat *seat);        /* whose process has ended */
-bool hr_fail_for_locks(hr_pool *pool, hr_seat *seat, const char *story, const char *words);
+hr_status hr_lock_monitor_start(hr_pool *pool, hr_error *err);        /* if it is needed by now */
+void hr_lock_monitor_stop(hr_pool *pool);                             /* may do without the mutex */
+void hr_release_locks_of(hr_pool *pool, hr_worker_slot *worker_slot); /* whose process has ended */
+bool hr_fail_for_locks(hr_pool *pool, hr_worker_slot *worker_slot, const char *story,
+                       const char *words);
 void hr_review_doubtful_locks(hr_pool *pool, int slept_ms);
 
 /* recover.c */
-void hr_recover(hr_pool *pool, hr_seat *seat, bool deadlocked); /* may do without the mutex */
-void hr_note_recovery(hr_pool *pool, const hr_seat *seat, hr_job *job);
-void hr_give_up_on_clean(hr_pool *pool, hr_seat *seat, const char *why);
+void hr_recover(hr_pool *pool, hr_worker_slot *worker_slot,
+                bool deadlocked); /* may do without the mutex */
+void hr_note_recovery(hr_pool *pool, const hr_worker_slot *worker_slot, hr_job *job);
+void hr_give_up_on_clean(hr_pool *pool, hr_worker_slot *worker_slot, const char *why);
 
 /* replace.c; these may do without the mutex. If they refuse, the pool has a failure and stops. */
-hr_status hr_check_replacement(hr_pool *pool, const hr_seat *seat);
-hr_status hr_begin_inline_work(hr_pool *pool, const hr_seat *seat);
+hr_status hr_check_replacement(hr_pool *pool, const hr_worker_slot *worker_slot);
+hr_status hr_begin_inline_work(hr_pool *pool, const hr_worker_slot *worker_slot);
 hr_status hr_end_inline_work(hr_pool *pool);
 
 /* stream.c */
-bool hr_lane_prepare(hr_queue *queue, hr_job *job); /* false if that has finished the job */
-void hr_lane_deliver(hr_queue *queue, const hr_job *job);
-void hr_lane_rewind(hr_queue *queue, int worker, const hr_bytes *loss, const char *words);
+bool hr_worker_stream_prepare(hr_queue *queue,
+                              hr_job *job); /* false if that has finished the job */
+void hr_worker_stream_deliver(hr_queue *queue, const hr_job *job);
+void hr_worker_stream_rewind(hr_queue *queue, int worker, const hr_bytes *loss, const char *words);
 
-/* probation.c */
-void hr_probation_begin(hr_pool *pool, hr_seat *seat, const hr_job *suspect, bool safe_here);
-void hr_probation_end(hr_pool *pool, hr_seat *seat);
-hr_status hr_probation_review(hr_pool *pool, hr_seat *seat); /* may do without the mutex */
+/* validation.c */
+void hr_validation_begin(hr_pool *pool, hr_worker_slot *worker_slot, const hr_job *suspect,
+                         bool safe_here);
+void hr_validation_end(hr_pool *pool, hr_worker_slot *worker_slot);
+hr_status hr_validation_review(hr_pool *pool,
+                               hr_worker_slot *worker_slot); /* may do without the mutex */
 
 /* shutdown.c */
 void hr_shut_down(hr_pool *pool); /* may do without the mutex */

@@ -30,7 +30,7 @@ hr_job *hr_job_retain(hr_job *job) {
 void hr_job_release(hr_job *job) {
     if (!job || !hr_refs_drop(&job->refs)) return;
     hr_task_free(&job->task);
-    hr_parcel_drop(&job->parcel);
+    hr_owned_ptr_drop(&job->owned);
     hr_slab_release(job->slab);
     hr_bytes_free(&job->report);
     hr_bytes_free(&job->loss);

@@ -6,7 +6,7 @@
 
 typedef enum hr_job_state {
     HR_WAITING, /* for a slot, a chunk or a trusted worker */
-    HR_ON_BOARD,
+    HR_ON_TASK_TABLE,
     HR_FINISHED,
     HR_PROMISED, /* shown to the consumer, so that it can no longer be done again */
 } hr_job_state;
@@ -23,7 +23,7 @@ typedef struct hr_job {
     int os_error;
     int made_by; /* which worker */
     hr_slab *slab;
-    hr_parcel parcel;
+    hr_owned_ptr owned;
     hr_bytes report;
     bool is_fatal; /* every later batch would fail in the same way */
 
@@ -37,7 +37,7 @@ typedef struct hr_job {
 
 hr_status hr_job_new(hr_job **out, hr_error *err);
 
-/* Finishes a job that is not on the board. */
+/* Finishes a job that is not on the task table. */
 void hr_job_fail(hr_job *job, const hr_error *err);
 
 /* Never empty, though memory may have been too short to keep the report. */
@@ -45,7 +45,7 @@ const char *hr_job_report(const hr_job *job);
 
 hr_job *hr_job_retain(hr_job *job);
 
-/* Accepts NULL. It may drop parcels, so no lock may be held. */
+/* Accepts NULL. It may drop owned pointers, so no lock may be held. */
 void hr_job_release(hr_job *job);
 
 #endif

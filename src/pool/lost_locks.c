@@ -41,13 +41,13 @@ static int value_of(sem_t *semaphore) {
     return value;
 }
 
-void hr_release_locks_of(hr_pool *pool, hr_seat *seat) {
-    hr_lock_record *record = &hr_desk_of(pool, seat)->locks;
+void hr_release_locks_of(hr_pool *pool, hr_worker_slot *worker_slot) {
+    hr_lock_record *record = &hr_worker_status_of(pool, worker_slot)->locks;
     for (hr_held_lock *lock = record->locks; lock < record->locks + HR_MOST_HELD_LOCKS; lock++) {
         int held = lock->held > 0 ? atomic_exchange(&lock->held, 0) : 0;
         sem_t *semaphore = held ? find_semaphore(lock->id) : NULL;
         if (!semaphore) continue;
-        seat->left_a_lock = true;
+        worker_slot->left_a_lock = true;
         if (held > lock->most) held = lock->most; /* a recursive lock is one permit */
         while (held-- && value_of(semaphore) < lock->most) sem_post(semaphore);
     }
@@ -60,11 +60,12 @@ static void describe(hr_error *failure, const char *story, const char *finding, 
                   story, finding, *words ? "\n" : "", words);
 }
 
-bool hr_fail_for_locks(hr_pool *pool, hr_seat *seat, const char *story, const char *words) {
-    if (seat->left_a_lock && pool->failure.status == HR_OK)
+bool hr_fail_for_locks(hr_pool *pool, hr_worker_slot *worker_slot, const char *story,
+                       const char *words) {
+    if (worker_slot->left_a_lock && pool->failure.status == HR_OK)
         describe(&pool->failure, story, "It held a multiprocessing lock, which has been released.",
                  words);
-    const hr_lock_record *record = &hr_desk_of(pool, seat)->locks;
+    const hr_lock_record *record = &hr_worker_status_of(pool, worker_slot)->locks;
     if (record->remote > 0)
         describe(&pool->failure, story,
                  "It held a lock of a multiprocessing.Manager, which stays locked.", words);
@@ -81,8 +82,9 @@ bool hr_fail_for_locks(hr_pool *pool, hr_seat *seat, const char *story, const ch
 }
 
 static bool is_in_order(hr_pool *pool, uint64_t id) {
-    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
-        if (hr_lock_record_holds(&hr_desk_of(pool, seat)->locks, id)) return true;
+    for (const hr_worker_slot *worker_slot = pool->worker_slots;
+         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++)
+        if (hr_lock_record_holds(&hr_worker_status_of(pool, worker_slot)->locks, id)) return true;
     sem_t *semaphore = find_semaphore(id);
     return !semaphore || value_of(semaphore) > 0;
 }
@@ -106,15 +108,16 @@ static void *monitor_locks(void *argument) {
     hr_pool *pool = argument;
     hr_pool_lock(pool);
     while (!pool->stopped) {
-        for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
-            if (seat->kind != HR_PROCESS ||
-                !hr_lock_record_holds_any(&hr_desk_of(pool, seat)->locks) ||
-                hr_child_running(&seat->child))
+        for (hr_worker_slot *worker_slot = pool->worker_slots;
+             worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++) {
+            if (worker_slot->kind != HR_PROCESS ||
+                !hr_lock_record_holds_any(&hr_worker_status_of(pool, worker_slot)->locks) ||
+                hr_child_running(&worker_slot->child))
                 continue;
-            hr_release_locks_of(pool, seat);
-            pool->patrolled_at = 0; /* so that the error comes before any further batch */
+            hr_release_locks_of(pool, worker_slot);
+            pool->health_checked_at = 0; /* so that the error comes before any further batch */
         }
-        hr_os_cond_wait(&pool->stopping, &pool->mutex, HR_PATROL_MS);
+        hr_os_cond_wait(&pool->stopping, &pool->mutex, HR_HEALTH_CHECK_MS);
     }
     hr_pool_unlock(pool);
     return NULL;
@@ -123,8 +126,9 @@ static void *monitor_locks(void *argument) {
 hr_status hr_lock_monitor_start(hr_pool *pool, hr_error *err) {
     if (pool->has_lock_monitor || pool->stopped) return HR_OK;
     bool is_needed = pool->options.launcher.expects_locks;
-    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
-        is_needed |= hr_desk_of(pool, seat)->locks.is_used;
+    for (const hr_worker_slot *worker_slot = pool->worker_slots;
+         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++)
+        is_needed |= hr_worker_status_of(pool, worker_slot)->locks.is_used;
     if (!is_needed) return HR_OK;
 
     sigset_t all; /* signals are for the program's own threads */

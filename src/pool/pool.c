@@ -35,18 +35,19 @@ void hr_pool_let_go(hr_pool *pool) {
         next = pool->trash->next;
         hr_job_release(pool->trash);
     }
-    for (hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++) {
-        hr_job_release(seat->probe);
-        hr_bytes_free(&seat->words);
-        hr_bytes_free(&seat->loss);
-        free(seat->mailed);
+    for (hr_worker_slot *worker_slot = pool->worker_slots;
+         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++) {
+        hr_job_release(worker_slot->probe);
+        hr_bytes_free(&worker_slot->words);
+        hr_bytes_free(&worker_slot->loss);
+        free(worker_slot->sent);
     }
     hr_task_free(&pool->survivor);
     hr_bytes_free(&pool->why_futile);
     hr_bytes_free(&pool->doubtful_locks);
     hr_bytes_free(&pool->notices);
-    hr_region_close(&pool->board_memory);
-    hr_depot_release(pool->depot);
+    hr_region_close(&pool->task_table_memory);
+    hr_resources_release(pool->resources);
     hr_source_release(pool->source);
     pthread_cond_destroy(&pool->changed);
     pthread_mutex_destroy(&pool->mutex);
@@ -58,20 +59,23 @@ void hr_pool_let_go(hr_pool *pool) {
 static hr_status furnish(hr_pool *pool, hr_error *err) {
     const hr_launcher *launcher = &pool->options.launcher;
     bool shared = launcher->kind == HR_PROCESS;
-    HR_TRY(hr_depot_take_rack(pool->depot, hr_pool_window(pool), shared, &pool->rack, err));
-    int n_slots = pool->rack->n_places;
-    HR_TRY(hr_board_create(&pool->board_memory, pool->n_seats, n_slots, shared, err));
-    pool->board = (hr_board *)pool->board_memory.base;
-    if (pool->options.workers == 0) HR_TRY(hr_region_inherit(&pool->board_memory, true, err));
-    pool->board->may_skip = pool->options.may_skip;
+    HR_TRY(hr_resources_take_slab_pool(pool->resources, hr_pool_window(pool), shared,
+                                       &pool->slab_pool, err));
+    int n_slots = pool->slab_pool->n_places;
+    HR_TRY(
+        hr_task_table_create(&pool->task_table_memory, pool->n_worker_slots, n_slots, shared, err));
+    pool->task_table = (hr_task_table *)pool->task_table_memory.base;
+    if (pool->options.workers == 0) HR_TRY(hr_region_inherit(&pool->task_table_memory, true, err));
+    pool->task_table->may_skip = pool->options.may_skip;
     pool->posted = (hr_job **)calloc((size_t)n_slots, sizeof(hr_job *));
-    pool->channels = calloc((size_t)pool->n_seats, sizeof *pool->channels);
+    pool->channels = calloc((size_t)pool->n_worker_slots, sizeof *pool->channels);
     if (!pool->posted || !pool->channels) return hr_fail_memory(err, "a pool");
-    for (hr_seat *seat = pool->seats; shared && seat < pool->seats + pool->n_seats; seat++) {
-        seat->way = launcher->forks ? pool->depot->way : HR_WAY_USUAL;
-        seat->may_go_inline = pool->depot->may_go_inline;
-        seat->mailed = calloc((size_t)n_slots, sizeof *seat->mailed);
-        if (!seat->mailed) return hr_fail_memory(err, "a pool");
+    for (hr_worker_slot *worker_slot = pool->worker_slots;
+         shared && worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++) {
+        worker_slot->way = launcher->forks ? pool->resources->way : HR_WAY_USUAL;
+        worker_slot->may_go_inline = pool->resources->may_go_inline;
+        worker_slot->sent = calloc((size_t)n_slots, sizeof *worker_slot->sent);
+        if (!worker_slot->sent) return hr_fail_memory(err, "a pool");
     }
     return HR_OK;
 }
@@ -79,28 +83,29 @@ static hr_status furnish(hr_pool *pool, hr_error *err) {
 /* The training loop waits for this, at the start of an epoch. */
 static hr_status start_workers(hr_pool *pool, hr_error *err) {
     const hr_pool_options *options = &pool->options;
-    hr_ledger *ledger = pool->depot->ledger;
+    hr_statistics *statistics = pool->resources->statistics;
     bool are_threads = options->launcher.kind == HR_THREAD;
-    hr_ledger_employ(ledger, (hr_staff){options->workers, are_threads, options->persistent});
-    hr_ledger_pause(ledger);
-    hr_visit visit = hr_ledger_enter(ledger);
+    hr_statistics_employ(statistics,
+                         (hr_staff){options->workers, are_threads, options->persistent});
+    hr_statistics_pause(statistics);
+    hr_timed_call visit = hr_statistics_enter(statistics);
     hr_pool_lock(pool);
-    hr_status status = hr_fill_seats(pool, true, err);
+    hr_status status = hr_fill_worker_slots(pool, true, err);
     hr_pool_unlock(pool);
     int64_t now = hr_os_now_ns();
     visit.starting = now - visit.began_at;
-    hr_ledger_leave(ledger, &visit, now);
+    hr_statistics_leave(statistics, &visit, now);
     return status;
 }
 
-hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options *options,
+hr_status hr_pool_new(hr_source *source, hr_resources *resources, const hr_pool_options *options,
                       hr_pool **out, hr_error *err) {
     *out = NULL;
     if (source->ops->load && options->launcher.kind == HR_PROCESS)
         return hr_fail(err, HR_INVALID, "a source that loads chunks needs threads, not processes");
     HR_TRY(hr_check_range("workers", options->workers, 0, HR_MAX_WORKERS, err));
-    int n_seats = options->workers ? options->workers : 1;
-    hr_pool *pool = malloc(sizeof *pool + (size_t)n_seats * sizeof(hr_seat));
+    int n_worker_slots = options->workers ? options->workers : 1;
+    hr_pool *pool = malloc(sizeof *pool + (size_t)n_worker_slots * sizeof(hr_worker_slot));
     if (!pool) return hr_fail_memory(err, "a pool");
     *pool = (hr_pool){
         .users = 1,
@@ -108,15 +113,15 @@ hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options 
         .lineage = hr_os_lineage(),
         .options = *options,
         .source = hr_source_retain(source),
-        .depot = hr_depot_retain(depot),
-        .board_memory = HR_NO_REGION,
-        .patrolled_at = hr_os_now_ms(),
-        .n_seats = n_seats,
+        .resources = hr_resources_retain(resources),
+        .task_table_memory = HR_NO_REGION,
+        .health_checked_at = hr_os_now_ms(),
+        .n_worker_slots = n_worker_slots,
     };
     pthread_mutex_init(&pool->mutex, NULL);
     hr_os_cond_init(&pool->changed);
-    for (int id = 0; id < n_seats; id++)
-        pool->seats[id] = (hr_seat){.id = id, .channel = -1, .lifeline = -1};
+    for (int id = 0; id < n_worker_slots; id++)
+        pool->worker_slots[id] = (hr_worker_slot){.id = id, .channel = -1, .lifeline = -1};
 
     hr_status status = furnish(pool, err);
     if (status == HR_OK) status = start_workers(pool, err);
@@ -131,8 +136,8 @@ hr_source *hr_pool_source(const hr_pool *pool) {
     return pool->source;
 }
 
-hr_ledger *hr_pool_ledger(const hr_pool *pool) {
-    return pool->depot->ledger;
+hr_statistics *hr_pool_statistics(const hr_pool *pool) {
+    return pool->resources->statistics;
 }
 
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool) {
@@ -164,9 +169,10 @@ void hr_pool_adopt(hr_pool *pool) {
     if (pool->options.workers || !hr_pool_is_inherited(pool) ||
         pthread_mutex_trylock(&pool->mutex) != 0)
         return;
-    hr_rack *rack;
-    if (is_at_rest(pool) && hr_depot_take_rack(pool->depot, 1, false, &rack, NULL) == HR_OK) {
-        pool->rack = rack;
+    hr_slab_pool *slab_pool;
+    if (is_at_rest(pool) &&
+        hr_resources_take_slab_pool(pool->resources, 1, false, &slab_pool, NULL) == HR_OK) {
+        pool->slab_pool = slab_pool;
         pool->lineage = hr_os_lineage();
     }
     hr_pool_unlock(pool);
@@ -188,8 +194,8 @@ hr_status hr_pool_failure(hr_pool *pool, hr_error *err) {
 hr_child hr_pool_child(hr_pool *pool, int worker) {
     if (hr_pool_is_inherited(pool)) return (hr_child){.state = HR_CHILD_NONE};
     hr_pool_lock(pool);
-    hr_child_running(&pool->seats[worker].child);
-    hr_child child = pool->seats[worker].child;
+    hr_child_running(&pool->worker_slots[worker].child);
+    hr_child child = pool->worker_slots[worker].child;
     hr_pool_unlock(pool);
     return child;
 }
@@ -200,7 +206,7 @@ void hr_pool_stop(hr_pool *pool, bool hurry) {
     pool->must_stop = true;
     pool->hurry |= hurry;
     /* Whoever gives up the watch next does it, so there is no need to wait without end. */
-    if (hr_watch_begin(pool, 10 * HR_PATROL_MS)) hr_watch_end(pool);
+    if (hr_watch_begin(pool, 10 * HR_HEALTH_CHECK_MS)) hr_watch_end(pool);
     hr_pool_unlock(pool);
 }
 

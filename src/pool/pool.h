@@ -5,16 +5,16 @@
 #ifndef HR_POOL_POOL_H
 #define HR_POOL_POOL_H
 
-#include "pool/depot.h"
 #include "pool/job.h"
 #include "pool/launcher.h"
+#include "pool/resources.h"
 
 typedef struct hr_pool hr_pool;
 typedef struct hr_queue hr_queue;
 
 enum {
     /* Deaths and stalls are looked for this often, and no single wait is longer. */
-    HR_PATROL_MS = 100,
+    HR_HEALTH_CHECK_MS = 100,
     /* No data set has this many lethal samples in a row unless something else is wrong. */
     HR_MOST_LETHAL = 32,
 };
@@ -36,12 +36,12 @@ typedef struct hr_pool_options {
     bool persistent; /* it will outlast its first iterator */
 } hr_pool_options;
 
-/* Starts the workers. source, depot: the pool takes references of its own. */
-hr_status hr_pool_new(hr_source *source, hr_depot *depot, const hr_pool_options *options,
+/* Starts the workers. source, shared resources: the pool takes references of its own. */
+hr_status hr_pool_new(hr_source *source, hr_resources *resources, const hr_pool_options *options,
                       hr_pool **out, hr_error *err);
 
 hr_source *hr_pool_source(const hr_pool *pool);
-hr_ledger *hr_pool_ledger(const hr_pool *pool);
+hr_statistics *hr_pool_statistics(const hr_pool *pool);
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 
 /* How many batches an iterator keeps in flight. */
@@ -59,7 +59,7 @@ bool hr_pool_is_usable(hr_pool *pool);
 /* Why it has stopped by itself, which it does if a worker cannot be replaced; or HR_OK. */
 hr_status hr_pool_failure(hr_pool *pool, hr_error *err);
 
-/* The latest process in a seat; its state is HR_CHILD_NONE if there has been none. */
+/* The latest process in a worker slot; its state is HR_CHILD_NONE if there has been none. */
 hr_child hr_pool_child(hr_pool *pool, int worker);
 
 /* Ends the workers, whoever still uses them. In a hurry they get a few tenths of a second. */
@@ -97,7 +97,8 @@ typedef struct hr_waited {
 } hr_waited;
 
 /* One round of supervision, in which it sleeps until the front is finished, for at most
- * timeout_ms or HR_PATROL_MS. HR_OK does not mean that it is. After a failure nothing is lost. */
+ * timeout_ms or HR_HEALTH_CHECK_MS. HR_OK does not mean that it is. After a failure nothing is
+ * lost. */
 hr_status hr_queue_wait(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_error *err);
 
 /* Whether it has work for every worker just now. Jobs that wait for a chunk are none. */

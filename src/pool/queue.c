@@ -5,16 +5,17 @@
 #include <stdlib.h>
 
 static int lanes_in(const hr_pool *pool) {
-    return pool->source->is_stream ? pool->n_seats : 0;
+    return pool->source->is_stream ? pool->n_worker_slots : 0;
 }
 
 hr_status hr_queue_open(hr_pool *pool, bool ordered, hr_queue **out, hr_error *err) {
-    hr_queue *queue = malloc(sizeof *queue + (size_t)lanes_in(pool) * sizeof(hr_lane));
+    hr_queue *queue = malloc(sizeof *queue + (size_t)lanes_in(pool) * sizeof(hr_worker_stream));
     *out = queue;
     if (!queue) return hr_fail_memory(err, "an iterator");
     hr_pool_lock(pool);
     *queue = (hr_queue){.pool = pool, .id = ++pool->last_queue, .ordered = ordered};
-    for (int i = 0; i < lanes_in(pool); i++) queue->lanes[i] = (hr_lane){.over_from = INT64_MAX};
+    for (int i = 0; i < lanes_in(pool); i++)
+        queue->worker_streams[i] = (hr_worker_stream){.over_from = INT64_MAX};
     hr_queue **end = &pool->queues;
     while (*end) end = &(*end)->next;
     *end = queue;
@@ -28,9 +29,9 @@ void hr_queue_free(hr_queue *queue) {
         hr_job_release(queue->jobs);
     }
     for (int i = 0; i < lanes_in(queue->pool); i++) {
-        hr_bytes_free(&queue->lanes[i].state);
-        hr_bytes_free(&queue->lanes[i].doubt);
-        hr_bytes_free(&queue->lanes[i].failure);
+        hr_bytes_free(&queue->worker_streams[i].state);
+        hr_bytes_free(&queue->worker_streams[i].doubt);
+        hr_bytes_free(&queue->worker_streams[i].failure);
     }
     free(queue);
 }
@@ -66,7 +67,7 @@ void hr_queue_submit(hr_queue *queue, hr_job *job) {
     hr_pool_unlock(queue->pool);
 }
 
-static bool is_first_in_lane(const hr_queue *queue, const hr_job *job) {
+static bool is_first_in_worker_stream(const hr_queue *queue, const hr_job *job) {
     const hr_job *first = queue->jobs;
     while (first->task.worker != job->task.worker) first = first->next;
     return first == job;
@@ -79,7 +80,7 @@ hr_job *hr_queue_next_in_turn(hr_queue *queue) {
         if (job->task.kind != HR_TASK_BATCH) continue;
         if (queue->ordered || job->state == HR_PROMISED) return job;
         if (!chosen || (chosen->state != HR_FINISHED && job->state == HR_FINISHED &&
-                        (!queue->pool->source->is_stream || is_first_in_lane(queue, job))))
+                        (!queue->pool->source->is_stream || is_first_in_worker_stream(queue, job))))
             chosen = job;
     }
     return chosen;
@@ -88,10 +89,12 @@ hr_job *hr_queue_next_in_turn(hr_queue *queue) {
 /* A stream can start again only if it has delivered nothing, so a death must be noticed first. */
 static bool must_wait_for_recovery(hr_queue *queue, const hr_job *job) {
     hr_pool *pool = queue->pool;
-    if (job->task.worker == HR_ANY_WORKER || queue->lanes[job->task.worker].delivered) return false;
-    hr_seat *seat = &pool->seats[job->task.worker];
-    if (seat->kind == HR_PROCESS && !hr_child_running(&seat->child)) seat->hung_up = true;
-    return seat->kind == HR_PROCESS && seat->hung_up;
+    if (job->task.worker == HR_ANY_WORKER || queue->worker_streams[job->task.worker].delivered)
+        return false;
+    hr_worker_slot *worker_slot = &pool->worker_slots[job->task.worker];
+    if (worker_slot->kind == HR_PROCESS && !hr_child_running(&worker_slot->child))
+        worker_slot->hung_up = true;
+    return worker_slot->kind == HR_PROCESS && worker_slot->hung_up;
 }
 
 hr_job *hr_queue_front(hr_queue *queue) {
@@ -102,7 +105,7 @@ hr_job *hr_queue_front(hr_queue *queue) {
     if (job && job->state == HR_FINISHED &&
         !(pool->source->is_stream && must_wait_for_recovery(queue, job))) {
         job->state = HR_PROMISED;
-        if (pool->source->is_stream) hr_lane_deliver(queue, job);
+        if (pool->source->is_stream) hr_worker_stream_deliver(queue, job);
     }
     if (job && job->state != HR_PROMISED) job = NULL;
     hr_pool_unlock(pool);
@@ -110,7 +113,7 @@ hr_job *hr_queue_front(hr_queue *queue) {
 }
 
 hr_status hr_queue_lend(hr_queue *queue, hr_job *job, hr_error *err) {
-    hr_pool_lock(queue->pool); /* or the rack could be trimming the slab */
+    hr_pool_lock(queue->pool); /* or the slab pool could be trimming the slab */
     hr_status status = hr_slab_lend(job->slab, err);
     hr_pool_unlock(queue->pool);
     return status;
@@ -126,9 +129,9 @@ void hr_queue_pop(hr_queue *queue, hr_job *job) {
 
 bool hr_queue_fills_pool(hr_queue *queue) {
     hr_pool_lock(queue->pool);
-    int idle = queue->pool->n_seats;
+    int idle = queue->pool->n_worker_slots;
     for (const hr_job *job = queue->jobs; job && idle; job = job->next)
-        idle -= job->state == HR_ON_BOARD;
+        idle -= job->state == HR_ON_TASK_TABLE;
     hr_pool_unlock(queue->pool);
     return idle == 0;
 }
@@ -137,7 +140,7 @@ bool hr_queue_needs_watching(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
     bool overdue = !pool->watched && pool->options.workers &&
-                   (pool->trash || hr_os_now_ms() - pool->patrolled_at >= HR_PATROL_MS);
+                   (pool->trash || hr_os_now_ms() - pool->health_checked_at >= HR_HEALTH_CHECK_MS);
     hr_pool_unlock(pool);
     return overdue;
 }
@@ -146,7 +149,7 @@ void hr_queue_rest(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
     if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
-    if (pool->rack) hr_rack_rest(pool->rack);
+    if (pool->slab_pool) hr_slab_pool_rest(pool->slab_pool);
     hr_pool_unlock(pool);
 }
 
@@ -169,7 +172,8 @@ void hr_queue_close(hr_queue *queue) {
     pool->left_mid_epoch = queue->jobs != NULL;
     for (hr_job *job = queue->jobs; job; job = job->next) {
         bool is_needless = job->task.worker == HR_ANY_WORKER || pool->stopped;
-        if (is_needless && (job->state != HR_ON_BOARD || (pool->rack && hr_withdraw(pool, job))))
+        if (is_needless &&
+            (job->state != HR_ON_TASK_TABLE || (pool->slab_pool && hr_withdraw(pool, job))))
             job->state = HR_FINISHED;
     }
     if (pool->options.persistent && !pool->must_stop) tell_workers_to_forget(queue);

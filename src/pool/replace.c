@@ -2,33 +2,35 @@
 #include "pool/internal.h"
 
 /* Unless the status is HR_OK or HR_INTERRUPTED, the pool has failed and will stop. */
-static hr_status verify(hr_pool *pool, const hr_seat *seat, bool clean) {
+static hr_status verify(hr_pool *pool, const hr_worker_slot *worker_slot, bool clean) {
     hr_error why;
     hr_pool_unlock(pool);
     hr_status status = pool->options.launcher.verify(pool->source, clean, &why);
     hr_pool_lock(pool);
     if (status == HR_OK || status == HR_INTERRUPTED) return status;
-    const char *loss = seat->loss.size ? seat->loss.data : "A DataLoader worker was lost";
+    const char *loss =
+        worker_slot->loss.size ? worker_slot->loss.data : "A DataLoader worker was lost";
     pool->must_stop = true;
     return hr_fail(&pool->failure, status, "%.400s. It cannot be replaced, since %.600s", loss,
                    why.message);
 }
 
-hr_status hr_check_replacement(hr_pool *pool, const hr_seat *seat) {
+hr_status hr_check_replacement(hr_pool *pool, const hr_worker_slot *worker_slot) {
     if (pool->failure.status != HR_OK) return pool->failure.status;
-    if (seat->loss.size == 0 || !pool->options.launcher.verify) return HR_OK;
-    return verify(pool, seat, seat->way == HR_WAY_CLEAN);
+    if (worker_slot->loss.size == 0 || !pool->options.launcher.verify) return HR_OK;
+    return verify(pool, worker_slot, worker_slot->way == HR_WAY_CLEAN);
 }
 
 /* If the consumer plays every worker, they all see the same data, whatever happens to it. */
 static bool must_match_processes(const hr_pool *pool) {
-    for (const hr_seat *seat = pool->seats; seat < pool->seats + pool->n_seats; seat++)
-        if (seat->way != HR_WAY_INLINE) return pool->options.launcher.verify != NULL;
+    for (const hr_worker_slot *worker_slot = pool->worker_slots;
+         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++)
+        if (worker_slot->way != HR_WAY_INLINE) return pool->options.launcher.verify != NULL;
     return false;
 }
 
-hr_status hr_begin_inline_work(hr_pool *pool, const hr_seat *seat) {
-    return must_match_processes(pool) ? verify(pool, seat, false) : HR_OK;
+hr_status hr_begin_inline_work(hr_pool *pool, const hr_worker_slot *worker_slot) {
+    return must_match_processes(pool) ? verify(pool, worker_slot, false) : HR_OK;
 }
 
 hr_status hr_end_inline_work(hr_pool *pool) {

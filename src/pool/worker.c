@@ -6,33 +6,36 @@
 #include <stdlib.h>
 #include <string.h>
 
-static hr_desk *own_desk;
+static hr_worker_status *own_worker_status;
 static uint64_t own_lineage;
 
-void hr_worker_init(hr_worker *worker, hr_board *board, hr_desk *desk, hr_source *source,
-                    int channel) {
-    *worker = (hr_worker){.board = board, .desk = desk, .source = source, .channel = channel};
-    worker->writer.may_skip = board->may_skip;
-    worker->writer.is_local = desk->identity.kind != HR_PROCESS;
-    worker->writer.position = &desk->position;
-    worker->writer.stop = &board->stop;
-    worker->writer.memo = desk->memo;
+void hr_worker_init(hr_worker *worker, hr_task_table *task_table, hr_worker_status *worker_status,
+                    hr_source *source, int channel) {
+    *worker = (hr_worker){.task_table = task_table,
+                          .worker_status = worker_status,
+                          .source = source,
+                          .channel = channel};
+    worker->writer.may_skip = task_table->may_skip;
+    worker->writer.is_local = worker_status->identity.kind != HR_PROCESS;
+    worker->writer.position = &worker_status->position;
+    worker->writer.stop = &task_table->stop;
+    worker->writer.memo = worker_status->memo;
 }
 
 static hr_status open_source(hr_worker *worker) {
     if (worker->has_opened) return HR_OK;
-    hr_desk *desk = worker->desk;
-    desk->phase = HR_OPENING;
-    hr_status status = worker->source->ops->open(worker->source, &desk->identity, &worker->state,
-                                                 &worker->open_error);
+    hr_worker_status *worker_status = worker->worker_status;
+    worker_status->phase = HR_OPENING;
+    hr_status status = worker->source->ops->open(worker->source, &worker_status->identity,
+                                                 &worker->state, &worker->open_error);
     if (status == HR_INTERRUPTED) return status;
     if (status != HR_OK)
         hr_error_prefix(&worker->open_error, "opening the source in worker %d",
-                        desk->identity.info.id);
+                        worker_status->identity.info.id);
     worker->has_opened = true;
     worker->opened = status;
     worker->writer.watch.timing.ready_at = hr_os_now_ns();
-    desk->phase = HR_READY;
+    worker_status->phase = HR_READY;
     return HR_OK;
 }
 
@@ -69,34 +72,35 @@ hr_status hr_worker_do(hr_worker *worker, hr_slab *slab) {
 
 static hr_status find_slab(hr_worker *worker, int slot, hr_slab **slab) {
     if (!worker->mirrors) {
-        *slab = hr_board_slot(worker->board, slot)->address;
+        *slab = hr_task_table_slot(worker->task_table, slot)->address;
         return HR_OK;
     }
     hr_mirror *mirror = &worker->mirrors[slot];
     if (!mirror->slab) {
         int fd = mirror->fd;
         mirror->fd = -1;
-        HR_TRY(hr_slab_mirror(fd, mirror->serial, &mirror->slab, &worker->desk->error));
+        HR_TRY(hr_slab_mirror(fd, mirror->serial, &mirror->slab, &worker->worker_status->error));
     }
     *slab = mirror->slab;
     return HR_OK;
 }
 
 static void wake_consumer(hr_worker *worker, int slot) {
-    int awaited = worker->board->awaited;
+    int awaited = worker->task_table->awaited;
     if (worker->channel < 0 || (awaited != slot && awaited != HR_AWAIT_ANY)) return;
-    if (atomic_exchange(&worker->board->awaited, HR_AWAIT_NOTHING) != HR_AWAIT_NOTHING)
+    if (atomic_exchange(&worker->task_table->awaited, HR_AWAIT_NOTHING) != HR_AWAIT_NOTHING)
         hr_channel_send(worker->channel, "", 1, -1, NULL);
 }
 
-hr_status hr_worker_take(hr_worker *worker, int slot, hr_ticket ticket) {
-    int id = worker->desk->identity.info.id;
-    if (!hr_board_replace(worker->board, slot, ticket, HR_CLAIMED, id)) return HR_OK;
+hr_status hr_worker_take(hr_worker *worker, int slot, hr_slot_state slot_state) {
+    int id = worker->worker_status->identity.info.id;
+    if (!hr_task_table_replace(worker->task_table, slot, slot_state, HR_CLAIMED, id)) return HR_OK;
     hr_slab *slab;
     HR_TRY(find_slab(worker, slot, &slab));
     HR_TRY(hr_worker_do(worker, slab));
-    if (worker->desk->locks.is_used) hr_lock_record_end_task(&worker->desk->locks);
-    hr_board_write(worker->board, slot, (hr_ticket){ticket.stamp, HR_DONE, id});
+    if (worker->worker_status->locks.is_used)
+        hr_lock_record_end_task(&worker->worker_status->locks);
+    hr_task_table_write(worker->task_table, slot, (hr_slot_state){slot_state.stamp, HR_DONE, id});
     if (worker->task.kind == HR_TASK_LOAD && worker->after_load)
         worker->after_load(worker->context);
     wake_consumer(worker, slot);
@@ -109,47 +113,51 @@ static void forget(hr_mirror *mirror) {
     mirror->slab = NULL;
 }
 
-static hr_status receive(int channel, hr_mail *mail, int *fd, hr_error *err) {
+static hr_status receive(int channel, hr_message *message, int *fd, hr_error *err) {
     hr_status status;
-    do status = hr_channel_receive(channel, mail, &(size_t){sizeof *mail}, fd, true, err);
+    do status = hr_channel_receive(channel, message, &(size_t){sizeof *message}, fd, true, err);
     while (status == HR_INTERRUPTED);
     return status;
 }
 
-static hr_status wait_for_mail(hr_worker *worker) {
-    hr_mail mail;
+static hr_status wait_for_message(hr_worker *worker) {
+    hr_message message;
     int fd;
-    HR_TRY(receive(worker->channel, &mail, &fd, &worker->desk->error));
-    if (mail.kind == HR_MAIL_SLAB && worker->mirrors) {
-        forget(&worker->mirrors[mail.number]);
-        worker->mirrors[mail.number] = (hr_mirror){.serial = mail.serial, .fd = fd};
+    HR_TRY(receive(worker->channel, &message, &fd, &worker->worker_status->error));
+    if (message.kind == HR_MESSAGE_SLAB && worker->mirrors) {
+        forget(&worker->mirrors[message.number]);
+        worker->mirrors[message.number] = (hr_mirror){.serial = message.serial, .fd = fd};
     }
     return HR_OK;
 }
 
-/* A task whose slab has not come yet has to wait for the mail, and so do those behind it. */
-static int find_task(hr_worker *worker, hr_ticket *ticket) {
-    int slot = hr_board_find(worker->board, worker->desk->identity.info.id, ticket);
+/* A task whose slab has not come yet has to wait for the message, and so do those behind it. */
+static int find_task(hr_worker *worker, hr_slot_state *slot_state) {
+    int slot =
+        hr_task_table_find(worker->task_table, worker->worker_status->identity.info.id, slot_state);
     if (slot < 0 || !worker->mirrors) return slot;
-    return worker->mirrors[slot].serial == hr_board_slot(worker->board, slot)->serial ? slot : -1;
+    return worker->mirrors[slot].serial == hr_task_table_slot(worker->task_table, slot)->serial
+               ? slot
+               : -1;
 }
 
 hr_status hr_worker_run(hr_worker *worker) {
     hr_status status = open_source(worker);
-    while (status == HR_OK && !worker->board->stop) {
-        hr_ticket ticket;
-        int slot = find_task(worker, &ticket);
+    while (status == HR_OK && !worker->task_table->stop) {
+        hr_slot_state slot_state;
+        int slot = find_task(worker, &slot_state);
         if (slot >= 0) {
-            status = hr_worker_take(worker, slot, ticket);
+            status = hr_worker_take(worker, slot, slot_state);
             continue;
         }
-        worker->desk->asleep = true;
-        if (!worker->board->stop && find_task(worker, &ticket) < 0) status = wait_for_mail(worker);
-        worker->desk->asleep = false;
+        worker->worker_status->asleep = true;
+        if (!worker->task_table->stop && find_task(worker, &slot_state) < 0)
+            status = wait_for_message(worker);
+        worker->worker_status->asleep = false;
     }
-    if (worker->board->stop) worker->desk->phase = HR_CLOSING;
+    if (worker->task_table->stop) worker->worker_status->phase = HR_CLOSING;
     hr_worker_close(worker);
-    return status == HR_END && worker->board->stop ? HR_OK : status;
+    return status == HR_END && worker->task_table->stop ? HR_OK : status;
 }
 
 void hr_worker_close(hr_worker *worker) {
@@ -159,7 +167,7 @@ void hr_worker_close(hr_worker *worker) {
     hr_writer_free(&worker->writer);
 }
 
-/* Without a desk, the channel is the only place in which to say what went wrong. */
+/* Without a worker status, the channel is the only place in which to say what went wrong. */
 static hr_status give_up(int channel, const hr_error *err) {
     hr_channel_send(channel, err->message, strlen(err->message), -1, NULL);
     return err->status;
@@ -167,28 +175,31 @@ static hr_status give_up(int channel, const hr_error *err) {
 
 hr_status hr_worker_serve(hr_source *source, int channel) {
     hr_error err = {.status = HR_END};
-    hr_mail mail;
+    hr_message message;
     int fd;
     hr_region memory;
-    if (receive(channel, &mail, &fd, &err) != HR_OK || hr_region_attach(&memory, fd, &err) != HR_OK)
+    if (receive(channel, &message, &fd, &err) != HR_OK ||
+        hr_region_attach(&memory, fd, &err) != HR_OK)
         return give_up(channel, &err);
     hr_os_close(&memory.fd);
 
-    /* The board and the slabs stay mapped: the process is about to end, and unmaps them faster. */
-    hr_board *board = (hr_board *)memory.base;
+    /* The task table and the slabs stay mapped: the process is about to end, and unmaps them
+     * faster. */
+    hr_task_table *task_table = (hr_task_table *)memory.base;
     hr_worker worker;
-    hr_worker_init(&worker, board, &board->desks[mail.number], source, channel);
-    own_desk = worker.desk;
+    hr_worker_init(&worker, task_table, &task_table->worker_statuses[message.number], source,
+                   channel);
+    own_worker_status = worker.worker_status;
     own_lineage = hr_os_lineage();
-    hr_signal_probe_answer(&worker.desk->probe);
-    worker.mirrors = calloc((size_t)board->n_slots, sizeof *worker.mirrors);
-    if (!worker.mirrors) return hr_fail_memory(&worker.desk->error, "a worker's slabs");
-    for (int i = 0; i < board->n_slots; i++) worker.mirrors[i].fd = -1;
+    hr_signal_probe_answer(&worker.worker_status->probe);
+    worker.mirrors = calloc((size_t)task_table->n_slots, sizeof *worker.mirrors);
+    if (!worker.mirrors) return hr_fail_memory(&worker.worker_status->error, "a worker's slabs");
+    for (int i = 0; i < task_table->n_slots; i++) worker.mirrors[i].fd = -1;
     hr_status status = hr_worker_run(&worker);
     free(worker.mirrors);
     return status;
 }
 
-hr_desk *hr_worker_own_desk(void) {
-    return own_lineage == hr_os_lineage() ? own_desk : NULL;
+hr_worker_status *hr_worker_own_worker_status(void) {
+    return own_lineage == hr_os_lineage() ? own_worker_status : NULL;
 }

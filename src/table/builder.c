@@ -1,7 +1,7 @@
 #include "table/builder.h"
 
 #include "base/refs.h"
-#include "os/spares.h"
+#include "os/buffer_cache.h"
 
 #include <stdlib.h>
 
@@ -21,7 +21,8 @@ static void release_array(hr_array *array) {
     array_parts *parts = array->private_data;
     for (int64_t i = 0; i <= array->n_children; i++)
         if (parts->children[i].release) parts->children[i].release(&parts->children[i]);
-    for (int64_t i = 0; i < array->n_buffers; i++) hr_spare_return((void *)parts->buffers[i]);
+    for (int64_t i = 0; i < array->n_buffers; i++)
+        hr_buffer_cache_return((void *)parts->buffers[i]);
     free(parts);
     array->release = NULL;
 }

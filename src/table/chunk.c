@@ -19,12 +19,12 @@ void hr_chunk_release(void *chunk) {
     hr_chunk *self = chunk;
     if (!self || !hr_refs_drop(&self->refs)) return;
     if (self->array.release) self->array.release(&self->array);
-    hr_parcel_drop(&self->failure);
+    hr_owned_ptr_drop(&self->failure);
     free(self);
 }
 
-hr_holding *hr_holding_new(size_t room) {
-    return calloc(1, sizeof(hr_holding) + room * sizeof(hr_chunk *));
+hr_chunk_set *hr_chunk_set_new(size_t room) {
+    return calloc(1, sizeof(hr_chunk_set) + room * sizeof(hr_chunk *));
 }
 
 static hr_status check(const hr_table *table, int64_t rows, const struct ArrowSchema *schema,
@@ -40,33 +40,33 @@ static hr_status check(const hr_table *table, int64_t rows, const struct ArrowSc
                    rows);
 }
 
-hr_status hr_holding_fill(hr_holding *holding, const hr_table *table,
-                          const struct ArrowSchema *schema, hr_array *batch, hr_error *err) {
+hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table,
+                            const struct ArrowSchema *schema, hr_array *batch, hr_error *err) {
     int64_t rows = 0;
-    for (size_t i = 0; i < holding->count; i++)
-        rows += hr_table_chunk_rows(table, holding->chunks[i]->number);
+    for (size_t i = 0; i < chunk_set->count; i++)
+        rows += hr_table_chunk_rows(table, chunk_set->chunks[i]->number);
     hr_status status = check(table, rows, schema, batch, err);
     hr_range part = {0};
-    for (size_t i = 0; status == HR_OK && i < holding->count; i++) {
-        hr_chunk *chunk = holding->chunks[i];
+    for (size_t i = 0; status == HR_OK && i < chunk_set->count; i++) {
+        hr_chunk *chunk = chunk_set->chunks[i];
         part = (hr_range){part.start + part.count, hr_table_chunk_rows(table, chunk->number)};
         status = hr_array_share(batch, part, &chunk->array, err);
     }
     batch->release(batch);
     if (status == HR_OK) return HR_OK;
     return hr_context(err, status, "the chunk from row %" PRId64,
-                      hr_table_starts(table)[holding->chunks[0]->number]);
+                      hr_table_starts(table)[chunk_set->chunks[0]->number]);
 }
 
-const hr_chunk *hr_holding_find(const hr_holding *holding, int64_t number) {
-    hr_chunk *const *found = holding->chunks;
-    for (size_t left = holding->count; left > 1; left -= left / 2)
+const hr_chunk *hr_chunk_set_find(const hr_chunk_set *chunk_set, int64_t number) {
+    hr_chunk *const *found = chunk_set->chunks;
+    for (size_t left = chunk_set->count; left > 1; left -= left / 2)
         found += found[left / 2]->number <= number ? left / 2 : 0;
-    return holding->count && (*found)->number == number ? *found : NULL;
+    return chunk_set->count && (*found)->number == number ? *found : NULL;
 }
 
-void hr_holding_free(void *holding) {
-    hr_holding *self = holding;
+void hr_chunk_set_free(void *chunk_set) {
+    hr_chunk_set *self = chunk_set;
     for (size_t i = 0; self && i < self->count; i++) hr_chunk_release(self->chunks[i]);
     free(self);
 }

@@ -47,8 +47,8 @@ static hr_status stream_failed(struct ArrowArrayStream *stream, int code, hr_err
 static hr_chunk *add_chunk(hr_table *table) {
     size_t count = table->resident->count;
     if ((count & (count - 1)) == 0) {
-        size_t size = sizeof(hr_holding) + (2 * count + 1) * sizeof(hr_chunk *);
-        hr_holding *grown = realloc(table->resident, size);
+        size_t size = sizeof(hr_chunk_set) + (2 * count + 1) * sizeof(hr_chunk *);
+        hr_chunk_set *grown = realloc(table->resident, size);
         if (!grown) return NULL;
         table->resident = grown;
     }
@@ -58,7 +58,7 @@ static hr_chunk *add_chunk(hr_table *table) {
 }
 
 static hr_status read_chunks(hr_table *table, struct ArrowArrayStream *stream, hr_error *err) {
-    table->resident = hr_holding_new(0);
+    table->resident = hr_chunk_set_new(0);
     if (!table->resident) return hr_fail_memory(err, "a table");
     for (int64_t rows = 0;; table->n_chunks++) {
         HR_TRY(hr_bytes_append(&table->starts, &rows, sizeof rows, err));
@@ -106,7 +106,7 @@ hr_table *hr_table_retain(hr_table *table) {
 
 void hr_table_release(hr_table *table) {
     if (!table || !hr_refs_drop(&table->refs)) return;
-    hr_holding_free(table->resident);
+    hr_chunk_set_free(table->resident);
     hr_bytes_free(&table->starts);
     hr_arrow_type_free(&table->type);
     free(table);

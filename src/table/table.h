@@ -12,24 +12,24 @@
 typedef struct hr_chunk {
     hr_refs refs;
     int64_t number;
-    hr_array array;      /* released until it has been filled */
-    hr_parcel failure;   /* of its load, which only whoever loads it understands */
-    atomic_bool is_done; /* its load has ended, well or not */
+    hr_array array;       /* released until it has been filled */
+    hr_owned_ptr failure; /* of its load, which only whoever loads it understands */
+    atomic_bool is_done;  /* its load has ended, well or not */
 } hr_chunk;
 
 /* Some chunks, in the order of their numbers. */
-typedef struct hr_holding {
+typedef struct hr_chunk_set {
     size_t count;
     hr_chunk *chunks[];
-} hr_holding;
+} hr_chunk_set;
 
 struct hr_table {
     hr_refs refs;
     hr_arrow_type type; /* a struct of the columns */
     int64_t n_chunks;
-    hr_bytes starts;      /* of int64_t: each chunk's first row, and then the count of all */
-    hr_holding *resident; /* or NULL */
-    int64_t load_rows;    /* to which chunks are joined in one load, where each costs much; or 0 */
+    hr_bytes starts;        /* of int64_t: each chunk's first row, and then the count of all */
+    hr_chunk_set *resident; /* or NULL */
+    int64_t load_rows; /* to which chunks are joined in one load, where each costs much; or 0 */
 };
 
 /* A table whose chunks are to be loaded.
@@ -58,16 +58,16 @@ hr_chunk *hr_chunk_new(int64_t number); /* NULL if memory ran out */
 hr_chunk *hr_chunk_retain(hr_chunk *chunk);
 void hr_chunk_release(void *chunk); /* accepts NULL */
 
-hr_holding *hr_holding_new(size_t room); /* NULL if memory ran out */
+hr_chunk_set *hr_chunk_set_new(size_t room); /* NULL if memory ran out */
 
 /* Checks a record batch that has the rows of one or more chunks in turn, and shares it out.
  * batch: taken, even on failure. */
-hr_status hr_holding_fill(hr_holding *holding, const hr_table *table,
-                          const struct ArrowSchema *schema, hr_array *batch, hr_error *err);
+hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table,
+                            const struct ArrowSchema *schema, hr_array *batch, hr_error *err);
 
 /* NULL if it has no such chunk. */
-const hr_chunk *hr_holding_find(const hr_holding *holding, int64_t number);
+const hr_chunk *hr_chunk_set_find(const hr_chunk_set *chunk_set, int64_t number);
 
-void hr_holding_free(void *holding); /* releases its chunks; accepts NULL */
+void hr_chunk_set_free(void *chunk_set); /* releases its chunks; accepts NULL */
 
 #endif

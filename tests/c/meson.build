@@ -1,3 +1,4 @@
+fs = import('fs')
 cmocka = dependency('cmocka')
 libm = meson.get_compiler('c').find_library('m', required: false)
 support = static_library(
@@ -10,22 +11,24 @@ support = static_library(
 )
 
 on_one_thread = [
-  'order', 'sequence', 'order_format', 'order_properties', 'buckets', 'state', 'copy', 'convert',
+  'order/order', 'order/sequence', 'order/order_format', 'order/order_properties', 'order/buckets',
+  'order/state', 'base/copy', 'fields/convert',
 ]
-foreach name : on_one_thread + [
-  'resume', 'loader', 'arrow', 'memory', 'chunks', 'supervision', 'soak', 'stats', 'table',
-  'probe',
+foreach path : on_one_thread + [
+  'loader/resume', 'loader/loader', 'batch/arrow', 'batch/memory', 'table/chunks',
+  'pool/supervision', 'pool/soak', 'pool/stats', 'fields/table', 'os/probe',
 ]
+  name = fs.name(path)
   test(
     name,
     executable(
       'test_' + name,
-      'test_' + name + '.c',
+      fs.parent(path) / 'test_' + name + '.c',
       link_with: support,
       dependencies: [engine, cmocka, libm],
     ),
     timeout: 180,
-    suite: name in on_one_thread ? 'one-thread' : [],
+    suite: path in on_one_thread ? 'one-thread' : [],
     is_parallel: name not in ['supervision', 'soak'],
   )
 endforeach
@@ -55,12 +58,16 @@ foreach name : [
   wrapped += '-Wl,--wrap=' + name
 endforeach
 
-foreach name : ['faults', 'table_faults', 'image_folder', 'sparse', 'chunk_plan', 'json']
+foreach path : [
+  'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse',
+  'loader/chunk_plan', 'formats/json',
+]
+  name = fs.name(path)
   test(
     name,
     executable(
       'test_' + name,
-      'test_' + name + '.c',
+      fs.parent(path) / 'test_' + name + '.c',
       'faults.c',
       link_with: support,
       link_args: wrapped,
@@ -74,7 +81,7 @@ test(
   'no_codecs',
   executable(
     'test_no_codecs',
-    'test_no_codecs.c',
+    'codecs/test_no_codecs.c',
     '../../src/codecs/picture.c',
     link_with: support,
     dependencies: [engine, cmocka],
@@ -87,7 +94,7 @@ if codecs['JPEG'].found() and codecs['PNG'].found()
     'image',
     executable(
       'test_image',
-      'test_image.c',
+      'fields/test_image.c',
       'faults.c',
       'pictures.c',
       link_with: support,

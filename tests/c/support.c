@@ -14,7 +14,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-ledger *shared;
+statistics *shared;
 heard events;
 
 static int descriptors_before;

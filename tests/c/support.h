@@ -22,16 +22,16 @@ enum {
 };
 
 /* Memory that the test and its workers share, zeroed before each test. */
-typedef struct ledger {
+typedef struct statistics {
     atomic_int opens;
     atomic_int closes;
     atomic_int destroys;
     atomic_int reads;
     atomic_int fired; /* for a test's own use */
     _Atomic pid_t pids[MOST_WORKERS];
-} ledger;
+} statistics;
 
-extern ledger *shared;
+extern statistics *shared;
 
 typedef struct rows {
     int64_t count;

@@ -1,9 +1,9 @@
-/* A text is refused, or its chunks can be read with the types that the survey found. Where the text
- * is cut makes no difference, and a text that was not surveyed does no harm.
+/* A text is refused, or its chunks can be read with the types that the metadata scan found. Where
+ * the text is cut makes no difference, and a text that was not surveyed does no harm.
  *
  * Most texts are valid rows with a few bytes changed. Some are the input itself. */
 #include "formats/json_chunk.h"
-#include "formats/json_survey.h"
+#include "formats/json_metadata_scan.h"
 
 #include "input.h"
 #include "target.h"
@@ -15,7 +15,7 @@ enum {
 };
 
 typedef struct result {
-    hr_json_survey *survey;
+    hr_json_metadata_scan *metadata_scan;
     hr_status status;
     int64_t rows;
     size_t n_chunks;
@@ -91,15 +91,15 @@ static char *exact_copy(hr_value text) {
     return memcpy(copy, text.data, text.size);
 }
 
-static void survey_in_steps(result *out, hr_value text, size_t step) {
-    require(hr_json_survey_new(&out->survey, NULL) == HR_OK, "no survey");
-    hr_json_survey_begin(out->survey);
+static void metadata_scan_in_steps(result *out, hr_value text, size_t step) {
+    require(hr_json_metadata_scan_new(&out->metadata_scan, NULL) == HR_OK, "no survey");
+    hr_json_metadata_scan_begin(out->metadata_scan);
     for (size_t start = 0, end = 0; end < text.size && out->status == HR_OK;) {
         end = end + step < text.size ? end + step : text.size;
         char *copy = exact_copy((hr_value){text.data + start, end - start});
         hr_json_progress done;
-        out->status = hr_json_survey_read(out->survey, (hr_value){copy, end - start},
-                                          end == text.size, &done, NULL);
+        out->status = hr_json_metadata_scan_read(out->metadata_scan, (hr_value){copy, end - start},
+                                                 end == text.size, &done, NULL);
         free(copy);
         require(done.used <= done.fault && done.fault <= end - start, "a place outside the text");
         out->chunk_rows[out->n_chunks] = done.rows;
@@ -108,7 +108,8 @@ static void survey_in_steps(result *out, hr_value text, size_t step) {
         start += done.used;
     }
     require(out->status == HR_OK || out->status == HR_DATA, "an odd status");
-    require(hr_json_survey_schema(out->survey, &out->schema, NULL) == HR_OK, "no schema");
+    require(hr_json_metadata_scan_schema(out->metadata_scan, &out->schema, NULL) == HR_OK,
+            "no schema");
     require(hr_arrow_type_parse(&out->schema, &out->type, NULL) == HR_OK, "a bad schema");
 }
 
@@ -131,7 +132,7 @@ static int64_t read_chunk(const result *found, hr_value text) {
 static void free_result(result *found) {
     found->schema.release(&found->schema);
     hr_arrow_type_free(&found->type);
-    hr_json_survey_free(found->survey);
+    hr_json_metadata_scan_free(found->metadata_scan);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
@@ -147,8 +148,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     result whole = {0};
     result cut = {0};
-    survey_in_steps(&whole, (hr_value){text.data, text.size}, text.size);
-    survey_in_steps(&cut, (hr_value){text.data, text.size}, step + text.size / MOST_CHUNKS + 1);
+    metadata_scan_in_steps(&whole, (hr_value){text.data, text.size}, text.size);
+    metadata_scan_in_steps(&cut, (hr_value){text.data, text.size},
+                           step + text.size / MOST_CHUNKS + 1);
     require(whole.status == cut.status && whole.rows == cut.rows, "cuts change the rows");
     if (cut.status == HR_OK) {
         require(hr_arrow_type_equals(&whole.type, &cut.type), "cuts change the types");

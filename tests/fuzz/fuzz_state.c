@@ -45,8 +45,8 @@ static void open_schedule(hr_schedule *schedule) {
     require(hr_schedule_init(schedule, ROWS, &options, NULL) == HR_OK, "an order was refused");
 }
 
-static hr_batching draw_batching(const hr_rules *rules) {
-    hr_batching batching = hr_rules_batching(rules);
+static hr_batching draw_batching(const hr_order_options *rules) {
+    hr_batching batching = hr_order_options_batching(rules);
     if (draw(2)) batching.batch_size = draw_number(4);
     if (rules->lengths && draw(2)) batching.bucket_rows = 12;
     if (draw(8) == 7) batching.bucket_rows = draw_number(24);
@@ -69,7 +69,7 @@ static void write_any_position(hr_order *order, hr_bytes *text) {
     if (draw(8) == 7) cursor.batches = draw_number(9);
     if (status == HR_OK && draw(order->rules.last_batch == HR_ROLL_OVER ? 2 : 16) == 1) {
         int64_t back = draw_number(ROWS);
-        status = hr_stretches_add(&cursor.carried, -back, draw_number(9), NULL);
+        status = hr_ranges_add(&cursor.carried, -back, draw_number(9), NULL);
     }
     require(status == HR_OK && hr_state_write(&cursor, text, NULL) == HR_OK, "no memory");
     hr_cursor_free(&cursor);

@@ -72,7 +72,7 @@ def check_meson(words):
     if words[0] == "test":
         _, _, folder, *tests = words
         assert f"{folder}/build.ninja" in MAKEFILE
-        assert all((ROOT / f"tests/c/test_{name}.c").exists() for name in tests)
+        assert all(list(ROOT.glob(f"tests/c/*/test_{name}.c")) for name in tests)
 
 
 def check_pip(words):

@@ -21,7 +21,8 @@ _TRANSPARENT_CLASSES = (
     *(collections.UserDict, collections.UserList, collections.ChainMap),
     *(staticmethod, classmethod, property, functools.cached_property),
 )
-_LIBRARY_FOLDERS = ("<frozen", *(os.path.dirname(file) + "/" for file in (dis.__file__, __file__)))
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
+_LIBRARY_FOLDERS = ("<frozen", os.path.dirname(dis.__file__) + "/", _PACKAGE_FOLDER + "/")
 _NATIVE_ATTRIBUTES = ("blocks", "axes", "values")  # of the classes that hold a DataFrame's columns
 _UNCALLED_METHODS = ("__init__", "__post_init__", "__del__", "__repr__", "__str__")
 _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)

@@ -40,7 +40,7 @@ class Contest:
         self._loader = self._new_loader()
         dataset = self._loader.dataset
         self.is_stream, self.is_table = _is_stream(dataset), is_table(dataset)
-        self._reads_ahead = is_table(dataset) and dataset._feed.chunking() is not None
+        self._reads_ahead = is_table(dataset) and dataset._source.chunking() is not None
         self._ours: dict[int, list[Trial]] = collections.defaultdict(list)
         self._theirs: dict[int, list[Trial]] = collections.defaultdict(list)
         self._their_errors: dict[int, str] = {}

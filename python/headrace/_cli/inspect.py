@@ -89,7 +89,7 @@ def make_report(options: argparse.Namespace) -> Report:
     images = sources.image_columns(table) if options.preview else []
     if options.preview and not (images and len(table)):
         raise CommandError("the data has no images to draw")
-    storage, chunking = table._storage, table._feed.chunking()
+    storage, chunking = table._storage, table._source.chunking()
     head = _head(table, options.batch_size)
     report: Report = {
         "format": kind,

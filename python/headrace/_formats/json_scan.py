@@ -52,7 +52,7 @@ def _places(file: File, encoding: str, offsets: Sequence[int]) -> Iterator[tuple
 class _Reading:
     """One file's way through a survey."""
 
-    def __init__(self, survey: _core.JsonSurvey, file: File) -> None:
+    def __init__(self, survey: _core.JsonMetadataScan, file: File) -> None:
         self._survey = survey
         self._file = file
         self._held = bytearray()  # the start of a row
@@ -97,7 +97,7 @@ class _Reading:
 
 def survey_files(files: Sequence[File], chosen: Sequence[str] | None) -> Survey:
     """A column's type holds its values in all of the files."""
-    survey = _core.JsonSurvey()
+    survey = _core.JsonMetadataScan()
     for name in chosen or ():
         survey.choose(name)
     found = []

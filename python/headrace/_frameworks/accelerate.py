@@ -16,7 +16,7 @@ from torch.utils.data import DistributedSampler
 from headrace._errors import warn
 from headrace._frameworks import datasets
 from headrace._frameworks.callers import frames_of
-from headrace._order.stream import StreamCourse
+from headrace._order.stream import StreamOrder
 from headrace._torch.sampler_parts import parts_of
 from headrace._torch.samplers import find_row_sampler
 
@@ -47,7 +47,7 @@ class _Constructor(torch.utils.data.DataLoader[Any], metaclass=_LikeStock):
 def _shards_itself(loader: Any) -> str | None:
     ours = find_row_sampler(loader._index_sampler)
     parts = (part for _, part in parts_of(loader._index_sampler))
-    if ours and ours.course.rules.shard:
+    if ours and ours.batch_order.order_options.shard:
         return "shard=" if loader.shard else "its DistributedSampler"
     if any(isinstance(part, DistributedSampler) and part.num_replicas > 1 for part in parts):
         return "its DistributedSampler"
@@ -62,10 +62,17 @@ def _check_processes(loader: Any, *, dispatches: bool) -> None:
             "use the loader without passing it to prepare()"
         )
     ours = find_row_sampler(loader._index_sampler)
-    if ours and ours.course.rules.is_random and ours.course.rules.seed is None and not dispatches:
+    if (
+        ours
+        and ours.batch_order.order_options.is_random
+        and ours.batch_order.order_options.seed is None
+        and not dispatches
+    ):
         raise ValueError("under Accelerate a random order needs seed=, since ranks must agree")
-    rules = getattr(ours.course if ours else loader._engine.course, "rules", None)
-    if dispatches and rules and rules.has_uneven_batches:
+    order_options = getattr(
+        ours.batch_order if ours else loader._engine.batch_order, "order_options", None
+    )
+    if dispatches and order_options and order_options.has_uneven_batches:
         raise ValueError(
             "Accelerate's dispatch_batches would lose rows of batches that differ in size. Pass "
             "dispatch_batches=False, or with batches_per_epoch use last_batch='rollover'"
@@ -73,8 +80,8 @@ def _check_processes(loader: Any, *, dispatches: bool) -> None:
 
 
 def _warn_of_torchdata(loader: Any) -> None:
-    course = loader._engine.course
-    if isinstance(course, StreamCourse) and course.seed is not None:
+    batch_order = loader._engine.batch_order
+    if isinstance(batch_order, StreamOrder) and batch_order.seed is not None:
         raise ValueError(
             "with use_stateful_dataloader, Accelerate would drop this stream's order. Turn that "
             "off: the prepared loader has state_dict() and load_state_dict() without it"

@@ -24,8 +24,8 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from headrace._errors import ResumeError, warn
 from headrace._frameworks.callers import LIGHTNING_LOOPS as LOOPS
 from headrace._frameworks.callers import frames_of
-from headrace._order.base import Course, State
-from headrace._order.stream import StreamCourse, without_own_states
+from headrace._order.base import BatchOrder, State
+from headrace._order.stream import StreamOrder, without_own_states
 from headrace._torch.read_ahead import ReadAhead
 
 # A checkpoint that is saved on an exception or a signal may be saved by one rank alone.
@@ -33,7 +33,7 @@ PATIENCE = datetime.timedelta(seconds=20)
 OUT_OF_ORDER = {"kind": "none"}
 
 # Of each training loop that reloads its loaders, the latest streams that carry on.
-_streams: weakref.WeakKeyDictionary[Any, dict[int, Course]] = weakref.WeakKeyDictionary()
+_streams: weakref.WeakKeyDictionary[Any, dict[int, BatchOrder]] = weakref.WeakKeyDictionary()
 
 
 def _is_fit_loop(loop: Any) -> bool:
@@ -223,7 +223,7 @@ class Training:
             ahead, steps, first_step = self._ahead
             state = ahead.state_after(steps.total.processed - first_step)
         else:
-            state = loader._course().save()
+            state = loader._batch_order().save()
         if not loop or state["kind"] == "order":
             return state
         state = state if _is_plain(state) else without_own_states(state)
@@ -248,13 +248,13 @@ class Training:
 
     def _take_over(self, loader: Any, loop: Any) -> None:
         """A stream's rows carry on from one epoch to the next, also if the loader is reloaded."""
-        course = loader._course()
-        if not (loop.trainer.reload_dataloaders_every_n_epochs and course.keeps_workers):
+        batch_order = loader._batch_order()
+        if not (loop.trainer.reload_dataloaders_every_n_epochs and batch_order.keeps_workers):
             return
         index = _index_of(loader, loop._combined_loader.flattened)
-        earlier = _streams.setdefault(loop, {}).get(index, course)
-        _streams[loop][index] = course
-        if earlier is not course:
+        earlier = _streams.setdefault(loop, {}).get(index, batch_order)
+        _streams[loop][index] = batch_order
+        if earlier is not batch_order:
             epoch = loop.epoch_progress.current.processed
             steps = loop.epoch_loop.batch_progress.total.processed
             checkpoint = _Checkpoint(epoch, 0, steps, False, False, False, [])
@@ -277,9 +277,9 @@ class Training:
         return bool(loop)
 
     def _resume(self, loader: Any, loop: Any, state: Any, given: _Checkpoint | None = None) -> None:
-        course, trainer = loader._course(), loop.trainer
+        batch_order, trainer = loader._batch_order(), loop.trainer
         self.checkpoint, self.has_resumed = given or _checkpoint_of(loop), True
-        self._unloaded, self._ahead = course.save(), None
+        self._unloaded, self._ahead = batch_order.save(), None
         reason: object = None
         if state is None:
             reason = "the checkpoint has no state of the loader"
@@ -288,7 +288,7 @@ class Training:
         else:
             try:
                 state = of_this_rank(state, trainer.global_rank, trainer.world_size)
-                course.load(state, loader.num_workers)
+                batch_order.load(state, loader.num_workers)
             except Exception as error:
                 reason = error
         if self.can_go_on(loader, loop, reason):
@@ -298,7 +298,7 @@ class Training:
         """Whether every rank can. If not, they all begin the epoch again."""
         if loop.trainer.strategy.reduce_boolean_decision(reason is None, all=True):
             return True
-        loader._course().load(self._unloaded, loader.num_workers)
+        loader._batch_order().load(self._unloaded, loader.num_workers)
         self._settle(loader, loop, from_start=True)
         if self.checkpoint and self.checkpoint.is_mid_epoch:
             why = reason or "another rank cannot resume"
@@ -306,14 +306,14 @@ class Training:
         return False
 
     def _settle(self, loader: Any, loop: Any, *, from_start: bool) -> None:
-        checkpoint, course = self.checkpoint, loader._course()
+        checkpoint, batch_order = self.checkpoint, loader._batch_order()
         assert checkpoint
         if from_start:  # which drops any position that the loader has from an earlier use
-            course.set_epoch(checkpoint.epoch + 2, tells=False)
+            batch_order.set_epoch(checkpoint.epoch + 2, tells=False)
         if from_start or not checkpoint.is_mid_epoch:
             # Lightning tells a sampler its epoch, but not a stream that is in PyTorch's order.
-            tells = course.seed is not None or not isinstance(course, StreamCourse)
-            course.set_epoch(checkpoint.epoch, tells=tells)
+            tells = batch_order.seed is not None or not isinstance(batch_order, StreamOrder)
+            batch_order.set_epoch(checkpoint.epoch, tells=tells)
         # The Trainer counts on from the checkpoint's steps, and ends the epoch at this length.
         self.length, left = None, _count_left(loader)
         goes_on = checkpoint.is_mid_epoch or checkpoint.is_starting
@@ -323,9 +323,9 @@ class Training:
 
 
 def _count_left(loader: Any) -> int | None:
-    course = loader._course()
+    batch_order = loader._batch_order()
     with contextlib.suppress(TypeError, NotImplementedError):
-        return int(course.length() - course.delivered())
+        return int(batch_order.length() - batch_order.delivered())
     return None
 
 
@@ -348,33 +348,33 @@ class TrainerIterator(_BaseDataLoaderIter):
 
     def _open(self) -> None:
         loader, loop, training = self._loader, self._loop, self._training
-        course, checkpoint = loader._course(), training.checkpoint
-        course.is_managed = True
+        batch_order, checkpoint = loader._batch_order(), training.checkpoint
+        batch_order.is_managed = True
         if not checkpoint:
             training.length = None
-            if not self._is_cycled and course.seed is not None and not course.has_sampler:
-                course.set_epoch(loop.trainer.fit_loop.epoch_progress.current.processed)
+            if not self._is_cycled and batch_order.seed is not None and not batch_order.has_sampler:
+                batch_order.set_epoch(loop.trainer.fit_loop.epoch_progress.current.processed)
         self._inner = self._begin()
-        may_vary = course.plans_rows or training.has_resumed
+        may_vary = batch_order.plans_rows or training.has_resumed
         self._left = _count_left(loader) if may_vary and not self._is_cycled else None
         self._has_ended = False
         self._held: collections.deque[Any] = collections.deque()
         if not self._is_training:
             return
         lanes = max(loader.num_workers, 1)
-        ahead = self._inner.read_ahead = ReadAhead(course, lanes + 2)
+        ahead = self._inner.read_ahead = ReadAhead(batch_order, lanes + 2)
         is_mid_epoch = bool(checkpoint and checkpoint.is_mid_epoch)
         # In this mode a loader that has ended waits for the others.
         waits = loop._combined_loader._mode == "max_size"
-        self._has_ended = is_mid_epoch and waits and not course.delivered()
-        has_position = is_mid_epoch or (checkpoint and course.keeps_workers)
-        must_verify = has_position and isinstance(course, StreamCourse) and not self._has_ended
+        self._has_ended = is_mid_epoch and waits and not batch_order.delivered()
+        has_position = is_mid_epoch or (checkpoint and batch_order.keeps_workers)
+        must_verify = has_position and isinstance(batch_order, StreamOrder) and not self._has_ended
         if must_verify and not training.can_go_on(loader, loop, self._take_one_from_each(lanes)):
             self._inner._shutdown_workers()
             self._held.clear()
             self._inner = self._begin()
             self._left = _count_left(loader)
-            ahead = self._inner.read_ahead = ReadAhead(course, 2)
+            ahead = self._inner.read_ahead = ReadAhead(batch_order, 2)
         holds_one = self._is_cycled and loop._data_fetcher.length is None
         steps = loop.epoch_loop.batch_progress.total.processed + holds_one
         training.follow(ahead, loop, checkpoint.all_steps if checkpoint else steps)

@@ -1,4 +1,4 @@
-"""A course: where in its order a loader stands, from one iterator to the next.
+"""A batch order: where in its order a loader stands, from one iterator to the next.
 
 There are three kinds: our order, a sampler's, and a stream.
 """
@@ -12,7 +12,7 @@ from headrace._order.ranks import Place
 from headrace._order.window import Window
 
 if TYPE_CHECKING:
-    from headrace._worker.engine import Crew
+    from headrace._worker.engine import WorkerGroup
 
 State = dict[str, Any]
 
@@ -39,7 +39,7 @@ class Start:
     sampler: Iterable[Any] = ()  # on which to call iter(), whenever PyTorch would on its own
 
 
-class Course(abc.ABC):
+class BatchOrder(abc.ABC):
     is_batched: bool
     seed: int | None  # None where the seeding is PyTorch's
     window: Window | None = None  # of a stream
@@ -53,7 +53,7 @@ class Course(abc.ABC):
 
     @property
     def dataset_epoch(self) -> int:
-        """That this course has told the dataset, or -1."""
+        """That this batch order has told the dataset, or -1."""
         return -1
 
     @abc.abstractmethod
@@ -61,7 +61,7 @@ class Course(abc.ABC):
         """Decide where the next iterator begins."""
 
     @abc.abstractmethod
-    def open(self, crew: "Crew", start: Start) -> Batches:
+    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
         """Begin it. From now on the state is that of these batches."""
 
     @abc.abstractmethod

@@ -13,12 +13,12 @@ from headrace import _core
 from headrace._base import seeding
 from headrace._errors import warn
 from headrace._order import plans, ranks, states
-from headrace._order.base import Batches, Course, Start, State
-from headrace._order.options import Blocks, Bucket, Rules
+from headrace._order.base import Batches, BatchOrder, Start, State
+from headrace._order.options import Blocks, Bucket, OrderOptions
 from headrace._table.detect import Chunking, is_table
 
 if TYPE_CHECKING:
-    from headrace._worker.engine import Crew
+    from headrace._worker.engine import WorkerGroup
 
 
 def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray[Any]:
@@ -38,79 +38,90 @@ def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray
 
 
 def _new_schedule(
-    rules: Rules, chunking: Chunking | None, seed: int, rows: int, shard: ranks.Place | None
+    order_options: OrderOptions,
+    chunking: Chunking | None,
+    seed: int,
+    rows: int,
+    shard: ranks.Place | None,
 ) -> _core.Schedule:
     block_rows = window_rows = 0
-    if isinstance(rules.shuffle, Blocks):
-        block_rows, window_rows = rules.shuffle.size, rules.shuffle.window
+    if isinstance(order_options.shuffle, Blocks):
+        block_rows, window_rows = order_options.shuffle.size, order_options.shuffle.window
     block_starts = None
-    if chunking and rules.is_random:  # a chunk is read whole, so it is the block
+    if chunking and order_options.is_random:  # a chunk is read whole, so it is the block
         block_rows, window_rows = 0, window_rows or chunking.window_rows
         block_starts = np.ascontiguousarray(chunking.block_starts, np.int64).data
-    bucket = rules.bucket or Bucket(())
+    bucket = order_options.bucket or Bucket(())
     lengths = weights = None
-    if rules.bucket:
+    if order_options.bucket:
         lengths = _one_for_each_row("bucket's by", bucket.by, rows, np.int64).data
-    if rules.weights is not None:
-        weights = _one_for_each_row("weights", rules.weights, rows, np.float64).data
+    if order_options.weights is not None:
+        weights = _one_for_each_row("weights", order_options.weights, rows, np.float64).data
     rank, world_size = shard or (0, 0)
     return _core.Schedule(
         rows=rows,
-        batch_size=min(rules.batch_size or 1, 2**31 - 1),
+        batch_size=min(order_options.batch_size or 1, 2**31 - 1),
         seed=seed,
-        shuffle=rules.is_random,
-        drop=rules.last_batch == "drop",
-        rollover=rules.last_batch == "rollover",
+        shuffle=order_options.is_random,
+        drop=order_options.last_batch == "drop",
+        rollover=order_options.last_batch == "rollover",
         rank=rank,
         world_size=world_size,
-        per_epoch=rules.batches_per_epoch or 0,
+        per_epoch=order_options.batches_per_epoch or 0,
         block_rows=block_rows,
         window_rows=window_rows,
         weights=weights,
         lengths=lengths,
         max_tokens=bucket.max_tokens or 0,
         bucket_rows=bucket.window
-        or (rules.bucket and chunking and (window_rows or chunking.window_rows))
+        or (order_options.bucket and chunking and (window_rows or chunking.window_rows))
         or 0,
         bucket_noise=bucket.noise,
         block_starts=block_starts,
     )
 
 
-class OrderCourse(Course):
+class IndexedOrder(BatchOrder):
     """`sampler` is a DistributedSampler that has become `shard`. Its epoch is followed."""
 
     seed: int
     plans_rows = True
 
-    def __init__(self, dataset: Sized, rules: Rules, drawn_seed: int, sampler: Any = None) -> None:
-        if rules.shard and rules.is_random and rules.seed is None:
+    def __init__(
+        self, dataset: Sized, order_options: OrderOptions, drawn_seed: int, sampler: Any = None
+    ) -> None:
+        if order_options.shard and order_options.is_random and order_options.seed is None:
             raise ValueError("shard option with a random order needs seed=, since ranks must agree")
         self._chunking = None
-        self.block_rows = rules.shuffle.size if isinstance(rules.shuffle, Blocks) else 0
+        self.block_rows = (
+            order_options.shuffle.size if isinstance(order_options.shuffle, Blocks) else 0
+        )
         if is_table(dataset):
-            feed = dataset._feed
-            rules, self._chunking = feed.with_arrays(rules), feed.chunking(self.block_rows)
+            table_source = dataset._source
+            order_options, self._chunking = (
+                table_source.with_arrays(order_options),
+                table_source.chunking(self.block_rows),
+            )
         self.dataset = dataset
-        self.rules = rules
-        self.is_batched, self.is_random = rules.is_batched, rules.is_random
-        self.seed = operator.index(drawn_seed if rules.seed is None else rules.seed)
-        if rules.shard and rules.seed is None:
+        self.order_options = order_options
+        self.is_batched, self.is_random = order_options.is_batched, order_options.is_random
+        self.seed = operator.index(drawn_seed if order_options.seed is None else order_options.seed)
+        if order_options.shard and order_options.seed is None:
             self.seed = 0  # so that the ranks have one state
         self.sampler = sampler
         self._sampler_epoch = 0
         self._shape = self._current_shape()
-        self._schedule = _new_schedule(rules, self._chunking, self.seed, *self._shape)
+        self._schedule = _new_schedule(order_options, self._chunking, self.seed, *self._shape)
 
     def _current_shape(self) -> tuple[int, ranks.Place | None]:
-        return len(self.dataset), ranks.resolve(self.rules.shard)
+        return len(self.dataset), ranks.resolve(self.order_options.shard)
 
     def _reshaped(self, shape: tuple[int, ranks.Place | None]) -> _core.Schedule:
         """The dataset may have grown, or a process group may have formed."""
         if shape == self._shape:
             return self._schedule
         schedule, text = (
-            _new_schedule(self.rules, self._chunking, self.seed, *shape),
+            _new_schedule(self.order_options, self._chunking, self.seed, *shape),
             self._schedule.save_next(),
         )
         if shape[0] == self._shape[0]:
@@ -141,8 +152,8 @@ class OrderCourse(Course):
         epoch, seed = self._refresh().settle()
         return Start(epoch, seeding.derive(seed, epoch), seed=seed, shard=self._shape[1])
 
-    def open(self, crew: "Crew", start: Start) -> Batches:
-        return crew.run(plans.of_order(self._schedule))
+    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
+        return worker_group.run(plans.of_order(self._schedule))
 
     def rows(self) -> Iterator[plans.Rows]:
         """The next epoch, for a loader that is not ours."""
@@ -183,7 +194,7 @@ class OrderCourse(Course):
         text = states.to_text(states.of_kind("order", state))
         self._follow_sampler()
         schedule = self._reshaped(shape := self._current_shape())
-        schedule.load(text, self.rules.seed is None)
+        schedule.load(text, self.order_options.seed is None)
         self._shape, self._schedule, (_, self.seed) = shape, schedule, schedule.settle()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -191,5 +202,5 @@ class OrderCourse(Course):
 
     def __setstate__(self, members: dict[str, Any]) -> None:
         vars(self).update(members)
-        self._schedule = _new_schedule(self.rules, self._chunking, self.seed, *self._shape)
+        self._schedule = _new_schedule(self.order_options, self._chunking, self.seed, *self._shape)
         self._schedule.load(members["_schedule"], False)

@@ -75,7 +75,7 @@ def _check_shard(shard: Any) -> None:
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class OrderOptions:
     """The options as the user gave them."""
 
     batch_size: int | None

@@ -1,4 +1,4 @@
-"""What the saved states of all courses have in common. docs/order.md describes the format."""
+"""What the saved states of all batch orders have in common. docs/order.md describes the format."""
 
 import json
 import zlib

@@ -1,4 +1,4 @@
-"""The course of an iterable dataset, whose position is a mark for each worker."""
+"""The batch order of an iterable dataset, whose position is a mark for each worker."""
 
 import dataclasses
 import functools
@@ -14,8 +14,8 @@ from headrace._order import ranks as order_ranks
 from headrace._order import states as order_states
 from headrace._order import stream_positions
 from headrace._order import window as order_window
-from headrace._order.base import Batches, Course, Start, State
-from headrace._order.options import Rules
+from headrace._order.base import Batches, BatchOrder, Start, State
+from headrace._order.options import OrderOptions
 from headrace._order.stream_batches import Flow, Position, Progress
 from headrace._order.stream_positions import Mark
 from headrace._order.stream_shares import ShareChecks
@@ -23,7 +23,7 @@ from headrace._worker.context import tell_epoch
 from headrace._worker.passes import NEEDS_STATE, has_state, needs_replay
 
 if TYPE_CHECKING:
-    from headrace._worker.engine import Crew
+    from headrace._worker.engine import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class _Epoch:
         tally = self._tally
         base_seed, datapipe_seed = tally.start.seeds
         base_seed = base_seed and seeding.derive(base_seed)
-        self._flow.crew.renew(base_seed)
+        self._flow.worker_group.renew(base_seed)
         self._flow.turn_lap()
         position = tally.progress.position()
         tally.start, tally.batches = (
@@ -133,36 +133,38 @@ def without_own_states(given: State) -> State:
     return order_states.seal("stream", state | members) | own
 
 
-class StreamCourse(Course):
+class StreamOrder(BatchOrder):
     """Without a `seed`, the workers are seeded as PyTorch seeds them."""
 
     window: order_window.Window
 
-    def __init__(self, dataset: Any, rules: Rules, seed: int | None) -> None:
+    def __init__(self, dataset: Any, order_options: OrderOptions, seed: int | None) -> None:
         self.dataset = dataset
-        self.rules = rules
+        self.order_options = order_options
         self.seed = None if seed is None else operator.index(seed)
-        self.is_batched = rules.is_batched
-        self.window = order_window.of_stream(rules)
-        self._rolls_over = rules.last_batch == "rollover"
-        self.keeps_workers = self._rolls_over or rules.batches_per_epoch is not None
+        self.is_batched = order_options.is_batched
+        self.window = order_window.of_stream(order_options)
+        self._rolls_over = order_options.last_batch == "rollover"
+        self.keeps_workers = self._rolls_over or order_options.batches_per_epoch is not None
         self._start = _Place(0, Position(0))  # of the next iterator, unless `_newest` has moved on
         self._newest: _Tally | None = None
         self._flow: Flow | None = None  # that goes on from one epoch to the next
         self._repeats = False  # the newest iterator's epoch has been asked for again
-        self._holders: weakref.ref[Crew] | None = None  # of the samples that roll over
+        self._holders: weakref.ref[WorkerGroup] | None = None  # of the samples that roll over
         self._has_warned = False
-        has_length = rules.batches_per_epoch is not None
-        self._checks = ShareChecks(is_shard_given=bool(rules.shard), has_fixed_length=has_length)
+        has_length = order_options.batches_per_epoch is not None
+        self._checks = ShareChecks(
+            is_shard_given=bool(order_options.shard), has_fixed_length=has_length
+        )
         # Otherwise the dataset's epoch is its owner's business, until our set_epoch is called.
         self._tells_laps = self.keeps_workers
         self._told: list[int] = []  # the lap that the dataset heard of last
-        # Not a method, by which the flow and this course would keep each other's workers running.
+        # Not a method, by which the flow and this batch order would keep each other's workers running.
         self._tell_lap = functools.partial(_tell_once, dataset, self._told)
 
     def _after(self, place: _Place, *, is_finished: bool) -> _Place:
         position = place.position
-        if self.rules.batches_per_epoch is None:
+        if self.order_options.batches_per_epoch is None:
             marks = position.marks if is_finished and self._rolls_over else ()
             position = Position(position.lap + 1, marks)
         return _Place(place.epoch + 1, position)
@@ -175,7 +177,7 @@ class StreamCourse(Course):
 
     def _next_start(self) -> _Place:
         newest = self._newest
-        if newest is None or self._repeats or (self.rules.shard and newest.is_peek):
+        if newest is None or self._repeats or (self.order_options.shard and newest.is_peek):
             return self._start
         return self._after(newest.place(), is_finished=newest.is_finished)
 
@@ -206,18 +208,21 @@ class StreamCourse(Course):
             warn(f"{cause} This one will be read again up to where it was, which may take long.")
             self._has_warned = True
 
-    def open(self, crew: "Crew", start: Start) -> Batches:
-        place, limit = self._start, self.rules.batches_per_epoch
-        _check_lanes(place.position.marks, crew.size)
+    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
+        place, limit = self._start, self.order_options.batches_per_epoch
+        _check_lanes(place.position.marks, worker_group.size)
         flow = self._flow
-        is_there = flow and (flow.crew, flow.progress.position()) == (crew, place.position)
+        is_there = flow and (flow.worker_group, flow.progress.position()) == (
+            worker_group,
+            place.position,
+        )
         if not flow or flow.is_cut_off or not is_there:
-            if limit or not (self._holders and self._holders() is crew):
+            if limit or not (self._holders and self._holders() is worker_group):
                 self._warn_of_replay(place.position)
             if flow:
                 flow.close()
             flow = Flow(
-                crew,
+                worker_group,
                 place.position,
                 (start.datapipe_seed or 0) if self.seed is None else self.seed,
                 self.window.cutting,
@@ -225,22 +230,24 @@ class StreamCourse(Course):
                 is_endless=limit is not None,
                 tell_lap=self._tell_lap if self._tells_laps else None,
             )
-        self._flow, self._holders = flow if limit else None, weakref.ref(crew)
+        self._flow, self._holders = flow if limit else None, weakref.ref(worker_group)
         if self.seed is None:
-            place = dataclasses.replace(place, seeds=(crew.recipe.base_seed, start.datapipe_seed))
+            place = dataclasses.replace(
+                place, seeds=(worker_group.config.base_seed, start.datapipe_seed)
+            )
         self._newest = _Tally(place, flow.progress, place.batches)
         return _Epoch(self._newest, flow, limit)
 
     def length(self) -> int:
-        rules = self.rules
-        if rules.batches_per_epoch:
-            return rules.batches_per_epoch
+        order_options = self.order_options
+        if order_options.batches_per_epoch:
+            return order_options.batches_per_epoch
         # The dataset's length may be that of all shares or of one, and frameworks stop at a guess.
-        is_shared = rules.shard and self._rank()[1] > 1
-        if rules.max_tokens or self._rolls_over or is_shared:
+        is_shared = order_options.shard and self._rank()[1] > 1
+        if order_options.max_tokens or self._rolls_over or is_shared:
             raise TypeError("this stream's batches cannot be counted; set batches_per_epoch")
-        whole, rest = divmod(len(self.dataset), rules.batch_size or 1)
-        return whole + (rest > 0 and rules.last_batch != "drop")
+        whole, rest = divmod(len(self.dataset), order_options.batch_size or 1)
+        return whole + (rest > 0 and order_options.last_batch != "drop")
 
     @property
     def dataset_epoch(self) -> int:
@@ -251,7 +258,11 @@ class StreamCourse(Course):
 
     def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
         # With batches_per_epoch the dataset is in the middle of a lap, and hears only of the next.
-        if tells and hasattr(self.dataset, "set_epoch") and self.rules.batches_per_epoch is None:
+        if (
+            tells
+            and hasattr(self.dataset, "set_epoch")
+            and self.order_options.batches_per_epoch is None
+        ):
             self.dataset.set_epoch(epoch)
             self._tells_laps, self._told[:] = True, [epoch]
         is_finished = self._newest is not None and self._newest.is_finished
@@ -269,20 +280,25 @@ class StreamCourse(Course):
         self._start = now if now.epoch == epoch else _Place(epoch, Position(epoch))
         self._newest = None
 
-    def _rules(self) -> State:
+    def _order_options(self) -> State:
         return {
             "batch_size": self.window.cutting.batch_size,  # first, as the window follows from it
             **self.window.cutting._asdict(),
-            "last_batch": self.rules.last_batch or "keep",
-            "shuffle": bool(self.rules.shuffle),
-            "bucket": self.rules.bucket is not None,
-            "batches_per_epoch": self.rules.batches_per_epoch and int(self.rules.batches_per_epoch),
+            "last_batch": self.order_options.last_batch or "keep",
+            "shuffle": bool(self.order_options.shuffle),
+            "bucket": self.order_options.bucket is not None,
+            "batches_per_epoch": self.order_options.batches_per_epoch
+            and int(self.order_options.batches_per_epoch),
         }
 
     def _rank(self) -> order_ranks.Place:
-        if self.rules.shard is False:
+        if self.order_options.shard is False:
             return 0, 1
-        return order_ranks.resolve(self.rules.shard) or order_ranks.in_process_group() or (0, 1)
+        return (
+            order_ranks.resolve(self.order_options.shard)
+            or order_ranks.in_process_group()
+            or (0, 1)
+        )
 
     def bookmark(self) -> Callable[[], State]:
         place, seed, tells_laps, ranks = self._now(), self.seed, self._tells_laps, self._rank()
@@ -292,7 +308,7 @@ class StreamCourse(Course):
             marks = [Mark.unpack(each) if each else stream_positions.blank(lap) for each in packed]
             members, own = stream_positions.to_state(marks)
             members |= {
-                "rules": self._rules(),
+                "rules": self._order_options(),
                 "seed": seed,
                 "drawn_seeds": list(place.seeds),
                 "rank": ranks[0],
@@ -312,10 +328,10 @@ class StreamCourse(Course):
         if any(mark.place.dataset for mark in marks) and not has_state(self.dataset):
             raise DataError("the state is from another dataset, which had load_state_dict()")
         rank, world_size = self._rank()
-        if self.rules.seed is not None or None in (self.seed, state["seed"]):
+        if self.order_options.seed is not None or None in (self.seed, state["seed"]):
             order_states.compare(state, {"seed": self.seed})
         if marks:
-            order_states.compare(state["rules"], self._rules())
+            order_states.compare(state["rules"], self._order_options())
             order_states.compare(state, {"world_size": world_size})
             _check_lanes(marks, num_workers)
         if marks and state["rank"] != rank:
@@ -329,7 +345,7 @@ class StreamCourse(Course):
         self.seed = state["seed"]
         self._tells_laps |= state["tells_laps"]
         seeds, batches = tuple(state["drawn_seeds"]), state["batches"]
-        may_roll_on = batches > 0 and self.rules.batches_per_epoch is None
+        may_roll_on = batches > 0 and self.order_options.batches_per_epoch is None
         self._start = _Place(state["epoch"], position, batches, seeds, may_roll_on)
         self._newest = self._holders = None
 

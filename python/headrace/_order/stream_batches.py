@@ -10,7 +10,7 @@ from headrace._order.stream_shares import ShareChecks
 from headrace._order.window import ROLL_OVER, Cutting
 
 if TYPE_CHECKING:
-    from headrace._worker.engine import Crew
+    from headrace._worker.engine import WorkerGroup
 
 
 class Position(NamedTuple):
@@ -36,7 +36,7 @@ class Flow:
 
     def __init__(
         self,
-        crew: "Crew",
+        worker_group: "WorkerGroup",
         start: Position,
         seed: int,
         cutting: Cutting,
@@ -45,12 +45,12 @@ class Flow:
         is_endless: bool,
         tell_lap: Callable[[int], None] | None,
     ) -> None:
-        self.crew = crew
+        self.worker_group = worker_group
         self._seed = seed
         self._rolls_over = cutting.last_batch == ROLL_OVER
         self._is_endless = is_endless
         self._tell_lap = tell_lap
-        self._lanes = max(crew.size, 1)
+        self._lanes = max(worker_group.size, 1)
         # A lap that was taken up may have nothing left, and rows may take laps to fill a batch.
         self._most_empty_laps = 1 + (cutting.batch_size if self._rolls_over else 0)
         self.is_cut_off = False  # it has ended before its lap did: closed, or by a lost worker
@@ -64,7 +64,7 @@ class Flow:
     def _begin(self, start: Position) -> None:
         if self._tell_lap:
             self._tell_lap(start.lap)
-            self.crew.note_epoch(start.lap)
+            self.worker_group.note_epoch(start.lap)
         blank = stream_positions.blank(start.lap).pack()
         marks = start.marks or (blank if self._rolls_over else b"",) * self._lanes
         unpacked = [Mark.unpack(mark or blank) for mark in marks]
@@ -74,11 +74,11 @@ class Flow:
         sent = [mark._replace(tells_laps=bool(self._tell_lap)).pack() for mark in unpacked]
         plan = plans.of_stream(start.lap, self._seed, sent, start.turn)
         self.progress.lap, self.progress.noted = start.lap, [*marks, start.turn]
-        self._batches = self.crew.run(plan, self.progress.noted)
+        self._batches = self.worker_group.run(plan, self.progress.noted)
 
     def turn_lap(self) -> None:
         self._batches.close()
-        self.crew.renew(None)
+        self.worker_group.renew(None)
         lap, marks, _ = self.progress.position()
         self._begin(Position(lap + 1, marks if self._rolls_over else ()))
 
@@ -95,7 +95,9 @@ class Flow:
             try:
                 return next(self._batches)
             except WorkerError as error:
-                self.crew.is_stale |= isinstance(error, ResumeError) or not self.crew.holds_position
+                self.worker_group.is_stale |= (
+                    isinstance(error, ResumeError) or not self.worker_group.holds_position
+                )
                 raise
             except StopIteration:
                 self.is_cut_off = not self._batches.is_complete()
@@ -109,13 +111,13 @@ class Flow:
     def __next__(self) -> Any:
         # Warnings come beforehand, so that one which raises loses no batch.
         if self._given == 1:
-            self._checks.warn_if_sharded(self._marks(), self.crew.recipe.stream_ranks[1])
+            self._checks.warn_if_sharded(self._marks(), self.worker_group.config.stream_ranks[1])
         if self._given == self._next_check:
             self._check_workers(has_ended=False)
         batch = self._next_batch()
         if self._given == 0:
-            recipe = self.crew.recipe
-            self._checks.require_shard(recipe.dataset, self._marks(), recipe.stream_ranks[1])
+            config = self.worker_group.config
+            self._checks.require_shard(config.dataset, self._marks(), config.stream_ranks[1])
         self._given += 1
         return batch
 

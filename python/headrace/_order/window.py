@@ -5,7 +5,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from headrace._order.options import Blocks, Rules
+from headrace._order.options import Blocks, OrderOptions
 
 BUCKET_BATCHES = 256
 BUCKET_ROWS = 8192  # under a budget of tokens
@@ -35,26 +35,26 @@ def _measure(key: str, sample: Any) -> int:
     return int(item) if is_number else len(item)
 
 
-def _check(rules: Rules) -> None:
-    if rules.weights is not None:
+def _check(order_options: OrderOptions) -> None:
+    if order_options.weights is not None:
         raise ValueError("weights option needs a dataset with __len__ and __getitem__")
-    if rules.shuffle is True and not rules.bucket:
+    if order_options.shuffle is True and not order_options.bucket:
         raise ValueError(
             "shuffle=True needs a dataset with __len__ and __getitem__; "
             "shuffle=headrace.Blocks(1, n) shuffles each n items of a stream"
         )
-    if rules.bucket and not rules.bucket.measures_samples:
+    if order_options.bucket and not order_options.bucket.measures_samples:
         raise TypeError(
             "bucket's by should be a function or a key for an iterable dataset, "
-            f"but got a {type(rules.bucket.by).__name__}"
+            f"but got a {type(order_options.bucket.by).__name__}"
         )
 
 
-def of_stream(rules: Rules) -> Window:
-    _check(rules)
-    bucket, max_tokens = rules.bucket, rules.max_tokens or 0
-    step = 1 if max_tokens else min(rules.batch_size or 1, 2**48)
-    rows = rules.shuffle.window if isinstance(rules.shuffle, Blocks) else 0
+def of_stream(order_options: OrderOptions) -> Window:
+    _check(order_options)
+    bucket, max_tokens = order_options.bucket, order_options.max_tokens or 0
+    step = 1 if max_tokens else min(order_options.batch_size or 1, 2**48)
+    rows = order_options.shuffle.window if isinstance(order_options.shuffle, Blocks) else 0
     if bucket:
         rows = max(rows, bucket.window or 0) or (
             BUCKET_ROWS if max_tokens else BUCKET_BATCHES * step
@@ -62,10 +62,10 @@ def of_stream(rules: Rules) -> Window:
     cutting = Cutting(
         window=int(max(step, -(-rows // step) * step)),
         batch_size=0 if max_tokens else int(step),
-        shuffle=int(bool(rules.shuffle)),
-        last_batch={"drop": DROP, "rollover": ROLL_OVER}.get(rules.last_batch or "", KEEP),
+        shuffle=int(bool(order_options.shuffle)),
+        last_batch={"drop": DROP, "rollover": ROLL_OVER}.get(order_options.last_batch or "", KEEP),
         max_tokens=int(max_tokens),
-        noise=int(bucket.noise * NOISE_ONE) if bucket and rules.shuffle else 0,
+        noise=int(bucket.noise * NOISE_ONE) if bucket and order_options.shuffle else 0,
     )
     if bucket is None:
         return Window(cutting)

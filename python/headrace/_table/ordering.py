@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 from headrace._fields.classes import Codes, Field, Pad
-from headrace._order.options import Rules
+from headrace._order.options import OrderOptions
 from headrace._table import arrays, categories
 from headrace._table.storage import Positions, Storage
 
@@ -123,12 +123,18 @@ def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
     return _balancing_weights(storage, name)
 
 
-def with_arrays(rules: Rules, storage: Storage, fields: Mapping[str, Field]) -> Rules:
+def with_arrays(
+    order_options: OrderOptions, storage: Storage, fields: Mapping[str, Field]
+) -> OrderOptions:
     """With arrays in place of the names of columns."""
-    bucket, weights = rules.bucket, rules.weights
+    bucket, weights = order_options.bucket, order_options.weights
     if bucket and isinstance(bucket.by, str):
         lengths = _lengths(storage, bucket.by, fields.get(bucket.by))
-        rules = dataclasses.replace(rules, bucket=dataclasses.replace(bucket, by=lengths))
+        order_options = dataclasses.replace(
+            order_options, bucket=dataclasses.replace(bucket, by=lengths)
+        )
     if isinstance(weights, str):
-        rules = dataclasses.replace(rules, weights=_weights(storage, weights, fields.get(weights)))
-    return rules
+        order_options = dataclasses.replace(
+            order_options, weights=_weights(storage, weights, fields.get(weights))
+        )
+    return order_options

@@ -12,7 +12,7 @@ from headrace._table import ordering
 from headrace._table.storage import Positions, Storage
 
 
-class Shelf:
+class ChunkCache:
     """The chunks that were used last, of a storage that is not resident.
 
     Those of one load share their memory, and so they go together.

@@ -10,7 +10,7 @@ import pyarrow as pa
 from headrace import _core
 from headrace._base import seeding
 from headrace._fields.image import Image
-from headrace._order.options import Rules
+from headrace._order.options import OrderOptions
 from headrace._table import choosing, describe, ordering, rows, stacked_copy
 from headrace._table.detect import Chunking, Exported
 from headrace._table.storage import Resident, Storage, starts_of
@@ -20,7 +20,7 @@ def _record_batch(schema: object, array: object) -> pa.RecordBatch:
     return pa.record_batch(Exported(schema, array))
 
 
-class Feed:
+class TableSource:
     """It keeps what it has worked out. Threads that race for that merely do the work twice."""
 
     def __init__(self, storage: Storage, fields: Mapping[str, Any]) -> None:
@@ -43,8 +43,8 @@ class Feed:
         )
         return found
 
-    def with_arrays(self, rules: Rules) -> Rules:
-        return ordering.with_arrays(rules, self._storage, self._fields)
+    def with_arrays(self, order_options: OrderOptions) -> OrderOptions:
+        return ordering.with_arrays(order_options, self._storage, self._fields)
 
     def chunking(self, block_rows: int = 0) -> Chunking | None:
         storage = self._storage
@@ -55,15 +55,15 @@ class Feed:
             fine if storage.load_rows else storage.blocks, ordering.window_rows(storage)
         )
 
-    def for_shuffling(self) -> "Feed":
+    def for_shuffling(self) -> "TableSource":
         """One that gives the same batches of a resident table, and random rows sooner."""
 
         def gather(storage: Storage, fields: Mapping[str, Any], positions: Any) -> Any:
-            return Feed(storage, fields).batch("numpy", positions, 0)
+            return TableSource(storage, fields).batch("numpy", positions, 0)
 
-        def make() -> Feed | None:
+        def make() -> TableSource | None:
             storage, fields = stacked_copy.with_stacks_copied(self._storage, self._fields, gather)
-            return None if storage is self._storage else Feed(storage, fields)
+            return None if storage is self._storage else TableSource(storage, fields)
 
         return (self.resident and self._once("for shuffling", make)) or self
 
@@ -106,8 +106,8 @@ class Feed:
         positions = choosing.by_position(indices, len(self._storage))
         gatherer, chunks = self.gatherer(output), ()
         if not self.resident:
-            shelf = self._once("shelf", lambda: rows.Shelf(self._storage))
-            chunks = shelf.chunks_for(positions, functools.partial(gatherer.load, self))
+            chunk_cache = self._once("chunk_cache", lambda: rows.ChunkCache(self._storage))
+            chunks = chunk_cache.chunks_for(positions, functools.partial(gatherer.load, self))
         if seed is None:
             seed = seeding.draw_from_global() if self.is_random else 0
         return gatherer.gather(positions.tobytes(), chunks, seed)

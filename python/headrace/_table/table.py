@@ -16,7 +16,7 @@ from headrace._table.derived import Extended, Selected, Taken
 from headrace._table.joined import Joined
 from headrace._table.mapped import Mapped
 from headrace._table.sliced import by_slice
-from headrace._table.source import Feed
+from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.transforms import Transform, compose
 
@@ -43,7 +43,7 @@ class Table:
         self._fields = dict(_fields or {})
         self._transform = _transform
         self._var = _var
-        self._feed = Feed(_storage, self._fields)
+        self._source = TableSource(_storage, self._fields)
         self._seed: int | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -180,7 +180,7 @@ class Table:
     def _twin(self) -> "Table":
         """A copy that shares the gatherers and the chunks that have been read."""
         twin = Table(self._storage, self._fields, self._transform, self._var)
-        twin._feed = self._feed
+        twin._source = self._source
         return twin
 
     def _seed_rows(self, seed: int) -> None:
@@ -188,12 +188,15 @@ class Table:
         self._seed = seed
 
     def _batch(self, output: str, indices: Any) -> Any:
-        batch, finisher = self._feed.batch(output, indices, self._seed), self._finisher(output)
+        batch, finisher = (
+            self._source.batch(output, indices, self._seed),
+            self._finisher(output),
+        )
         return finisher(batch) if finisher else batch
 
     def _finisher(self, output: str) -> Transform | None:
         """What is left for Python to do to a batch."""
-        return compose(self._feed.decoder(output), self._transform)
+        return compose(self._source.decoder(output), self._transform)
 
 
 def concat(tables: Iterable[Table]) -> Table:

@@ -15,9 +15,9 @@ from headrace._base import options
 from headrace._controls import Controls
 from headrace._frameworks import accelerate, lightning
 from headrace._order import ranks
-from headrace._order.base import Course, State
-from headrace._order.options import Blocks, Bucket, LastBatch, Rules, Shard
-from headrace._order.stream import StreamCourse
+from headrace._order.base import BatchOrder, State
+from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions, Shard
+from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table, table_if_frame
 from headrace._torch import choose_order, samplers
 from headrace._torch.iterator import TorchIterator
@@ -118,7 +118,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         _check_sampling(dataset, sampler, batch_sampler, generator)
         if drop_last and last_batch not in (None, "drop"):
             raise ValueError(f"drop_last option is mutually exclusive with {last_batch=}")
-        rules = Rules(
+        order_options = OrderOptions(
             batch_size,
             shuffle if isinstance(shuffle, Blocks) else bool(shuffle),
             seed,
@@ -130,12 +130,12 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         )
         # PyTorch checks its own arguments. What ours take over, it sees in the simplest form.
         is_stream = isinstance(dataset, IterableDataset)
-        is_ours = rules.imply_our_order or is_table(dataset)
+        is_ours = order_options.imply_our_order or is_table(dataset)
         is_distributed = isinstance(sampler, DistributedSampler)
         is_rebuilt = samplers.is_rebuilt(batch_sampler)
         super().__init__(
             dataset,
-            1 if rules.max_tokens else batch_size,
+            1 if order_options.max_tokens else batch_size,
             False
             if is_ours and (is_stream or is_distributed or sampler is batch_sampler)
             else shuffle,  # type: ignore[arg-type]
@@ -157,45 +157,57 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         # Lightning reads these to rebuild the loader. A subclass may have taken a name already.
         vars(self).setdefault("last_batch", last_batch)
         for name in ("seed", "shard", "batches_per_epoch", "bucket", "weights"):
-            vars(self).setdefault(name, getattr(rules, name))
+            vars(self).setdefault(name, getattr(order_options, name))
         lightning.correct_saved_arguments(self, DataLoader.__init__, batch_sampler)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
         vars(self).update(_training=lightning.Training(), _has_seed=seed is not None)
         self._check()
         vars(self)["_engine"] = Engine(
-            self._stream_course(rules)
+            self._stream_batch_order(order_options)
             if is_stream
-            else self._row_course(rules, sampler, batch_sampler)
+            else self._row_batch_order(order_options, sampler, batch_sampler)
         )
 
-    def _stream_course(self, rules: Rules) -> Course:
-        if not rules.imply_our_order:  # then only a DataPipe can be shuffled, and does it itself
-            return StreamCourse(self.dataset, dataclasses.replace(rules, shuffle=False), None)
-        seed = choose_order.draw_seed(rules, self.generator)
-        course = StreamCourse(self.dataset, rules, seed)
-        vars(self).update(shuffle=rules.shuffle, sampler=samplers.StreamSampler(course))
-        return course
+    def _stream_batch_order(self, order_options: OrderOptions) -> BatchOrder:
+        if (
+            not order_options.imply_our_order
+        ):  # then only a DataPipe can be shuffled, and does it itself
+            return StreamOrder(
+                self.dataset, dataclasses.replace(order_options, shuffle=False), None
+            )
+        seed = choose_order.draw_seed(order_options, self.generator)
+        batch_order = StreamOrder(self.dataset, order_options, seed)
+        vars(self).update(
+            shuffle=order_options.shuffle, sampler=samplers.StreamSampler(batch_order)
+        )
+        return batch_order
 
-    def _row_course(self, rules: Rules, sampler: Any, batch_sampler: Any) -> Course:
-        course = choose_order.our_order(self.dataset, rules, sampler, batch_sampler, self.generator)
-        if course is None:
-            return choose_order.of_rows(self, None, rules.seed)
-        rows = samplers.RowSampler(course)
-        if batch_sampler is None and course.is_batched:
-            batch_size = None if rules.max_tokens else rules.batch_size
+    def _row_batch_order(
+        self, order_options: OrderOptions, sampler: Any, batch_sampler: Any
+    ) -> BatchOrder:
+        batch_order = choose_order.our_order(
+            self.dataset, order_options, sampler, batch_sampler, self.generator
+        )
+        if batch_order is None:
+            return choose_order.of_rows(self, None, order_options.seed)
+        rows = samplers.RowSampler(batch_order)
+        if batch_sampler is None and batch_order.is_batched:
+            batch_size = None if order_options.max_tokens else order_options.batch_size
             # Accelerate loses batches that are shorter than this says, unless they are the last.
-            promised = None if rules.has_uneven_batches else batch_size
+            promised = None if order_options.has_uneven_batches else batch_size
             batch_sampler = samplers.OrderBatchSampler(rows, promised, self.drop_last)
             vars(self).update(batch_sampler=batch_sampler, batch_size=batch_size)
         if type(sampler) is not DistributedSampler:
             vars(self).update(sampler=rows)
-        return course
+        return batch_order
 
-    def _course(self) -> Course:
+    def _batch_order(self) -> BatchOrder:
         engine = self._engine
-        if not isinstance(engine.course, StreamCourse):
-            engine.course = choose_order.of_rows(self, engine.course, engine.course.seed)
-        return engine.course
+        if not isinstance(engine.batch_order, StreamOrder):
+            engine.batch_order = choose_order.of_rows(
+                self, engine.batch_order, engine.batch_order.seed
+            )
+        return engine.batch_order
 
     def _is_fixed(self, name: str) -> bool:
         """A subclass that was written for PyTorch may have a `seed` or `weights` of its own."""
@@ -208,7 +220,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         if self.num_workers and self.prefetch_factor is None:  # num_workers was set afterwards
             self.prefetch_factor = 2
         self._check()
-        self._course()
+        self._batch_order()
         return TorchIterator(self, self._engine)
 
     @property
@@ -242,7 +254,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
-        self._engine.loaded = self._engine.loaded and self._course().save()
+        self._engine.loaded = self._engine.loaded and self._batch_order().save()
         self._training.forget()
 
     def stats(self) -> Stats:
@@ -251,10 +263,10 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     def __iter__(self) -> Any:
         if lightning.is_beside_training(self):  # the state must stay that of the training loop
             self._check()
-            return TorchIterator(self, Engine(copy.copy(self._course())))
+            return TorchIterator(self, Engine(copy.copy(self._batch_order())))
         if self._engine.loaded is not None and (wrapper := lightning.fabric_wrapper()):
-            self._course().load(self._engine.loaded, self.num_workers)
-            wrapper._num_iter_calls = self._course().save()["epoch"] + 1
+            self._batch_order().load(self._engine.loaded, self.num_workers)
+            wrapper._num_iter_calls = self._batch_order().save()["epoch"] + 1
         self._engine.loaded = self._engine.prepared = None
         if loop := lightning.loop_using(self):
             return lightning.TrainerIterator(self, loop, self._iterate)
@@ -275,10 +287,16 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     def __len__(self) -> int:
         if (length := self._training.len(self)) is not None:
             return length
-        course = self._course() if "_engine" in vars(self) else None
-        if course is None or (isinstance(course, StreamCourse) and course.seed is None):
+        batch_order = self._batch_order() if "_engine" in vars(self) else None
+        if batch_order is None or (
+            isinstance(batch_order, StreamOrder) and batch_order.seed is None
+        ):
             return super().__len__()
-        return course.length() if course.has_sampler or course.window else super().__len__()
+        return (
+            batch_order.length()
+            if batch_order.has_sampler or batch_order.window
+            else super().__len__()
+        )
 
     def close(self) -> None:
         self._iterator = None

@@ -19,9 +19,9 @@ def _get_iterator(loader: Any) -> Any:
     from headrace._worker.engine import Engine
 
     engine = vars(loader).get("_headrace_engine")
-    course = choose_order.of_plain_loader(loader, engine and engine.course)
-    if engine is None or engine.course is not course:
-        engine = vars(loader)["_headrace_engine"] = Engine(course)
+    batch_order = choose_order.of_plain_loader(loader, engine and engine.batch_order)
+    if engine is None or engine.batch_order is not batch_order:
+        engine = vars(loader)["_headrace_engine"] = Engine(batch_order)
     view = LoaderView(
         loader, retries=options.RETRIES, on_error="raise", threads=None, _has_seed=False
     )
@@ -34,7 +34,7 @@ def _stats(loader: Any) -> Any:
     from headrace._worker import stats
 
     engine = vars(loader).get("_headrace_engine")
-    return engine.stats() if engine else stats.read(_core.Depot(), [])
+    return engine.stats() if engine else stats.read(_core.SharedResources(), [])
 
 
 def _patch(module: Any) -> None:

@@ -19,7 +19,7 @@ from headrace import _collate_torch, _seeding  # noqa: F401  (the first, before 
 from headrace._order.base import Batches, Start
 from headrace._torch.pinning import Pinner
 from headrace._torch.read_ahead import ReadAhead
-from headrace._worker.config import Recipe
+from headrace._worker.config import WorkerConfig
 from headrace._worker.engine import Engine
 from headrace._worker.handles import WorkerHandle
 
@@ -35,7 +35,7 @@ class LoaderView:
 
 
 def _view_for(loader: Any, start: Start) -> Any:
-    """What PyTorch's code is to see, so that it draws only what the course has left open."""
+    """What PyTorch's code is to see, so that it draws only what the batch order has left open."""
     generator = loader.generator
     if start.base_seed is not None:
         generator = torch.Generator().manual_seed(start.base_seed)
@@ -57,12 +57,14 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
     read_ahead: ReadAhead | None = None  # of a framework that takes batches early
 
     def __init__(self, loader: Any, engine: Engine, *, shares_by_rank: bool = True) -> None:
-        self._course = engine.course
-        start = self._course.settle()
+        self._batch_order = engine.batch_order
+        start = self._batch_order.settle()
         view = _view_for(loader, start)
         super().__init__(view)
         self._complete(start)
-        self._crew = engine.hire(loader, lambda: self._make_recipe(loader, start, shares_by_rank))
+        self._worker_group = engine.acquire(
+            loader, lambda: self._make_config(loader, start, shares_by_rank)
+        )
         if self._num_workers:
             super()._reset(view, first_iter=True)
         self._open(loader, start)
@@ -73,8 +75,8 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         if start.datapipe_seed is None:
             start.datapipe_seed = self._shared_seed
 
-    def _make_recipe(self, loader: Any, start: Start, shares_by_rank: bool) -> Recipe:
-        course, worker_init_fn = self._course, loader.worker_init_fn
+    def _make_config(self, loader: Any, start: Start, shares_by_rank: bool) -> WorkerConfig:
+        batch_order, worker_init_fn = self._batch_order, loader.worker_init_fn
         rank, world_size = start.shard or (self._rank, self._world_size)
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             if self._num_workers and not loader.threads:
@@ -85,11 +87,13 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
                 graph_settings.apply_sharding(self._dataset, world_size, rank)
         collate_fn = self._collate_fn
         assert start.base_seed is not None
-        return Recipe(
+        return WorkerConfig(
             dataset=self._dataset,
-            window=course.window,
-            batched=course.is_batched,
-            collate_fn=None if course.is_batched and collate_fn is default_collate else collate_fn,
+            window=batch_order.window,
+            batched=batch_order.is_batched,
+            collate_fn=None
+            if batch_order.is_batched and collate_fn is default_collate
+            else collate_fn,
             output="torch",
             num_workers=self._num_workers,
             epoch=start.epoch,
@@ -106,21 +110,21 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        start = self._course.settle()
+        start = self._batch_order.settle()
         self._index_sampler = start.sampler
         super()._reset(_view_for(loader, start), first_iter)
         self._complete(start)
-        self._crew.renew(start.base_seed)  # PyTorch's own loader does not ask has_workers
+        self._worker_group.renew(start.base_seed)  # PyTorch's own loader does not ask has_workers
         self._open(loader, start)
 
     def _open(self, loader: Any, start: Start) -> None:
         self._index_sampler = loader._index_sampler
-        self._crew.heed(loader)
-        batches = self._course.open(self._crew, start)
+        self._worker_group.update(loader)
+        batches = self._batch_order.open(self._worker_group, start)
         self._batches = Pinner(batches) if self._pin_memory else batches
 
     def has_workers(self) -> bool:
-        return self._crew.is_usable()
+        return self._worker_group.is_usable()
 
     def successor(self) -> Self:
         """An iterator with the same workers and seeds, which has yet to be reset."""
@@ -144,9 +148,9 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     @property
     def _workers(self) -> list[WorkerHandle]:
-        return self._crew.handles()
+        return self._worker_group.handles()
 
     def _shutdown_workers(self) -> None:
         if self._batches is not None:
             self._batches.close()
-        self._crew.pool.stop(False)
+        self._worker_group.pool.stop(False)

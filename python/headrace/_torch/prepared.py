@@ -5,7 +5,7 @@ from typing import Any
 
 from headrace._frameworks.accelerate import Adapter
 from headrace._order.base import State
-from headrace._order.stream import StreamCourse
+from headrace._order.stream import StreamOrder
 from headrace._torch.dataloader import DataLoader
 from headrace._torch.iterator import TorchIterator
 from headrace._torch.read_ahead import ReadAhead
@@ -14,15 +14,22 @@ from headrace._torch.read_ahead import ReadAhead
 def _options_of(original: DataLoader[Any], given: dict[str, Any]) -> dict[str, Any]:
     """Those that Accelerate has not passed on."""
     options = {name: getattr(original, name) for name in ("retries", "on_error", "threads")}
-    course = original._course()
-    if isinstance(course, StreamCourse):
-        rules = course.rules
-        options |= {"seed": rules.seed, "shard": False, "last_batch": rules.last_batch}
-        options |= {"batches_per_epoch": rules.batches_per_epoch, "bucket": rules.bucket}
-        return options | {"shuffle": rules.shuffle or None}
+    batch_order = original._batch_order()
+    if isinstance(batch_order, StreamOrder):
+        order_options = batch_order.order_options
+        options |= {
+            "seed": order_options.seed,
+            "shard": False,
+            "last_batch": order_options.last_batch,
+        }
+        options |= {
+            "batches_per_epoch": order_options.batches_per_epoch,
+            "bucket": order_options.bucket,
+        }
+        return options | {"shuffle": order_options.shuffle or None}
     if given.get("batch_sampler") is None and given.get("sampler") is None:
         options["sampler"] = original.sampler  # of a loader without a batch size
-    return options | {"seed": None if course.plans_rows else course.seed}
+    return options | {"seed": None if batch_order.plans_rows else batch_order.seed}
 
 
 class PreparedLoader(DataLoader[Any]):
@@ -34,9 +41,9 @@ class PreparedLoader(DataLoader[Any]):
     def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
         super().__init__(dataset, **given, **_options_of(original, given))
         self._has_seed = original._has_seed
-        if isinstance(course := self._course(), StreamCourse):
-            course.seed = original._course().seed  # which may have been drawn
-        course.is_same_on_all_ranks = True
+        if isinstance(batch_order := self._batch_order(), StreamOrder):
+            batch_order.seed = original._batch_order().seed  # which may have been drawn
+        batch_order.is_same_on_all_ranks = True
         original._engine.prepared = weakref.ref(self)
         if original._engine.loaded is not None and not isinstance(original, PreparedLoader):
             self.load_state_dict(original._engine.loaded)
@@ -54,23 +61,25 @@ class PreparedLoader(DataLoader[Any]):
     def _state(self) -> State:
         self._needs_order("state_dict")
         if self._engine.loaded is not None or self._ahead is None:
-            return self._course().save()
+            return self._batch_order().save()
         ahead, adapter = self._ahead
         return ahead.state_after(adapter.count_used(ahead.given))
 
     def _choose_epoch(self, adapter: Adapter) -> None:
-        course, epoch = self._course(), adapter.epoch
+        batch_order, epoch = self._batch_order(), adapter.epoch
         if (state := self._engine.loaded) is not None:
-            course.load(state, self.num_workers)  # again, since Accelerate has set its own epoch
+            batch_order.load(
+                state, self.num_workers
+            )  # again, since Accelerate has set its own epoch
             if epoch in (0, self._epoch):  # the program has not chosen another
-                epoch = course.save()["epoch"]
-        elif self._ahead and epoch == self._epoch and course.seed is not None:
+                epoch = batch_order.save()["epoch"]
+        elif self._ahead and epoch == self._epoch and batch_order.seed is not None:
             # It counts only the epochs that were finished. PyTorch's shuffle would have moved on.
             ahead, before = self._ahead
             epoch += before.count_used(ahead.given) > before.batches_per_step
         if epoch != adapter.epoch:
             adapter.set_epoch(epoch)
-        course.set_epoch(epoch, tells=course.seed is not None)
+        batch_order.set_epoch(epoch, tells=batch_order.seed is not None)
         self._epoch = epoch
 
     def __iter__(self) -> TorchIterator:
@@ -79,7 +88,7 @@ class PreparedLoader(DataLoader[Any]):
         iterator: TorchIterator = super().__iter__()
         self._ahead = None
         if adapter:
-            iterator.read_ahead = ReadAhead(self._course(), adapter.batches_per_step)
+            iterator.read_ahead = ReadAhead(self._batch_order(), adapter.batches_per_step)
             self._ahead = iterator.read_ahead, adapter
         return iterator
 

@@ -4,7 +4,7 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from headrace._order.base import Course, State
+from headrace._order.base import BatchOrder, State
 
 
 class ReadAhead:
@@ -13,13 +13,13 @@ class ReadAhead:
     It refers to no iterator, so that to keep it keeps no worker running.
     """
 
-    def __init__(self, course: Course, most: int) -> None:
+    def __init__(self, batch_order: BatchOrder, most: int) -> None:
         self.given = 0
-        self._course = course
+        self._batch_order = batch_order
         self._before: collections.deque[Callable[[], State]] = collections.deque(maxlen=most)
 
     def take(self, batches: Any) -> Any:
-        bookmark = self._course.bookmark()
+        bookmark = self._batch_order.bookmark()
         batch = next(batches)
         self._before.append(bookmark)
         self.given += 1
@@ -27,4 +27,4 @@ class ReadAhead:
 
     def state_after(self, used: int) -> State:
         unused = min(self.given - used, len(self._before))
-        return self._before[-unused]() if unused > 0 else self._course.save()
+        return self._before[-unused]() if unused > 0 else self._batch_order.save()

@@ -12,7 +12,7 @@ from torch.utils.data import DistributedSampler
 from headrace._base import seeding
 from headrace._errors import DataError, warn
 from headrace._order import plans, ranks, states
-from headrace._order.base import Batches, Course, Start, State
+from headrace._order.base import Batches, BatchOrder, Start, State
 from headrace._torch import sampler_state
 from headrace._torch.sampler_parts import is_stock, length_of, number_in, parts_of
 from headrace._torch.sampler_pass import (
@@ -27,14 +27,14 @@ from headrace._torch.sampler_values import SamplerValues
 from headrace._torch.samplers import find_row_sampler
 
 if TYPE_CHECKING:
-    from headrace._worker.engine import Crew
+    from headrace._worker.engine import WorkerGroup
 
 
 def _shuffles_by_epoch(part: Any) -> bool:
     return getattr(type(part), "set_epoch", None) is DistributedSampler.set_epoch and part.shuffle
 
 
-class SamplerCourse(Course):
+class SamplerOrder(BatchOrder):
     """With a `seed`, the sampler and each batch are seeded from it, and nothing else is drawn."""
 
     has_sampler = True
@@ -107,13 +107,13 @@ class SamplerCourse(Course):
             start.seed, start.base_seed = self.seed, seeding.derive(self.seed, start.epoch)
         return start
 
-    def open(self, crew: "Crew", start: Start) -> Batches:
+    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
         current, seed, self._description = self._pass, self.seed, self._describe()
         assert current
         assert start.base_seed is not None
         self._epoch, self._base_seed = start.epoch, start.base_seed
         self._next_epoch, self._loaded = start.epoch + 1, None
-        self._had_persistent, self._takes_over = crew.is_persistent, False
+        self._had_persistent, self._takes_over = worker_group.is_persistent, False
 
         of_rows = seeding.derive(start.base_seed, start.epoch, 2)
         rank = self._description["rank"]
@@ -133,7 +133,7 @@ class SamplerCourse(Course):
             cut=current.cut,
             keeps_step=(self._description["epoch"]["world size"] or 1) > 1,
         )
-        return crew.run(plan)
+        return worker_group.run(plan)
 
     def length(self) -> int:
         self._check_loaded()
@@ -279,7 +279,11 @@ class SamplerCourse(Course):
     def load(self, state: State, num_workers: int) -> None:
         state, ours, values = sampler_state.unsealed(state), self._describe(), self._values
         carrier = find_row_sampler(self.sampler)
-        if carrier and carrier.course.rules.seed is None and state["of"]["order"]["seed"]:
+        if (
+            carrier
+            and carrier.batch_order.order_options.seed is None
+            and state["of"]["order"]["seed"]
+        ):
             del ours["order"]["seed"]  # it was drawn, and comes back with the carrier's own state
         states.compare(state["of"]["order"], ours["order"])
         told = self._told_epoch() if self._pass is None and not self._loaded else None

@@ -11,7 +11,7 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from headrace._order.indexed import OrderCourse
+from headrace._order.indexed import IndexedOrder
 from headrace._torch import serialised
 from headrace._torch.sampler_parts import is_stock_part, parts_of
 from headrace._torch.serialised import Frozen
@@ -24,8 +24,8 @@ Values = dict[str, tuple[Frozen, bool]]  # each with whether it is written in pl
 
 
 def _state_methods(part: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
-    if isinstance(course := getattr(part, "__dict__", {}).get("course"), OrderCourse):
-        return course.save_next, functools.partial(course.load, num_workers=0)
+    if isinstance(batch_order := getattr(part, "__dict__", {}).get("batch_order"), IndexedOrder):
+        return batch_order.save_next, functools.partial(batch_order.load, num_workers=0)
     if hasattr(part, "state_dict") and hasattr(part, "load_state_dict"):
         return part.state_dict, part.load_state_dict
     return None

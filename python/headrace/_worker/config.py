@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING, Any
 
 from headrace import _core
 from headrace._order.window import Cutting, Window
-from headrace._worker.context import InlineSession, ProcessSession, Session, ThreadSession
+from headrace._worker.context import InlineContext, ProcessContext, ThreadContext, WorkerContext
 from headrace._worker.failure import Failure
-from headrace._worker.in_process import Guest
+from headrace._worker.in_process import InProcessWorker
 from headrace._worker.seeded_transform import SeededTransform
 
 if TYPE_CHECKING:
-    from headrace._table.source import Feed
+    from headrace._table.source import TableSource
 
 
 @dataclass
-class Recipe:
+class WorkerConfig:
     """How batches are made. One serves a whole pool, and is pickled for workers that spawn."""
 
     dataset: Any
@@ -73,15 +73,17 @@ class Recipe:
     def gatherer(self) -> _core.Gatherer | None:
         if not self.gathers_table:
             return None
-        feed: Feed = self.dataset._feed
-        feed = feed.for_shuffling() if self.copies_stacks else feed
-        return feed.gatherer(self.output, self.block_rows)
+        table_source: TableSource = self.dataset._source
+        table_source = table_source.for_shuffling() if self.copies_stacks else table_source
+        return table_source.gatherer(self.output, self.block_rows)
 
-    def open(self, worker: int, kind: str, generation: int) -> Session:
+    def open(self, worker: int, kind: str, generation: int) -> WorkerContext:
         """Called by the engine, in the worker."""
         if self.num_workers == 0:
-            return InlineSession(self)
-        session = {"process": ProcessSession, "thread": ThreadSession, "inline": Guest}[kind]
+            return InlineContext(self)
+        session = {"process": ProcessContext, "thread": ThreadContext, "inline": InProcessWorker}[
+            kind
+        ]
         return session(self, worker, generation)
 
     def stack_of(self, worker: int) -> str:
@@ -90,7 +92,7 @@ class Recipe:
 
 
 class Broken:
-    """Stands in for a recipe that a worker could not unpickle, and for its session."""
+    """Stands in for a worker config that a worker could not unpickle, and for its session."""
 
     manner = (False, False, False, 0, Cutting())
     dataset = getitems = subsets = collate = reseed = length_of = gatherer = transform = None

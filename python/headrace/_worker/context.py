@@ -30,7 +30,7 @@ from headrace._worker.shortcuts import Access, find_access
 from headrace._worker.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from headrace._worker.config import Recipe
+    from headrace._worker.config import WorkerConfig
 
 PROBE_SEED = 0x68656164_72616365
 PROBE_ITEMS = 64
@@ -59,7 +59,7 @@ def set_torch_info(info: Any) -> Any:
     return before
 
 
-class Session:
+class WorkerContext:
     """What every session has. If it is scoped, enter and leave surround each batch; otherwise
     enter is called when the epoch changes."""
 
@@ -67,70 +67,70 @@ class Session:
     failed_load = FailedLoad
     seed_rows: Callable[[int], None] | None = None  # is given the seed of each batch's rows
 
-    def __init__(self, recipe: "Recipe", worker: int) -> None:
-        self.recipe = recipe
-        self.whole = recipe.dataset
+    def __init__(self, config: "WorkerConfig", worker: int) -> None:
+        self.config = config
+        self.whole = config.dataset
         self._worker = worker
         self._asked: set[str] = set()
         self._history = WorkerHistory()
-        self._datapipe_seed = recipe.datapipe_seed  # that it has been given, and not yet used
+        self._datapipe_seed = config.datapipe_seed  # that it has been given, and not yet used
 
     def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
         """Choose how to fetch."""
-        recipe = self.recipe
+        config = self.config
         whole = self.whole
-        if recipe.defers_transform:
+        if config.defers_transform:
             whole = whole.with_transform(None)
-        if is_table(whole) and whole._feed.is_random:
+        if is_table(whole) and whole._source.is_random:
             whole = whole._twin()
             self.seed_rows = whole._seed_rows
         access = Access(whole)
-        if recipe.batched and not recipe.is_stream:
-            access = find_access(whole, default_collation=recipe.collate_fn is None)
+        if config.batched and not config.is_stream:
+            access = find_access(whole, default_collation=config.collate_fn is None)
         self.dataset, self.getitems, self.subsets, gathers = access
         self.collate = choose_collation(
-            recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
+            config.collate_fn, batched=config.batched, as_tensors=config.as_tensors
         )
-        self.gatherer, self.transform = recipe.gatherer, None
-        if is_table(whole) and not recipe.takes_rows:
-            self.getitems = functools.partial(whole._batch, recipe.output)
-            self.collate, self.transform = unchanged, whole._finisher(recipe.output)
-            if not recipe.seeds_transform:
+        self.gatherer, self.transform = config.gatherer, None
+        if is_table(whole) and not config.takes_rows:
+            self.getitems = functools.partial(whole._batch, config.output)
+            self.collate, self.transform = unchanged, whole._finisher(config.output)
+            if not config.seeds_transform:
                 is_scoped = may_seed = False
-        elif recipe.defers_transform:
-            gather = functools.partial(whole._batch, recipe.output)
+        elif config.defers_transform:
+            gather = functools.partial(whole._batch, config.output)
             self.getitems = functools.partial(gather_for_rows, gather)
-            self.collate = operator.itemgetter(0) if recipe.batched else unchanged
+            self.collate = operator.itemgetter(0) if config.batched else unchanged
         self.reseed: Callable[[int], None] | None = None
-        if may_seed and recipe.seed is not None:
+        if may_seed and config.seed is not None:
             self.reseed = seeding.seed
-        cutting, self.length_of = recipe.window or Window()
-        lane = recipe.rank * max(recipe.num_workers, 1) + self._worker
-        self.manner = (recipe.batched, gathers, is_scoped, lane, cutting)
+        cutting, self.length_of = config.window or Window()
+        lane = config.rank * max(config.num_workers, 1) + self._worker
+        self.manner = (config.batched, gathers, is_scoped, lane, cutting)
 
     def _shown(self, info: Any) -> Any:
         """What a stream asks about its worker tells whether it takes a share."""
-        return noting_reads(info, self._asked) if info and self.recipe.is_stream else info
+        return noting_reads(info, self._asked) if info and self.config.is_stream else info
 
     def role(self, info: WorkerInfo | None) -> Role:
-        rank, ranks = self.recipe.stream_ranks
-        shares = ranks * max(self.recipe.num_workers, 1)
-        return Role(info, rank + ranks * self._worker, shares, self._asked, self.recipe.as_tensors)
+        rank, ranks = self.config.stream_ranks
+        shares = ranks * max(self.config.num_workers, 1)
+        return Role(info, rank + ranks * self._worker, shares, self._asked, self.config.as_tensors)
 
     def begin_stream(
         self, seed: int, lap: int, mark: bytes | None, iterator: int, memo: memoryview
     ) -> Pass:
-        recipe = self.recipe
+        config = self.config
 
         def open_lap(lap: int) -> tuple[Iterator[Any], bytes | None]:
-            wanted = seed if recipe.seed is None else seeding.derive(seed, lap)
+            wanted = seed if config.seed is None else seeding.derive(seed, lap)
             unused, self._datapipe_seed = self._datapipe_seed, None
-            if recipe.datapipe_seed is not None and unused != wanted:
+            if config.datapipe_seed is not None and unused != wanted:
                 _seed_datapipe(self.whole, wanted)
-            begun, recipe.begun = recipe.begun, None
+            begun, config.begun = config.begun, None
             return begun or (self.items_of(lap), None)
 
-        loaded = recipe.loaded.setdefault(self._worker, [])
+        loaded = config.loaded.setdefault(self._worker, [])
         return Pass(
             self.whole,
             Mark.unpack(mark) if mark else blank(lap),
@@ -138,7 +138,7 @@ class Session:
             self.tell_epoch,
             self._asked,
             RestartChecks(self._history, loaded, iterator, memo),
-            saves_generators=recipe.seed is None and not isinstance(self, ThreadSession),
+            saves_generators=config.seed is None and not isinstance(self, ThreadContext),
         )
 
     def items_of(self, lap: int) -> Iterator[Any]:
@@ -146,22 +146,22 @@ class Session:
         return items
 
     def tell_epoch(self, epoch: int) -> None:
-        """In the training process, the recipe says what the dataset has heard."""
-        if epoch != self.recipe.dataset_epoch:
-            self.recipe.dataset_epoch = epoch
+        """In the training process, the worker config says what the dataset has heard."""
+        if epoch != self.config.dataset_epoch:
+            self.config.dataset_epoch = epoch
             tell_epoch(self.whole, epoch)
 
 
-class InlineSession(Session):
+class InlineContext(WorkerContext):
     """That of a loader without workers."""
 
-    def __init__(self, recipe: "Recipe") -> None:
-        super().__init__(recipe, 0)
-        has_share = recipe.is_stream and recipe.world_size > 1
+    def __init__(self, config: "WorkerConfig") -> None:
+        super().__init__(config, 0)
+        has_share = config.is_stream and config.world_size > 1
         # A resumed stream sets the global generators back, which must not affect the program.
-        is_private = recipe.is_resumed and recipe.seed is None
+        is_private = config.is_resumed and config.seed is None
         self._generators = seeding.Aside() if is_private else None
-        self.prepare(is_scoped=has_share or is_private or recipe.seed is not None, may_seed=True)
+        self.prepare(is_scoped=has_share or is_private or config.seed is not None, may_seed=True)
 
     def enter(self, _epoch: int) -> None:
         if self.manner[2]:
@@ -197,27 +197,27 @@ class _SharedPass(Iterator[Any]):
         return next(self._items)
 
 
-class WorkerSession(Session):
+class BackgroundContext(WorkerContext):
     """What workers of every kind have in common."""
 
-    def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        super().__init__(recipe, worker)
+    def __init__(self, config: "WorkerConfig", worker: int, generation: int) -> None:
+        super().__init__(config, worker)
         # A replacement must not repeat its predecessor's random numbers. But a stream may derive
         # its share of the rows from the seed, and rows matter more; and our order seeds each batch.
-        is_same = generation == 0 or recipe.is_stream or recipe.seed is not None
+        is_same = generation == 0 or config.is_stream or config.seed is not None
         self._base_seed = (
-            recipe.base_seed if is_same else seeding.derive(recipe.base_seed, generation)
+            config.base_seed if is_same else seeding.derive(config.base_seed, generation)
         )
         rank, world_size = (
-            recipe.stream_ranks if recipe.is_stream else (recipe.rank, recipe.world_size)
+            config.stream_ranks if config.is_stream else (config.rank, config.world_size)
         )
         self._info = WorkerInfo(
             id=worker,
-            num_workers=recipe.num_workers,
+            num_workers=config.num_workers,
             rank=rank,
             world_size=world_size,
             seed=self._base_seed + worker,
-            epoch=recipe.epoch,
+            epoch=config.epoch,
         )
         self._shared_pass: _SharedPass | None = None
 
@@ -225,8 +225,8 @@ class WorkerSession(Session):
         try:
             if self._datapipe_seed is not None:
                 _seed_datapipe(self.whole, self._datapipe_seed)
-            if self.recipe.worker_init_fn is not None:
-                self.recipe.worker_init_fn(self._info.id)
+            if self.config.worker_init_fn is not None:
+                self.config.worker_init_fn(self._info.id)
         except Exception as error:
             self.failure = Failure(error, f"in {where} {self._info.id} while starting")
 
@@ -241,7 +241,7 @@ class WorkerSession(Session):
         set_role(self.role(self._shown(self._info)))
 
     def set_epoch(self, epoch: int) -> None:
-        info, seed = self._info, self.recipe.seed
+        info, seed = self._info, self.config.seed
         if epoch != info.epoch:
             worker_seed = info.seed if seed is None else seeding.derive(seed, epoch) + info.id
             self._info = dataclasses.replace(info, epoch=epoch, seed=worker_seed)
@@ -261,7 +261,7 @@ class WorkerSession(Session):
         return self._shared_pass
 
     def _probe(self, keys: Any, *, is_batch: bool) -> Any:
-        collate_fn = self.recipe.collate_fn if is_batch and self.recipe.batched else None
+        collate_fn = self.config.collate_fn if is_batch and self.config.batched else None
         if keys is None:
             size = (self.manner[-1].batch_size or PROBE_ITEMS) if is_batch else 1
             samples = list(itertools.islice(self.whole, size))
@@ -282,23 +282,23 @@ class WorkerSession(Session):
             return digest(self._probe(keys, is_batch=is_batch))
 
 
-class ThreadSession(WorkerSession):
+class ThreadContext(BackgroundContext):
     """Leaves alone what is global: the generators, and torch's worker info."""
 
-    def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        super().__init__(recipe, worker, generation)
-        recipe.threads[worker] = threading.get_ident()
+    def __init__(self, config: "WorkerConfig", worker: int, generation: int) -> None:
+        super().__init__(config, worker, generation)
+        config.threads[worker] = threading.get_ident()
         self.publish_info()
         self.initialise("DataLoader worker thread")
         self.prepare(is_scoped=False, may_seed=False)
 
 
-class ProcessSession(WorkerSession):
+class ProcessContext(BackgroundContext):
     """Has a process to itself."""
 
-    def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        super().__init__(recipe, worker, generation)
-        uses_torch = recipe.as_tensors or sys.modules.get("torch") is not None
+    def __init__(self, config: "WorkerConfig", worker: int, generation: int) -> None:
+        super().__init__(config, worker, generation)
+        uses_torch = config.as_tensors or sys.modules.get("torch") is not None
         if uses_torch:
             import torch
 
@@ -310,14 +310,14 @@ class ProcessSession(WorkerSession):
         seeding.seed_as_torch_does(self._base_seed, worker)
         self.publish_info()
         self._copied = CopiedGenerators(
-            None if recipe.is_stream or recipe.num_workers < 2 else users_part(self.whole)
+            None if config.is_stream or config.num_workers < 2 else users_part(self.whole)
         )
         self.initialise("DataLoader worker process")
         self._copied.forget_reseeded()
-        self._dataset_epoch = recipe.dataset_epoch
-        has_peers = recipe.is_persistent and recipe.num_workers > 1
+        self._dataset_epoch = config.dataset_epoch
+        has_peers = config.is_persistent and config.num_workers > 1
         # The order of Hugging Face's streams follows from their epoch, which all workers share.
-        if recipe.is_stream and has_peers and not datasets.is_stream(self.whole):
+        if config.is_stream and has_peers and not datasets.is_stream(self.whole):
             self._snapshot = Snapshot(self.whole)
             self._history.has_changed = self._has_changed
         self.prepare(is_scoped=False, may_seed=True)
@@ -330,7 +330,7 @@ class ProcessSession(WorkerSession):
         if epoch != self._dataset_epoch:
             self._dataset_epoch = epoch
             # If it draws from the global generators, every worker must draw the same.
-            with seeding.Aside(seeding.derive(self.recipe.base_seed, epoch, 3)):
+            with seeding.Aside(seeding.derive(self.config.base_seed, epoch, 3)):
                 tell_epoch(self.whole, epoch)
 
     def _has_changed(self, items: float) -> bool:

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from headrace._base import seeding
 from headrace._base.worker_info import set_role
-from headrace._worker.context import WorkerSession, set_torch_info, tell_epoch
+from headrace._worker.context import BackgroundContext, set_torch_info, tell_epoch
 
 if TYPE_CHECKING:
-    from headrace._worker.config import Recipe
+    from headrace._worker.config import WorkerConfig
 
 MOST_DEPTH = 8
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
@@ -61,13 +61,13 @@ def _stand_in(dataset: Any, depth: int = 0) -> Any:
     return dataset
 
 
-class Guest(WorkerSession):
+class InProcessWorker(BackgroundContext):
     """It is a worker for the length of each batch."""
 
-    def __init__(self, recipe: "Recipe", worker: int, generation: int) -> None:
-        super().__init__(recipe, worker, generation)
-        if recipe.is_stream or recipe.worker_init_fn is not None:
-            self.whole = _stand_in(recipe.dataset)
+    def __init__(self, config: "WorkerConfig", worker: int, generation: int) -> None:
+        super().__init__(config, worker, generation)
+        if config.is_stream or config.worker_init_fn is not None:
+            self.whole = _stand_in(config.dataset)
         self._generators = seeding.Aside()
         self._visit: contextlib.ExitStack | None = None
         with self._visiting():
@@ -76,7 +76,7 @@ class Guest(WorkerSession):
         self.prepare(is_scoped=True, may_seed=True)
 
     def tell_epoch(self, epoch: int) -> None:
-        if self.whole is self.recipe.dataset:
+        if self.whole is self.config.dataset:
             super().tell_epoch(epoch)
         else:
             tell_epoch(self.whole, epoch)
@@ -108,7 +108,7 @@ class Guest(WorkerSession):
 
     def digest(self, keys: Any, is_batch: bool) -> bytes:
         whole = self.whole
-        if self.recipe.is_stream:  # the trial must not move it
+        if self.config.is_stream:  # the trial must not move it
             try:
                 self.whole = copy.deepcopy(whole)
             except Exception:

@@ -21,7 +21,7 @@ from headrace import _core
 from headrace._errors import WorkerError
 from headrace._worker import main as worker_main
 from headrace._worker import signals
-from headrace._worker.config import Recipe
+from headrace._worker.config import WorkerConfig
 from headrace._worker.deadlock import waits
 from headrace._worker.snapshot import Snapshot
 
@@ -107,11 +107,11 @@ def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
         raise
 
 
-class Starter:
+class Launcher:
     """Starts the processes of one pool, when the engine asks."""
 
-    def __init__(self, recipe: Recipe, method: str) -> None:
-        self._recipe = recipe
+    def __init__(self, config: WorkerConfig, method: str) -> None:
+        self._config = config
         self._method = method
         self._payload: Payload | None = None  # kept, so that each worker gets the same dataset
         self._snapshot: Snapshot | None = None
@@ -119,9 +119,9 @@ class Starter:
         self.take_snapshot()
 
     def take_snapshot(self) -> None:
-        recipe = self._recipe
+        config = self._config
         self._snapshot = Snapshot(
-            recipe.dataset, collate_fn=recipe.collate_fn, worker_init_fn=recipe.worker_init_fn
+            config.dataset, collate_fn=config.collate_fn, worker_init_fn=config.worker_init_fn
         )
 
     def changes(self) -> dict[str, object]:
@@ -130,7 +130,7 @@ class Starter:
 
     def _is_told(self, path: str, value: object) -> bool:
         """Whether this is an epoch, or a DataPipe's seed, which each worker is given anyway."""
-        if self._recipe.datapipe_seed is not None and path.endswith("._seed"):
+        if self._config.datapipe_seed is not None and path.endswith("._seed"):
             return True
         is_attribute = path.startswith("dataset.") and ":" not in path
         return is_attribute and type(value) is int and value == self.epoch
@@ -172,7 +172,7 @@ class Starter:
     def _fork(self, channel: int, lifeline: int) -> int:
         survived = signals.survived()
         process: Any = multiprocessing.get_context("fork").Process(
-            target=worker_main.run_forked, args=(self._recipe, channel, survived), daemon=True
+            target=worker_main.run_forked, args=(self._config, channel, survived), daemon=True
         )
         worker_main.flush_standard_streams()
         threads = threading.enumerate()
@@ -199,7 +199,7 @@ class Starter:
         if clean or not os.path.exists(main.get("init_main_from_path", sys.executable)):
             main = {}
         if self._payload is None:
-            self._payload = self._pickle_recipe(runs_main=bool(main))
+            self._payload = self._pickle_config(runs_main=bool(main))
             self.take_snapshot()  # __getstate__ may have closed a handle
 
         descriptors = [channel, lifeline, *self._payload.descriptors]
@@ -209,7 +209,7 @@ class Starter:
             worker,
             None if by_server else descriptors,
             main,
-            self._recipe.is_stream,
+            self._config.is_stream,
             signals.survived(),
             releases=self._method == "spawn",
         )
@@ -225,11 +225,11 @@ class Starter:
             file.write(introduction)
         return pid, status
 
-    def _pickle_recipe(self, *, runs_main: bool) -> "Payload":
+    def _pickle_config(self, *, runs_main: bool) -> "Payload":
         from headrace._worker.payload import Payload
 
         try:
-            return Payload(self._recipe, runs_main=runs_main)
+            return Payload(self._config, runs_main=runs_main)
         except OSError as error:
             raise WorkerError(f"cannot hand the dataset to the workers: {error}") from error
         except Exception as error:

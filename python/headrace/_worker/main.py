@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, NoReturn
 from headrace import _core
 from headrace._base.references import is_users_module
 from headrace._worker import manager_locks, signals
-from headrace._worker.config import Broken, Recipe
+from headrace._worker.config import Broken, WorkerConfig
 from headrace._worker.deadlock import waits
 from headrace._worker.signals import Survived
 
@@ -82,12 +82,12 @@ def _close_files(files: list[Any]) -> None:
                 file.close()
 
 
-def _release(recipe: Recipe | Broken) -> None:
+def _release(config: WorkerConfig | Broken) -> None:
     """Finalise the dataset, and then the program's modules, as the end of an interpreter does."""
     torch_worker = sys.modules.get("torch.utils.data._utils.worker")
     if info := torch_worker and torch_worker.get_worker_info():
         object.__setattr__(info, "dataset", None)
-    vars(recipe).clear()
+    vars(config).clear()
     for name in [name for name, module in sys.modules.copy().items() if is_users_module(module)]:
         del sys.modules[name]
     gc.unfreeze()
@@ -95,7 +95,7 @@ def _release(recipe: Recipe | Broken) -> None:
 
 
 def _finish(
-    code: int, files: list[Any], owned: Recipe | Broken | None, *, is_orderly: bool
+    code: int, files: list[Any], owned: WorkerConfig | Broken | None, *, is_orderly: bool
 ) -> NoReturn:
     """What an interpreter does at exit, less the tearing down, which with torch takes long."""
     try:
@@ -114,11 +114,13 @@ def _finish(
         _core.exit(code)
 
 
-def _work(recipe: Recipe | Broken, channel: int, files: list[Any], *, releases: bool) -> NoReturn:
+def _work(
+    config: WorkerConfig | Broken, channel: int, files: list[Any], *, releases: bool
+) -> NoReturn:
     code, is_orderly = 1, False
     try:
         manager_locks.record()
-        is_orderly = _core.serve(recipe, channel)
+        is_orderly = _core.serve(config, channel)
     except _Unwind:
         is_orderly = True
     except BaseException as error:
@@ -128,17 +130,17 @@ def _work(recipe: Recipe | Broken, channel: int, files: list[Any], *, releases: 
             os.write(channel, traceback.format_exc().encode(errors="backslashreplace"))
     finally:
         _finish(
-            0 if is_orderly else code, files, recipe if releases else None, is_orderly=is_orderly
+            0 if is_orderly else code, files, config if releases else None, is_orderly=is_orderly
         )
 
 
-def run_forked(recipe: Recipe, channel: int, survived: Survived) -> NoReturn:
+def run_forked(config: WorkerConfig, channel: int, survived: Survived) -> NoReturn:
     _take_over_signals(channel, survived)
-    _work(recipe, channel, [], releases=False)
+    _work(config, channel, [], releases=False)
 
 
 class Start(NamedTuple):
-    """What a worker that is not forked is told before it loads its recipe."""
+    """What a worker that is not forked is told before it loads its worker config."""
 
     worker: int
     descriptors: list[int] | None  # None in a fork of the server, which has them
@@ -166,10 +168,10 @@ def run_afresh(start: Start) -> NoReturn:
         with signals.blocked(start.survived.numbers()):
             spawn.prepare(start.main)  # which may install the program's handlers here
             _take_over_signals(channel, start.survived)
-        recipe = worker_payload.load(payload)
+        config = worker_payload.load(payload)
     except Exception as error:
-        recipe = Broken(error, start.worker, is_stream=start.is_stream)
+        config = Broken(error, start.worker, is_stream=start.is_stream)
     del process._inheriting
     files = _new_files()
     gc.freeze()
-    _work(recipe, channel, files, releases=start.releases)
+    _work(config, channel, files, releases=start.releases)

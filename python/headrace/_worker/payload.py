@@ -1,4 +1,4 @@
-"""A recipe for workers that do not fork: pickled once, into memory that they all map."""
+"""A worker config for workers that do not fork: pickled once, into memory that they all map."""
 
 import contextlib
 import mmap
@@ -116,11 +116,11 @@ def _identify(fd: int) -> tuple[int, int] | None:
 class Payload:
     """A file of the pickle, its large buffers, a table of where they are, and where that is."""
 
-    def __init__(self, recipe: object, *, runs_main: bool) -> None:
+    def __init__(self, config: object, *, runs_main: bool) -> None:
         self._file = os.fdopen(_core.memory_file(), "wb")
         try:
             with spawning() as needed, _main_by_value():
-                self._write(recipe, runs_main=runs_main)
+                self._write(config, runs_main=runs_main)
         except BaseException:
             with contextlib.suppress(OSError):
                 self.close()
@@ -128,10 +128,10 @@ class Payload:
         self.descriptors = [self._file.fileno(), *needed]
         self._files = list(map(_identify, needed))
 
-    def _write(self, recipe: object, *, runs_main: bool) -> None:
+    def _write(self, config: object, *, runs_main: bool) -> None:
         file = self._file
         pickler = _Pickler(file, runs_main=runs_main)
-        pickler.dump(recipe)
+        pickler.dump(config)
         spans = []
         for buffer in pickler.buffers:
             file.write(bytes(-file.tell() % 64))

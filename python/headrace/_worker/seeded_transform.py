@@ -14,7 +14,7 @@ from headrace._fields.collate import FieldCollation, choose_collation
 from headrace._worker.failure import Failure
 
 if TYPE_CHECKING:
-    from headrace._worker.config import Recipe
+    from headrace._worker.config import WorkerConfig
 
 
 def gather_for_rows(gather: Callable[[Any], Any], keys: Sequence[Any]) -> list[tuple[Any, int]]:
@@ -25,17 +25,17 @@ def gather_for_rows(gather: Callable[[Any], Any], keys: Sequence[Any]) -> list[t
 class SeededTransform:
     """The iterator calls it with what a worker has made, and with that batch's seed."""
 
-    def __init__(self, recipe: "Recipe") -> None:
-        self._transform = recipe.dataset._transform
-        self._as_tensors = recipe.as_tensors
-        self._is_batched = recipe.batched
+    def __init__(self, config: "WorkerConfig") -> None:
+        self._transform = config.dataset._transform
+        self._as_tensors = config.as_tensors
+        self._is_batched = config.batched
         self._collate: Callable[[Any], Any] | None = None
-        if recipe.takes_rows:
+        if config.takes_rows:
             self._collate = choose_collation(
-                recipe.collate_fn, batched=recipe.batched, as_tensors=recipe.as_tensors
+                config.collate_fn, batched=config.batched, as_tensors=config.as_tensors
             )
-            if recipe.batched and isinstance(recipe.collate_fn, FieldCollation):
-                self._collate = functools.partial(recipe.collate_fn.apply, self._collate)
+            if config.batched and isinstance(config.collate_fn, FieldCollation):
+                self._collate = functools.partial(config.collate_fn.apply, self._collate)
 
     def _finish(self, made: Any) -> Any:
         from headrace._table.rows import split

@@ -105,8 +105,8 @@ def _table(workers: list[WorkerStats]) -> list[str]:
     return [line("worker", columns), *rows] if rows else []
 
 
-def read(depot: _core.Depot, skipped: list[Any]) -> Stats:
-    figures = depot.stats()
+def read(resources: _core.SharedResources, skipped: list[Any]) -> Stats:
+    figures = resources.stats()
     figures["workers"] = [WorkerStats(*each) for each in figures["workers"]]
     figures["slowest"] = [SlowSample(*each) for each in figures["slowest"]]
     return Stats(**figures, skipped=list(skipped))

@@ -1,0 +1,14 @@
+/* Reads the fields that Python describes into hr_field_options. */
+#ifndef HR_BINDING_FIELD_OPTIONS_H
+#define HR_BINDING_FIELD_OPTIONS_H
+
+#include "module.h"
+
+#include <headrace/table.h>
+
+/* As hr_source_from_table, with the fields in the tuple `descriptions`.
+ * Returns 0, or -1 with an exception. */
+int make_table_source(module_state *state, hr_table *table, hr_table_options *options,
+                      PyObject *descriptions, hr_source **out);
+
+#endif

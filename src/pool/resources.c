@@ -1,0 +1,51 @@
+#include "pool/resources.h"
+
+#include "os/fork.h"
+
+#include <stdlib.h>
+
+hr_status hr_resources_new(hr_resources **out, hr_error *err) {
+    *out = malloc(sizeof **out);
+    if (!*out) return hr_fail_memory(err, "a loader");
+    **out = (hr_resources){.refs = 1, .slab_pool_lineage = hr_os_lineage()};
+    hr_status status = hr_statistics_new(&(*out)->statistics, err);
+    if (status == HR_OK) return HR_OK;
+    free(*out);
+    *out = NULL;
+    return status;
+}
+
+static hr_slab_pool *swap_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
+    uint64_t lineage = hr_os_lineage();
+    bool inherited = atomic_exchange(&resources->slab_pool_lineage, lineage) != lineage;
+    hr_slab_pool *before = atomic_exchange(&resources->slab_pool, slab_pool);
+    return inherited ? NULL : before; /* its slabs stayed with the parent */
+}
+
+hr_status hr_resources_take_slab_pool(hr_resources *resources, int window, bool shared,
+                                      hr_slab_pool **out, hr_error *err) {
+    *out = swap_slab_pool(resources, NULL);
+    if (*out && (*out)->window == window && (*out)->shared == shared) {
+        hr_slab_pool_rest(*out);
+        return HR_OK;
+    }
+    hr_slab_pool_free(*out);
+    return hr_slab_pool_new(window, shared, hr_statistics_meter(resources->statistics), out, err);
+}
+
+void hr_resources_leave_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
+    if (slab_pool) hr_slab_pool_rest(slab_pool);
+    hr_slab_pool_free(swap_slab_pool(resources, slab_pool));
+}
+
+hr_resources *hr_resources_retain(hr_resources *resources) {
+    hr_refs_add(&resources->refs);
+    return resources;
+}
+
+void hr_resources_release(hr_resources *resources) {
+    if (!resources || !hr_refs_drop(&resources->refs)) return;
+    hr_resources_leave_slab_pool(resources, NULL);
+    hr_statistics_release(resources->statistics);
+    free(resources);
+}
