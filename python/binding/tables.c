@@ -48,7 +48,7 @@ PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *write
 }
 
 int load_chunks(fetcher *self, hr_chunk_set *chunks) {
-    PyObject *table_source = PyObject_GetAttrString(self->dataset, "_feed");
+    PyObject *table_source = PyObject_GetAttrString(self->dataset, "_source");
     int result = table_source ? read_chunks(gatherer_of(self), table_source, chunks) : -1;
     Py_XDECREF(table_source);
     PyObject *failure = NULL;

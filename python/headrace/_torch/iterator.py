@@ -15,7 +15,8 @@ from torch.utils.data import (
     graph_settings,
 )
 
-from headrace import _collate_torch, _seeding  # noqa: F401  (the first, before any fork)
+from headrace._base import seeding
+from headrace._fields import collate_torch  # noqa: F401  (imported before any fork)
 from headrace._order.base import Batches, Start
 from headrace._torch.pinning import Pinner
 from headrace._torch.read_ahead import ReadAhead
@@ -44,7 +45,7 @@ def _view_for(loader: Any, start: Start) -> Any:
 
 def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
     """Its items, and the global generators that it began with, unless it has yet to run."""
-    generators = _seeding.pack_state()
+    generators = seeding.pack_state()
     items = iter(stream)
     is_lazy = inspect.isgeneratorfunction(getattr(type(stream), "__iter__", None))
     return items, None if is_lazy else generators
