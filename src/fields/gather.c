@@ -2,6 +2,7 @@
 #include "fields/gather.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 
 static hr_runs *for_children(hr_gatherer *self, const hr_step *step) {
     return hr_runs_clear(&self->spare[2 * step->number + 1]);
@@ -198,4 +199,21 @@ hr_status hr_gather_skip(hr_gatherer *self, hr_error *err) {
     if (hr_writer_has_skipped(self->writer, 0, self->bad_position)) return HR_OK;
     hr_gather_name_fault(self, err);
     return hr_writer_skip(self->writer, self->bad_position, err->message, err);
+}
+
+hr_status hr_gatherer_init(hr_gatherer *self, const hr_steps *steps, const hr_schema *schema,
+                           hr_error *err) {
+    *self = (hr_gatherer){.steps = steps};
+    self->nodes = calloc(hr_schema_size(schema), sizeof(hr_node));
+    self->spare = calloc(2 * steps->count, sizeof(hr_runs));
+    return self->nodes && self->spare ? HR_OK : hr_fail_memory(err, "a worker's state");
+}
+
+void hr_gatherer_free(hr_gatherer *self) {
+    for (size_t i = 0; self->spare && i < 2 * self->steps->count; i++)
+        hr_bytes_free(&self->spare[i].list);
+    hr_sparse_scratch_free(&self->sparse);
+    hr_image_scratch_free(&self->image_scratch);
+    free(self->spare);
+    free(self->nodes);
 }

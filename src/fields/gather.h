@@ -22,6 +22,11 @@ typedef struct hr_gatherer {
     int64_t bad_position;
 } hr_gatherer;
 
+/* On failure the gatherer is half built, and must still be freed. */
+hr_status hr_gatherer_init(hr_gatherer *self, const hr_steps *steps, const hr_schema *schema,
+                           hr_error *err);
+void hr_gatherer_free(hr_gatherer *self);
+
 /* Sets the nodes of the step's fields. */
 hr_status hr_gather(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err);
 

@@ -97,12 +97,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
 
 static void close_worker(void *state) {
     worker *self = state;
-    for (size_t i = 0; self->gatherer.spare && i < 2 * self->source->steps.count; i++)
-        hr_bytes_free(&self->gatherer.spare[i].list);
-    hr_sparse_scratch_free(&self->gatherer.sparse);
-    hr_image_scratch_free(&self->gatherer.image_scratch);
-    free(self->gatherer.spare);
-    free(self->gatherer.nodes);
+    hr_gatherer_free(&self->gatherer);
     hr_bytes_free(&self->rows.list);
     free(self);
 }
@@ -113,15 +108,13 @@ static hr_status open_worker(hr_source *source, const hr_identity *identity, voi
     const table_source *ours = (const table_source *)source;
     worker *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a worker's state");
-    *self = (worker){.source = ours, .gatherer.steps = &ours->steps};
-    self->gatherer.nodes = calloc(hr_schema_size(source->schema), sizeof(hr_node));
-    self->gatherer.spare = calloc(2 * ours->steps.count, sizeof(hr_runs));
-    if (self->gatherer.nodes && self->gatherer.spare) {
+    *self = (worker){.source = ours};
+    hr_status status = hr_gatherer_init(&self->gatherer, &ours->steps, source->schema, err);
+    if (status == HR_OK)
         *state = self;
-        return HR_OK;
-    }
-    close_worker(self);
-    return hr_fail_memory(err, "a worker's state");
+    else
+        close_worker(self);
+    return status;
 }
 
 static void destroy(hr_source *source) {

@@ -1,0 +1,11 @@
+sources += files(
+  'batch.c',
+  'export.c',
+  'schema.c',
+  'slab.c',
+  'slab_pool.c',
+  'stopwatch.c',
+  'task.c',
+  'types.c',
+  'writer.c',
+)

@@ -1,0 +1,9 @@
+sources += files(
+  'exif.c',
+  'inflate.c',
+  'jpeg.c',
+  'libraries.c',
+  'picture.c',
+  'pixels.c',
+  'png.c',
+)

@@ -1,0 +1,14 @@
+sources += files(
+  'coo.c',
+  'csr.c',
+  'dense.c',
+  'image_folder.c',
+  'image_listing.c',
+  'json_chunk.c',
+  'json_metadata_scan.c',
+  'json_scanner.c',
+  'json_shape.c',
+  'places.c',
+  'sparse.c',
+  'stored.c',
+)

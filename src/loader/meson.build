@@ -1,0 +1,10 @@
+sources += files(
+  'advice.c',
+  'callbacks.c',
+  'iter.c',
+  'loader.c',
+  'plan_chunks.c',
+  'plan_order.c',
+  'plan_stream.c',
+  'schedule.c',
+)

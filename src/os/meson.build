@@ -1,0 +1,15 @@
+sources += files(
+  'buffer_cache.c',
+  'channel.c',
+  'clock.c',
+  'files.c',
+  'fork.c',
+  'mappings.c',
+  'memory.c',
+  'probe.c',
+  'process.c',
+  'signal_probe.c',
+  'signals.c',
+  'usage.c',
+  'whole_file.c',
+)

@@ -1,0 +1,7 @@
+sources += files(
+  'array.c',
+  'builder.c',
+  'chunk.c',
+  'table.c',
+  'type.c',
+)
