@@ -45,7 +45,7 @@ size_t hr_strided_size(const hr_strided *array) {
     return size;
 }
 
-/* An array as contiguous runs of `run` bytes, laid out by its dimensions before `end`. */
+/* An array seen as contiguous runs of `run` bytes. The dimensions before `end` index the runs. */
 typedef struct runs {
     const hr_strided *array;
     size_t run;
@@ -64,51 +64,53 @@ static runs find_runs(const hr_strided *array, int first, hr_copy_fn *copy) {
 }
 
 /* Inlined with a constant size, the memcpy becomes one move. */
-static inline void pick(char *to, const char *from, int64_t count, int64_t stride, size_t size) {
+static inline void copy_items(char *to, const char *from, int64_t count, int64_t stride,
+                              size_t size) {
     for (int64_t i = 0; i < count; i++) memcpy(to + (size_t)i * size, from + i * stride, size);
 }
 
-static char *copy_line(char *to, const char *from, int64_t count, int64_t stride, const runs *by) {
-    switch (by->run) {
-    case 1: pick(to, from, count, stride, 1); break;
-    case 2: pick(to, from, count, stride, 2); break;
-    case 4: pick(to, from, count, stride, 4); break;
-    case 8: pick(to, from, count, stride, 8); break;
+static char *copy_line(char *to, const char *from, int64_t count, int64_t stride,
+                       const runs *layout) {
+    switch (layout->run) {
+    case 1: copy_items(to, from, count, stride, 1); break;
+    case 2: copy_items(to, from, count, stride, 2); break;
+    case 4: copy_items(to, from, count, stride, 4); break;
+    case 8: copy_items(to, from, count, stride, 8); break;
     default:
         for (int64_t i = 0; i < count; i++)
-            by->copy(to + (size_t)i * by->run, from + i * stride, by->run);
+            layout->copy(to + (size_t)i * layout->run, from + i * stride, layout->run);
     }
-    return to + (size_t)count * by->run;
+    return to + (size_t)count * layout->run;
 }
 
-/* Copies dimension `d` and those within it, and returns where the copy ends. */
-static char *copy_from(char *to, const char *from, int d, const runs *by) {
-    if (d == by->end) return copy_line(to, from, 1, 0, by);
-    int64_t count = by->array->shape[d];
-    int64_t stride = by->array->strides[d];
-    if (d == by->end - 1) return copy_line(to, from, count, stride, by);
-    for (int64_t i = 0; i < count; i++) to = copy_from(to, from + i * stride, d + 1, by);
+/* Copies dimension `d` and all later dimensions. Returns the end of the copy. */
+static char *copy_from(char *to, const char *from, int d, const runs *layout) {
+    if (d == layout->end) return copy_line(to, from, 1, 0, layout);
+    int64_t count = layout->array->shape[d];
+    int64_t stride = layout->array->strides[d];
+    if (d == layout->end - 1) return copy_line(to, from, count, stride, layout);
+    for (int64_t i = 0; i < count; i++) to = copy_from(to, from + i * stride, d + 1, layout);
     return to;
 }
 
 void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy) {
     if (hr_strided_size(array) == 0) return;
-    runs by = find_runs(array, 0, copy);
-    copy_from(to, array->data, 0, &by);
+    runs layout = find_runs(array, 0, copy);
+    copy_from(to, array->data, 0, &layout);
 }
 
 void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count) {
     size_t size = hr_strided_size(array);
     if (size == 0) return;
-    runs by = find_runs(array, 1, hr_copier(size / (size_t)array->shape[0] * count));
+    runs layout = find_runs(array, 1, hr_copier(size / (size_t)array->shape[0] * count));
     int64_t stride = array->strides[0];
     char *end = to;
     for (size_t i = 0; i < count; i++) {
         if (i + ROWS_AHEAD < count) {
             const char *ahead = array->data + rows[i + ROWS_AHEAD] * stride;
             __builtin_prefetch(ahead);
-            __builtin_prefetch(ahead + by.run - 1);
+            __builtin_prefetch(ahead + layout.run - 1);
         }
-        end = copy_from(end, array->data + rows[i] * stride, 1, &by);
+        end = copy_from(end, array->data + rows[i] * stride, 1, &layout);
     }
 }

@@ -7,8 +7,8 @@
 
 enum {
     HR_MAX_DIMS = 32,
-    /* More bytes than this would leave the cache before they are read, so fetching each line only
-     * to overwrite it wastes a third of the memory traffic. */
+    /* A copy of more bytes than this is evicted from the CPU cache before it is read. Loading each
+     * cache line only to overwrite it would waste a third of the memory traffic. */
     HR_BEYOND_CACHE = 4 << 20,
 };
 
@@ -23,18 +23,19 @@ typedef struct hr_strided {
 
 typedef void hr_copy_fn(void *to, const void *from, size_t size);
 
-/* The quickest way, on this CPU, to copy pieces that add up to `total` bytes. It may write
- * around the cache, and then another thread can rely on the copies only after hr_copy_fence. */
+/* Returns the fastest function, on this CPU, for copying pieces that add up to `total` bytes. The
+ * function may bypass the cache, so call hr_copy_fence before another thread reads the copies. */
 hr_copy_fn *hr_copier(size_t total);
 
-/* To drain is to copy, and leave zeros behind. One pass is quicker than a copy and a memset. */
+/* Copies, and sets the source to zero. One loop is faster than a copy followed by a memset. */
 typedef void hr_drain_fn(void *to, void *from, size_t size);
 hr_drain_fn hr_drain_plain;
 
-/* As hr_copier. */
+/* Like hr_copier, but returns an hr_drain_fn. */
 hr_drain_fn *hr_drainer(size_t total);
 
-/* It takes as long as copying several pages, so it is for the end of a batch. */
+/* Makes copies that bypassed the cache visible to other threads. It takes as long as copying
+ * several pages, so call it once, at the end of a batch. */
 void hr_copy_fence(void);
 
 size_t hr_strided_size(const hr_strided *array);
@@ -42,12 +43,12 @@ size_t hr_strided_size(const hr_strided *array);
 /* Copies the array's elements to `to`, in row-major order. */
 void hr_copy_strided(void *to, const hr_strided *array, hr_copy_fn *copy);
 
-/* Likewise for the given rows (indices along the first dimension), which must be in range.
- * It chooses a copier itself. */
+/* Copies the given rows (indices along the first dimension), which must be in range. It calls
+ * hr_copier itself. */
 void hr_copy_rows(void *to, const hr_strided *array, const int64_t *rows, size_t count);
 
 #ifdef __x86_64__
-/* These write around the cache, and need AVX2. */
+/* These bypass the cache, and need AVX2. */
 hr_copy_fn hr_copy_streaming_avx2;
 hr_drain_fn hr_drain_streaming_avx2;
 #endif

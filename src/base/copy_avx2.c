@@ -9,7 +9,7 @@
 enum {
     LINE = 64,
     READ_AHEAD = 1024,
-    LEAST = 1024, /* of a smaller piece, too much is in the partial lines at its ends */
+    MIN_PIECE = 1024, /* a smaller piece has too many of its bytes in partial cache lines */
 };
 
 HR_AVX2 static inline void stream_line(char *to, const char *from) {
@@ -20,7 +20,7 @@ HR_AVX2 static inline void stream_line(char *to, const char *from) {
 }
 
 HR_AVX2 void hr_copy_streaming_avx2(void *to, const void *from, size_t size) {
-    if (size < LEAST) {
+    if (size < MIN_PIECE) {
         memcpy(to, from, size);
         return;
     }
@@ -39,7 +39,7 @@ HR_AVX2 void hr_copy_streaming_avx2(void *to, const void *from, size_t size) {
 HR_AVX2 void hr_drain_streaming_avx2(void *to, void *from, size_t size) {
     char *out = to;
     char *in = from;
-    size_t done = size < LEAST ? size : -(uintptr_t)to % LINE;
+    size_t done = size < MIN_PIECE ? size : -(uintptr_t)to % LINE;
     if (done) hr_drain_plain(out, in, done);
     for (; done + LINE <= size; done += LINE) {
         stream_line(out + done, in + done);

@@ -9,7 +9,8 @@
 #define HR_AVX2 __attribute__((target("avx2,fma,f16c")))
 #endif
 
-/* With FMA and F16C. False if the environment has HEADRACE_SCALAR=1 when it is first asked. */
+/* Whether the CPU has AVX2, FMA and F16C. Always false if the environment has HEADRACE_SCALAR=1 at
+ * the first call. */
 bool hr_cpu_has_avx2(void);
 
 #endif

@@ -29,7 +29,7 @@ void hr_error_prefix(hr_error *err, const char *format, ...) {
     snprintf(err->message + length, room, ": %.*s", (int)(room - 3), cause);
 }
 
-static const char *way_out(int code) {
+static const char *suggested_fix(int code) {
     switch (code) {
     case EMFILE:
     case ENFILE:
@@ -45,6 +45,6 @@ static const char *way_out(int code) {
 
 void hr_error_from_os(hr_error *err, int code, const char *action) {
     if (!err) return;
-    (void)hr_fail(err, HR_SYSTEM, "%s: %s%s", action, strerror(code), way_out(code));
+    (void)hr_fail(err, HR_SYSTEM, "%s: %s%s", action, strerror(code), suggested_fix(code));
     err->os_error = code;
 }

@@ -1,4 +1,4 @@
-/* Describing failures. */
+/* Filling in an hr_error. */
 #ifndef HR_BASE_ERROR_H
 #define HR_BASE_ERROR_H
 
@@ -7,10 +7,10 @@
 /* Puts "<context>: " before the message in err. */
 HR_PRINTF(2, 3) void hr_error_prefix(hr_error *err, const char *format, ...);
 
-/* Describes the errno `code` of a failed `action`, with the way out where there is a usual one. */
+/* Describes the errno `code` of a failed `action`, and adds the usual fix if there is one. */
 void hr_error_from_os(hr_error *err, int code, const char *action);
 
-/* These are macros or inline so that compilers and analysers see which status comes back. */
+/* These are macros or inline so that compilers and analysers see which status they return. */
 #define hr_fail(err, status, ...) ((void)hr_fail(err, status, __VA_ARGS__), (status))
 #define hr_context(err, status, ...) (hr_error_prefix(err, __VA_ARGS__), (status))
 

@@ -4,14 +4,14 @@
 #include <string.h>
 
 enum {
-    LARGEST_OPTIONS = 4096,
+    MAX_OPTIONS_SIZE = 4096,
 };
 
 hr_status hr_options_read(void *ours, size_t size, const void *given, const char *type,
                           hr_error *err) {
     if (!given) return hr_fail(err, HR_INVALID, "the %s is NULL", type);
     size_t given_size = *(const size_t *)given;
-    if (given_size < sizeof(size_t) || given_size > LARGEST_OPTIONS)
+    if (given_size < sizeof(size_t) || given_size > MAX_OPTIONS_SIZE)
         return hr_fail(err, HR_INVALID, "struct_size is %zu; set it to sizeof(%s)", given_size,
                        type);
     for (size_t i = size; i < given_size; i++)
@@ -23,9 +23,8 @@ hr_status hr_options_read(void *ours, size_t size, const void *given, const char
     return HR_OK;
 }
 
-hr_status hr_check_range(const char *name, int64_t value, int64_t least, int64_t most,
-                         hr_error *err) {
-    if (value >= least && value <= most) return HR_OK;
+hr_status hr_check_range(const char *name, int64_t value, int64_t min, int64_t max, hr_error *err) {
+    if (value >= min && value <= max) return HR_OK;
     return hr_fail(err, HR_INVALID, "%s is %" PRId64 ", and must be from %" PRId64 " to %" PRId64,
-                   name, value, least, most);
+                   name, value, min, max);
 }

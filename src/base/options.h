@@ -1,4 +1,4 @@
-/* Reading an options struct, perhaps from a program that was compiled against another version. */
+/* Reading an options struct, whose caller may have been compiled against another version. */
 #ifndef HR_BASE_OPTIONS_H
 #define HR_BASE_OPTIONS_H
 
@@ -7,12 +7,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Copies `given`, which starts with its size, to the `size` bytes of `ours`. Members that it lacks
- * become zero; members that we lack must be zero. */
+/* Copies `given`, which starts with its size, to the `size` bytes of `ours`. Members that `given`
+ * lacks become zero. Members that `ours` lacks must be zero in `given`. */
 hr_status hr_options_read(void *ours, size_t size, const void *given, const char *type,
                           hr_error *err);
 
-hr_status hr_check_range(const char *name, int64_t value, int64_t least, int64_t most,
-                         hr_error *err);
+hr_status hr_check_range(const char *name, int64_t value, int64_t min, int64_t max, hr_error *err);
 
 #endif

@@ -11,7 +11,7 @@ static inline void hr_refs_add(hr_refs *refs) {
     atomic_fetch_add_explicit(refs, 1, memory_order_relaxed);
 }
 
-/* True for the last reference, whose holder then sees all that the others wrote. */
+/* Returns true for the last reference. Its holder then sees everything that the others wrote. */
 static inline bool hr_refs_drop(hr_refs *refs) {
     return atomic_fetch_sub_explicit(refs, 1, memory_order_acq_rel) == 1;
 }

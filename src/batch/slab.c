@@ -27,7 +27,8 @@ static hr_status wrap(hr_region memory, uint64_t serial, hr_slab **out, hr_error
         hr_region_close(&memory);
         return hr_fail_memory(err, "a slab");
     }
-    **out = (hr_slab){.refs = 1, .memory = memory, .serial = serial, .lineage = hr_os_lineage()};
+    **out =
+        (hr_slab){.refs = 1, .memory = memory, .serial = serial, .fork_depth = hr_os_fork_depth()};
     return HR_OK;
 }
 
@@ -38,24 +39,24 @@ hr_status hr_slab_new(size_t size, bool shared, hr_slab **out, hr_error *err) {
     return wrap(memory, ++last_serial, out, err);
 }
 
-hr_status hr_slab_mirror(int fd, uint64_t serial, hr_slab **out, hr_error *err) {
+hr_status hr_slab_map(int fd, uint64_t serial, hr_slab **out, hr_error *err) {
     *out = NULL;
     hr_region memory;
     HR_TRY(hr_region_attach(&memory, fd, err));
     HR_TRY(wrap(memory, serial, out, err));
-    (*out)->is_mirror = true;
+    (*out)->is_in_worker = true;
     return HR_OK;
 }
 
 hr_status hr_slab_lend(hr_slab *slab, hr_error *err) {
-    if (slab->lent || slab->is_mirror) return HR_OK;
+    if (slab->lent || slab->is_in_worker) return HR_OK;
     slab->lent_at = hr_os_forks();
     HR_TRY(hr_region_inherit(&slab->memory, true, err));
     slab->lent = true;
     return HR_OK;
 }
 
-void hr_slab_weigh(hr_slab *slab, hr_meter *meter) {
+void hr_slab_update_meter(hr_slab *slab, hr_meter *meter) {
     if (!meter || slab->metered == slab->memory.size) return;
     if (!slab->meter) hr_refs_add(&meter->refs);
     slab->meter = meter;
@@ -78,11 +79,11 @@ bool hr_slab_reclaim(hr_slab *slab) {
 }
 
 static void destroy(hr_slab *slab) {
-    if (slab->lineage != hr_os_lineage()) {
+    if (slab->fork_depth != hr_os_fork_depth()) {
         /* The fork closed the descriptor, and unmapped the memory unless it was lent. */
         slab->memory.fd = -1;
         if (!slab->lent) slab->memory.base = NULL;
-    } else if (!slab->is_mirror && !slab->forked) {
+    } else if (!slab->is_in_worker && !slab->forked) {
         hr_region_discard(&slab->memory); /* idle workers still map it */
     }
     if (slab->is_detached) detached--;
@@ -94,8 +95,8 @@ static void destroy(hr_slab *slab) {
 
 void hr_slab_cast_off(hr_slab *slab) {
     if (slab->used && !hr_slab_is_idle(slab)) {
-        hr_region_seal(&slab->memory, slab->used);
-        hr_slab_weigh(slab, slab->meter);
+        hr_region_finalize(&slab->memory, slab->used);
+        hr_slab_update_meter(slab, slab->meter);
     }
     slab->is_detached = true;
     detached++;

@@ -1,7 +1,7 @@
-/* A slab: the memory in which a task goes out and its batch comes back.
+/* A slab: the memory that carries a task to a worker, and the finished batch back.
  *
- * A reference to a slab is a lease on its contents. The slab pool holds one too, and reuses the
- * slab when that is the only one left. */
+ * A reference to a slab is a lease on its contents. The slab pool holds a reference too, and reuses
+ * the slab when no other is left. */
 #ifndef HR_BATCH_SLAB_H
 #define HR_BATCH_SLAB_H
 
@@ -10,7 +10,7 @@
 
 #include <stdint.h>
 
-/* The memory of one loader's slabs, any of which may outlive it. */
+/* Counts the bytes in one loader's slabs. Any slab may outlive the loader. */
 typedef struct hr_meter {
     hr_refs refs;
     _Atomic int64_t bytes;
@@ -24,12 +24,12 @@ typedef struct hr_slab {
     hr_refs refs;
     hr_region memory;
     uint64_t serial; /* unique in the process that made it */
-    uint64_t lineage;
+    uint64_t fork_depth;
     size_t used;        /* by the finished batch in it */
-    bool is_mirror;     /* a worker's mapping of the consumer's slab */
-    bool is_detached;   /* off its slab pool */
+    bool is_in_worker;  /* a worker's mapping of the consumer's slab */
+    bool is_detached;   /* removed from its slab pool */
     atomic_bool lent;   /* user code can see it, and so would a forked child */
-    uint64_t lent_at;   /* the count of forks then */
+    uint64_t lent_at;   /* hr_os_forks() when it was lent */
     atomic_bool forked; /* a child may be reading it, so it is never written again */
     hr_meter *meter;    /* or NULL */
     size_t metered;
@@ -38,22 +38,23 @@ typedef struct hr_slab {
 hr_status hr_slab_new(size_t size, bool shared, hr_slab **out, hr_error *err);
 
 /* fd: taken, even on failure. */
-hr_status hr_slab_mirror(int fd, uint64_t serial, hr_slab **out, hr_error *err);
+hr_status hr_slab_map(int fd, uint64_t serial, hr_slab **out, hr_error *err);
 
-/* To be called before user code gets a pointer into the slab, by the holder of its only lease. */
+/* Call this before user code gets a pointer into the slab. The caller must hold the only lease. */
 hr_status hr_slab_lend(hr_slab *slab, hr_error *err);
 
-/* Has the meter, which is always the same, count its present size. No worker may be writing. */
-void hr_slab_weigh(hr_slab *slab, hr_meter *meter);
+/* Updates the meter with the slab's current size. A slab must always get the same meter, and no
+ * worker may be writing to it. */
+void hr_slab_update_meter(hr_slab *slab, hr_meter *meter);
 
 /* Whether the caller's reference is the only one. */
 bool hr_slab_is_idle(const hr_slab *slab);
 
-/* Readies an idle slab for reuse; false if it must not be reused. */
+/* Prepares an idle slab for reuse. Returns false if it must not be reused. */
 bool hr_slab_reclaim(hr_slab *slab);
 
-/* Releases the slab pool's reference for good. Leases keep the contents, at no cost in descriptors.
- */
+/* Releases the slab pool's reference permanently. Any leases keep the contents, but the slab's
+ * descriptor is closed. */
 void hr_slab_cast_off(hr_slab *slab);
 
 /* Whether so many slabs are held that more could exhaust the process's mappings. */

@@ -3,104 +3,104 @@
 #include <stdlib.h>
 
 enum {
-    /* Beside those in flight, a plain loop holds the batch that it gets and the one before. */
-    SPARE_SLABS = 2,
-    /* Frameworks look further ahead, and would otherwise need a fresh slab for every batch. */
-    SPARE_PLACES = 8,
+    /* Besides the batches in flight, a plain loop holds the current batch and the previous one. */
+    EXTRA_SLABS = 2,
+    /* Frameworks hold more batches. Without extra slots they would need a new slab for every
+     * batch. */
+    EXTRA_SLOTS = 8,
 };
 
-hr_status hr_slab_pool_new(int window, bool shared, hr_meter *meter, hr_slab_pool **out,
+hr_status hr_slab_pool_new(int max_in_flight, bool shared, hr_meter *meter, hr_slab_pool **out,
                            hr_error *err) {
-    int n_places = window + SPARE_PLACES;
-    *out = calloc(1, sizeof **out + (size_t)n_places * sizeof(hr_place));
-    if (!*out) return hr_fail_memory(err, "a rack of slabs");
-    (*out)->window = window;
+    int n_slots = max_in_flight + EXTRA_SLOTS;
+    *out = calloc(1, sizeof **out + (size_t)n_slots * sizeof(hr_slab_slot));
+    if (!*out) return hr_fail_memory(err, "a slab pool");
+    (*out)->max_in_flight = max_in_flight;
     (*out)->shared = shared;
     (*out)->meter = meter;
-    (*out)->n_places = n_places;
+    (*out)->n_slots = n_slots;
     return HR_OK;
 }
 
-static void vacate(hr_place *place) {
-    if (place->slab) hr_slab_cast_off(place->slab);
-    *place = (hr_place){0};
+static void clear_slot(hr_slab_slot *slot) {
+    if (slot->slab) hr_slab_cast_off(slot->slab);
+    *slot = (hr_slab_slot){0};
 }
 
-static bool is_leased(const hr_place *place) {
-    return place->slab && !hr_slab_is_idle(place->slab);
+static bool is_leased(const hr_slab_slot *slot) {
+    return slot->slab && !hr_slab_is_idle(slot->slab);
 }
 
-/* Frees the idle slabs that are unfit or too many. Returns the one idle longest, or NULL: slabs
- * that go round in turn mostly return to the worker that has them in its cache. */
-static hr_place *sweep(hr_slab_pool *slab_pool) {
-    int allowed = slab_pool->window + SPARE_SLABS;
-    for (int i = 0; i < slab_pool->n_places; i++) allowed -= is_leased(&slab_pool->places[i]);
-    if (allowed < SPARE_SLABS) allowed = SPARE_SLABS;
-    hr_place *oldest = NULL;
-    for (hr_place *place = slab_pool->places; place < slab_pool->places + slab_pool->n_places;
-         place++) {
-        if (!place->slab || is_leased(place)) continue;
-        if (allowed <= 0 || !hr_slab_reclaim(place->slab)) {
-            vacate(place);
+/* Frees the idle slabs that cannot be reused or are surplus. Returns the slot that has been idle
+ * longest, or NULL. Slabs that are used in rotation mostly return to the worker that has them in
+ * its CPU cache. */
+static hr_slab_slot *free_surplus(hr_slab_pool *self) {
+    int allowed = self->max_in_flight + EXTRA_SLABS;
+    for (int i = 0; i < self->n_slots; i++) allowed -= is_leased(&self->slots[i]);
+    if (allowed < EXTRA_SLABS) allowed = EXTRA_SLABS;
+    hr_slab_slot *oldest = NULL;
+    for (hr_slab_slot *slot = self->slots; slot < self->slots + self->n_slots; slot++) {
+        if (!slot->slab || is_leased(slot)) continue;
+        if (allowed <= 0 || !hr_slab_reclaim(slot->slab)) {
+            clear_slot(slot);
             continue;
         }
         allowed--;
-        if (!oldest || place->taken_at < oldest->taken_at) oldest = place;
+        if (!oldest || slot->taken_at < oldest->taken_at) oldest = slot;
     }
     return oldest;
 }
 
-/* An empty place if there is one, since its taken_at is zero. */
-static hr_place *least_wanted(hr_slab_pool *slab_pool) {
-    hr_place *least = NULL;
-    for (hr_place *place = slab_pool->places; place < slab_pool->places + slab_pool->n_places;
-         place++)
-        if (!place->in_work && (!least || place->taken_at < least->taken_at)) least = place;
+/* Returns an empty slot if there is one, because its taken_at is zero. */
+static hr_slab_slot *least_recently_taken(hr_slab_pool *self) {
+    hr_slab_slot *least = NULL;
+    for (hr_slab_slot *slot = self->slots; slot < self->slots + self->n_slots; slot++)
+        if (!slot->has_task && (!least || slot->taken_at < least->taken_at)) least = slot;
     return least;
 }
 
-hr_status hr_slab_pool_take(hr_slab_pool *slab_pool, size_t size, int *place, hr_error *err) {
-    *place = -1;
-    hr_place *chosen = sweep(slab_pool);
+hr_status hr_slab_pool_take(hr_slab_pool *self, size_t size, int *slot, hr_error *err) {
+    *slot = -1;
+    hr_slab_slot *chosen = free_surplus(self);
     if (chosen) {
         HR_TRY(hr_region_grow(&chosen->slab->memory, size, err));
     } else {
-        chosen = least_wanted(slab_pool);
+        chosen = least_recently_taken(self);
         if (!chosen) return HR_OK;
-        vacate(chosen);
-        HR_TRY(hr_slab_new(size, slab_pool->shared, &chosen->slab, err));
+        clear_slot(chosen);
+        HR_TRY(hr_slab_new(size, self->shared, &chosen->slab, err));
     }
-    hr_slab_weigh(chosen->slab, slab_pool->meter);
-    chosen->in_work = true;
-    chosen->taken_at = ++slab_pool->takes;
+    hr_slab_update_meter(chosen->slab, self->meter);
+    chosen->has_task = true;
+    chosen->taken_at = ++self->takes;
     hr_slab_retain(chosen->slab)->used = 0;
-    *place = (int)(chosen - slab_pool->places);
+    *slot = (int)(chosen - self->slots);
     return HR_OK;
 }
 
-void hr_slab_pool_settle(hr_slab_pool *slab_pool, int place, bool sound) {
-    slab_pool->places[place].in_work = false;
-    if (sound)
-        hr_slab_weigh(slab_pool->places[place].slab, slab_pool->meter);
+void hr_slab_pool_finish(hr_slab_pool *self, int slot, bool intact) {
+    self->slots[slot].has_task = false;
+    if (intact)
+        hr_slab_update_meter(self->slots[slot].slab, self->meter);
     else
-        vacate(&slab_pool->places[place]);
+        clear_slot(&self->slots[slot]);
 }
 
-void hr_slab_pool_rest(hr_slab_pool *slab_pool) {
-    sweep(slab_pool);
-    int excess = -(slab_pool->window + SPARE_SLABS);
-    for (int i = 0; i < slab_pool->n_places; i++) excess += slab_pool->places[i].slab != NULL;
-    /* A batch that is released after this would otherwise stay on the slab pool. */
-    for (hr_place *place = slab_pool->places;
-         excess > 0 && place < slab_pool->places + slab_pool->n_places; place++) {
-        if (place->in_work || !is_leased(place)) continue;
-        vacate(place);
+void hr_slab_pool_trim(hr_slab_pool *self) {
+    free_surplus(self);
+    int excess = -(self->max_in_flight + EXTRA_SLABS);
+    for (int i = 0; i < self->n_slots; i++) excess += self->slots[i].slab != NULL;
+    /* Detach surplus leased slabs too, or they would stay in the pool after their release. */
+    for (hr_slab_slot *slot = self->slots; excess > 0 && slot < self->slots + self->n_slots;
+         slot++) {
+        if (slot->has_task || !is_leased(slot)) continue;
+        clear_slot(slot);
         excess--;
     }
 }
 
-void hr_slab_pool_free(hr_slab_pool *slab_pool) {
-    if (!slab_pool) return;
-    for (int i = 0; i < slab_pool->n_places; i++) vacate(&slab_pool->places[i]);
-    free(slab_pool);
+void hr_slab_pool_free(hr_slab_pool *self) {
+    if (!self) return;
+    for (int i = 0; i < self->n_slots; i++) clear_slot(&self->slots[i]);
+    free(self);
 }

@@ -1,39 +1,40 @@
-/* A slab pool: the slabs that a loader reuses, each in a numbered place. Not thread-safe. */
+/* A slab pool: the slabs that a loader reuses, each in a numbered slot. Not thread-safe. */
 #ifndef HR_BATCH_SLAB_POOL_H
 #define HR_BATCH_SLAB_POOL_H
 
 #include "batch/slab.h"
 
-typedef struct hr_place {
+typedef struct hr_slab_slot {
     hr_slab *slab;     /* or NULL */
-    bool in_work;      /* between hr_slab_pool_take and hr_slab_pool_settle */
-    uint64_t taken_at; /* in takes */
-} hr_place;
+    bool has_task;     /* between hr_slab_pool_take and hr_slab_pool_finish */
+    uint64_t taken_at; /* the value of `takes` when it was last taken */
+} hr_slab_slot;
 
 typedef struct hr_slab_pool {
-    int window; /* batches in flight */
+    int max_in_flight;
     bool shared;
     hr_meter *meter;
     uint64_t takes;
-    int n_places;
-    hr_place places[];
+    int n_slots;
+    hr_slab_slot slots[];
 } hr_slab_pool;
 
 /* meter: must outlive the slab pool. */
-hr_status hr_slab_pool_new(int window, bool shared, hr_meter *meter, hr_slab_pool **out,
+hr_status hr_slab_pool_new(int max_in_flight, bool shared, hr_meter *meter, hr_slab_pool **out,
                            hr_error *err);
 
-/* Finds a slab of at least `size` bytes to work in. Held batches never stand in the way: the one
- * held longest loses its place.
- * place: -1 if every place is in work; otherwise the caller has a lease on that place's slab. */
-hr_status hr_slab_pool_take(hr_slab_pool *slab_pool, size_t size, int *place, hr_error *err);
+/* Finds a slab of at least `size` bytes for a task. Batches that the user holds never prevent this:
+ * the slab that has been held longest is detached from its slot.
+ * slot: set to -1 if every slot has a task; otherwise the caller has a lease on that slot's
+ * slab. */
+hr_status hr_slab_pool_take(hr_slab_pool *self, size_t size, int *slot, hr_error *err);
 
-/* The work has ended. Unless the slab is `sound`, it is never used again. */
-void hr_slab_pool_settle(hr_slab_pool *slab_pool, int place, bool sound);
+/* Call this when the slot's task has ended. Unless the slab is `intact`, it is never used again. */
+void hr_slab_pool_finish(hr_slab_pool *self, int slot, bool intact);
 
-/* Between epochs: keeps no more than the next one needs. */
-void hr_slab_pool_rest(hr_slab_pool *slab_pool);
+/* Between epochs: frees the slabs that the next epoch will not need. */
+void hr_slab_pool_trim(hr_slab_pool *self);
 
-void hr_slab_pool_free(hr_slab_pool *slab_pool); /* accepts NULL */
+void hr_slab_pool_free(hr_slab_pool *self); /* accepts NULL */
 
 #endif

@@ -1,7 +1,7 @@
-/* A stopwatch: where a worker's time goes within one task.
+/* A stopwatch: measures where a worker's time goes within one task.
  *
- * A sample may take only a microsecond, so laps are counted in ticks. Their length comes from the
- * clock, which is read at both ends of the task. */
+ * A sample may take only a microsecond, so samples are timed in ticks (hr_os_ticks). The length of
+ * a tick comes from the clock, which is read at the start and the end of the task. */
 #ifndef HR_BATCH_STOPWATCH_H
 #define HR_BATCH_STOPWATCH_H
 
@@ -12,7 +12,7 @@
 #include <stdbool.h>
 
 enum {
-    HR_NOWHERE = -1, /* a position: at no sample in particular */
+    HR_NOWHERE = -1, /* a position that refers to no sample */
 };
 
 typedef enum hr_task_phase {
@@ -32,58 +32,60 @@ typedef struct hr_timing {
     int64_t ended_at;
     int64_t fetching; /* the rest is collating */
     int64_t on_cpu;
-    int64_t queued;  /* for a CPU */
+    int64_t queued;  /* waiting for a CPU */
     int64_t samples; /* that were timed one by one */
     uint32_t n_slowest;
     hr_lap slowest[HR_MOST_SLOWEST]; /* slowest first */
 } hr_timing;
 
-/* A zeroed one is ready. */
+/* A zeroed stopwatch is ready to start. */
 typedef struct hr_stopwatch {
-    hr_timing timing; /* until it stops, `fetching` and the laps are in ticks */
+    hr_timing timing; /* until it stops, `fetching` and the samples' times are in ticks */
     int64_t first_tick;
     int64_t phase_tick;
-    int64_t lap_tick;
+    int64_t sample_tick;
     hr_task_phase phase;
     int64_t position;
-    int64_t quick_ticks; /* a lap of no more than these is not worth keeping */
+    int64_t quick_ticks; /* a sample that takes no longer than this is not recorded as slow */
 
-    /* The use of CPUs is dear to ask for. Most tasks are taken to be like the last one gauged. */
+    /* CPU use is expensive to measure, so most tasks are assumed to be like the last measured
+     * one. */
     bool is_load;
-    bool is_gauged;
-    int64_t gauged_at;
+    bool measures_cpu;
+    int64_t cpu_measured_at;
     double on_cpu_share;
     double queued_share;
 } hr_stopwatch;
 
 /* A load starts as fetching, and any other task as collating. */
-void hr_stopwatch_start(hr_stopwatch *watch, bool is_load);
+void hr_stopwatch_start(hr_stopwatch *self, bool is_load);
 
-void hr_stopwatch_keep(hr_stopwatch *watch, hr_lap lap);
+void hr_stopwatch_record_slow(hr_stopwatch *self, hr_lap sample);
 
-/* Ends the lap of one sample, if any, and begins that of another. A lap is always fetching. */
-static inline void hr_stopwatch_lap(hr_stopwatch *watch, int64_t position) {
-    if (position == watch->position) return;
+/* Stops timing the current sample, if any, and starts timing the one at `position`. A sample's time
+ * always counts as fetching. */
+static inline void hr_stopwatch_lap(hr_stopwatch *self, int64_t position) {
+    if (position == self->position) return;
     int64_t tick = hr_os_ticks();
-    if (watch->position != HR_NOWHERE) {
-        hr_lap lap = {watch->position, tick - watch->lap_tick};
-        watch->timing.samples++;
-        if (watch->phase != HR_FETCHING) watch->timing.fetching += lap.time;
-        if (lap.time > watch->quick_ticks) hr_stopwatch_keep(watch, lap);
+    if (self->position != HR_NOWHERE) {
+        hr_lap sample = {self->position, tick - self->sample_tick};
+        self->timing.samples++;
+        if (self->phase != HR_FETCHING) self->timing.fetching += sample.time;
+        if (sample.time > self->quick_ticks) hr_stopwatch_record_slow(self, sample);
     }
-    watch->position = position;
-    watch->lap_tick = tick;
+    self->position = position;
+    self->sample_tick = tick;
 }
 
-/* The sample whose lap has begun turns out not to exist. */
-static inline void hr_stopwatch_cancel_lap(hr_stopwatch *watch) {
-    watch->position = HR_NOWHERE;
+/* For when the sample that is being timed turns out not to exist. */
+static inline void hr_stopwatch_cancel_lap(hr_stopwatch *self) {
+    self->position = HR_NOWHERE;
 }
 
-/* Ends the lap too. */
-void hr_stopwatch_turn_to(hr_stopwatch *watch, hr_task_phase phase);
+/* Also stops timing the current sample. */
+void hr_stopwatch_turn_to(hr_stopwatch *self, hr_task_phase phase);
 
-/* Completes watch->timing. */
-void hr_stopwatch_stop(hr_stopwatch *watch);
+/* Completes `timing`. */
+void hr_stopwatch_stop(hr_stopwatch *self);
 
 #endif

@@ -8,7 +8,7 @@ static hr_stage *last_stage(const hr_cursor *cursor) {
     return (hr_stage *)(cursor->stages.data + cursor->stages.size) - 1;
 }
 
-/* Replaces the cursor by `built` if the status is HR_OK, and otherwise frees that. */
+/* Replaces the cursor with `built` if the status is HR_OK, and otherwise frees `built`. */
 static hr_status commit(hr_cursor *cursor, hr_cursor *built, hr_status status) {
     hr_cursor_free(status == HR_OK ? cursor : built);
     if (status == HR_OK) *cursor = *built;
@@ -27,7 +27,7 @@ hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_erro
     return commit(cursor, &copy, status);
 }
 
-/* Goes through the stages again. Each joins what the one before left unread, and deals it anew. */
+/* Replays the stages. Each stage partitions the positions that the one before it left unread. */
 static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_partition **partition,
                         hr_error *err) {
     const hr_bytes *carried = &cursor->carried;
@@ -38,9 +38,10 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_partition **part
         HR_TRY(hr_partition_new(cursor->order, cursor->seed, cursor->lap, stage->world,
                                 stage->batching, unread, partition, err));
         if (stage->steps > (*partition)->steps)
-            return hr_fail(err, HR_DATA, "the state is damaged: it has more steps than there are");
+            return hr_fail(err, HR_DATA,
+                           "the state is damaged: it has more steps than the data allows");
         if (stage == last_stage(cursor)) return HR_OK;
-        HR_TRY(hr_partition_rest(*partition, stage->steps, unread, err));
+        HR_TRY(hr_partition_unread(*partition, stage->steps, unread, err));
     }
 }
 
@@ -64,7 +65,7 @@ void hr_cursor_drop_partition(hr_cursor *cursor) {
     cursor->partition = NULL;
 }
 
-/* Carries the last `count` of these positions over into a lap that begins `shift` rows later. */
+/* Rolls the last `count` of these positions over into a pass that begins `shift` rows later. */
 static hr_status carry(hr_cursor *cursor, const hr_bytes *positions, int64_t count, int64_t shift,
                        hr_error *err) {
     hr_bytes carried = {0};
@@ -75,37 +76,37 @@ static hr_status carry(hr_cursor *cursor, const hr_bytes *positions, int64_t cou
     return status;
 }
 
-static hr_status end_lap(hr_cursor *cursor, hr_error *err) {
-    const hr_order_options *rules = &cursor->order->rules;
-    if (rules->last_batch == HR_ROLL_OVER) {
+static hr_status end_pass(hr_cursor *cursor, hr_error *err) {
+    const hr_order_options *options = &cursor->order->rules;
+    if (options->last_batch == HR_ROLL_OVER) {
         HR_TRY(hr_cursor_partition(cursor, err));
-        const hr_bytes *spare = &cursor->partition->spare;
-        HR_TRY(carry(cursor, spare, hr_ranges_total(spare), rules->rows, err));
+        const hr_bytes *leftover = &cursor->partition->leftover;
+        HR_TRY(carry(cursor, leftover, hr_ranges_total(leftover), options->rows, err));
     }
     cursor->lap++;
     cursor->stages.size = 0;
     hr_cursor_drop_partition(cursor);
-    if (!rules->batches_per_epoch) {
+    if (!options->batches_per_epoch) {
         cursor->epoch++;
         cursor->batches = 0;
     }
     return HR_OK;
 }
 
-static bool lap_is_over(const hr_cursor *cursor) {
+static bool pass_is_over(const hr_cursor *cursor) {
     return cursor->partition && hr_cursor_step(cursor) == cursor->partition->steps;
 }
 
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
     const hr_order *order = cursor->order;
     HR_TRY(hr_cursor_partition(cursor, err));
-    while (order->rules.batches_per_epoch && lap_is_over(cursor)) {
+    while (order->rules.batches_per_epoch && pass_is_over(cursor)) {
         bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->partition->steps == 0;
         if (is_whole && (order->rules.last_batch != HR_ROLL_OVER || order->rules.rows == 0))
             return hr_fail(err, HR_DATA,
                            "batches_per_epoch cannot be met: %" PRId64 " rows make no batch%s",
                            order->rules.rows, order->world > 1 ? " for each rank" : "");
-        HR_TRY(end_lap(cursor, err));
+        HR_TRY(end_pass(cursor, err));
         HR_TRY(hr_cursor_partition(cursor, err));
     }
     return HR_OK;
@@ -123,7 +124,7 @@ int64_t hr_cursor_left(const hr_cursor *cursor) {
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
     int64_t per_epoch = cursor->order->rules.batches_per_epoch;
     for (;;) {
-        if (lap_is_over(cursor)) HR_TRY(end_lap(cursor, err));
+        if (pass_is_over(cursor)) HR_TRY(end_pass(cursor, err));
         if (*steps == 0) return HR_OK;
         HR_TRY(hr_cursor_prepare(cursor, err));
         int64_t left = cursor->partition->steps - hr_cursor_step(cursor);
@@ -137,7 +138,7 @@ hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
     }
 }
 
-static hr_status refuse_epoch(int64_t epoch, hr_error *err) {
+static hr_status fail_epoch_range(int64_t epoch, hr_error *err) {
     return hr_fail(err, HR_INVALID, "epoch %" PRId64 " is out of reach", epoch);
 }
 
@@ -145,62 +146,62 @@ static int64_t rows_per_step(const hr_order *order) {
     return order->world * order->rules.batch_size;
 }
 
-/* Goes from the start of a lap to the start of a later one. */
-static hr_status skip_laps(hr_cursor *cursor, int64_t laps, hr_error *err) {
+/* Moves from the start of a pass to the start of a later one. */
+static hr_status skip_passes(hr_cursor *cursor, int64_t passes, hr_error *err) {
     const hr_order *order = cursor->order;
-    if (laps == 0) return HR_OK;
+    if (passes == 0) return HR_OK;
     if (order->rules.last_batch == HR_ROLL_OVER) {
-        wide added = (wide)laps * order->rules.rows;
+        wide added = (wide)passes * order->rules.rows;
         wide all = hr_ranges_total(&cursor->carried) + added;
         int64_t count = (int64_t)(all % rows_per_step(order));
         int64_t recent = added < count ? (int64_t)added : count;
         HR_TRY(carry(cursor, &cursor->carried, count - recent, recent, err));
         HR_TRY(hr_ranges_add(&cursor->carried, -recent, recent, err));
     }
-    cursor->lap += laps;
+    cursor->lap += passes;
     cursor->stages.size = 0;
     hr_cursor_drop_partition(cursor);
     return HR_OK;
 }
 
-/* From the start of a lap: how many whole laps so many steps make, where that can be calculated.
- * Their steps are taken off the count. */
-static hr_status count_laps(hr_cursor *cursor, int64_t *steps, wide *laps, hr_error *err) {
-    const hr_order_options *rules = &cursor->order->rules;
-    *laps = 0;
-    if (*steps == 0 || rules->max_tokens || rules->rows == 0) return HR_OK;
-    if (rules->last_batch == HR_ROLL_OVER) {
+/* For a cursor at the start of a pass: counts the whole passes in *steps steps, and subtracts their
+ * steps from *steps. Counts none if the number cannot be calculated directly. */
+static hr_status count_passes(hr_cursor *cursor, int64_t *steps, wide *passes, hr_error *err) {
+    const hr_order_options *options = &cursor->order->rules;
+    *passes = 0;
+    if (*steps == 0 || options->max_tokens || options->rows == 0) return HR_OK;
+    if (options->last_batch == HR_ROLL_OVER) {
         int64_t carried = hr_ranges_total(&cursor->carried);
         wide needed = (wide)*steps * rows_per_step(cursor->order) - carried;
-        if (needed < rules->rows) return HR_OK;
-        *laps = needed / rules->rows;
-        *steps -= (int64_t)((carried + *laps * rules->rows) / rows_per_step(cursor->order));
+        if (needed < options->rows) return HR_OK;
+        *passes = needed / options->rows;
+        *steps -= (int64_t)((carried + *passes * options->rows) / rows_per_step(cursor->order));
         return HR_OK;
     }
     HR_TRY(hr_cursor_prepare(cursor, err));
-    *laps = *steps / cursor->partition->steps;
+    *passes = *steps / cursor->partition->steps;
     *steps %= cursor->partition->steps;
     return HR_OK;
 }
 
-/* With batches_per_epoch: takes the steps that lie before a later epoch. */
+/* With batches_per_epoch: takes all the steps before a later epoch. */
 static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     int64_t per_epoch = cursor->order->rules.batches_per_epoch;
     int64_t steps;
     if (__builtin_mul_overflow(epoch - cursor->epoch, per_epoch, &steps))
-        return refuse_epoch(epoch, err);
+        return fail_epoch_range(epoch, err);
     steps -= cursor->batches;
     if (cursor->stages.size) {
         HR_TRY(hr_cursor_partition(cursor, err));
-        int64_t in_lap = cursor->partition->steps - hr_cursor_step(cursor);
-        if (in_lap > steps) in_lap = steps;
-        steps -= in_lap;
-        HR_TRY(hr_cursor_advance(cursor, &in_lap, err));
+        int64_t in_pass = cursor->partition->steps - hr_cursor_step(cursor);
+        if (in_pass > steps) in_pass = steps;
+        steps -= in_pass;
+        HR_TRY(hr_cursor_advance(cursor, &in_pass, err));
     }
-    wide laps;
-    HR_TRY(count_laps(cursor, &steps, &laps, err));
-    if (cursor->lap + laps > HR_MAX_ROWS) return refuse_epoch(epoch, err);
-    HR_TRY(skip_laps(cursor, (int64_t)laps, err));
+    wide passes;
+    HR_TRY(count_passes(cursor, &steps, &passes, err));
+    if (cursor->lap + passes > HR_MAX_ROWS) return fail_epoch_range(epoch, err);
+    HR_TRY(skip_passes(cursor, (int64_t)passes, err));
     return hr_cursor_advance(cursor, &steps, err);
 }
 
@@ -209,8 +210,8 @@ static hr_status skip_epochs(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     if (cursor->order->rules.batches_per_epoch) {
         HR_TRY(skip_steps(cursor, epoch, err));
     } else {
-        if (cursor->stages.size) HR_TRY(end_lap(cursor, err));
-        HR_TRY(skip_laps(cursor, epoch - cursor->lap, err));
+        if (cursor->stages.size) HR_TRY(end_pass(cursor, err));
+        HR_TRY(skip_passes(cursor, epoch - cursor->lap, err));
     }
     cursor->epoch = epoch;
     cursor->batches = 0;
@@ -218,7 +219,7 @@ static hr_status skip_epochs(hr_cursor *cursor, int64_t epoch, hr_error *err) {
 }
 
 hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch, hr_error *err) {
-    if (epoch < 0 || epoch > HR_MAX_ROWS) return refuse_epoch(epoch, err);
+    if (epoch < 0 || epoch > HR_MAX_ROWS) return fail_epoch_range(epoch, err);
     const hr_cursor first = {.order = from->order, .seed = from->seed};
     bool is_past = from->epoch > epoch || (from->epoch == epoch && from->batches);
     hr_cursor found = {0};

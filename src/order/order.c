@@ -8,7 +8,7 @@
 #include <string.h>
 
 enum {
-    /* Enough to make padding negligible, and few enough to be sorted within the cache. */
+    /* Enough rows to make padding negligible, and few enough to sort within the CPU cache. */
     BUCKET_ROWS = 1 << 18,
     BUCKET_BATCHES = 256,
 };
@@ -33,9 +33,10 @@ static const char *find_conflict(const hr_loader_options *options) {
     bool has_blocks = options->block_rows || options->window_rows;
     if ((has_blocks || options->block_starts) && !(options->flags & HR_SHUFFLE))
         return "block_rows, block_starts and window_rows need HR_SHUFFLE";
-    if (options->block_starts && options->block_rows) return "block_starts replaces block_rows";
+    if (options->block_starts && options->block_rows)
+        return "block_starts and block_rows cannot both be set";
     if (has_blocks && options->weights && !options->block_starts)
-        return "weights cannot be drawn in blocks";
+        return "weights cannot be drawn in blocks, unless block_starts gives the blocks";
     if ((options->flags & HR_DROP_LAST) && (options->flags & HR_ROLLOVER))
         return "a last batch cannot be both dropped and rolled over";
     if (options->max_tokens && (options->flags & (HR_DROP_LAST | HR_ROLLOVER)))
@@ -49,37 +50,37 @@ static int64_t bucket_rows(const hr_loader_options *options, int64_t batch_size)
     int64_t step = batch_size ? batch_size : 1;
     int64_t rows = options->bucket_rows;
     if (!rows) rows = BUCKET_ROWS > BUCKET_BATCHES * step ? BUCKET_ROWS : BUCKET_BATCHES * step;
-    return (rows + step - 1) / step * step; /* so that only the lap's last batch is short */
+    return (rows + step - 1) / step * step; /* so that only the last batch of a pass is short */
 }
 
-static hr_order_options read_rules(int64_t rows, const hr_loader_options *options) {
-    hr_order_options rules = {
+static hr_order_options read_options(int64_t rows, const hr_loader_options *options) {
+    hr_order_options result = {
         .rows = rows,
         .batch_size = options->batch_size ? options->batch_size : 1,
         .shuffle = (options->flags & HR_SHUFFLE) || options->weights,
         .batches_per_epoch = options->batches_per_epoch,
         .max_tokens = options->max_tokens,
     };
-    if (options->max_tokens) rules.batch_size = 0;
-    if (options->flags & HR_DROP_LAST) rules.last_batch = HR_DROP_LAST_BATCH;
-    if (options->flags & HR_ROLLOVER) rules.last_batch = HR_ROLL_OVER;
+    if (options->max_tokens) result.batch_size = 0;
+    if (options->flags & HR_DROP_LAST) result.last_batch = HR_DROP_LAST_BATCH;
+    if (options->flags & HR_ROLLOVER) result.last_batch = HR_ROLL_OVER;
     if (options->block_rows > 1 || options->block_starts) {
-        rules.block_rows = options->block_rows;
-        rules.window_rows = options->window_rows;
+        result.block_rows = options->block_rows;
+        result.window_rows = options->window_rows;
     }
-    if (options->lengths) rules.bucket_rows = bucket_rows(options, rules.batch_size);
-    if (options->lengths && rules.shuffle)
-        rules.bucket_noise = (int64_t)(options->bucket_noise * HR_NOISE_ONE);
-    return rules;
+    if (options->lengths) result.bucket_rows = bucket_rows(options, result.batch_size);
+    if (options->lengths && result.shuffle)
+        result.bucket_noise = (int64_t)(options->bucket_noise * HR_NOISE_ONE);
+    return result;
 }
 
-hr_batching hr_order_options_batching(const hr_order_options *rules) {
-    return (hr_batching){rules->batch_size, rules->max_tokens, rules->bucket_rows};
+hr_batching hr_order_options_batching(const hr_order_options *options) {
+    return (hr_batching){options->batch_size, options->max_tokens, options->bucket_rows};
 }
 
-hr_order_options hr_order_options_with_batching(const hr_order_options *rules,
+hr_order_options hr_order_options_with_batching(const hr_order_options *options,
                                                 hr_batching batching) {
-    hr_order_options changed = *rules;
+    hr_order_options changed = *options;
     changed.batch_size = batching.batch_size;
     changed.max_tokens = batching.max_tokens;
     changed.bucket_rows = batching.bucket_rows;
@@ -91,7 +92,7 @@ bool hr_batching_equals(hr_batching one, hr_batching other) {
            one.bucket_rows == other.bucket_rows;
 }
 
-/* Never zero, and small enough for any reader of JSON. */
+/* The result is never zero, and is small enough for any JSON reader. */
 static int64_t finish_digest(uint64_t digest) {
     return (int64_t)(digest >> 12 | 1);
 }
@@ -143,8 +144,9 @@ static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, 
     for (int64_t i = 0; i <= order->n_blocks; i++) {
         starts[i] = i < order->n_blocks ? options->block_starts[i] : rows;
         if (i ? starts[i] <= starts[i - 1] : starts[i] != 0)
-            return hr_fail(err, HR_INVALID,
-                           "block_starts must rise from 0, and stay below the rows");
+            return hr_fail(
+                err, HR_INVALID,
+                "block_starts must start at 0, increase, and stay below the number of rows");
         digest = hr_random(digest, (uint64_t)starts[i]);
     }
     order->rules.blocks = finish_digest(digest);
@@ -161,7 +163,7 @@ hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order 
     if (!order) return hr_fail_memory(err, "an order");
     *order = (hr_order){
         .refs = 1,
-        .rules = read_rules(rows, options),
+        .rules = read_options(rows, options),
         .rank = options->rank,
         .world = options->world_size ? options->world_size : 1,
         .is_sharded = options->world_size > 0,

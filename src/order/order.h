@@ -1,8 +1,11 @@
-/* An order: the rules that decide which rows form each batch on each rank. It never changes, so any
- * thread may use it.
+/* An order: the options that decide which rows form each batch on each rank. It is immutable, so
+ * any thread may use it.
  *
- * A lap is one pass over the rows. It is also an epoch, unless batches_per_epoch cuts the laps into
- * epochs of another length. All that follows from these rules is a stored format. */
+ * A pass goes over the rows once. It is also an epoch, unless batches_per_epoch divides the passes
+ * into epochs of another length. A position is an index into a pass. In a step, every rank takes
+ * one batch.
+ *
+ * The rows that these options produce are a stored format, and must never change. */
 #ifndef HR_ORDER_ORDER_H
 #define HR_ORDER_ORDER_H
 
@@ -22,8 +25,8 @@ enum {
     HR_NOISE_ONE = 1 << 16,
 };
 
-/* What a saved position must agree on, apart from the batching. Each member is an int64_t, and zero
- * if it does not apply. */
+/* A saved state must have the same options, except for those in hr_batching. Each member is an
+ * int64_t, and is zero if it does not apply. */
 typedef struct hr_order_options {
     int64_t rows;
     int64_t batch_size; /* 0 with max_tokens */
@@ -34,13 +37,14 @@ typedef struct hr_order_options {
     int64_t batches_per_epoch;
     int64_t max_tokens;
     int64_t bucket_rows;
-    int64_t bucket_noise; /* in parts of HR_NOISE_ONE */
+    int64_t bucket_noise; /* in units of 1 / HR_NOISE_ONE */
     int64_t lengths;      /* a digest */
     int64_t weights;      /* a digest */
     int64_t blocks;       /* a digest of their starts, if they are uneven */
 } hr_order_options;
 
-/* The rules that only cut positions into batches. A resume may change them, even within a lap. */
+/* The options that only group positions into batches. A resume may change them, even within a
+ * pass. */
 typedef struct hr_batching {
     int64_t batch_size;
     int64_t max_tokens;
@@ -52,14 +56,14 @@ typedef struct hr_order {
     hr_order_options rules;
     int64_t rank;
     int64_t world;
-    bool is_sharded;       /* if only over one rank */
-    int32_t *lengths;      /* by row, or NULL */
-    double *cumulative;    /* the weights up to and with each row, or NULL */
-    int64_t *block_starts; /* of uneven blocks, and then their end; or NULL */
+    bool is_sharded;    /* world_size was given, even if it is 1 */
+    int32_t *lengths;   /* by row, or NULL */
+    double *cumulative; /* for each row, the sum of the weights up to and including it; or NULL */
+    int64_t *block_starts; /* of uneven blocks, followed by the number of rows; or NULL */
     int64_t n_blocks;
 } hr_order;
 
-/* What a lap needs random numbers for. */
+/* The uses of random numbers in a pass. Each has its own key. */
 typedef enum hr_purpose {
     HR_FOR_SHUFFLE,
     HR_FOR_SHORT_BLOCK,
@@ -70,12 +74,12 @@ typedef enum hr_purpose {
     HR_FOR_BATCHES,
 } hr_purpose;
 
-static inline uint64_t hr_lap_key(uint64_t seed, int64_t lap, hr_purpose purpose) {
-    return hr_random(hr_random(seed, (uint64_t)lap), purpose);
+static inline uint64_t hr_lap_key(uint64_t seed, int64_t pass, hr_purpose purpose) {
+    return hr_random(hr_random(seed, (uint64_t)pass), purpose);
 }
 
-hr_batching hr_order_options_batching(const hr_order_options *rules);
-hr_order_options hr_order_options_with_batching(const hr_order_options *rules,
+hr_batching hr_order_options_batching(const hr_order_options *options);
+hr_order_options hr_order_options_with_batching(const hr_order_options *options,
                                                 hr_batching batching);
 bool hr_batching_equals(hr_batching one, hr_batching other);
 

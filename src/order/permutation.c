@@ -1,5 +1,6 @@
-/* A Feistel network permutes the next power of two; a result that is out of range goes through it
- * again. Networks over a few bits are measurably biased, so small counts are shuffled outright. */
+/* A Feistel network permutes the numbers up to the next power of two. A result that is out of range
+ * goes through the network again. Networks over a few bits are measurably biased, so small counts
+ * use a shuffled table instead. */
 #include "order/permutation.h"
 
 #include "base/random.h"
@@ -30,7 +31,7 @@ static inline uint64_t scramble(uint64_t half, uint64_t key) {
     return ((x ^ (x >> 32)) * 0x94d049bb133111ebU) >> 32;
 }
 
-/* Halves are added, since exclusive or could give only even permutations. */
+/* The halves are added, because exclusive or could give only even permutations. */
 static inline uint64_t encipher(const hr_permutation *permutation, uint64_t value) {
     uint64_t low_mask = ((uint64_t)1 << permutation->low_bits) - 1;
     uint64_t high_mask = ((uint64_t)1 << permutation->high_bits) - 1;
@@ -49,7 +50,7 @@ void hr_permutation_apply(const hr_permutation *permutation, int64_t *positions,
         for (size_t i = 0; i < n; i++) values[i] = permutation->table[values[i]];
         return;
     }
-    /* A pass without branches first, in which the processor overlaps many values. */
+    /* The first loop has no branches, so the processor can work on many values at once. */
     for (size_t i = 0; i < n; i++) values[i] = encipher(permutation, values[i]);
     for (size_t i = 0; i < n; i++)
         while (values[i] >= permutation->count) values[i] = encipher(permutation, values[i]);

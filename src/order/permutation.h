@@ -23,7 +23,7 @@ typedef struct hr_permutation {
 
 void hr_permutation_init(hr_permutation *permutation, int64_t count, uint64_t key);
 
-/* Replaces each position, which must be below the count, by the element that stands there. */
+/* Replaces each position, which must be below the count, with the element at that position. */
 void hr_permutation_apply(const hr_permutation *permutation, int64_t *positions, size_t n);
 
 #endif

@@ -1,4 +1,4 @@
-/* A list of positions, kept in an hr_bytes as the ranges of consecutive ones. */
+/* A list of positions, stored in an hr_bytes as ranges of consecutive positions. */
 #ifndef HR_ORDER_RANGES_H
 #define HR_ORDER_RANGES_H
 
@@ -24,11 +24,11 @@ int64_t hr_ranges_total(const hr_bytes *list);
 
 hr_status hr_ranges_add(hr_bytes *list, int64_t first, int64_t count, hr_error *err);
 
-/* Adds `count` of another list's positions, from its `offset` on, and `shift` to each. */
+/* Appends `count` positions of `from`, starting at index `offset`, and adds `shift` to each. */
 hr_status hr_ranges_copy(hr_bytes *list, const hr_bytes *from, int64_t offset, int64_t count,
                          int64_t shift, hr_error *err);
 
-/* Writes out `count` of the list's positions, from its `offset` on. */
+/* Writes `count` positions of the list, starting at index `offset`, to `positions`. */
 void hr_ranges_read(const hr_bytes *list, int64_t offset, int64_t count, int64_t *positions);
 
 #endif

@@ -10,7 +10,7 @@ enum {
 
 hr_status hr_sequence_init(hr_sequence *sequence, const hr_order *order, uint64_t seed,
                            hr_error *err) {
-    *sequence = (hr_sequence){.order = order, .seed = seed, .lap = NONE, .spans = 1};
+    *sequence = (hr_sequence){.order = order, .seed = seed, .pass = NONE, .spans = 1};
     if (!order->block_starts) return HR_OK;
     sequence->blocks = calloc((size_t)order->n_blocks + 1, sizeof *sequence->blocks);
     return sequence->blocks ? HR_OK : hr_fail_memory(err, "the order of the blocks");
@@ -21,23 +21,23 @@ void hr_sequence_free(hr_sequence *sequence) {
     sequence->blocks = NULL;
 }
 
-static void turn_to(hr_sequence *self, int64_t lap) {
-    if (lap == self->lap) return;
-    const hr_order_options *rules = &self->order->rules;
-    int64_t count = rules->block_rows ? rules->rows / rules->block_rows : rules->rows;
-    hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE));
+static void select_pass(hr_sequence *self, int64_t pass) {
+    if (pass == self->pass) return;
+    const hr_order_options *options = &self->order->rules;
+    int64_t count = options->block_rows ? options->rows / options->block_rows : options->rows;
+    hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, pass, HR_FOR_SHUFFLE));
     self->short_block =
-        (int64_t)(hr_lap_key(self->seed, lap, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
+        (int64_t)(hr_lap_key(self->seed, pass, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
     if (self->blocks)
-        hr_blocks_shuffle(self->order, hr_lap_key(self->seed, lap, HR_FOR_SHUFFLE), self->blocks);
-    self->lap = lap;
+        hr_blocks_shuffle(self->order, hr_lap_key(self->seed, pass, HR_FOR_SHUFFLE), self->blocks);
+    self->pass = pass;
     self->window = NONE;
 }
 
 void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size) {
     const hr_order *order = sequence->order;
-    /* Buckets are not partitioned in spans, and rolled-over rows outlast what is known of their
-     * lap. */
+    /* With buckets, ranks do not get contiguous spans. Rolled-over rows are read in a later pass,
+     * when the world size of their own pass is not known any more. */
     if (!order->block_starts || order->lengths || order->rules.last_batch == HR_ROLL_OVER) return;
     int64_t partitioned = order->rules.rows;
     if (order->rules.last_batch == HR_DROP_LAST_BATCH)
@@ -47,16 +47,19 @@ void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size)
     sequence->partitioned = partitioned;
 }
 
-/* As a partition cuts them; but the last one also has the rows that are dropped. */
+/* The span of the rank that has this position. The spans are those of a partition, except that the
+ * last one also includes the dropped rows. */
 static hr_cut span_of(const hr_sequence *self, int64_t position) {
-    const hr_order_options *rules = &self->order->rules;
-    int64_t least = self->partitioned / self->spans;
-    int64_t odd = self->partitioned % self->spans;
-    if (least == 0) return (hr_cut){0, rules->rows};
-    int64_t rank = position < odd * (least + 1) ? position / (least + 1) : (position - odd) / least;
+    const hr_order_options *options = &self->order->rules;
+    int64_t per_rank = self->partitioned / self->spans;
+    int64_t remainder = self->partitioned % self->spans;
+    if (per_rank == 0) return (hr_cut){0, options->rows};
+    int64_t rank = position < remainder * (per_rank + 1) ? position / (per_rank + 1)
+                                                         : (position - remainder) / per_rank;
     if (rank >= self->spans) rank = self->spans - 1;
-    int64_t first = rank * least + (rank < odd ? rank : odd);
-    return (hr_cut){first, rank == self->spans - 1 ? rules->rows - first : least + (rank < odd)};
+    int64_t first = rank * per_rank + (rank < remainder ? rank : remainder);
+    return (hr_cut){first, rank == self->spans - 1 ? options->rows - first
+                                                   : per_rank + (rank < remainder)};
 }
 
 static void enter_window(hr_sequence *self, int64_t position) {
@@ -64,7 +67,7 @@ static void enter_window(hr_sequence *self, int64_t position) {
     hr_cut span = span_of(self, position);
     self->window = position - (position - span.first) % size;
     int64_t left = span.first + span.count - self->window;
-    uint64_t key = hr_lap_key(self->seed, self->lap, HR_FOR_WINDOWS);
+    uint64_t key = hr_lap_key(self->seed, self->pass, HR_FOR_WINDOWS);
     key = hr_random(key, (uint64_t)(self->window / size));
     hr_permutation_init(&self->within, left < size ? left : size, key ^ (uint64_t)span.first);
 }
@@ -78,49 +81,50 @@ static int64_t mix_within_window(hr_sequence *self, int64_t position) {
 }
 
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
-    const hr_order_options *rules = &self->order->rules;
-    int64_t size = rules->block_rows;
-    if (rules->window_rows) position = mix_within_window(self, position);
+    const hr_order_options *options = &self->order->rules;
+    int64_t size = options->block_rows;
+    if (options->window_rows) position = mix_within_window(self, position);
     if (size == 0) return hr_blocks_row(self->order, self->blocks, position);
-    int64_t rest = rules->rows % size;
+    int64_t short_rows = options->rows % size;
     int64_t into_short = position - self->short_block * size;
-    if (into_short >= 0 && into_short < rest) return rules->rows - rest + into_short;
-    if (into_short >= 0) position -= rest;
+    if (into_short >= 0 && into_short < short_rows) return options->rows - short_rows + into_short;
+    if (into_short >= 0) position -= short_rows;
     int64_t block = position / size;
     hr_permutation_apply(&self->whole, &block, 1);
     return block * size + position % size;
 }
 
-/* The first row whose cumulative weight reaches a point in (0, sum]: never one without weight. */
+/* Returns the first row whose cumulative weight reaches a random point in (0, sum]. That is never a
+ * row with zero weight. */
 static int64_t draw(const hr_order *order, uint64_t random) {
     int64_t last = order->rules.rows - 1;
     return hr_row_at_weight(order, 0, last, hr_fraction(random) * order->cumulative[last]);
 }
 
-static void apply_in_lap(hr_sequence *self, int64_t lap, int64_t *positions, size_t n) {
+static void apply_in_pass(hr_sequence *self, int64_t pass, int64_t *positions, size_t n) {
     const hr_order *order = self->order;
     if (order->cumulative) {
-        uint64_t key = hr_lap_key(self->seed, lap, HR_FOR_DRAWS);
-        if (self->blocks) turn_to(self, lap);
+        uint64_t key = hr_lap_key(self->seed, pass, HR_FOR_DRAWS);
+        if (self->blocks) select_pass(self, pass);
         for (size_t i = 0; i < n; i++)
             positions[i] = self->blocks ? hr_blocks_draw(order, self->blocks, positions[i], key)
                                         : draw(order, hr_random(key, (uint64_t)positions[i]));
     } else if (order->rules.block_rows || self->blocks) {
-        turn_to(self, lap);
+        select_pass(self, pass);
         for (size_t i = 0; i < n; i++) positions[i] = row_in_blocks(self, positions[i]);
     } else if (order->rules.shuffle) {
-        turn_to(self, lap);
+        select_pass(self, pass);
         hr_permutation_apply(&self->whole, positions, n);
     }
 }
 
-void hr_sequence_apply(hr_sequence *sequence, int64_t lap, int64_t *positions, size_t n) {
+void hr_sequence_apply(hr_sequence *sequence, int64_t pass, int64_t *positions, size_t n) {
     int64_t rows = sequence->order->rules.rows;
     for (size_t done = 0, run; done < n; done += run) {
         int64_t back = positions[done] < 0 ? (rows - 1 - positions[done]) / rows : 0;
         positions[done] += back * rows;
         run = 1;
         while (!back && done + run < n && positions[done + run] >= 0) run++;
-        apply_in_lap(sequence, lap - back, positions + done, run);
+        apply_in_pass(sequence, pass - back, positions + done, run);
     }
 }

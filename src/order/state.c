@@ -8,8 +8,8 @@
 enum {
     /* Version 2 adds a batching for each stage. It is written only where those differ. */
     LATEST_VERSION = 2,
-    MOST_TEXT = 1 << 24,
-    MOST_STAGES = 4096,
+    MAX_TEXT = 1 << 24,
+    MAX_STAGES = 4096,
 };
 
 typedef struct saved_stage {
@@ -22,54 +22,59 @@ enum {
     TRIPLE = 3,
 };
 
-_Static_assert(sizeof(hr_batching) == TRIPLE * sizeof(int64_t), "it is stored as it lies");
+_Static_assert(sizeof(hr_batching) == TRIPLE * sizeof(int64_t),
+               "it is saved as an array of numbers");
 
 typedef struct state {
     int64_t version;
-    hr_order_options rules;
+    hr_order_options options;
     int64_t seed;
     int64_t epoch;
     int64_t batches;
-    int64_t lap;
+    int64_t pass;
     int64_t check;
     hr_bytes carried;  /* pairs: how far back a range starts, and its count */
     hr_bytes stages;   /* of saved_stage */
-    hr_bytes batching; /* of hr_batching, for each stage; empty where the rules have it */
-    bool lacks_memory; /* to read those */
+    hr_bytes batching; /* an hr_batching for each stage; empty if `options` has it */
+    bool lacks_memory; /* memory ran out while those three were parsed */
 } state;
 
-#define RULE(name, meaning) {#name, offsetof(state, rules.name), meaning}
+#define OPTION(name, meaning) {#name, offsetof(state, options.name), meaning, false}
+#define DIGEST(name, meaning) {#name, offsetof(state, options.name), meaning, true}
 
-/* The members that are numbers. One that is zero is not written. */
+/* The members that are numbers. A zero is not written, except for the epoch. The key of the pass
+ * number is "lap". */
 static const struct {
     const char *name;
     size_t offset;
-    const char *meaning; /* of a rule that a loader must agree on */
+    const char *meaning; /* for messages, if the loader must have the same value */
+    bool is_digest;      /* so its value means nothing to the user */
 } numbers[] = {
-    {"version", offsetof(state, version), NULL},
-    RULE(rows, "dataset length"),
-    RULE(max_tokens, NULL),
-    RULE(batch_size, NULL),
-    RULE(weights, "set of weights, by its digest"),
-    RULE(shuffle, "setting of shuffle"),
-    RULE(block_rows, "size of shuffled blocks"),
-    RULE(window_rows, "shuffle window"),
-    RULE(last_batch, "last_batch, where 0 is keep, 1 drop and 2 rollover"),
-    RULE(batches_per_epoch, "batches_per_epoch"),
-    RULE(lengths, "set of bucket lengths, by its digest"),
-    RULE(bucket_rows, NULL),
-    RULE(bucket_noise, "bucket noise, in 65536ths"),
-    {"seed", offsetof(state, seed), NULL},
-    {"epoch", offsetof(state, epoch), NULL},
-    {"batches", offsetof(state, batches), NULL},
-    {"lap", offsetof(state, lap), NULL},
-    RULE(blocks, "set of chunks, by its digest"),
-    {"check", offsetof(state, check), NULL},
+    {"version", offsetof(state, version), NULL, false},
+    OPTION(rows, "dataset length"),
+    OPTION(max_tokens, NULL),
+    OPTION(batch_size, NULL),
+    DIGEST(weights, "set of weights"),
+    OPTION(shuffle, "setting of shuffle"),
+    OPTION(block_rows, "size of shuffled blocks"),
+    OPTION(window_rows, "shuffle window"),
+    OPTION(last_batch, "last_batch (0 keep, 1 drop, 2 rollover)"),
+    OPTION(batches_per_epoch, "batches_per_epoch"),
+    DIGEST(lengths, "set of bucket lengths"),
+    OPTION(bucket_rows, NULL),
+    OPTION(bucket_noise, "bucket noise (in units of 1/65536)"),
+    {"seed", offsetof(state, seed), NULL, false},
+    {"epoch", offsetof(state, epoch), NULL, false},
+    {"batches", offsetof(state, batches), NULL, false},
+    {"lap", offsetof(state, pass), NULL, false},
+    DIGEST(blocks, "set of chunks"),
+    {"check", offsetof(state, check), NULL, false},
 };
 
 enum {
     N_NUMBERS = sizeof numbers / sizeof *numbers,
-    /* Those after these count only where they are used, so more can be added within a version. */
+    /* Later members enter the checksum only if they are not zero, so more can be added without a
+     * new version. */
     N_ALWAYS_CHECKED = 17,
 };
 
@@ -84,7 +89,7 @@ static uint64_t fold(uint64_t digest, const hr_bytes *list) {
     return digest;
 }
 
-static int64_t check_of(const state *saved) {
+static int64_t checksum_of(const state *saved) {
     uint64_t digest = 0;
     for (size_t i = 0; i + 1 < N_NUMBERS; i++)
         if (i < N_ALWAYS_CHECKED || *number_in(saved, i))
@@ -100,9 +105,9 @@ static void free_state(state *saved) {
     hr_bytes_free(&saved->batching);
 }
 
-/* Also chooses the version. A batching that all stages share goes among the rules. */
+/* Also chooses the version. If all stages have the same batching, it is saved with the options. */
 static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error *err) {
-    hr_batching shared = hr_order_options_batching(&saved->rules);
+    hr_batching shared = hr_order_options_batching(&saved->options);
     bool is_shared = true;
     for (size_t i = 0; i < cursor->stages.size / sizeof(hr_stage); i++) {
         const hr_stage *stage = (const hr_stage *)cursor->stages.data + i;
@@ -114,19 +119,19 @@ static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error
         HR_TRY(hr_bytes_append(&saved->batching, &stage->batching, sizeof stage->batching, err));
     }
     saved->version = is_shared ? 1 : 2;
-    saved->rules =
-        hr_order_options_with_batching(&saved->rules, is_shared ? shared : (hr_batching){0});
+    saved->options =
+        hr_order_options_with_batching(&saved->options, is_shared ? shared : (hr_batching){0});
     if (is_shared) saved->batching.size = 0;
     return HR_OK;
 }
 
 static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) {
     *saved = (state){
-        .rules = cursor->order->rules,
+        .options = cursor->order->rules,
         .seed = (int64_t)cursor->seed,
         .epoch = cursor->epoch,
         .batches = cursor->batches,
-        .lap = cursor->lap,
+        .pass = cursor->lap,
     };
     for (size_t i = 0; i < hr_ranges_size(&cursor->carried); i++) {
         hr_position_range each = hr_ranges_begin(&cursor->carried)[i];
@@ -134,11 +139,11 @@ static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) 
         HR_TRY(hr_bytes_append(&saved->carried, pair, sizeof pair, err));
     }
     HR_TRY(describe_stages(cursor, saved, err));
-    saved->check = check_of(saved);
+    saved->check = checksum_of(saved);
     return HR_OK;
 }
 
-/* As a list of lists, each of `width` numbers. */
+/* Prints a list of lists, each of `width` numbers. */
 static void print_tuples(hr_bytes *text, const char *name, const hr_bytes *list, size_t width) {
     if (list->size == 0) return;
     const int64_t *values = (const int64_t *)list->data;
@@ -151,10 +156,10 @@ static void print_tuples(hr_bytes *text, const char *name, const hr_bytes *list,
 hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err) {
     state saved;
     hr_status status = describe(cursor, &saved, err);
-    /* With the room taken beforehand, printing cannot fail. */
-    size_t most = 1024 + 4 * (saved.carried.size + saved.stages.size + saved.batching.size);
+    /* The space is reserved first, so that printing cannot fail. */
+    size_t max = 1024 + 4 * (saved.carried.size + saved.stages.size + saved.batching.size);
     text->size = 0;
-    if (status == HR_OK && !hr_bytes_extend(text, most)) status = hr_fail_memory(err, "a state");
+    if (status == HR_OK && !hr_bytes_extend(text, max)) status = hr_fail_memory(err, "a state");
     if (status == HR_OK) {
         text->size = 0;
         hr_bytes_print(text, "{\"kind\": \"order\"");
@@ -170,7 +175,7 @@ hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err)
     return status;
 }
 
-/* These read the little of JSON that is written above, in any spacing and order of members. */
+/* These parse the subset of JSON that is written above, with any spacing and order of members. */
 
 static bool accept(const char **at, const char *token) {
     *at += strspn(*at, " \t\r\n");
@@ -221,7 +226,7 @@ static bool accept_member(const char **at, state *saved) {
     return false;
 }
 
-/* Wherever it stands, since a later version may have members before it that cannot be read. */
+/* Searches the whole text, because a later version may put unknown members before this one. */
 static uint64_t find_version(const char *text) {
     const char *at = strstr(text, "\"version\"");
     uint64_t version;
@@ -229,46 +234,53 @@ static uint64_t find_version(const char *text) {
 }
 
 static hr_status parse(const char *text, state *saved, hr_error *err) {
-    if (strnlen(text, MOST_TEXT) == MOST_TEXT)
-        return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MOST_TEXT);
+    if (strnlen(text, MAX_TEXT) == MAX_TEXT)
+        return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MAX_TEXT);
     uint64_t version = find_version(text);
     if (version > LATEST_VERSION)
         return hr_fail(err, HR_DATA,
                        "the state has version %" PRIu64 ", and needs a headrace newer than %s",
                        version, hr_version());
     const char *at = text;
-    bool sound = accept(&at, "{");
-    do sound = sound && accept_member(&at, saved);
-    while (sound && accept(&at, ","));
-    sound = sound && accept(&at, "}") && accept(&at, "") && !*at;
+    bool is_valid = accept(&at, "{");
+    do is_valid = is_valid && accept_member(&at, saved);
+    while (is_valid && accept(&at, ","));
+    is_valid = is_valid && accept(&at, "}") && accept(&at, "") && !*at;
     if (saved->lacks_memory) return hr_fail_memory(err, "a state");
-    if (!sound)
+    if (!is_valid)
         return hr_fail(err, HR_DATA, "the state is damaged: it cannot be read at `%.24s`", at);
-    if (saved->version == (saved->batching.size ? 2 : 1) && saved->check == check_of(saved))
+    if (saved->version == (saved->batching.size ? 2 : 1) && saved->check == checksum_of(saved))
         return HR_OK;
     return hr_fail(err, HR_DATA, "the state is damaged: its checksum does not match");
 }
 
-static hr_status refuse(const char *meaning, uint64_t saved, uint64_t ours, hr_error *err) {
+static hr_status fail_mismatch(const char *meaning, uint64_t saved, uint64_t ours, hr_error *err) {
     return hr_fail(err, HR_DATA,
                    "the state is from another order: its %s is %" PRIu64
                    ", and this loader's is %" PRIu64,
                    meaning, saved, ours);
 }
 
+static hr_status fail_digest_mismatch(const char *meaning, hr_error *err) {
+    return hr_fail(err, HR_DATA,
+                   "the state is from another order: it was saved with a different %s", meaning);
+}
+
 static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_seed,
                          hr_error *err) {
     state ours = *saved;
-    ours.rules = cursor->order->rules;
-    for (size_t i = 0; i < N_NUMBERS; i++)
-        if (numbers[i].meaning && *number_in(saved, i) != *number_in(&ours, i))
-            return refuse(numbers[i].meaning, *number_in(saved, i), *number_in(&ours, i), err);
+    ours.options = cursor->order->rules;
+    for (size_t i = 0; i < N_NUMBERS; i++) {
+        if (!numbers[i].meaning || *number_in(saved, i) == *number_in(&ours, i)) continue;
+        if (numbers[i].is_digest) return fail_digest_mismatch(numbers[i].meaning, err);
+        return fail_mismatch(numbers[i].meaning, *number_in(saved, i), *number_in(&ours, i), err);
+    }
     if (any_seed || (uint64_t)saved->seed == cursor->seed) return HR_OK;
-    return refuse("seed", (uint64_t)saved->seed, cursor->seed, err);
+    return fail_mismatch("seed", (uint64_t)saved->seed, cursor->seed, err);
 }
 
-static bool is_within(int64_t value, int64_t least, int64_t most) {
-    return value >= least && value <= most;
+static bool is_within(int64_t value, int64_t min, int64_t max) {
+    return value >= min && value <= max;
 }
 
 static size_t count_stages(const state *saved) {
@@ -279,52 +291,53 @@ static hr_stage stage_at(const state *saved, size_t i) {
     const saved_stage *pair = (const saved_stage *)saved->stages.data + i;
     return (hr_stage){pair->world, pair->steps,
                       saved->batching.size ? ((const hr_batching *)saved->batching.data)[i]
-                                           : hr_order_options_batching(&saved->rules)};
+                                           : hr_order_options_batching(&saved->options)};
 }
 
-/* As hr_order_new could have made it, beside the other rules. */
-static bool is_possible_batching(const hr_order_options *rules, hr_batching batching) {
+/* Whether hr_order_new could have produced this batching together with the other options. */
+static bool is_possible_batching(const hr_order_options *options, hr_batching batching) {
     if (!is_within(batching.max_tokens, 0, INT32_MAX)) return false;
     if (batching.max_tokens) {
-        if (batching.batch_size || !rules->lengths || rules->last_batch != HR_KEEP_LAST)
+        if (batching.batch_size || !options->lengths || options->last_batch != HR_KEEP_LAST)
             return false;
     } else if (!is_within(batching.batch_size, 1, INT32_MAX) ||
                batching.bucket_rows % batching.batch_size) {
         return false;
     }
-    if (!rules->lengths) return batching.bucket_rows == 0;
+    if (!options->lengths) return batching.bucket_rows == 0;
     return is_within(batching.bucket_rows, 1, HR_MAX_ROWS + INT32_MAX);
 }
 
 static bool has_possible_stages(const state *saved) {
     size_t count = count_stages(saved);
-    if (count > MOST_STAGES) return false;
+    if (count > MAX_STAGES) return false;
     if (saved->batching.size && saved->batching.size != count * sizeof(hr_batching)) return false;
     int64_t steps = 0;
     for (size_t i = 0; i < count; i++) {
         hr_stage stage = stage_at(saved, i);
         if (!is_within(stage.world, 1, HR_MAX_WORLD_SIZE) ||
             !is_within(stage.steps, 1, 2 * HR_MAX_ROWS - steps) ||
-            !is_possible_batching(&saved->rules, stage.batching))
+            !is_possible_batching(&saved->options, stage.batching))
             return false;
         steps += stage.steps;
     }
-    int64_t per_epoch = saved->rules.batches_per_epoch;
+    int64_t per_epoch = saved->options.batches_per_epoch;
     if (per_epoch) return is_within(saved->batches, 0, per_epoch - 1);
-    return saved->batches == steps && saved->lap == saved->epoch;
+    return saved->batches == steps && saved->pass == saved->epoch;
 }
 
-/* Nothing from before the first lap. The batch size that left these rows over is not known, so the
- * bound is one that the loader can afford: a whole lap, and one step of the largest world. */
-static bool has_possible_carried(const state *saved, const hr_order_options *rules) {
-    bool rolls_over = rules->rows && rules->last_batch == HR_ROLL_OVER;
-    int64_t room = rolls_over ? rules->rows + HR_MAX_WORLD_SIZE * rules->batch_size : 0;
+/* No row may come from before the first pass. The batch size that left these rows over is not
+ * known, so their number is limited to what the loader can afford: a whole pass, plus one step at
+ * the largest world size. */
+static bool has_possible_carried(const state *saved, const hr_order_options *options) {
+    bool rolls_over = options->rows && options->last_batch == HR_ROLL_OVER;
+    int64_t room = rolls_over ? options->rows + HR_MAX_WORLD_SIZE * options->batch_size : 0;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2) {
         int64_t back = pairs[i];
         int64_t count = pairs[i + 1];
         if (!rolls_over || !is_within(count, 1, room) || !is_within(back, count, 2 * HR_MAX_ROWS) ||
-            (back - 1) / rules->rows >= saved->lap)
+            (back - 1) / options->rows >= saved->pass)
             return false;
         room -= count;
     }
@@ -333,25 +346,25 @@ static bool has_possible_carried(const state *saved, const hr_order_options *rul
 
 /* The checksum catches accidents. These bounds keep the arithmetic safe whatever the text says. */
 static bool is_possible(const state *saved, const hr_order_options *ours) {
-    return is_within(saved->epoch, 0, HR_MAX_ROWS) && is_within(saved->lap, 0, HR_MAX_ROWS) &&
+    return is_within(saved->epoch, 0, HR_MAX_ROWS) && is_within(saved->pass, 0, HR_MAX_ROWS) &&
            has_possible_stages(saved) && has_possible_carried(saved, ours);
 }
 
-static hr_status restore(const state *saved, hr_cursor *found, hr_error *err) {
-    if (!is_possible(saved, &found->order->rules))
+static hr_status restore(const state *saved, hr_cursor *cursor, hr_error *err) {
+    if (!is_possible(saved, &cursor->order->rules))
         return hr_fail(err, HR_DATA, "the state is damaged: its position is out of range");
-    found->seed = (uint64_t)saved->seed;
-    found->epoch = saved->epoch;
-    found->batches = saved->batches;
-    found->lap = saved->lap;
+    cursor->seed = (uint64_t)saved->seed;
+    cursor->epoch = saved->epoch;
+    cursor->batches = saved->batches;
+    cursor->lap = saved->pass;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
-        HR_TRY(hr_ranges_add(&found->carried, -pairs[i], pairs[i + 1], err));
+        HR_TRY(hr_ranges_add(&cursor->carried, -pairs[i], pairs[i + 1], err));
     for (size_t i = 0; i < count_stages(saved); i++) {
         hr_stage stage = stage_at(saved, i);
-        HR_TRY(hr_bytes_append(&found->stages, &stage, sizeof stage, err));
+        HR_TRY(hr_bytes_append(&cursor->stages, &stage, sizeof stage, err));
     }
-    return found->stages.size ? hr_cursor_partition(found, err) : HR_OK;
+    return cursor->stages.size ? hr_cursor_partition(cursor, err) : HR_OK;
 }
 
 hr_status hr_state_read(hr_cursor *cursor, const char *text, bool any_seed, hr_error *err) {

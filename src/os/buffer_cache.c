@@ -8,14 +8,13 @@
 
 enum {
     HUGE_PAGE = 2 << 20,
-    LEAST = 1 << 20,
-    SIZES = 8, /* each twice the last; the part of a buffer that is not used costs nothing */
-    SLOTS = 128,
-    MOST_THAT_TEACHES = 31 << 20,
+    MIN_SIZE = 1 << 20,
+    SIZE_CLASSES = 8, /* each is twice the one before; the unused part of a buffer costs nothing */
+    BUFFERS_PER_CLASS = 128,
 };
 
-static _Atomic(void *) buffer_cache[SIZES][SLOTS];
-static atomic_int keepers;
+static _Atomic(void *) cache[SIZE_CLASSES][BUFFERS_PER_CLASS];
+static atomic_int users;
 
 static void *allocate(size_t size) {
     char *memory = malloc(size ? size : 1);
@@ -26,30 +25,30 @@ static void *allocate(size_t size) {
 }
 
 void *hr_buffer_cache_take(size_t size) {
-    int rank = 0;
-    while (rank < SIZES && (size_t)LEAST << rank < size) rank++;
-    if (size <= LEAST / 2 || rank == SIZES || keepers == 0) return allocate(size);
-    for (int slot = 0; slot < SLOTS; slot++) {
-        void *memory =
-            buffer_cache[rank][slot] ? atomic_exchange(&buffer_cache[rank][slot], NULL) : NULL;
+    int size_class = 0;
+    while (size_class < SIZE_CLASSES && (size_t)MIN_SIZE << size_class < size) size_class++;
+    if (size <= MIN_SIZE / 2 || size_class == SIZE_CLASSES || users == 0) return allocate(size);
+    for (int i = 0; i < BUFFERS_PER_CLASS; i++) {
+        void *memory = cache[size_class][i] ? atomic_exchange(&cache[size_class][i], NULL) : NULL;
         if (memory) return memory;
     }
-    return allocate((size_t)LEAST << rank);
+    return allocate((size_t)MIN_SIZE << size_class);
 }
 
 static void free_all(void) {
-    for (int rank = 0; rank < SIZES; rank++)
-        for (int slot = 0; slot < SLOTS; slot++)
-            if (buffer_cache[rank][slot]) free(atomic_exchange(&buffer_cache[rank][slot], NULL));
+    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++)
+        for (int i = 0; i < BUFFERS_PER_CLASS; i++)
+            if (cache[size_class][i]) free(atomic_exchange(&cache[size_class][i], NULL));
 }
 
 void hr_buffer_cache_return(void *memory) {
-    size_t size = memory && keepers ? malloc_usable_size(memory) / LEAST : 0;
-    for (int rank = 0; rank < SIZES; rank++) {
-        for (int slot = 0; size == (size_t)1 << rank && slot < SLOTS; slot++) {
-            if (!atomic_compare_exchange_strong(&buffer_cache[rank][slot], &(void *){NULL}, memory))
+    size_t size = memory && users ? malloc_usable_size(memory) / MIN_SIZE : 0;
+    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++) {
+        for (int i = 0; size == (size_t)1 << size_class && i < BUFFERS_PER_CLASS; i++) {
+            if (!atomic_compare_exchange_strong(&cache[size_class][i], &(void *){NULL}, memory))
                 continue;
-            if (keepers == 0) free_all(); /* the last has just left, and may have missed it */
+            /* The last user has just left, and may have missed this buffer. */
+            if (users == 0) free_all();
             return;
         }
     }
@@ -57,13 +56,9 @@ void hr_buffer_cache_return(void *memory) {
 }
 
 void hr_buffer_cache_begin(void) {
-    /* glibc learns how much free memory to keep from the largest block that it has seen freed. Ours
-     * no longer are, and a format's library would pay for that with fresh pages in each read. */
-    void *volatile lesson = malloc(MOST_THAT_TEACHES);
-    free(lesson);
-    keepers++;
+    users++;
 }
 
 void hr_buffer_cache_end(void) {
-    if (--keepers == 0) free_all();
+    if (--users == 0) free_all();
 }

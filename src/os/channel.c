@@ -72,7 +72,7 @@ hr_status hr_channel_wait(struct pollfd *channels, size_t count, int timeout_ms)
     for (size_t i = 0; i < count; i++) channels[i].events = POLLIN;
     if (poll(channels, count, timeout_ms) >= 0) return HR_OK;
     bool interrupted = errno == EINTR;
-    /* If the kernel cannot wait for us, the caller may as well look at every channel. */
+    /* If poll itself has failed, let the caller try every channel. */
     for (size_t i = 0; i < count; i++) channels[i].revents = interrupted ? 0 : POLLIN;
     if (interrupted) return HR_INTERRUPTED;
     if (timeout_ms) hr_os_sleep_us(1000);

@@ -4,11 +4,11 @@
 #include <pthread.h>
 #include <stdint.h>
 
-/* On a clock that never goes back, and is the same in every process. */
+/* The time on a monotonic clock that is the same in every process. */
 int64_t hr_os_now_ns(void);
 int64_t hr_os_now_ms(void);
 
-/* A count that rises at some steady rate, and is cheaper to read than the clock. */
+/* A counter that rises at a steady but unknown rate, and is cheaper to read than the clock. */
 static inline int64_t hr_os_ticks(void) {
 #ifdef __x86_64__
     return (int64_t)__builtin_ia32_rdtsc();
@@ -19,7 +19,7 @@ static inline int64_t hr_os_ticks(void) {
 
 void hr_os_sleep_us(int64_t microseconds);
 
-/* A condition variable whose timed waits follow that clock. */
+/* A condition variable whose timed waits use the monotonic clock. */
 void hr_os_cond_init(pthread_cond_t *cond);
 void hr_os_cond_wait(pthread_cond_t *cond, pthread_mutex_t *mutex, int timeout_ms);
 

@@ -29,7 +29,8 @@ static bool inspect(int fd, open_file *file) {
 hr_status hr_files_list(hr_bytes *files, hr_error *err) {
     DIR *directory = opendir("/proc/self/fd");
     if (!directory) {
-        if (errno == ENOENT || errno == EACCES) return HR_OK; /* nor could they be reopened */
+        /* Then the files cannot be reopened either. */
+        if (errno == ENOENT || errno == EACCES) return HR_OK;
         return hr_fail_os(err, errno, "listing open files");
     }
     hr_status status = HR_OK;

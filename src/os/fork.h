@@ -6,19 +6,20 @@
 
 #include <stdint.h>
 
-/* Differs between a process and every child forked from it. An object that was made under another
- * lineage is a copy: its workers, descriptors and locks belong to the parent. */
-uint64_t hr_os_lineage(void);
+/* The number of forks between the first process that called this and the current one. An object
+ * that was made at another depth is an inherited copy: its workers, descriptors and locks belong to
+ * the parent. */
+uint64_t hr_os_fork_depth(void);
 
 /* How many times this process has begun to fork. */
 uint64_t hr_os_forks(void);
 
-/* Runs `make`, which fills fds or returns -1 and sets errno, and has the first of them closed in
- * every forked child. No fork can come between the two. On failure both are -1. */
+/* Calls `make`, which fills `fds`, or returns -1 and sets errno. Every forked child will close
+ * fds[0]; no fork can happen before that is arranged. On failure both descriptors are -1. */
 hr_status hr_os_open_private(int (*make)(int fds[2]), int fds[2], const char *action,
                              hr_error *err);
 
-/* Closes any descriptor of ours and sets it to -1, which it also accepts. */
+/* Closes any descriptor of ours and sets it to -1. Does nothing if it is already -1. */
 void hr_os_close(int *fd);
 
 #endif

@@ -86,7 +86,7 @@ bool hr_os_is_private_memory(pid_t pid, uint64_t address) {
     return found.start <= address && address < found.end && found.is_private;
 }
 
-/* The C library keeps each in a small file of its own, which is usually unlinked by now. */
+/* The C library keeps each named semaphore in a small file, which is usually already unlinked. */
 static bool may_be_semaphore(const maps_line *found) {
     return !found->is_private && found->inode &&
            found->end - found->start == (uint64_t)sysconf(_SC_PAGESIZE) &&

@@ -10,8 +10,8 @@
 #include <sys/types.h>
 
 typedef enum hr_memory_kind {
-    HR_MEMORY_COMMON,       /* shared or read-only, so that a forked child sees what we see */
-    HR_MEMORY_PRIVATE,      /* which is cheap and safe to read */
+    HR_MEMORY_COMMON,       /* shared or read-only, so a forked child sees the same data */
+    HR_MEMORY_PRIVATE,      /* anonymous, so it is cheap and safe to read */
     HR_MEMORY_PRIVATE_FILE, /* copied on write; a read may wait for storage, or fault */
 } hr_memory_kind;
 
@@ -21,14 +21,14 @@ typedef struct hr_mapping {
     hr_memory_kind kind;
 } hr_mapping;
 
-/* Appends an hr_mapping for each private and writable mapping, by rising address. Where the system
- * does not tell, it is one of HR_MEMORY_PRIVATE_FILE for all of memory. */
+/* Appends an hr_mapping for each private, writable mapping, sorted by address. If /proc cannot be
+ * read, appends one HR_MEMORY_PRIVATE_FILE mapping that covers all memory. */
 hr_status hr_mappings_list(hr_bytes *mappings, hr_error *err);
 
 hr_memory_kind hr_mappings_find(const hr_mapping *mappings, size_t count, const void *address);
 
-/* As memcpy, but returns false where that would fault, as past the end of a file that has shrunk.
- */
+/* Like memcpy, but returns false instead of faulting, for example past the end of a file that has
+ * shrunk. */
 bool hr_os_read_memory(void *to, const void *from, size_t size);
 
 /* Whether no other process can reach the memory at that address; false if unknown. */
@@ -39,7 +39,7 @@ typedef struct hr_named_semaphore {
     uint64_t id; /* the same in every process, and not 0 */
 } hr_named_semaphore;
 
-/* Appends an hr_named_semaphore for each one that this process has open, by rising address. */
+/* Appends an hr_named_semaphore for each one that this process has open, sorted by address. */
 void hr_os_list_semaphores(hr_bytes *list);
 
 #endif

@@ -12,7 +12,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* Newer than some C libraries. A kernel that lacks them refuses, which costs only speed. */
+/* Some C libraries do not define these. A kernel without them returns an error, which only costs
+ * speed. */
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22
 #endif
@@ -51,8 +52,8 @@ hr_status hr_os_memory_file(int *fd, hr_error *err) {
     return status;
 }
 
-/* Address space for `size` bytes, placed so that huge pages can back it. */
-static char *find_room(size_t size) {
+/* Reserves address space for `size` bytes, aligned so that huge pages can back it. */
+static char *reserve_addresses(size_t size) {
     size_t slack = size >= HUGE_PAGE ? HUGE_PAGE : 0;
     char *room = mmap(NULL, size + slack, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (room == MAP_FAILED || !slack) return room;
@@ -63,7 +64,7 @@ static char *find_room(size_t size) {
 }
 
 static hr_status map(hr_region *region, size_t size, hr_error *err) {
-    char *room = find_room(size);
+    char *room = reserve_addresses(size);
     if (room == MAP_FAILED) return hr_fail_os(err, errno, "mapping memory");
     int kind = region->shared ? MAP_SHARED : MAP_PRIVATE | MAP_ANONYMOUS;
     if (mmap(room, size, PROT_READ | PROT_WRITE, kind | MAP_FIXED, region->fd, 0) == MAP_FAILED) {
@@ -89,9 +90,9 @@ static hr_status commit(int fd, size_t from, size_t to, hr_error *err) {
     return code ? hr_fail_os(err, code, "allocating shared memory") : HR_OK;
 }
 
-/* Huge pages make a new region three times as quick to fill, and nearly free to map elsewhere and
- * to unmap. Shared memory rarely gets them by itself, but a range with one page in it can be
- * collapsed into one. */
+/* With huge pages, a new region is three times as fast to fill, and almost free to map elsewhere
+ * and to unmap. Shared memory rarely gets them by default, but a range that has one page in it can
+ * be collapsed into a huge page. */
 static void ask_for_huge_pages(hr_region *region, size_t from) {
     for (size_t at = from & ~(size_t)(HUGE_PAGE - 1); at + HUGE_PAGE <= region->size;
          at += HUGE_PAGE)
@@ -117,7 +118,7 @@ static hr_status grow_shared(hr_region *region, size_t size, hr_error *err) {
         ask_for_huge_pages(region, committed);
         hr_status status = commit(region->fd, committed, size, err);
         if (status != HR_OK) {
-            /* Should this fail too, the error at hand is still the one to report. */
+            /* If this fails too, the first error is still the one to report. */
             (void)!ftruncate(region->fd, (off_t)committed);
             munmap(region->base + committed, size - committed);
             region->size = committed;
@@ -125,7 +126,7 @@ static hr_status grow_shared(hr_region *region, size_t size, hr_error *err) {
             return status;
         }
     }
-    /* One call in place of a fault for every page; the pages come writable all the same. */
+    /* One call replaces a page fault for every page. Despite its name, it maps them writable. */
     if (had) madvise(region->base, region->size, MADV_POPULATE_READ);
     return HR_OK;
 }
@@ -157,7 +158,7 @@ hr_status hr_region_attach(hr_region *region, int fd, hr_error *err) {
     return HR_OK;
 }
 
-void hr_region_seal(hr_region *region, size_t size) {
+void hr_region_finalize(hr_region *region, size_t size) {
     size = whole_pages(size);
     if (size < region->size) {
         if (region->shared) (void)!ftruncate(region->fd, (off_t)size);

@@ -7,12 +7,12 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Forked children inherit neither the mapping nor the descriptor, unless hr_region_inherit says so.
- * Shared memory has no name, and goes when the last process lets go of it. */
+/* Forked children inherit neither the descriptor nor, unless hr_region_inherit is called, the
+ * mapping. Shared memory has no name, and is freed when the last process closes it. */
 typedef struct hr_region {
     char *base;
     size_t size;
-    int fd; /* for sending to another process; -1 if private or sealed */
+    int fd; /* for sending to another process; -1 if private or finalised */
     bool shared;
 } hr_region;
 
@@ -27,12 +27,13 @@ hr_status hr_region_create(hr_region *region, size_t size, bool shared, hr_error
 /* Maps all of another process's region. fd: taken, even on failure. */
 hr_status hr_region_attach(hr_region *region, int fd, hr_error *err);
 
-/* Makes at least `size` bytes usable, keeping the contents but perhaps not the base. Shared memory
+/* Makes at least `size` bytes usable. The contents are kept, but `base` may change. Shared memory
  * is committed here, so that running out is an error now and not a SIGBUS later. */
 hr_status hr_region_grow(hr_region *region, size_t size, hr_error *err);
 
-/* Gives up the descriptor, and all memory past `size`. The region can no longer grow or be sent. */
-void hr_region_seal(hr_region *region, size_t size);
+/* Closes the descriptor, and frees the memory past `size`. Afterwards the region cannot grow or be
+ * sent to another process. */
+void hr_region_finalize(hr_region *region, size_t size);
 
 hr_status hr_region_inherit(hr_region *region, bool inherit, hr_error *err);
 

@@ -17,7 +17,7 @@ enum {
     LINE = 256,
 };
 
-/* What follows `label` on the first line that starts with it, or NULL. */
+/* Returns the text after `label` on the first line that starts with it, or NULL. */
 static char *read_entry(pid_t pid, pid_t thread, const char *name, const char *label,
                         char line[LINE]) {
     snprintf(line, LINE, "/proc/%d/task/%d/%s", (int)pid, (int)thread, name);
@@ -37,18 +37,18 @@ static bool read_status(pid_t pid, pid_t thread, const char *label, int base, ui
     return text != NULL;
 }
 
-bool hr_os_visit_threads(pid_t pid, bool (*visit)(pid_t pid, pid_t thread, void *context),
-                         void *context) {
+bool hr_os_for_each_thread(pid_t pid, bool (*callback)(pid_t pid, pid_t thread, void *context),
+                           void *context) {
     char path[32];
     snprintf(path, sizeof path, "/proc/%d/task", (int)pid);
     DIR *threads = opendir(path);
     if (!threads) return false;
-    bool goes_on = true;
-    for (struct dirent *entry; goes_on && (entry = readdir(threads));)
+    bool continues = true;
+    for (struct dirent *entry; continues && (entry = readdir(threads));)
         if (entry->d_name[0] != '.')
-            goes_on = visit(pid, (pid_t)strtol(entry->d_name, NULL, 10), context);
+            continues = callback(pid, (pid_t)strtol(entry->d_name, NULL, 10), context);
     closedir(threads);
-    return goes_on;
+    return continues;
 }
 
 hr_thread_state hr_os_futex_state(uint64_t operation, uint64_t timeout) {
@@ -67,7 +67,7 @@ static hr_thread_state read_state(pid_t pid, pid_t thread) {
     for (int i = 0; i < 4; i++) argument[i] = strtoull(rest, &rest, 16);
     if (call == SYS_clock_nanosleep && argument[1] == TIMER_ABSTIME) return HR_THREAD_SLEEPING;
     if (call != SYS_futex) return HR_THREAD_ACTIVE;
-    /* Many waits on private memory go without the flag. */
+    /* Many waits on private memory do not set the flag. */
     bool is_private =
         (argument[1] & FUTEX_PRIVATE_FLAG) || hr_os_is_private_memory(pid, argument[0]);
     return is_private ? hr_os_futex_state(argument[1], argument[3]) : HR_THREAD_ACTIVE;
@@ -91,14 +91,14 @@ bool hr_os_read_threads(pid_t pid, hr_threads *out) {
     *out = (hr_threads){0};
     char line[LINE];
     uint64_t caught;
-    /* Where sleeps are not counted, the count stays 0. */
+    /* On a system that does not count context switches, the count stays 0. */
     if (!read_entry(pid, pid, "syscall", "", line) ||
         !read_status(pid, pid, "SigCgt:", 16, &caught) ||
         !read_sleeps(pid, pid, &out->main_signature) || out->main_signature == 0)
         return false;
     out->main = read_state(pid, pid);
-    out->others_are_blocked = out->main != HR_THREAD_ACTIVE && !(caught & HR_UNPROMPTED_SIGNALS) &&
-                              hr_os_visit_threads(pid, add_other_thread, &out->others_signature);
+    out->others_are_blocked = out->main != HR_THREAD_ACTIVE && !(caught & HR_EXTERNAL_SIGNALS) &&
+                              hr_os_for_each_thread(pid, add_other_thread, &out->others_signature);
     return true;
 }
 
@@ -110,7 +110,7 @@ static bool is_asleep(pid_t pid, pid_t thread, void *context) {
 }
 
 bool hr_os_is_asleep(pid_t pid) {
-    return hr_os_visit_threads(pid, is_asleep, NULL);
+    return hr_os_for_each_thread(pid, is_asleep, NULL);
 }
 
 void hr_os_signal_main_thread(pid_t pid, int number) {

@@ -19,19 +19,19 @@ static bool is_readable(int fd) {
     return poll(&wanted, 1, 0) > 0;
 }
 
-static void ask_fork_server(hr_child *child) {
+static void poll_fork_server(hr_child *child) {
     if (!is_readable(child->status_fd)) return;
     int64_t code = 0;
-    bool told = read(child->status_fd, &code, sizeof code) == sizeof code;
-    child->state = told ? HR_CHILD_ENDED : HR_CHILD_VANISHED;
+    bool has_code = read(child->status_fd, &code, sizeof code) == sizeof code;
+    child->state = has_code ? HR_CHILD_ENDED : HR_CHILD_STATUS_LOST;
     child->exit_code = (int)code;
     hr_os_close(&child->status_fd);
 }
 
-static void ask_kernel(hr_child *child) {
+static void poll_own_child(hr_child *child) {
     int status;
     pid_t reaped = waitpid(child->pid, &status, WNOHANG);
-    if (reaped < 0 && errno == ECHILD) child->state = HR_CHILD_VANISHED;
+    if (reaped < 0 && errno == ECHILD) child->state = HR_CHILD_STATUS_LOST;
     if (reaped <= 0) return;
     child->state = HR_CHILD_ENDED;
     child->exit_code = WIFSIGNALED(status) ? -WTERMSIG(status) : WEXITSTATUS(status);
@@ -39,7 +39,7 @@ static void ask_kernel(hr_child *child) {
 
 bool hr_child_running(hr_child *child) {
     if (child->state != HR_CHILD_RUNNING) return false;
-    (child->status_fd >= 0 ? ask_fork_server : ask_kernel)(child);
+    (child->status_fd >= 0 ? poll_fork_server : poll_own_child)(child);
     return child->state == HR_CHILD_RUNNING;
 }
 
@@ -54,7 +54,7 @@ static const char *signal_note(int number) {
     case SIGFPE: return " (SIGFPE)";
     case SIGILL: return " (SIGILL)";
     case SIGINT: return " (SIGINT)";
-    case SIGKILL: return " (SIGKILL, which is how the kernel answers running out of memory)";
+    case SIGKILL: return " (SIGKILL, which the kernel sends when it runs out of memory)";
     case SIGSEGV: return " (SIGSEGV)";
     case SIGTERM: return " (SIGTERM)";
     default: return "";
@@ -71,7 +71,7 @@ void hr_child_describe_end(const hr_child *child, hr_bytes *text) {
         hr_bytes_print(text, "is killed by signal: %s%s", strsignal(-code), signal_note(-code));
 }
 
-bool hr_child_was_put_down(const hr_child *child) {
+bool hr_child_was_killed(const hr_child *child) {
     return child->state == HR_CHILD_ENDED &&
            (child->exit_code == -SIGKILL || child->exit_code == -SIGTERM);
 }
@@ -88,15 +88,16 @@ hr_status hr_lifeline_open(int ends[2], hr_error *err) {
     return hr_os_open_private(make_lifeline, ends, "opening a worker's lifeline", err);
 }
 
-/* PR_SET_PDEATHSIG would follow the thread that forked, and would spare the worker's children. The
- * group need not exist yet, and the kernel will not confuse it with a later one of that number. */
-hr_status hr_lifeline_tie(int end, pid_t worker, hr_error *err) {
-    /* The owner comes last: on O_ASYNC, gVisor at once signals that a pipe can be written to. */
+/* PR_SET_PDEATHSIG is not used: it fires when the forking thread ends, and does not kill the
+ * worker's children. The process group need not exist yet, and the kernel will not confuse it with
+ * a later group of the same number. */
+hr_status hr_lifeline_arm(int end, pid_t worker, hr_error *err) {
+    /* Set the owner last: when O_ASYNC is set, gVisor signals at once that the pipe is writable. */
     if (fcntl(end, F_SETSIG, SIGKILL) == 0 && fcntl(end, F_SETFL, O_ASYNC) == 0 &&
         fcntl(end, F_SETOWN, -worker) == 0)
         return HR_OK;
-    if (errno == ESRCH) return HR_OK; /* dead already, which supervision will see */
-    return hr_fail_os(err, errno, "tying a worker's lifeline");
+    if (errno == ESRCH) return HR_OK; /* it is already dead, which the health check will find */
+    return hr_fail_os(err, errno, "arming a worker's lifeline");
 }
 
 hr_status hr_os_become_worker(int lifeline, hr_signals survived, hr_error *err) {
@@ -104,7 +105,7 @@ hr_status hr_os_become_worker(int lifeline, hr_signals survived, hr_error *err) 
     if (getsid(0) != getpid() && setsid() < 0) return hr_fail_os(err, errno, "starting a session");
     hr_signals_reset(survived);
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
-    HR_TRY(hr_lifeline_tie(lifeline, getpid(), err));
+    HR_TRY(hr_lifeline_arm(lifeline, getpid(), err));
     return is_readable(lifeline) ? HR_END : HR_OK;
 }
 
@@ -131,7 +132,7 @@ hr_status hr_os_fork(pid_t *pid, hr_error *err) {
 }
 
 void hr_os_exit(int code) {
-    /* Not every stream: those that a forked worker inherited hold output of the parent's. */
+    /* Only stdout: other streams that a forked worker inherited hold the parent's output. */
     fflush(stdout);
     _exit(code);
 }

@@ -12,16 +12,16 @@
 #include <unistd.h>
 
 enum {
-    /* It is ignored by default, so a process that has reset its handlers comes to no harm. */
+    /* It is ignored by default, so it does not harm a process that has reset its handlers. */
     PROBE_SIGNAL = SIGURG,
-    PATIENCE_MS = 100,
-    NAP_US = 200,
+    TIMEOUT_MS = 100,
+    POLL_US = 200,
 };
 
 static hr_signal_probe *_Atomic own_probe;
 
 typedef struct system_call {
-    long number; /* -1 if the thread's next instruction is none */
+    long number; /* -1 if the thread's next instruction is not a system call */
     uint64_t argument[4];
 } system_call;
 
@@ -63,7 +63,7 @@ static hr_thread_state state_before(const system_call *call) {
 static bool expects_a_signal(void) {
     for (int number = 1; number < 32; number++) {
         struct sigaction now;
-        if ((HR_UNPROMPTED_SIGNALS >> (number - 1) & 1) && sigaction(number, NULL, &now) == 0 &&
+        if ((HR_EXTERNAL_SIGNALS >> (number - 1) & 1) && sigaction(number, NULL, &now) == 0 &&
             now.sa_handler != SIG_DFL && now.sa_handler != SIG_IGN)
             return true;
     }
@@ -71,8 +71,8 @@ static bool expects_a_signal(void) {
 }
 
 static bool wait_until_equal(const atomic_int *value, int wanted) {
-    int64_t deadline = hr_os_now_ms() + PATIENCE_MS;
-    while (*value != wanted && hr_os_now_ms() < deadline) hr_os_sleep_us(NAP_US);
+    int64_t deadline = hr_os_now_ms() + TIMEOUT_MS;
+    while (*value != wanted && hr_os_now_ms() < deadline) hr_os_sleep_us(POLL_US);
     return *value == wanted;
 }
 
@@ -82,10 +82,10 @@ static void report(int number, siginfo_t *info, void *context) {
     int round = info->si_value.sival_int;
     if (info->si_code != SI_QUEUE || round != probe->round || round == probe->released) return;
     int saved_errno = errno;
-    int place = probe->arrived++;
-    if (place < HR_MOST_PROBED_THREADS && wait_until_equal(&probe->released, round)) {
+    int index = probe->arrived++;
+    if (index < HR_MAX_PROBED_THREADS && wait_until_equal(&probe->released, round)) {
         system_call call = find_next_call(context);
-        probe->reports[place] = (struct hr_thread_report){
+        probe->reports[index] = (struct hr_thread_report){
             .thread = (pid_t)syscall(SYS_gettid),
             .state = state_before(&call),
             .expects_a_signal = expects_a_signal(),
@@ -97,14 +97,14 @@ static void report(int number, siginfo_t *info, void *context) {
     errno = saved_errno;
 }
 
-void hr_signal_probe_answer(hr_signal_probe *probe) {
+void hr_signal_probe_install(hr_signal_probe *probe) {
     struct sigaction action;
     if (sigaction(PROBE_SIGNAL, NULL, &action) != 0 ||
         (action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN))
         return;
     own_probe = probe;
     action = (struct sigaction){.sa_sigaction = report, .sa_flags = SA_SIGINFO | SA_RESTART};
-    probe->is_answered = sigaction(PROBE_SIGNAL, &action, NULL) == 0;
+    probe->is_installed = sigaction(PROBE_SIGNAL, &action, NULL) == 0;
 }
 
 typedef struct request {
@@ -119,7 +119,7 @@ static bool send_request(pid_t pid, pid_t thread, void *context) {
     info.si_signo = PROBE_SIGNAL;
     info.si_code = SI_QUEUE;
     info.si_value.sival_int = sent->round;
-    return ++sent->threads <= HR_MOST_PROBED_THREADS &&
+    return ++sent->threads <= HR_MAX_PROBED_THREADS &&
            syscall(SYS_rt_tgsigqueueinfo, pid, thread, PROBE_SIGNAL, &info) == 0;
 }
 
@@ -129,7 +129,7 @@ static bool count_down(pid_t pid, pid_t thread, void *count) {
     return --*(int *)count >= 0;
 }
 
-static hr_threads sum_up(const hr_signal_probe *probe, pid_t pid, int count) {
+static hr_threads summarize(const hr_signal_probe *probe, pid_t pid, int count) {
     hr_threads threads = {.others_are_blocked = true};
     for (int i = 0; i < count; i++) {
         const struct hr_thread_report *each = &probe->reports[i];
@@ -149,15 +149,16 @@ static hr_threads sum_up(const hr_signal_probe *probe, pid_t pid, int count) {
     return threads;
 }
 
-hr_threads hr_signal_probe_ask(hr_signal_probe *probe, pid_t pid) {
-    if (!probe->is_answered) return (hr_threads){0};
+hr_threads hr_signal_probe_run(hr_signal_probe *probe, pid_t pid) {
+    if (!probe->is_installed) return (hr_threads){0};
     probe->arrived = probe->reported = 0;
     request sent = {.round = ++probe->round};
-    bool all_came = hr_os_visit_threads(pid, send_request, &sent) &&
-                    wait_until_equal(&probe->arrived, sent.threads) &&
-                    hr_os_visit_threads(pid, count_down, &(int){sent.threads}); /* none is new */
+    bool all_arrived =
+        hr_os_for_each_thread(pid, send_request, &sent) &&
+        wait_until_equal(&probe->arrived, sent.threads) &&
+        hr_os_for_each_thread(pid, count_down, &(int){sent.threads}); /* none is new */
     probe->released = sent.round;
-    if (all_came && wait_until_equal(&probe->reported, sent.threads))
-        return sum_up(probe, pid, sent.threads);
+    if (all_arrived && wait_until_equal(&probe->reported, sent.threads))
+        return summarize(probe, pid, sent.threads);
     return (hr_threads){.main = HR_THREAD_SLEEPING}; /* a thread may have blocked the signal */
 }

@@ -47,8 +47,8 @@ static void do_nothing(int number) {
     (void)number;
 }
 
-/* A handler is better than SIG_IGN, which the programs that a worker runs would inherit. But one
- * for these signals could end any wait, so that no deadlock of the worker's could be proven. */
+/* A handler is better than SIG_IGN, which programs that the worker runs would inherit. But a
+ * handler for one of these signals could end any wait, so a deadlock could never be proven. */
 static bool must_not_be_caught(int number) {
     return number == SIGALRM || number == SIGIO || number == SIGUSR1 || number == SIGUSR2;
 }

@@ -1,7 +1,8 @@
 /* Which signals a worker process survives.
  *
  * A scheduler may send a signal to every process of a job. If the program handles or ignores that
- * signal, the job goes on and so must its workers; but the handler is the program's alone. */
+ * signal, the job continues, so its workers must survive too. But they must not run the program's
+ * handler. */
 #ifndef HR_OS_SIGNALS_H
 #define HR_OS_SIGNALS_H
 
@@ -13,13 +14,15 @@ typedef struct hr_signals {
     uint64_t ignored;
 } hr_signals;
 
-/* Those of this process; but never SIGTERM, a crash, or one that does no harm by default. */
+/* The signals that this process handles or ignores, except SIGTERM, the signals of a crash, and
+ * those that are harmless by default. */
 hr_signals hr_signals_survived(void);
 
-/* Makes them do nothing. */
+/* Makes these signals do nothing. */
 void hr_signals_survive(hr_signals survived);
 
-/* As hr_signals_survive; and gives every other signal its default action, and unblocks all. */
+/* Calls hr_signals_survive, gives every other signal its default action, and unblocks all
+ * signals. */
 void hr_signals_reset(hr_signals survived);
 
 #endif

@@ -1,23 +1,23 @@
-/* Moving jobs onto the task table, and off it. */
+/* Posting jobs to the task table, and collecting their results. */
 #include "pool/internal.h"
 
-static void clear_slot(hr_pool *pool, hr_job *job, bool sound, bool keep_slab) {
+static void clear_slot(hr_pool *pool, hr_job *job, bool intact, bool keep_slab) {
     hr_task_table_write(pool->task_table, job->slot, (hr_slot_state){.state = HR_FREE});
     pool->posted[job->slot] = NULL;
-    hr_slab_pool_settle(pool->slab_pool, job->slot, sound);
+    hr_slab_pool_finish(pool->slab_pool, job->slot, intact);
     if (keep_slab) return;
     hr_slab_release(job->slab);
     job->slab = NULL;
 }
 
-void hr_take_back(hr_pool *pool, hr_job *job, bool sound) {
-    clear_slot(pool, job, sound, false);
+void hr_take_back(hr_pool *pool, hr_job *job, bool intact) {
+    clear_slot(pool, job, intact, false);
     job->state = HR_WAITING;
     pool->has_backlog = true;
 }
 
 bool hr_withdraw(hr_pool *pool, hr_job *job) {
-    if (job->state != HR_ON_TASK_TABLE) return true;
+    if (job->state != HR_DISPATCHED) return true;
     hr_slot_state slot_state = hr_task_table_read(pool->task_table, job->slot);
     if (slot_state.state != HR_POSTED ||
         !hr_task_table_replace(pool->task_table, job->slot, slot_state, HR_FREE, 0))
@@ -26,62 +26,62 @@ bool hr_withdraw(hr_pool *pool, hr_job *job) {
     return true;
 }
 
-static void account_for(hr_pool *pool, hr_worker_slot *worker_slot, const hr_outcome *outcome) {
+static void add_statistics(hr_pool *pool, hr_worker_slot *worker, const hr_outcome *outcome) {
     hr_statistics *statistics = pool->resources->statistics;
-    if (worker_slot->started_at)
-        hr_statistics_add_start(statistics, worker_slot->id, worker_slot->started_at,
+    if (worker->started_at)
+        hr_statistics_add_start(statistics, worker->id, worker->started_at,
                                 outcome->timing.ready_at);
-    worker_slot->started_at = 0;
-    hr_statistics_add_task(statistics, worker_slot->id, outcome);
+    worker->started_at = 0;
+    hr_statistics_add_task(statistics, worker->id, outcome);
 }
 
-static void collect(hr_pool *pool, hr_job *job, hr_worker_slot *worker_slot) {
+static void collect(hr_pool *pool, hr_job *job, hr_worker_slot *worker) {
     hr_error err;
-    bool sound = hr_outcome_receive(job->slab, &err) == HR_OK;
+    bool intact = hr_outcome_receive(job->slab, &err) == HR_OK;
     hr_outcome *outcome = hr_outcome_of(job->slab);
-    if (worker_slot->kind != HR_PROCESS) job->owned = outcome->owned;
+    if (worker->kind != HR_PROCESS) job->owned = outcome->owned;
     job->state = HR_FINISHED;
     job->status = outcome->status;
-    job->made_by = worker_slot->id;
-    if (sound) account_for(pool, worker_slot, outcome);
-    if (!sound) {
+    job->made_by = worker->id;
+    if (intact) add_statistics(pool, worker, outcome);
+    if (!intact) {
         hr_job_fail(job, &err);
     } else if (job->status != HR_OK && job->status != HR_END) {
         outcome->error.status = job->status;
         hr_job_fail(job, &outcome->error);
     }
-    clear_slot(pool, job, sound, job->status == HR_OK && job->task.kind != HR_TASK_LOAD);
-    if (job->task.kind != HR_TASK_PROBE) worker_slot->has_published = true;
+    clear_slot(pool, job, intact, job->status == HR_OK && job->task.kind != HR_TASK_LOAD);
+    if (job->task.kind != HR_TASK_PROBE) worker->has_published = true;
     pool->finished_jobs++;
-    hr_note_recovery(pool, worker_slot, job);
+    hr_note_recovery(pool, worker, job);
 }
 
 /* Sends the job's slab to each worker that may take it and lacks it, and wakes one of them. */
 static void announce(hr_pool *pool, const hr_job *job) {
     bool for_any = job->task.worker == HR_ANY_WORKER;
-    hr_worker_slot *first = &pool->worker_slots[for_any ? 0 : job->task.worker];
-    hr_worker_slot *end = for_any ? pool->worker_slots + pool->n_worker_slots : first + 1;
+    hr_worker_slot *first = &pool->workers[for_any ? 0 : job->task.worker];
+    hr_worker_slot *end = for_any ? pool->workers + pool->n_workers : first + 1;
     bool woken = false;
-    for (hr_worker_slot *worker_slot = first; worker_slot < end; worker_slot++) {
-        if (worker_slot->kind == HR_PROCESS && worker_slot->sent[job->slot] != job->slab->serial) {
+    for (hr_worker_slot *worker = first; worker < end; worker++) {
+        if (worker->kind == HR_PROCESS && worker->sent[job->slot] != job->slab->serial) {
             hr_message message = {HR_MESSAGE_SLAB, job->slot, job->slab->serial};
-            if (hr_worker_slot_message(pool, worker_slot, message, job->slab->memory.fd))
-                worker_slot->sent[job->slot] = message.serial;
-        } else if (!woken && !(for_any && hr_worker_status_of(pool, worker_slot)->in_validation)) {
-            woken = hr_worker_slot_wake(pool, worker_slot);
+            if (hr_send_to_worker(pool, worker, message, job->slab->memory.fd))
+                worker->sent[job->slot] = message.serial;
+        } else if (!woken && !(for_any && hr_worker_status_of(pool, worker)->in_validation)) {
+            woken = hr_wake_worker(pool, worker);
         }
     }
 }
 
 static bool post(hr_pool *pool, hr_job *job) {
     size_t size = HR_TASK_OFFSET + hr_task_size(&job->task);
-    if (hr_slab_pool_take(pool->slab_pool, size, &job->slot, &pool->shortage) != HR_OK ||
+    if (hr_slab_pool_take(pool->slab_pool, size, &job->slot, &pool->slab_error) != HR_OK ||
         job->slot < 0)
         return false;
-    job->slab = pool->slab_pool->places[job->slot].slab;
+    job->slab = pool->slab_pool->slots[job->slot].slab;
     hr_outcome_of(job->slab)->used = size;
     hr_task_write(&job->task, job->slab->memory.base + HR_TASK_OFFSET);
-    job->state = HR_ON_TASK_TABLE;
+    job->state = HR_DISPATCHED;
     pool->posted[job->slot] = job;
     hr_task_slot *slot = hr_task_table_slot(pool->task_table, job->slot);
     atomic_store_explicit(&slot->serial, job->slab->serial, memory_order_relaxed);
@@ -98,7 +98,7 @@ static bool needs(const hr_job *job, int64_t chunk) {
     return false;
 }
 
-/* Whether the chunks that the job needs are there. If one failed to load, the job fails with it. */
+/* Whether the job's chunks are loaded. If one of them failed to load, the job fails too. */
 static bool has_chunks(const hr_queue *queue, hr_job *job) {
     for (const hr_job *load = queue->jobs; load && load != job; load = load->next) {
         if (load->task.kind != HR_TASK_LOAD || !needs(job, load->task.chunk)) continue;
@@ -115,20 +115,19 @@ static bool has_chunks(const hr_queue *queue, hr_job *job) {
 
 static bool is_ready(hr_pool *pool, hr_queue *queue, hr_job *job) {
     int worker = job->task.worker;
-    if (worker != HR_ANY_WORKER && pool->task_table->worker_statuses[worker].in_validation)
-        return false;
-    if (pool->source->is_stream && !hr_worker_stream_prepare(queue, job)) return false;
+    if (worker != HR_ANY_WORKER && pool->task_table->statuses[worker].in_validation) return false;
+    if (pool->source->is_stream && !hr_stream_prepare(queue, job)) return false;
     return hr_task_count(&job->task, HR_NEEDS) == 0 || has_chunks(queue, job);
 }
 
-/* Goes oldest first and stops when the slots run out, so that each worker gets its own in order. */
+/* Posts the oldest jobs first and stops when the slots run out, so that each worker gets its jobs
+ * in order. */
 static void post_waiting(hr_pool *pool) {
     pool->has_backlog = false;
-    pool->shortage.status = HR_OK;
-    for (hr_worker_slot *worker_slot = pool->worker_slots;
-         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++)
-        if (worker_slot->probe && worker_slot->probe->state == HR_WAITING &&
-            !post(pool, worker_slot->probe))
+    pool->slab_error.status = HR_OK;
+    for (hr_worker_slot *worker = pool->workers; worker < pool->workers + pool->n_workers; worker++)
+        if (worker->validation_job && worker->validation_job->state == HR_WAITING &&
+            !post(pool, worker->validation_job))
             goto full;
     for (hr_queue *queue = pool->queues; queue; queue = queue->next) {
         for (hr_job *job = queue->jobs; job; job = job->next) {
@@ -151,25 +150,25 @@ void hr_dispatch(hr_pool *pool) {
         if (!pool->posted[slot]) continue;
         hr_slot_state slot_state = hr_task_table_read(pool->task_table, slot);
         if (slot_state.state == HR_DONE)
-            collect(pool, pool->posted[slot], &pool->worker_slots[slot_state.worker]);
+            collect(pool, pool->posted[slot], &pool->workers[slot_state.worker]);
     }
     if (finished != pool->finished_jobs) pthread_cond_broadcast(&pool->changed);
     if (pool->must_stop) return;
-    if (pool->message_is_due) {
-        pool->message_is_due = false;
-        pool->bounce.status = HR_OK;
+    if (pool->must_resend) {
+        pool->must_resend = false;
+        pool->send_error.status = HR_OK;
         for (int slot = 0; slot < pool->task_table->n_slots; slot++)
             if (pool->posted[slot]) announce(pool, pool->posted[slot]);
     }
     if (pool->has_backlog) post_waiting(pool);
 }
 
-hr_job *hr_first_job_for(hr_pool *pool, const hr_worker_slot *worker_slot, hr_queue **queue) {
+hr_job *hr_first_job_for(hr_pool *pool, const hr_worker_slot *worker, hr_queue **queue) {
     hr_job *unaddressed = NULL;
     for (hr_queue *each = pool->queues; each; each = each->next) {
         for (hr_job *job = each->jobs; job && !each->closed; job = job->next) {
             if (job->state >= HR_FINISHED) continue;
-            if (job->task.worker == worker_slot->id) {
+            if (job->task.worker == worker->id) {
                 *queue = each;
                 return job;
             }

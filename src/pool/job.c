@@ -19,7 +19,7 @@ void hr_job_fail(hr_job *job, const hr_error *err) {
 
 const char *hr_job_report(const hr_job *job) {
     return job->report.size ? job->report.data
-                            : "a batch failed, and memory ran out for saying why";
+                            : "a batch failed, and there was no memory to store the error";
 }
 
 hr_job *hr_job_retain(hr_job *job) {

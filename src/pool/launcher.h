@@ -1,4 +1,4 @@
-/* A launcher: how workers come into being. */
+/* A launcher: how workers are started. */
 #ifndef HR_POOL_LAUNCHER_H
 #define HR_POOL_LAUNCHER_H
 
@@ -10,8 +10,8 @@ typedef struct hr_launch {
     hr_source *source;
     int worker;
     int channel;  /* borrowed; the process must get a copy */
-    int lifeline; /* likewise */
-    bool clean;   /* start a fresh program where one would usually fork */
+    int lifeline; /* the same */
+    bool clean;   /* start a new program instead of forking */
 } hr_launch;
 
 typedef struct hr_launcher {
@@ -20,20 +20,22 @@ typedef struct hr_launcher {
     /* The rest is for HR_PROCESS. `start` sets the child's pid, and perhaps its status_fd. */
     hr_status (*start)(const hr_launch *launch, hr_child *child, hr_error *err);
 
-    /* Optional, but all three or none. `verify` fails if a worker that began now would get other
-     * data than the first ones did; its message continues "It cannot be replaced, since". */
+    /* Optional; set all three or none. `verify` fails if a worker that started now would see
+     * different data from the first workers. Its message must continue the sentence "It cannot be
+     * replaced, since". */
     hr_status (*verify)(hr_source *source, bool clean, hr_error *err);
-    /* The consumer has done a worker's task, and what that did to the data is not to count. */
+    /* The consumer has done a worker's task. `verify` must ignore any changes that this made to the
+     * data. */
     hr_status (*accept_changes)(hr_source *source);
     /* No more workers will be started. */
     void (*stopped)(hr_source *source);
 
-    bool forks;           /* so that its workers may inherit locks whose holders are gone */
-    bool can_start_clean; /* and its source answers probes */
+    bool forks;           /* so workers may inherit locks whose owners do not exist */
+    bool can_start_clean; /* and its source can do validation tasks */
     int stack_signal;     /* if not 0, makes a worker write its stack to its channel */
     int unwind_signal;    /* if not 0, makes a worker abandon its sample and close */
     int wait_signal; /* if not 0, makes a worker fill in its wait_report; harmless if unhandled */
-    bool expects_locks; /* its workers are likely to take locks that they share with us */
+    bool expects_locks; /* its workers are likely to take locks that they share with the consumer */
 } hr_launcher;
 
 extern const hr_launcher hr_inline_launcher;

@@ -1,11 +1,10 @@
-/* The life of a pool. */
+/* Creating, stopping and freeing a pool. */
 #include "base/options.h"
 #include "os/clock.h"
 #include "os/fork.h"
 #include "pool/internal.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 void hr_pool_lock(hr_pool *pool) {
     pthread_mutex_lock(&pool->mutex);
@@ -15,37 +14,37 @@ void hr_pool_unlock(hr_pool *pool) {
     pthread_mutex_unlock(&pool->mutex);
 }
 
-void *hr_pool_step_out(hr_pool *pool) {
+void *hr_pool_begin_wait(hr_pool *pool) {
     hr_pool_unlock(pool);
     return pool->options.host ? pool->options.host->before_waiting() : NULL;
 }
 
-void hr_pool_step_in(hr_pool *pool, void *token) {
+void hr_pool_end_wait(hr_pool *pool, void *token) {
     if (pool->options.host) pool->options.host->after_waiting(token);
     hr_pool_lock(pool);
 }
 
-void hr_pool_let_go(hr_pool *pool) {
-    if (!hr_refs_drop(&pool->holders)) return;
+void hr_pool_drop_ref(hr_pool *pool) {
+    if (!hr_refs_drop(&pool->refs)) return;
     for (hr_queue *next; pool->queues; pool->queues = next) {
         next = pool->queues->next;
         hr_queue_free(pool->queues);
     }
-    for (hr_job *next; pool->trash; pool->trash = next) {
-        next = pool->trash->next;
-        hr_job_release(pool->trash);
+    for (hr_job *next; pool->jobs_to_free; pool->jobs_to_free = next) {
+        next = pool->jobs_to_free->next;
+        hr_job_release(pool->jobs_to_free);
     }
-    for (hr_worker_slot *worker_slot = pool->worker_slots;
-         worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++) {
-        hr_job_release(worker_slot->probe);
-        hr_bytes_free(&worker_slot->words);
-        hr_bytes_free(&worker_slot->loss);
-        free(worker_slot->sent);
+    for (hr_worker_slot *worker = pool->workers; worker < pool->workers + pool->n_workers;
+         worker++) {
+        hr_job_release(worker->validation_job);
+        hr_bytes_free(&worker->output);
+        hr_bytes_free(&worker->loss);
+        free(worker->sent);
     }
-    hr_task_free(&pool->survivor);
-    hr_bytes_free(&pool->why_futile);
-    hr_bytes_free(&pool->doubtful_locks);
-    hr_bytes_free(&pool->notices);
+    hr_task_free(&pool->safe_task);
+    hr_bytes_free(&pool->spawn_rejection);
+    hr_bytes_free(&pool->uncertain_locks);
+    hr_bytes_free(&pool->warnings);
     hr_region_close(&pool->task_table_memory);
     hr_resources_release(pool->resources);
     hr_source_release(pool->source);
@@ -56,45 +55,44 @@ void hr_pool_let_go(hr_pool *pool) {
     free(pool);
 }
 
-static hr_status furnish(hr_pool *pool, hr_error *err) {
+static hr_status allocate(hr_pool *pool, hr_error *err) {
     const hr_launcher *launcher = &pool->options.launcher;
     bool shared = launcher->kind == HR_PROCESS;
     HR_TRY(hr_resources_take_slab_pool(pool->resources, hr_pool_window(pool), shared,
                                        &pool->slab_pool, err));
-    int n_slots = pool->slab_pool->n_places;
-    HR_TRY(
-        hr_task_table_create(&pool->task_table_memory, pool->n_worker_slots, n_slots, shared, err));
+    int n_slots = pool->slab_pool->n_slots;
+    HR_TRY(hr_task_table_create(&pool->task_table_memory, pool->n_workers, n_slots, shared, err));
     pool->task_table = (hr_task_table *)pool->task_table_memory.base;
     if (pool->options.workers == 0) HR_TRY(hr_region_inherit(&pool->task_table_memory, true, err));
     pool->task_table->may_skip = pool->options.may_skip;
     pool->posted = (hr_job **)calloc((size_t)n_slots, sizeof(hr_job *));
-    pool->channels = calloc((size_t)pool->n_worker_slots, sizeof *pool->channels);
+    pool->channels = calloc((size_t)pool->n_workers, sizeof *pool->channels);
     if (!pool->posted || !pool->channels) return hr_fail_memory(err, "a pool");
-    for (hr_worker_slot *worker_slot = pool->worker_slots;
-         shared && worker_slot < pool->worker_slots + pool->n_worker_slots; worker_slot++) {
-        worker_slot->way = launcher->forks ? pool->resources->way : HR_WAY_USUAL;
-        worker_slot->may_go_inline = pool->resources->may_go_inline;
-        worker_slot->sent = calloc((size_t)n_slots, sizeof *worker_slot->sent);
-        if (!worker_slot->sent) return hr_fail_memory(err, "a pool");
+    for (hr_worker_slot *worker = pool->workers; shared && worker < pool->workers + pool->n_workers;
+         worker++) {
+        worker->start_mode = launcher->forks ? pool->resources->start_mode : HR_START_DEFAULT;
+        worker->may_go_inline = pool->resources->may_go_inline;
+        worker->sent = calloc((size_t)n_slots, sizeof *worker->sent);
+        if (!worker->sent) return hr_fail_memory(err, "a pool");
     }
     return HR_OK;
 }
 
-/* The training loop waits for this, at the start of an epoch. */
+/* The training loop waits for this at the start of an epoch, so it is timed. */
 static hr_status start_workers(hr_pool *pool, hr_error *err) {
     const hr_pool_options *options = &pool->options;
     hr_statistics *statistics = pool->resources->statistics;
     bool are_threads = options->launcher.kind == HR_THREAD;
-    hr_statistics_employ(statistics,
-                         (hr_staff){options->workers, are_threads, options->persistent});
+    hr_statistics_set_workers(statistics,
+                              (hr_staff){options->workers, are_threads, options->persistent});
     hr_statistics_pause(statistics);
-    hr_timed_call visit = hr_statistics_enter(statistics);
+    hr_timed_call call = hr_statistics_enter(statistics);
     hr_pool_lock(pool);
-    hr_status status = hr_fill_worker_slots(pool, true, err);
+    hr_status status = hr_start_missing_workers(pool, true, err);
     hr_pool_unlock(pool);
     int64_t now = hr_os_now_ns();
-    visit.starting = now - visit.began_at;
-    hr_statistics_leave(statistics, &visit, now);
+    call.starting = now - call.began_at;
+    hr_statistics_leave(statistics, &call, now);
     return status;
 }
 
@@ -104,26 +102,26 @@ hr_status hr_pool_new(hr_source *source, hr_resources *resources, const hr_pool_
     if (source->ops->load && options->launcher.kind == HR_PROCESS)
         return hr_fail(err, HR_INVALID, "a source that loads chunks needs threads, not processes");
     HR_TRY(hr_check_range("workers", options->workers, 0, HR_MAX_WORKERS, err));
-    int n_worker_slots = options->workers ? options->workers : 1;
-    hr_pool *pool = malloc(sizeof *pool + (size_t)n_worker_slots * sizeof(hr_worker_slot));
+    int n_workers = options->workers ? options->workers : 1;
+    hr_pool *pool = malloc(sizeof *pool + (size_t)n_workers * sizeof(hr_worker_slot));
     if (!pool) return hr_fail_memory(err, "a pool");
     *pool = (hr_pool){
         .users = 1,
-        .holders = 1,
-        .lineage = hr_os_lineage(),
+        .refs = 1,
+        .fork_depth = hr_os_fork_depth(),
         .options = *options,
         .source = hr_source_retain(source),
         .resources = hr_resources_retain(resources),
         .task_table_memory = HR_NO_REGION,
         .health_checked_at = hr_os_now_ms(),
-        .n_worker_slots = n_worker_slots,
+        .n_workers = n_workers,
     };
     pthread_mutex_init(&pool->mutex, NULL);
     hr_os_cond_init(&pool->changed);
-    for (int id = 0; id < n_worker_slots; id++)
-        pool->worker_slots[id] = (hr_worker_slot){.id = id, .channel = -1, .lifeline = -1};
+    for (int id = 0; id < n_workers; id++)
+        pool->workers[id] = (hr_worker_slot){.id = id, .channel = -1, .lifeline = -1};
 
-    hr_status status = furnish(pool, err);
+    hr_status status = allocate(pool, err);
     if (status == HR_OK) status = start_workers(pool, err);
     if (status == HR_OK)
         *out = pool;
@@ -149,7 +147,7 @@ int hr_pool_window(const hr_pool *pool) {
 }
 
 bool hr_pool_is_inherited(const hr_pool *pool) {
-    return pool->lineage != hr_os_lineage();
+    return pool->fork_depth != hr_os_fork_depth();
 }
 
 static bool holds_a_slab(const hr_job *jobs) {
@@ -158,11 +156,12 @@ static bool holds_a_slab(const hr_job *jobs) {
     return false;
 }
 
-/* Whether the fork came between two batches. The slabs have stayed with the parent. */
-static bool is_at_rest(const hr_pool *pool) {
+/* Whether the fork happened between two batches. The child does not inherit the slabs. */
+static bool is_between_batches(const hr_pool *pool) {
     for (const hr_queue *queue = pool->queues; queue; queue = queue->next)
         if (holds_a_slab(queue->jobs)) return false;
-    return !pool->watched && !pool->followers && !pool->must_stop && !holds_a_slab(pool->trash);
+    return !pool->has_supervisor && !pool->waiters && !pool->must_stop &&
+           !holds_a_slab(pool->jobs_to_free);
 }
 
 void hr_pool_adopt(hr_pool *pool) {
@@ -170,10 +169,10 @@ void hr_pool_adopt(hr_pool *pool) {
         pthread_mutex_trylock(&pool->mutex) != 0)
         return;
     hr_slab_pool *slab_pool;
-    if (is_at_rest(pool) &&
+    if (is_between_batches(pool) &&
         hr_resources_take_slab_pool(pool->resources, 1, false, &slab_pool, NULL) == HR_OK) {
         pool->slab_pool = slab_pool;
-        pool->lineage = hr_os_lineage();
+        pool->fork_depth = hr_os_fork_depth();
     }
     hr_pool_unlock(pool);
 }
@@ -194,8 +193,8 @@ hr_status hr_pool_failure(hr_pool *pool, hr_error *err) {
 hr_child hr_pool_child(hr_pool *pool, int worker) {
     if (hr_pool_is_inherited(pool)) return (hr_child){.state = HR_CHILD_NONE};
     hr_pool_lock(pool);
-    hr_child_running(&pool->worker_slots[worker].child);
-    hr_child child = pool->worker_slots[worker].child;
+    hr_child_running(&pool->workers[worker].child);
+    hr_child child = pool->workers[worker].child;
     hr_pool_unlock(pool);
     return child;
 }
@@ -205,8 +204,8 @@ void hr_pool_stop(hr_pool *pool, bool hurry) {
     hr_pool_lock(pool);
     pool->must_stop = true;
     pool->hurry |= hurry;
-    /* Whoever gives up the watch next does it, so there is no need to wait without end. */
-    if (hr_watch_begin(pool, 10 * HR_HEALTH_CHECK_MS)) hr_watch_end(pool);
+    /* If this times out, the current supervisor shuts the pool down when it finishes. */
+    if (hr_supervision_begin(pool, 10 * HR_HEALTH_CHECK_MS)) hr_supervision_end(pool);
     hr_pool_unlock(pool);
 }
 
@@ -218,27 +217,5 @@ hr_pool *hr_pool_retain(hr_pool *pool) {
 void hr_pool_release(hr_pool *pool, bool hurry) {
     if (!pool || hr_pool_is_inherited(pool) || !hr_refs_drop(&pool->users)) return;
     hr_pool_stop(pool, hurry);
-    hr_pool_let_go(pool);
-}
-
-/* Notices are a letter for the kind and then a string, one after another. */
-
-void hr_pool_notify(hr_pool *pool, bool is_stall, const hr_bytes *text) {
-    hr_bytes_print(&pool->notices, "%c%s%c", is_stall ? 's' : 'r', hr_bytes_text(text), '\0');
-}
-
-bool hr_pool_take_notice(hr_pool *pool, bool *is_stall, hr_bytes *text) {
-    hr_pool_lock(pool);
-    hr_bytes *notices = &pool->notices;
-    bool any = notices->size > 0;
-    if (any) {
-        size_t length = strlen(notices->data) + 1;
-        *is_stall = notices->data[0] == 's';
-        text->size = 0;
-        hr_bytes_print(text, "%s", notices->data + 1);
-        notices->size -= length;
-        memmove(notices->data, notices->data + length, notices->size);
-    }
-    hr_pool_unlock(pool);
-    return any;
+    hr_pool_drop_ref(pool);
 }

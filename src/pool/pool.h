@@ -1,7 +1,8 @@
-/* A pool: supervised workers that do the jobs of any number of queues, one for each iterator.
+/* A pool: supervised workers that do the jobs of any number of queues, one queue for each iterator.
  *
- * The pool has no thread of its own: whoever waits for a job supervises the workers meanwhile.
- * Each queue is used by one thread at a time, but different queues need not share that thread. */
+ * The pool has no supervising thread: the thread that waits for a job supervises the workers
+ * meanwhile. Only one thread may use a queue at a time, but different queues may be used by
+ * different threads. */
 #ifndef HR_POOL_POOL_H
 #define HR_POOL_POOL_H
 
@@ -13,13 +14,13 @@ typedef struct hr_pool hr_pool;
 typedef struct hr_queue hr_queue;
 
 enum {
-    /* Deaths and stalls are looked for this often, and no single wait is longer. */
+    /* How often dead and stalled workers are looked for. No single wait is longer. */
     HR_HEALTH_CHECK_MS = 100,
-    /* No data set has this many lethal samples in a row unless something else is wrong. */
+    /* If this many samples in a row kill workers, the cause is not in the samples. */
     HR_MOST_LETHAL = 32,
 };
 
-/* For a consumer that holds a lock which others need while it waits, such as Python's. */
+/* Lets a consumer release a lock, such as Python's GIL, while it waits. */
 typedef struct hr_host {
     void *(*before_waiting)(void);
     void (*after_waiting)(void *token);
@@ -33,10 +34,10 @@ typedef struct hr_pool_options {
     int retries;
     int64_t stall_ms;
     bool may_skip;
-    bool persistent; /* it will outlast its first iterator */
+    bool persistent; /* it will outlive its first iterator */
 } hr_pool_options;
 
-/* Starts the workers. source, shared resources: the pool takes references of its own. */
+/* Starts the workers. The pool takes its own references to `source` and `resources`. */
 hr_status hr_pool_new(hr_source *source, hr_resources *resources, const hr_pool_options *options,
                       hr_pool **out, hr_error *err);
 
@@ -44,32 +45,34 @@ hr_source *hr_pool_source(const hr_pool *pool);
 hr_statistics *hr_pool_statistics(const hr_pool *pool);
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 
-/* How many batches an iterator keeps in flight. */
+/* The greatest number of batches that an iterator has submitted but not delivered. */
 int hr_pool_window(const hr_pool *pool);
 
-/* A forked child's copy of a pool can only be released, or adopted. */
+/* Whether this is a forked child's copy of the pool. A copy can only be released or adopted. */
 bool hr_pool_is_inherited(const hr_pool *pool);
 
-/* Makes an inherited pool this process's own, if it has no workers and no batch in the making. */
+/* Makes an inherited pool usable in this process, if it has no workers and no batch in progress. */
 void hr_pool_adopt(hr_pool *pool);
 
 /* Neither inherited nor stopped. */
 bool hr_pool_is_usable(hr_pool *pool);
 
-/* Why it has stopped by itself, which it does if a worker cannot be replaced; or HR_OK. */
+/* Returns the error with which the pool stopped itself, or HR_OK. It stops if a worker cannot be
+ * replaced. */
 hr_status hr_pool_failure(hr_pool *pool, hr_error *err);
 
-/* The latest process in a worker slot; its state is HR_CHILD_NONE if there has been none. */
+/* The latest process of that worker; its state is HR_CHILD_NONE if there has been none. */
 hr_child hr_pool_child(hr_pool *pool, int worker);
 
-/* Ends the workers, whoever still uses them. In a hurry they get a few tenths of a second. */
+/* Stops the workers, even if the pool is still in use. With `hurry` they get only a few tenths of a
+ * second. */
 void hr_pool_stop(hr_pool *pool, bool hurry);
 
 /* The last release stops the workers. Accepts NULL; does nothing to an inherited pool. */
 hr_pool *hr_pool_retain(hr_pool *pool);
 void hr_pool_release(hr_pool *pool, bool hurry);
 
-/* Moves the oldest warning that nobody has heard yet to `text`; false if there is none. */
+/* Moves the oldest unread warning to `text`. Returns false if there is none. */
 bool hr_pool_take_notice(hr_pool *pool, bool *is_stall, hr_bytes *text);
 
 /* Appends each busy worker's sample and stack. */
@@ -78,10 +81,11 @@ void hr_pool_report(hr_pool *pool, hr_bytes *text);
 /* The caller must hold a reference to the pool until it has closed the queue. */
 hr_status hr_queue_open(hr_pool *pool, bool ordered, hr_queue **out, hr_error *err);
 
-/* job: taken. One that is already finished just keeps its turn. */
+/* job: taken. If it is already finished, it is just delivered in its turn. */
 void hr_queue_submit(hr_queue *queue, hr_job *job);
 
-/* The finished batch whose turn it is, borrowed until hr_queue_pop; or NULL. Never blocks. */
+/* Returns the next batch to deliver if it is finished, or NULL. The job is borrowed until
+ * hr_queue_pop. Never blocks. */
 hr_job *hr_queue_front(hr_queue *queue);
 
 /* Lends the slab of the job at the front; see hr_slab_lend. */
@@ -91,27 +95,27 @@ hr_status hr_queue_lend(hr_queue *queue, hr_job *job, hr_error *err);
 void hr_queue_pop(hr_queue *queue, hr_job *job);
 
 typedef struct hr_waited {
-    int ms;          /* asleep, without any time for which the process was stopped */
+    int ms;          /* time asleep, not counting time for which the process was stopped */
     bool progressed; /* some job was finished */
     bool signalled;  /* a signal handler ended the sleep */
 } hr_waited;
 
-/* One round of supervision, in which it sleeps until the front is finished, for at most
- * timeout_ms or HR_HEALTH_CHECK_MS. HR_OK does not mean that it is. After a failure nothing is
- * lost. */
+/* One round of supervision. It sleeps until the front job is finished, but for at most timeout_ms
+ * or HR_HEALTH_CHECK_MS, so HR_OK does not mean that the job is finished. No job is lost if it
+ * fails. */
 hr_status hr_queue_wait(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_error *err);
 
-/* Whether it has work for every worker just now. Jobs that wait for a chunk are none. */
+/* Whether the queue has a posted job for every worker. Jobs that wait for a chunk do not count. */
 bool hr_queue_fills_pool(hr_queue *queue);
 
-/* Whether supervision is overdue, as it gets while batches are always ready. */
+/* Whether supervision is overdue. That happens when batches are always ready, so nobody waits. */
 bool hr_queue_needs_watching(hr_queue *queue);
 
-/* Its last job has been popped, but it may stay open for long: frees the slabs that are too many.
- */
+/* Frees the surplus slabs. Call it after the last job is popped, because the queue may stay open
+ * for a long time. */
 void hr_queue_rest(hr_queue *queue);
 
-/* Jobs for a particular worker are still done, since it may draw random numbers for them. */
+/* Jobs for a particular worker are still done, because they may advance its random generators. */
 void hr_queue_close(hr_queue *queue);
 
 #endif

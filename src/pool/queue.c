@@ -4,18 +4,19 @@
 
 #include <stdlib.h>
 
-static int lanes_in(const hr_pool *pool) {
-    return pool->source->is_stream ? pool->n_worker_slots : 0;
+static int count_streams(const hr_pool *pool) {
+    return pool->source->is_stream ? pool->n_workers : 0;
 }
 
 hr_status hr_queue_open(hr_pool *pool, bool ordered, hr_queue **out, hr_error *err) {
-    hr_queue *queue = malloc(sizeof *queue + (size_t)lanes_in(pool) * sizeof(hr_worker_stream));
+    hr_queue *queue =
+        malloc(sizeof *queue + (size_t)count_streams(pool) * sizeof(hr_worker_stream));
     *out = queue;
     if (!queue) return hr_fail_memory(err, "an iterator");
     hr_pool_lock(pool);
     *queue = (hr_queue){.pool = pool, .id = ++pool->last_queue, .ordered = ordered};
-    for (int i = 0; i < lanes_in(pool); i++)
-        queue->worker_streams[i] = (hr_worker_stream){.over_from = INT64_MAX};
+    for (int i = 0; i < count_streams(pool); i++)
+        queue->streams[i] = (hr_worker_stream){.end_sequence = INT64_MAX};
     hr_queue **end = &pool->queues;
     while (*end) end = &(*end)->next;
     *end = queue;
@@ -28,19 +29,19 @@ void hr_queue_free(hr_queue *queue) {
         next = queue->jobs->next;
         hr_job_release(queue->jobs);
     }
-    for (int i = 0; i < lanes_in(queue->pool); i++) {
-        hr_bytes_free(&queue->worker_streams[i].state);
-        hr_bytes_free(&queue->worker_streams[i].doubt);
-        hr_bytes_free(&queue->worker_streams[i].failure);
+    for (int i = 0; i < count_streams(queue->pool); i++) {
+        hr_bytes_free(&queue->streams[i].state);
+        hr_bytes_free(&queue->streams[i].no_state_reason);
+        hr_bytes_free(&queue->streams[i].failure);
     }
     free(queue);
 }
 
-static void throw_away(hr_pool *pool, hr_job **link) {
+static void free_later(hr_pool *pool, hr_job **link) {
     hr_job *job = *link;
     *link = job->next;
-    job->next = pool->trash;
-    pool->trash = job;
+    job->next = pool->jobs_to_free;
+    pool->jobs_to_free = job;
 }
 
 static void append(hr_queue *queue, hr_job *job) {
@@ -48,11 +49,11 @@ static void append(hr_queue *queue, hr_job *job) {
     hr_job **link = &queue->jobs;
     while (*link) {
         const hr_job *old = *link;
-        /* A load stays only to tell batches of its failure, and then until it is tried again. */
+        /* A finished load is kept only to pass its failure on to batches, until it is retried. */
         bool tried_again = job->task.kind == HR_TASK_LOAD && job->task.chunk == old->task.chunk;
         if (old->task.kind == HR_TASK_LOAD && old->state == HR_FINISHED &&
             (old->status == HR_OK || tried_again))
-            throw_away(queue->pool, link);
+            free_later(queue->pool, link);
         else
             link = &(*link)->next;
     }
@@ -67,34 +68,35 @@ void hr_queue_submit(hr_queue *queue, hr_job *job) {
     hr_pool_unlock(queue->pool);
 }
 
-static bool is_first_in_worker_stream(const hr_queue *queue, const hr_job *job) {
+static bool is_first_in_stream(const hr_queue *queue, const hr_job *job) {
     const hr_job *first = queue->jobs;
     while (first->task.worker != job->task.worker) first = first->next;
     return first == job;
 }
 
-/* The batch to deliver next: in order, the oldest; otherwise a finished one if there is any. */
+/* The batch to deliver next. For an ordered queue it is the oldest; otherwise it is a finished one,
+ * if there is any. */
 hr_job *hr_queue_next_in_turn(hr_queue *queue) {
     hr_job *chosen = NULL;
     for (hr_job *job = queue->jobs; job; job = job->next) {
         if (job->task.kind != HR_TASK_BATCH) continue;
-        if (queue->ordered || job->state == HR_PROMISED) return job;
+        if (queue->ordered || job->state == HR_DELIVERED) return job;
         if (!chosen || (chosen->state != HR_FINISHED && job->state == HR_FINISHED &&
-                        (!queue->pool->source->is_stream || is_first_in_worker_stream(queue, job))))
+                        (!queue->pool->source->is_stream || is_first_in_stream(queue, job))))
             chosen = job;
     }
     return chosen;
 }
 
-/* A stream can start again only if it has delivered nothing, so a death must be noticed first. */
+/* A stream can restart from its beginning only if it has delivered nothing. So a dead worker must
+ * be handled before its first batch is delivered. */
 static bool must_wait_for_recovery(hr_queue *queue, const hr_job *job) {
     hr_pool *pool = queue->pool;
-    if (job->task.worker == HR_ANY_WORKER || queue->worker_streams[job->task.worker].delivered)
+    if (job->task.worker == HR_ANY_WORKER || queue->streams[job->task.worker].delivered)
         return false;
-    hr_worker_slot *worker_slot = &pool->worker_slots[job->task.worker];
-    if (worker_slot->kind == HR_PROCESS && !hr_child_running(&worker_slot->child))
-        worker_slot->hung_up = true;
-    return worker_slot->kind == HR_PROCESS && worker_slot->hung_up;
+    hr_worker_slot *worker = &pool->workers[job->task.worker];
+    if (worker->kind == HR_PROCESS && !hr_child_running(&worker->child)) worker->hung_up = true;
+    return worker->kind == HR_PROCESS && worker->hung_up;
 }
 
 hr_job *hr_queue_front(hr_queue *queue) {
@@ -104,10 +106,10 @@ hr_job *hr_queue_front(hr_queue *queue) {
     hr_job *job = hr_queue_next_in_turn(queue);
     if (job && job->state == HR_FINISHED &&
         !(pool->source->is_stream && must_wait_for_recovery(queue, job))) {
-        job->state = HR_PROMISED;
-        if (pool->source->is_stream) hr_worker_stream_deliver(queue, job);
+        job->state = HR_DELIVERED;
+        if (pool->source->is_stream) hr_stream_deliver(queue, job);
     }
-    if (job && job->state != HR_PROMISED) job = NULL;
+    if (job && job->state != HR_DELIVERED) job = NULL;
     hr_pool_unlock(pool);
     return job;
 }
@@ -129,9 +131,9 @@ void hr_queue_pop(hr_queue *queue, hr_job *job) {
 
 bool hr_queue_fills_pool(hr_queue *queue) {
     hr_pool_lock(queue->pool);
-    int idle = queue->pool->n_worker_slots;
+    int idle = queue->pool->n_workers;
     for (const hr_job *job = queue->jobs; job && idle; job = job->next)
-        idle -= job->state == HR_ON_TASK_TABLE;
+        idle -= job->state == HR_DISPATCHED;
     hr_pool_unlock(queue->pool);
     return idle == 0;
 }
@@ -139,8 +141,9 @@ bool hr_queue_fills_pool(hr_queue *queue) {
 bool hr_queue_needs_watching(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
-    bool overdue = !pool->watched && pool->options.workers &&
-                   (pool->trash || hr_os_now_ms() - pool->health_checked_at >= HR_HEALTH_CHECK_MS);
+    bool overdue =
+        !pool->has_supervisor && pool->options.workers &&
+        (pool->jobs_to_free || hr_os_now_ms() - pool->health_checked_at >= HR_HEALTH_CHECK_MS);
     hr_pool_unlock(pool);
     return overdue;
 }
@@ -148,15 +151,15 @@ bool hr_queue_needs_watching(hr_queue *queue) {
 void hr_queue_rest(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
-    if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
-    if (pool->slab_pool) hr_slab_pool_rest(pool->slab_pool);
+    if (hr_supervision_begin(pool, 0)) hr_supervision_end(pool);
+    if (pool->slab_pool) hr_slab_pool_trim(pool->slab_pool);
     hr_pool_unlock(pool);
 }
 
-static void tell_workers_to_forget(hr_queue *queue) {
-    for (int worker = 0; worker < lanes_in(queue->pool); worker++) {
+static void tell_workers_to_drop_streams(hr_queue *queue) {
+    for (int worker = 0; worker < count_streams(queue->pool); worker++) {
         hr_job *job;
-        /* If memory is that short, the worker may as well keep its stream until it closes. */
+        /* Without memory for the job, the worker just keeps its stream until it closes. */
         if (hr_job_new(&job, NULL) != HR_OK) continue;
         job->task.kind = HR_TASK_FORGET;
         job->task.worker = worker;
@@ -173,22 +176,22 @@ void hr_queue_close(hr_queue *queue) {
     for (hr_job *job = queue->jobs; job; job = job->next) {
         bool is_needless = job->task.worker == HR_ANY_WORKER || pool->stopped;
         if (is_needless &&
-            (job->state != HR_ON_TASK_TABLE || (pool->slab_pool && hr_withdraw(pool, job))))
+            (job->state != HR_DISPATCHED || (pool->slab_pool && hr_withdraw(pool, job))))
             job->state = HR_FINISHED;
     }
-    if (pool->options.persistent && !pool->must_stop) tell_workers_to_forget(queue);
+    if (pool->options.persistent && !pool->must_stop) tell_workers_to_drop_streams(queue);
     hr_dispatch(pool);
-    if (hr_watch_begin(pool, 0)) hr_watch_end(pool);
+    if (hr_supervision_begin(pool, 0)) hr_supervision_end(pool);
     hr_pool_unlock(pool);
 }
 
-void hr_queues_sweep(hr_pool *pool) {
+void hr_free_finished_jobs(hr_pool *pool) {
     hr_queue **link = &pool->queues;
     while (*link) {
         hr_queue *queue = *link;
         for (hr_job **job = &queue->jobs; queue->closed && *job;) {
             if ((*job)->state >= HR_FINISHED)
-                throw_away(pool, job);
+                free_later(pool, job);
             else
                 job = &(*job)->next;
         }
@@ -199,9 +202,9 @@ void hr_queues_sweep(hr_pool *pool) {
             link = &queue->next;
         }
     }
-    while (pool->trash) {
-        hr_job *job = pool->trash;
-        pool->trash = job->next;
+    while (pool->jobs_to_free) {
+        hr_job *job = pool->jobs_to_free;
+        pool->jobs_to_free = job->next;
         hr_pool_unlock(pool);
         hr_job_release(job);
         hr_pool_lock(pool);

@@ -7,7 +7,7 @@
 hr_status hr_resources_new(hr_resources **out, hr_error *err) {
     *out = malloc(sizeof **out);
     if (!*out) return hr_fail_memory(err, "a loader");
-    **out = (hr_resources){.refs = 1, .slab_pool_lineage = hr_os_lineage()};
+    **out = (hr_resources){.refs = 1, .slab_pool_fork_depth = hr_os_fork_depth()};
     hr_status status = hr_statistics_new(&(*out)->statistics, err);
     if (status == HR_OK) return HR_OK;
     free(*out);
@@ -16,25 +16,26 @@ hr_status hr_resources_new(hr_resources **out, hr_error *err) {
 }
 
 static hr_slab_pool *swap_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
-    uint64_t lineage = hr_os_lineage();
-    bool inherited = atomic_exchange(&resources->slab_pool_lineage, lineage) != lineage;
+    uint64_t fork_depth = hr_os_fork_depth();
+    bool inherited = atomic_exchange(&resources->slab_pool_fork_depth, fork_depth) != fork_depth;
     hr_slab_pool *before = atomic_exchange(&resources->slab_pool, slab_pool);
     return inherited ? NULL : before; /* its slabs stayed with the parent */
 }
 
-hr_status hr_resources_take_slab_pool(hr_resources *resources, int window, bool shared,
+hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight, bool shared,
                                       hr_slab_pool **out, hr_error *err) {
     *out = swap_slab_pool(resources, NULL);
-    if (*out && (*out)->window == window && (*out)->shared == shared) {
-        hr_slab_pool_rest(*out);
+    if (*out && (*out)->max_in_flight == max_in_flight && (*out)->shared == shared) {
+        hr_slab_pool_trim(*out);
         return HR_OK;
     }
     hr_slab_pool_free(*out);
-    return hr_slab_pool_new(window, shared, hr_statistics_meter(resources->statistics), out, err);
+    return hr_slab_pool_new(max_in_flight, shared, hr_statistics_meter(resources->statistics), out,
+                            err);
 }
 
 void hr_resources_leave_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
-    if (slab_pool) hr_slab_pool_rest(slab_pool);
+    if (slab_pool) hr_slab_pool_trim(slab_pool);
     hr_slab_pool_free(swap_slab_pool(resources, slab_pool));
 }
 

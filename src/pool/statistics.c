@@ -6,218 +6,214 @@
 #include <stdlib.h>
 
 enum {
-    OCTAVES = 64,
-    OUTLYING_OCTAVES = 4, /* above the median's */
-    /* Any sample may lose less than this, 17 ms, to the scheduler or to a garbage collector. */
-    LEAST_OUTLYING_OCTAVE = 24,
+    BINS = 64,
+    OUTLIER_BINS = 4, /* a sample this many bins above the median is an outlier */
+    /* Bin 24 starts at 17 ms. Any sample may lose less than that to the scheduler or to a garbage
+     * collector. */
+    MIN_OUTLIER_BIN = 24,
 };
 
 #define NEVER INT64_MAX
 
-typedef struct account {
+typedef struct worker_totals {
     int64_t batches;
     int64_t starting;
     int64_t fetching;
     int64_t collating;
-    int64_t employed; /* on the loop's clock, before the latest staff */
-    int64_t occupied; /* on that clock too */
-} account;
+    int64_t available; /* on the loop's clock, up to the last hr_statistics_set_workers */
+    int64_t busy;      /* also on the loop's clock */
+} worker_totals;
 
-/* The samples whose times have the same highest bit. */
-typedef struct octave {
+/* A histogram bin: the samples whose times have the same highest bit. */
+typedef struct bin {
     int64_t samples;
     int64_t time;
-} octave;
+} bin;
 
 struct hr_statistics {
     hr_refs refs;
     hr_meter *meter;
-    _Atomic uint64_t locked_by; /* 0, or one more than a lineage */
-    uint64_t lineage;
+    _Atomic uint64_t locked_by; /* 0, or the holder's fork depth plus 1 */
+    uint64_t fork_depth;
 
-    int visitors;
-    int64_t clock;     /* the loop's */
-    int64_t ticked_at; /* up to which it has been counted */
-    int64_t paused_at; /* its latest pause */
+    int open_calls;
+    int64_t clock;       /* the loop's clock: the time so far, without pauses */
+    int64_t advanced_at; /* the moment up to which `clock` has been advanced */
+    int64_t paused_at;   /* the start of the latest pause */
     int64_t resumed_at;
     int64_t waiting;
-    hr_timed_call visits;
+    hr_timed_call call_totals;
 
     int64_t on_cpu;
     int64_t queued;
     int64_t losses;
-    octave octaves[OCTAVES];
+    bin bins[BINS];
     hr_slow slowest[HR_MOST_SLOWEST]; /* slowest first; a time of zero ends them */
 
-    hr_staff staff;
-    int64_t staffed_since; /* on the loop's clock */
-    int n_accounts;
-    account accounts[HR_MAX_WORKERS];
+    hr_staff setup;
+    int64_t setup_since; /* on the loop's clock */
+    int n_workers;
+    worker_totals workers[HR_MAX_WORKERS];
 };
 
-/* Not a mutex, since a fork may come while another thread has it: a lock that was taken under
- * another lineage is free. It is only held for some arithmetic. */
-static void lock(hr_statistics *statistics) {
-    uint64_t lineage = hr_os_lineage();
-    while (atomic_exchange_explicit(&statistics->locked_by, lineage + 1, memory_order_acquire) ==
-           lineage + 1)
+/* This is not a mutex, because a fork may happen while another thread holds it. A lock that was
+ * taken at another fork depth counts as free. It is only held for some arithmetic. */
+static void lock(hr_statistics *self) {
+    uint64_t fork_depth = hr_os_fork_depth();
+    while (atomic_exchange_explicit(&self->locked_by, fork_depth + 1, memory_order_acquire) ==
+           fork_depth + 1)
         hr_os_sleep_us(1);
-    if (statistics->lineage != lineage) statistics->visitors = 0; /* they stayed with the parent */
-    statistics->lineage = lineage;
+    if (self->fork_depth != fork_depth) self->open_calls = 0; /* those calls are the parent's */
+    self->fork_depth = fork_depth;
 }
 
-static void unlock(hr_statistics *statistics) {
-    atomic_store_explicit(&statistics->locked_by, 0, memory_order_release);
+static void unlock(hr_statistics *self) {
+    atomic_store_explicit(&self->locked_by, 0, memory_order_release);
 }
 
 hr_status hr_statistics_new(hr_statistics **out, hr_error *err) {
-    hr_statistics *statistics = calloc(1, sizeof *statistics);
-    hr_meter *meter = statistics ? hr_meter_new() : NULL;
-    *out = meter ? statistics : NULL;
+    hr_statistics *self = calloc(1, sizeof *self);
+    hr_meter *meter = self ? hr_meter_new() : NULL;
+    *out = meter ? self : NULL;
     if (!meter) {
-        free(statistics);
+        free(self);
         return hr_fail_memory(err, "a loader's statistics");
     }
-    statistics->refs = 1;
-    statistics->meter = meter;
-    statistics->resumed_at = NEVER;
+    self->refs = 1;
+    self->meter = meter;
+    self->resumed_at = NEVER;
     return HR_OK;
 }
 
-hr_statistics *hr_statistics_retain(hr_statistics *statistics) {
-    hr_refs_add(&statistics->refs);
-    return statistics;
+hr_statistics *hr_statistics_retain(hr_statistics *self) {
+    hr_refs_add(&self->refs);
+    return self;
 }
 
-void hr_statistics_release(hr_statistics *statistics) {
-    if (!statistics || !hr_refs_drop(&statistics->refs)) return;
-    for (int i = 0; i < HR_MOST_SLOWEST; i++) hr_owned_ptr_drop(&statistics->slowest[i].key);
-    hr_meter_release(statistics->meter);
-    free(statistics);
+void hr_statistics_release(hr_statistics *self) {
+    if (!self || !hr_refs_drop(&self->refs)) return;
+    for (int i = 0; i < HR_MOST_SLOWEST; i++) hr_owned_ptr_drop(&self->slowest[i].key);
+    hr_meter_release(self->meter);
+    free(self);
 }
 
-hr_meter *hr_statistics_meter(const hr_statistics *statistics) {
-    return statistics->meter;
+hr_meter *hr_statistics_meter(const hr_statistics *self) {
+    return self->meter;
 }
 
 static int64_t between(int64_t from, int64_t to) {
     return to > from ? to - from : 0;
 }
 
-static void tick(hr_statistics *statistics, int64_t now) {
-    if (statistics->resumed_at == NEVER) statistics->resumed_at = statistics->ticked_at = now;
-    int64_t passed = between(statistics->ticked_at, now);
-    statistics->clock += passed;
-    statistics->ticked_at += passed;
-    if (statistics->visitors) statistics->waiting += passed;
+static void advance_clock(hr_statistics *self, int64_t now) {
+    if (self->resumed_at == NEVER) self->resumed_at = self->advanced_at = now;
+    int64_t passed = between(self->advanced_at, now);
+    self->clock += passed;
+    self->advanced_at += passed;
+    if (self->open_calls) self->waiting += passed;
 }
 
-hr_timed_call hr_statistics_enter(hr_statistics *statistics) {
+hr_timed_call hr_statistics_enter(hr_statistics *self) {
     int64_t now = hr_os_now_ns();
-    lock(statistics);
-    tick(statistics, now);
-    statistics->visitors++;
-    unlock(statistics);
+    lock(self);
+    advance_clock(self, now);
+    self->open_calls++;
+    unlock(self);
     return (hr_timed_call){.began_at = now};
 }
 
-void hr_statistics_leave(hr_statistics *statistics, const hr_timed_call *visit, int64_t now) {
-    lock(statistics);
-    tick(statistics, now);
-    if (statistics->visitors) statistics->visitors--;
-    hr_timed_call *sum = &statistics->visits;
-    sum->starting += visit->starting;
-    sum->sampling += visit->sampling;
-    sum->unpacking += visit->unpacking;
-    sum->batches += visit->batches;
-    sum->rows += visit->rows;
-    sum->skipped += visit->skipped;
-    unlock(statistics);
+void hr_statistics_leave(hr_statistics *self, const hr_timed_call *call, int64_t now) {
+    lock(self);
+    advance_clock(self, now);
+    if (self->open_calls) self->open_calls--;
+    hr_timed_call *sum = &self->call_totals;
+    sum->starting += call->starting;
+    sum->sampling += call->sampling;
+    sum->unpacking += call->unpacking;
+    sum->batches += call->batches;
+    sum->rows += call->rows;
+    sum->skipped += call->skipped;
+    unlock(self);
 }
 
-void hr_statistics_pause(hr_statistics *statistics) {
-    lock(statistics);
-    if (statistics->visitors == 0) {
-        statistics->paused_at = statistics->ticked_at;
-        statistics->resumed_at = NEVER;
+void hr_statistics_pause(hr_statistics *self) {
+    lock(self);
+    if (self->open_calls == 0) {
+        self->paused_at = self->advanced_at;
+        self->resumed_at = NEVER;
     }
-    unlock(statistics);
+    unlock(self);
 }
 
-/* How much of a span the loop's clock has run for. Workers go on while it stands still. */
-static int64_t on_the_clock(const hr_statistics *statistics, int64_t from, int64_t to) {
-    return between(from, to < statistics->paused_at ? to : statistics->paused_at) +
-           between(from > statistics->resumed_at ? from : statistics->resumed_at, to);
+/* For how much of an interval the loop's clock was running. Workers continue while it is paused. */
+static int64_t on_the_clock(const hr_statistics *self, int64_t from, int64_t to) {
+    return between(from, to < self->paused_at ? to : self->paused_at) +
+           between(from > self->resumed_at ? from : self->resumed_at, to);
 }
 
-static int worker_slots_of(hr_staff staff) {
-    return staff.workers ? staff.workers : 1;
+static int count_workers(hr_staff setup) {
+    return setup.workers ? setup.workers : 1;
 }
 
-static int64_t employed(const hr_statistics *statistics, int worker) {
-    bool is_staff = worker < worker_slots_of(statistics->staff);
-    return statistics->accounts[worker].employed +
-           (is_staff ? statistics->clock - statistics->staffed_since : 0);
+static int64_t available(const hr_statistics *self, int worker) {
+    bool is_in_use = worker < count_workers(self->setup);
+    return self->workers[worker].available + (is_in_use ? self->clock - self->setup_since : 0);
 }
 
-void hr_statistics_employ(hr_statistics *statistics, hr_staff staff) {
-    lock(statistics);
-    for (int i = 0; i < statistics->n_accounts; i++)
-        statistics->accounts[i].employed = employed(statistics, i);
-    statistics->staff = staff;
-    statistics->staffed_since = statistics->clock;
-    if (statistics->n_accounts < worker_slots_of(staff))
-        statistics->n_accounts = worker_slots_of(staff);
-    unlock(statistics);
+void hr_statistics_set_workers(hr_statistics *self, hr_staff setup) {
+    lock(self);
+    for (int i = 0; i < self->n_workers; i++) self->workers[i].available = available(self, i);
+    self->setup = setup;
+    self->setup_since = self->clock;
+    if (self->n_workers < count_workers(setup)) self->n_workers = count_workers(setup);
+    unlock(self);
 }
 
-void hr_statistics_add_start(hr_statistics *statistics, int worker, int64_t began_at,
-                             int64_t ready_at) {
-    lock(statistics);
-    statistics->accounts[worker].starting += between(began_at, ready_at);
-    statistics->accounts[worker].occupied += on_the_clock(statistics, began_at, ready_at);
-    unlock(statistics);
+void hr_statistics_add_start(hr_statistics *self, int worker, int64_t began_at, int64_t ready_at) {
+    lock(self);
+    self->workers[worker].starting += between(began_at, ready_at);
+    self->workers[worker].busy += on_the_clock(self, began_at, ready_at);
+    unlock(self);
 }
 
-static void add_samples(hr_statistics *statistics, int64_t samples, int64_t time) {
+static void add_samples(hr_statistics *self, int64_t samples, int64_t time) {
     if (samples <= 0 || time < 0) return;
-    octave *its =
-        &statistics->octaves[OCTAVES - 1 - __builtin_clzll((uint64_t)(time / samples) | 1)];
-    its->samples += samples;
-    its->time += time;
+    bin *totals = &self->bins[BINS - 1 - __builtin_clzll((uint64_t)(time / samples) | 1)];
+    totals->samples += samples;
+    totals->time += time;
 }
 
-void hr_statistics_add_task(hr_statistics *statistics, int worker, const hr_outcome *outcome) {
+void hr_statistics_add_task(hr_statistics *self, int worker, const hr_outcome *outcome) {
     const hr_timing *timing = &outcome->timing;
-    lock(statistics);
-    account *its = &statistics->accounts[worker];
-    its->batches += outcome->status == HR_OK && outcome->rows > 0;
-    its->fetching += timing->fetching;
-    its->collating += between(timing->began_at + timing->fetching, timing->ended_at);
-    its->occupied += on_the_clock(statistics, timing->began_at, timing->ended_at);
-    statistics->on_cpu += timing->on_cpu;
-    statistics->queued += timing->queued;
+    lock(self);
+    worker_totals *totals = &self->workers[worker];
+    totals->batches += outcome->status == HR_OK && outcome->rows > 0;
+    totals->fetching += timing->fetching;
+    totals->collating += between(timing->began_at + timing->fetching, timing->ended_at);
+    totals->busy += on_the_clock(self, timing->began_at, timing->ended_at);
+    self->on_cpu += timing->on_cpu;
+    self->queued += timing->queued;
 
-    /* Of all but its slowest samples, only the mean is known. */
-    int64_t rest = timing->fetching;
+    /* Apart from the slowest samples, only the mean time is known. */
+    int64_t others = timing->fetching;
     for (uint32_t i = 0; i < timing->n_slowest; i++) {
-        add_samples(statistics, 1, timing->slowest[i].time);
-        rest -= timing->slowest[i].time;
+        add_samples(self, 1, timing->slowest[i].time);
+        others -= timing->slowest[i].time;
     }
-    add_samples(statistics, timing->samples - timing->n_slowest, rest);
-    unlock(statistics);
+    add_samples(self, timing->samples - timing->n_slowest, others);
+    unlock(self);
 }
 
-void hr_statistics_add_loss(hr_statistics *statistics) {
-    lock(statistics);
-    statistics->losses++;
-    unlock(statistics);
+void hr_statistics_add_loss(hr_statistics *self) {
+    lock(self);
+    self->losses++;
+    unlock(self);
 }
 
-bool hr_statistics_is_slow(hr_statistics *statistics, int64_t time) {
-    lock(statistics);
-    bool is_slow = time > statistics->slowest[HR_MOST_SLOWEST - 1].time;
-    unlock(statistics);
+bool hr_statistics_is_slow(hr_statistics *self, int64_t time) {
+    lock(self);
+    bool is_slow = time > self->slowest[HR_MOST_SLOWEST - 1].time;
+    unlock(self);
     return is_slow;
 }
 
@@ -226,27 +222,26 @@ static bool is_same(const hr_slow *a, const hr_slow *b) {
            (!a->is_item || a->worker == b->worker);
 }
 
-void hr_statistics_add_slow(hr_statistics *statistics, hr_slow sample) {
-    lock(statistics);
-    /* Its rival is its own time from another epoch, or else the last in the list. */
-    hr_slow *place = statistics->slowest;
-    while (place < &statistics->slowest[HR_MOST_SLOWEST - 1] && !is_same(place, &sample)) place++;
-    hr_owned_ptr loser = sample.key;
-    if (sample.time > place->time) {
-        loser = place->key;
-        for (; place > statistics->slowest && place[-1].time < sample.time; place--)
-            *place = place[-1];
-        *place = sample;
+void hr_statistics_add_slow(hr_statistics *self, hr_slow sample) {
+    lock(self);
+    /* It replaces its own entry from another epoch, or else the last entry, if it is slower. */
+    hr_slow *entry = self->slowest;
+    while (entry < &self->slowest[HR_MOST_SLOWEST - 1] && !is_same(entry, &sample)) entry++;
+    hr_owned_ptr dropped = sample.key;
+    if (sample.time > entry->time) {
+        dropped = entry->key;
+        for (; entry > self->slowest && entry[-1].time < sample.time; entry--) *entry = entry[-1];
+        *entry = sample;
     }
-    unlock(statistics);
-    hr_owned_ptr_drop(&loser);
+    unlock(self);
+    hr_owned_ptr_drop(&dropped);
 }
 
-hr_slow_keys hr_statistics_keys(hr_statistics *statistics) {
+hr_slow_keys hr_statistics_keys(hr_statistics *self) {
     hr_slow_keys keys;
-    lock(statistics);
-    for (int i = 0; i < HR_MOST_SLOWEST; i++) keys.objects[i] = statistics->slowest[i].key.object;
-    unlock(statistics);
+    lock(self);
+    for (int i = 0; i < HR_MOST_SLOWEST; i++) keys.objects[i] = self->slowest[i].key.object;
+    unlock(self);
     return keys;
 }
 
@@ -254,77 +249,77 @@ static double seconds(int64_t time) {
     return (double)time / 1e9;
 }
 
-static hr_worker_stats read_account(const hr_statistics *statistics, int worker) {
-    const account *its = &statistics->accounts[worker];
+static hr_worker_stats read_worker(const hr_statistics *self, int worker) {
+    const worker_totals *totals = &self->workers[worker];
     return (hr_worker_stats){
         .struct_size = sizeof(hr_worker_stats),
-        .batches = its->batches,
-        .starting = seconds(its->starting),
-        .fetching = seconds(its->fetching),
-        .collating = seconds(its->collating),
-        .idle = seconds(between(its->occupied, employed(statistics, worker))),
+        .batches = totals->batches,
+        .starting = seconds(totals->starting),
+        .fetching = seconds(totals->fetching),
+        .collating = seconds(totals->collating),
+        .idle = seconds(between(totals->busy, available(self, worker))),
     };
 }
 
-static void read_samples(const hr_statistics *statistics, hr_stats *stats) {
+static void read_samples(const hr_statistics *self, hr_stats *stats) {
     int64_t samples = 0;
-    for (int i = 0; i < OCTAVES; i++) samples += statistics->octaves[i].samples;
+    for (int i = 0; i < BINS; i++) samples += self->bins[i].samples;
     int median = 0;
-    for (int64_t below = 0; 2 * (below += statistics->octaves[median].samples) < samples;) median++;
-    int first = median + OUTLYING_OCTAVES;
-    if (first < LEAST_OUTLYING_OCTAVE) first = LEAST_OUTLYING_OCTAVE;
-    for (int i = first; i < OCTAVES; i++) {
-        stats->outliers += statistics->octaves[i].samples;
-        stats->outlier_seconds += seconds(statistics->octaves[i].time);
+    for (int64_t below = 0; 2 * (below += self->bins[median].samples) < samples;) median++;
+    int first = median + OUTLIER_BINS;
+    if (first < MIN_OUTLIER_BIN) first = MIN_OUTLIER_BIN;
+    for (int i = first; i < BINS; i++) {
+        stats->outliers += self->bins[i].samples;
+        stats->outlier_seconds += seconds(self->bins[i].time);
     }
-    for (int i = 0; i < HR_MOST_SLOWEST && statistics->slowest[i].time; i++) {
-        const hr_slow *slow = &statistics->slowest[i];
+    for (int i = 0; i < HR_MOST_SLOWEST && self->slowest[i].time; i++) {
+        const hr_slow *slow = &self->slowest[i];
         stats->slowest[stats->n_slowest++] =
             (hr_slow_sample){slow->index, slow->worker, seconds(slow->time)};
     }
 }
 
-hr_staff hr_statistics_read(hr_statistics *statistics, hr_stats *stats) {
+hr_staff hr_statistics_read(hr_statistics *self, hr_stats *stats) {
     int cpus = hr_os_usable_cpus();
     int64_t now = hr_os_now_ns();
-    lock(statistics);
-    int64_t this_wait = statistics->visitors ? between(statistics->ticked_at, now) : 0;
+    lock(self);
+    int64_t this_wait = self->open_calls ? between(self->advanced_at, now) : 0;
     *stats = (hr_stats){
         .struct_size = sizeof *stats,
-        .rows = statistics->visits.rows,
-        .batches = statistics->visits.batches,
-        .seconds = seconds(statistics->clock + this_wait),
-        .waiting = seconds(statistics->waiting + this_wait),
-        .starting = seconds(statistics->visits.starting),
-        .sampling = seconds(statistics->visits.sampling),
-        .unpacking = seconds(statistics->visits.unpacking),
-        .on_cpu = seconds(statistics->on_cpu),
-        .queued = seconds(statistics->queued),
-        .slab_bytes = statistics->meter->bytes,
-        .peak_slab_bytes = statistics->meter->peak,
-        .restarts = statistics->losses,
-        .skipped = statistics->visits.skipped,
-        .n_workers = statistics->n_accounts,
+        .rows = self->call_totals.rows,
+        .batches = self->call_totals.batches,
+        .seconds = seconds(self->clock + this_wait),
+        .waiting = seconds(self->waiting + this_wait),
+        .starting = seconds(self->call_totals.starting),
+        .sampling = seconds(self->call_totals.sampling),
+        .unpacking = seconds(self->call_totals.unpacking),
+        .on_cpu = seconds(self->on_cpu),
+        .queued = seconds(self->queued),
+        .slab_bytes = self->meter->bytes,
+        .peak_slab_bytes = self->meter->peak,
+        .restarts = self->losses,
+        .skipped = self->call_totals.skipped,
+        .n_workers = self->n_workers,
         .cpus = cpus,
     };
-    for (int i = 0; i < statistics->n_accounts; i++) {
-        hr_worker_stats worker = read_account(statistics, i);
+    for (int i = 0; i < self->n_workers; i++) {
+        hr_worker_stats worker = read_worker(self, i);
         stats->fetching += worker.fetching;
         stats->collating += worker.collating;
         stats->idle += worker.idle;
     }
-    read_samples(statistics, stats);
-    hr_staff staff = statistics->staff;
-    unlock(statistics);
+    read_samples(self, stats);
+    hr_staff setup = self->setup;
+    unlock(self);
     if (stats->peak_slab_bytes < stats->slab_bytes) stats->peak_slab_bytes = stats->slab_bytes;
     if (stats->seconds > 0) stats->rows_per_second = (double)stats->rows / stats->seconds;
-    return staff;
+    return setup;
 }
 
-bool hr_statistics_read_worker(hr_statistics *statistics, int worker, hr_worker_stats *stats) {
-    lock(statistics);
-    bool exists = worker >= 0 && worker < statistics->n_accounts;
-    if (exists) *stats = read_account(statistics, worker);
-    unlock(statistics);
+bool hr_statistics_read_worker(hr_statistics *self, int worker, hr_worker_stats *stats) {
+    lock(self);
+    bool exists = worker >= 0 && worker < self->n_workers;
+    if (exists) *stats = read_worker(self, worker);
+    unlock(self);
     return exists;
 }

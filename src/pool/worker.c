@@ -7,14 +7,12 @@
 #include <string.h>
 
 static hr_worker_status *own_worker_status;
-static uint64_t own_lineage;
+static uint64_t own_fork_depth;
 
 void hr_worker_init(hr_worker *worker, hr_task_table *task_table, hr_worker_status *worker_status,
                     hr_source *source, int channel) {
-    *worker = (hr_worker){.task_table = task_table,
-                          .worker_status = worker_status,
-                          .source = source,
-                          .channel = channel};
+    *worker = (hr_worker){
+        .task_table = task_table, .status = worker_status, .source = source, .channel = channel};
     worker->writer.may_skip = task_table->may_skip;
     worker->writer.is_local = worker_status->identity.kind != HR_PROCESS;
     worker->writer.position = &worker_status->position;
@@ -24,7 +22,7 @@ void hr_worker_init(hr_worker *worker, hr_task_table *task_table, hr_worker_stat
 
 static hr_status open_source(hr_worker *worker) {
     if (worker->has_opened) return HR_OK;
-    hr_worker_status *worker_status = worker->worker_status;
+    hr_worker_status *worker_status = worker->status;
     worker_status->phase = HR_OPENING;
     hr_status status = worker->source->ops->open(worker->source, &worker_status->identity,
                                                  &worker->state, &worker->open_error);
@@ -71,17 +69,17 @@ hr_status hr_worker_do(hr_worker *worker, hr_slab *slab) {
 }
 
 static hr_status find_slab(hr_worker *worker, int slot, hr_slab **slab) {
-    if (!worker->mirrors) {
+    if (!worker->slabs) {
         *slab = hr_task_table_slot(worker->task_table, slot)->address;
         return HR_OK;
     }
-    hr_mirror *mirror = &worker->mirrors[slot];
-    if (!mirror->slab) {
-        int fd = mirror->fd;
-        mirror->fd = -1;
-        HR_TRY(hr_slab_mirror(fd, mirror->serial, &mirror->slab, &worker->worker_status->error));
+    hr_received_slab *received = &worker->slabs[slot];
+    if (!received->slab) {
+        int fd = received->fd;
+        received->fd = -1;
+        HR_TRY(hr_slab_map(fd, received->serial, &received->slab, &worker->status->error));
     }
-    *slab = mirror->slab;
+    *slab = received->slab;
     return HR_OK;
 }
 
@@ -93,13 +91,12 @@ static void wake_consumer(hr_worker *worker, int slot) {
 }
 
 hr_status hr_worker_take(hr_worker *worker, int slot, hr_slot_state slot_state) {
-    int id = worker->worker_status->identity.info.id;
+    int id = worker->status->identity.info.id;
     if (!hr_task_table_replace(worker->task_table, slot, slot_state, HR_CLAIMED, id)) return HR_OK;
     hr_slab *slab;
     HR_TRY(find_slab(worker, slot, &slab));
     HR_TRY(hr_worker_do(worker, slab));
-    if (worker->worker_status->locks.is_used)
-        hr_lock_record_end_task(&worker->worker_status->locks);
+    if (worker->status->locks.is_used) hr_lock_record_end_task(&worker->status->locks);
     hr_task_table_write(worker->task_table, slot, (hr_slot_state){slot_state.stamp, HR_DONE, id});
     if (worker->task.kind == HR_TASK_LOAD && worker->after_load)
         worker->after_load(worker->context);
@@ -107,10 +104,10 @@ hr_status hr_worker_take(hr_worker *worker, int slot, hr_slot_state slot_state) 
     return HR_OK;
 }
 
-static void forget(hr_mirror *mirror) {
-    hr_os_close(&mirror->fd);
-    hr_slab_release(mirror->slab);
-    mirror->slab = NULL;
+static void forget(hr_received_slab *received) {
+    hr_os_close(&received->fd);
+    hr_slab_release(received->slab);
+    received->slab = NULL;
 }
 
 static hr_status receive(int channel, hr_message *message, int *fd, hr_error *err) {
@@ -123,22 +120,20 @@ static hr_status receive(int channel, hr_message *message, int *fd, hr_error *er
 static hr_status wait_for_message(hr_worker *worker) {
     hr_message message;
     int fd;
-    HR_TRY(receive(worker->channel, &message, &fd, &worker->worker_status->error));
-    if (message.kind == HR_MESSAGE_SLAB && worker->mirrors) {
-        forget(&worker->mirrors[message.number]);
-        worker->mirrors[message.number] = (hr_mirror){.serial = message.serial, .fd = fd};
+    HR_TRY(receive(worker->channel, &message, &fd, &worker->status->error));
+    if (message.kind == HR_MESSAGE_SLAB && worker->slabs) {
+        forget(&worker->slabs[message.number]);
+        worker->slabs[message.number] = (hr_received_slab){.serial = message.serial, .fd = fd};
     }
     return HR_OK;
 }
 
-/* A task whose slab has not come yet has to wait for the message, and so do those behind it. */
+/* A task whose slab has not arrived yet must wait for the message, and so must later tasks. */
 static int find_task(hr_worker *worker, hr_slot_state *slot_state) {
-    int slot =
-        hr_task_table_find(worker->task_table, worker->worker_status->identity.info.id, slot_state);
-    if (slot < 0 || !worker->mirrors) return slot;
-    return worker->mirrors[slot].serial == hr_task_table_slot(worker->task_table, slot)->serial
-               ? slot
-               : -1;
+    int slot = hr_task_table_find(worker->task_table, worker->status->identity.info.id, slot_state);
+    if (slot < 0 || !worker->slabs) return slot;
+    return worker->slabs[slot].serial == hr_task_table_slot(worker->task_table, slot)->serial ? slot
+                                                                                              : -1;
 }
 
 hr_status hr_worker_run(hr_worker *worker) {
@@ -150,12 +145,12 @@ hr_status hr_worker_run(hr_worker *worker) {
             status = hr_worker_take(worker, slot, slot_state);
             continue;
         }
-        worker->worker_status->asleep = true;
+        worker->status->asleep = true;
         if (!worker->task_table->stop && find_task(worker, &slot_state) < 0)
             status = wait_for_message(worker);
-        worker->worker_status->asleep = false;
+        worker->status->asleep = false;
     }
-    if (worker->task_table->stop) worker->worker_status->phase = HR_CLOSING;
+    if (worker->task_table->stop) worker->status->phase = HR_CLOSING;
     hr_worker_close(worker);
     return status == HR_END && worker->task_table->stop ? HR_OK : status;
 }
@@ -167,8 +162,8 @@ void hr_worker_close(hr_worker *worker) {
     hr_writer_free(&worker->writer);
 }
 
-/* Without a worker status, the channel is the only place in which to say what went wrong. */
-static hr_status give_up(int channel, const hr_error *err) {
+/* The worker status is not mapped yet, so the error can only go through the channel. */
+static hr_status send_error_text(int channel, const hr_error *err) {
     hr_channel_send(channel, err->message, strlen(err->message), -1, NULL);
     return err->status;
 }
@@ -180,26 +175,24 @@ hr_status hr_worker_serve(hr_source *source, int channel) {
     hr_region memory;
     if (receive(channel, &message, &fd, &err) != HR_OK ||
         hr_region_attach(&memory, fd, &err) != HR_OK)
-        return give_up(channel, &err);
+        return send_error_text(channel, &err);
     hr_os_close(&memory.fd);
 
-    /* The task table and the slabs stay mapped: the process is about to end, and unmaps them
-     * faster. */
+    /* The task table and the slabs stay mapped: exiting unmaps them faster. */
     hr_task_table *task_table = (hr_task_table *)memory.base;
     hr_worker worker;
-    hr_worker_init(&worker, task_table, &task_table->worker_statuses[message.number], source,
-                   channel);
-    own_worker_status = worker.worker_status;
-    own_lineage = hr_os_lineage();
-    hr_signal_probe_answer(&worker.worker_status->probe);
-    worker.mirrors = calloc((size_t)task_table->n_slots, sizeof *worker.mirrors);
-    if (!worker.mirrors) return hr_fail_memory(&worker.worker_status->error, "a worker's slabs");
-    for (int i = 0; i < task_table->n_slots; i++) worker.mirrors[i].fd = -1;
+    hr_worker_init(&worker, task_table, &task_table->statuses[message.number], source, channel);
+    own_worker_status = worker.status;
+    own_fork_depth = hr_os_fork_depth();
+    hr_signal_probe_install(&worker.status->probe);
+    worker.slabs = calloc((size_t)task_table->n_slots, sizeof *worker.slabs);
+    if (!worker.slabs) return hr_fail_memory(&worker.status->error, "a worker's slabs");
+    for (int i = 0; i < task_table->n_slots; i++) worker.slabs[i].fd = -1;
     hr_status status = hr_worker_run(&worker);
-    free(worker.mirrors);
+    free(worker.slabs);
     return status;
 }
 
 hr_worker_status *hr_worker_own_worker_status(void) {
-    return own_lineage == hr_os_lineage() ? own_worker_status : NULL;
+    return own_fork_depth == hr_os_fork_depth() ? own_worker_status : NULL;
 }

@@ -81,7 +81,7 @@ static void batches_come_in_a_random_order_and_change_between_epochs(void **stat
     close_reader(&self);
 }
 
-static void without_a_shuffle_each_window_is_sorted_stably(void **state) {
+static void without_a_shuffle_each_bucket_is_sorted_stably(void **state) {
     (void)state;
     static int64_t seen[COUNT];
     reader self;
@@ -90,7 +90,7 @@ static void without_a_shuffle_each_window_is_sorted_stably(void **state) {
                     .batch_size = 32, .lengths = lengths, .bucket_rows = 1000, .bucket_noise = 1});
     assert_int_equal(read_epoch(&self, seen, COUNT), COUNT);
     for (int64_t i = 0; i < COUNT; i++) {
-        assert_int_equal(seen[i] / 1024, i / 1024); /* a window holds whole batches */
+        assert_int_equal(seen[i] / 1024, i / 1024); /* a bucket holds whole batches */
         if (i % 1024)
             assert_true(lengths[seen[i - 1]] * COUNT + seen[i - 1] <
                         lengths[seen[i]] * COUNT + seen[i]);
@@ -150,7 +150,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(buckets_cut_padding_to_under_a_tenth),
         cmocka_unit_test(batches_come_in_a_random_order_and_change_between_epochs),
-        cmocka_unit_test(without_a_shuffle_each_window_is_sorted_stably),
+        cmocka_unit_test(without_a_shuffle_each_bucket_is_sorted_stably),
         cmocka_unit_test(a_budget_is_filled_and_a_row_beyond_it_goes_alone),
         cmocka_unit_test(a_row_is_padded_on_either_side_and_no_further),
         cmocka_unit_test(a_width_is_truncated_and_then_rounded_up),

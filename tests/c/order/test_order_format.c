@@ -1,5 +1,5 @@
 /* The order and its state are a stored format: checkpoints depend on every number here.
- * If one of these tests fails, mend the code, or raise the state's version. */
+ * If one of these tests fails, fix the code, or raise the state's version. */
 #include "reader.h"
 
 #include <inttypes.h>

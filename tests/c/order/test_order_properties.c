@@ -178,9 +178,9 @@ static void expect_one_state(job *self) {
         REQUIRE(self, strcmp(state_of(&self->ranks[rank]), state_of(self->ranks)) == 0);
 }
 
-/* The rows that the laps so far have called for, and that have not come. */
+/* The rows that the passes so far have called for, and that have not come. */
 typedef struct account {
-    int64_t lap;
+    int64_t pass;
     int64_t steps;
     int owed[MOST_ROWS];
     int64_t largest_step; /* since the last step, and with it */
@@ -199,7 +199,7 @@ static void open_lap(job *self, account *book) {
         drawing.window_rows = options->window_rows;
     }
     open_reader(&plain, self->rows, drawing);
-    set_epoch(&plain, book->lap);
+    set_epoch(&plain, book->pass);
     for (int64_t i = read_epoch(&plain, drawn, MOST_ROWS); i--;) book->owed[drawn[i]]++;
     close_reader(&plain);
 }
@@ -213,7 +213,7 @@ static int64_t count_owed(const job *self, const account *book) {
 static void close_lap(job *self, account *book) {
     REQUIRE(self, count_owed(self, book) < (keeps_last(self) ? 1 : book->largest_step));
     if (!(self->options.flags & HR_ROLLOVER)) memset(book->owed, 0, sizeof book->owed);
-    book->lap++;
+    book->pass++;
 }
 
 static void note_the_job(const job *self, account *book) {
@@ -223,9 +223,9 @@ static void note_the_job(const job *self, account *book) {
 
 static void enter_step(job *self, account *book) {
     note_the_job(self, book);
-    /* The seed of a task's rows tells its lap. */
-    while (self->ranks->task.seed != hr_lap_key(self->options.seed, book->lap, HR_FOR_ROWS)) {
-        REQUIRE(self, book->lap < 1000000);
+    /* The seed of a task's rows tells its pass. */
+    while (self->ranks->task.seed != hr_lap_key(self->options.seed, book->pass, HR_FOR_ROWS)) {
+        REQUIRE(self, book->pass < 1000000);
         close_lap(self, book);
         open_lap(self, book);
     }
@@ -471,7 +471,7 @@ static void set_epoch_counts_from_a_loaded_position(void **state) {
 
 static void expect_even_shares(job *self) {
     int64_t batch_size = self->options.batch_size;
-    int64_t spare = batch_size == 1 || self->rows < self->world ? self->rows % self->world : 0;
+    int64_t leftover = batch_size == 1 || self->rows < self->world ? self->rows % self->world : 0;
     int64_t per_step = batch_size * self->world;
     assert_int_equal(length_of(self->ranks), (self->rows + per_step - 1) / per_step);
     int64_t next = 0;
@@ -479,12 +479,12 @@ static void expect_even_shares(job *self) {
         int64_t seen[MOST_ROWS];
         int64_t count = read_epoch(&self->ranks[rank], seen, MOST_ROWS);
         assert_in_range(count, self->rows / self->world, self->rows / self->world + 1);
-        if (spare) assert_int_equal(seen[--count], (self->rows - spare + rank) % self->rows);
+        if (leftover) assert_int_equal(seen[--count], (self->rows - leftover + rank) % self->rows);
         for (int64_t i = 0; i < count; i++) assert_int_equal(seen[i], next + i);
-        assert_int_equal(self->ranks[rank].plan->warning.size > 0, spare > 0);
+        assert_int_equal(self->ranks[rank].plan->warning.size > 0, leftover > 0);
         next += count;
     }
-    assert_int_equal(next, self->rows - spare);
+    assert_int_equal(next, self->rows - leftover);
 }
 
 static void ranks_own_contiguous_spans_and_repeat_rows_only_where_they_must(void **state) {

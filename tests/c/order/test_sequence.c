@@ -77,16 +77,16 @@ static void any_row_is_as_likely_at_any_position(void **state) {
     const int64_t sizes[] = {7, 64, 257, 300};
     EACH(size, sizes) {
         int64_t count = sizes[size];
-        int *places = new_counts(count * count);
+        int *slots = new_counts(count * count);
         reader self;
         open_whole(&self, count, (hr_loader_options){.seed = size});
         for (int epoch = 0; epoch < 5000; epoch++) {
             const int64_t *seen = next_epoch(&self);
-            for (int64_t i = 0; i < count; i++) places[i * count + seen[i]]++;
+            for (int64_t i = 0; i < count; i++) slots[i * count + seen[i]]++;
         }
-        expect_even(places, count * count);
+        expect_even(slots, count * count);
         close_reader(&self);
-        test_free(places);
+        test_free(slots);
     }
 }
 
@@ -352,13 +352,13 @@ static void draws_go_through_the_windows_in_turn_and_each_gets_its_share(void **
     options.window_rows = 5;
     open_whole(&drawn, 24, options);
     for (int epoch = 0; epoch < 2000; epoch++) {
-        const int64_t *lap = next_epoch(&placed);
+        const int64_t *pass = next_epoch(&placed);
         const int64_t *seen = next_epoch(&drawn);
         int window_of[24];
         int excess[5] = {0}; /* in halves of a draw */
         for (int i = 0; i < 24; i++) {
-            window_of[lap[i]] = i / 5;
-            excess[i / 5] -= uneven_shares[lap[i]];
+            window_of[pass[i]] = i / 5;
+            excess[i / 5] -= uneven_shares[pass[i]];
         }
         for (int i = 0; i < 24; i++) {
             assert_true(i == 0 || window_of[seen[i]] >= window_of[seen[i - 1]]);

@@ -14,7 +14,7 @@ static const hr_loader_options rolling = {
     .flags = HR_SHUFFLE | HR_ROLLOVER, .batch_size = 2, .seed = 42, .world_size = 2};
 
 static reader subject;
-static char sound[ROOM]; /* the subject's state, which has every kind of member */
+static char valid[ROOM]; /* the subject's state, which has every kind of member */
 
 static int open_after(int64_t first_batch_size) {
     hr_loader_options options = rolling;
@@ -27,7 +27,7 @@ static int open_after(int64_t first_batch_size) {
     reopen_reader(&subject, rolling);
     begin_epoch(&subject);
     take_batches(&subject, 1);
-    snprintf(sound, sizeof sound, "%s", state_of(&subject));
+    snprintf(valid, sizeof valid, "%s", state_of(&subject));
     return 0;
 }
 
@@ -59,9 +59,9 @@ static void expect_refusal(reader *self, const char *text, const char *part) {
 
 static void every_truncation_is_refused(void **state) {
     (void)state;
-    for (size_t size = 0; size < strlen(sound); size++) {
+    for (size_t size = 0; size < strlen(valid); size++) {
         char *text = test_calloc(size + 1, 1);
-        memcpy(text, sound, size);
+        memcpy(text, valid, size);
         expect_refusal(&subject, text, "damaged");
         test_free(text);
     }
@@ -73,16 +73,16 @@ static void every_truncation_is_refused(void **state) {
 static void every_change_of_a_byte_is_refused(void **state) {
     (void)state;
     char text[ROOM];
-    for (size_t at = 0; sound[at]; at++) {
+    for (size_t at = 0; valid[at]; at++) {
         for (int byte = 1; byte < 256; byte++) {
-            if (byte == sound[at] || (sound[at] == ' ' && strchr("\t\r\n", byte))) continue;
-            memcpy(text, sound, sizeof text);
+            if (byte == valid[at] || (valid[at] == ' ' && strchr("\t\r\n", byte))) continue;
+            memcpy(text, valid, sizeof text);
             text[at] = (char)byte;
             expect_refusal(&subject, text, "the state ");
         }
-        memcpy(text, sound, sizeof text);
+        memcpy(text, valid, sizeof text);
         memmove(text + at, text + at + 1, strlen(text + at));
-        if (sound[at] != ' ') expect_refusal(&subject, text, "damaged");
+        if (valid[at] != ' ') expect_refusal(&subject, text, "damaged");
     }
 }
 
@@ -105,9 +105,9 @@ static void other_texts_are_refused(void **state) {
     for (size_t i = 0; i < sizeof texts / sizeof *texts; i++)
         expect_refusal(&subject, texts[i], "damaged");
     char text[2 * ROOM];
-    snprintf(text, sizeof text, "%s}", sound);
+    snprintf(text, sizeof text, "%s}", valid);
     expect_refusal(&subject, text, "cannot be read at `}`");
-    snprintf(text, sizeof text, "{\"rows\" \"lap\": 1, %s", sound + 1);
+    snprintf(text, sizeof text, "{\"rows\" \"lap\": 1, %s", valid + 1);
     expect_refusal(&subject, text, "cannot be read at `\"rows\" ");
     char *endless = test_calloc((1 << 24) + 1, 1);
     memset(endless, ' ', 1 << 24);
@@ -124,19 +124,19 @@ static void a_later_version_is_named_whatever_it_holds(void **state) {
 static void spacing_and_the_order_of_members_do_not_matter(void **state) {
     (void)state;
     char text[4 * ROOM];
-    const char *stages = strstr(sound, ", \"stages\"");
+    const char *stages = strstr(valid, ", \"stages\"");
     snprintf(text, sizeof text, "\n{%.*s,\r\n\t%.*s } ", (int)strlen(stages) - 2, stages + 1,
-             (int)(stages - sound) - 1, sound + 1);
+             (int)(stages - valid) - 1, valid + 1);
     set_epoch(&subject, 0);
     load_state(&subject, text);
-    assert_string_equal(state_of(&subject), sound);
+    assert_string_equal(state_of(&subject), valid);
     size_t size = 0;
-    for (const char *at = sound; *at; at++)
+    for (const char *at = valid; *at; at++)
         if (*at != ' ') text[size++] = *at;
     text[size] = 0;
     set_epoch(&subject, 0);
     load_state(&subject, text);
-    assert_string_equal(state_of(&subject), sound);
+    assert_string_equal(state_of(&subject), valid);
 }
 
 static void expect_mismatch(hr_loader_options theirs, hr_loader_options ours, const char *part) {
@@ -161,7 +161,7 @@ static void a_state_of_another_order_is_refused_with_the_reason(void **state) {
     (void)state;
     reader longer;
     open_reader(&longer, COUNT + 1, rolling);
-    expect_refusal(&longer, sound, "its dataset length is 23, and this loader's is 24");
+    expect_refusal(&longer, valid, "its dataset length is 23, and this loader's is 24");
     close_reader(&longer);
 
     const double weights[2][COUNT] = {{1, 2}, {2, 1}};
@@ -188,8 +188,8 @@ static void a_state_can_bring_its_own_seed(void **state) {
     options.seed = 1;
     reader other;
     open_reader(&other, COUNT, options);
-    assert_int_equal(hr_schedule_load(&other.schedule, sound, true, NULL), HR_OK);
-    assert_string_equal(state_of(&other), sound);
+    assert_int_equal(hr_schedule_load(&other.schedule, valid, true, NULL), HR_OK);
+    assert_string_equal(state_of(&other), valid);
     close_reader(&other);
 }
 
@@ -198,7 +198,7 @@ typedef struct forgery {
     uint64_t per_epoch;
     uint64_t epoch;
     uint64_t batches;
-    uint64_t lap;
+    uint64_t pass;
     size_t n_carried; /* 0 or 1 */
     uint64_t carried[2];
     size_t n_stages; /* up to 2 */
@@ -231,7 +231,7 @@ static const char *forge(hr_bytes *text, const forgery *wanted) {
         {"lengths", 0},           {"bucket_rows", 0},
         {"bucket_noise", 0},      {"seed", 42},
         {"epoch", wanted->epoch}, {"batches", wanted->batches},
-        {"lap", wanted->lap},
+        {"lap", wanted->pass},
     };
     uint64_t digest = 0;
     text->size = 0;
@@ -250,8 +250,8 @@ static void an_impossible_position_is_refused_despite_its_checksum(void **state)
     (void)state;
     hr_bytes text = {0};
     const forgery forgeries[] = {
-        {.epoch = UINT64_MAX, .lap = UINT64_MAX},
-        {.epoch = INT64_MAX, .lap = INT64_MAX},
+        {.epoch = UINT64_MAX, .pass = UINT64_MAX},
+        {.epoch = INT64_MAX, .pass = INT64_MAX},
         {.epoch = 1},
         {.batches = 1},
         {.batches = 2, .n_stages = 1, .stages = {2, 1}},
@@ -264,10 +264,10 @@ static void an_impossible_position_is_refused_despite_its_checksum(void **state)
         {.n_stages = 2, .stages = {2, 1, 3, UINT64_MAX}},
         {.n_carried = 1, .carried = {1, 1}},
         {.n_carried = 1, .carried = {(uint64_t)COUNT << 31, 1}},
-        {.epoch = 1, .lap = 1, .n_carried = 1, .carried = {COUNT + 1, 1}},
-        {.epoch = 1, .lap = 1, .n_carried = 1, .carried = {1, 2}},
-        {.epoch = 1, .lap = 1, .n_carried = 1, .carried = {1, 0}},
-        {.epoch = 1 << 30, .lap = 1 << 30, .n_carried = 1, .carried = {1 << 22, 1 << 22}},
+        {.epoch = 1, .pass = 1, .n_carried = 1, .carried = {COUNT + 1, 1}},
+        {.epoch = 1, .pass = 1, .n_carried = 1, .carried = {1, 2}},
+        {.epoch = 1, .pass = 1, .n_carried = 1, .carried = {1, 0}},
+        {.epoch = 1 << 30, .pass = 1 << 30, .n_carried = 1, .carried = {1 << 22, 1 << 22}},
     };
     for (size_t i = 0; i < sizeof forgeries / sizeof *forgeries; i++) {
         const char *forged = forge(&text, &forgeries[i]);
@@ -277,7 +277,7 @@ static void an_impossible_position_is_refused_despite_its_checksum(void **state)
         assert_null(strstr(err.message, "checksum"));
     }
     load_state(&subject, forge(&text, &(forgery){0, 1, 2, 1, 1, {5, 5}, 2, {3, 1, 2, 1}}));
-    assert_string_equal(state_of(&subject), sound);
+    assert_string_equal(state_of(&subject), valid);
     hr_bytes_free(&text);
 }
 
@@ -303,7 +303,7 @@ static void extreme_numbers_are_refused_or_give_rows_that_exist(void **state) {
         forgery wanted = {.per_epoch = 3, .n_carried = trial % 2, .n_stages = trial % 3};
         wanted.epoch = extreme(&key);
         wanted.batches = extreme(&key);
-        wanted.lap = extreme(&key);
+        wanted.pass = extreme(&key);
         for (int i = 0; i < 2; i++) wanted.carried[i] = extreme(&key);
         for (int i = 0; i < 4; i++) wanted.stages[i] = extreme(&key);
         hr_status status = hr_schedule_load(&self.schedule, forge(&text, &wanted), false, NULL);

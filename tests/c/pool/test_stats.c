@@ -8,14 +8,14 @@
 #include <signal.h>
 #include <string.h>
 
-static const hr_loader_options places[] = {
+static const hr_loader_options slots[] = {
     {.batch_size = 4},
     {.batch_size = 4, .workers = 2},
     {.batch_size = 4, .workers = 2, .flags = HR_THREADS | HR_PERSISTENT},
 };
 
 enum {
-    N_PLACES = sizeof places / sizeof *places,
+    N_PLACES = sizeof slots / sizeof *slots,
 };
 
 static double now(void) {
@@ -53,14 +53,14 @@ static void test_figures_add_up_over_epochs_wherever_the_work_is_done(void **sta
     (void)state;
     rows description = {.count = 14, .mischief = nap};
     for (int i = 0; i < N_PLACES; i++) {
-        hr_loader *loader = new_loader(&description, places[i]);
+        hr_loader *loader = new_loader(&description, slots[i]);
         double elapsed = run_epoch(loader, 2);
         sleep_ms(30);
         elapsed += run_epoch(loader, 2);
         hr_stats stats = stats_of(loader);
         assert_int_equal(stats.rows, 28);
         assert_int_equal(stats.batches, 8);
-        assert_int_equal(stats.n_workers, places[i].workers ? 2 : 1);
+        assert_int_equal(stats.n_workers, slots[i].workers ? 2 : 1);
         expect_between(stats.seconds, 0.1, elapsed);
         expect_between(stats.rows_per_second * stats.seconds, 27.99, 28.01);
         expect_between(stats.waiting, 0, stats.seconds - 8 * 0.002);
@@ -91,7 +91,7 @@ static void test_figures_add_up_over_epochs_wherever_the_work_is_done(void **sta
 static void test_the_clock_runs_only_from_the_first_batch_asked_for_to_the_last(void **state) {
     (void)state;
     rows description = {.count = 100};
-    hr_loader *loader = new_loader(&description, places[2]);
+    hr_loader *loader = new_loader(&description, slots[2]);
     double elapsed = -now();
     hr_iter *iter = new_iter(loader);
     elapsed += now();
@@ -135,7 +135,7 @@ static void test_slabs_count_for_as_long_as_they_are_held(void **state) {
     };
     rows description = {.count = (int64_t)4 * HELD, .width = 4096};
     for (int i = 0; i < N_PLACES; i++) {
-        hr_loader *loader = new_loader(&description, places[i]);
+        hr_loader *loader = new_loader(&description, slots[i]);
         hr_iter *iter = new_iter(loader);
         hr_batch *held[HELD];
         for (int j = 0; j < HELD; j++) held[j] = next_batch(iter);
@@ -163,7 +163,7 @@ static void *watch_rows_rise(void *loader) {
 static void test_another_thread_may_ask_at_any_time(void **state) {
     (void)state;
     rows description = {.count = 1000};
-    hr_loader *loader = new_loader(&description, places[2]);
+    hr_loader *loader = new_loader(&description, slots[2]);
     pthread_t thread;
     assert_int_equal(pthread_create(&thread, NULL, watch_rows_rise, loader), 0);
     run_epoch(loader, 0);
@@ -177,7 +177,7 @@ static void test_another_thread_may_ask_at_any_time(void **state) {
 static void test_the_struct_may_be_older_or_newer_than_the_library(void **state) {
     (void)state;
     rows description = {.count = 4};
-    hr_loader *loader = new_loader(&description, places[0]);
+    hr_loader *loader = new_loader(&description, slots[0]);
     assert_int_equal(stats_of(loader).n_workers, 0);
     run_epoch(loader, 0);
     struct {
@@ -200,8 +200,8 @@ static void test_the_struct_may_be_older_or_newer_than_the_library(void **state)
     hr_loader_release(loader);
 }
 
-static void expect_advice(hr_stats stats, hr_staff staff, hr_bottleneck kind, const char *words) {
-    hr_advise(&stats, staff);
+static void expect_advice(hr_stats stats, hr_staff setup, hr_bottleneck kind, const char *words) {
+    hr_advise(&stats, setup);
     expect_text(stats.advice, words);
     assert_int_equal(stats.bottleneck, kind);
     assert_int_equal(stats.advice[strlen(stats.advice) - 1], '.');
@@ -223,7 +223,7 @@ static void test_advice_follows_from_the_figures(void **state) {
     (void)state;
     static const struct {
         hr_stats given;
-        hr_staff staff;
+        hr_staff setup;
         hr_bottleneck kind;
         const char *words;
     } cases[] = {
@@ -252,7 +252,7 @@ static void test_advice_follows_from_the_figures(void **state) {
         {{.on_cpu = 1, .cpus = 1}, {.workers = 2}, HR_BOTTLENECK_WORKERS, "0.1 of 1 CPUs"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
-        expect_advice(figures(cases[i].given), cases[i].staff, cases[i].kind, cases[i].words);
+        expect_advice(figures(cases[i].given), cases[i].setup, cases[i].kind, cases[i].words);
 }
 
 int main(void) {
