@@ -1,5 +1,6 @@
 sources += files(
   'buffer_cache.c',
+  'cgroup.c',
   'channel.c',
   'clock.c',
   'files.c',

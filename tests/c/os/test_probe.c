@@ -1,11 +1,22 @@
-/* Both probes tell a process whose threads are all blocked from one that may go on. */
+/* What the engine finds out about a process from the system: whether all its threads are blocked
+ * (with both probes), and how many CPUs it may use. */
 #include "support.h"
 
+#include "base/random.h"
+#include "os/cgroup.h"
 #include "os/signal_probe.h"
+#include "os/usage.h"
 
+#include <ftw.h>
+#include <limits.h>
 #include <pthread.h>
+#include <sched.h>
 #include <semaphore.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -63,7 +74,7 @@ static void *block_until_an_alarm(void *nothing) {
 
 static hr_threads probe(pid_t pid, bool by_signal) {
     hr_threads threads = {0};
-    if (by_signal) return hr_signal_probe_ask(&common->probe, pid);
+    if (by_signal) return hr_signal_probe_run(&common->probe, pid);
     hr_os_read_threads(pid, &threads);
     return threads;
 }
@@ -75,7 +86,7 @@ static void expect(waiter first, waiter second, hr_thread_state state, bool othe
     pid_t pid = fork();
     if (pid == 0) {
         alarm(120);
-        hr_signal_probe_answer(&common->probe);
+        hr_signal_probe_install(&common->probe);
         pthread_t thread;
         pthread_create(&thread, NULL, second, NULL);
         first(NULL);
@@ -124,6 +135,209 @@ static void so_may_a_signal_that_is_expected(void **state) {
     expect(block_until_an_alarm, block, HR_THREAD_BLOCKED, false);
 }
 
+/* CPU quotas, in folders that imitate /proc and the cgroup file systems. */
+
+#define CGROUP "proc/self/cgroup"
+#define MOUNTS "proc/self/mountinfo"
+#define V2_MOUNT(root, point) "35 24 0:30 " root " " point " rw shared:9 - cgroup2 cgroup2 rw\n"
+#define V1_MOUNT(root, point, names) "36 24 0:31 " root " " point " rw - cgroup none rw," names "\n"
+
+static char root[64];
+
+static int make_root(void **state) {
+    snprintf(root, sizeof root, "/tmp/headrace-cgroup-XXXXXX");
+    return mkdtemp(root) ? set_up(state) : -1;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status;
+    (void)kind;
+    (void)walk;
+    return remove(path);
+}
+
+static int remove_root(void **state) {
+    return nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS) == 0 ? tear_down(state) : -1;
+}
+
+#define CGROUP_TEST(name) cmocka_unit_test_setup_teardown(name, make_root, remove_root)
+
+static void put_bytes(const char *name, const char *data, size_t size) {
+    char path[256];
+    snprintf(path, sizeof path, "%s/%s", root, name);
+    for (char *slash = path + strlen(root); (slash = strchr(slash + 1, '/')); *slash = '/') {
+        *slash = '\0';
+        mkdir(path, 0700);
+    }
+    remove(path); /* some file systems flush a file that is truncated and rewritten */
+    FILE *file = fopen(path, "w");
+    assert_non_null(file);
+    assert_int_equal(fwrite(data, 1, size, file), size);
+    assert_int_equal(fclose(file), 0);
+}
+
+static void put(const char *name, const char *text) {
+    put_bytes(name, text, strlen(text));
+}
+
+#define expect_quota(cpus) assert_int_equal(hr_cgroup_cpu_quota(root), cpus)
+
+static void a_quota_is_rounded_up_and_anything_else_is_no_quota(void **state) {
+    (void)state;
+    expect_quota(INT_MAX);
+    put(CGROUP, "0::/\n");
+    expect_quota(INT_MAX);
+    put(MOUNTS, V2_MOUNT("/", "/cg"));
+    expect_quota(INT_MAX);
+    static const struct {
+        const char *text;
+        int cpus;
+    } cases[] = {
+        {"200000 100000\n", 2},
+        {"200001 100000\n", 3},
+        {"1000 100000", 1},
+        {"max 100000\n", INT_MAX},
+        {"", INT_MAX},
+        {"200000\n", INT_MAX},
+        {"200000 0\n", INT_MAX},
+        {"0 100000\n", INT_MAX},
+        {"200000 100000x\n", INT_MAX},
+        {"9223372036854775807 1\n", INT_MAX},
+        {"1 99999999999999999999\n", INT_MAX},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        put("cg/cpu.max", cases[i].text);
+        expect_quota(cases[i].cpus);
+    }
+}
+
+static void the_smallest_quota_up_to_the_mount_point_counts(void **state) {
+    (void)state;
+    put(CGROUP, "0::/pods/pod:1/job\n");
+    put(MOUNTS, "22 1 8:1 / / rw - ext4 /dev/sda1 rw\n" V2_MOUNT("/", "/my\\040cg"));
+    put("cpu.max", "100000 100000\n");
+    put("my cg/pods/other/cpu.max", "100000 100000\n");
+    put("my cg/pods/pod:1/job/child/cpu.max", "100000 100000\n");
+    expect_quota(INT_MAX);
+    put("my cg/pods/pod:1/job/cpu.max", "800000 100000\n");
+    put("my cg/pods/pod:1/cpu.max", "max 100000\n");
+    expect_quota(8);
+    put("my cg/pods/cpu.max", "300000 50000\n");
+    expect_quota(6);
+    put("my cg/cpu.max", "500000 100000\n");
+    expect_quota(5);
+}
+
+static void v1_uses_the_hierarchy_of_the_cpu_controller(void **state) {
+    (void)state;
+    put(CGROUP, "5:cpuset:/small\n4:cpuacct,cpu:/slurm/job\n1:name=cpu:/small\n0::/small\n");
+    put(MOUNTS, V1_MOUNT("/", "/set", "cpuset") V1_MOUNT("/", "/cpu", "cpuacct,cpu")
+                    V2_MOUNT("/", "/unified"));
+    put("set/cpu.cfs_quota_us", "100000\n");
+    put("set/cpu.cfs_period_us", "100000\n");
+    put("cpu/small/cpu.cfs_quota_us", "100000\n");
+    put("cpu/small/cpu.cfs_period_us", "100000\n");
+    put("cpu/slurm/job/cpu.cfs_quota_us", "-1\n");
+    put("cpu/slurm/job/cpu.cfs_period_us", "100000\n");
+    put("cpu/slurm/cpu.cfs_quota_us", "350000\n");
+    expect_quota(INT_MAX);
+    put("cpu/slurm/cpu.cfs_period_us", "100000\n");
+    expect_quota(4);
+}
+
+static void a_mount_may_show_only_part_of_the_hierarchy(void **state) {
+    (void)state;
+    put(MOUNTS, V1_MOUNT("/docker/abc", "/cpu", "cpu,cpuacct"));
+    put("cpu/cpu.cfs_quota_us", "300000\n");
+    put("cpu/cpu.cfs_period_us", "100000\n");
+    put("cpu/job/cpu.cfs_quota_us", "200000\n");
+    put("cpu/job/cpu.cfs_period_us", "100000\n");
+    put(CGROUP, "4:cpu,cpuacct:/docker/abc\n");
+    expect_quota(3);
+    put(CGROUP, "4:cpu,cpuacct:/docker/abc/job\n");
+    expect_quota(2);
+    put(CGROUP, "4:cpu,cpuacct:/docker/abcdef\n");
+    expect_quota(INT_MAX);
+}
+
+static void a_namespace_may_hide_part_of_the_path(void **state) {
+    (void)state;
+    put("cg/cpu.max", "400000 100000\n");
+    put("cg/job/cpu.max", "200000 100000\n");
+    put(MOUNTS, V2_MOUNT("/", "/cg"));
+    put(CGROUP, "0::/job\n");
+    expect_quota(2);
+    put(CGROUP, "0::/../job\n"); /* the process has been moved out of the namespace's root */
+    expect_quota(INT_MAX);
+    put(MOUNTS, V2_MOUNT("/..", "/cg"));
+    expect_quota(2);
+    put(CGROUP, "0::/job\n"); /* this is cg/<hidden>/job */
+    expect_quota(4);
+    put(MOUNTS, V2_MOUNT("/../other", "/cg"));
+    expect_quota(INT_MAX);
+}
+
+static const char *const valid_files[][2] = {
+    {CGROUP, "4:cpu,cpuacct:/docker/abc/job\n0::/a/b\n"},
+    {MOUNTS, V1_MOUNT("/docker/abc", "/c\\040u", "cpu,cpuacct") V2_MOUNT("/", "/cg")},
+    {"c u/job/cpu.cfs_quota_us", "300000\n"},
+    {"c u/job/cpu.cfs_period_us", "100000\n"},
+    {"cg/a/cpu.max", "500000 100000\n"},
+};
+
+static void damaged_and_oversized_files_are_harmless(void **state) {
+    (void)state;
+    enum {
+        FILES = sizeof valid_files / sizeof *valid_files,
+        LONG_RUN = 3 * PATH_MAX,
+        EDITS = 3,
+    };
+    static const char alphabet[] = "/. :,-\\\n0179cpu\377"; /* and the zero byte */
+    static char text[256 + EDITS * LONG_RUN];
+    for (size_t i = 0; i < FILES; i++) put(valid_files[i][0], valid_files[i][1]);
+    uint64_t random = 1;
+    for (int round = 0; round < 2000; round++) {
+        const char *const *file = valid_files[round % FILES];
+        size_t size = strlen(file[1]);
+        memcpy(text, file[1], size);
+        for (int edit = 0; edit <= round % EDITS && size; edit++) {
+            random = hr_random(random, 0);
+            size_t at = hr_random(random, 1) % size;
+            char byte = alphabet[hr_random(random, 2) % sizeof alphabet];
+            size_t run = random % 8 == 1 ? hr_random(random, 3) % LONG_RUN : random % 2;
+            memmove(text + at + run, text + at, size - at);
+            memset(text + at, byte, run ? run : 1);
+            size = random % 8 == 0 ? at : size + run;
+        }
+        put_bytes(file[0], text, size);
+        /* Damage to one hierarchy's quota must not hide the other's. */
+        assert_in_range(hr_cgroup_cpu_quota(root), 1, round % FILES < 2 ? INT_MAX : 5);
+        put(file[0], file[1]);
+    }
+    expect_quota(3);
+
+    memset(text, 'x', LONG_RUN); /* as long as the options of an overlay mount can be */
+    snprintf(text + LONG_RUN, sizeof text - LONG_RUN, "\n%s", valid_files[1][1]);
+    put(MOUNTS, text);
+    expect_quota(3);
+}
+
+static void usable_cpus_follow_the_affinity_mask_and_the_quota(void **state) {
+    (void)state;
+    cpu_set_t all;
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all), 0);
+    int quota = hr_cgroup_cpu_quota("");
+    assert_int_equal(hr_os_usable_cpus(), quota < CPU_COUNT(&all) ? quota : CPU_COUNT(&all));
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    for (size_t cpu = 0; CPU_COUNT(&one) == 0; cpu++)
+        if (CPU_ISSET(cpu, &all)) CPU_SET(cpu, &one);
+    assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+    int cpus = hr_os_usable_cpus();
+    assert_int_equal(sched_setaffinity(0, sizeof all, &all), 0);
+    assert_int_equal(cpus, 1);
+}
+
 int main(void) {
 #ifdef __SANITIZE_THREAD__
     return 77; /* it delays signal handlers, and has a thread of its own that keeps waking */
@@ -133,6 +347,13 @@ int main(void) {
         TEST(a_timeout_may_end_a_wait),
         TEST(so_may_another_process),
         TEST(so_may_a_signal_that_is_expected),
+        CGROUP_TEST(a_quota_is_rounded_up_and_anything_else_is_no_quota),
+        CGROUP_TEST(the_smallest_quota_up_to_the_mount_point_counts),
+        CGROUP_TEST(v1_uses_the_hierarchy_of_the_cpu_controller),
+        CGROUP_TEST(a_mount_may_show_only_part_of_the_hierarchy),
+        CGROUP_TEST(a_namespace_may_hide_part_of_the_path),
+        CGROUP_TEST(damaged_and_oversized_files_are_harmless),
+        TEST(usable_cpus_follow_the_affinity_mask_and_the_quota),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
