@@ -85,7 +85,7 @@ static bool parse_mount(char *line, mount_entry *mount) {
     mount->type = strsep(&line, " ");
     strsep(&line, " ");
     mount->options = strsep(&line, " \n");
-    if (!mount->options) return false;
+    if (!mount->root || !mount->point || !mount->type || !mount->options) return false;
     unescape(mount->root);
     unescape(mount->point);
     return true;
