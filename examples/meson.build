@@ -1,2 +1,3 @@
 executable('images', 'images.c', dependencies: engine)
 executable('lines', 'lines.c', dependencies: engine)
+executable('logistic', 'logistic.c', dependencies: engine)

@@ -2,6 +2,7 @@
 sources = []
 foreach folder : [
   'base', 'os', 'order', 'batch', 'pool', 'table', 'codecs', 'fields', 'formats', 'loader',
+  'host',
 ]
   subdir(folder)
 endforeach

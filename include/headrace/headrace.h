@@ -1,10 +1,12 @@
 /* headrace: a data loader for machine-learning training.
  *
- * A source makes rows, a loader batches them on workers, an iterator delivers one epoch, and a
- * batch is read where it lies. All four are reference-counted and may be released in any order.
+ * A source provides rows. A loader makes batches of them on its workers. An iterator delivers the
+ * batches of one epoch. All four are reference-counted, and may be released in any order.
  *
- * In these headers a pointer is borrowed (for the call only), taken, or returned owned. An options
- * struct starts with its own size; a member left at zero takes its default. */
+ * The comments use three words for ownership. "Borrowed": the library uses the pointer only during
+ * the call. "Taken": the library releases it. "Returned owned": you must release it.
+ *
+ * An options struct starts with its own size. A member that is left at zero takes its default. */
 #ifndef HEADRACE_H
 #define HEADRACE_H
 

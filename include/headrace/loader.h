@@ -26,7 +26,7 @@ enum {
 #define HR_MAX_ROWS (INT64_C(1) << 60)
 
 enum hr_loader_flags {
-    HR_SHUFFLE = 1 << 0,     /* in an order that depends on (seed, epoch) alone */
+    HR_SHUFFLE = 1 << 0,     /* the order depends only on the seed and the epoch */
     HR_DROP_LAST = 1 << 1,   /* leave out a last batch that is short */
     HR_THREADS = 1 << 2,     /* workers are threads, not forked processes */
     HR_PERSISTENT = 1 << 3,  /* workers stay between epochs, and serve every iterator */
@@ -36,10 +36,10 @@ enum hr_loader_flags {
 };
 
 typedef enum hr_event_kind {
-    HR_EVENT_RECOVERED = 1, /* a worker was lost, and nothing else */
+    HR_EVENT_RECOVERED = 1, /* a worker died or hung, and no batch was lost */
     HR_EVENT_STALLED,       /* no worker has made progress for stall_ms */
     HR_EVENT_SKIPPED,       /* a row was left out */
-    HR_EVENT_UNEVEN,        /* a few rows are repeated, for the ranks to keep in step */
+    HR_EVENT_UNEVEN,        /* a few rows are repeated, so that all ranks take equal steps */
 } hr_event_kind;
 
 typedef struct hr_event {
@@ -55,72 +55,83 @@ typedef struct hr_loader_options {
     uint32_t flags;   /* enum hr_loader_flags */
     int32_t workers;  /* with 0, hr_iter_next does the work */
     int32_t prefetch; /* batches in flight for each worker; default 2 */
-    int32_t retries;  /* further tries of a batch whose worker died; default 2, or HR_NO_RETRIES */
+    int32_t retries;  /* of a batch whose worker died; default 2, or HR_NO_RETRIES */
     int64_t stall_ms; /* default 60,000 */
 
     /* Optional. Called from within hr_iter_next; the event is borrowed. */
     void (*on_event)(void *context, const hr_event *event);
     void *event_context;
 
-    /* Sharding, unless world_size is 0. Ranks take equally many steps, and must agree on every
-     * other option of the order. No row comes twice, unless HR_EVENT_UNEVEN says so. A batch whose
-     * rows are all skipped then fails. */
+    /* Set world_size to divide the rows among ranks. All ranks must use the same order options, and
+     * they get the same number of batches. No row comes twice, unless HR_EVENT_UNEVEN says so. If
+     * every row of a batch is skipped, that batch fails. */
     int32_t rank;
     int32_t world_size;
 
-    /* Exactly this many in each epoch; the rows carry on from one epoch to the next. */
+    /* Each epoch has exactly this many batches, and continues with the rows after the last one's.
+     */
     int64_t batches_per_epoch;
 
-    /* With HR_SHUFFLE: runs of block_rows are shuffled, and then rows within window_rows. */
+    /* With HR_SHUFFLE: blocks of block_rows adjacent rows are shuffled first, and then the rows
+     * within each window of window_rows. By default all rows are shuffled freely.
+     *
+     * A lazy table has other defaults, which keep its memory bounded. Its chunks are the blocks.
+     * The window is 8 times the largest chunk (or load_rows, if that is more), or fewer times if it
+     * would exceed 4,194,304 rows. bucket_rows is the window, and weights draw within windows. */
     int64_t block_rows;
     int64_t window_rows;
 
     /* One for each row; copied. An epoch draws as many rows as there are, with replacement. */
     const double *weights;
 
-    /* One for each row; copied. Rows of like length are then batched together. */
+    /* One for each row; copied. Rows of similar length are then batched together. */
     const int64_t *lengths;
-    int64_t max_tokens;  /* in place of batch_size: a batch's rows times its longest, at most */
-    int64_t bucket_rows; /* sorted together; default 262,144, or 256 batches if that is more */
-    double bucket_noise; /* in a random order, lengths within this fraction may change places */
+    int64_t max_tokens;  /* replaces batch_size: the limit on rows times the longest row */
+    int64_t bucket_rows; /* rows sorted together; default 262,144, at least 256 batches */
+    double bucket_noise; /* with shuffling, lengths within this fraction may be swapped */
 
-    /* In place of block_rows, blocks of any sizes: the first row of each, rising from 0; copied.
-     * With these, weights draw within windows, each of which gets its share by its weight. */
+    /* Replaces block_rows with blocks of any size: the first row of each, rising from 0; copied.
+     * Weights then draw within windows, and each window gets draws in proportion to its weight. */
     const int64_t *block_starts;
     int64_t n_blocks;
 } hr_loader_options;
 
-/* Starts no worker.
- * source: borrowed; the loader takes a reference of its own.
- * out:    on HR_OK returned owned; otherwise NULL. */
+/* Makes a loader, and starts no worker yet.
+ * source: borrowed; the loader takes its own reference.
+ * out:    on HR_OK returned owned; otherwise NULL.
+ * Returns HR_INVALID for a lazy table with workers but without HR_THREADS. */
 HR_API HR_NODISCARD hr_status hr_loader_new(hr_source *source, const hr_loader_options *options,
                                             hr_loader **out, hr_error *err);
 
-/* Begins the next epoch: starts workers unless they persist, and hands out the first batches. Under
- * sharding, an iterator that gave at most one batch, and not HR_END, is a peek: this one begins
- * where that did. But an epoch that has a single batch in all is over with that batch.
- * loader: one thread at a time. Its iterators are independent, of it and of each other.
+/* Begins the next epoch. Starts the workers if needed, and gives them the first batches.
+ *
+ * With world_size, a rank may look at one batch without falling behind the others: if the previous
+ * iterator gave at most one batch and no HR_END, this one repeats its epoch. That does not apply to
+ * an epoch of only one batch.
+ *
+ * loader: one thread at a time. Each of its iterators may be used by another thread.
  * out:    on HR_OK returned owned; otherwise NULL. */
 HR_API HR_NODISCARD hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err);
 
-/* Makes this the epoch of the next iterator. If it already is, a loaded position is kept. The epoch
- * after one that was left early carries on from there. Any other begins where it would if those
- * before it were finished, counted from the last state that was loaded. */
+/* Sets the epoch of the next iterator.
+ * - If that already is its epoch, a loaded state is kept.
+ * - If the epoch before it was left early, it continues from there.
+ * - Otherwise it begins as if all epochs since the last loaded state had been finished. */
 HR_API HR_NODISCARD hr_status hr_loader_set_epoch(hr_loader *loader, int64_t epoch, hr_error *err);
 
-/* The batches of the current epoch on this rank, with those that have been delivered. */
+/* The number of batches in the current epoch on this rank, including those delivered. */
 HR_API HR_NODISCARD hr_status hr_loader_length(hr_loader *loader, int64_t *batches, hr_error *err);
 
-/* Says, as a short JSON text that is the same on every rank, which batches the newest iterator has
- * delivered. After its last, that is the start of the next epoch. Batches that failed count only
- * once a good batch or HR_END has followed them.
- * state: borrowed until the next call of this function, or the loader's end. */
+/* Gives the position of the newest iterator, as a short JSON text that is the same on every rank.
+ * After the last batch, that is the start of the next epoch. A failed batch counts as delivered
+ * only after a good batch or HR_END has followed it. state: valid until the next call of this
+ * function, or until the loader is freed. */
 HR_API HR_NODISCARD hr_status hr_loader_save_state(hr_loader *loader, const char **state,
                                                    hr_error *err);
 
-/* Has the next iterator go on from a state, for any number of workers and ranks, and any
- * batch_size, max_tokens and bucket_rows.
- * Returns HR_DATA, and changes nothing, if the state is damaged or from another order. */
+/* Makes the next iterator resume from a state. The workers, ranks, batch_size, max_tokens and
+ * bucket_rows may differ from those that it was saved with.
+ * Returns HR_DATA, and changes nothing, if the state is damaged or other order options differ. */
 HR_API HR_NODISCARD hr_status hr_loader_load_state(hr_loader *loader, const char *state,
                                                    hr_error *err);
 
@@ -138,8 +149,8 @@ HR_API HR_NODISCARD hr_status hr_iter_next(hr_iter *iter, int64_t timeout_ms, hr
 
 HR_API hr_iter *hr_iter_retain(hr_iter *iter);
 
-/* Accepts NULL. The last user of the workers waits for them to end: two seconds at most for one
- * that is reading, five for one that is closing. */
+/* Accepts NULL. If nothing else uses the workers, this waits for them to end: at most two seconds
+ * for a worker that is reading, and five for one that is closing. */
 HR_API void hr_iter_release(hr_iter *iter);
 
 #ifdef __cplusplus

@@ -2,6 +2,7 @@
 #ifndef HEADRACE_SOURCE_H
 #define HEADRACE_SOURCE_H
 
+#include <headrace/batch.h>
 #include <headrace/status.h>
 
 #include <stddef.h>
@@ -28,7 +29,7 @@ typedef enum hr_type {
     HR_FLOAT32,
     HR_FLOAT64,
     HR_BYTES, /* any number of bytes in a row */
-    HR_UTF8,  /* likewise; the source vouches for the encoding */
+    HR_UTF8,  /* likewise; the library does not check the encoding */
     /* These two are for a table's fields. */
     HR_BOOL,     /* a byte in hr_batch_values, and a bit in Arrow */
     HR_BFLOAT16, /* which Arrow sees as uint16 */
@@ -37,13 +38,13 @@ typedef enum hr_type {
 typedef struct hr_column {
     const char *name;
     hr_type type;
-    /* Numbers in a row. Zero is a plain column; otherwise Arrow sees a fixed-size list. */
+    /* How many numbers each row has, as a fixed-size list in Arrow. 0 means one plain number. */
     int32_t width;
 } hr_column;
 
 typedef struct hr_worker_info {
     int32_t id;
-    int32_t count; /* 0 when the consumer does the work itself */
+    int32_t count; /* 0 if there are no workers, and hr_iter_next does the work */
 } hr_worker_info;
 
 typedef struct hr_callbacks {
@@ -57,11 +58,11 @@ typedef struct hr_callbacks {
      * If it fails, so does every batch of that worker. */
     hr_status (*open)(void *context, const hr_worker_info *worker, void **state, hr_error *err);
 
-    /* Fills every column of one row. Thread workers call it side by side, each with its own state.
+    /* Fills every column of one row. Thread workers call it concurrently, each with its own state.
      * A row may be read again after its worker has died. */
     hr_status (*read)(void *state, int64_t index, hr_row *row, hr_error *err);
 
-    /* Optional. Runs when a worker that opened ends in good order. */
+    /* Optional. Runs when a worker ends normally, unless its `open` failed. */
     void (*close)(void *state);
 
     /* Optional. Runs once, when the last reference to the source goes. */
@@ -71,6 +72,14 @@ typedef struct hr_callbacks {
 /* out: on HR_OK returned owned; otherwise NULL, and destroy has not been called. */
 HR_API HR_NODISCARD hr_status hr_source_from_callbacks(const hr_callbacks *callbacks,
                                                        hr_source **out, hr_error *err);
+
+/* The schema that hr_batch_export will give for every batch of this source.
+ * out: on HR_OK returned owned, and may outlive the source; otherwise marked released. */
+HR_API HR_NODISCARD hr_status hr_source_schema(const hr_source *source, struct ArrowSchema *out,
+                                               hr_error *err);
+
+/* The index, in every batch, of the first column with this name; or HR_NO_COLUMN. */
+HR_API size_t hr_source_find_column(const hr_source *source, const char *name);
 
 HR_API hr_source *hr_source_retain(hr_source *source);
 HR_API void hr_source_release(hr_source *source); /* accepts NULL */
@@ -83,8 +92,9 @@ HR_API void *hr_row_values(hr_row *row, size_t column);
 HR_API HR_NODISCARD hr_status hr_row_append(hr_row *row, size_t column, const void *data,
                                             size_t size, hr_error *err);
 
-/* A number for this row's random choices, which depends on the seed, the index, and the
- * pass over the rows, which is the epoch but for batches_per_epoch. */
+/* A seed for this row's random choices. It depends only on the loader's seed, the row's index, and
+ * the number of the pass over the data. That number is the epoch, unless batches_per_epoch is set.
+ */
 HR_API uint64_t hr_row_seed(const hr_row *row);
 
 #ifdef __cplusplus

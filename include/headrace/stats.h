@@ -1,7 +1,7 @@
 /* Where a loader's time has gone, since it was made. Times are in seconds.
  *
- * The loop's clock runs in hr_loader_iter, and from an iterator's first hr_iter_next to its latest.
- * So it stands still between epochs, and for an iterator that has been abandoned. */
+ * The training loop's clock runs during hr_loader_iter, and from an iterator's first hr_iter_next
+ * to its latest one. It does not run between epochs, or for an iterator that is left unused. */
 #ifndef HEADRACE_STATS_H
 #define HEADRACE_STATS_H
 
@@ -17,17 +17,17 @@ enum {
 };
 
 typedef enum hr_bottleneck {
-    HR_BOTTLENECK_UNKNOWN,      /* too little has been seen */
+    HR_BOTTLENECK_UNKNOWN,      /* too few batches to tell */
     HR_BOTTLENECK_NONE,         /* the loop hardly waits */
-    HR_BOTTLENECK_STARTING,     /* and ending workers, in each epoch */
-    HR_BOTTLENECK_UNPACKING,    /* in the consumer */
-    HR_BOTTLENECK_SAMPLER,      /* choosing rows, in the consumer */
-    HR_BOTTLENECK_SLOW_SAMPLES, /* a few of them */
+    HR_BOTTLENECK_STARTING,     /* starting and ending workers in each epoch */
+    HR_BOTTLENECK_UNPACKING,    /* unpacking batches in the training loop's thread */
+    HR_BOTTLENECK_SAMPLER,      /* choosing rows in that thread */
+    HR_BOTTLENECK_SLOW_SAMPLES, /* a few samples take most of the time */
     HR_BOTTLENECK_COLLATING,
     HR_BOTTLENECK_PREFETCH, /* the loop waits at some times, and the workers at others */
-    HR_BOTTLENECK_LOCK,     /* threads take turns */
-    HR_BOTTLENECK_CPUS,     /* they are used up */
-    HR_BOTTLENECK_WORKERS,  /* more would help */
+    HR_BOTTLENECK_LOCK,     /* threads wait for a lock */
+    HR_BOTTLENECK_CPUS,     /* all CPUs are busy */
+    HR_BOTTLENECK_WORKERS,  /* more workers would help */
 } hr_bottleneck;
 
 typedef struct hr_slow_sample {
@@ -43,20 +43,19 @@ typedef struct hr_stats {
     double seconds; /* on the loop's clock */
     double rows_per_second;
 
-    double waiting;   /* in calls of ours; the next three are parts of it */
+    double waiting;   /* in calls of this library; includes the next three */
     double starting;  /* for workers to start and end */
     double sampling;  /* choosing rows */
-    double unpacking; /* finished batches */
+    double unpacking; /* unpacking finished batches */
 
-    /* Of all workers together; the first three as in hr_worker_stats. The last two are estimates.
-     */
+    /* Sums over all workers. The first three are as in hr_worker_stats; the rest are estimates. */
     double fetching;
     double collating;
     double idle;
     double on_cpu; /* the part of fetching and collating that ran on a CPU */
     double queued; /* and the part that waited for one */
 
-    int64_t slab_bytes; /* with those of batches that are still held */
+    int64_t slab_bytes; /* memory for batches, including those still held */
     int64_t peak_slab_bytes;
     int64_t restarts; /* workers that died or deadlocked */
     int64_t skipped;

@@ -30,7 +30,7 @@ typedef enum hr_status {
     HR_WORKER, /* a worker was lost and its work could not be recovered */
 } hr_status;
 
-/* Filled by a call that fails. Every call also accepts NULL in its place. */
+/* Filled by a call that fails. Every call also accepts NULL for it. */
 typedef struct hr_error {
     hr_status status;
     int os_error;

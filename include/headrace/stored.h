@@ -24,7 +24,7 @@ enum hr_chunk_filters {
     HR_DEFLATED = 1 << 1, /* as a zlib stream */
 };
 
-/* Its rows, in this machine's byte order. One at the array's edge is as large as any other. */
+/* A chunk's rows, in this machine's byte order. A chunk at the array's edge has the full size. */
 typedef struct hr_stored_chunk {
     int64_t offset;
     int64_t size;     /* in the file; 0 if it was never written, and is all zeros */
@@ -43,7 +43,7 @@ typedef struct hr_stored_array {
     const hr_stored_chunk *chunks; /* in row-major order */
     int64_t n_chunks;
 
-    /* In place of the file and its chunks, for any other encoding: fills in whole rows. */
+    /* For any other encoding, set this instead of the file and its chunks. It writes whole rows. */
     hr_status (*read)(void *context, int64_t first, int64_t count, void *to, hr_error *err);
     void *context;
 } hr_stored_array;

@@ -1,4 +1,5 @@
-/* A table: Arrow data, as a source of batches. */
+/* A table: Arrow data, as a source of batches. The data is either all in memory, or read one chunk
+ * at a time by a callback (a lazy table). A table never changes, and any thread may use it. */
 #ifndef HEADRACE_TABLE_H
 #define HEADRACE_TABLE_H
 
@@ -27,32 +28,87 @@ enum {
 HR_API HR_NODISCARD hr_status hr_table_from_stream(struct ArrowArrayStream *stream, hr_table **out,
                                                    hr_error *err);
 
+/* The chunks that one call of a reader's `read` must return. Later versions may add members. */
+typedef struct hr_read_request {
+    size_t struct_size;
+    const int64_t *chunks; /* their numbers, in rising order; not always adjacent, never empty */
+    size_t n_chunks;       /* 1, unless the reader sets load_rows */
+    int64_t rows;          /* of all these chunks together */
+} hr_read_request;
+
+/* Describes a lazy table. A chunk is a range of rows that is read whole, such as a row group. */
+typedef struct hr_table_reader {
+    size_t struct_size;
+    const struct ArrowSchema *schema; /* a struct of the columns; borrowed */
+
+    /* n_chunks + 1 numbers, which are copied: the first row of each chunk, and then the number of
+     * rows in the table. They start at 0 and never fall. */
+    const int64_t *chunk_starts;
+    int64_t n_chunks;
+
+    /* Set this if chunks are small and each call of `read` is expensive. One call then gets chunks
+     * until they have at least this many rows, or until no more are needed soon. */
+    int64_t load_rows;
+
+    void *context;
+
+    /* Reads the rows of the requested chunks, in order, as one struct array.
+     *
+     * Worker threads call it at the same time, and may ask for the same chunk again. It must give
+     * the same rows each time. With no workers, hr_iter_next calls it. A forked child that iterates
+     * over the loader calls it too, with the child's copy of the context.
+     *
+     * request: borrowed.
+     * array:   starts released. The library takes it, also on failure, and checks its structure.
+     *          Any thread may release it, even after `destroy`. Batches do not point into it.
+     * schema:  starts released, and may stay so. If it is filled, the library takes it and checks
+     *          that its types are the table's. Otherwise the array is trusted to have those types.
+     *
+     * A failure fails every batch that needs one of the chunks, even with HR_SKIP_ERRORS. One case
+     * is special: with no workers, hr_iter_next passes HR_INTERRUPTED on, and its next call repeats
+     * the read. */
+    hr_status (*read)(void *context, const hr_read_request *request, struct ArrowArray *array,
+                      struct ArrowSchema *schema, hr_error *err);
+
+    /* Optional. Runs once, on any thread, when nothing uses the table any more. */
+    void (*destroy)(void *context);
+} hr_table_reader;
+
+/* Makes a lazy table, and reads nothing yet. A loader reads each chunk shortly before its batches
+ * need it, and frees it after them.
+ * out: on HR_OK returned owned; otherwise NULL, and `destroy` has not been called. */
+HR_API HR_NODISCARD hr_status hr_table_from_reader(const hr_table_reader *reader, hr_table **out,
+                                                   hr_error *err);
+
 HR_API int64_t hr_table_rows(const hr_table *table);
 
 HR_API hr_table *hr_table_retain(hr_table *table);
 HR_API void hr_table_release(hr_table *table); /* accepts NULL */
 
 enum hr_table_flags {
-    HR_TABLE_KEEP_NULLS = 1 << 0, /* a null without a fill stays one, in Arrow's bitmap */
+    HR_TABLE_KEEP_NULLS = 1 << 0, /* a null without a fill stays null, in Arrow's bitmap */
 };
 
-/* All that these point to is copied. */
+/* Everything that the members point to is copied. */
 typedef struct hr_table_options {
     size_t struct_size;
     uint64_t flags;             /* enum hr_table_flags */
-    const char *const *columns; /* the table's, or the paths of stacks; by default, all */
+    const char *const *columns; /* names of columns or stacks to deliver; by default, all */
     size_t n_columns;
     const hr_field_options *const *fields;
     size_t n_fields;
-    const int64_t *positions; /* the table's rows that are the source's; by default, all */
+    /* Row i of the source is row positions[i] of the table. By default it has all rows. */
+    const int64_t *positions;
     int64_t n_positions;
 } hr_table_options;
 
-/* A source is at its best with HR_THREADS. Its batches are read through hr_batch_export.
- * table:   borrowed; the source takes a reference of its own.
+/* Makes a source of the table's rows. Use HR_THREADS with it: threads are faster here, and a lazy
+ * table does not support forked workers.
+ * table:   borrowed; the source takes its own reference.
  * options: may be NULL.
  * out:     on HR_OK returned owned; otherwise NULL.
- * Returns HR_DATA, naming the column, if one that is chosen cannot be batched. */
+ * Returns HR_DATA, naming the column, if a chosen column cannot be batched. For a lazy table,
+ * returns HR_INVALID if `positions` is set, or if a column becomes codes and has no categories. */
 HR_API HR_NODISCARD hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
                                                    hr_source **out, hr_error *err);
 

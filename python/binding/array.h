@@ -5,7 +5,6 @@
 #include "module.h"
 
 #include "base/copy.h"
-#include "batch/slab.h"
 
 enum {
     /* An array up to this size gets memory of its own, so that a kept label pins no slab. */

@@ -4,8 +4,6 @@
 
 #include "array.h"
 
-#include "batch/writer.h"
-
 /* Collator(fallback, as_tensors, native, in_slab, whole); see _core.pyi. */
 typedef struct collator {
     PyObject_HEAD

@@ -8,7 +8,7 @@
 
 #include "module.h"
 
-/* object: of the Digests type. position: of the item in its lap. */
+/* object: of the Digests type. position: of the item in its pass. */
 int add_item(PyObject *object, PyObject *item, int64_t position);
 
 #endif

@@ -5,18 +5,15 @@
 #include "collate.h"
 #include "window.h"
 
-#include "pool/source.h"
-#include "table/table.h"
-
 /* One iterator's pass over an iterable dataset. */
 typedef struct stream {
     uint64_t iterator; /* 0 once that has gone, and left samples to roll over */
     bool has_begun;
-    PyObject *pass;    /* its Pass; see _passes.py */
+    PyObject *pass;    /* its Pass object */
     PyObject *digests; /* the Pass's */
     PyObject *items;   /* NULL once they have run out */
-    int64_t lap;
-    int64_t count;     /* of items taken in this lap */
+    int64_t pass_number;
+    int64_t count;     /* of items taken in this pass */
     int64_t taken;     /* items, and */
     int64_t made;      /* batches, since the Pass started */
     PyObject *skipped; /* the exception of the last item, if that was skipped */
@@ -27,7 +24,7 @@ typedef struct stream {
     int64_t stale_batches;
 } stream;
 
-/* One worker's state. The objects are those of its Session; None becomes NULL. */
+/* One worker's state. The objects are those of its WorkerContext; None becomes NULL. */
 typedef struct fetcher {
     module_state *state;
     hr_source *source;
@@ -37,7 +34,7 @@ typedef struct fetcher {
     PyThreadState *thread; /* of a worker thread, between its tasks */
     PyObject *packer;      /* of a worker process */
 
-    PyObject *session;
+    PyObject *context;
     PyObject *failure;
     PyObject *dataset;
     PyObject *getitems;
@@ -58,7 +55,7 @@ typedef struct fetcher {
     PyObject *transform;
     void *gathering; /* this worker's state in the gatherer's source */
 
-    hr_order_options rules; /* of a stream, whose window has `rows` samples */
+    hr_order_options order; /* of a stream, whose window has `rows` samples */
     int64_t worker_stream;  /* among those of all ranks */
     hr_bytes streams;
 } fetcher;
@@ -90,8 +87,12 @@ hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *write
                             hr_error *err);
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer);
 
-/* An ordinary exception is left in the chunks, for the batches that need them. */
-int load_chunks(fetcher *self, hr_chunk_set *chunks);
+/* A source's `load`, which the table's source does. Needs no GIL. If the load fails, its exception
+ * stays with the chunks, for the batches that need them. */
+hr_status load_from_table(void *state, const hr_task *task, hr_error *err);
+
+/* Whether some thread is in the table's reader. It may be this worker's. */
+bool is_reading_table(const fetcher *self);
 
 stream *find_stream(fetcher *self, const hr_task *task);
 void forget_stream(fetcher *self, uint64_t iterator);

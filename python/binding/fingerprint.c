@@ -6,7 +6,7 @@
 #include "array.h"
 
 #include "base/random.h"
-#include "os/mappings.h"
+#include "host/process.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
 
 #include "field_options.h"
 
-#include <stdlib.h>
+#include <string.h>
 
 static const char CHUNK[] = "headrace.chunk";
 
@@ -11,20 +11,74 @@ static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err
     return status == HR_OK ? 0 : -1;
 }
 
-static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
-    const int64_t *starts = NULL;
-    Py_ssize_t size = 0;
-    long long load_rows = 0;
-    if (chunks != Py_None && !PyArg_ParseTuple(chunks, "y#L", &starts, &size, &load_rows))
+/* The first row and the end of each chunk, as the bytes of int64 pairs. */
+static PyObject *list_spans(const hr_table *table, const hr_read_request *request) {
+    const size_t span_size = 2 * sizeof(int64_t);
+    PyObject *spans = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(request->n_chunks * span_size));
+    for (size_t i = 0; spans && i < request->n_chunks; i++)
+        memcpy(PyBytes_AsString(spans) + i * span_size, hr_table_starts(table) + request->chunks[i],
+               span_size);
+    return spans;
+}
+
+/* Moves a record batch's array and schema out of Python. batch: taken; may be NULL. */
+static int move_out(PyObject *batch, struct ArrowArray *data, struct ArrowSchema *schema) {
+    PyObject *capsules = batch ? PyObject_CallMethod(batch, "__arrow_c_array__", NULL) : NULL;
+    PyObject *parts[2];
+    struct ArrowSchema *their_schema = NULL;
+    struct ArrowArray *their_data = NULL;
+    if (capsules && PyArg_ParseTuple(capsules, "OO", &parts[0], &parts[1]))
+        their_schema = PyCapsule_GetPointer(parts[0], "arrow_schema");
+    if (their_schema) their_data = PyCapsule_GetPointer(parts[1], "arrow_array");
+    if (their_data) {
+        *schema = *their_schema;
+        *data = *their_data;
+        their_schema->release = NULL;
+        their_data->release = NULL;
+    }
+    Py_XDECREF(capsules);
+    Py_XDECREF(batch);
+    return their_data ? 0 : -1;
+}
+
+/* The reader of every lazy table in Python. Needs no GIL. On failure the exception stays set in
+ * this thread, for the caller that began the load. Every such caller holds the gatherer. */
+static hr_status read_in_python(void *context, const hr_read_request *request,
+                                struct ArrowArray *data, struct ArrowSchema *schema,
+                                hr_error *err) {
+    gatherer *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    self->active_reads++;
+    PyObject *batch = PyObject_CallFunction(self->read, "(N)", list_spans(self->table, request));
+    hr_status status = HR_OK;
+    if (move_out(batch, data, schema) < 0)
+        status = hr_fail(err, is_ordinary_error() ? HR_DATA : HR_INTERRUPTED,
+                         "the reader raised an exception");
+    self->active_reads--;
+    PyGILState_Release(gil);
+    return status;
+}
+
+static int make_lazy_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
+    hr_table_reader reader = {
+        .struct_size = sizeof reader, .context = self, .read = read_in_python};
+    Py_ssize_t size;
+    PyObject *read;
+    if (!PyArg_ParseTuple(chunks, "y#LO", &reader.chunk_starts, &size, &reader.load_rows, &read) ||
+        !(reader.schema = PyCapsule_GetPointer(capsule, "arrow_schema")))
         return -1;
-    void *pointer = PyCapsule_GetPointer(capsule, starts ? "arrow_schema" : "arrow_array_stream");
-    if (!pointer) return -1;
+    reader.n_chunks = size / (Py_ssize_t)sizeof(int64_t) - 1;
+    self->read = Py_NewRef(read);
     hr_error err;
-    int64_t count = size / (Py_ssize_t)sizeof *starts - 1;
-    hr_status status =
-        starts ? hr_table_new_lazy(pointer, starts, count, load_rows, &self->table, &err)
-               : hr_table_from_stream(pointer, &self->table, &err);
-    return raise_unless_ok(self, status, &err);
+    return raise_unless_ok(self, hr_table_from_reader(&reader, &self->table, &err), &err);
+}
+
+static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
+    if (chunks != Py_None) return make_lazy_table(self, capsule, chunks);
+    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, "arrow_array_stream");
+    if (!stream) return -1;
+    hr_error err;
+    return raise_unless_ok(self, hr_table_from_stream(stream, &self->table, &err), &err);
 }
 
 /* Fills in the names and finishers of a field and its descendants. Returns the next field, or 0. */
@@ -94,78 +148,44 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
     return (PyObject *)self;
 }
 
-static int fill_chunks(gatherer *self, hr_chunk_set *chunks, PyObject *batch) {
-    PyObject *capsules = PyObject_CallMethod(batch, "__arrow_c_array__", NULL);
-    PyObject *parts[2];
-    if (!capsules || !PyArg_ParseTuple(capsules, "OO", &parts[0], &parts[1])) {
-        Py_XDECREF(capsules);
-        return -1;
-    }
-    const struct ArrowSchema *schema = PyCapsule_GetPointer(parts[0], "arrow_schema");
-    hr_array *data = schema ? PyCapsule_GetPointer(parts[1], "arrow_array") : NULL;
-    hr_error err;
-    PyThreadState *thread = PyEval_SaveThread();
-    hr_status status =
-        data ? hr_chunk_set_fill(chunks, self->table, schema, data, &err) : HR_INTERRUPTED;
-    PyEval_RestoreThread(thread);
-    Py_DECREF(capsules);
-    return raise_unless_ok(self, status, &err);
-}
-
-int read_chunks(gatherer *self, PyObject *table_source, hr_chunk_set *chunks) {
-    const size_t span_size = 2 * sizeof(int64_t);
-    PyObject *spans = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)(chunks->count * span_size));
-    for (size_t i = 0; spans && i < chunks->count; i++)
-        memcpy(PyBytes_AsString(spans) + i * span_size,
-               hr_table_starts(self->table) + chunks->chunks[i]->number, span_size);
-    PyObject *batch = PyObject_CallMethod(table_source, "read_spans", "(N)", spans);
-    int result = batch ? fill_chunks(self, chunks, batch) : -1;
-    Py_XDECREF(batch);
-    return result;
-}
-
-hr_plan *with_loads(PyObject *object, hr_plan *order, const hr_pool_options *pool) {
-    gatherer *self = (gatherer *)object;
-    if (self->table->resident) return order;
-    hr_plan *plan;
-    hr_error err;
-    raise_unless_ok(self, hr_plan_chunks(order, self->table, (pool->workers + 1) / 2, &plan, &err),
-                    &err);
-    return plan;
-}
-
 static void release_chunk(PyObject *capsule) {
     hr_chunk_release(PyCapsule_GetPointer(capsule, CHUNK));
 }
 
-/* A capsule for each of the holding's chunks, which are made here. */
-static PyObject *new_chunks(const gatherer *self, PyObject *numbers, hr_chunk_set *chunk_set) {
-    PyObject *capsules = PyTuple_New(PyList_Size(numbers));
-    for (Py_ssize_t i = 0; capsules && i < PyList_Size(numbers); i++) {
-        long long number = PyLong_AsLongLong(PyList_GetItem(numbers, i));
-        hr_chunk *chunk = NULL;
-        if (number < 0 || number >= self->table->n_chunks)
-            PyErr_Format(PyExc_IndexError, "there is no chunk %lld", number);
-        else if (!(chunk = hr_chunk_new(number)))
-            PyErr_NoMemory();
-        else
-            chunk_set->chunks[chunk_set->count++] = chunk;
-        PyObject *capsule = chunk ? PyCapsule_New(chunk, CHUNK, release_chunk) : NULL;
-        if (capsule) hr_chunk_retain(chunk);
-        if (!capsule || PyTuple_SetItem(capsules, i, capsule) < 0) Py_CLEAR(capsules);
+static PyObject *wrap_chunks(const hr_chunk_set *chunk_set) {
+    PyObject *capsules = PyTuple_New((Py_ssize_t)chunk_set->count);
+    for (size_t i = 0; capsules && i < chunk_set->count; i++) {
+        PyObject *capsule = PyCapsule_New(chunk_set->chunks[i], CHUNK, release_chunk);
+        if (capsule) hr_chunk_retain(chunk_set->chunks[i]);
+        if (!capsule || PyTuple_SetItem(capsules, (Py_ssize_t)i, capsule) < 0) Py_CLEAR(capsules);
     }
     return capsules;
 }
 
+static int load_now(gatherer *self, hr_chunk_set *chunk_set) {
+    hr_read_result result;
+    hr_error err;
+    hr_status status = hr_chunk_set_read(chunk_set, self->table, &result, &err);
+    if (status != HR_OK) return PyErr_Occurred() ? -1 : raise_unless_ok(self, status, &err);
+    PyThreadState *thread = PyEval_SaveThread();
+    status = hr_chunk_set_fill(chunk_set, self->table, &result, &err);
+    PyEval_RestoreThread(thread);
+    return raise_unless_ok(self, status, &err);
+}
+
 static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
     gatherer *self = (gatherer *)object;
-    PyObject *table_source;
-    PyObject *numbers;
-    if (!PyArg_ParseTuple(arguments, "OO!", &table_source, &PyList_Type, &numbers)) return NULL;
-    hr_chunk_set *chunk_set = hr_chunk_set_new((size_t)PyList_Size(numbers));
-    PyObject *capsules = chunk_set ? new_chunks(self, numbers, chunk_set) : PyErr_NoMemory();
-    if (capsules && chunk_set && chunk_set->count && read_chunks(self, table_source, chunk_set) < 0)
-        Py_CLEAR(capsules);
+    const int64_t *numbers;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "y#", &numbers, &size)) return NULL;
+    size_t count = (size_t)size / sizeof *numbers;
+    if (count == 0) return PyTuple_New(0);
+    for (size_t i = 0; i < count; i++)
+        if (!self->read || numbers[i] < 0 || numbers[i] >= self->table->n_chunks)
+            return PyErr_Format(PyExc_IndexError, "there is no chunk %lld", (long long)numbers[i]);
+    hr_chunk_set *chunk_set = hr_host_new_chunks(numbers, count);
+    if (!chunk_set) return PyErr_NoMemory();
+    PyObject *capsules = load_now(self, chunk_set) == 0 ? wrap_chunks(chunk_set) : NULL;
     hr_chunk_set_free(chunk_set);
     return capsules;
 }
@@ -182,21 +202,6 @@ static hr_status hold(PyObject *capsules, hr_task *task, hr_error *err) {
     return HR_OK;
 }
 
-/* As a worker would, but in a slab that nothing reuses. */
-static hr_status fill_alone(hr_source *source, const hr_task *task, hr_slab *slab, hr_error *err) {
-    void *worker;
-    HR_TRY(source->ops->open(source, &(hr_identity){.kind = HR_INLINE}, &worker, err));
-    _Atomic int64_t position;
-    atomic_bool stop = false;
-    hr_writer writer = {.is_local = true, .position = &position, .stop = &stop};
-    hr_writer_begin(&writer, slab);
-    hr_status status = source->ops->fill(worker, task, &writer, err);
-    hr_writer_end(&writer, status);
-    hr_writer_free(&writer);
-    source->ops->close(worker);
-    return status;
-}
-
 static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     gatherer *self = (gatherer *)object;
     const char *rows;
@@ -209,9 +214,8 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     hr_error err;
     hr_status status = hr_bytes_assign(&task.parts[HR_ROWS], rows, (size_t)size, &err);
     if (status == HR_OK) status = hold(chunks, &task, &err);
-    if (status == HR_OK) status = hr_slab_new(HR_TASK_OFFSET, false, &slab, &err);
     PyThreadState *thread = PyEval_SaveThread();
-    if (status == HR_OK) status = fill_alone(self->source, &task, slab, &err);
+    if (status == HR_OK) status = hr_host_make_batch(self->source, &task, &slab, &err);
     PyEval_RestoreThread(thread);
     hr_task_free(&task);
     PyObject *batch = NULL;
@@ -221,10 +225,19 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     return batch;
 }
 
+/* The reader may hold a user's function, which may lead back to the table. */
+static int gatherer_traverse(PyObject *object, visitproc visit, void *arg) {
+    Py_VISIT(Py_TYPE(object));
+    Py_VISIT(((gatherer *)object)->read);
+    return 0;
+}
+
 static void gatherer_dealloc(PyObject *object) {
     gatherer *self = (gatherer *)object;
+    PyObject_GC_UnTrack(object);
     hr_source_release(self->source);
     hr_table_release(self->table);
+    Py_XDECREF(self->read);
     Py_XDECREF(self->from_arrow);
     Py_XDECREF(self->fields);
     Py_XDECREF(self->names);
@@ -240,10 +253,11 @@ static PyMethodDef methods[] = {
 
 static PyType_Slot slots[] = {
     {Py_tp_new, gatherer_new},
+    {Py_tp_traverse, gatherer_traverse},
     {Py_tp_dealloc, gatherer_dealloc},
     {Py_tp_methods, methods},
     {0, NULL},
 };
 
-PyType_Spec gatherer_spec = {"headrace._core.Gatherer", sizeof(gatherer), 0, Py_TPFLAGS_DEFAULT,
-                             slots};
+PyType_Spec gatherer_spec = {"headrace._core.Gatherer", sizeof(gatherer), 0,
+                             Py_TPFLAGS_DEFAULT | Py_TPFLAGS_HAVE_GC, slots};

@@ -4,14 +4,16 @@
 
 #include "array.h"
 
-#include "loader/iter.h"
-#include "table/table.h"
+#include "host/table.h"
+#include "loader/host.h"
 
 typedef struct gatherer {
     PyObject_HEAD
     module_state *state;
     hr_table *table;
     hr_source *source;
+    PyObject *read;   /* of a lazy table: reads ranges of rows as a record batch; or NULL */
+    int active_reads; /* calls of it that are running; guarded by the GIL */
     int as_tensors;
     PyObject *from_arrow; /* makes a batch of Arrow's capsules; or NULL, for a dict of columns */
     PyObject *fields;     /* their descriptions, which hold the images' decoders */
@@ -29,11 +31,5 @@ typedef struct gathered {
 
 /* The batch as Python objects. */
 PyObject *convert_batch(gatherer *self, const gathered *batch);
-
-/* Has a table's TableSource read the chunks, with one call. */
-int read_chunks(gatherer *self, PyObject *table_source, hr_chunk_set *chunks);
-
-/* The plan, with the loads that the table needs for it, if any. order: taken. */
-hr_plan *with_loads(PyObject *object, hr_plan *order, const hr_pool_options *pool);
 
 #endif

@@ -1,29 +1,17 @@
 /* Listing a folder of images, without the GIL but within reach of Ctrl-C. */
 #include "module.h"
 
-#include "formats/image_folder.h"
-#include "os/clock.h"
+#include "host/images.h"
 
 #include <stdlib.h>
 
 #define STREAM "arrow_array_stream"
 
-enum {
-    SIGNALS_EVERY_MS = 100,
-};
-
-typedef struct waiting {
-    PyThreadState *thread;
-    int64_t checked_ms;
-} waiting;
-
 static bool handler_has_raised(void *context) {
-    waiting *self = context;
-    if (hr_os_now_ms() - self->checked_ms < SIGNALS_EVERY_MS) return false;
-    PyEval_RestoreThread(self->thread);
+    PyThreadState **thread = context;
+    PyEval_RestoreThread(*thread);
     bool has_raised = PyErr_CheckSignals() < 0;
-    self->thread = PyEval_SaveThread();
-    self->checked_ms = hr_os_now_ms();
+    *thread = PyEval_SaveThread();
     return has_raised;
 }
 
@@ -52,10 +40,9 @@ PyObject *read_image_folder(PyObject *module, PyObject *arguments) {
     if (!capsule) return NULL;
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM);
     hr_error err;
-    waiting wait = {PyEval_SaveThread(), hr_os_now_ms()};
-    hr_interruption interruption = {handler_has_raised, &wait};
-    hr_status status = hr_image_folder_read_until(folder, interruption, stream, NULL, &err);
-    PyEval_RestoreThread(wait.thread);
+    PyThreadState *thread = PyEval_SaveThread();
+    hr_status status = hr_host_read_image_folder(folder, handler_has_raised, &thread, stream, &err);
+    PyEval_RestoreThread(thread);
     if (status == HR_OK) return capsule;
     Py_DECREF(capsule);
     raise_failure(module, status, &err);

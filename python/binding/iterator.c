@@ -6,7 +6,7 @@
 #include "pool.h"
 #include "stats.h"
 
-#include "os/clock.h"
+#include <time.h>
 
 typedef struct iterator {
     PyObject_HEAD
@@ -18,10 +18,9 @@ typedef struct iterator {
     PyObject *timeout;  /* in seconds, as the user gave it */
     int64_t timeout_ms;
     PyObject *gatherer; /* of a table, or None */
-    PyObject *finisher; /* or None; see _seeded_transform.py */
+    PyObject *finisher; /* a SeededTransform, or None */
     PyObject *peeked;   /* the batch at the front, if it has been unpacked */
-    PyObject *marks;    /* a list, for a stream: each worker's stream's last mark, then the next
-                           worker's stream's number */
+    PyObject *marks;    /* of a stream: each worker's last mark, then the next worker's number */
 
     unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
     bool must_close;
@@ -63,7 +62,7 @@ static int take_turn(iterator *self) {
     }
     while (self->owner && !hr_pool_is_inherited(((pool_object *)self->pool)->pool)) {
         PyThreadState *saved = PyEval_SaveThread();
-        hr_os_sleep_us(200);
+        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
         PyEval_RestoreThread(saved);
         if (PyErr_CheckSignals() < 0) return -1;
     }
@@ -220,16 +219,12 @@ static int start(iterator *self, hr_iter_options options) {
     self->gatherer = PyObject_GetAttrString(config, "gatherer");
     self->finisher = self->gatherer ? PyObject_GetAttrString(config, "finisher") : NULL;
     if (!self->finisher) return -1;
-    hr_plan *plan = new_plan(self->state, self->plan, hr_pool_get_options(pool), options.ordered);
-    if (plan && self->gatherer != Py_None)
-        plan = with_loads(self->gatherer, plan, hr_pool_get_options(pool));
-    if (!plan) return -1;
+    if (self->gatherer != Py_None)
+        options.lazy_table = ((gatherer *)self->gatherer)->source->lazy_table;
     options.listener = (hr_listener){on_event, check, self, identify};
     options.timeout_is_for_any = true;
-    hr_error err;
-    hr_status status = hr_iter_new(pool, plan, &options, &self->iter, &err);
-    if (status != HR_OK) raise_error(self->state, status, &err);
-    return status == HR_OK ? 0 : -1;
+    self->iter = begin_plan(self->state, self->plan, pool, &options);
+    return self->iter ? 0 : -1;
 }
 
 static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -268,6 +263,7 @@ static int iterator_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(self->pool);
     Py_VISIT(self->plan);
     Py_VISIT(self->listener);
+    Py_VISIT(self->gatherer);
     Py_VISIT(self->finisher);
     Py_VISIT(self->peeked);
     return 0;

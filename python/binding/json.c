@@ -1,8 +1,7 @@
 /* Surveying and parsing JSON, without the GIL. */
 #include "module.h"
 
-#include "formats/json_chunk.h"
-#include "formats/json_metadata_scan.h"
+#include "formats/json.h"
 
 typedef struct json_metadata_scan {
     PyObject_HEAD

@@ -5,8 +5,6 @@
 
 #include "module.h"
 
-#include "batch/task.h"
-
 /* keys: what a batch sampler yielded, or with `batched` false a single key. */
 int put_keys(module_state *state, PyObject *keys, bool batched, bool is_local, hr_task *task);
 

@@ -3,10 +3,8 @@
  * miss most calls. Instead the functions are wrapped in the type's table of methods. */
 #include "locks.h"
 
-#include "os/mappings.h"
-#include "pool/worker.h"
+#include "host/process.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 typedef PyObject *(*fast_method)(PyObject *, PyObject *const *, Py_ssize_t);
@@ -18,16 +16,8 @@ static PyCFunction real_acquire;
 static PyCFunction real_enter;
 static PyCFunction real_release;
 static PyCFunction real_exit;
-static hr_bytes shared_semaphores; /* at its first use; later ones are the worker's own */
-static bool is_listed;
 static PyObject *handle_name;
 static PyObject *maxvalue_name;
-
-static int compare_addresses(const void *address, const void *semaphore) {
-    uintptr_t a = *(const uintptr_t *)address;
-    uintptr_t b = (uintptr_t)((const hr_named_semaphore *)semaphore)->address;
-    return (a > b) - (a < b);
-}
 
 static uintptr_t read_number(PyObject *object, PyObject *name) {
     PyObject *value = PyObject_GetAttr(object, name);
@@ -39,17 +29,10 @@ static uintptr_t read_number(PyObject *object, PyObject *name) {
 
 /* NULL for a semaphore that is not recorded. */
 static hr_held_lock *entry_of(PyObject *semlock) {
-    hr_worker_status *worker_status = hr_worker_own_worker_status();
-    if (!worker_status) return NULL;
-    if (!is_listed) hr_os_list_semaphores(&shared_semaphores);
-    is_listed = true;
+    if (!hr_host_is_worker()) return NULL;
     uintptr_t address = read_number(semlock, handle_name);
-    size_t count = shared_semaphores.size / sizeof(hr_named_semaphore);
-    const hr_named_semaphore *found =
-        count ? bsearch(&address, shared_semaphores.data, count, sizeof *found, compare_addresses)
-              : NULL;
     int most = (int)read_number(semlock, maxvalue_name);
-    hr_held_lock *entry = found ? hr_lock_record_entry(&worker_status->locks, found->id) : NULL;
+    hr_held_lock *entry = hr_host_find_lock(address);
     if (entry) entry->most = most;
     return entry;
 }
@@ -104,7 +87,7 @@ static bool is_counter(const hr_held_lock *entry) {
 }
 
 static PyObject *finish_taking(hr_held_lock *entry, PyObject *result, bool may_be_token) {
-    if (!entry || !hr_worker_own_worker_status()) return result;
+    if (!entry || !hr_host_is_worker()) return result;
     if (result == Py_True) {
         entry->may_be_token = may_be_token;
         entry->held++;
@@ -198,8 +181,6 @@ static void wrap_methods(PyMethodDef *table) {
 }
 
 int record_locks(void) {
-    shared_semaphores.size = 0;
-    is_listed = false;
     if (real_acquire) return 0; /* a worker of a worker has inherited the wrappers */
     PyObject *module = PyDict_GetItemString(PyImport_GetModuleDict(), "_multiprocessing");
     PyObject *type = module ? PyObject_GetAttrString(module, "SemLock") : NULL;

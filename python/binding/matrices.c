@@ -3,8 +3,6 @@
 
 #include <headrace/sparse.h>
 
-#include "batch/types.h"
-
 #include <string.h>
 
 typedef struct stored {

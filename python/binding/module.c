@@ -3,8 +3,7 @@
 #include <headrace/loader.h>
 
 #include "array.h"
-#include "base/cpu.h"
-#include "codecs/libraries.h"
+#include "host/images.h"
 #include "plans.h"
 #include "schedule.h"
 
@@ -151,10 +150,9 @@ static int add_types_of_numbers(PyObject *module) {
 }
 
 static int add_features(PyObject *module) {
-    hr_codec_libraries built = hr_libraries();
-    PyObject *features =
-        Py_BuildValue("{szszszss}", "jpeg", built.jpeg, "png", built.png, "inflate", built.inflate,
-                      "kernels", hr_cpu_has_avx2() ? "AVX2" : "scalar");
+    hr_features built = hr_host_features();
+    PyObject *features = Py_BuildValue("{szszszss}", "jpeg", built.jpeg, "png", built.png,
+                                       "inflate", built.inflate, "kernels", built.kernels);
     int result = PyModule_AddObjectRef(module, "FEATURES", features);
     Py_XDECREF(features);
     return result;

@@ -10,8 +10,8 @@
 
 #include <headrace/arrow_abi.h>
 
-#include "base/bytes.h"
 #include "dlpack.h"
+#include "pool/source.h"
 
 #include <stdbool.h>
 

@@ -1,8 +1,6 @@
 /* A field's values as plain Python objects, at any depth: what pyarrow's to_pylist gives. */
 #include "columns.h"
 
-#include "fields/convert.h"
-
 PyObject *make_string(const converter *self, size_t field, int64_t i) {
     if (is_null(self, field, i)) Py_RETURN_NONE;
     const int64_t *offsets = (const int64_t *)buffer_of(self, field, 1) + i;
@@ -18,14 +16,8 @@ static PyObject *make_number(const converter *self, size_t field, int64_t i) {
     if (type == HR_BOOL) return PyBool_FromLong(hr_bit(buffer_of(self, field, 1), i));
     const char *at = (const char *)buffer_of(self, field, 1) + (size_t)i * hr_types[type].size;
     if (type == HR_UINT64) return PyLong_FromUnsignedLongLong(*(const uint64_t *)at);
-    if (hr_types[type].kind == 'f') {
-        double real;
-        hr_convert(&real, HR_FLOAT64, at, type, 1);
-        return PyFloat_FromDouble(real);
-    }
-    int64_t whole;
-    hr_convert(&whole, HR_INT64, at, type, 1);
-    return PyLong_FromLongLong(whole);
+    if (hr_types[type].kind == 'f') return PyFloat_FromDouble(hr_host_read_float(at, type));
+    return PyLong_FromLongLong(hr_host_read_integer(at, type));
 }
 
 static PyObject *make_empty_dict(const converter *self, size_t field, int64_t i) {

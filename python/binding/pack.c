@@ -22,7 +22,7 @@ typedef struct packer {
     PyObject_HEAD
     module_state *state;
     PyObject *arrays;  /* a list of those in the batch at hand */
-    PyObject *numbers; /* the address of each, to its place in that list */
+    PyObject *numbers; /* the address of each, to its index in that list */
     hr_bytes records;
 } packer;
 
@@ -60,8 +60,8 @@ static bool is_dense(const hr_strided *memory) {
 
 /* Finds or puts the array in the slab, whose contents were at `old` before anything was added.
  * A dense array keeps its strides, so that a batch that is channels-last stays so. */
-static hr_status place(hr_writer *writer, hr_span old, hr_strided *memory, size_t *offset,
-                       hr_error *err) {
+static hr_status put_in_slab(hr_writer *writer, hr_span old, hr_strided *memory, size_t *offset,
+                             hr_error *err) {
     size_t size = hr_strided_size(memory);
     bool dense = is_dense(memory);
     *offset = (uintptr_t)memory->data - old.offset;
@@ -92,7 +92,7 @@ static hr_status write_arrays(packer *self, hr_writer *writer, hr_error *err) {
             return hr_fail(err, HR_DATA, "an array of the batch changed while it was sent");
         record head = {0, each.type, (int16_t)each.memory.ndim, each.is_tensor};
         size_t numbers = (size_t)head.ndim * sizeof(int64_t);
-        HR_TRY(place(writer, old, &each.memory, &head.offset, err));
+        HR_TRY(put_in_slab(writer, old, &each.memory, &head.offset, err));
         HR_TRY(hr_bytes_append(&self->records, &head, sizeof head, err));
         HR_TRY(hr_bytes_append(&self->records, each.memory.shape, numbers, err));
         HR_TRY(hr_bytes_append(&self->records, each.memory.strides, numbers, err));

@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-#include "loader/iter.h"
+#include "loader/host.h"
 
 /* A pair of objects with which one worker packs one batch at a time. */
 PyObject *new_packer(module_state *state);

@@ -23,7 +23,7 @@ typedef struct sampler_plan {
     long long epoch;
     unsigned long long seed; /* of the epoch's rows, unless seed_of gives another */
     PyObject *seed_of;       /* borrowed: gives a batch's seeds from its number and keys; or None */
-    Py_buffer tally;         /* four uint64_t; see new_tally in _plans.py */
+    Py_buffer tally;         /* four uint64_t; see Python's new_tally */
     uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
@@ -248,12 +248,21 @@ static hr_plan *new_stream_plan(module_state *state, PyObject *description, bool
     return status == HR_OK ? plan : (hr_plan *)raise_error(state, status, &err);
 }
 
-hr_plan *new_plan(module_state *state, PyObject *description, const hr_pool_options *pool,
-                  bool ordered) {
+hr_iter *begin_plan(module_state *state, PyObject *description, hr_pool *pool,
+                    const hr_iter_options *options) {
     PyObject *name = PyTuple_GetItem(description, 0);
     const char *kind = name ? PyUnicode_AsUTF8AndSize(name, NULL) : NULL;
     if (!kind) return NULL;
-    if (strcmp(kind, "sampler") == 0) return new_sampler_plan(state, description, pool, ordered);
-    if (strcmp(kind, "stream") == 0) return new_stream_plan(state, description, ordered);
-    return open_schedule(PyTuple_GetItem(description, 1));
+    hr_plan *plan;
+    if (strcmp(kind, "sampler") == 0)
+        plan = new_sampler_plan(state, description, hr_pool_get_options(pool), options->ordered);
+    else if (strcmp(kind, "stream") == 0)
+        plan = new_stream_plan(state, description, options->ordered);
+    else
+        return begin_epoch(PyTuple_GetItem(description, 1), pool, options);
+    if (!plan) return NULL;
+    hr_iter *iter;
+    hr_error err;
+    hr_status status = hr_iter_new(pool, plan, options, &iter, &err);
+    return status == HR_OK ? iter : (hr_iter *)raise_error(state, status, &err);
 }

@@ -4,12 +4,12 @@
 
 #include "module.h"
 
-#include "loader/plan.h"
-#include "pool/pool.h"
+#include "loader/host.h"
 
-/* description: one of the tuples in _plans.py, which the caller keeps alive for the plan. */
-hr_plan *new_plan(module_state *state, PyObject *description, const hr_pool_options *pool,
-                  bool ordered);
+/* Starts an iterator over a plan; returned owned.
+ * description: a plan's tuple, which the caller keeps alive for as long as the iterator. */
+hr_iter *begin_plan(module_state *state, PyObject *description, hr_pool *pool,
+                    const hr_iter_options *options);
 
 PyObject *skip_batches(PyObject *module, PyObject *arguments);
 

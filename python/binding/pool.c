@@ -1,4 +1,4 @@
-/* The Shared resources and Pool types, and the launcher that has Python start processes. */
+/* The SharedResources and Pool types, and the launcher that has Python start processes. */
 #include "pool.h"
 
 #include "stats.h"
@@ -70,7 +70,7 @@ static hr_status start_process(const hr_launch *launch, hr_child *child, hr_erro
     bool parsed = started && PyArg_ParseTuple(started, "ii", &child->pid, &child->status_fd);
     Py_XDECREF(started);
     if (parsed) return HR_OK;
-    /* That a clean worker cannot be had is for the supervisor to partition with. */
+    /* The supervisor decides what to do if a clean worker cannot be started. */
     if (!launch->clean || !is_ordinary_error()) return HR_INTERRUPTED;
     hr_bytes text = {0};
     print_exception(&text);
@@ -133,7 +133,7 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
         .can_start_clean = forks,
         .stack_signal = stack_signal,
         .unwind_signal = unwind_signal,
-        .wait_signal = SIGWINCH, /* as in _waits.py */
+        .wait_signal = SIGWINCH, /* the worker installs its handler in Python */
     };
 }
 

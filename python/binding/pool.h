@@ -3,7 +3,7 @@
 
 #include "source.h"
 
-#include "pool/pool.h"
+#include "loader/host.h"
 
 typedef struct pool_object {
     PyObject_HEAD

@@ -1,10 +1,10 @@
-/* What Python's starters and worker processes need of the engine. */
+/* What Python's launchers and worker processes need of the engine. */
 #include "locks.h"
 #include "source.h"
 
-#include "os/fork.h"
-#include "os/process.h"
-#include "pool/worker.h"
+#include "host/process.h"
+
+#include <unistd.h>
 
 static int read_signals(PyObject *pair, void *out) {
     unsigned long long caught;
@@ -26,10 +26,6 @@ static PyObject *survive_signals(PyObject *Py_UNUSED(module), PyObject *pair) {
     Py_RETURN_NONE;
 }
 
-static void become_worker_or_exit(int lifeline, hr_signals survived) {
-    if (hr_os_become_worker(lifeline, survived, NULL) != HR_OK) hr_os_exit(1);
-}
-
 static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
     int lifeline;
     hr_signals survived;
@@ -39,7 +35,7 @@ static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
     PyOS_BeforeFork();
     hr_status status = hr_os_fork(&pid, &err);
     if (status == HR_OK && pid == 0) {
-        become_worker_or_exit(lifeline, survived); /* first: Python's own handlers may deadlock */
+        hr_host_become_worker(lifeline, survived); /* first: Python's own handlers may deadlock */
         PyOS_AfterFork_Child();
     } else {
         PyOS_AfterFork_Parent();
@@ -52,7 +48,7 @@ static PyObject *become_worker(PyObject *Py_UNUSED(module), PyObject *arguments)
     int lifeline;
     hr_signals survived;
     if (!PyArg_ParseTuple(arguments, "iO&", &lifeline, read_signals, &survived)) return NULL;
-    become_worker_or_exit(lifeline, survived);
+    hr_host_become_worker(lifeline, survived);
     Py_RETURN_NONE;
 }
 
@@ -63,26 +59,23 @@ static PyObject *serve(PyObject *module, PyObject *arguments) {
     python_source *source = new_source(PyModule_GetState(module), config, NULL);
     if (!source) return NULL;
     PyThreadState *thread = PyEval_SaveThread();
-    hr_status status = hr_worker_serve(&source->source, channel);
+    bool ended_normally = hr_host_serve(&source->source, channel);
     PyEval_RestoreThread(thread);
     disown_source(source);
-    return PyErr_Occurred() ? NULL : PyBool_FromLong(status == HR_OK || status == HR_INTERRUPTED);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(ended_normally);
 }
 
 static PyObject *report_wait(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int report;
     if (!PyArg_ParseTuple(arguments, "i", &report)) return NULL;
-    hr_worker_status *worker_status = hr_worker_own_worker_status();
-    if (worker_status) worker_status->wait_report |= report;
+    hr_host_report_wait(report);
     Py_RETURN_NONE;
 }
 
 static PyObject *count_remote_lock(PyObject *Py_UNUSED(module), PyObject *arguments) {
     int change;
     if (!PyArg_ParseTuple(arguments, "i", &change)) return NULL;
-    hr_worker_status *worker_status = hr_worker_own_worker_status();
-    if (worker_status && worker_status->locks.remote + change >= 0)
-        worker_status->locks.remote += change;
+    hr_host_count_remote_lock(change);
     Py_RETURN_NONE;
 }
 
@@ -93,15 +86,13 @@ static PyObject *exit_worker(PyObject *Py_UNUSED(module), PyObject *arguments) {
 }
 
 static PyObject *memory_file(PyObject *module, PyObject *Py_UNUSED(nothing)) {
-    int ours;
+    int fd;
     hr_error err;
-    hr_status status = hr_os_memory_file(&ours, &err);
+    hr_status status = hr_host_memory_file(&fd, &err);
     if (status != HR_OK) return raise_error(PyModule_GetState(module), status, &err);
-    PyObject *os = PyImport_ImportModule("os");
-    PyObject *theirs = os ? PyObject_CallMethod(os, "dup", "i", ours) : NULL;
-    Py_XDECREF(os);
-    hr_os_close(&ours);
-    return theirs;
+    PyObject *number = PyLong_FromLong(fd);
+    if (!number) close(fd);
+    return number;
 }
 
 PyMethodDef process_functions[] = {

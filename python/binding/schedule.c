@@ -1,13 +1,14 @@
-/* The Schedule type, and Batches, which gives a plan's rows to a loader that is not ours. */
+/* The Schedule type, which is an hr_loader; and Batches, which gives an epoch's row numbers to a
+ * loader that is not ours. */
 #include "schedule.h"
 
 #include "keys.h"
 
-#include "order/permutation.h"
+#include "host/order.h"
 
 typedef struct schedule_object {
     PyObject_HEAD
-    hr_schedule schedule;
+    hr_loader *loader;
 } schedule_object;
 
 typedef struct batches_object {
@@ -15,13 +16,36 @@ typedef struct batches_object {
     hr_plan *plan;
 } batches_object;
 
-static hr_schedule *schedule_of(PyObject *self) {
-    return &((schedule_object *)self)->schedule;
+static hr_loader *loader_of(PyObject *self) {
+    return ((schedule_object *)self)->loader;
 }
 
 static PyObject *refuse(PyTypeObject *type, hr_status status, const hr_error *err) {
     if (status == HR_INVALID) return PyErr_Format(PyExc_ValueError, "%s", err->message);
     return raise_error(PyType_GetModuleState(type), status, err);
+}
+
+static hr_status read_row_number(void *Py_UNUSED(state), int64_t index, hr_row *row,
+                                 hr_error *Py_UNUSED(err)) {
+    *(int64_t *)hr_row_values(row, 0) = index;
+    return HR_OK;
+}
+
+/* Each Pool brings the source of the real data, so the loader's own has only the row numbers. */
+static hr_status new_loader(int64_t rows, const hr_loader_options *options, hr_loader **out,
+                            hr_error *err) {
+    hr_callbacks callbacks = {
+        .struct_size = sizeof callbacks,
+        .rows = rows,
+        .columns = &(hr_column){.name = "row", .type = HR_INT64},
+        .n_columns = 1,
+        .read = read_row_number,
+    };
+    hr_source *source;
+    HR_TRY(hr_source_from_callbacks(&callbacks, &source, err));
+    hr_status status = hr_loader_new(source, options, out, err);
+    hr_source_release(source);
+    return status;
 }
 
 static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -30,7 +54,7 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
         "rank",    "world_size", "per_epoch",   "block_rows",   "window_rows",  "weights",
         "lengths", "max_tokens", "bucket_rows", "bucket_noise", "block_starts", NULL,
     };
-    hr_loader_options o = {0};
+    hr_loader_options o = {.struct_size = sizeof o};
     int64_t rows;
     int shuffle;
     int drop;
@@ -56,7 +80,7 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
         status =
             hr_fail(&err, HR_INVALID, "weights and bucket lengths need one value for each row");
     else if (self)
-        status = hr_schedule_init(schedule_of(self), rows, &o, &err);
+        status = new_loader(rows, &o, &((schedule_object *)self)->loader, &err);
     PyBuffer_Release(&weights);
     PyBuffer_Release(&lengths);
     PyBuffer_Release(&blocks);
@@ -66,39 +90,40 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
 }
 
 static PyObject *schedule_settle(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    int64_t epoch;
+    uint64_t seed;
     hr_error err;
-    hr_status status = hr_schedule_settle(schedule_of(self), &err);
+    hr_status status = hr_loader_settle(loader_of(self), &epoch, &seed, &err);
     if (status != HR_OK) return refuse(Py_TYPE(self), status, &err);
-    const hr_cursor *start = &schedule_of(self)->start;
-    return Py_BuildValue("LK", (long long)start->epoch, (unsigned long long)start->seed);
+    return Py_BuildValue("LK", (long long)epoch, (unsigned long long)seed);
 }
 
 static PyObject *schedule_set_epoch(PyObject *self, PyObject *number) {
     int64_t epoch = PyLong_AsLongLong(number);
     if (PyErr_Occurred()) return NULL;
     hr_error err;
-    hr_status status = hr_schedule_set_epoch(schedule_of(self), epoch, &err);
+    hr_status status = hr_loader_set_epoch(loader_of(self), epoch, &err);
     return status == HR_OK ? Py_NewRef(Py_None) : refuse(Py_TYPE(self), status, &err);
 }
 
 static PyObject *schedule_length(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     int64_t batches;
     hr_error err;
-    hr_status status = hr_schedule_length(schedule_of(self), &batches, &err);
+    hr_status status = hr_loader_length(loader_of(self), &batches, &err);
     return status == HR_OK ? PyLong_FromLongLong(batches) : refuse(Py_TYPE(self), status, &err);
 }
 
 static PyObject *schedule_save(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     const char *state;
     hr_error err;
-    hr_status status = hr_schedule_save(schedule_of(self), &state, &err);
+    hr_status status = hr_loader_save_state(loader_of(self), &state, &err);
     return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
 }
 
 static PyObject *schedule_save_next(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     const char *state;
     hr_error err;
-    hr_status status = hr_schedule_save_next(schedule_of(self), &state, &err);
+    hr_status status = hr_loader_save_next_state(loader_of(self), &state, &err);
     return status == HR_OK ? decode_text(state) : refuse(Py_TYPE(self), status, &err);
 }
 
@@ -107,14 +132,22 @@ static PyObject *schedule_load(PyObject *self, PyObject *arguments) {
     int any_seed;
     if (!PyArg_ParseTuple(arguments, "sp", &state, &any_seed)) return NULL;
     hr_error err;
-    hr_status status = hr_schedule_load(schedule_of(self), state, any_seed, &err);
+    hr_status status = any_seed ? hr_loader_load_state_and_seed(loader_of(self), state, &err)
+                                : hr_loader_load_state(loader_of(self), state, &err);
     return status == HR_OK ? Py_NewRef(Py_None) : refuse(Py_TYPE(self), status, &err);
 }
 
-hr_plan *open_schedule(PyObject *schedule) {
+hr_iter *begin_epoch(PyObject *schedule, hr_pool *pool, const hr_iter_options *options) {
+    hr_iter *iter;
+    hr_error err;
+    hr_status status = hr_loader_iter_on(loader_of(schedule), pool, options, &iter, &err);
+    return status == HR_OK ? iter : (hr_iter *)refuse(Py_TYPE(schedule), status, &err);
+}
+
+static hr_plan *plan_epoch(PyObject *schedule) {
     hr_plan *plan;
     hr_error err;
-    hr_status status = hr_schedule_open(schedule_of(schedule), &plan, &err);
+    hr_status status = hr_loader_plan(loader_of(schedule), &plan, &err);
     return status == HR_OK ? plan : (hr_plan *)refuse(Py_TYPE(schedule), status, &err);
 }
 
@@ -122,7 +155,7 @@ static PyObject *schedule_batches(PyObject *self, PyObject *Py_UNUSED(nothing)) 
     module_state *state = PyType_GetModuleState(Py_TYPE(self));
     batches_object *batches =
         (batches_object *)PyType_GenericAlloc((PyTypeObject *)state->batches_type, 0);
-    if (batches && !(batches->plan = open_schedule(self))) Py_CLEAR(batches);
+    if (batches && !(batches->plan = plan_epoch(self))) Py_CLEAR(batches);
     return (PyObject *)batches;
 }
 
@@ -132,16 +165,12 @@ PyObject *make_permutation(PyObject *Py_UNUSED(module), PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "nK", &count, &seed)) return NULL;
     PyObject *bytes = PyBytes_FromStringAndSize(NULL, count * (Py_ssize_t)sizeof(int64_t));
     if (!bytes) return NULL;
-    int64_t *positions = (int64_t *)PyBytes_AsString(bytes);
-    for (Py_ssize_t i = 0; i < count; i++) positions[i] = i;
-    hr_permutation permutation;
-    hr_permutation_init(&permutation, count, hr_mix(seed));
-    hr_permutation_apply(&permutation, positions, (size_t)count);
+    hr_host_shuffle((int64_t *)PyBytes_AsString(bytes), count, hr_mix(seed));
     return bytes;
 }
 
 static void schedule_dealloc(PyObject *self) {
-    hr_schedule_free(schedule_of(self));
+    hr_loader_release(loader_of(self));
     free_instance(self);
 }
 

@@ -3,10 +3,10 @@
 
 #include "module.h"
 
-#include "loader/schedule.h"
+#include "loader/host.h"
 
-/* The plan of a Schedule's next epoch. */
-hr_plan *open_schedule(PyObject *schedule);
+/* An iterator over a Schedule's next epoch; returned owned. */
+hr_iter *begin_epoch(PyObject *schedule, hr_pool *pool, const hr_iter_options *options);
 
 PyObject *make_permutation(PyObject *module, PyObject *arguments);
 

@@ -19,7 +19,7 @@ static bool is_interruption(hr_worker_kind kind) {
     return kind != HR_THREAD && !PyErr_ExceptionMatches(PyExc_Exception);
 }
 
-static hr_status fail_from_exception(hr_worker_kind kind, hr_error *err) {
+hr_status fail_from_exception(hr_worker_kind kind, hr_error *err) {
     if (is_interruption(kind)) return HR_INTERRUPTED;
     hr_bytes text = {0};
     print_exception(&text);
@@ -28,35 +28,35 @@ static hr_status fail_from_exception(hr_worker_kind kind, hr_error *err) {
     return HR_WORKER;
 }
 
-static bool read_object(PyObject *session, const char *name, PyObject **out) {
-    *out = PyObject_GetAttrString(session, name);
+static bool read_object(PyObject *context, const char *name, PyObject **out) {
+    *out = PyObject_GetAttrString(context, name);
     if (*out != Py_None) return *out != NULL;
     Py_CLEAR(*out);
     return true;
 }
 
-static bool read_session(fetcher *self) {
-    PyObject *session = self->session;
-    hr_order_options *rules = &self->rules;
-    PyObject *manner = PyObject_GetAttrString(session, "manner");
+static bool read_context(fetcher *self) {
+    PyObject *context = self->context;
+    hr_order_options *order = &self->order;
+    PyObject *manner = PyObject_GetAttrString(context, "manner");
     bool read =
         manner &&
         PyArg_ParseTuple(manner, "pppL(LLLLLL)", &self->batched, &self->gathers, &self->is_scoped,
-                         &self->worker_stream, &rules->rows, &rules->batch_size, &rules->shuffle,
-                         &rules->last_batch, &rules->max_tokens, &rules->bucket_noise) &&
-        read_object(session, "failure", &self->failure) &&
-        read_object(session, "dataset", &self->dataset) &&
-        read_object(session, "getitems", &self->getitems) &&
-        read_object(session, "subsets", &self->subsets) &&
-        read_object(session, "collate", &self->collate) &&
-        read_object(session, "reseed", &self->reseed) &&
-        read_object(session, "seed_rows", &self->seed_rows) &&
-        read_object(session, "length_of", &self->length_of) &&
-        read_object(session, "gatherer", &self->gatherer) &&
-        read_object(session, "transform", &self->transform) &&
+                         &self->worker_stream, &order->rows, &order->batch_size, &order->shuffle,
+                         &order->last_batch, &order->max_tokens, &order->bucket_noise) &&
+        read_object(context, "failure", &self->failure) &&
+        read_object(context, "dataset", &self->dataset) &&
+        read_object(context, "getitems", &self->getitems) &&
+        read_object(context, "subsets", &self->subsets) &&
+        read_object(context, "collate", &self->collate) &&
+        read_object(context, "reseed", &self->reseed) &&
+        read_object(context, "seed_rows", &self->seed_rows) &&
+        read_object(context, "length_of", &self->length_of) &&
+        read_object(context, "gatherer", &self->gatherer) &&
+        read_object(context, "transform", &self->transform) &&
         (!self->gatherer || open_table(self) == 0);
     Py_XDECREF(manner);
-    rules->lengths = self->length_of != NULL;
+    order->lengths = self->length_of != NULL;
     return read;
 }
 
@@ -65,7 +65,7 @@ static void free_fetcher(fetcher *self) {
     Py_XDECREF(self->gatherer);
     Py_XDECREF(self->transform);
     Py_XDECREF(self->packer);
-    Py_XDECREF(self->session);
+    Py_XDECREF(self->context);
     Py_XDECREF(self->failure);
     Py_XDECREF(self->dataset);
     Py_XDECREF(self->getitems);
@@ -86,9 +86,9 @@ static fetcher *new_fetcher(python_source *source, const hr_identity *worker) {
         .state = source->state, .source = &source->source, .worker = *worker, .dataset_epoch = -1};
     if (worker->kind == HR_PROCESS && !source->source.is_stream)
         self->checks_left = CHECKED_BATCHES;
-    self->session = PyObject_CallMethod(source->config, "open", "isi", worker->info.id,
+    self->context = PyObject_CallMethod(source->config, "open", "isi", worker->info.id,
                                         kind_names[worker->kind], worker->generation);
-    if (self->session && read_session(self) && find_torch(self->state, false) == 0 &&
+    if (self->context && read_context(self) && find_torch(self->state, false) == 0 &&
         (worker->kind != HR_PROCESS || (self->packer = new_packer(self->state))))
         return self;
     free_fetcher(self);
@@ -131,25 +131,25 @@ static void close_worker(void *state) {
     PyGILState_Release(gil);
 }
 
-PyObject *catch_failure(module_state *state, const char *place) {
+PyObject *catch_failure(module_state *state, const char *where) {
     PyObject *exception = take_exception();
-    return PyObject_CallFunction(state->failure_type, "NN", exception, decode_text(place));
+    return PyObject_CallFunction(state->failure_type, "NN", exception, decode_text(where));
 }
 
 static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *writer,
                                const char *doing) {
     int64_t position = *writer->position;
     PyObject *exception = take_exception();
-    hr_bytes place = {0};
+    hr_bytes where = {0};
     if (self->worker.kind != HR_INLINE)
-        hr_bytes_print(&place, "in DataLoader worker %s %d ", kind_names[self->worker.kind],
+        hr_bytes_print(&where, "in DataLoader worker %s %d ", kind_names[self->worker.kind],
                        self->worker.info.id);
     if (!doing) doing = position == HR_NOWHERE ? "making" : "fetching";
-    hr_bytes_print(&place, "while %s ", doing);
-    hr_source_name(self->source, task, position, &place);
+    hr_bytes_print(&where, "while %s ", doing);
+    hr_source_name(self->source, task, position, &where);
     restore_exception(exception);
-    PyObject *failure = catch_failure(self->state, hr_bytes_text(&place));
-    hr_bytes_free(&place);
+    PyObject *failure = catch_failure(self->state, hr_bytes_text(&where));
+    hr_bytes_free(&where);
     writer->outcome.rows = 0;
     return failure;
 }
@@ -157,14 +157,14 @@ static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *wr
 /* It comes before a batch, since afterwards the slab must not grow. */
 static int prepare_dataset(fetcher *self, const hr_task *task, hr_writer *writer) {
     if (task->dataset_epoch != self->dataset_epoch) {
-        PyObject *told = PyObject_CallMethod(self->session, "tell_epoch", "L", task->dataset_epoch);
+        PyObject *told = PyObject_CallMethod(self->context, "tell_epoch", "L", task->dataset_epoch);
         if (!told) return -1;
         Py_DECREF(told);
         self->dataset_epoch = task->dataset_epoch;
     }
     if (self->checks_left == 0) return 0;
     self->checks_left--;
-    PyObject *warning = PyObject_CallMethod(self->session, "find_mistake", NULL);
+    PyObject *warning = PyObject_CallMethod(self->context, "find_mistake", NULL);
     Py_ssize_t size = 0;
     const char *text = warning ? PyUnicode_AsUTF8AndSize(warning, &size) : NULL;
     if (text && hr_writer_put(writer, text, (size_t)size, &writer->outcome.warning, NULL) != HR_OK)
@@ -180,7 +180,7 @@ static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task
     if (gathered != Py_NotImplemented) return gathered;
     Py_DECREF(gathered);
     if (self->is_scoped || task->epoch != self->epoch) {
-        PyObject *entered = PyObject_CallMethod(self->session, "enter", "L", task->epoch);
+        PyObject *entered = PyObject_CallMethod(self->context, "enter", "L", task->epoch);
         if (!entered) return NULL;
         Py_DECREF(entered);
         self->epoch = task->epoch;
@@ -192,7 +192,7 @@ static PyObject *fetch_in_scope(fetcher *self, stream *from, const hr_task *task
         batch = from ? fetch_stream(self, from, task, writer) : fetch_rows(self, task, writer);
     if (!self->is_scoped) return batch;
     PyObject *pending = take_exception();
-    PyObject *left = PyObject_CallMethodObjArgs(self->session, self->state->leave, NULL);
+    PyObject *left = PyObject_CallMethodObjArgs(self->context, self->state->leave, NULL);
     if (!left) Py_CLEAR(batch);
     Py_XDECREF(left);
     restore_exception(pending);
@@ -236,7 +236,7 @@ static hr_status make_batch(fetcher *self, const hr_task *task, hr_writer *write
 
 /* keys: taken. */
 static bool add_digest(fetcher *self, PyObject *keys, bool is_batch, hr_bytes *digests) {
-    PyObject *digest = PyObject_CallMethod(self->session, "digest", "Ni", keys, is_batch);
+    PyObject *digest = PyObject_CallMethod(self->context, "digest", "Ni", keys, is_batch);
     if (digest && hr_bytes_append(digests, PyBytes_AsString(digest), (size_t)PyBytes_Size(digest),
                                   NULL) != HR_OK)
         PyErr_NoMemory();
@@ -291,17 +291,6 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     return status;
 }
 
-static hr_status load(void *state, const hr_task *task, hr_error *err) {
-    fetcher *self = state;
-    PyGILState_STATE gil = PyGILState_Ensure();
-    self->is_busy = true;
-    bool failed = load_chunks(self, task->owned.object) < 0;
-    hr_status status = failed ? fail_from_exception(self->worker.kind, err) : HR_OK;
-    self->is_busy = false;
-    PyGILState_Release(gil);
-    return status;
-}
-
 static void name_sample(hr_source *source, const hr_task *task, int64_t position, hr_bytes *text) {
     module_state *state = ((python_source *)source)->state;
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -323,7 +312,7 @@ static void destroy(hr_source *source) {
 }
 
 python_source *new_source(module_state *state, PyObject *config, PyObject *process_launcher) {
-    static const hr_source_ops here = {open_worker, fill,       load,   close_worker,
+    static const hr_source_ops here = {open_worker, fill,       load_from_table, close_worker,
                                        name_sample, show_stack, destroy};
     static const hr_source_ops elsewhere = {open_worker, fill,       NULL,   close_worker,
                                             name_sample, show_stack, destroy};
@@ -341,10 +330,10 @@ python_source *new_source(module_state *state, PyObject *config, PyObject *proce
 
 int visit_workers(const python_source *self, visitproc visit, void *arg) {
     for (const fetcher *each = self ? self->fetchers : NULL; each; each = each->next) {
-        if (each->is_busy) continue;
-        PyObject *held[] = {each->session,   each->failure,   each->dataset,
-                            each->getitems,  each->subsets,   each->collate,
-                            each->length_of, each->transform, each->seed_rows};
+        if (each->is_busy || is_reading_table(each)) continue;
+        PyObject *held[] = {each->context,   each->failure, each->dataset,   each->getitems,
+                            each->subsets,   each->collate, each->length_of, each->transform,
+                            each->seed_rows, each->gatherer};
         for (size_t i = 0; i < sizeof held / sizeof *held; i++) Py_VISIT(held[i]);
         int result = visit_streams(each, visit, arg);
         if (result) return result;

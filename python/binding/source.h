@@ -4,8 +4,6 @@
 
 #include "module.h"
 
-#include "pool/source.h"
-
 /* Its owner keeps the objects alive, and sets them to NULL, under the GIL, before it lets go: so
  * the garbage collector sees every reference, and a thread that outlives the owner finds none. */
 typedef struct python_source {
@@ -21,8 +19,13 @@ python_source *new_source(module_state *state, PyObject *config, PyObject *proce
 /* Ends the owner's part. Accepts NULL. */
 void disown_source(python_source *self);
 
-/* Wraps the current exception, which it clears, in a Failure. place: where it was raised, or "". */
-PyObject *catch_failure(module_state *state, const char *place);
+/* Clears the current exception, and describes it as a worker's failure. If the exception must end
+ * the worker or reach the training loop, it stays set, and the result is HR_INTERRUPTED. */
+hr_status fail_from_exception(hr_worker_kind kind, hr_error *err);
+
+/* Wraps the current exception, which it clears, in a Failure. `where` says what was being done, or
+ * is "". */
+PyObject *catch_failure(module_state *state, const char *where);
 
 /* Shows the collector what idle workers in this process hold, which may lead back to their pool.
  * self: may be NULL. */

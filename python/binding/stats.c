@@ -2,8 +2,6 @@
 
 #include "keys.h"
 
-#include "loader/advice.h"
-
 /* item: taken. On failure the list is released, and NULL returned. */
 static PyObject *append(PyObject *list, PyObject *item) {
     if (!item || PyList_Append(list, item) < 0) Py_CLEAR(list);
@@ -45,7 +43,7 @@ PyObject *read_stats(hr_statistics *statistics) {
         [HR_BOTTLENECK_WORKERS] = "workers",
     };
     hr_stats stats;
-    hr_advise(&stats, hr_statistics_read(statistics, &stats));
+    hr_stats_from(statistics, &stats);
     PyObject *slowest = list_slowest(statistics, &stats);
     if (!slowest) return NULL;
 #define COUNT(member) #member, (long long)stats.member

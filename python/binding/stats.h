@@ -1,12 +1,12 @@
-/* A statistics's figures and keys as Python objects. */
+/* A loader's statistics, and the keys of its slow samples, as Python objects. */
 #ifndef HR_BINDING_STATS_H
 #define HR_BINDING_STATS_H
 
 #include "module.h"
 
-#include "pool/statistics.h"
+#include "loader/host.h"
 
-/* A dict; see Shared resources.stats in _core.pyi. */
+/* A dict; see SharedResources.stats in _core.pyi. */
 PyObject *read_stats(hr_statistics *statistics);
 
 /* Gives a slow sample its key. False if that cannot be had; only an interruption is left set. */

@@ -1,4 +1,4 @@
-/* Batches of an iterable dataset. */
+/* Batches of an iterable dataset. A mark is a saved position in its stream. */
 #include "digests.h"
 #include "fetch.h"
 
@@ -30,10 +30,10 @@ static bool is_at(const stream *left, const hr_bytes *mark) {
 stream *find_stream(fetcher *self, const hr_task *task) {
     stream *found = stream_of(self, task->iterator);
     if (found) return found;
-    /* What the lap before left over is at hand, and need not be read again. */
+    /* What the pass before left over is at hand, and need not be read again. */
     const hr_bytes *mark = &task->parts[HR_RESUME];
     found = mark->size ? stream_of(self, 0) : NULL;
-    if (!found || found->lap != task->epoch - 1 || !is_at(found, mark)) {
+    if (!found || found->pass_number != task->epoch - 1 || !is_at(found, mark)) {
         if (PyErr_Occurred()) return NULL;
         found = hr_bytes_extend(&self->streams, sizeof *found);
         if (!found) return (stream *)PyErr_NoMemory();
@@ -58,7 +58,7 @@ static void remove_stream(fetcher *self, stream *which) {
 void forget_stream(fetcher *self, uint64_t iterator) {
     remove_stream(self, stream_of(self, 0));
     stream *found = stream_of(self, iterator);
-    if (found && found->pass && !found->items && self->rules.last_batch == HR_ROLL_OVER)
+    if (found && found->pass && !found->items && self->order.last_batch == HR_ROLL_OVER)
         found->iterator = 0;
     else
         remove_stream(self, found);
@@ -79,17 +79,17 @@ int visit_streams(const fetcher *self, visitproc visit, void *arg) {
     return 0;
 }
 
-/* Depends on the place in the stream, and not on the task that happens to get there. */
+/* Depends on the position in the stream, and not on the task that happens to get there. */
 static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *task,
                        hr_purpose purpose) {
-    uint64_t key =
-        hr_random(hr_lap_key(task->seed, from->lap, purpose), (uint64_t)self->worker_stream);
+    uint64_t key = hr_random(hr_lap_key(task->seed, from->pass_number, purpose),
+                             (uint64_t)self->worker_stream);
     return hr_random(key, (uint64_t)from->count);
 }
 
-static int begin_lap(fetcher *self, stream *from, const hr_task *task) {
+static int begin_pass(fetcher *self, stream *from, const hr_task *task) {
     if (reseed(self, key_of(self, from, task, HR_FOR_DRAWS)) < 0) return -1;
-    from->items = PyObject_CallMethod(from->pass, "begin_lap", "L", (long long)from->lap);
+    from->items = PyObject_CallMethod(from->pass, "begin_lap", "L", (long long)from->pass_number);
     return from->items ? 0 : -1;
 }
 
@@ -110,11 +110,12 @@ static int start(fetcher *self, stream *from, const hr_task *task) {
         window_init(&from->window) == 0 ? PyObject_CallMethod(from->pass, "start", NULL) : NULL;
     PyObject *digests;
     int is_over = 0;
-    if (plan && PyArg_ParseTuple(plan, "O!LLLLp", self->state->digests_type, &digests, &from->lap,
-                                 &from->count, &from->stale_items, &from->stale_batches, &is_over))
+    if (plan &&
+        PyArg_ParseTuple(plan, "O!LLLLp", self->state->digests_type, &digests, &from->pass_number,
+                         &from->count, &from->stale_items, &from->stale_batches, &is_over))
         from->digests = Py_NewRef(digests);
     Py_XDECREF(plan);
-    if (from->digests && (is_over || begin_lap(self, from, task) == 0)) return 0;
+    if (from->digests && (is_over || begin_pass(self, from, task) == 0)) return 0;
     if (!from->digests || from->stale_batches) Py_CLEAR(from->pass);
     return -1;
 }
@@ -125,7 +126,7 @@ static int begin(fetcher *self, stream *from, const hr_task *task, hr_writer *wr
     PyObject *memo = PyMemoryView_FromMemory((char *)writer->memo,
                                              HR_MEMO_WORDS * sizeof *writer->memo, PyBUF_WRITE);
     from->pass =
-        PyObject_CallMethod(self->session, "begin_stream", "KLy#KN", (unsigned long long)task->seed,
+        PyObject_CallMethod(self->context, "begin_stream", "KLy#KN", (unsigned long long)task->seed,
                             (long long)task->epoch, mark->size ? mark->data : NULL,
                             (Py_ssize_t)mark->size, (unsigned long long)task->iterator, memo);
     return from->pass ? start(self, from, task) : -1;
@@ -164,11 +165,11 @@ static bool fill_window(fetcher *self, stream *from, int64_t limit, const hr_tas
                         hr_writer *writer) {
     if (reseed(self, key_of(self, from, task, HR_FOR_ROWS)) < 0) return false;
     for (int skips = 0; from->items && from->count < limit &&
-                        PyList_Size(from->window.samples) < self->rules.rows;) {
+                        PyList_Size(from->window.samples) < self->order.rows;) {
         if (skips == MOST_SKIPS_IN_A_ROW || !hr_writer_at(writer, from->count)) return false;
         int result = take(self, from, writer);
         /* In PyTorch an error takes its batch with it. A larger window must not go that way. */
-        if (result < 0 && self->rules.rows == self->rules.batch_size) {
+        if (result < 0 && self->order.rows == self->order.batch_size) {
             PyObject *pending = take_exception();
             window_discard_samples(&from->window);
             restore_exception(pending);
@@ -180,32 +181,32 @@ static bool fill_window(fetcher *self, stream *from, int64_t limit, const hr_tas
     return true;
 }
 
-/* False if there is no lap to go on with. A generator that has raised is finished, so an end that
+/* False if there is no pass to go on with. A generator that has raised is finished, so an end that
  * follows a skip may hide lost rows: then the error is raised after all. */
-static bool turn_lap(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
+static bool next_pass(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     if (from->skipped) {
         hr_writer_at(writer, from->count - 1);
         restore_exception(from->skipped);
         from->skipped = NULL;
         return false;
     }
-    if (from->lap >= task->epoch) return false;
-    from->lap++;
+    if (from->pass_number >= task->epoch) return false;
+    from->pass_number++;
     from->count = from->stale_items = 0;
-    return begin_lap(self, from, task) == 0;
+    return begin_pass(self, from, task) == 0;
 }
 
 /* Stale items are read in the windows that they first came in, and so under the same seeds. Samples
  * that had rolled over made the first of those short. */
 static int64_t stale_limit(const fetcher *self, const stream *from) {
-    int64_t first = from->stale_items % self->rules.rows;
-    bool is_short = self->rules.last_batch == HR_ROLL_OVER && from->count < first;
+    int64_t first = from->stale_items % self->order.rows;
+    bool is_short = self->order.last_batch == HR_ROLL_OVER && from->count < first;
     return is_short ? first : from->stale_items;
 }
 
 static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     while (PyList_Size(from->window.ready) == 0) {
-        if (!from->items && !turn_lap(self, from, task, writer)) return NULL;
+        if (!from->items && !next_pass(self, from, task, writer)) return NULL;
         bool is_stale = from->count < from->stale_items;
         if (!is_stale && PyList_Size(from->window.samples) == 0 &&
             discard(PyObject_CallMethod(from->pass, "begin_window", "LLL", (long long)from->count,
@@ -216,7 +217,7 @@ static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, 
         if (is_stale) {
             window_discard_samples(&from->window);
             writer->skips.size = 0;
-        } else if (window_cut(&from->window, &self->rules,
+        } else if (window_cut(&from->window, &self->order,
                               key_of(self, from, task, HR_FOR_WINDOWS)) < 0) {
             return NULL;
         }

@@ -21,10 +21,9 @@ void close_table(fetcher *self) {
 
 /* The FailedLoad of a chunk that the task needs. */
 static PyObject *failure_to_load(const fetcher *self, const hr_task *task) {
-    const hr_chunk_set *holding = gatherer_of(self)->table->resident ? NULL : task->owned.object;
-    for (size_t i = 0; holding && i < holding->count; i++)
-        if (holding->chunks[i]->failure.object) return holding->chunks[i]->failure.object;
-    return NULL;
+    const hr_load_failure *failure =
+        gatherer_of(self)->read ? hr_chunk_set_failure(task->owned.object) : NULL;
+    return failure ? failure->exception.object : NULL;
 }
 
 hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *writer, bool *is_done,
@@ -47,19 +46,29 @@ PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *write
     return PyObject_CallFunction(self->transform, "(N)", convert_batch(gatherer_of(self), &made));
 }
 
-int load_chunks(fetcher *self, hr_chunk_set *chunks) {
-    PyObject *table_source = PyObject_GetAttrString(self->dataset, "_source");
-    int result = table_source ? read_chunks(gatherer_of(self), table_source, chunks) : -1;
-    Py_XDECREF(table_source);
-    PyObject *failure = NULL;
-    if (result < 0 && (self->worker.kind == HR_THREAD || is_ordinary_error())) {
-        failure = PyObject_CallMethod(self->session, "failed_load", "(N)", take_exception());
-        result = failure ? 0 : -1;
-    }
-    for (size_t i = 0; i < chunks->count; i++) {
-        if (failure) chunks->chunks[i]->failure = (hr_owned_ptr){Py_NewRef(failure), drop_object};
-        chunks->chunks[i]->is_done = true;
-    }
-    Py_XDECREF(failure);
-    return result;
+/* Gives the failure its exception: the reader's own, or else one for the engine's message. */
+static void keep_exception(fetcher *self, hr_load_failure *failure) {
+    if (!PyErr_Occurred()) raise_error(self->state, failure->error.status, &failure->error);
+    PyObject *failed = PyObject_CallMethod(self->context, "failed_load", "(N)", take_exception());
+    if (failed) failure->exception = (hr_owned_ptr){failed, drop_object};
+}
+
+hr_status load_from_table(void *state, const hr_task *task, hr_error *err) {
+    fetcher *self = state;
+    hr_status status = gatherer_of(self)->source->ops->load(self->gathering, task, err);
+    hr_load_failure *failure = hr_chunk_set_failure(task->owned.object);
+    if (status == HR_INTERRUPTED || (status == HR_OK && !failure)) return status;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    self->is_busy = true;
+    if (failure) keep_exception(self, failure);
+    if (PyErr_Occurred()) status = fail_from_exception(self->worker.kind, err);
+    /* The consumer will repeat an interrupted load, with the same chunks. */
+    if (status == HR_INTERRUPTED) hr_chunk_set_clear_failure(task->owned.object);
+    self->is_busy = false;
+    PyGILState_Release(gil);
+    return status;
+}
+
+bool is_reading_table(const fetcher *self) {
+    return self->gatherer && gatherer_of(self)->active_reads > 0;
 }

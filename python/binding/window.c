@@ -1,9 +1,5 @@
 #include "window.h"
 
-#include "order/bucket.h"
-#include "order/permutation.h"
-
-#include <stdlib.h>
 #include <string.h>
 
 int window_init(window *self) {
@@ -41,16 +37,6 @@ static PyObject *pick(const window *self, const int64_t *order, int64_t count) {
     return list;
 }
 
-static hr_status find_cuts(const hr_order_options *rules, uint64_t key, int64_t *order,
-                           const int64_t *lengths, int64_t count, hr_bytes *cuts) {
-    if (rules->lengths) return hr_bucket(rules, key, order, lengths, (size_t)count, 0, cuts, NULL);
-    for (hr_cut cut = {0}; cut.first < count; cut.first += cut.count) {
-        cut.count = count - cut.first < rules->batch_size ? count - cut.first : rules->batch_size;
-        HR_TRY(hr_bytes_append(cuts, &cut, sizeof cut, NULL));
-    }
-    return HR_OK;
-}
-
 static int make_batches(window *self, const int64_t *order, const hr_bytes *cuts) {
     for (size_t i = cuts->size / sizeof(hr_cut); i--;) {
         hr_cut cut = ((const hr_cut *)cuts->data)[i];
@@ -62,42 +48,28 @@ static int make_batches(window *self, const int64_t *order, const hr_bytes *cuts
     return 0;
 }
 
-/* order: room for an index, and then a length, for each sample. */
-static int rearrange(window *self, const hr_order_options *rules, uint64_t key, int64_t *order) {
-    int64_t count = PyList_Size(self->samples);
-    int64_t *lengths = order + count;
-    for (int64_t i = 0; i < count; i++) order[i] = i;
-    if (rules->shuffle) {
-        hr_permutation permutation;
-        hr_permutation_init(&permutation, count, hr_random(key, HR_FOR_SHUFFLE));
-        hr_permutation_apply(&permutation, order, (size_t)count);
-    }
-    for (int64_t i = 0; rules->lengths && i < count; i++)
-        lengths[i] = ((const int64_t *)self->lengths.data)[order[i]];
-
-    int64_t batched = count - (rules->last_batch == HR_KEEP_LAST ? 0 : count % rules->batch_size);
-    int64_t staying = rules->last_batch == HR_ROLL_OVER ? count - batched : 0;
-    hr_bytes cuts = {0};
-    PyObject *rest = NULL;
-    if (find_cuts(rules, hr_random(key, HR_FOR_BUCKETS), order, lengths, batched, &cuts) != HR_OK)
-        PyErr_NoMemory();
-    else if (make_batches(self, order, &cuts) == 0)
-        rest = pick(self, order + batched, staying);
-    hr_bytes_free(&cuts);
+static int keep_rolled_over(window *self, const hr_window_batches *batches) {
+    hr_cut kept = batches->rolled_over;
+    PyObject *rest = pick(self, batches->order + kept.first, kept.count);
     if (!rest) return -1;
-    if (rules->lengths && staying)
-        memcpy(self->lengths.data, lengths + batched, (size_t)staying * sizeof *lengths);
+    if (batches->lengths && kept.count)
+        memcpy(self->lengths.data, batches->lengths + kept.first,
+               (size_t)kept.count * sizeof(int64_t));
     Py_DECREF(self->samples);
     self->samples = rest;
     return 0;
 }
 
-int window_cut(window *self, const hr_order_options *rules, uint64_t key) {
-    int64_t *order = calloc((size_t)PyList_Size(self->samples) + 1, 2 * sizeof *order);
-    int result = order ? rearrange(self, rules, key, order) : -1;
-    if (!order) PyErr_NoMemory();
+int window_cut(window *self, const hr_order_options *options, uint64_t key) {
+    hr_window_batches batches;
+    int result = -1;
+    if (hr_host_cut_window(options, key, PyList_Size(self->samples),
+                           (const int64_t *)self->lengths.data, &batches, NULL) != HR_OK)
+        PyErr_NoMemory();
+    else if (make_batches(self, batches.order, &batches.cuts) == 0)
+        result = keep_rolled_over(self, &batches);
     if (result < 0) PyList_SetSlice(self->ready, 0, PY_SSIZE_T_MAX, NULL); /* the samples stay */
-    free(order);
+    hr_window_batches_free(&batches);
     return result;
 }
 

@@ -5,7 +5,7 @@
 
 #include "module.h"
 
-#include "order/order.h"
+#include "host/order.h"
 
 typedef struct window {
     PyObject *samples;
@@ -21,8 +21,8 @@ int window_add(window *self, PyObject *sample, PyObject *length_of);
 void window_discard_samples(window *self);
 
 /* Moves the samples into batches, which must have run out. Those that would make a short batch are
- * dropped, or stay, if the rules say so. */
-int window_cut(window *self, const hr_order_options *rules, uint64_t key);
+ * dropped, or stay, if the options say so. */
+int window_cut(window *self, const hr_order_options *options, uint64_t key);
 
 /* The next batch, which must be there; returned owned. */
 PyObject *window_take(window *self);

@@ -4,7 +4,6 @@ from typing import Any, Literal, NoReturn, Self, final
 
 from headrace._formats.cells.matrices import Selection, Stored
 from headrace._order.plans import Plan
-from headrace._table.source import TableSource
 from headrace._worker.config import Broken, WorkerConfig
 from headrace._worker.launcher import Launcher
 
@@ -29,7 +28,7 @@ class Collator:
         as_tensors: bool,
         native: bool,  # if not, everything goes to the fallback
         in_slab: bool,  # if not, arrays get memory of their own, which the fallback may keep
-        whole: Callable[[Collator, Any], Any] | None,  # collates a batch in the default's place
+        whole: Callable[[Collator, Any], Any] | None,  # replaces the default collation
     ) -> Self: ...
     def collate(self, samples: Sequence[Any]) -> Any: ...
     def stack(self, leaves: Sequence[Any]) -> Any:
@@ -51,7 +50,7 @@ class Collator:
 
 @final
 class Schedule:
-    """Our order, and a loader's place in it. The arguments are those of hr_loader_options."""
+    """An hr_loader: an order, and a position in it. The arguments are hr_loader_options."""
 
     def __new__(
         cls,
@@ -98,15 +97,17 @@ class Gatherer:
     def __new__(
         cls,
         data: object,  # the capsule of an Arrow stream; with `chunks`, of a schema
-        chunks: tuple[bytes, int] | None,  # if they are not resident: their starts, and load_rows
+        # For a lazy table: chunk_starts, load_rows, and a function that returns a record batch.
+        # It gets the first row and the end of each chunk to read, as the bytes of int64 pairs.
+        chunks: tuple[bytes, int, Callable[[bytes], Any]] | None,
         positions: memoryview | None,
         fields: tuple[tuple[Any, ...], ...],  # as hr_field_options
         finishers: dict[str | None, Callable[[Any], Any]],  # by path; under None, for the batch
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules
     ) -> Self: ...
-    def load(self, table_source: TableSource, numbers: list[int], /) -> tuple[object, ...]:
-        """Chunks for `gather`, from one call of the feed's read_spans."""
+    def load(self, numbers: bytes, /) -> tuple[object, ...]:
+        """Read chunks for `gather`, with one call of the reader. The numbers are int64."""
     def gather(self, rows: bytes, chunks: tuple[object, ...], seed: int, /) -> Any:
         """One batch, here and now. The chunks are those that it needs, in order."""
 
@@ -175,7 +176,7 @@ class Iterator:
         ordered: bool,
         in_turn: bool,  # batch k is for worker k mod W
         dataset_epoch: int,  # for the set_epoch of a map-style dataset in the workers, or -1
-        marks: list[Any],  # for a stream, kept up to date: each lane's last, then the next lane
+        marks: list[Any],  # of a stream, kept up to date: each worker's last, then the next worker
     ) -> Self: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
@@ -211,7 +212,7 @@ class JsonMetadataScan:
     def totals(self) -> list[tuple[int, int]]:
         """Each column's values and bytes."""
     def __arrow_c_schema__(self) -> object:
-        """The capsule borrows from the survey, so import it at once."""
+        """The capsule borrows from the scan, so import it at once."""
 
 def read_json_chunk(text: bytes, schema: object, /) -> tuple[object, object]:
     """Takes the capsule of an Arrow schema, and gives those of the array."""

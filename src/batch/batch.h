@@ -11,11 +11,16 @@ struct hr_batch {
     hr_slab *slab;
     hr_schema *schema;
     const hr_node *nodes;
+    hr_bytes row_numbers; /* of int64_t */
+    int64_t epoch;
 };
 
 /* Takes references of its own to a slab that has been lent, and to its schema. */
 hr_status hr_batch_new(hr_slab *slab, const hr_outcome *outcome, hr_schema *schema, hr_batch **out,
                        hr_error *err);
+
+/* Records the task's epoch, and moves its row numbers to the batch, without the skipped ones. */
+void hr_batch_take_row_numbers(hr_batch *batch, hr_task *task);
 
 static inline void *hr_batch_buffer(const hr_batch *batch, size_t field, int buffer) {
     size_t offset = batch->nodes[field].buffers[buffer];

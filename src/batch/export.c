@@ -84,15 +84,21 @@ static bool export_schema(hr_schema *schema, size_t *index, struct ArrowSchema *
     return true;
 }
 
+hr_status hr_schema_export(hr_schema *schema, struct ArrowSchema *out, hr_error *err) {
+    out->release = NULL;
+    if (export_schema(schema, &(size_t){0}, out)) return HR_OK;
+    if (out->release) release_schema(out);
+    return hr_fail_memory(err, "an Arrow export");
+}
+
 hr_status hr_batch_export(hr_batch *batch, struct ArrowArray *array, struct ArrowSchema *schema,
                           hr_error *err) {
     if (array) array->release = NULL;
     if (schema) schema->release = NULL;
     if (!batch || !array) return hr_fail(err, HR_INVALID, "exporting needs a batch and an array");
-    if (export_array(batch, &(size_t){0}, array) &&
-        (!schema || export_schema(batch->schema, &(size_t){0}, schema)))
-        return HR_OK;
-    if (array->release) release_array(array);
-    if (schema && schema->release) release_schema(schema);
-    return hr_fail_memory(err, "an Arrow export");
+    hr_status status =
+        export_array(batch, &(size_t){0}, array) ? HR_OK : hr_fail_memory(err, "an Arrow export");
+    if (status == HR_OK && schema) status = hr_schema_export(batch->schema, schema, err);
+    if (status != HR_OK && array->release) release_array(array);
+    return status;
 }

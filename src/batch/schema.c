@@ -37,6 +37,13 @@ hr_status hr_schema_finish(hr_schema *schema, hr_error *err) {
     return HR_OK;
 }
 
+size_t hr_schema_find_column(const hr_schema *schema, const char *name) {
+    const size_t *columns = (const size_t *)schema->columns.data;
+    for (size_t i = 0; name && i < schema->columns.size / sizeof *columns; i++)
+        if (strcmp(hr_schema_fields(schema)[columns[i]].name, name) == 0) return i;
+    return HR_NO_COLUMN;
+}
+
 hr_schema *hr_schema_retain(hr_schema *schema) {
     if (schema) hr_refs_add(&schema->refs);
     return schema;

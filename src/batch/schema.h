@@ -1,9 +1,13 @@
 /* The columns of a batch, in Arrow's terms.
  *
- * A schema lists its fields in depth-first order, starting with the struct that holds the columns.
+ * Here a field is Arrow's: a column, or a part of one. A schema lists its fields in depth-first
+ * order, starting with the struct that holds the columns.
+ *
  * The root of a batch that has a schema is one hr_node for each field, in the same order. */
 #ifndef HR_BATCH_SCHEMA_H
 #define HR_BATCH_SCHEMA_H
+
+#include <headrace/batch.h>
 
 #include "base/bytes.h"
 #include "base/refs.h"
@@ -72,6 +76,12 @@ static inline size_t hr_schema_size(const hr_schema *schema) {
 
 /* The index that follows a field and all of its descendants. */
 size_t hr_schema_after(const hr_schema *schema, size_t field);
+
+/* As hr_batch_find_column. */
+size_t hr_schema_find_column(const hr_schema *schema, const char *name);
+
+/* out: on HR_OK returned owned; otherwise marked released. */
+hr_status hr_schema_export(hr_schema *schema, struct ArrowSchema *out, hr_error *err);
 
 hr_schema *hr_schema_retain(hr_schema *schema); /* accepts NULL */
 void hr_schema_release(hr_schema *schema);      /* accepts NULL */

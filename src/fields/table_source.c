@@ -1,5 +1,4 @@
-/* A table as a source. Where its chunks are not resident, a task's owned pointer is their
- * hr_chunk_set. */
+/* A table as a source. If the table is lazy, each task owns the hr_chunk_set that it uses. */
 #include <headrace/loader.h>
 
 #include "base/options.h"
@@ -19,9 +18,36 @@ typedef struct table_source {
 
 typedef struct worker {
     const table_source *source;
+    bool is_consumer;
     hr_gatherer gatherer;
     hr_runs rows;
 } worker;
+
+static hr_status report_failed_load(const hr_load_failure *failure, hr_error *err) {
+    *err = failure->error;
+    if (failure->first_chunk == failure->last_chunk)
+        return hr_context(err, failure->error.status, "reading chunk %" PRId64,
+                          failure->first_chunk);
+    return hr_context(err, failure->error.status, "reading chunks between %" PRId64 " and %" PRId64,
+                      failure->first_chunk, failure->last_chunk);
+}
+
+/* A failure is kept in the chunks, so that exactly the batches that hold them report it. */
+static hr_status load(void *state, const hr_task *task, hr_error *err) {
+    const worker *self = state;
+    hr_chunk_set *chunk_set = task->owned.object;
+    hr_read_result result;
+    hr_status status = hr_chunk_set_read(chunk_set, self->source->table, &result, err);
+    if (status == HR_OK) status = hr_chunk_set_fill(chunk_set, self->source->table, &result, err);
+    if (status == HR_INTERRUPTED && self->is_consumer) return status;
+    if (status != HR_OK) {
+        status = hr_callback_failure(status, err);
+        err->status = status;
+        if (hr_chunk_set_fail(chunk_set, err)) status = HR_OK;
+    }
+    for (size_t i = 0; i < chunk_set->count; i++) chunk_set->chunks[i]->is_done = true;
+    return status;
+}
 
 static hr_status find_row(worker *self, const hr_task *task, int32_t position, hr_error *err) {
     const table_source *source = self->source;
@@ -78,6 +104,9 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
         return hr_fail(err, HR_INVALID, "a table's batch needs from 1 to %d row numbers",
                        INT32_MAX);
     if (!hr_writer_at(writer, HR_NOWHERE)) return HR_INTERRUPTED;
+    const hr_load_failure *failure =
+        self->source->table->resident ? NULL : hr_chunk_set_failure(task->owned.object);
+    if (failure) return report_failed_load(failure, err);
     hr_runs_clear(&self->rows);
     bool omits = hr_task_count(task, HR_OMITTED) > 0;
     for (int32_t i = 0; i < (int32_t)count; i++)
@@ -104,11 +133,10 @@ static void close_worker(void *state) {
 
 static hr_status open_worker(hr_source *source, const hr_identity *identity, void **state,
                              hr_error *err) {
-    (void)identity;
     const table_source *ours = (const table_source *)source;
     worker *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a worker's state");
-    *self = (worker){.source = ours};
+    *self = (worker){.source = ours, .is_consumer = identity->kind == HR_INLINE};
     hr_status status = hr_gatherer_init(&self->gatherer, &ours->steps, source->schema, err);
     if (status == HR_OK)
         *state = self;
@@ -129,6 +157,10 @@ static hr_status take_positions(table_source *self, const hr_table_options *opti
                                 hr_error *err) {
     int64_t rows = self->source.rows = hr_table_rows(self->table);
     if (!options->positions) return HR_OK;
+    if (!self->table->resident)
+        return hr_fail(err, HR_INVALID,
+                       "a lazy table does not support positions; make a table whose reader returns "
+                       "only the rows that you want");
     HR_TRY(hr_check_range("n_positions", options->n_positions, 0, HR_MAX_ROWS, err));
     for (int64_t i = 0; i < options->n_positions; i++)
         if (options->positions[i] < 0 || options->positions[i] >= rows)
@@ -143,8 +175,10 @@ static hr_status take_positions(table_source *self, const hr_table_options *opti
 
 hr_status hr_source_from_table(hr_table *table, const hr_table_options *options, hr_source **out,
                                hr_error *err) {
-    static const hr_source_ops ops = {
+    static const hr_source_ops resident_ops = {
         .open = open_worker, .fill = fill, .close = close_worker, .destroy = destroy};
+    static const hr_source_ops lazy_ops = {
+        .open = open_worker, .fill = fill, .load = load, .close = close_worker, .destroy = destroy};
     if (out) *out = NULL;
     if (!table || !out) return hr_fail(err, HR_INVALID, "hr_source_from_table needs table and out");
     hr_table_options ours = {0};
@@ -153,7 +187,12 @@ hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
         return hr_fail(err, HR_INVALID, "the table's flags have a bit that is not known");
     table_source *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a source");
-    *self = (table_source){.source = {.ops = &ops, .refs = 1}, .table = hr_table_retain(table)};
+    *self = (table_source){
+        .source = {.ops = table->resident ? &resident_ops : &lazy_ops,
+                   .refs = 1,
+                   .lazy_table = table->resident ? NULL : table},
+        .table = hr_table_retain(table),
+    };
     hr_status status = take_positions(self, &ours, err);
     if (status == HR_OK) status = hr_schema_new(&self->source.schema, err);
     if (status == HR_OK)

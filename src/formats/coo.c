@@ -6,7 +6,7 @@
 #include "os/buffer_cache.h"
 
 typedef struct run {
-    int64_t row; /* its place in the selection */
+    int64_t row; /* its position in the selection */
     int64_t count;
 } run;
 
@@ -19,7 +19,7 @@ typedef struct block {
 
 typedef struct grouper {
     hr_sparse sparse;
-    hr_places rows;
+    hr_index_map rows;
     hr_bytes runs;
     hr_bytes blocks;
 } grouper;
@@ -29,10 +29,10 @@ HR_ALWAYS_INLINE hr_status narrow(grouper *self, hr_coo_piece piece, hr_sparse t
                                   hr_error *err, size_t size) {
     for (int64_t i = 0, kept = 0; i < piece.count;) {
         int64_t id = piece.rows[i];
-        run next = {hr_place_of(&self->rows, id), 0};
+        run next = {hr_index_of(&self->rows, id), 0};
         /* Each is written and perhaps overwritten, which costs less than a missed branch. */
         for (; i < piece.count && piece.rows[i] == id; i++) {
-            int32_t index = hr_place_of(&to.columns, piece.columns[i]);
+            int32_t index = hr_index_of(&to.columns, piece.columns[i]);
             hr_sparse_set(&to, kept + next.count, index,
                           (const char *)piece.values + (size_t)i * size, size);
             next.count += index >= 0;
@@ -57,8 +57,8 @@ static hr_status add_piece(grouper *self, hr_coo_piece piece, hr_error *err) {
     return status == HR_OK ? HR_BY_SIZE(to.value_size, narrow, self, piece, to, made, err) : status;
 }
 
-/* Each row's end is at first its count, then its start, and rises as its entries are placed. */
-static hr_status place_runs(grouper *self, hr_error *err) {
+/* Each row's end is at first its count, then its start, and rises as its entries are written. */
+static hr_status write_runs(grouper *self, hr_error *err) {
     hr_sparse *sparse = &self->sparse;
     int64_t *ends = sparse->offsets + 1;
     int64_t total = 0;
@@ -88,11 +88,11 @@ static hr_status place_runs(grouper *self, hr_error *err) {
 static hr_status group(grouper *self, hr_coo_reader *read, void *context, hr_error *err) {
     if (!read) return hr_fail(err, HR_INVALID, "hr_sparse_from_coo needs a reader");
     const hr_selection *selection = &self->sparse.selection;
-    HR_TRY(hr_places_make(&self->rows, selection->rows, (int32_t)selection->n_rows, err));
+    HR_TRY(hr_index_map_make(&self->rows, selection->rows, (int32_t)selection->n_rows, err));
     for (;;) {
         hr_coo_piece piece = {0};
         hr_status status = read(context, &piece, err);
-        if (status != HR_OK) return status == HR_END ? place_runs(self, err) : status;
+        if (status != HR_OK) return status == HR_END ? write_runs(self, err) : status;
         HR_TRY(add_piece(self, piece, err));
     }
 }
@@ -109,6 +109,6 @@ hr_status hr_sparse_from_coo(hr_coo_reader *read, void *context, hr_type type,
     }
     hr_bytes_free(&self.blocks);
     hr_bytes_free(&self.runs);
-    hr_places_free(&self.rows);
+    hr_index_map_free(&self.rows);
     return hr_sparse_end(&self.sparse, status, array, schema, err);
 }

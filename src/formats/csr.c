@@ -22,7 +22,7 @@ typedef struct csr_reader {
 
 /* Selected rows that are neighbours in the matrix. */
 typedef struct stride {
-    int64_t place; /* of the first, in the selection */
+    int64_t position; /* of the first, in the selection */
     int64_t count;
     const int64_t *offsets; /* the matrix's, from that row on */
     hr_stored_range entries;
@@ -32,7 +32,7 @@ static hr_status blame(const csr_reader *self, const stride *rows, int64_t entry
                        hr_error *err) {
     int64_t i = 0;
     while (i + 1 < rows->count && rows->offsets[i + 1] <= entry) i++;
-    return hr_context(err, status, "row %" PRId64, self->sparse.selection.rows[rows->place + i]);
+    return hr_context(err, status, "row %" PRId64, self->sparse.selection.rows[rows->position + i]);
 }
 
 static hr_status read_part(csr_reader *self, hr_reader *reader, const stride *rows, char *to,
@@ -65,7 +65,7 @@ static hr_status read_indices(csr_reader *self, const stride *rows, hr_error *er
 
 static hr_status keep_all(csr_reader *self, const stride *rows, hr_error *err) {
     hr_sparse *sparse = &self->sparse;
-    int64_t *offsets = sparse->offsets + rows->place;
+    int64_t *offsets = sparse->offsets + rows->position;
     const int32_t *indices = (const int32_t *)self->checked.data;
     size_t count = (size_t)rows->entries.count;
     if (sparse->index_type == HR_UINT16) {
@@ -84,15 +84,15 @@ HR_ALWAYS_INLINE void keep_selected(const csr_reader *self, const stride *rows, 
     const hr_sparse sparse = self->sparse; /* a copy, which no store to the entries can alias */
     const int32_t *indices = (const int32_t *)self->checked.data;
     const char *values = self->stored.data;
-    int64_t kept = sparse.offsets[rows->place];
+    int64_t kept = sparse.offsets[rows->position];
     for (int64_t row = 0, i = 0; row < rows->count; row++) {
         /* Each is written and perhaps overwritten, which costs less than a missed branch. */
         for (int64_t end = rows->offsets[row + 1] - *rows->offsets; i < end; i++) {
-            int32_t index = hr_place_of(&sparse.columns, indices[i]);
+            int32_t index = hr_index_of(&sparse.columns, indices[i]);
             hr_sparse_set(&sparse, kept, index, values + (size_t)i * size, size);
             kept += index >= 0;
         }
-        sparse.offsets[rows->place + row + 1] = kept;
+        sparse.offsets[rows->position + row + 1] = kept;
     }
 }
 
@@ -106,15 +106,15 @@ static hr_status read_stride(csr_reader *self, const stride *rows, hr_error *err
     return HR_OK;
 }
 
-static stride stride_from(const csr_reader *self, int64_t place) {
+static stride stride_from(const csr_reader *self, int64_t position) {
     const hr_selection *selection = &self->sparse.selection;
-    const int64_t *rows = selection->rows + place;
+    const int64_t *rows = selection->rows + position;
     const int64_t *offsets = self->matrix.offsets + *rows;
     int64_t count = 1;
-    while (place + count < selection->n_rows && rows[count] == *rows + count &&
+    while (position + count < selection->n_rows && rows[count] == *rows + count &&
            offsets[count + 1] - *offsets <= STRIDE)
         count++;
-    return (stride){place, count, offsets, {*offsets, offsets[count] - *offsets}};
+    return (stride){position, count, offsets, {*offsets, offsets[count] - *offsets}};
 }
 
 /* Checks the offsets of the selected rows, and makes room for all of their entries. */
@@ -150,10 +150,10 @@ static hr_status read_rows(csr_reader *self, const hr_csr *given, const hr_selec
     HR_TRY(hr_sparse_begin(&self->sparse, selection, matrix->rows, matrix->columns,
                            self->values.array.type, err));
     HR_TRY(reserve(self, err));
-    for (int64_t place = 0; place < self->sparse.selection.n_rows;) {
-        stride rows = stride_from(self, place);
+    for (int64_t position = 0; position < self->sparse.selection.n_rows;) {
+        stride rows = stride_from(self, position);
         HR_TRY(read_stride(self, &rows, err));
-        place += rows.count;
+        position += rows.count;
     }
     return HR_OK;
 }

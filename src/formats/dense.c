@@ -13,10 +13,11 @@ typedef struct dense_reader {
 
 static hr_status list_ranges(dense_reader *self, hr_error *err) {
     const hr_selection *selection = &self->sparse.selection;
-    for (int64_t place = 0; place < selection->n_rows;) {
-        hr_stored_range range = {selection->rows[place++], 1};
-        for (; place < selection->n_rows && selection->rows[place] == range.first + range.count;
-             place++)
+    for (int64_t position = 0; position < selection->n_rows;) {
+        hr_stored_range range = {selection->rows[position++], 1};
+        for (;
+             position < selection->n_rows && selection->rows[position] == range.first + range.count;
+             position++)
             range.count++;
         HR_TRY(hr_bytes_append(&self->ranges, &range, sizeof range, err));
     }
@@ -31,7 +32,7 @@ HR_ALWAYS_INLINE int64_t pick_entries(const dense_reader *self, size_t size) {
     int64_t width = sparse.selection.width;
     if (!columns && width > self->reader.array.columns) width = self->reader.array.columns;
     int64_t kept = 0;
-    for (int64_t place = 0; place < sparse.selection.n_rows; row += self->reader.row_size) {
+    for (int64_t position = 0; position < sparse.selection.n_rows; row += self->reader.row_size) {
         for (int32_t index = 0; index < width; index++) {
             int64_t column = columns ? columns[index] : index;
             if (column < 0) continue;
@@ -40,7 +41,7 @@ HR_ALWAYS_INLINE int64_t pick_entries(const dense_reader *self, size_t size) {
             if (sparse.values) hr_sparse_set(&sparse, kept, index, (const char *)&bits, size);
             kept += bits != 0;
         }
-        sparse.offsets[++place] = kept;
+        sparse.offsets[++position] = kept;
     }
     return kept;
 }

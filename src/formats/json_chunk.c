@@ -1,4 +1,4 @@
-#include "formats/json_chunk.h"
+#include "formats/json.h"
 
 #include "fields/vocabulary.h"
 #include "formats/json_scanner.h"

@@ -1,4 +1,4 @@
-#include "formats/json_metadata_scan.h"
+#include "formats/json.h"
 
 #include "fields/vocabulary.h"
 #include "formats/json_shape.h"

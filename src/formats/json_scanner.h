@@ -11,7 +11,7 @@
 enum {
     HR_JSON_MAX_NESTING = 200,   /* Python must be able to parse and pickle the value */
     HR_JSON_MAX_DIGITS = 4300,   /* of an integer: Python's own limit */
-    HR_JSON_MAX_LOOK_AHEAD = 12, /* how far past the place of a failure it may have read */
+    HR_JSON_MAX_LOOK_AHEAD = 12, /* how far past an error it may have read */
 };
 
 typedef enum hr_json_kind {
@@ -45,7 +45,7 @@ typedef struct hr_json_token {
 
 /* Set `at`, `end` and `err`, and zero the rest. Free `key` afterwards. */
 typedef struct hr_json_scanner {
-    const char *at; /* after a failure, its place */
+    const char *at; /* after a failure, where the error is */
     const char *end;
     bool is_utf8; /* optional: it was checked before, so strings can be read faster */
     int depth;

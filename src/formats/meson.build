@@ -4,11 +4,11 @@ sources += files(
   'dense.c',
   'image_folder.c',
   'image_listing.c',
+  'index_map.c',
   'json_chunk.c',
   'json_metadata_scan.c',
   'json_scanner.c',
   'json_shape.c',
-  'places.c',
   'sparse.c',
   'stored.c',
 )

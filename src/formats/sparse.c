@@ -30,7 +30,7 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
     sparse->index_type = ours->width <= UINT16_MAX + 1 ? HR_UINT16 : HR_INT32;
     sparse->offsets = calloc((size_t)ours->n_rows + 1, sizeof *sparse->offsets);
     if (!sparse->offsets) return hr_fail_memory(err, "sparse rows");
-    return hr_places_make(&sparse->columns, ours->columns, (int32_t)ours->width, err);
+    return hr_index_map_make(&sparse->columns, ours->columns, (int32_t)ours->width, err);
 }
 
 hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err) {
@@ -87,7 +87,7 @@ hr_status hr_sparse_end(hr_sparse *sparse, hr_status status, struct ArrowArray *
     if (status == HR_OK) status = export_schema(sparse, schema, err);
     if (status != HR_OK && array && array->release) array->release(array);
     if (status != HR_OK && schema && schema->release) schema->release(schema);
-    hr_places_free(&sparse->columns);
+    hr_index_map_free(&sparse->columns);
     free(sparse->offsets);
     free(sparse->indices);
     free(sparse->values);

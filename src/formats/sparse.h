@@ -5,11 +5,11 @@
 #include <headrace/sparse.h>
 
 #include "base/by_size.h"
-#include "formats/places.h"
+#include "formats/index_map.h"
 
 typedef struct hr_sparse {
     hr_selection selection;
-    hr_places columns;
+    hr_index_map columns;
     hr_type index_type;
     hr_type value_type;
     size_t value_size;

@@ -108,18 +108,12 @@ static hr_status end_batch(hr_row *row, hr_error *err) {
     return HR_OK;
 }
 
-/* A callback's status as a failure, which cannot be taken for the end of the epoch, say. */
-static hr_status as_failure(hr_status status, hr_error *err) {
-    if (!err->message[0]) (void)hr_fail(err, status, "the callback gave no reason");
-    return status == HR_END || status == HR_TIMEOUT || status == HR_INTERRUPTED ? HR_DATA : status;
-}
-
 static hr_status read_row(hr_row *row, int64_t index, hr_error *err) {
     err->os_error = 0;
     err->message[0] = '\0';
     hr_status status = row->source->callbacks.read(row->state, index, row, err);
     end_row(row, status == HR_OK);
-    return status == HR_OK ? HR_OK : as_failure(status, err);
+    return status == HR_OK ? HR_OK : hr_callback_failure(status, err);
 }
 
 static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
@@ -160,7 +154,7 @@ static hr_status open_worker(hr_source *source, const hr_identity *worker, void 
         return HR_OK;
     }
     free(row);
-    return as_failure(status, err);
+    return hr_callback_failure(status, err);
 }
 
 static void close_worker(void *state) {

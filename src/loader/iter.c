@@ -21,11 +21,11 @@ struct hr_iter {
     int in_flight;
 
     hr_statistics *statistics;
-    hr_timed_call visit;  /* its began_at is 0 unless the loop is in a call that counts */
+    hr_timed_call call;   /* its began_at is 0 unless the loop is in a call that counts */
     int64_t unpacking_at; /* when that call was given its job, or 0 */
 
-    uint32_t laps_told; /* of the front job's slowest */
-    size_t skips_told;  /* bytes of the front job's records */
+    uint32_t slowest_told; /* samples of the front job */
+    size_t skips_told;     /* bytes of the front job's records */
     int64_t skips_in_a_row;
     bool any_row_came;
     hr_bytes last_skip;
@@ -33,7 +33,7 @@ struct hr_iter {
 };
 
 /* Plans tasks until `wanted` batches are in flight. */
-static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
+static hr_status submit_tasks(hr_iter *iter, int wanted, hr_error *err) {
     while (!iter->plan_has_ended && iter->in_flight < wanted) {
         hr_job *job;
         HR_TRY(hr_job_new(&job, err));
@@ -42,7 +42,7 @@ static hr_status feed(hr_iter *iter, int wanted, hr_error *err) {
         hr_error failure;
         int64_t began_at = hr_os_now_ns();
         hr_status status = iter->plan->ops->next(iter->plan, &job->task, &failure);
-        iter->visit.sampling += hr_os_now_ns() - began_at;
+        iter->call.sampling += hr_os_now_ns() - began_at;
         if (status == HR_END || status == HR_TIMEOUT || status == HR_INTERRUPTED) {
             hr_job_release(job);
             iter->plan_has_ended = status == HR_END;
@@ -70,21 +70,25 @@ void hr_iter_enter(hr_iter *iter) {
     iter->unpacking_at = 0;
     if (iter->pool) hr_pool_adopt(iter->pool);
     if (iter->pool && hr_pool_is_usable(iter->pool))
-        iter->visit = hr_statistics_enter(iter->statistics);
+        iter->call = hr_statistics_enter(iter->statistics);
 }
 
 void hr_iter_leave(hr_iter *iter) {
-    if (!iter->visit.began_at) return;
+    if (!iter->call.began_at) return;
     int64_t now = hr_os_now_ns();
-    if (iter->unpacking_at) iter->visit.unpacking = now - iter->unpacking_at;
-    hr_statistics_leave(iter->statistics, &iter->visit, now);
-    iter->visit.began_at = 0;
+    if (iter->unpacking_at) iter->call.unpacking = now - iter->unpacking_at;
+    hr_statistics_leave(iter->statistics, &iter->call, now);
+    iter->call.began_at = 0;
     if (!iter->pool) hr_statistics_pause(iter->statistics);
 }
 
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
                       hr_error *err) {
     *out = NULL;
+    if (options->lazy_table) {
+        int early_loads = (hr_pool_get_options(pool)->workers + 1) / 2;
+        HR_TRY(hr_plan_chunks(plan, options->lazy_table, early_loads, &plan, err));
+    }
     hr_iter *iter = malloc(sizeof *iter);
     if (!iter) {
         plan->ops->destroy(plan);
@@ -95,7 +99,7 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
     hr_statistics_pause(iter->statistics);
     hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
-    if (status == HR_OK && prefetches(iter)) status = feed(iter, hr_pool_window(pool), err);
+    if (status == HR_OK && prefetches(iter)) status = submit_tasks(iter, hr_pool_window(pool), err);
     hr_iter_leave(iter);
     hr_statistics_pause(
         iter->statistics); /* frameworks may validate before they take the first batch */
@@ -129,7 +133,7 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
         const hr_skip *skip =
             (const hr_skip *)(job->slab->memory.base + records.offset + iter->skips_told);
         iter->skips_told += skip->size;
-        iter->visit.skipped++;
+        iter->call.skipped++;
         bool lethal = hr_task_omits(&job->task, skip->position);
         iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MOST_LETHAL : 1;
         iter->last_skip.size = 0;
@@ -146,16 +150,16 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
 static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
     const hr_timing *timing = &hr_outcome_of(job->slab)->timing;
     const hr_listener *listener = &iter->options.listener;
-    while (iter->laps_told < timing->n_slowest) {
-        hr_lap lap = timing->slowest[iter->laps_told++];
-        if (!hr_statistics_is_slow(iter->statistics, lap.time)) break;
-        hr_slow sample = {.index = lap.position, .worker = job->made_by, .time = lap.time};
+    while (iter->slowest_told < timing->n_slowest) {
+        hr_lap slow = timing->slowest[iter->slowest_told++];
+        if (!hr_statistics_is_slow(iter->statistics, slow.time)) break;
+        hr_slow sample = {.index = slow.position, .worker = job->made_by, .time = slow.time};
         sample.is_item = hr_pool_source(iter->pool)->is_stream;
-        bool is_row = (size_t)lap.position < hr_task_count(&job->task, HR_ROWS);
-        if (is_row) sample.index = hr_task_numbers(&job->task, HR_ROWS)[lap.position];
+        bool is_row = (size_t)slow.position < hr_task_count(&job->task, HR_ROWS);
+        if (is_row) sample.index = hr_task_numbers(&job->task, HR_ROWS)[slow.position];
         if (is_row || sample.is_item ||
             (listener->identify &&
-             listener->identify(listener->context, &job->task, lap.position, &sample)))
+             listener->identify(listener->context, &job->task, slow.position, &sample)))
             hr_statistics_add_slow(iter->statistics, sample);
         if (listener->check) HR_TRY(listener->check(listener->context));
     }
@@ -165,8 +169,8 @@ static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
 /* The part of this call that passed before the job's worker was ready. */
 static void note_start(hr_iter *iter, const hr_job *job) {
     int64_t starting =
-        hr_outcome_of(job->slab)->timing.ready_at - iter->visit.began_at - iter->visit.sampling;
-    if (starting > iter->visit.starting) iter->visit.starting = starting;
+        hr_outcome_of(job->slab)->timing.ready_at - iter->call.began_at - iter->call.sampling;
+    if (starting > iter->call.starting) iter->call.starting = starting;
 }
 
 static hr_status review(hr_iter *iter, const hr_job *job) {
@@ -225,7 +229,7 @@ static void end_epoch(hr_iter *iter) {
     if (iter->plan->ops->ended) iter->plan->ops->ended(iter->plan);
     int64_t ending_at = hr_os_now_ns();
     hr_iter_close(iter, false);
-    iter->visit.starting += hr_os_now_ns() - ending_at;
+    iter->call.starting += hr_os_now_ns() - ending_at;
 }
 
 static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err) {
@@ -238,8 +242,8 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
             return hr_fail(err, HR_INVALID, "the loader has been closed");
         if (iter->skips_in_a_row >= MOST_SKIPS_IN_A_ROW)
             return give_up_skipping(iter, "a long run of samples", err);
-        int window = hr_pool_window(iter->pool);
-        HR_TRY(feed(iter, window, err));
+        int most_in_flight = hr_pool_window(iter->pool);
+        HR_TRY(submit_tasks(iter, most_in_flight, err));
         if (iter->in_flight == 0) {
             HR_TRY(tell_notices(iter));
             /* A stream may have been taken up near its end, and says itself if it only fails. */
@@ -254,7 +258,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
         if (iter->plan->keeps_step && is_wholly_skipped(*job)) fail_for_want_of_rows(iter, *job);
         if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
         /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
-        if (prefetches(iter)) HR_TRY(feed(iter, window + 1, err));
+        if (prefetches(iter)) HR_TRY(submit_tasks(iter, most_in_flight + 1, err));
         iter->unpacking_at = hr_os_now_ns();
         return HR_OK;
     }
@@ -286,12 +290,12 @@ hr_status hr_iter_lend(hr_iter *iter, hr_job *job, hr_error *err) {
 
 void hr_iter_advance(hr_iter *iter, hr_job *job) {
     if (job->status == HR_OK && hr_outcome_of(job->slab)->rows > 0) {
-        iter->visit.batches++;
-        iter->visit.rows += hr_outcome_of(job->slab)->rows;
+        iter->call.batches++;
+        iter->call.rows += hr_outcome_of(job->slab)->rows;
         iter->any_row_came = true;
         iter->skips_in_a_row = 0;
     }
-    iter->skips_told = iter->laps_told = 0;
+    iter->skips_told = iter->slowest_told = 0;
     iter->in_flight--;
     hr_queue_pop(iter->queue, job);
     if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
@@ -324,6 +328,7 @@ static hr_status deliver(hr_iter *iter, int64_t timeout_ms, hr_batch **out, hr_e
         HR_TRY(hr_iter_lend(iter, job, err));
         HR_TRY(hr_batch_new(job->slab, hr_outcome_of(job->slab), hr_pool_source(iter->pool)->schema,
                             out, err));
+        hr_batch_take_row_numbers(*out, &job->task);
     } else {
         status = hr_fail(err, job->status, "%s", hr_job_report(job));
         if (err) err->os_error = job->os_error;

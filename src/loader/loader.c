@@ -1,7 +1,8 @@
-/* The loader of the C interface: options, a schedule, and what lasts between epochs. */
+/* The loader: its options, a schedule, and what lasts between epochs. */
 #include "base/options.h"
 #include "loader/advice.h"
-#include "loader/iter.h"
+#include "loader/host.h"
+#include "loader/lazy_order.h"
 #include "loader/schedule.h"
 
 #include <stdlib.h>
@@ -39,6 +40,18 @@ static hr_status complete(hr_loader_options *options, hr_error *err) {
     return hr_check_range("stall_ms", options->stall_ms, 1, INT64_MAX, err);
 }
 
+static hr_status make_schedule(hr_loader *loader, hr_error *err) {
+    const hr_source *source = loader->source;
+    hr_loader_options options = loader->options;
+    hr_bytes block_starts = {0};
+    hr_status status = HR_OK;
+    if (source->lazy_table)
+        status = hr_lazy_order_defaults(source->lazy_table, &options, &block_starts, err);
+    if (status == HR_OK) status = hr_schedule_init(&loader->schedule, source->rows, &options, err);
+    hr_bytes_free(&block_starts);
+    return status;
+}
+
 hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_loader **out,
                         hr_error *err) {
     if (out) *out = NULL;
@@ -46,10 +59,14 @@ hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_
     hr_loader_options ours;
     HR_TRY(hr_options_read(&ours, sizeof ours, options, "hr_loader_options", err));
     HR_TRY(complete(&ours, err));
+    if (source->lazy_table && ours.workers && !(ours.flags & HR_THREADS))
+        return hr_fail(err, HR_INVALID,
+                       "a lazy table needs HR_THREADS or no workers, because forked workers cannot "
+                       "share the chunks that they read");
     hr_loader *loader = malloc(sizeof *loader);
     if (!loader) return hr_fail_memory(err, "a loader");
     *loader = (hr_loader){.refs = 1, .options = ours, .source = hr_source_retain(source)};
-    hr_status status = hr_schedule_init(&loader->schedule, source->rows, &ours, err);
+    hr_status status = make_schedule(loader, err);
     if (status == HR_OK) status = hr_resources_new(&loader->resources, err);
     if (status == HR_OK)
         *out = loader;
@@ -80,25 +97,41 @@ static hr_status get_pool(hr_loader *loader, hr_pool **out, hr_error *err) {
     return HR_OK;
 }
 
+hr_status hr_loader_plan(hr_loader *loader, hr_plan **out, hr_error *err) {
+    return hr_schedule_open(&loader->schedule, out, err);
+}
+
+hr_status hr_loader_iter_on(hr_loader *loader, hr_pool *pool, const hr_iter_options *options,
+                            hr_iter **out, hr_error *err) {
+    hr_plan *plan;
+    HR_TRY(hr_loader_plan(loader, &plan, err));
+    hr_status status = hr_iter_new(pool, plan, options, out, err);
+    /* Otherwise the next attempt would skip this epoch, and lose a loaded state. */
+    if (status != HR_OK) hr_schedule_forget_plan(&loader->schedule);
+    return status;
+}
+
 hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     if (out) *out = NULL;
     if (!loader || !out) return hr_fail(err, HR_INVALID, "hr_loader_iter needs loader and out");
     const hr_loader_options *options = &loader->options;
     hr_iter_options settings = {
         .listener = {.on_event = options->on_event, .context = options->event_context},
+        .lazy_table = loader->source->lazy_table,
         .ordered = !(options->flags & HR_UNORDERED),
     };
     hr_pool *pool;
     HR_TRY(get_pool(loader, &pool, err));
-    hr_plan *plan;
-    hr_status status = hr_schedule_open(&loader->schedule, &plan, err);
-    if (status == HR_OK) {
-        status = hr_iter_new(pool, plan, &settings, out, err);
-        /* Or another try would pass over this epoch, and a loaded position with it. */
-        if (status != HR_OK) hr_schedule_forget_plan(&loader->schedule);
-    }
+    hr_status status = hr_loader_iter_on(loader, pool, &settings, out, err);
     hr_pool_release(pool, false);
     return status;
+}
+
+hr_status hr_loader_settle(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err) {
+    HR_TRY(hr_schedule_settle(&loader->schedule, err));
+    *epoch = loader->schedule.start.epoch;
+    *seed = loader->schedule.start.seed;
+    return HR_OK;
 }
 
 hr_status hr_loader_set_epoch(hr_loader *loader, int64_t epoch, hr_error *err) {
@@ -129,6 +162,18 @@ hr_status hr_loader_load_state(hr_loader *loader, const char *state, hr_error *e
     return hr_schedule_load(&loader->schedule, state, false, err);
 }
 
+hr_status hr_loader_save_next_state(hr_loader *loader, const char **state, hr_error *err) {
+    return hr_schedule_save_next(&loader->schedule, state, err);
+}
+
+hr_status hr_loader_load_state_and_seed(hr_loader *loader, const char *state, hr_error *err) {
+    return hr_schedule_load(&loader->schedule, state, true, err);
+}
+
+void hr_stats_from(hr_statistics *statistics, hr_stats *stats) {
+    hr_advise(stats, hr_statistics_read(statistics, stats));
+}
+
 /* Fills a struct that starts with its size, for a program that may know another version of it. */
 static hr_status give(void *theirs, const void *ours, const char *type, hr_error *err) {
     size_t room = *(size_t *)theirs;
@@ -145,7 +190,7 @@ hr_status hr_loader_stats(hr_loader *loader, hr_stats *stats, hr_error *err) {
     if (!loader || !stats)
         return hr_fail(err, HR_INVALID, "hr_loader_stats needs loader and stats");
     hr_stats ours;
-    hr_advise(&ours, hr_statistics_read(loader->resources->statistics, &ours));
+    hr_stats_from(loader->resources->statistics, &ours);
     return give(stats, &ours, "hr_stats", err);
 }
 

@@ -47,22 +47,22 @@ void hr_tally_release(hr_tally *tally); /* accepts NULL */
  * out, tally: on HR_OK returned owned. */
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err);
 
-/* Another plan's batches of a table whose chunks are not resident, and the loads that they need.
- * The owned pointer of each is the hr_chunk_set of its chunks, and a load goes by the number of its
- * first. order: taken, even on failure. early_loads: how many may be under way, of chunks that no
- * batch needs yet. */
+/* Another plan's batches of a lazy table, and the loads that they need. Each task owns the
+ * hr_chunk_set of its chunks. A load is identified by the number of its first chunk.
+ * order:       taken, even on failure.
+ * early_loads: how many loads may run at once for chunks that no batch needs yet. */
 hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
                          hr_error *err);
 
 typedef struct hr_stream_options {
-    int worker_streams; /* one for each worker, or just one */
-    int first;          /* the worker's stream that gives the first batch */
-    /* Each gives a batch in turn until it has no more. Otherwise, one that has given a batch is
+    int worker_streams; /* how many: one for each worker, or one in all */
+    int first;          /* the stream that gives the first batch */
+    /* The streams take turns until each has ended. Otherwise, a stream that has given a batch is
      * asked again at once. */
     bool in_turn;
     uint64_t seed;
     int64_t epoch;
-    const hr_bytes *resume; /* for each worker's stream, where its stream is taken up; copied */
+    const hr_bytes *resume; /* for each stream, the state that it resumes from; copied */
 } hr_stream_options;
 
 hr_status hr_plan_stream(const hr_stream_options *options, hr_plan **out, hr_error *err);

@@ -1,10 +1,12 @@
-/* Has a table's chunks loaded before another plan's batches need them.
+/* Adds loads to another plan, so that a lazy table's chunks are there before batches need them.
  *
- * It reads that plan some way ahead. Each batch holds the chunks that it needs, so a chunk lives
- * from the first such batch that is in sight until the last has been delivered.
+ * It reads ahead in that plan. Each batch holds the chunks that it needs, so a chunk lives from
+ * when the look-ahead reaches the first such batch until the last one has been delivered.
  *
- * Loads are planned in rounds. A round is the chunk that is needed soonest; or, if the table joins
- * chunks in its loads, all that are in sight, so that neighbours in the file are read together. */
+ * Loads are planned in rounds. A round is the chunk that is needed first. If the table joins chunks
+ * in one load, it is all chunks in the look-ahead, so that neighbours in the file are read
+ * together. `to_load` lists the chunks that no load has yet, in the order in which batches need
+ * them. */
 #include "loader/plan.h"
 #include "os/buffer_cache.h"
 
@@ -19,11 +21,11 @@ typedef struct batch {
     struct batch *next;
     hr_status status;
     int64_t step;
-    hr_task task; /* its owned pointer is its holding */
+    hr_task task; /* it owns the hr_chunk_set that it needs */
 } batch;
 
 typedef struct chunk_use {
-    hr_chunk *chunk; /* borrowed from the batches in sight; NULL if none of them needs it */
+    hr_chunk *chunk; /* borrowed from the batches ahead; NULL if none of them needs it */
     int64_t first_step;
     int64_t last_step;
     int64_t seen_at;      /* the step whose needs were last listed with it */
@@ -35,15 +37,15 @@ typedef struct chunk_plan {
     hr_plan plan;
     hr_plan *order;
     hr_table *table;
-    int64_t reach;     /* how many rows are kept in sight: a window, or a few chunks */
-    int64_t most_held; /* rows of the chunks in sight, at which it looks no further either */
+    int64_t reach;     /* how many rows it looks ahead: a window, or a few chunks */
+    int64_t most_held; /* rows of their chunks, at which it looks no further either */
     size_t early_loads;
     bool order_has_ended;
 
     batch *first;
     batch **end;
     int64_t steps;
-    int64_t rows_in_sight;
+    int64_t rows_ahead;
     int64_t rows_held;
 
     chunk_use *uses;
@@ -98,7 +100,7 @@ static hr_status hold_chunks(chunk_plan *self, batch *next) {
     return HR_OK;
 }
 
-/* Brings one more batch into sight. False at the end, or if memory ran out. */
+/* Looks one more batch ahead. False at the end, or if memory ran out. */
 static bool look_further(chunk_plan *self) {
     batch *next = self->order_has_ended ? NULL : calloc(1, sizeof *next);
     if (!next) return false;
@@ -110,7 +112,7 @@ static bool look_further(chunk_plan *self) {
     }
     next->step = ++self->steps;
     if (next->status == HR_OK) next->status = hold_chunks(self, next);
-    self->rows_in_sight += (int64_t)hr_task_count(&next->task, HR_ROWS);
+    self->rows_ahead += (int64_t)hr_task_count(&next->task, HR_ROWS);
     *self->end = next;
     self->end = &next->next;
     if (self->order->warning.size) {
@@ -124,7 +126,7 @@ static int compare_falling(const void *a, const void *b) {
     return compare_numbers(b, a);
 }
 
-/* A window's chunks come into sight in no order. When an eighth of it has, nearly all are known. */
+/* A window's chunks appear in any order. After an eighth of its rows, nearly all are known. */
 static bool is_time_for_round(const chunk_plan *self) {
     if (self->round.size || self->to_load < 0) return false;
     int64_t step = self->first->step;
@@ -200,7 +202,7 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
         self->rows_held -= hr_table_chunk_rows(self->table, number);
     }
     first->task.parts[HR_NEEDS].size = n_loads * sizeof *needs;
-    self->rows_in_sight -= (int64_t)hr_task_count(&first->task, HR_ROWS);
+    self->rows_ahead -= (int64_t)hr_task_count(&first->task, HR_ROWS);
     first->task.sequence = task->sequence;
     *task = first->task;
     hr_status status = first->status;
@@ -211,7 +213,7 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
 
 static bool sees_enough(const chunk_plan *self) {
     return self->first && self->first->next &&
-           (self->rows_in_sight >= self->reach || self->rows_held >= self->most_held ||
+           (self->rows_ahead >= self->reach || self->rows_held >= self->most_held ||
             self->steps - self->first->step >= MOST_BATCHES_AHEAD);
 }
 
@@ -270,7 +272,7 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
         return hr_fail_memory(err, "a plan");
     }
     int64_t least = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
-    /* In the table's own order, a round is an eighth of the sight, and should fill a load. */
+    /* In the table's own order, a round is an eighth of the look-ahead, and should fill a load. */
     if (table->load_rows && !order->window_rows) least = 8 * table->load_rows;
     /* An order that skims spreads a window's worth of rows over many windows. Where loads are
      * joined, the chunks are its blocks, so two windows of them are always enough. */

@@ -82,13 +82,14 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
         .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
-    const hr_order_options *rules = &start->order->rules;
+    const hr_order_options *options = &start->order->rules;
     *self = (order_plan){
         .plan = {.ops = &ops,
                  .keeps_step = start->order->is_sharded,
-                 .may_skim = start->order->cumulative && rules->window_rows && !rules->bucket_rows,
-                 .window_rows = rules->window_rows > rules->bucket_rows ? rules->window_rows
-                                                                        : rules->bucket_rows},
+                 .may_skim =
+                     start->order->cumulative && options->window_rows && !options->bucket_rows,
+                 .window_rows = options->window_rows > options->bucket_rows ? options->window_rows
+                                                                            : options->bucket_rows},
         .left = hr_cursor_left(start),
         .epoch = start->epoch,
         .tally = malloc(sizeof *self->tally),

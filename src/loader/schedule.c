@@ -48,7 +48,7 @@ static hr_status catch_up(hr_schedule *self, failures latest, hr_error *err) {
     return HR_OK;
 }
 
-static hr_cursor *place_of(hr_schedule *self) {
+static hr_cursor *current_cursor(hr_schedule *self) {
     return self->follows ? &self->now : &self->start;
 }
 
@@ -78,10 +78,10 @@ hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) 
 /* The epoch after one that was begun carries on from there. Any other is calculated, and so is
  * that one if the program has only looked at a first batch, as it may before it resumes. */
 static hr_status move_to_epoch(hr_schedule *self, int64_t epoch, hr_error *err) {
-    const hr_cursor *place = place_of(self);
-    bool is_begun = place->batches > (self->start.batches ? 0 : 1);
-    if (is_begun && epoch == place->epoch + 1)
-        return hr_cursor_next_epoch(&self->start, place, err);
+    const hr_cursor *cursor = current_cursor(self);
+    bool is_begun = cursor->batches > (self->start.batches ? 0 : 1);
+    if (is_begun && epoch == cursor->epoch + 1)
+        return hr_cursor_next_epoch(&self->start, cursor, err);
     return hr_cursor_seek(&self->start, &self->loaded, epoch, err);
 }
 
@@ -97,16 +97,16 @@ hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *
 
 hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *err) {
     HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
-    hr_cursor *place = schedule->is_peek ? &schedule->start : place_of(schedule);
-    if (!place->order->rules.batches_per_epoch) HR_TRY(hr_cursor_prepare(place, err));
-    *batches = place->batches + hr_cursor_left(place);
+    hr_cursor *cursor = schedule->is_peek ? &schedule->start : current_cursor(schedule);
+    if (!cursor->order->rules.batches_per_epoch) HR_TRY(hr_cursor_prepare(cursor, err));
+    *batches = cursor->batches + hr_cursor_left(cursor);
     return HR_OK;
 }
 
 hr_status hr_schedule_save(hr_schedule *schedule, const char **state, hr_error *err) {
     *state = NULL;
     HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
-    HR_TRY(hr_state_write(place_of(schedule), &schedule->text, err));
+    HR_TRY(hr_state_write(current_cursor(schedule), &schedule->text, err));
     *state = schedule->text.data;
     return HR_OK;
 }

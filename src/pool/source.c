@@ -26,6 +26,21 @@ void hr_source_name(hr_source *source, const hr_task *task, int64_t position, hr
     }
 }
 
+hr_status hr_callback_failure(hr_status status, hr_error *err) {
+    if (!err->message[0]) (void)hr_fail(err, status, "the callback gave no reason");
+    return status == HR_END || status == HR_TIMEOUT || status == HR_INTERRUPTED ? HR_DATA : status;
+}
+
+hr_status hr_source_schema(const hr_source *source, struct ArrowSchema *out, hr_error *err) {
+    if (out) out->release = NULL;
+    if (!source || !out) return hr_fail(err, HR_INVALID, "hr_source_schema needs source and out");
+    return hr_schema_export(source->schema, out, err);
+}
+
+size_t hr_source_find_column(const hr_source *source, const char *name) {
+    return hr_schema_find_column(source->schema, name);
+}
+
 hr_source *hr_source_retain(hr_source *source) {
     hr_refs_add(&source->refs);
     return source;

@@ -3,6 +3,7 @@
 #define HR_POOL_SOURCE_H
 
 #include <headrace/source.h>
+#include <headrace/table.h>
 
 #include "batch/schema.h"
 #include "batch/writer.h"
@@ -48,8 +49,13 @@ struct hr_source {
     int64_t rows;
     /* Each worker keeps a position for each iterator, so that tasks cannot simply be done again. */
     bool is_stream;
-    hr_schema *schema; /* owned; NULL if batches describe themselves in some other way */
+    hr_schema *schema;    /* owned; NULL if batches describe themselves in some other way */
+    hr_table *lazy_table; /* borrowed: the table whose chunks `load` reads; or NULL */
 };
+
+/* Turns the status of a user's callback that has failed into one that means a failure, and not, for
+ * example, the end of the epoch. Gives `err` a message if the callback did not. */
+hr_status hr_callback_failure(hr_status status, hr_error *err);
 
 /* Appends, say, "index 17", or for HR_NOWHERE "the batch of indices [16, 17]". */
 void hr_source_name(hr_source *source, const hr_task *task, int64_t position, hr_bytes *text);

@@ -2,6 +2,8 @@
 
 #include <headrace/loader.h>
 
+#include "base/options.h"
+
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -24,15 +26,41 @@ static hr_status hand_over(hr_table *table, hr_status status, hr_table **out) {
     return status;
 }
 
-hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
-                            int64_t n_chunks, int64_t load_rows, hr_table **out, hr_error *err) {
+static hr_status check_reader(const hr_table_reader *reader, hr_error *err) {
+    if (!reader->read) return hr_fail(err, HR_INVALID, "the read callback is NULL");
+    if (!reader->schema || !reader->schema->release)
+        return hr_fail(err, HR_INVALID, "the reader needs a schema that is not released");
+    HR_TRY(hr_check_range("n_chunks", reader->n_chunks, 0, INT32_MAX, err));
+    HR_TRY(hr_check_range("load_rows", reader->load_rows, 0, INT32_MAX, err));
+    const int64_t *starts = reader->chunk_starts;
+    if (!starts || starts[0] != 0)
+        return hr_fail(err, HR_INVALID, "chunk_starts must begin with 0");
+    for (int64_t i = 1; i <= reader->n_chunks; i++)
+        if (starts[i] < starts[i - 1] || starts[i] > HR_MAX_ROWS)
+            return hr_fail(err, HR_INVALID,
+                           "chunk_starts[%" PRId64 "] is %" PRId64 ", and must be from %" PRId64
+                           " to 2^60",
+                           i, starts[i], starts[i - 1]);
+    return HR_OK;
+}
+
+hr_status hr_table_from_reader(const hr_table_reader *reader, hr_table **out, hr_error *err) {
+    if (!out) return hr_fail(err, HR_INVALID, "hr_table_from_reader needs out");
+    *out = NULL;
+    hr_table_reader ours;
+    HR_TRY(hr_options_read(&ours, sizeof ours, reader, "hr_table_reader", err));
+    HR_TRY(check_reader(&ours, err));
     hr_table *table = new_table();
-    hr_status status = table ? describe(table, schema, err) : hr_fail_memory(err, "a table");
+    hr_status status = table ? describe(table, ours.schema, err) : hr_fail_memory(err, "a table");
+    if (status == HR_OK)
+        status = hr_bytes_assign(&table->starts, ours.chunk_starts,
+                                 (size_t)(ours.n_chunks + 1) * sizeof(int64_t), err);
     if (status == HR_OK) {
-        table->n_chunks = n_chunks;
-        table->load_rows = load_rows;
-        status =
-            hr_bytes_assign(&table->starts, starts, (size_t)(n_chunks + 1) * sizeof *starts, err);
+        table->n_chunks = ours.n_chunks;
+        table->load_rows = ours.load_rows;
+        table->context = ours.context;
+        table->read = ours.read;
+        table->destroy = ours.destroy;
     }
     return hand_over(table, status, out);
 }
@@ -106,6 +134,7 @@ hr_table *hr_table_retain(hr_table *table) {
 
 void hr_table_release(hr_table *table) {
     if (!table || !hr_refs_drop(&table->refs)) return;
+    if (table->destroy) table->destroy(table->context);
     hr_chunk_set_free(table->resident);
     hr_bytes_free(&table->starts);
     hr_arrow_type_free(&table->type);

@@ -1,7 +1,7 @@
 /* A table is a sequence of chunks, and a chunk is an Arrow record batch.
  *
- * Either every chunk is resident, or the table knows only where each begins. Then a plan has them
- * loaded, and each task holds those that it needs. A table never changes. */
+ * Either every chunk is resident, or the table is lazy and has only a reader. A plan then schedules
+ * the loads, and each task holds the chunks that it needs. A table never changes. */
 #ifndef HR_TABLE_TABLE_H
 #define HR_TABLE_TABLE_H
 
@@ -9,12 +9,21 @@
 #include "batch/task.h"
 #include "table/array.h"
 
+/* Why a load failed. The chunks of that load share it. */
+typedef struct hr_load_failure {
+    hr_refs refs;
+    hr_error error; /* does not name the chunks */
+    int64_t first_chunk;
+    int64_t last_chunk;
+    hr_owned_ptr exception; /* the same failure as an object of the host language, if any */
+} hr_load_failure;
+
 typedef struct hr_chunk {
     hr_refs refs;
     int64_t number;
-    hr_array array;       /* released until it has been filled */
-    hr_owned_ptr failure; /* of its load, which only whoever loads it understands */
-    atomic_bool is_done;  /* its load has ended, well or not */
+    hr_array array;           /* released until it has been loaded */
+    hr_load_failure *failure; /* or NULL */
+    atomic_bool is_done;      /* its load has succeeded or failed */
 } hr_chunk;
 
 /* Some chunks, in the order of their numbers. */
@@ -28,14 +37,15 @@ struct hr_table {
     hr_arrow_type type; /* a struct of the columns */
     int64_t n_chunks;
     hr_bytes starts;        /* of int64_t: each chunk's first row, and then the count of all */
-    hr_chunk_set *resident; /* or NULL */
-    int64_t load_rows; /* to which chunks are joined in one load, where each costs much; or 0 */
-};
+    hr_chunk_set *resident; /* NULL if the table is lazy */
 
-/* A table whose chunks are to be loaded.
- * starts: n_chunks + 1 of them, rising from 0. */
-hr_status hr_table_new_lazy(const struct ArrowSchema *schema, const int64_t *starts,
-                            int64_t n_chunks, int64_t load_rows, hr_table **out, hr_error *err);
+    /* Of a lazy table; see hr_table_reader. */
+    int64_t load_rows;
+    void *context;
+    hr_status (*read)(void *context, const hr_read_request *request, hr_array *array,
+                      struct ArrowSchema *schema, hr_error *err);
+    void (*destroy)(void *context);
+};
 
 static inline const int64_t *hr_table_starts(const hr_table *table) {
     return (const int64_t *)table->starts.data;
@@ -60,10 +70,30 @@ void hr_chunk_release(void *chunk); /* accepts NULL */
 
 hr_chunk_set *hr_chunk_set_new(size_t room); /* NULL if memory ran out */
 
-/* Checks a record batch that has the rows of one or more chunks in turn, and shares it out.
- * batch: taken, even on failure. */
-hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table,
-                            const struct ArrowSchema *schema, hr_array *batch, hr_error *err);
+/* What a reader has returned. */
+typedef struct hr_read_result {
+    hr_array array;
+    struct ArrowSchema schema;
+} hr_read_result;
+
+/* The first half of a load: one call of the table's reader, for one or more new chunks. Returns the
+ * reader's own status.
+ * out: on HR_OK returned owned.
+ * err: must not be NULL. */
+hr_status hr_chunk_set_read(const hr_chunk_set *chunk_set, const hr_table *table,
+                            hr_read_result *out, hr_error *err);
+
+/* The second half: checks the result, and gives each chunk its slice.
+ * result: taken, even on failure. */
+hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table, hr_read_result *result,
+                            hr_error *err);
+
+/* Records in each chunk that its load has failed. False if memory ran out. */
+bool hr_chunk_set_fail(hr_chunk_set *chunk_set, const hr_error *error);
+void hr_chunk_set_clear_failure(hr_chunk_set *chunk_set);
+
+/* The failure of the first chunk that has one, or NULL. chunk_set: may be NULL. */
+hr_load_failure *hr_chunk_set_failure(const hr_chunk_set *chunk_set);
 
 /* NULL if it has no such chunk. */
 const hr_chunk *hr_chunk_set_find(const hr_chunk_set *chunk_set, int64_t number);

@@ -16,7 +16,7 @@ on_one_thread = [
 ]
 foreach path : on_one_thread + [
   'loader/resume', 'loader/loader', 'batch/arrow', 'batch/memory', 'table/chunks',
-  'pool/supervision', 'pool/soak', 'pool/stats', 'fields/table', 'os/probe',
+  'pool/supervision', 'pool/soak', 'pool/stats', 'fields/table', 'os/probe', 'batch/metadata',
 ]
   name = fs.name(path)
   test(
@@ -60,7 +60,7 @@ endforeach
 
 foreach path : [
   'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse',
-  'loader/chunk_plan', 'formats/json',
+  'loader/chunk_plan', 'formats/json', 'table/lazy',
 ]
   name = fs.name(path)
   test(

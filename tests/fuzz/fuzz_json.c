@@ -2,8 +2,7 @@
  * the text is cut makes no difference, and a text that was not surveyed does no harm.
  *
  * Most texts are valid rows with a few bytes changed. Some are the input itself. */
-#include "formats/json_chunk.h"
-#include "formats/json_metadata_scan.h"
+#include "formats/json.h"
 
 #include "input.h"
 #include "target.h"

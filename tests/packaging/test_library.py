@@ -41,7 +41,7 @@ def build_example(prefix, name, linking="shared"):
     else:
         options = [f"-Wl,-rpath,{prefix}/lib", *flags(prefix, "--cflags", "--libs")]
     program = prefix / f"{name}-{linking}"
-    run(CC, "-std=c11", *STRICT, PROJECT / f"examples/{name}.c", "-o", program, *options)
+    run(CC, "-std=c11", *STRICT, PROJECT / f"examples/{name}.c", "-o", program, *options, "-lm")
     assert ("libheadrace.so" in run("readelf", "--dynamic", program)) == (linking == "shared")
     return program
 
@@ -59,6 +59,24 @@ def test_the_examples_run(prefix, linking, red_images):
         "the first image is of red, and its channels average 2.23 -2.04 -1.80",
         "2 images, 1 batches",
     ]
+
+
+def test_an_example_trains_on_a_file_five_times_its_memory_limit(prefix, tmp_path):
+    program, data, limit_kib = build_example(prefix, "logistic"), tmp_path / "data.bin", 24 << 10
+    # Thread stacks count towards the limit, so they are made small.
+    limited = ("sh", "-c", 'ulimit -s 512 && ulimit -d "$0" && exec "$@"')
+    try:
+        run(program, data, "460")
+        assert data.stat().st_size > 5 * limit_kib * 1024
+        output = run(*limited, str(limit_kib), program, data)
+        too_small = attempt(*limited, "2048", program, data)
+    finally:
+        data.unlink(missing_ok=True)
+    epochs = re.findall(r"epoch (\d+): (\d+) rows, (\d+) distinct, accuracy (\S+)", output)
+    rows = str(460 * 4096)
+    assert [epoch[:3] for epoch in epochs] == [("0", rows, rows), ("1", rows, rows)]
+    assert float(epochs[1][3]) > max(0.99, float(epochs[0][3]))
+    assert too_small.returncode != 0, "this system does not enforce the limit"
 
 
 def test_the_library_exports_the_listed_names_and_no_others(prefix):

@@ -40,7 +40,7 @@ class ChunkCache:
             for number in oldest:
                 del self._chunks[number]
 
-    def chunks_for(self, rows: Positions, load: Callable[[list[int]], Any]) -> tuple[Any, ...]:
+    def chunks_for(self, rows: Positions, load: Callable[[bytes], Any]) -> tuple[Any, ...]:
         numbers = np.unique(np.searchsorted(self._starts, rows, side="right") - 1).tolist()
         with self._lock:
             found = {}
@@ -50,7 +50,7 @@ class ChunkCache:
             missing = [number for number in numbers if number not in found]
             step = max(1, self._load_rows // int(self._starts[1]))
             for group in (missing[at : at + step] for at in range(0, len(missing), step)):
-                chunks = load(group)
+                chunks = load(np.array(group, np.int64).tobytes())
                 found |= zip(group, chunks, strict=True)
                 self._put(group, chunks)
         return tuple(found[number] for number in numbers)

@@ -20,6 +20,16 @@ def _record_batch(schema: object, array: object) -> pa.RecordBatch:
     return pa.record_batch(Exported(schema, array))
 
 
+def _read_spans(storage: Storage, pairs: bytes) -> pa.RecordBatch:
+    """The reader of a lazy table. The pairs are the first row and the end of each chunk."""
+    firsts, ends = np.frombuffer(pairs, np.int64).reshape(-1, 2).T
+    names = storage.schema.names
+    if not storage.load_rows:
+        return storage.read(int(np.searchsorted(storage.starts, firsts[0])), names)
+    shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
+    return storage.read_rows(np.arange(len(shifts)) + shifts, names)
+
+
 class TableSource:
     """It keeps what it has worked out. Threads that race for that merely do the work twice."""
 
@@ -81,7 +91,7 @@ class TableSource:
         else:
             data = storage.schema.__arrow_c_schema__()
             starts = ordering.chunk_starts(storage, block_rows).astype(np.int64)
-            chunks = starts.tobytes(), storage.load_rows
+            chunks = starts.tobytes(), storage.load_rows, functools.partial(_read_spans, storage)
         return _core.Gatherer(
             data,
             chunks,
@@ -92,22 +102,13 @@ class TableSource:
             from_arrow=_record_batch if output == "arrow" else None,
         )
 
-    def read_spans(self, pairs: bytes) -> pa.RecordBatch:
-        """Called by a gatherer, for its chunks: each one's first row, and its end."""
-        storage, (firsts, ends) = self._storage, np.frombuffer(pairs, np.int64).reshape(-1, 2).T
-        names = storage.schema.names
-        if not storage.load_rows:
-            return storage.read(int(np.searchsorted(storage.starts, firsts[0])), names)
-        shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
-        return storage.read_rows(np.arange(len(shifts)) + shifts, names)
-
     def batch(self, output: str, indices: Any, seed: int | None) -> Any:
         """Of any rows, without a plan to load their chunks. A seed that is None is drawn."""
         positions = choosing.by_position(indices, len(self._storage))
         gatherer, chunks = self.gatherer(output), ()
         if not self.resident:
             chunk_cache = self._once("chunk_cache", lambda: rows.ChunkCache(self._storage))
-            chunks = chunk_cache.chunks_for(positions, functools.partial(gatherer.load, self))
+            chunks = chunk_cache.chunks_for(positions, gatherer.load)
         if seed is None:
             seed = seeding.draw_from_global() if self.is_random else 0
         return gatherer.gather(positions.tobytes(), chunks, seed)

@@ -2,8 +2,7 @@
 #include "faults.h"
 #include "support.h"
 
-#include "formats/json_chunk.h"
-#include "formats/json_metadata_scan.h"
+#include "formats/json.h"
 
 static const char rows_text[] =
     "{\"id\": 7, \"chat\": [{\"r\\u00f4le\": \"user\", \"ok\": true}], \"any\": {\"a\": 1}}\n"

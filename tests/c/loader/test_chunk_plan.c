@@ -104,6 +104,14 @@ static void follow(hr_plan *plan, const hr_table *table, const hr_tally *tally,
     }
 }
 
+static hr_status refuse_to_read(void *context, const hr_read_request *request,
+                                struct ArrowArray *array, struct ArrowSchema *schema,
+                                hr_error *err) {
+    (void)context, (void)request, (void)array, (void)schema;
+    fail_msg("a plan must not read");
+    return hr_fail(err, HR_DATA, "a plan must not read");
+}
+
 /* Runs what is left of an epoch after some batches. Returns whether the fault struck. */
 static bool run(hr_loader_options options, int64_t n_chunks, int64_t load_rows, int64_t taken,
                 fault wanted) {
@@ -121,8 +129,9 @@ static bool run(hr_loader_options options, int64_t n_chunks, int64_t load_rows, 
 
     hr_table *table;
     hr_plan *plan;
-    assert_int_equal(
-        hr_table_new_lazy(new_type("", "+s", 0), starts, n_chunks, load_rows, &table, NULL), HR_OK);
+    hr_table_reader lazy = {sizeof lazy, new_type("", "+s", 0), starts, n_chunks,
+                            load_rows,   .read = refuse_to_read};
+    assert_int_equal(hr_table_from_reader(&lazy, &table, NULL), HR_OK);
     memset(&seen, 0, sizeof seen);
     arm_fault(wanted);
     if (hr_plan_chunks(order.plan, table, EARLY_LOADS, &plan, NULL) == HR_OK) {
@@ -212,8 +221,9 @@ static void a_load_is_shared_out_and_released_with_its_last_chunk(void **state) 
     (void)state;
     producer sample = sample_producer();
     hr_table *table;
-    assert_int_equal(hr_table_new_lazy(sample.type, (int64_t[]){0, 2, 5, 9}, 3, 6, &table, NULL),
-                     HR_OK);
+    hr_table_reader lazy = {sizeof lazy, sample.type, (int64_t[]){0, 2, 5, 9},
+                            3,           6,           .read = refuse_to_read};
+    assert_int_equal(hr_table_from_reader(&lazy, &table, NULL), HR_OK);
     /* Chunks 0 and 2 have six rows, as the sample's second has. Its first has four. */
     for (int variant = 0; variant < 3; variant++) {
         hr_chunk_set *chunk_set = hr_chunk_set_new(2);
@@ -224,7 +234,9 @@ static void a_load_is_shared_out_and_released_with_its_last_chunk(void **state) 
         sample.held++;
         hr_error err;
         arm_fault((fault){variant == 1 ? FAULT_ALLOCATION : FAULT_NONE, .nth = 1});
-        hr_status status = hr_chunk_set_fill(chunk_set, table, sample.type, &batch, &err);
+        hr_read_result result = {.array = batch};
+        hr_status status = hr_chunk_set_fill(chunk_set, table, &result, &err);
+        batch = result.array;
         disarm_fault();
         assert_int_equal(status, ((hr_status[]){HR_DATA, HR_NO_MEMORY, HR_OK})[variant]);
         if (variant == 0) expect_text(err.message, "row 0: it has 4 rows, and should have 6");

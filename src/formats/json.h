@@ -1,9 +1,10 @@
-/* The first pass over JSON: it checks the text, finds the rows, and finds the columns' types.
+/* Reading JSON in two steps. A metadata scan checks the text, and finds the rows and the types of
+ * the columns. Then hr_json_chunk_read turns ranges of those rows into Arrow.
  *
  * A row is an object, and each of its keys is a column. A column gets an Arrow type only if that
- * holds all of its values exactly. Any other is described as large_utf8, for its values' JSON. */
-#ifndef HR_FORMATS_JSON_METADATA_SCAN_H
-#define HR_FORMATS_JSON_METADATA_SCAN_H
+ * type holds all of its values exactly. Any other column is large_utf8, with each value's JSON. */
+#ifndef HR_FORMATS_JSON_H
+#define HR_FORMATS_JSON_H
 
 #include "base/bytes.h"
 #include "table/array.h"
@@ -19,7 +20,7 @@ typedef struct hr_json_metadata_scan hr_json_metadata_scan;
 typedef struct hr_json_progress {
     int64_t rows;
     size_t used;  /* the rest must be given again; after HR_DATA, the start of the bad row */
-    size_t fault; /* after HR_DATA, its place */
+    size_t fault; /* after HR_DATA, where the error is */
 } hr_json_progress;
 
 typedef struct hr_json_column {
@@ -54,5 +55,12 @@ hr_json_column hr_json_metadata_scan_column(const hr_json_metadata_scan *metadat
  * until the metadata scan reads again or is freed. */
 hr_status hr_json_metadata_scan_schema(const hr_json_metadata_scan *metadata_scan,
                                        struct ArrowSchema *out, hr_error *err);
+
+/* text:   whole rows that a metadata scan has read. Other text that does not fit the schema gives
+ *         HR_DATA, but its UTF-8 is not checked.
+ * schema: borrowed; a struct of some of that scan's columns, in any order.
+ * out:    on HR_OK returned owned; otherwise marked released. */
+hr_status hr_json_chunk_read(hr_value text, const struct ArrowSchema *schema, hr_array *out,
+                             hr_error *err);
 
 #endif

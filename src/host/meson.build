@@ -1,0 +1,6 @@
+sources += files(
+  'images.c',
+  'order.c',
+  'process.c',
+  'table.c',
+)

@@ -1,0 +1,534 @@
+/* Lazy tables, through the public interface. The one column holds three times each row's number. */
+#include "faults.h"
+#include "support.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    CHUNKS = 120,
+    CHUNK_ROWS = 50, /* on average; chunk 7 is empty, and chunk 8 has twice as many */
+    ROWS = CHUNKS * CHUNK_ROWS,
+    WINDOW_ROWS = 8 * 2 * CHUNK_ROWS,
+    BAD_CHUNK = 20,
+    BATCH_ROWS = 20,
+};
+
+typedef enum mistake {
+    NO_MISTAKE,
+    FAILS,
+    SAYS_END,
+    IS_INTERRUPTED_ONCE,
+    RETURNS_NOTHING,
+    RETURNS_TOO_FEW,
+    RETURNS_ANOTHER_TYPE,
+} mistake;
+
+static int64_t starts[CHUNKS + 1];
+
+static struct {
+    mistake mistake; /* of the read of BAD_CHUNK */
+    atomic_bool was_interrupted;
+    atomic_int calls;
+    atomic_int reads[CHUNKS];
+    atomic_int bad_requests;
+    atomic_int schemas; /* not yet released */
+    _Atomic int64_t rows_in_memory;
+    _Atomic int64_t most_rows;
+    atomic_int destroys;
+} seen;
+
+static void release_type(struct ArrowSchema *type) {
+    if (type->private_data) seen.schemas--;
+    type->release = NULL;
+}
+
+static struct ArrowSchema integers = {.format = "l", .name = "x", .release = release_type};
+static struct ArrowSchema doubles = {.format = "g", .name = "x", .release = release_type};
+static struct ArrowSchema *columns[] = {&integers, &doubles};
+static const struct ArrowSchema table_type = {
+    .format = "+s", .name = "", .n_children = 1, .children = columns, .release = release_type};
+
+typedef struct loaded {
+    struct ArrowArray column, *children[1];
+    const void *buffers[2];
+    int64_t values[];
+} loaded;
+
+static void release_array(struct ArrowArray *array) {
+    loaded *self = array->private_data;
+    if (self) seen.rows_in_memory -= self->column.length;
+    free(self);
+    array->release = NULL;
+}
+
+static hr_status make_array(const hr_read_request *request, struct ArrowArray *array,
+                            hr_error *err) {
+    loaded *self = calloc(1, sizeof *self + (size_t)request->rows * sizeof(int64_t));
+    if (!self) return hr_fail(err, HR_NO_MEMORY, "no memory in the reader");
+    int64_t count = 0;
+    for (size_t i = 0; i < request->n_chunks; i++) {
+        int64_t chunk = request->chunks[i];
+        seen.reads[chunk]++;
+        seen.bad_requests += starts[chunk] == starts[chunk + 1];
+        seen.bad_requests += i > 0 && chunk <= request->chunks[i - 1];
+        for (int64_t row = starts[chunk]; row < starts[chunk + 1]; row++)
+            self->values[count++] = 3 * row;
+    }
+    seen.bad_requests += count != request->rows;
+    self->buffers[1] = self->values;
+    self->children[0] = &self->column;
+    self->column = (struct ArrowArray){
+        .length = count, .n_buffers = 2, .buffers = self->buffers, .release = release_array};
+    *array = self->column;
+    array->n_buffers = array->n_children = 1;
+    array->children = self->children;
+    array->private_data = self;
+    int64_t now = seen.rows_in_memory += count;
+    for (int64_t most = seen.most_rows;
+         now > most && !atomic_compare_exchange_weak(&seen.most_rows, &most, now);) {
+    }
+    return HR_OK;
+}
+
+static hr_status read_chunks(void *context, const hr_read_request *request,
+                             struct ArrowArray *array, struct ArrowSchema *schema, hr_error *err) {
+    seen.calls++;
+    seen.bad_requests += context != &seen || array->release || schema->release;
+    mistake now = NO_MISTAKE;
+    for (size_t i = 0; i < request->n_chunks; i++)
+        if (request->chunks[i] == BAD_CHUNK) now = seen.mistake;
+    if (now == RETURNS_NOTHING) return HR_OK;
+    if (now == SAYS_END) return HR_END;
+    if (now == IS_INTERRUPTED_ONCE && !atomic_exchange(&seen.was_interrupted, true))
+        return hr_fail(err, HR_INTERRUPTED, "a signal came");
+    hr_status status = make_array(request, array, err);
+    if (status != HR_OK) return status;
+    if (request->chunks[0] % 2 || now != NO_MISTAKE) {
+        *schema = table_type;
+        schema->private_data = &seen;
+        seen.schemas++;
+    }
+    if (now == RETURNS_ANOTHER_TYPE) schema->children++;
+    if (now == RETURNS_TOO_FEW) array->length--;
+    if (now != FAILS) return HR_OK;
+    status = hr_fail(err, HR_SYSTEM, "the disk is gone");
+    err->os_error = EIO;
+    return status;
+}
+
+static void destroy(void *context) {
+    (void)context;
+    seen.destroys++;
+}
+
+static hr_table_reader new_reader(int64_t load_rows) {
+    memset(&seen, 0, sizeof seen);
+    for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = (i == 8 ? 7 : i) * CHUNK_ROWS;
+    return (hr_table_reader){sizeof(hr_table_reader),
+                             &table_type,
+                             starts,
+                             CHUNKS,
+                             load_rows,
+                             &seen,
+                             read_chunks,
+                             destroy};
+}
+
+static hr_status open_loader(hr_table_reader reader, hr_loader_options options, hr_loader **out,
+                             hr_error *err) {
+    options.struct_size = sizeof options;
+    options.batch_size = BATCH_ROWS;
+    hr_table *table;
+    hr_source *source = NULL;
+    *out = NULL;
+    hr_status status = hr_table_from_reader(&reader, &table, err);
+    if (status == HR_OK) status = hr_source_from_table(table, NULL, &source, err);
+    if (status == HR_OK) status = hr_loader_new(source, &options, out, err);
+    hr_source_release(source);
+    hr_table_release(table);
+    return status;
+}
+
+static hr_loader *lazy_loader(int64_t load_rows, hr_loader_options options) {
+    hr_loader *loader;
+    hr_error err;
+    expect_ok(open_loader(new_reader(load_rows), options, &loader, &err), &err);
+    return loader;
+}
+
+static void close_loader(hr_loader *loader) {
+    hr_loader_release(loader);
+    assert_int_equal(seen.rows_in_memory, 0);
+    assert_int_equal(seen.schemas, 0);
+    assert_int_equal(seen.bad_requests, 0);
+    assert_int_equal(seen.destroys, 1);
+}
+
+typedef struct delivery {
+    int64_t count;
+    int64_t rows[ROWS];
+    int failures;
+    hr_error error; /* the last */
+} delivery;
+
+/* Takes batches until the epoch ends or `most_rows` have come, and checks their values. */
+static void take(hr_iter *iter, int64_t most_rows, delivery *out) {
+    while (out->count < most_rows) {
+        hr_batch *batch;
+        hr_error err;
+        hr_status status = hr_iter_next(iter, 30000, &batch, &err);
+        if (status == HR_END) return;
+        if (status != HR_OK) {
+            out->error = err;
+            assert_int_equal(err.status, status);
+            assert_true(++out->failures < 2 * ROWS / BATCH_ROWS);
+            continue;
+        }
+        const int64_t *values = hr_batch_values(batch, 0);
+        assert_true(out->count + hr_batch_rows(batch) <= ROWS);
+        for (int64_t i = 0; i < hr_batch_rows(batch); i++) {
+            assert_int_equal(values[i], 3 * hr_batch_row_numbers(batch)[i]);
+            out->rows[out->count++] = values[i] / 3;
+        }
+        hr_batch_release(batch);
+    }
+}
+
+static void take_epoch(hr_loader *loader, delivery *out) {
+    *out = (delivery){0};
+    hr_iter *iter = new_iter(loader);
+    take(iter, INT64_MAX, out);
+    hr_iter_release(iter);
+}
+
+static void expect_each_row_once(const delivery *got) {
+    bool has_come[ROWS] = {0};
+    assert_int_equal(got->count, ROWS);
+    for (int64_t i = 0; i < ROWS; i++) {
+        assert_false(has_come[got->rows[i]]);
+        has_come[got->rows[i]] = true;
+    }
+}
+
+static void expect_each_chunk_read_once(void) {
+    for (int i = 0; i < CHUNKS; i++) assert_int_equal(seen.reads[i], starts[i] < starts[i + 1]);
+}
+
+static delivery got;
+static delivery other;
+
+static void without_shuffling_rows_come_in_order_from_a_few_chunks(void **state) {
+    (void)state;
+    hr_loader *loader = lazy_loader(0, (hr_loader_options){0});
+    assert_int_equal(seen.calls, 0);
+    take_epoch(loader, &got);
+    assert_int_equal(got.count, ROWS);
+    for (int64_t i = 0; i < ROWS; i++) assert_int_equal(got.rows[i], i);
+    expect_each_chunk_read_once();
+    assert_in_range(seen.most_rows, 1, 6 * CHUNK_ROWS);
+    close_loader(loader);
+}
+
+static void the_default_shuffle_reads_each_chunk_once_in_bounded_memory(void **state) {
+    (void)state;
+    for (int32_t workers = 0; workers <= 3; workers++) {
+        hr_loader_options options = {.flags = HR_SHUFFLE | HR_THREADS, .workers = workers};
+        hr_loader *loader = lazy_loader(0, options);
+        take_epoch(loader, &got);
+        expect_each_row_once(&got);
+        expect_each_chunk_read_once();
+        assert_in_range(seen.most_rows, WINDOW_ROWS, 3 * WINDOW_ROWS);
+        int changes_of_chunk = 0;
+        for (int i = 1; i < ROWS; i++)
+            changes_of_chunk += got.rows[i] / CHUNK_ROWS != got.rows[i - 1] / CHUNK_ROWS;
+        assert_true(changes_of_chunk > ROWS * 3 / 4);
+        if (workers) assert_memory_equal(got.rows, other.rows, sizeof got.rows);
+        other = got;
+        close_loader(loader);
+    }
+}
+
+static void weights_buckets_and_a_smaller_window_keep_memory_bounded(void **state) {
+    (void)state;
+    static double weights[ROWS];
+    static int64_t lengths[ROWS];
+    for (int i = 0; i < ROWS; i++) weights[i] = (double)(lengths[i] = 1 + i % 17);
+    const hr_loader_options cases[] = {
+        {.weights = weights},
+        {.lengths = lengths},
+        {.lengths = lengths, .flags = HR_SHUFFLE},
+        {.window_rows = 2 * CHUNK_ROWS, .flags = HR_SHUFFLE},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        hr_loader *loader = lazy_loader(0, cases[i]);
+        take_epoch(loader, &got);
+        assert_int_equal(got.count, ROWS);
+        if (!cases[i].weights) expect_each_row_once(&got);
+        assert_in_range(seen.calls, 1, CHUNKS);
+        assert_in_range(seen.most_rows, 1, cases[i].window_rows ? WINDOW_ROWS : 3 * WINDOW_ROWS);
+        close_loader(loader);
+    }
+}
+
+static void load_rows_joins_chunks_in_one_call(void **state) {
+    (void)state;
+    hr_loader_options options = {.flags = HR_SHUFFLE | HR_THREADS, .workers = 2};
+    hr_loader *loader = lazy_loader(4 * CHUNK_ROWS, options);
+    take_epoch(loader, &got);
+    expect_each_row_once(&got);
+    expect_each_chunk_read_once();
+    assert_in_range(seen.calls, 1, CHUNKS / 2);
+    close_loader(loader);
+}
+
+static void a_state_resumes_without_reading_what_was_delivered(void **state) {
+    (void)state;
+    hr_loader_options options = {.flags = HR_SHUFFLE | HR_THREADS, .workers = 2, .seed = 5};
+    hr_loader *loader = lazy_loader(0, options);
+    hr_iter *iter = new_iter(loader);
+    got = (delivery){0};
+    take(iter, ROWS * 3 / 4, &got);
+    const char *text;
+    char saved[1024];
+    assert_int_equal(hr_loader_save_state(loader, &text, NULL), HR_OK);
+    snprintf(saved, sizeof saved, "%s", text);
+    hr_iter_release(iter);
+    close_loader(loader);
+
+    loader = lazy_loader(0, options);
+    assert_int_equal(hr_loader_load_state(loader, saved, NULL), HR_OK);
+    take(iter = new_iter(loader), INT64_MAX, &got);
+    hr_iter_release(iter);
+    expect_each_row_once(&got);
+    assert_in_range(seen.calls, 1, CHUNKS / 2);
+    close_loader(loader);
+}
+
+static void a_failed_load_fails_its_batches_with_the_chunk_and_the_reason(void **state) {
+    (void)state;
+    const struct {
+        mistake mistake;
+        hr_status status;
+        const char *message;
+    } cases[] = {
+        {FAILS, HR_SYSTEM, "reading chunk 20: the disk is gone"},
+        {SAYS_END, HR_DATA, "reading chunk 20: the callback gave no reason"},
+        {RETURNS_NOTHING, HR_DATA, "chunk 20: the chunk from row 1000: the reader returned no"},
+        {RETURNS_TOO_FEW, HR_DATA, "it has 49 rows, and should have 50"},
+        {RETURNS_ANOTHER_TYPE, HR_DATA, "its types are not the table's"},
+    };
+    for (size_t i = 0; i < 2 * sizeof cases / sizeof *cases; i++) {
+        hr_loader_options options = {.flags = HR_THREADS | HR_SKIP_ERRORS, .workers = i % 2 * 2};
+        hr_loader *loader = lazy_loader(0, options);
+        seen.mistake = cases[i / 2].mistake;
+        take_epoch(loader, &got);
+        assert_int_equal(got.failures, 3);
+        assert_int_equal(got.count, ROWS - 3 * BATCH_ROWS);
+        assert_int_equal(got.error.status, cases[i / 2].status);
+        assert_int_equal(got.error.os_error, seen.mistake == FAILS ? EIO : 0);
+        expect_text(got.error.message, cases[i / 2].message);
+        seen.mistake = NO_MISTAKE;
+        take_epoch(loader, &got);
+        expect_each_row_once(&got);
+        close_loader(loader);
+    }
+}
+
+static void a_failed_load_of_several_chunks_names_their_range(void **state) {
+    (void)state;
+    hr_loader *loader = lazy_loader(4 * CHUNK_ROWS, (hr_loader_options){0});
+    seen.mistake = FAILS;
+    take_epoch(loader, &got);
+    long long first;
+    long long last;
+    assert_int_equal(
+        sscanf(got.error.message, "reading chunks between %lld and %lld", &first, &last), 2);
+    assert_true(first < last && first <= BAD_CHUNK && BAD_CHUNK <= last);
+    assert_in_range(got.failures, 5, 11);
+    close_loader(loader);
+}
+
+static void an_interrupted_read_is_repeated_only_without_workers(void **state) {
+    (void)state;
+    for (int32_t workers = 0; workers < 2; workers++) {
+        hr_loader *loader =
+            lazy_loader(0, (hr_loader_options){.flags = HR_THREADS, .workers = workers});
+        seen.mistake = IS_INTERRUPTED_ONCE;
+        take_epoch(loader, &got);
+        assert_int_equal(got.error.status, workers ? HR_DATA : HR_INTERRUPTED);
+        assert_int_equal(got.count, workers ? ROWS - 3 * BATCH_ROWS : ROWS);
+        close_loader(loader);
+    }
+}
+
+static void a_forked_child_can_iterate_over_the_loader(void **state) {
+    (void)state;
+    hr_loader *loader = lazy_loader(0, (hr_loader_options){.flags = HR_THREADS, .workers = 2});
+    take_epoch(loader, &got);
+    pid_t child = fork();
+    if (child == 0) {
+        take_epoch(loader, &got);
+        _exit(got.count != ROWS);
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    close_loader(loader);
+}
+
+static void a_table_without_rows_has_no_batches(void **state) {
+    (void)state;
+    hr_table_reader reader = new_reader(0);
+    reader.n_chunks = 0;
+    hr_loader *loader;
+    assert_int_equal(open_loader(reader, (hr_loader_options){.flags = HR_SHUFFLE}, &loader, NULL),
+                     HR_OK);
+    take_epoch(loader, &got);
+    assert_int_equal(got.count + got.failures + seen.calls, 0);
+    close_loader(loader);
+}
+
+static void forked_workers_and_positions_are_refused(void **state) {
+    (void)state;
+    hr_loader *loader;
+    hr_error err;
+    assert_int_equal(open_loader(new_reader(0), (hr_loader_options){.workers = 1}, &loader, &err),
+                     HR_INVALID);
+    expect_text(err.message, "needs HR_THREADS");
+    close_loader(loader);
+
+    hr_table_reader reader = new_reader(0);
+    hr_table_options options = {sizeof options, .positions = (int64_t[]){1}, .n_positions = 1};
+    hr_table *table;
+    hr_source *source;
+    assert_int_equal(hr_table_from_reader(&reader, &table, NULL), HR_OK);
+    assert_int_equal(hr_table_rows(table), ROWS);
+    assert_int_equal(hr_source_from_table(table, &options, &source, &err), HR_INVALID);
+    expect_text(err.message, "does not support positions");
+    hr_table_release(table);
+}
+
+static void expect_refused(hr_table_reader reader, hr_status status, const char *message) {
+    hr_table *table;
+    hr_error err;
+    assert_int_equal(hr_table_from_reader(&reader, &table, &err), status);
+    expect_text(err.message, message);
+    assert_null(table);
+    assert_int_equal(seen.destroys, 0);
+}
+
+static void a_bad_reader_is_refused_and_not_destroyed(void **state) {
+    (void)state;
+    const hr_table_reader good = new_reader(0);
+    hr_table_reader bad;
+#define WITH(change) (bad = good, bad.change, bad)
+    expect_refused(WITH(struct_size = 0), HR_INVALID, "struct_size");
+    expect_refused(WITH(read = NULL), HR_INVALID, "read callback");
+    expect_refused(WITH(schema = NULL), HR_INVALID, "needs a schema");
+    expect_refused(WITH(schema = &integers), HR_DATA, "must be a struct");
+    expect_refused(WITH(n_chunks = -1), HR_INVALID, "n_chunks");
+    expect_refused(WITH(load_rows = -1), HR_INVALID, "load_rows");
+    expect_refused(WITH(chunk_starts = NULL), HR_INVALID, "begin with 0");
+    expect_refused(WITH(chunk_starts = starts + 1), HR_INVALID, "begin with 0");
+    starts[3] = 1;
+    expect_refused(good, HR_INVALID, "chunk_starts[3] is 1");
+    starts[3] = INT64_MAX;
+    expect_refused(good, HR_INVALID, "2^60");
+    assert_int_equal(hr_table_from_reader(&good, NULL, NULL), HR_INVALID);
+}
+
+/* An epoch of five chunks, the bad one among them, up to its first failure. */
+static hr_status run_short_epoch(int64_t load_rows, int32_t workers, mistake wanted,
+                                 hr_error *err) {
+    hr_table_reader reader = new_reader(load_rows);
+    for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = i < 18 ? 0 : (i - 18) * BATCH_ROWS;
+    reader.n_chunks = 23;
+    seen.mistake = wanted;
+    hr_loader_options options = {.flags = HR_SHUFFLE | HR_THREADS, .workers = workers};
+    hr_loader *loader;
+    hr_iter *iter = NULL;
+    got = (delivery){0};
+    hr_status status = open_loader(reader, options, &loader, err);
+    if (status == HR_OK) status = hr_loader_iter(loader, &iter, err);
+    for (hr_batch *batch; status == HR_OK;) {
+        if ((status = hr_iter_next(iter, 30000, &batch, err)) != HR_OK) break;
+        const int64_t *values = hr_batch_values(batch, 0);
+        for (int64_t i = 0; i < hr_batch_rows(batch); i++, got.count++)
+            assert_int_equal(values[i], 3 * hr_batch_row_numbers(batch)[i]);
+        hr_batch_release(batch);
+    }
+    hr_iter_release(iter);
+    hr_loader_release(loader);
+    return status;
+}
+
+static void an_epoch_is_right_or_the_lack_of_memory_is_reported(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 16; variant++) {
+        fault next = {.kind = FAULT_ALLOCATION, .from_then_on = variant & 1};
+        mistake wanted = variant & 8 ? FAILS : NO_MISTAKE;
+        for (bool struck = true; struck;) {
+            next.nth++;
+            hr_error err = {0};
+            arm_fault(next);
+            hr_status status = run_short_epoch(variant & 2 ? 2 * BATCH_ROWS : 0,
+                                               variant & 4 ? 2 : 0, wanted, &err);
+            struck = disarm_fault();
+            bool is_usual =
+                wanted == FAILS ? status == HR_SYSTEM : status == HR_END && got.count == 100;
+            if (!is_usual && !(struck && status == HR_NO_MEMORY && *err.message))
+                fail_msg("variant %d, call %ld: status %d, \"%s\"", variant, next.nth, status,
+                         err.message);
+            assert_int_equal(seen.rows_in_memory + seen.schemas, 0);
+        }
+        assert_true(next.nth > 50);
+    }
+}
+
+static void a_schema_is_exported_or_the_lack_of_memory_is_reported(void **state) {
+    (void)state;
+    hr_table_reader reader = new_reader(0);
+    hr_table *table;
+    hr_source *source;
+    assert_int_equal(hr_table_from_reader(&reader, &table, NULL), HR_OK);
+    assert_int_equal(hr_source_from_table(table, NULL, &source, NULL), HR_OK);
+    struct ArrowSchema schema;
+    for (fault next = {.kind = FAULT_ALLOCATION, .nth = 1};; next.nth++) {
+        arm_fault(next);
+        hr_status status = hr_source_schema(source, &schema, NULL);
+        if (!disarm_fault()) break;
+        assert_int_equal(status, HR_NO_MEMORY);
+        assert_null(schema.release);
+    }
+    assert_string_equal(schema.children[0]->name, "x");
+    assert_string_equal(schema.children[0]->format, "l");
+    assert_int_equal(seen.calls, 0);
+    schema.release(&schema);
+    hr_source_release(source);
+    hr_table_release(table);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        TEST(without_shuffling_rows_come_in_order_from_a_few_chunks),
+        TEST(the_default_shuffle_reads_each_chunk_once_in_bounded_memory),
+        TEST(weights_buckets_and_a_smaller_window_keep_memory_bounded),
+        TEST(load_rows_joins_chunks_in_one_call),
+        TEST(a_state_resumes_without_reading_what_was_delivered),
+        TEST(a_failed_load_fails_its_batches_with_the_chunk_and_the_reason),
+        TEST(a_failed_load_of_several_chunks_names_their_range),
+        TEST(an_interrupted_read_is_repeated_only_without_workers),
+        TEST(a_forked_child_can_iterate_over_the_loader),
+        TEST(a_table_without_rows_has_no_batches),
+        TEST(forked_workers_and_positions_are_refused),
+        TEST(a_bad_reader_is_refused_and_not_destroyed),
+        TEST(an_epoch_is_right_or_the_lack_of_memory_is_reported),
+        TEST(a_schema_is_exported_or_the_lack_of_memory_is_reported),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
