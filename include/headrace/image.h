@@ -1,10 +1,10 @@
 /* Images: a field that decodes, crops, resizes and normalises them, straight into the batch.
  *
- * The column holds encoded bytes, or paths as strings, or structs of "bytes" and "path", whose path
- * is read if the bytes are null. JPEG and PNG are known by their content.
+ * The column holds encoded bytes, or paths as strings, or structs of "bytes" and "path". A struct's
+ * path is read if its bytes are null. JPEG and PNG are recognised by their content.
  *
  * With a size, and a mode other than HR_MODE_KEPT, the batch has three nested fixed-size lists,
- * which hr_batch_values gives as one array; a null is an error, but for HR_TABLE_KEEP_NULLS.
+ * which hr_batch_values gives as one array; a null is an error without HR_TABLE_KEEP_NULLS.
  * Otherwise shapes may differ, and hr_batch_export gives structs, with nulls, of "data" (a large
  * list) and "shape" (three int32, in the order of the layout). */
 #ifndef HEADRACE_IMAGE_H
@@ -20,7 +20,7 @@
 extern "C" {
 #endif
 
-/* These hold for an image as it is stored, and as it is in the batch. */
+/* These limits apply both to the stored image and to the image in the batch. */
 enum {
     HR_MAX_PIXELS = 178956970, /* as in Pillow */
     HR_MAX_IMAGE_SIDE = 1000000,
@@ -50,20 +50,21 @@ enum hr_image_flags {
 typedef struct hr_image_options hr_image_options;
 typedef struct hr_canvas hr_canvas;
 
-/* Decodes a format that the library does not, into hr_canvas_pixels, and upright if the options
- * ask for that. Thread workers call it side by side. HR_DATA blames the image. */
+/* Decodes a format that the library does not support, into memory from hr_canvas_pixels. With
+ * HR_IMAGE_EXIF it must also turn the image upright. Several threads may call it at once.
+ * Returns HR_DATA for a bad image. */
 typedef hr_status hr_image_decoder(const hr_image_options *options, const void *data, size_t size,
                                    hr_canvas *canvas, hr_error *err);
 
 /* Random choices depend on the seed, the row, and the pass over the rows, as hr_row_seed does. */
 struct hr_image_options {
     size_t struct_size;
-    int32_t height; /* the size: both, or neither */
+    int32_t height; /* the size: set both height and width, or neither */
     int32_t width;
     int32_t resize; /* the shorter side; with a size, it implies HR_CENTER_CROP */
     hr_crop crop;
-    double scale[2]; /* the least and most of a random crop's share of the area: 0.08 and 1 */
-    double ratio[2]; /* and of its width over its height: 3/4 and 4/3 */
+    double scale[2]; /* bounds of a random crop's share of the area; default 0.08 and 1 */
+    double ratio[2]; /* bounds of its width / height; default 3/4 and 4/3 */
     hr_image_mode mode;
     hr_type type;              /* HR_UINT8, the default; or HR_FLOAT32, HR_FLOAT16 or HR_BFLOAT16 */
     float mean[4];             /* by channel; a float is (level / 255 - mean) / std */
@@ -82,9 +83,9 @@ typedef enum hr_colours {
     HR_CMYK,
 } hr_colours;
 
-/* Makes room for a decoder's image: rows of pixels, of a byte for each channel.
+/* Allocates the pixels for a decoder's image: row by row, with one byte for each channel.
  * pixels: valid until the decoder returns.
- * Returns HR_DATA if the image is past the limits. */
+ * Returns HR_DATA if the image exceeds the limits. */
 HR_API HR_NODISCARD hr_status hr_canvas_pixels(hr_canvas *canvas, int64_t height, int64_t width,
                                                hr_colours colours, uint8_t **pixels, hr_error *err);
 

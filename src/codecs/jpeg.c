@@ -16,7 +16,7 @@ enum {
     ROWS_AT_ONCE = 16,
 };
 
-/* Each image has its own, or one without tables would be decoded with those of the last. */
+/* Each image has its own reader. Otherwise an image without tables would use the last one's. */
 typedef struct reader {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
@@ -33,7 +33,7 @@ static void on_error(j_common_ptr common) {
     longjmp(self->escape, hr_fail(self->err, status, "cannot decode the JPEG: %s", message));
 }
 
-/* After these, the library would make pixels up. Its other warnings are harmless. */
+/* After these warnings, libjpeg would invent pixels. Its other warnings are harmless. */
 static void on_message(j_common_ptr common, int level) {
     int code = common->err->msg_code;
     if (level < 0 && (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER ||
@@ -112,7 +112,7 @@ static hr_status read_box(reader *self, void *argument) {
     HR_TRY(hr_canvas_pixels(wanted->canvas, box.height, width, HR_RGBA, &data, self->err));
     const hr_pixels *rows = &wanted->canvas->pixels;
     read_rows(jpeg, rows);
-    /* As Pillow does, this takes all CMYK for Adobe's, which is inverted. */
+    /* As Pillow does, this assumes that all CMYK is Adobe's, which is inverted. */
     size_t inverted = jpeg->out_color_space == JCS_CMYK ? (size_t)rows->height * rows->stride : 0;
     for (size_t i = 0; i < inverted; i++) data[i] = (uint8_t)~data[i];
     data += ((size_t)box.left - left) * HR_PIXEL;
@@ -125,8 +125,8 @@ static hr_status decode(const hr_picture *picture, int reduction, hr_box box, hr
     return with_reader(picture, read_box, &(request){picture->canvas, reduction, box, out}, err);
 }
 
-/* Decoding stops below the crop, so it would not notice. Coded data cannot hold this marker, and
- * that of a thumbnail lies before the first scan. */
+/* Decoding stops below the crop, so it would not notice a truncated file. Coded data cannot hold
+ * the end marker, and a thumbnail's lies before the first scan. */
 static bool has_end(const struct jpeg_source_mgr *scans) {
     const uint8_t *start = scans->next_input_byte;
     for (size_t size = scans->bytes_in_buffer; size >= 2; size--)

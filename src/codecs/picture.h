@@ -14,7 +14,7 @@ typedef struct hr_box {
 typedef struct hr_picture hr_picture;
 
 /* Decodes at least the box, which counts pixels of an image `reduction` times smaller.
- * out: just the box, somewhere on the canvas. */
+ * out: exactly the box, which lies within the canvas. */
 typedef hr_status hr_decode_fn(const hr_picture *picture, int reduction, hr_box box, hr_pixels *out,
                                hr_error *err);
 
@@ -33,8 +33,8 @@ struct hr_picture {
     hr_decode_fn *decode;
 };
 
-/* Finds the format, and the rest of the members. A picture that passes is within the limits, and
- * has its end. */
+/* Recognises the format, and sets the remaining members. On HR_OK the picture is within the limits,
+ * and is not truncated. */
 hr_status hr_picture_measure(hr_picture *picture, hr_error *err);
 
 /* The rest is for the formats. */
@@ -42,7 +42,7 @@ hr_status hr_picture_measure(hr_picture *picture, hr_error *err);
 hr_status hr_jpeg_measure(hr_picture *picture, hr_error *err); /* with HR_HAVE_JPEG */
 hr_status hr_png_measure(hr_picture *picture, hr_error *err);  /* with HR_HAVE_PNG */
 
-/* For a picture that is on its canvas whole. */
+/* The box, of a picture that has been decoded whole. */
 hr_pixels hr_picture_part(const hr_picture *picture, hr_box box);
 
 /* From EXIF's data, which is a TIFF file with an optional prefix. 0 if it has none. */

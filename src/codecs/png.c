@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Places in the file. A chunk is a length, a name, its data, and a checksum. */
+/* Offsets in the file. A chunk is a length, a name, its data, and a checksum. */
 enum {
     SIGNATURE = 8,
     CHUNK_NAME = 4,
@@ -22,7 +22,7 @@ enum {
 typedef struct reader {
     const hr_picture *picture;
     size_t at;
-    hr_status failure; /* that an error would now be */
+    hr_status failure; /* the status to report if libpng fails now */
     hr_error *err;
 } reader;
 
@@ -68,7 +68,7 @@ static hr_colours choose_transforms(png_structp png, const hr_picture *picture) 
     return HR_RGBA;
 }
 
-/* Pillow clips these, though of other 16-bit images it takes the high byte. */
+/* Pillow clips these, although it takes the high byte of other 16-bit images. */
 static void clip_deep_grey(hr_canvas *canvas) {
     uint8_t *data = canvas->pixels.data;
     for (size_t i = 0; i < (size_t)canvas->pixels.height * (size_t)canvas->pixels.width; i++)
@@ -79,7 +79,7 @@ static void clip_deep_grey(hr_canvas *canvas) {
 static hr_status read_image(png_structp png, png_infop info, reader *self) {
     const hr_picture *picture = self->picture;
     png_set_read_fn(png, self, read_bytes);
-    /* This passes over all that the pixels do not need, such as text that may inflate hugely. */
+    /* This skips every chunk that the pixels do not need, such as text that may inflate hugely. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
     hr_colours colours = choose_transforms(png, picture);

@@ -2,39 +2,48 @@
 #ifndef HR_FIELDS_COLUMNS_H
 #define HR_FIELDS_COLUMNS_H
 
+#include <headrace/table.h>
+
 #include "fields/vocabulary.h"
 
-typedef struct hr_choice {
+/* One of the user's fields, checked. */
+typedef struct hr_given_field {
     hr_field_options options;
-    hr_stack_options stack; /* to which the options point, if they have one */
+
+    /* A field that has inputs, such as a stack, makes a new column from those columns of the table.
+     * Its kind's `check` sets them. */
+    const char *const *inputs;
+    size_t n_inputs;
+
     bool is_used;
-} hr_choice;
+} hr_given_field;
 
 typedef struct hr_batch_column {
-    size_t member;                 /* its place in the table; or else */
-    const hr_field_options *stack; /* the field that makes it */
+    const hr_given_field *made_by; /* the field with inputs that makes it; or NULL, and then */
+    size_t member;                 /* its index in the table */
 } hr_batch_column;
 
 /* A zeroed one can be freed. */
 typedef struct hr_columns {
-    hr_choice *choices;
-    size_t n_choices;
-    hr_vocabulary paths; /* of the fields, to their choices */
-    hr_vocabulary names; /* of the table's columns, to their places */
+    hr_given_field *fields;
+    size_t n_fields;
+    hr_vocabulary paths; /* from each field's path to its index */
+    hr_vocabulary names; /* from the name of each of the table's columns to its index */
     hr_batch_column *chosen;
     size_t n_chosen;
 } hr_columns;
 
-/* Checks the options. On failure `columns` is half built.
+/* Checks the options, and chooses the columns. On failure `columns` must still be freed.
  * options: must outlast the columns. */
 hr_status hr_columns_choose(hr_columns *columns, const hr_arrow_type *table,
                             const hr_table_options *options, hr_error *err);
 
-/* The place of one of the table's columns. */
+/* Finds the index of one of the table's columns. */
 hr_status hr_columns_find(const hr_columns *columns, const char *name, size_t *member,
                           hr_error *err);
 
-/* The field that has the path, which then counts as used; or one of defaults. Never a stack. */
+/* The options for a stored column or member: those of its field, which then counts as used, or else
+ * the defaults. */
 const hr_field_options *hr_columns_use(hr_columns *columns, const char *path);
 
 /* Fails if a field has not been used. */

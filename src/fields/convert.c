@@ -182,14 +182,14 @@ bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, 
     return true;
 }
 
-/* Lists the places of the NaNs, puts zeros there, and returns how many there are. */
-static size_t take_out_nans(double *reals, size_t count, uint16_t *places) {
+/* Lists the indices of the NaNs, puts zeros there, and returns how many there are. */
+static size_t take_out_nans(double *reals, size_t count, uint16_t *indices) {
     size_t found = 0;
     for (size_t i = 0; i < count; i++) {
-        places[found] = (uint16_t)i;
+        indices[found] = (uint16_t)i;
         found += isnan(reals[i]) != 0;
     }
-    for (size_t i = 0; i < found; i++) reals[places[i]] = 0;
+    for (size_t i = 0; i < found; i++) reals[indices[i]] = 0;
     return found;
 }
 
@@ -241,7 +241,7 @@ static double decimal_to_double(const decimal *number, int scale) {
     return (double)(scale < 0 ? value * power : value / power);
 }
 
-/* False, with the number spoilt, if its last digit is not 0. */
+/* Returns false if the last digit is not 0, and the number is then unusable. */
 static bool drop_zero(decimal *number) {
     uint64_t rest = 0;
     for (size_t i = number->n_words; i--; rest %= 10) {

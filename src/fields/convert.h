@@ -4,8 +4,8 @@
 
 #include "batch/types.h"
 
-/* Floats round to the nearest. False for any other change, such as a finite number that would
- * become infinite, or a bool of other than 0 or 1. */
+/* Floats round to the nearest. Returns false for any other change, such as a finite number that
+ * would become infinite, or a bool of other than 0 or 1. */
 bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, size_t count);
 
 /* The same, but NaN becomes the fill.
@@ -14,7 +14,7 @@ bool hr_convert_filling(void *to, hr_type to_type, const void *from, hr_type fro
                         size_t count, const void *fill);
 
 /* As hr_convert, for one decimal: a little-endian two's complement integer of 4, 8, 16 or 32 bytes,
- * over 10^scale. Beyond 15 digits or a scale of 22, a double may be the nearest but one. */
+ * over 10^scale. Beyond 15 digits or a scale of 22, a double may be off by one last place. */
 bool hr_convert_decimal(void *to, hr_type to_type, const char *from, size_t size, int scale);
 
 /* Whether the double that a decimal has become has its digits, at least down to the hundredths. */

@@ -6,7 +6,7 @@
 
 enum {
     ATTEMPTS = 10,
-    /* A reduced picture has at least so many pixels, each way, for each one in the batch. */
+    /* A reduced picture has at least this many pixels, on each axis, for each one in the batch. */
     OVERSAMPLING = 2,
 };
 
@@ -59,8 +59,8 @@ static void fit(hr_axis *axis, const hr_image_options *options, int64_t size, in
     axis->resized = options->resize ? options->resize * axis->length / shorter : axis->length;
     axis->size = size ? size : axis->resized;
     if (options->crop != HR_CENTER_CROP) axis->resized = axis->size;
-    int64_t spare = axis->resized - axis->size;
-    axis->offset = spare < 0 ? spare / 2 : (int64_t)rint((double)spare / 2);
+    int64_t excess = axis->resized - axis->size;
+    axis->offset = excess < 0 ? excess / 2 : (int64_t)rint((double)excess / 2);
 }
 
 static void mirror(hr_axis *axis, int64_t extent) {

@@ -4,13 +4,13 @@
 
 #include "codecs/picture.h"
 
-/* A stretch of the stored pixels is resized, and a window of the result is taken. */
+/* Along one axis, a range of the stored pixels is resized, and the result is cropped. */
 typedef struct hr_axis {
     int64_t start;
     int64_t length;
     int64_t resized;
-    int64_t offset; /* of the window, which is black where it reaches outside */
-    int64_t size;   /* of the window */
+    int64_t offset; /* of the crop, which is black where it reaches outside */
+    int64_t size;   /* of the crop */
     bool is_reversed;
 } hr_axis;
 

@@ -27,7 +27,7 @@ static inline int64_t hr_pad_width(const hr_padding *padding, int64_t longest) {
 /* Writes a value `count` times. */
 void hr_repeat(char *to, const char *value, size_t value_size, size_t count);
 
-/* Pads a row that has room for `width` elements, and returns where its own `length` belong.
+/* Writes the padding of a row of `width` elements. Returns the address for its `length` own ones.
  * element_size: a multiple of the value's. */
 char *hr_pad_row(const hr_padding *padding, char *row, int64_t length, int64_t width,
                  size_t element_size);

@@ -1,10 +1,11 @@
-/* The loops over pixels, a row at a time. Every set of them gives the very same bytes.
+/* The loops over pixels, a row at a time. Every set of them gives exactly the same bytes.
  *
- * Pillow resizes across first, and rounds between the passes. These go down first, which leaves
- * fewer rows for the dearer pass, and keep a fraction; so the two differ by at most one level.
+ * Pillow resizes across first, and rounds between the passes. These kernels resize down first,
+ * which leaves fewer rows for the slower pass, and keep a fraction between the passes. The results
+ * differ by at most one level.
  *
- * A kernel may read HR_OVERREAD bytes past its input, and but for `normalise` write as many past
- * its output. */
+ * A kernel may read HR_OVERREAD bytes past its input. All but `normalise` may also write as many
+ * past their output. */
 #ifndef HR_FIELDS_PIXEL_KERNELS_H
 #define HR_FIELDS_PIXEL_KERNELS_H
 
@@ -14,8 +15,8 @@ enum {
     HR_FRACTION_BITS = 7, /* of a level, between the passes */
     HR_DOWN_SHIFT = HR_WEIGHT_BITS - HR_FRACTION_BITS,
     HR_ACROSS_SHIFT = HR_WEIGHT_BITS + HR_FRACTION_BITS,
-    /* With no more than so many pairs of weights, each product is shifted down before it is added,
-     * so that the sum fits in 16 bits. A bias makes up for the bits that they lose. */
+    /* With no more than this many pairs of weights, each product is shifted down before it is
+     * added, so that the sum fits in 16 bits. A bias makes up for the bits that they lose. */
     HR_FEW_PAIRS = 8,
 };
 
@@ -27,7 +28,7 @@ typedef struct hr_levels {
     char table[HR_PIXEL][256 * sizeof(float)];
 } hr_levels;
 
-/* Bytes whose channels go round from `channel`, with a period of 1 to 4. */
+/* Bytes whose channels repeat with a period of 1 to 4. The first belongs to `channel`. */
 typedef struct hr_samples {
     const uint8_t *data;
     size_t count;
@@ -48,7 +49,7 @@ typedef struct hr_pixel_kernels {
     /* To the first `channels` bytes of each pixel. */
     void (*squeeze)(uint8_t *to, size_t channels, const uint8_t *pixels, size_t count);
 
-    /* streams: it may write around the cache, as a copier may. */
+    /* streams: it may use stores that bypass the cache. */
     void (*normalise)(char *to, hr_samples from, const hr_levels *levels, bool streams);
 } hr_pixel_kernels;
 
@@ -57,7 +58,7 @@ extern const hr_pixel_kernels hr_pixel_kernels_scalar;
 extern const hr_pixel_kernels hr_pixel_kernels_avx2;
 #endif
 
-/* The quickest on this CPU. */
+/* The fastest set on this CPU. */
 const hr_pixel_kernels *hr_pixel_kernels_best(void);
 
 #endif

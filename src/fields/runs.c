@@ -17,16 +17,16 @@ static void split(hr_run run, const hr_arrow_type *type, hr_runs *pieces) {
 }
 
 const hr_runs *hr_runs_without_nulls(const hr_runs *runs, const hr_arrow_type *type,
-                                     hr_runs *spare) {
+                                     hr_runs *pieces) {
     const hr_run *run = hr_runs_begin(runs);
     while (run != hr_runs_end(runs) && !may_have_nulls(run, type)) run++;
     if (run == hr_runs_end(runs) || runs->is_too_big) return runs;
-    hr_runs_clear(spare);
+    hr_runs_clear(pieces);
     for (run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
         if (may_have_nulls(run, type))
-            split(*run, type, spare);
+            split(*run, type, pieces);
         else
-            hr_runs_add(spare, *run);
+            hr_runs_add(pieces, *run);
     }
-    return spare;
+    return pieces;
 }

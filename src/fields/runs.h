@@ -1,7 +1,7 @@
-/* Runs: which elements of which arrays make up one field of a batch, in order.
+/* Runs: which elements of which arrays make up one node of a batch, in order.
  *
- * A batch's rows are runs of one element of their chunks. Each step turns its own runs into its
- * children's, and at the leaves a run is one copy. */
+ * Each row of a batch begins as a run of one element of its chunk. A step turns its own runs into
+ * runs for its children, and a step without children copies each run at once. */
 #ifndef HR_FIELDS_RUNS_H
 #define HR_FIELDS_RUNS_H
 
@@ -15,7 +15,7 @@ typedef enum hr_run_kind {
 } hr_run_kind;
 
 typedef struct hr_run {
-    const hr_array *array; /* of data */
+    const hr_array *array; /* only in a run of data */
     int64_t start;
     int64_t count;
     int32_t position; /* of its row, in the task */
@@ -25,8 +25,8 @@ typedef struct hr_run {
 /* A zeroed one is empty. */
 typedef struct hr_runs {
     hr_bytes list;
-    int64_t total;   /* of their counts */
-    bool is_too_big; /* for memory, so that some are missing */
+    int64_t total;   /* the sum of their counts */
+    bool is_too_big; /* memory ran out, so some runs are missing */
 } hr_runs;
 
 static inline const hr_run *hr_runs_begin(const hr_runs *runs) {
@@ -45,7 +45,7 @@ static inline hr_runs *hr_runs_clear(hr_runs *runs) {
     return runs;
 }
 
-/* Callers test is_too_big once, after their last. */
+/* Callers test is_too_big once, after they have added their last run. */
 static inline void hr_runs_add(hr_runs *runs, hr_run run) {
     hr_bytes *list = &runs->list;
     if (run.count == 0) return;
@@ -64,15 +64,15 @@ static inline void hr_runs_add(hr_runs *runs, hr_run run) {
     runs->total += run.count;
 }
 
-/* Shuffled rows miss the cache. This asks for the values, indices or offsets of a later run, so
- * that the misses overlap. Were it not inlined, compilers would find that it does nothing, and drop
- * it. */
+/* Shuffled rows miss the cache. This prefetches the values, indices or offsets of a later run, so
+ * that the misses overlap. It must be inlined, or compilers find that it has no effect and drop it.
+ */
 __attribute__((always_inline)) static inline void
 hr_runs_prefetch(const hr_runs *runs, const hr_run *run, const hr_arrow_type *type) {
     enum {
         AHEAD = 12,
         LINE = 64,
-        MOST = 8 * LINE, /* then the hardware has caught on */
+        MOST = 8 * LINE, /* beyond this, the hardware prefetches by itself */
     };
     if (hr_runs_end(runs) - run <= AHEAD || (run += AHEAD)->kind != HR_DATA_RUN ||
         type->layout == HR_FIXED_LISTS || type->width == 0)
@@ -83,8 +83,9 @@ hr_runs_prefetch(const hr_runs *runs, const hr_run *run, const hr_arrow_type *ty
     __builtin_prefetch(start + size - 1);
 }
 
-/* Runs of the same elements, in which no run of data has a null: `runs` itself, or else `spare`. */
+/* Splits the runs so that no run of data contains a null. Returns `runs` itself if none can, or
+ * else `pieces`. */
 const hr_runs *hr_runs_without_nulls(const hr_runs *runs, const hr_arrow_type *type,
-                                     hr_runs *spare);
+                                     hr_runs *pieces);
 
 #endif

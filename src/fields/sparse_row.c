@@ -9,27 +9,27 @@
 #include <string.h>
 
 /* Negative unless the index is from 0 to `last`. */
-static inline int32_t strayness(int32_t index, int32_t last) {
+static inline int32_t range_sign(int32_t index, int32_t last) {
     return index | (int32_t)((uint32_t)last - (uint32_t)index);
 }
 
 /* For uint16, int32 and int64, in one pass, which compilers vectorise. */
 HR_ALWAYS_INLINE bool read_usual(int32_t *to, const char *from, size_t count, int32_t last,
                                  size_t size) {
-    int32_t strays = 0;
+    int32_t signs = 0;
     uint64_t high = 0;
     for (size_t i = 0; i < count; i++) {
         uint16_t narrow = 0;
-        int32_t middling = 0;
+        int32_t medium = 0;
         uint64_t wide = 0;
         if (size == sizeof narrow) memcpy(&narrow, from + i * size, sizeof narrow);
-        if (size == sizeof middling) memcpy(&middling, from + i * size, sizeof middling);
+        if (size == sizeof medium) memcpy(&medium, from + i * size, sizeof medium);
         if (size == sizeof wide) memcpy(&wide, from + i * size, sizeof wide);
-        to[i] = narrow | middling | (int32_t)wide;
-        strays |= strayness(to[i], last);
+        to[i] = narrow | medium | (int32_t)wide;
+        signs |= range_sign(to[i], last);
         high |= wide;
     }
-    return strays >= 0 && high <= INT32_MAX;
+    return signs >= 0 && high <= INT32_MAX;
 }
 
 static bool read_within(int32_t *to, const char *from, hr_type type, size_t count, int32_t width) {
@@ -67,15 +67,16 @@ static bool rises(const int32_t *indices, size_t count) {
     return !falls;
 }
 
-/* By their upper halves, which are below `limit`, a byte at a time. Returns where they end up. */
-static uint64_t *sort_keys(uint64_t *keys, uint64_t *spare, size_t count, int64_t limit) {
+/* A radix sort by the keys' upper halves, which are below `limit`. Returns whichever of the two
+ * buffers holds the result. */
+static uint64_t *sort_keys(uint64_t *keys, uint64_t *other, size_t count, int64_t limit) {
     for (unsigned shift = 32; limit > 1; limit = (limit + 255) / 256, shift += 8) {
-        uint32_t places[257] = {0};
-        for (size_t i = 0; i < count; i++) places[(keys[i] >> shift & 255) + 1]++;
-        for (int digit = 1; digit < 256; digit++) places[digit] += places[digit - 1];
-        for (size_t i = 0; i < count; i++) spare[places[keys[i] >> shift & 255]++] = keys[i];
-        uint64_t *sorted = spare;
-        spare = keys;
+        uint32_t starts[257] = {0};
+        for (size_t i = 0; i < count; i++) starts[(keys[i] >> shift & 255) + 1]++;
+        for (int digit = 1; digit < 256; digit++) starts[digit] += starts[digit - 1];
+        for (size_t i = 0; i < count; i++) other[starts[keys[i] >> shift & 255]++] = keys[i];
+        uint64_t *sorted = other;
+        other = keys;
         keys = sorted;
     }
     return keys;
@@ -102,8 +103,8 @@ HR_ALWAYS_INLINE void follow_keys(int32_t *indices, char *to, const char *from,
     }
 }
 
-/* Of entries that are in order, those that have the same index. */
-static hr_status add_up(int32_t *indices, hr_entries *entries, const hr_sparse_rules *rules,
+/* Adds up the entries that have the same index. They must be in order. */
+static hr_status add_up(int32_t *indices, hr_entries *entries, const hr_sparse_plan *plan,
                         hr_sparse_scratch *scratch, hr_error *err) {
     HR_TRY(convert(entries, HR_FLOAT64, scratch, err));
     double *values = (double *)entries->values;
@@ -119,12 +120,12 @@ static hr_status add_up(int32_t *indices, hr_entries *entries, const hr_sparse_r
         }
     }
     entries->count = kept;
-    if (!is_rounded || hr_types[rules->type].kind == 'f') return HR_OK;
+    if (!is_rounded || hr_types[plan->type].kind == 'f') return HR_OK;
     return hr_fail(err, HR_DATA,
                    "it has an index twice, and integers are added up only below 2^53");
 }
 
-static hr_status put_in_order(int32_t *indices, hr_entries *entries, const hr_sparse_rules *rules,
+static hr_status put_in_order(int32_t *indices, hr_entries *entries, const hr_sparse_plan *plan,
                               hr_sparse_scratch *scratch, hr_error *err) {
     size_t count = entries->count;
     size_t size = hr_types[entries->value_type].size;
@@ -132,18 +133,18 @@ static hr_status put_in_order(int32_t *indices, hr_entries *entries, const hr_sp
     char *values = room_in(&scratch->values[0], count * size);
     if (!keys || !values) return hr_fail_memory(err, "a sparse row");
     for (size_t i = 0; i < count; i++) keys[i] = (uint64_t)indices[i] << 32 | i;
-    keys = sort_keys(keys, keys + count, count, rules->width);
+    keys = sort_keys(keys, keys + count, count, plan->width);
     HR_BY_SIZE(size, follow_keys, indices, values, entries->values, keys, count);
     entries->values = values;
-    return rises(indices, count) ? HR_OK : add_up(indices, entries, rules, scratch, err);
+    return rises(indices, count) ? HR_OK : add_up(indices, entries, plan, scratch, err);
 }
 
 /* A row that adds up to nothing is left as it is. */
-static double factor_for(double sum, const hr_sparse_rules *rules) {
-    return rules->total == 0 || sum == 0 ? 1 : rules->total / sum;
+static double factor_for(double sum, const hr_sparse_plan *plan) {
+    return plan->total == 0 || sum == 0 ? 1 : plan->total / sum;
 }
 
-static void normalise_floats(float *values, size_t count, const hr_sparse_rules *rules) {
+static void normalise_floats(float *values, size_t count, const hr_sparse_plan *plan) {
     enum {
         LANES = 8
     };
@@ -153,31 +154,31 @@ static void normalise_floats(float *values, size_t count, const hr_sparse_rules 
         for (size_t lane = 0; lane < LANES; lane++) sums[lane] += values[done + lane];
     for (; done < count; done++) sums[0] += values[done];
     for (size_t lane = 1; lane < LANES; lane++) sums[0] += sums[lane];
-    double factor = factor_for(sums[0], rules);
+    double factor = factor_for(sums[0], plan);
     for (size_t i = 0; i < count; i++) values[i] = (float)(values[i] * factor);
-    if (rules->takes_log1p) hr_log1p(values, count);
+    if (plan->takes_log1p) hr_log1p(values, count);
 }
 
-static void normalise_doubles(double *values, size_t count, const hr_sparse_rules *rules) {
+static void normalise_doubles(double *values, size_t count, const hr_sparse_plan *plan) {
     double sum = 0;
     for (size_t i = 0; i < count; i++) sum += values[i];
-    double factor = factor_for(sum, rules);
+    double factor = factor_for(sum, plan);
     for (size_t i = 0; i < count; i++)
-        values[i] = rules->takes_log1p ? log1p(values[i] * factor) : values[i] * factor;
+        values[i] = plan->takes_log1p ? log1p(values[i] * factor) : values[i] * factor;
 }
 
-static hr_status normalise(hr_entries *entries, const hr_sparse_rules *rules,
+static hr_status normalise(hr_entries *entries, const hr_sparse_plan *plan,
                            hr_sparse_scratch *scratch, hr_error *err) {
-    HR_TRY(convert(entries, rules->type == HR_FLOAT64 ? HR_FLOAT64 : HR_FLOAT32, scratch, err));
+    HR_TRY(convert(entries, plan->type == HR_FLOAT64 ? HR_FLOAT64 : HR_FLOAT32, scratch, err));
     void *ours = (char *)entries->values;
-    if (rules->type == HR_FLOAT64)
-        normalise_doubles(ours, entries->count, rules);
+    if (plan->type == HR_FLOAT64)
+        normalise_doubles(ours, entries->count, plan);
     else
-        normalise_floats(ours, entries->count, rules);
+        normalise_floats(ours, entries->count, plan);
     return HR_OK;
 }
 
-hr_status hr_sparse_row_finish(const hr_sparse_rules *rules, hr_entries entries,
+hr_status hr_sparse_row_finish(const hr_sparse_plan *plan, hr_entries entries,
                                hr_sparse_scratch *scratch, hr_sparse_row *row, hr_error *err) {
     *row = (hr_sparse_row){0};
     if (entries.count == 0) return HR_OK;
@@ -185,13 +186,12 @@ hr_status hr_sparse_row_finish(const hr_sparse_rules *rules, hr_entries entries,
     int32_t *indices = room_in(&scratch->indices, entries.count * sizeof *indices);
     if (!indices) return hr_fail_memory(err, "a sparse row");
     hr_type type = entries.index_type;
-    size_t good = hr_read_indices(indices, entries.indices, type, entries.count, rules->width);
+    size_t good = hr_read_indices(indices, entries.indices, type, entries.count, plan->width);
     if (good < entries.count)
-        return hr_fail_index(entries.indices + good * hr_types[type].size, type, rules->width, err);
-    if (!rises(indices, entries.count))
-        HR_TRY(put_in_order(indices, &entries, rules, scratch, err));
-    if (rules->total != 0 || rules->takes_log1p) HR_TRY(normalise(&entries, rules, scratch, err));
-    if (entries.value_type != rules->type) HR_TRY(convert(&entries, rules->type, scratch, err));
+        return hr_fail_index(entries.indices + good * hr_types[type].size, type, plan->width, err);
+    if (!rises(indices, entries.count)) HR_TRY(put_in_order(indices, &entries, plan, scratch, err));
+    if (plan->total != 0 || plan->takes_log1p) HR_TRY(normalise(&entries, plan, scratch, err));
+    if (entries.value_type != plan->type) HR_TRY(convert(&entries, plan->type, scratch, err));
     *row = (hr_sparse_row){indices, entries.values, entries.count};
     return HR_OK;
 }

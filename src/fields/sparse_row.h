@@ -5,12 +5,12 @@
 #include "base/bytes.h"
 #include "batch/types.h"
 
-typedef struct hr_sparse_rules {
+typedef struct hr_sparse_plan {
     int64_t width;
     hr_type type; /* of the finished values */
-    double total; /* to which a row is scaled, unless it is 0 */
+    double total; /* each row is scaled to this sum; 0 for no scaling */
     bool takes_log1p;
-} hr_sparse_rules;
+} hr_sparse_plan;
 
 /* Entries as they are stored: of any types, in any order, and perhaps not aligned. */
 typedef struct hr_entries {
@@ -21,7 +21,7 @@ typedef struct hr_entries {
     size_t count;
 } hr_entries;
 
-/* Finished: the indices rise, and the values have the rules' type. */
+/* A finished row: the indices increase, and the values have the plan's type. */
 typedef struct hr_sparse_row {
     const int32_t *indices;
     const char *values;
@@ -35,17 +35,17 @@ typedef struct hr_sparse_scratch {
     hr_bytes values[2];
 } hr_sparse_scratch;
 
-/* Entries with the same index are added up. Fails with HR_DATA.
- * row: lasts until the scratch is used again, and while the entries do. */
-hr_status hr_sparse_row_finish(const hr_sparse_rules *rules, hr_entries entries,
+/* Entries with the same index are added up. Returns HR_DATA for a bad index or value.
+ * row: may point into the entries or the scratch, so it lasts until the scratch is used again. */
+hr_status hr_sparse_row_finish(const hr_sparse_plan *plan, hr_entries entries,
                                hr_sparse_scratch *scratch, hr_sparse_row *row, hr_error *err);
 
 void hr_sparse_scratch_free(hr_sparse_scratch *scratch);
 
-/* Reads integers that must be from 0 to width - 1. Returns how many were, before any other. */
+/* Reads indices until one is not from 0 to width - 1. Returns the number of good ones. */
 size_t hr_read_indices(int32_t *to, const char *from, hr_type type, size_t count, int64_t width);
 
-/* Describes such another. */
+/* Fails with HR_DATA, for an index that is out of range. */
 hr_status hr_fail_index(const char *index, hr_type type, int64_t width, hr_error *err);
 
 #endif

@@ -106,20 +106,20 @@ static bool is_too_large(const hr_image_plan *plan, encoded image) {
            frame.down.size * frame.across.size > MOST_PIXELS;
 }
 
-static void write_and_compare(const hr_image_scratch *image_scratch, hr_image_plan *plan) {
+static void write_and_compare(const hr_image_scratch *scratch, hr_image_plan *plan) {
     size_t size = hr_types[plan->options.type].size;
-    for (int axis = 0; axis < 3; axis++) size *= (size_t)image_scratch->shape[axis];
+    for (int axis = 0; axis < 3; axis++) size *= (size_t)scratch->shape[axis];
     void *best = NULL;
     char *scalar = malloc(size);
     require(scalar && posix_memalign(&best, 64, size) == 0, "out of memory");
     memset(best, 1, size);
     memset(scalar, 2, size);
-    hr_image_write(image_scratch, plan, best, true);
+    hr_image_write(scratch, plan, best, true);
     plan->kernels = &hr_pixel_kernels_scalar;
-    hr_image_write(image_scratch, plan, scalar, false);
+    hr_image_write(scratch, plan, scalar, false);
     require(memcmp(best, scalar, size) == 0, "the kernels differ, or left a gap");
-    require(!hr_image_plan_is_even(plan) ||
-                !memcmp(image_scratch->shape, plan->shape, sizeof plan->shape),
+    require(!hr_image_has_fixed_shape(plan) ||
+                !memcmp(scratch->shape, plan->shape, sizeof plan->shape),
             "the shape is not the plan's");
     free(best);
     free(scalar);
@@ -136,14 +136,13 @@ static void try_image(void) {
     bool is_sound;
     encoded image = draw_image(&is_sound);
     if (!is_too_large(&plan, image)) {
-        hr_image_scratch image_scratch = {0};
-        hr_status status =
-            hr_image_decode(&image_scratch, &plan, image.data, image.size, seed, &err);
+        hr_image_scratch scratch = {0};
+        hr_status status = hr_image_decode(&scratch, &plan, image.data, image.size, seed, &err);
         require(status == HR_OK ||
                     (status == HR_DATA && (!is_sound || strstr(err.message, "kept"))),
                 err.message);
-        if (status == HR_OK) write_and_compare(&image_scratch, &plan);
-        hr_image_scratch_free(&image_scratch);
+        if (status == HR_OK) write_and_compare(&scratch, &plan);
+        hr_image_scratch_free(&scratch);
     }
     free(image.data);
 }

@@ -114,9 +114,9 @@ static matrix draw_matrix(int64_t columns) {
 
 static int64_t place_of(const hr_selection *selection, int64_t column) {
     if (!selection->columns) return column < selection->width ? column : -1;
-    int64_t place = selection->width - 1;
-    while (place >= 0 && selection->columns[place] != column) place--;
-    return place;
+    int64_t slot = selection->width - 1;
+    while (slot >= 0 && selection->columns[slot] != column) slot--;
+    return slot;
 }
 
 static hr_selection draw_selection(const matrix *whole, int64_t columns) {
@@ -165,8 +165,8 @@ static void check_result(hr_status status, const matrix *whole, const hr_selecti
         double index = number_at(members[0]->buffers[1], index_type, i);
         require(index >= 0 && index < (double)selection->width, "an index is out of range");
     }
-    for (int64_t place = 0, at = 0; !is_damaged && place < selection->n_rows; place++) {
-        const int64_t *ends = whole->offsets + selection->rows[place];
+    for (int64_t slot = 0, at = 0; !is_damaged && slot < selection->n_rows; slot++) {
+        const int64_t *ends = whole->offsets + selection->rows[slot];
         for (int64_t i = ends[0]; i < ends[1]; i++) {
             int64_t index = place_of(selection, (int64_t)whole->indices[i]);
             if (index < 0) continue;
@@ -176,7 +176,7 @@ static void check_result(hr_status status, const matrix *whole, const hr_selecti
                     "an entry is wrong");
             at++;
         }
-        require(offsets[place + 1] == at, "an offset is wrong");
+        require(offsets[slot + 1] == at, "an offset is wrong");
     }
     result.release(&result);
     result_type.release(&result_type);
@@ -206,9 +206,8 @@ static void read_dense(const matrix *whole, int64_t columns, const hr_selection 
     sums.indices = new_memory(sizeof(double[MOST_ROWS][MOST_IN_ROW]));
     sums.values = new_memory(sizeof(double[MOST_ROWS][MOST_IN_ROW]));
     for (int64_t row = 0, i = 0; !is_damaged && row < whole->rows; sums.offsets[++row] = i) {
-        for (int64_t place = 0; place < (selection->columns ? selection->width : columns);
-             place++) {
-            int64_t column = selection->columns ? selection->columns[place] : place;
+        for (int64_t slot = 0; slot < (selection->columns ? selection->width : columns); slot++) {
+            int64_t column = selection->columns ? selection->columns[slot] : slot;
             sums.indices[i] = (double)column;
             i += column >= 0 && (sums.values[i] = cells[row * columns + column]) != 0;
         }

@@ -80,9 +80,9 @@ static int check_row(struct ArrowArray *const *columns, int64_t i) {
 
 static void every_row_comes_once_inline_on_threads_and_in_processes(void **state) {
     (void)state;
-    for (int place = 0; place < 3; place++) {
-        hr_loader_options loading = {.batch_size = 3, .workers = place ? 2 : 0};
-        loading.flags = HR_SHUFFLE | (place == 1 ? HR_THREADS : 0);
+    for (int mode = 0; mode < 3; mode++) {
+        hr_loader_options loading = {.batch_size = 3, .workers = mode ? 2 : 0};
+        loading.flags = HR_SHUFFLE | (mode == 1 ? HR_THREADS : 0);
         hr_iter *iter = open_iter((hr_table_options){.flags = HR_TABLE_KEEP_NULLS}, loading);
         int seen = 0;
         for (hr_batch *batch; (batch = next_batch(iter));) {
