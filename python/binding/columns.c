@@ -28,20 +28,20 @@ static int64_t width_of(const converter *self, size_t field) {
     return self->nodes[field].length ? ((const int64_t *)buffer_of(self, field, 1))[1] : 0;
 }
 
-static bool is_even_list(const hr_field *field) {
+static bool has_one_length(const hr_field *field) {
     return field->is_padded || field->format[1] == 'w';
 }
 
-/* The field's numbers, if it is a rectangle of them; otherwise 0. */
+/* If the field is a rectangular array, finds its shape and returns its numbers' field; else 0. */
 static size_t find_rectangle(const converter *self, size_t field, hr_strided *shape) {
     *shape = (hr_strided){.ndim = 1, .shape = {self->nodes[field].length}};
-    for (; is_even_list(&self->fields[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
+    for (; has_one_length(&self->fields[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
         shape->shape[shape->ndim++] = width_of(self, field);
     shape->item_size = hr_types[self->fields[field].type].size;
     return shape->item_size ? field : 0;
 }
 
-/* Of the leaf's numbers from `start`, in the shape that `out` has. */
+/* An array of the leaf's numbers from `start`, in the shape that `out` has. */
 static PyObject *make_array(const converter *self, size_t leaf, int64_t start, array *out) {
     module_state *state = self->gatherer->state;
     hr_type type = self->fields[leaf].type;

@@ -1,4 +1,4 @@
-/* What the files share that turn a table's batch into Python objects. */
+/* Shared by the files that turn a table's batch into Python objects. */
 #ifndef HR_BINDING_COLUMNS_H
 #define HR_BINDING_COLUMNS_H
 

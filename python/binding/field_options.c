@@ -1,77 +1,175 @@
+/* Python describes a field as a dict whose keys are the members of hr_field_options. A member that
+ * points to more options, such as `image`, is a dict too. The tables below list the members. */
 #include "field_options.h"
 
 #include "images.h"
 
-#include <stdlib.h>
+#include <string.h>
 
-/* A field's options, and the numbers that they point to. */
-typedef struct field {
-    hr_field_options options;
-    int64_t unknown;
-    hr_image_options image;
-    hr_stack_options stack; /* whose list of columns is owned */
-} field;
+typedef struct member member;
 
-/* names: a tuple, which must outlast the options. */
-static bool read_stack(PyObject *names, hr_stack_options *out) {
-    Py_ssize_t count = PyTuple_Size(names);
-    if (count < 0) return false;
-    const char **columns = (const char **)calloc((size_t)count + 1, sizeof *columns);
-    if (!columns) return PyErr_NoMemory(), false;
-    *out = (hr_stack_options){sizeof *out, columns, (size_t)count};
-    for (Py_ssize_t i = 0; i < count; i++)
-        if (!(columns[i] = PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, i), NULL))) return false;
+/* Stores the value at `to`, or returns false with an exception.
+ * owned: a list that keeps the memory to which the options point. */
+typedef bool member_reader(const member *self, PyObject *value, char *to, PyObject *owned);
+
+struct member {
+    const char *name; /* NULL at the end of a table, where `size` is that of the whole struct */
+    size_t offset;
+    size_t size;
+    member_reader *read;
+    const member *inner; /* the table for read_options */
+};
+
+static member_reader read_integer, read_floats, read_doubles, read_text, read_texts, read_bytes,
+    read_decoder, read_options;
+
+#define MEMBER(type, name, ...)                                                                    \
+    {#name, offsetof(type, name), sizeof((type){0}.name), .read = __VA_ARGS__}
+#define END(type) {.size = sizeof(type)}
+
+static const member image_members[] = {
+    MEMBER(hr_image_options, height, read_integer),
+    MEMBER(hr_image_options, width, read_integer),
+    MEMBER(hr_image_options, resize, read_integer),
+    MEMBER(hr_image_options, crop, read_integer),
+    MEMBER(hr_image_options, scale, read_doubles),
+    MEMBER(hr_image_options, ratio, read_doubles),
+    MEMBER(hr_image_options, mode, read_integer),
+    MEMBER(hr_image_options, type, read_integer),
+    MEMBER(hr_image_options, mean, read_floats),
+    MEMBER(hr_image_options, std, read_floats),
+    MEMBER(hr_image_options, flags, read_integer),
+    MEMBER(hr_image_options, decoder, read_decoder),
+    END(hr_image_options),
+};
+
+static const member stack_members[] = {
+    MEMBER(hr_stack_options, columns, read_texts),
+    MEMBER(hr_stack_options, n_columns, read_integer),
+    END(hr_stack_options),
+};
+
+static const member field_members[] = {
+    MEMBER(hr_field_options, path, read_text),
+    MEMBER(hr_field_options, flags, read_integer),
+    MEMBER(hr_field_options, type, read_integer),
+    MEMBER(hr_field_options, fill, read_bytes),
+    MEMBER(hr_field_options, padding, read_bytes),
+    MEMBER(hr_field_options, multiple_of, read_integer),
+    MEMBER(hr_field_options, max_length, read_integer),
+    MEMBER(hr_field_options, mask, read_text),
+    MEMBER(hr_field_options, n_categories, read_integer),
+    MEMBER(hr_field_options, category_bytes, read_bytes),
+    MEMBER(hr_field_options, category_offsets, read_bytes),
+    MEMBER(hr_field_options, category_codes, read_bytes),
+    MEMBER(hr_field_options, unknown, read_bytes),
+    MEMBER(hr_field_options, width, read_integer),
+    MEMBER(hr_field_options, normalize, read_doubles),
+    MEMBER(hr_field_options, image, read_options, .inner = image_members),
+    MEMBER(hr_field_options, stack, read_options, .inner = stack_members),
+    END(hr_field_options),
+};
+
+/* Zeroed memory that lasts as long as `owned`. Its address is also stored at `to`. */
+static char *allocate(size_t size, char *to, PyObject *owned) {
+    PyObject *block = PyByteArray_FromStringAndSize(NULL, (Py_ssize_t)size + 1);
+    char *memory = block && PyList_Append(owned, block) == 0 ? PyByteArray_AsString(block) : NULL;
+    Py_XDECREF(block);
+    if (memory) memset(memory, 0, size);
+    memcpy(to, (const void *)&memory, sizeof memory);
+    return memory;
+}
+
+static bool read_integer(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)owned;
+    return PyArg_Parse(value, self->size == sizeof(int) ? "i" : "L", to);
+}
+
+/* One number, or a tuple with one for each element of an array. */
+static bool read_reals(PyObject *value, char *to, size_t count, size_t size) {
+    for (size_t i = 0; i < count; i++) {
+        PyObject *item = count == 1 ? value : PyTuple_GetItem(value, (Py_ssize_t)i);
+        if (!item || !PyArg_Parse(item, size == sizeof(float) ? "f" : "d", to + i * size))
+            return false;
+    }
     return true;
 }
 
-static bool read_field(PyObject *description, field *out) {
-    hr_field_options *o = &out->options;
-    o->struct_size = sizeof *o;
-    Py_ssize_t size;
-    Py_ssize_t offsets_size;
-    PyObject *unknown;
-    PyObject *image;
-    PyObject *stack;
-    if (!PyArg_ParseTuple(description, "sIiz#z#LLzz#z#z#OLdOO", &o->path, &o->flags, &o->type,
-                          &o->fill, &size, &o->padding, &size, &o->multiple_of, &o->max_length,
-                          &o->mask, &o->category_bytes, &size, &o->category_offsets, &offsets_size,
-                          &o->category_codes, &size, &unknown, &o->width, &o->normalize, &image,
-                          &stack))
-        return false;
-    if (image != Py_None) {
-        o->image = &out->image;
-        if (!read_image_options(image, &out->image)) return false;
+static bool read_floats(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)owned;
+    return read_reals(value, to, self->size / sizeof(float), sizeof(float));
+}
+
+static bool read_doubles(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)owned;
+    return read_reals(value, to, self->size / sizeof(double), sizeof(double));
+}
+
+static bool read_text(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)self;
+    (void)owned;
+    return PyArg_Parse(value, "s", to);
+}
+
+/* A tuple of strings. */
+static bool read_texts(const member *self, PyObject *value, char *to, PyObject *owned) {
+    Py_ssize_t count = PyTuple_Size(value);
+    char *texts = count < 0 ? NULL : allocate((size_t)count * sizeof(char *), to, owned);
+    for (Py_ssize_t i = 0; texts && i < count; i++)
+        if (!read_text(self, PyTuple_GetItem(value, i), texts + (size_t)i * sizeof(char *), owned))
+            return false;
+    return texts;
+}
+
+static bool read_bytes(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)self;
+    (void)owned;
+    const char *data = PyBytes_AsString(value);
+    memcpy(to, (const void *)&data, sizeof data);
+    return data;
+}
+
+static bool read_decoder(const member *self, PyObject *value, char *to, PyObject *owned) {
+    (void)owned;
+    use_python_decoder((hr_image_options *)(to - self->offset), value);
+    return true;
+}
+
+/* A dict. A member that is missing or None keeps its default, which is zero. */
+static bool read_options(const member *self, PyObject *value, char *to, PyObject *owned) {
+    const member *end = self->inner;
+    while (end->name) end++;
+    char *options = PyDict_Size(value) < 0 ? NULL : allocate(end->size, to, owned);
+    if (!options) return false;
+    memcpy(options, &end->size, sizeof end->size); /* its struct_size */
+    PyObject *name;
+    PyObject *item;
+    for (Py_ssize_t at = 0; PyDict_Next(value, &at, &name, &item);) {
+        const char *text;
+        if (!PyArg_Parse(name, "s", &text)) return false;
+        const member *found = self->inner;
+        while (found != end && strcmp(found->name, text) != 0) found++;
+        if (found == end) return PyErr_Format(PyExc_TypeError, "unknown option %R", name), false;
+        if (item != Py_None && !found->read(found, item, options + found->offset, owned))
+            return false;
     }
-    if (stack != Py_None) {
-        o->stack = &out->stack;
-        if (!read_stack(stack, &out->stack)) return false;
-    }
-    if (o->category_offsets)
-        o->n_categories = offsets_size / (Py_ssize_t)sizeof *o->category_offsets - 1;
-    if (unknown == Py_None) return true;
-    out->unknown = PyLong_AsLongLong(unknown);
-    o->unknown = &out->unknown;
-    return !PyErr_Occurred();
+    return true;
 }
 
 int make_table_source(module_state *state, hr_table *table, hr_table_options *options,
                       PyObject *descriptions, hr_source **out) {
+    static const member field = {.inner = field_members};
     size_t count = options->n_fields = (size_t)PyTuple_Size(descriptions);
-    field *fields = calloc(count + 1, sizeof *fields);
-    const hr_field_options **pointers =
-        (const hr_field_options **)calloc(count + 1, sizeof *pointers);
-    bool is_read = fields && pointers;
-    if (!is_read) PyErr_NoMemory();
-    for (size_t i = 0; is_read && i < count; i++) {
-        is_read = read_field(PyTuple_GetItem(descriptions, (Py_ssize_t)i), &fields[i]);
-        pointers[i] = &fields[i].options;
-    }
-    options->fields = pointers;
+    PyObject *owned = PyList_New(0);
+    char *pointers =
+        owned ? allocate(count * sizeof(void *), (char *)&options->fields, owned) : NULL;
+    bool is_read = pointers;
+    for (size_t i = 0; is_read && i < count; i++)
+        is_read = read_options(&field, PyTuple_GetItem(descriptions, (Py_ssize_t)i),
+                               pointers + i * sizeof(void *), owned);
     hr_error err;
     hr_status status = is_read ? hr_source_from_table(table, options, out, &err) : HR_INTERRUPTED;
-    for (size_t i = 0; fields && i < count; i++) free((void *)fields[i].stack.columns);
-    free((void *)pointers);
-    free(fields);
+    Py_XDECREF(owned);
     if (status != HR_OK) raise_error(state, status, &err);
     return status == HR_OK ? 0 : -1;
 }

@@ -6,7 +6,8 @@
 
 #include <headrace/table.h>
 
-/* As hr_source_from_table, with the fields in the tuple `descriptions`.
+/* As hr_source_from_table, with the fields in `descriptions`, a tuple of dicts. That tuple must
+ * outlast the source, because it holds the images' decoders.
  * Returns 0, or -1 with an exception. */
 int make_table_source(module_state *state, hr_table *table, hr_table_options *options,
                       PyObject *descriptions, hr_source **out);

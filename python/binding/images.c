@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-/* An exception that is no Exception stays set. */
+/* Turns the current exception into a status. One such as KeyboardInterrupt stays set. */
 static hr_status blame_image(hr_error *err) {
     if (!is_ordinary_error()) return HR_INTERRUPTED;
     hr_status status = PyErr_ExceptionMatches(PyExc_MemoryError) ? HR_NO_MEMORY : HR_DATA;
@@ -17,7 +17,7 @@ static hr_status blame_image(hr_error *err) {
     return status;
 }
 
-static hr_status paint(PyObject *decoded, hr_canvas *canvas, hr_error *err) {
+static hr_status copy_to_canvas(PyObject *decoded, hr_canvas *canvas, hr_error *err) {
     Py_ssize_t height;
     Py_ssize_t width;
     hr_colours colours;
@@ -37,19 +37,13 @@ static hr_status decode_in_python(const hr_image_options *options, const void *d
                                   hr_canvas *canvas, hr_error *err) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *decoded = PyObject_CallFunction(options->context, "y#", data, (Py_ssize_t)size);
-    hr_status status = paint(decoded, canvas, err);
+    hr_status status = copy_to_canvas(decoded, canvas, err);
     Py_XDECREF(decoded);
     PyGILState_Release(gil);
     return status;
 }
 
-bool read_image_options(PyObject *description, hr_image_options *out) {
-    *out = (hr_image_options){.struct_size = sizeof *out, .decoder = decode_in_python};
-    float *mean = out->mean;
-    float *std = out->std;
-    return PyArg_ParseTuple(description, "(ii)ii(dd)(dd)ii(ffff)(ffff)KO", &out->height,
-                            &out->width, &out->resize, &out->crop, out->scale, out->scale + 1,
-                            out->ratio, out->ratio + 1, &out->mode, &out->type, mean, mean + 1,
-                            mean + 2, mean + 3, std, std + 1, std + 2, std + 3, &out->flags,
-                            &out->context);
+void use_python_decoder(hr_image_options *options, PyObject *function) {
+    options->decoder = decode_in_python;
+    options->context = function;
 }

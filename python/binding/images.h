@@ -1,4 +1,4 @@
-/* An image field's options, with a decoder in Python for the formats that C lacks. */
+/* Decoding in Python, for the image formats that the C library does not support. */
 #ifndef HR_BINDING_IMAGES_H
 #define HR_BINDING_IMAGES_H
 
@@ -6,7 +6,8 @@
 
 #include <headrace/image.h>
 
-/* description: see _table/images.py. It must outlast whatever uses the options. */
-bool read_image_options(PyObject *description, hr_image_options *out);
+/* function: takes an image's bytes, and returns its height, width, hr_colours and pixels.
+ * Borrowed: it must outlast whatever uses the options. */
+void use_python_decoder(hr_image_options *options, PyObject *function);
 
 #endif

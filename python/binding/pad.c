@@ -32,10 +32,10 @@ static bool fits_row(const array *item, const array *row) {
                   (size_t)(row->memory.ndim - 1) * sizeof *row->memory.shape) == 0;
 }
 
-/* Both of these set the row's type and shape, with the longest item's length as its width. They are
- * false if the items are not all of one kind that they know. */
+/* The next two functions set the row's type and shape, with the longest item's length as its width.
+ * They return false unless all items are of one kind that they support. */
 
-static bool metadata_scan_arrays(const collator *self, PyObject *items, padder *how) {
+static bool measure_arrays(const collator *self, PyObject *items, padder *how) {
     hr_strided *row = &how->row.memory;
     for (Py_ssize_t i = 0; i < PyTuple_Size(items); i++) {
         array item;
@@ -49,7 +49,7 @@ static bool metadata_scan_arrays(const collator *self, PyObject *items, padder *
     return true;
 }
 
-static bool metadata_scan_lists(PyObject *items, padder *how) {
+static bool measure_lists(PyObject *items, padder *how) {
     hr_strided *row = &how->row.memory;
     bool has_floats = false;
     *row = (hr_strided){.ndim = 1};
@@ -70,7 +70,7 @@ static bool metadata_scan_lists(PyObject *items, padder *how) {
     return !has_floats && (same_type(type, INT64) || same_type(type, INT32));
 }
 
-/* False if it does not fit, and then there may be an exception. */
+/* Returns false if the number does not fit; an exception may then be set. */
 static bool write_number(PyObject *number, dl_type type, char *to) {
     if (type.code == DL_FLOAT) {
         double value = PyFloat_AsDouble(number);
@@ -128,7 +128,7 @@ static int write_rows(const collator *self, PyObject *items, const padder *how, 
         PyObject *item = PyTuple_GetItem(items, i);
         array each;
         bool is_array = !is_list(item);
-        /* Python code has run since the metadata scan, and so have other threads. */
+        /* Python code has run since the items were measured, and so have other threads. */
         if (is_array && !(read_array(self->state, item, &each) && fits_row(&each, &how->row)))
             return refuse_change(self);
         int64_t length = hr_pad_length(padding, is_array ? each.memory.shape[0] : Py_SIZE(item));
@@ -189,10 +189,10 @@ PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     how.has_type = how.row.type.bits != 0;
     if (how.codes == Py_None) how.codes = NULL;
     if (find_torch(self->state, false) < 0) return NULL;
-    if (PyTuple_Size(items) == 0 || !(metadata_scan_lists(items, &how) ||
-                                      (!how.codes && metadata_scan_arrays(self, items, &how))))
+    if (PyTuple_Size(items) == 0 ||
+        !(measure_lists(items, &how) || (!how.codes && measure_arrays(self, items, &how))))
         Py_RETURN_NOTIMPLEMENTED;
-    /* Empty lists have no type of their own, by which to refuse the value. */
+    /* Empty lists have no type of their own, so they cannot refuse the padding value. */
     if (how.row.memory.shape[0] && find_value(value_as, &how) < 0) return NULL;
     return pad_items(self, items, &how, wants_mask);
 }

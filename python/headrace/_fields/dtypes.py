@@ -1,4 +1,4 @@
-"""Types of numbers as the C code knows them: DLPack's code, and a count of bits."""
+"""Numeric types: their names, the C code's numbers for them, and exact conversions."""
 
 import functools
 import sys
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace import _core
 from headrace._errors import DataError
 
 _CODES = {"i": 0, "u": 1, "f": 2, "c": 5, "b": 6}
@@ -37,10 +38,18 @@ def name_of(dtype: Any) -> str:
 
 
 def code_of(dtype: Any) -> tuple[int, int]:
+    """DLPack's code for the type, and its number of bits."""
     name = name_of(dtype)
     if name in _ONLY_IN_TORCH:
         return _ONLY_IN_TORCH[name]
     return _CODES[np.dtype(name).kind], np.dtype(name).itemsize * 8
+
+
+def hr_type(name: str, output: str) -> int:
+    if name not in _core.TYPES or (name == "bfloat16" and output != "torch"):
+        advice = "; it needs a loader's own collation, with output='torch'" * (name == "bfloat16")
+        raise DataError(f"a table cannot give {name} with output={output!r}{advice}")
+    return _core.TYPES[name]
 
 
 def without_tensors(nest: Any) -> Any:
@@ -65,7 +74,7 @@ def to_numpy(numbers: Any) -> tuple[NDArray[Any], str]:
 
 
 def cast(array: NDArray[Any], name: str) -> Any:
-    """An array of that type, or a tensor if NumPy lacks it. Floats may round, and nothing else."""
+    """An array of that type, or a tensor if NumPy lacks it. Only floats may round."""
     if name not in _ONLY_IN_TORCH and array.dtype == name:
         return array
     source = array if name.startswith("complex") else array.real
@@ -107,3 +116,9 @@ def value_as(value: Any, code: int, bits: int) -> bytes:
     if not isinstance(stored, np.ndarray):
         stored = stored.view(sys.modules["torch"].uint8).numpy()
     return bytes(stored.tobytes())
+
+
+def bytes_of(value: Any, name: str) -> bytes:
+    if not np.isscalar(value):
+        raise DataError(f"cannot pad or fill {name} with {value!r}, which is not one number")
+    return value_as(value, *code_of(name))

@@ -1,17 +1,24 @@
-"""The field for images, and the checking of its arguments."""
+"""The field for images."""
 
+import functools
 import math
 import numbers
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from headrace import _core
 from headrace._base import options
-from headrace._fields import dtypes
+from headrace._fields import dtypes, pillow
+from headrace._fields.field import Column, Compiled, Field
 
 CHANNELS = {"RGB": 3, "L": 1, "RGBA": 4, None: 1}  # in the order of hr_image_mode
 DTYPES = ("uint8", "float32", "float16", "bfloat16")
+FLIP, CHANNELS_LAST, EXIF, EXACT = 1, 2, 4, 8  # enum hr_image_flags
+NO_CROP, CENTER_CROP, RANDOM_CROP = range(3)  # enum hr_crop
 
 
 def _numbers(name: str, value: Any, counts: set[int]) -> tuple[float, ...]:
@@ -45,8 +52,8 @@ class RandomCrop:
     """A random box, with the distribution of torchvision's ``RandomResizedCrop``.
 
     Args:
-        scale: The least and the most of its share of the image's area.
-        ratio: Likewise, of its width over its height.
+        scale: The bounds of the box's area, as a fraction of the image's.
+        ratio: The bounds of the box's width divided by its height.
     """
 
     __module__ = "headrace"
@@ -63,7 +70,7 @@ class RandomCrop:
 
 
 @dataclass(frozen=True)
-class Image:
+class Image(Field):
     """A table's images, decoded: from bytes, from paths, or from structs of "bytes" and "path".
 
     A batch has one array of them; or a list, without a size or with ``mode=None``.
@@ -79,10 +86,11 @@ class Image:
         mean: One number, or one for each channel.
         std: Likewise.
         exif: Whether to turn each image upright first, as its EXIF orientation says.
-        exact: Never decode a large JPEG at a reduced scale, which is quicker.
+        exact: Always decode JPEGs at full scale. A reduced scale is faster for large ones.
     """
 
     __module__ = "headrace"
+    _on_structs = "whole"
 
     size: int | Sequence[int] | None = None
     _: KW_ONLY
@@ -135,3 +143,46 @@ class Image:
     @property
     def _is_random(self) -> bool:
         return self.flip or isinstance(self.crop, RandomCrop)
+
+    def _compile(self, column: Column) -> Compiled:
+        height, width = _height_and_width(self.size) if self.size else (0, 0)
+        flags = FLIP * self.flip | EXIF * self.exif | EXACT * self.exact
+        is_resized = bool(self.resize or (self.size and self.crop != "center"))
+        image = {
+            "height": height,
+            "width": width,
+            "resize": self.resize,
+            "crop": CENTER_CROP if self.crop else NO_CROP,
+            "mode": list(CHANNELS).index(self.mode),
+            "type": dtypes.hr_type(self.dtype, column.output),
+            "mean": _by_channel(self.mean),
+            "std": _by_channel(self.std),
+            "flags": flags | CHANNELS_LAST * (self.layout == "HWC"),
+            "decoder": functools.partial(
+                pillow.decode, mode=self.mode, is_resized=is_resized, exif=self.exif
+            ),
+        }
+        if isinstance(self.crop, RandomCrop):
+            image |= {"crop": RANDOM_CROP, "scale": self.crop.scale, "ratio": self.crop.ratio}
+        return Compiled({"image": image})
+
+
+def _by_channel(values: Any) -> Any:
+    return values and (values * 4)[:4]
+
+
+class Stacked(Image):
+    """Gives one array if a batch's images have the same shape, as PyTorch would collate them.
+
+    As in Pillow's arrays, a grey image in the layout "HWC" has no axis for its one channel.
+    """
+
+    def _compile(self, column: Column) -> Compiled:
+        return Compiled(super()._compile(column).options, self._stack)
+
+    def _stack(self, images: list[Any]) -> Any:
+        if self.layout == "HWC":
+            images = [im if im is None or im.shape[-1] != 1 else im[..., 0] for im in images]
+        if len({getattr(image, "shape", None) for image in images}) != 1 or images[0] is None:
+            return images
+        return (np if isinstance(images[0], np.ndarray) else sys.modules["torch"]).stack(images)

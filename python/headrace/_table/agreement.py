@@ -1,4 +1,4 @@
-"""The fields and the transform of tables that are joined, which then apply to all of the rows."""
+"""Checks that joined tables agree on their fields and transforms, which apply to all rows."""
 
 import functools
 import numbers
@@ -53,7 +53,7 @@ def check_transforms(transforms: Sequence[Transform | None]) -> None:
 
 
 def joined_fields(first: pa.Schema, fields: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first table's, and the others' for columns that the first lacks."""
+    """The first table's fields, and the other tables' for columns that the first lacks."""
     joined = dict(fields[0])
     for number, theirs in enumerate(fields):
         new = {name: field for name, field in theirs.items() if name not in joined}

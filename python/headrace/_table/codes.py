@@ -1,24 +1,18 @@
 """Which code each value of a column has, and which value each code stands for."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields.classes import NULL_CODE, Codes
+from headrace._fields.codes import NULL_CODE, Codes, make_vocabulary
 from headrace._table import class_names
 from headrace._table.storage import Path, Storage
 
-MOST_GAPS = 1024  # in a list by code, beyond one for each category
-
-
-class Encoding(NamedTuple):
-    values: pa.Array
-    codes: list[int] | None = None  # by default their positions
-    unknown: int | None = None
-    null: int | None = None
+CODES = 1  # in enum hr_field_flags
+MOST_GAPS = 1024  # unused codes that a list by code may have, beyond one for each category
 
 
 def _names_of(storage: Storage, path: Path, kind: pa.DataType) -> list[str] | None:
@@ -26,11 +20,11 @@ def _names_of(storage: Storage, path: Path, kind: pa.DataType) -> list[str] | No
 
 
 def _unknown_among(values: list[Any], unknown: Any) -> int | None:
-    return Codes({value: code for code, value in enumerate(values)}, unknown)._known().unknown
+    return make_vocabulary({value: code for code, value in enumerate(values)}, unknown).unknown
 
 
 def _of_classes(names: list[str], given: Mapping[Any, int], kind: pa.DataType) -> dict[Any, int]:
-    """By stored number, where categories are given by name. A stored -1 means no class."""
+    """The code of each stored number, for categories that are class names. -1 means no class."""
     limits = np.iinfo(kind.to_pandas_dtype())
     numbers = {n: given[name] for n, name in enumerate(names[: limits.max + 1]) if name in given}
     return numbers | ({NULL_CODE: given.get(None, NULL_CODE)} if limits.min else {})
@@ -46,14 +40,36 @@ def _as_array(values: list[Any], kind: pa.DataType) -> pa.Array:
     return found
 
 
-def encoding(storage: Storage, path: Path, kind: pa.DataType, field: Codes) -> Encoding:
-    """kind: of the values that the path leads to."""
+def _options(values: pa.Array, codes: list[int] | None, unknown: int | None) -> dict[str, Any]:
+    """As hr_field_options. By default the codes are the values' positions."""
+    data, offsets = b"", bytes(8)
+    if len(values) and not pa.types.is_null(values.type):
+        if pa.types.is_boolean(values.type):
+            values = values.cast(pa.uint8())
+        if pa.types.is_primitive(values.type) or pa.types.is_decimal(values.type):
+            values = values.view(pa.binary(values.type.bit_width // 8))
+        _, starts, buffer = pa.concat_arrays([values.cast(pa.large_binary())]).buffers()
+        data, offsets = bytes(buffer or b""), bytes(starts)[: 8 * (len(values) + 1)]
+    return {
+        "flags": CODES,
+        "n_categories": len(offsets) // 8 - 1,
+        "category_bytes": data,
+        "category_offsets": offsets,
+        "category_codes": None if codes is None else np.array(codes, np.int64).tobytes(),
+        "unknown": None if unknown is None else np.int64(unknown).tobytes(),
+    }
+
+
+def encoding(
+    storage: Storage, path: Path, kind: pa.DataType, field: Codes
+) -> tuple[dict[str, Any], int | None]:
+    """The C options for a leaf whose values have that type, and the code for nulls if given."""
     names = _names_of(storage, path, kind)
     if field._vocabulary is None and names is None:
-        values = storage.categories(path)
-        if field.unknown is None:
-            return Encoding(values)
-        return Encoding(values, unknown=_unknown_among(values.to_pylist(), field.unknown))
+        values, unknown = storage.categories(path), None
+        if field.unknown is not None:
+            unknown = _unknown_among(values.to_pylist(), field.unknown)
+        return _options(values, None, unknown), None
     given: Mapping[Any, int]
     if field._vocabulary is None:
         assert names is not None
@@ -67,7 +83,7 @@ def encoding(storage: Storage, path: Path, kind: pa.DataType, field: Codes) -> E
     known = {} if pa.types.is_null(kind) else {v: c for v, c in given.items() if v is not None}
     if not pa.types.is_floating(kind):
         known = {value: code for value, code in known.items() if not _is_nan(value)}
-    return Encoding(_as_array(list(known), kind), list(known.values()), unknown, null)
+    return _options(_as_array(list(known), kind), list(known.values()), unknown), null
 
 
 def _is_nan(value: Any) -> bool:

@@ -6,9 +6,10 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._fields.classes import Field, Json, Stack, Values
-from headrace._fields.image import Image
+from headrace._fields.field import Field
+from headrace._fields.values import Values
 from headrace._table import codes, describe, json_type
+from headrace._table.leaves import NOT_ONE_TYPE, Leaf
 from headrace._table.storage import Storage
 
 MOST_LISTED = 50
@@ -27,13 +28,13 @@ def _holds_structs(name: str) -> ValueError:
 
 
 def _columns_with(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
-    """Those that the names may be, or be members of. A wide table's others cost no time."""
+    """Only the columns that the names may refer to, so that a wide table is not slow."""
     parts = (name.split(".") for name in names)
     prefixes = {".".join(part[:end]) for part in parts for end in range(1, len(part) + 1)}
     return pa.schema(schema.field(n) for n in prefixes if schema.get_field_index(n) >= 0)
 
 
-def _leaf(schema: pa.Schema, name: str) -> describe.Leaf:
+def _leaf(schema: pa.Schema, name: str) -> Leaf:
     columns = _columns_with(schema, [name])
     for leaf in describe.all_leaves(columns):
         if leaf.name == name:
@@ -43,8 +44,9 @@ def _leaf(schema: pa.Schema, name: str) -> describe.Leaf:
     raise no_such_column(schema, name)
 
 
-def _stacks_in(fields: Mapping[str, Field]) -> dict[str, Stack]:
-    return {name: field for name, field in fields.items() if isinstance(field, Stack)}
+def _inputs_of(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
+    """The inputs of each field that makes a new column."""
+    return {name: field._inputs for name, field in fields.items() if field._inputs}
 
 
 def _check_stored(schema: pa.Schema, names: Iterable[str]) -> None:
@@ -61,31 +63,32 @@ def changed(
     for name, field in changes.items():
         if not isinstance(field, Field | None):
             raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
-        if isinstance(field, Stack):
-            _check_stored(schema, field.columns)
-            describe.check_stack(schema, field)
+        if field and field._inputs:
+            _check_stored(schema, field._inputs)
+            describe.check_inputs(schema, field)
             if name in names and schema.get_field_index(name) < 0:
-                raise ValueError(f"{name!r} is a member of a struct; give the Stack another name")
+                kind = type(field).__name__
+                raise ValueError(f"{name!r} is a member of a struct; give the {kind} another name")
         elif name not in names:
             if field is not None or name not in fields:
                 raise no_such_column(schema, name)
-        elif name not in leaves and not isinstance(field, Values | Json | Image | None):
+        elif name not in leaves and field and not field._on_structs:
             raise _holds_structs(name)
     return {name: field for name, field in {**fields, **changes}.items() if field is not None}
 
 
 def columns_for(schema: pa.Schema, fields: Mapping[str, Field], names: Sequence[str]) -> list[str]:
     """The stored columns from which a batch gets those names."""
-    stacks = _stacks_in(fields)
-    found = [n for name in names for n in (stacks[name].columns if name in stacks else [name])]
+    inputs = _inputs_of(fields)
+    found = [n for name in names for n in inputs.get(name, [name])]
     _check_stored(schema, found)
-    return found if stacks.keys().isdisjoint(names) else list(dict.fromkeys(found))
+    return found if inputs.keys().isdisjoint(names) else list(dict.fromkeys(found))
 
 
 def kept(
     schema: pa.Schema, fields: Mapping[str, Field], selected: Sequence[str] | None = None
 ) -> dict[str, Field]:
-    """Those that still apply to a table with this schema.
+    """The fields that still apply to a table with this schema.
 
     Args:
         selected: The names that `columns_for` was given, if it chose the schema's columns.
@@ -95,27 +98,27 @@ def kept(
     stored = set(schema.names)
     names = stored | describe.names_in(_columns_with(schema, fields.keys() - stored))
     chosen = None if selected is None else set(selected)
-    stacks = {
-        name: stack
-        for name, stack in _stacks_in(fields).items()
-        if stored.issuperset(stack.columns) and (chosen is None or name in chosen)
+    new = {
+        name: fields[name]
+        for name, inputs in _inputs_of(fields).items()
+        if stored.issuperset(inputs) and (chosen is None or name in chosen)
     }
-    own = {n: field for n, field in fields.items() if n in names and not isinstance(field, Stack)}
+    own = {name: field for name, field in fields.items() if name in names and not field._inputs}
     if chosen is not None:
-        # A stacked column is in a batch just if it has a field.
-        for name in (name for stack in stacks.values() for name in stack.columns):
+        # A column that is an input stays in the batch only if it has a field of its own.
+        for name in (name for field in new.values() for name in field._inputs):
             if name in chosen:
                 own.setdefault(name, Values())
             else:
                 own.pop(name, None)
-    return own | stacks
+    return own | new
 
 
 def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
-    """A list, or a dict if the codes do not suit one."""
+    """The value of each code: a list, or a dict if the codes are negative or far apart."""
     if not isinstance(name, str):
         raise no_such_column(storage.schema, name)
     leaf = _leaf(storage.schema, name)
     if leaf.is_json:
-        raise DataError(f"column {name!r}: {describe.NOT_ONE_TYPE}")
+        raise DataError(f"column {name!r}: {NOT_ONE_TYPE}")
     return codes.by_code(storage, leaf.path, leaf.kind, describe.codes_in(fields.get(name)))

@@ -1,13 +1,13 @@
 """Columns that come as Python objects: JSON, and lists of structs."""
 
 import functools
-import json
 from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
 
 from headrace._errors import DataError
+from headrace._fields.values import parse_json
 from headrace._table import arrays, categories, sparse
 from headrace._table.detect import Exported
 from headrace._table.json_type import JSON
@@ -18,24 +18,14 @@ def holds_json(layers: Iterable[pa.DataType]) -> bool:
     return any(isinstance(kind, type(JSON)) for kind in layers)
 
 
-def parse_json(column: str, texts: list[Any]) -> list[Any]:
-    values = []
-    try:
-        for text in texts:
-            values.append(None if text is None else json.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise DataError(f"column {column!r}: {text!r:.100} is not JSON: {error}") from None
-    return values
-
-
 def as_dicts(
     kind: pa.DataType, path: Path, asked: Container[str], with_fields: Container[str]
 ) -> Iterator[Path]:
     """The column, or its outermost members, whose structs each come as a dict.
 
     Args:
-        asked: Those that do so even if they are not lists.
-        with_fields: Those that have a field, or a member that has one.
+        asked: The names whose structs come as dicts even if they are not in lists.
+        with_fields: The names that have a field, or a member with a field.
     """
     layers, name = list(categories.layers(kind)), ".".join(path)
     if not pa.types.is_struct(layers[-1]) or any(map(sparse.width_of, layers)):
@@ -60,7 +50,7 @@ def _from_storage(column: str, kind: pa.DataType, stored: pa.DataType, values: l
 
 
 def finisher(column: str, layers: tuple[pa.DataType, ...]) -> Callable[[Any], Any] | None:
-    """For values within such dicts of which C makes only the number or the bytes."""
+    """For a leaf inside such dicts: turns the numbers or bytes from C into Python's values."""
     if holds_json(layers):
         return functools.partial(parse_json, column)
     kind = stored = layers[-1]
@@ -84,6 +74,6 @@ def _as_json(kind: pa.DataType, path: Path, paths: Container[Path]) -> pa.DataTy
 
 
 def with_json_types(paths: Container[Path], batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The C library knows an extension type only as its storage."""
+    """Restores the JSON type, since the C library keeps only an extension type's storage."""
     schema = pa.schema(_as_json(pa.struct(batch.schema), (), paths))
     return pa.record_batch(Exported(schema.__arrow_c_schema__(), batch.__arrow_c_array__()[1]))

@@ -1,6 +1,5 @@
 """Columns of sparse rows: lists of an index and a value, with the width in the list's metadata."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ _WIDTH_KEY = b"headrace.sparse.width"
 
 
 def type_of(width: int, values: pa.DataType) -> pa.DataType:
-    """As the C library makes them."""
+    """The type of the sparse rows that the C library makes."""
     if not 0 < width <= MOST_WIDTH:
         raise DataError(f"a sparse matrix needs from 1 to 2^31 - 1 columns, and has {width}")
     pair = pa.struct({"index": pa.uint16() if width <= 1 << 16 else pa.int32(), "value": values})
@@ -22,7 +21,7 @@ def type_of(width: int, values: pa.DataType) -> pa.DataType:
 
 
 def width_of(kind: pa.DataType) -> int:
-    """0 for any other type."""
+    """The number of columns, or 0 if the type is not one of sparse rows."""
     if not isinstance(kind, pa.ListType | pa.LargeListType):
         return 0
     text = (kind.value_field.metadata or {}).get(_WIDTH_KEY, b"")
@@ -38,7 +37,7 @@ def imported(capsules: tuple[object, ...]) -> pa.Array:
 
 
 def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:
-    """The same rows as a type from `type_of`. Only a member whose type differs is copied."""
+    """The rows, cast to a type from `type_of`. Only a member whose type differs is copied."""
     pairs = zip(rows.values.flatten(), kind.value_type, strict=True)
     members = [member.cast(field.type, safe=False) for member, field in pairs]
     entries = pa.StructArray.from_arrays(members, fields=list(kind.value_type))
@@ -57,21 +56,3 @@ def from_scipy(matrix: Any) -> pa.Array:
     entries = pa.StructArray.from_arrays([rows.indices, values], ["index", "value"])
     lists = pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries)
     return with_type(lists, type_of(rows.shape[1], values.type))
-
-
-def as_matrix(width: int, output: str, parts: tuple[bytes, dict[str, Any]]) -> Any:
-    """A batch's column, as SciPy's or torch's CSR. It does not copy the entries."""
-    offsets, (indices, values) = np.frombuffer(parts[0], np.int64), parts[1].values()
-    offsets = offsets.astype(np.int32 if offsets[-1] <= MOST_WIDTH else np.int64)
-    shape = (len(offsets) - 1, width)
-    if output == "torch":
-        torch = sys.modules["torch"]
-        starts = torch.from_numpy(offsets)
-        return torch.sparse_csr_tensor(
-            starts, indices.to(starts.dtype), values, shape, check_invariants=False
-        )
-    import scipy.sparse
-
-    matrix = scipy.sparse.csr_array((values, indices, offsets), shape)
-    matrix.has_canonical_format = True
-    return matrix

@@ -1,6 +1,6 @@
-"""Stacks that are made once for a whole table, so that a shuffled row lies in one place.
+"""Stacks that are made once for a whole table, so that each row's values are contiguous.
 
-Otherwise each of a row's values misses the processor's cache, which takes most of the time.
+Otherwise each value of a shuffled row misses the CPU's cache, which takes most of the time.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,13 +10,13 @@ import numpy as np
 
 from headrace._errors import DataError
 from headrace._fields import dtypes
-from headrace._fields.classes import Stack
+from headrace._fields.values import Stack
 from headrace._table import arrays
 from headrace._table.derived import Extended, Selected
 from headrace._table.storage import Positions, Storage
 
 LEAST_COLUMNS = 16
-MOST_BYTES = 512 << 20  # as for a window of chunks
+MOST_BYTES = 512 << 20  # as much as a shuffle window may hold
 
 Gather = Callable[[Storage, Mapping[str, Any], Positions], dict[str, Any]]
 
@@ -40,7 +40,7 @@ def with_stacks_copied(
     try:
         names = list(gather(storage, fields, np.arange(1)))
         made = gather(Selected(storage, list(columns)), stacks, np.arange(len(storage)))
-    except DataError:  # it belongs to the batch that has the bad row, which may be skipped
+    except DataError:  # the batch that has the bad row reports it, or skips the row
         return storage, fields
     extended = Extended(storage, {name: arrays.as_one_array(made[name]) for name in stacks})
     stored = set(extended.schema.names)
