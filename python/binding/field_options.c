@@ -25,6 +25,8 @@ static member_reader read_integer, read_floats, read_doubles, read_text, read_te
 
 #define MEMBER(type, name, ...)                                                                    \
     {#name, offsetof(type, name), sizeof((type){0}.name), .read = __VA_ARGS__}
+#define OPTIONS(type, name, table)                                                                 \
+    {#name, offsetof(type, name), .read = read_options, .inner = (table)}
 #define END(type) {.size = sizeof(type)}
 
 static const member image_members[] = {
@@ -65,8 +67,8 @@ static const member field_members[] = {
     MEMBER(hr_field_options, unknown, read_bytes),
     MEMBER(hr_field_options, width, read_integer),
     MEMBER(hr_field_options, normalize, read_doubles),
-    MEMBER(hr_field_options, image, read_options, .inner = image_members),
-    MEMBER(hr_field_options, stack, read_options, .inner = stack_members),
+    OPTIONS(hr_field_options, image, image_members),
+    OPTIONS(hr_field_options, stack, stack_members),
     END(hr_field_options),
 };
 

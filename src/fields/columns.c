@@ -8,7 +8,7 @@
 /* What the fields with inputs mean for one of the table's columns. */
 typedef struct input_use {
     bool is_input;
-    size_t first_field; /* 1 + the index of the first field whose inputs begin with it; or 0 */
+    hr_given_field *fields; /* a list of those whose new columns come just before it */
 } input_use;
 
 static hr_value value_of(const char *text) {
@@ -39,8 +39,8 @@ const hr_field_options *hr_columns_use(hr_columns *columns, const char *path) {
 }
 
 static void add_new_column(hr_columns *self, hr_given_field *field) {
-    self->chosen[self->n_chosen++] = (hr_batch_column){.made_by = field};
     field->is_used = true;
+    self->chosen[self->n_chosen++] = (hr_batch_column){.made_by = field};
 }
 
 static hr_status choose_named(hr_columns *self, const hr_table_options *options, hr_error *err) {
@@ -55,10 +55,9 @@ static hr_status choose_named(hr_columns *self, const hr_table_options *options,
     return HR_OK;
 }
 
-/* next: for each field, 1 + the index of the next one that has the same first input; or 0. */
-static hr_status find_inputs(const hr_columns *self, input_use *uses, size_t *next, hr_error *err) {
+static hr_status find_inputs(const hr_columns *self, input_use *uses, hr_error *err) {
     for (size_t i = self->n_fields; i--;) {
-        const hr_given_field *field = &self->fields[i];
+        hr_given_field *field = &self->fields[i];
         size_t member = 0;
         if (!field->n_inputs || field_at(self, field->options.path) != field) continue;
         for (size_t k = field->n_inputs; k--;) {
@@ -66,8 +65,8 @@ static hr_status find_inputs(const hr_columns *self, input_use *uses, size_t *ne
             uses[member].is_input = true;
         }
         if (hr_vocabulary_find(&self->names, value_of(field->options.path))) continue;
-        next[i] = uses[member].first_field;
-        uses[member].first_field = i + 1;
+        field->next = uses[member].fields;
+        uses[member].fields = field;
     }
     return HR_OK;
 }
@@ -76,19 +75,17 @@ static hr_status find_inputs(const hr_columns *self, input_use *uses, size_t *ne
  * An input is left out unless it has a field of its own. */
 static hr_status choose_all(hr_columns *self, const hr_arrow_type *type, hr_error *err) {
     input_use *uses = calloc(type->n_children + 1, sizeof *uses);
-    size_t *next = calloc(self->n_fields + 1, sizeof *next);
-    hr_status status =
-        uses && next ? find_inputs(self, uses, next, err) : hr_fail_memory(err, "a table's fields");
+    if (!uses) return hr_fail_memory(err, "a table's fields");
+    hr_status status = find_inputs(self, uses, err);
     for (size_t i = 0; status == HR_OK && i < type->n_children; i++) {
-        for (size_t k = uses[i].first_field; k; k = next[k - 1])
-            add_new_column(self, &self->fields[k - 1]);
+        for (hr_given_field *field = uses[i].fields; field; field = field->next)
+            add_new_column(self, field);
         hr_given_field *own = field_at(self, type->children[i].name);
         if (own && own->n_inputs)
             add_new_column(self, own);
         else if (own || !uses[i].is_input)
             self->chosen[self->n_chosen++].member = i;
     }
-    free(next);
     free(uses);
     return status;
 }

@@ -16,6 +16,7 @@ typedef struct hr_given_field {
     size_t n_inputs;
 
     bool is_used;
+    struct hr_given_field *next; /* the next field that has the same first input */
 } hr_given_field;
 
 typedef struct hr_batch_column {

@@ -2,10 +2,6 @@
 #include "base/options.h"
 #include "fields/kind.h"
 
-extern const hr_field_kind hr_stack_kind, hr_sparse_kind, hr_dense_kind, hr_dictionary_kind,
-    hr_padded_kind, hr_fixed_list_kind, hr_list_kind, hr_image_kind, hr_struct_kind, hr_codes_kind,
-    hr_bytes_kind, hr_numbers_kind;
-
 /* A step gets the first kind that applies, so the order matters. */
 static const hr_field_kind *const kinds[] = {
     /* These take a whole column. */
