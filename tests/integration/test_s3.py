@@ -28,7 +28,7 @@ from torch.utils.data import DataLoader
 import headrace as hr
 import manual
 import manual_data
-from headrace._formats import parquet
+from headrace._formats.parquet import reader as parquet
 from headrace._io import files
 from parquet_support import ids, numbered
 from processes import call_alone

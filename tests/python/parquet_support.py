@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from headrace._formats import parquet
+from headrace._formats.parquet import reader as parquet
 
 
 def numbered(first, end, width=8):

@@ -20,9 +20,9 @@ from typing import Any
 
 import headrace
 from headrace import _core
-from headrace._base import options as base_options
+from headrace._base.options import usable_cpus
 from headrace._cli import sources
-from headrace._cli.contest import BATCH_SIZE, Contest
+from headrace._cli.comparison import BATCH_SIZE, Contest
 from headrace._cli.failures import CommandError
 from headrace._cli.report import Report, aligned, positive
 from headrace._io.progress import printable, progress
@@ -90,7 +90,7 @@ def _maker(options: argparse.Namespace) -> Callable[[], Any]:
 
 
 def _usual_counts() -> list[int]:
-    cpus = base_options.usable_cpus()
+    cpus = usable_cpus()
     return sorted({0, cpus, *(2**n for n in range(cpus.bit_length()))})
 
 

@@ -18,7 +18,7 @@ _DESCRIPTION = re.compile(r"\.json$|(^|/)metadata\.\w+$")  # of other data
 _SUFFIXES = {
     "parquet": finder.PARQUET.suffixes,
     "arrow": finder.ARROW.suffixes,
-    "h5ad": (".h5ad",),
+    "h5ad": finder.H5AD.suffixes,
     "images": (".jpg", ".jpeg", ".png", ".webp", ".bmp", ".tif", ".tiff", ".ppm", ".pgm"),
     "jsonl": finder.JSON_LINES.suffixes,
     "csv": finder.CSV.suffixes,
@@ -28,8 +28,8 @@ _MARKS = {
     "pixeltable": (pixeltable.TYPES_FILE,),
 }
 _MAGIC = {
-    "parquet": (b"PAR1",),
-    "arrow": (b"ARROW1", b"\xff\xff\xff\xff"),
+    "parquet": (finder.PARQUET.magic,),
+    "arrow": (finder.ARROW.magic, b"\xff\xff\xff\xff"),
     "h5ad": (b"\x89HDF",),
     "jsonl": (b"{", b"[{", b"[\n"),
 }

@@ -7,7 +7,7 @@ examples:
 """
 
 import argparse
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,9 +15,7 @@ import headrace
 from headrace._cli import sources
 from headrace._cli.failures import CommandError
 from headrace._cli.report import Report, aligned, positive, size_of
-
-if TYPE_CHECKING:
-    from headrace import Table
+from headrace._table.reprs import shortened
 
 TYPE_WIDTH = 48
 
@@ -40,7 +38,7 @@ def _shapes(value: Any) -> Any:
     return {"type": type(value).__name__}
 
 
-def _head(table: "Table", count: int) -> "Table":
+def _head(table: "headrace.Table", count: int) -> "headrace.Table":
     """Its first rows, in memory: damage is an error now, and not a fault of one column."""
     import pyarrow as pa
 
@@ -62,11 +60,11 @@ def _stored_as(kind: Any) -> str:
     return f"dictionary of {kind.value_type}" if hasattr(kind, "index_type") else str(kind)
 
 
-def _batch_of(head: "Table") -> Any:
+def _batch_of(head: "headrace.Table") -> Any:
     return next(iter(headrace.Loader(head, len(head) or 1, num_workers=0)), {})
 
 
-def _columns(head: "Table") -> list[Report]:
+def _columns(head: "headrace.Table") -> list[Report]:
     """If the batch fails, each is tried by itself, so that a bad one hides no other."""
     try:
         whole = _batch_of(head)
@@ -120,10 +118,6 @@ def _in_words(shapes: Any) -> str:
     return "-"
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= TYPE_WIDTH else f"{text[: TYPE_WIDTH - 3]}..."
-
-
 def as_text(report: Report) -> str:
     window = report["window_rows"]
     reading = f"shuffled within windows of {window:,} rows" if window else "in memory or mapped"
@@ -137,7 +131,7 @@ def as_text(report: Report) -> str:
     columns = [
         (
             each["name"],
-            _shortened(each["type"]),
+            shortened(each["type"], TYPE_WIDTH),
             each["error"] or _in_words(each["batch"]),
         )
         for each in report["columns"]

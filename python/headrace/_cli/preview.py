@@ -1,7 +1,7 @@
 """A sheet of a batch's images, with their labels."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -9,16 +9,13 @@ import headrace
 from headrace._cli.failures import CommandError
 from headrace._io.progress import printable
 
-if TYPE_CHECKING:
-    from headrace import Table
-
 SIDE = 160
 MARGIN = 4
 CAPTION = 14
 MOST_IMAGES = 256
 
 
-def _batch(table: "Table", column: str, count: int) -> tuple[Any, list[str] | None]:
+def _batch(table: "headrace.Table", column: str, count: int) -> tuple[Any, list[str] | None]:
     """Its images, and their captions if there is a "label" of names or of whole numbers."""
     kind = table.schema.field("label").type if "label" in table.schema.names else pa.null()
     fields: dict[str, Any] = {column: headrace.Image(SIDE, resize=SIDE, layout="HWC", exif=True)}
@@ -38,7 +35,7 @@ def _batch(table: "Table", column: str, count: int) -> tuple[Any, list[str] | No
     return batch[column], [printable(str(label)) for label in labels]
 
 
-def draw(table: "Table", column: str, count: int, path: str) -> None:
+def draw(table: "headrace.Table", column: str, count: int, path: str) -> None:
     try:
         from PIL import Image, ImageDraw
     except ModuleNotFoundError:

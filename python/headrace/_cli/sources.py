@@ -3,13 +3,10 @@
 import argparse
 import inspect
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import headrace
 from headrace._cli.failures import CommandError
-
-if TYPE_CHECKING:
-    from headrace import Table
 
 FORMATS = ("arrow", "csv", "h5ad", "images", "jsonl", "parquet", "pixeltable", "soma")
 _IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
@@ -50,7 +47,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
+def open_table(path: str, options: argparse.Namespace) -> tuple[str, "headrace.Table"]:
     """With the name of its format."""
     if not path:
         raise CommandError("the path is empty")
@@ -71,7 +68,9 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "Table"]:
     if unfit := sorted(given.keys() - takes.keys()):
         raise CommandError(f"--{unfit[0].replace('_', '-')} does not apply to {kind}")
     shared = {"storage_options": storage_options, "columns": options.columns}
-    table: Table = read(path, **given, **{n: value for n, value in shared.items() if n in takes})
+    table: headrace.Table = read(
+        path, **given, **{n: value for n, value in shared.items() if n in takes}
+    )
     return kind, table.select(options.columns) if options.columns else table
 
 
@@ -88,7 +87,7 @@ def _first_value(column: Any) -> Any:
     return None if at < 0 else column[at].as_py()
 
 
-def image_columns(table: "Table") -> list[str]:
+def image_columns(table: "headrace.Table") -> list[str]:
     """Those that the reader decodes, and those whose first value is the file of an image."""
     names = [name for name, field in table._fields.items() if isinstance(field, headrace.Image)]
     likely = (f.name for f in table.schema if "binary" in str(f.type) or f.name == "image")

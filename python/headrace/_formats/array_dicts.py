@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import arrays, numpy_columns
+from headrace._table import arrays, user_data
 from headrace._table.by_location import Packed
 from headrace._table.mappings import Mappings, Span
 from headrace._table.storage import Memory
@@ -27,9 +27,7 @@ def _is_memmap(values: Any) -> bool:
 def _convert_again(span: Span, first: int, *layout: Any) -> pa.Array | pa.ChunkedArray:
     dtype, shape, strides = layout
     memory = span.file.map().slice(span.offset, span.size)
-    return numpy_columns.from_numpy(
-        np.ndarray(shape, dtype, memory, first, strides), arrays.as_array
-    )
+    return user_data.from_numpy(np.ndarray(shape, dtype, memory, first, strides))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,10 +68,7 @@ def _column(name: Any, values: Any) -> pa.Array | pa.ChunkedArray:
         raise TypeError(
             f"column {name!r} should be an array or a list, but is a {type(values).__name__}"
         )
-    try:
-        return arrays.as_array(values)
-    except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-        raise DataError(f"cannot make the column {name!r}: {error}") from None
+    return user_data.named_column(name, values)
 
 
 class ArrayDict(Memory):
@@ -100,6 +95,5 @@ class ArrayDict(Memory):
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__() | {"_views": {}}
         if views := {n: view for n, view in self._views.items() if view.span.file.is_unchanged()}:
-            columns = dict(zip(self.schema.names, self.table.columns, strict=True))
-            state["table"] = Packed(_Columns(columns | views))
+            state["table"] = Packed(_Columns(arrays.columns_of(self.table) | views))
         return state

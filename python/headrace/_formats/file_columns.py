@@ -8,7 +8,7 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._formats import huggingface
 from headrace._io.files import File
-from headrace._table import unify
+from headrace._table import arrays, unify
 from headrace._table.convert import convert
 
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
@@ -101,7 +101,7 @@ def conform(
     """What was read of a file, in one piece, with its folders' keys and the schema's types."""
     if data is not None and data.num_rows != rows:
         raise DataError(f"{file.name} is damaged: it gives {data.num_rows} rows in place of {rows}")
-    stored = {} if data is None else dict(zip(data.schema.names, data.columns, strict=True))
+    stored = {} if data is None else arrays.columns_of(data)
     keys, columns = file.partitions, []
     for field in schema:
         column = stored.get(field.name)

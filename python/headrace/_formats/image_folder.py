@@ -11,8 +11,7 @@ from headrace import _core
 from headrace._errors import warn
 from headrace._fields.image import Image
 from headrace._io import splits
-from headrace._io.credentials import redacted
-from headrace._io.stores import is_hidden
+from headrace._io.stores import is_hidden, local_path
 from headrace._table import categories
 from headrace._table.storage import Memory
 from headrace._table.table import Table
@@ -92,18 +91,14 @@ def read_images(folder: str | os.PathLike[str], *, split: str | None = None) -> 
         split: Which subfolder to read, where those are splits such as "train" and "val"; "all"
             joins them. Each has the classes of all.
     """
-    name = os.fsdecode(folder)
-    if not name or "://" in name:
-        raise ValueError(
-            f"read_images needs the path of a local folder, but got {redacted(name)!r}"
-        )
-    place = pathlib.Path(os.path.expanduser(name)).absolute()
-    names = _splits_in(place)
+    path = local_path(folder, "read_images needs the path of a local folder")
+    root = pathlib.Path(path).absolute()
+    names = _splits_in(root)
     if split is None:
-        splits.check_one(dict.fromkeys(names, "a folder"), str(place))
-    own = place.name if splits.is_name(place.name) else splits.UNNAMED
-    chosen = splits.resolve(names or [own], splits.ALL if split is None else split, str(place))
-    listing = _list_splits(place, names, chosen) if names else _list(place)
+        splits.check_one(dict.fromkeys(names, "a folder"), str(root))
+    own = root.name if splits.is_name(root.name) else splits.UNNAMED
+    chosen = splits.resolve(names or [own], splits.ALL if split is None else split, str(root))
+    listing = _list_splits(root, names, chosen) if names else _list(root)
     if not names:
-        _warn_of_empty_classes(place, listing["label"].chunk(0))
+        _warn_of_empty_classes(root, listing["label"].chunk(0))
     return Table(Listing(listing), {"image": Image()})

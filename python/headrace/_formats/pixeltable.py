@@ -20,8 +20,9 @@ from headrace._base import options
 from headrace._errors import DataError
 from headrace._fields.classes import Json
 from headrace._fields.dtypes import without_tensors
-from headrace._formats.parquet import read_parquet
-from headrace._io.credentials import redacted
+from headrace._formats.parquet.reader import read_parquet
+from headrace._io.stores import local_path
+from headrace._table import arrays
 from headrace._table.images import Stacked
 from headrace._table.rows import Decoded
 from headrace._table.storage import Memory, Storage
@@ -69,12 +70,11 @@ class Converted(Storage):
     def __init__(self, base: Storage, conversions: Mapping[str, Conversion]) -> None:
         self._base = base
         self._conversions = conversions
-        nothing = pa.record_batch([pa.nulls(0, f.type) for f in base.schema], base.schema.names)
-        super().__init__(self._convert(nothing).schema, base.starts, base.blocks)
+        schema = self._convert(arrays.empty_batch(base.schema)).schema
+        super().__init__(schema, base.starts, base.blocks)
 
     def _convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = zip(batch.schema.names, batch.columns, strict=True)
-        convert = self._conversions
+        columns, convert = arrays.columns_of(batch).items(), self._conversions
         return pa.record_batch({n: convert[n](c) if n in convert else c for n, c in columns})
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
@@ -168,10 +168,10 @@ def read_pixeltable(query_or_export: Any, image_format: Literal["pt", "np"] = "p
         image_format: "pt" for CHW floats from 0 to 1, or "np" for HWC bytes.
     """
     options.one_of("image_format", image_format, ("pt", "np"))
-    is_path = isinstance(query_or_export, str | os.PathLike)
-    if is_path and "://" in (name := os.fsdecode(query_or_export)):
-        raise ValueError(f"read_pixeltable needs a local folder, but got {redacted(name)!r}")
-    folder = Path(query_or_export).expanduser() if is_path else _export(query_or_export)
+    if isinstance(query_or_export, str | os.PathLike):
+        folder = Path(local_path(query_or_export, "read_pixeltable needs a local folder"))
+    else:
+        folder = _export(query_or_export)
     types = _read_types(folder)
     storage = _open(folder, types)
     conversions: dict[str, Conversion] = {}

@@ -1,11 +1,16 @@
-"""Chunks that can only be decoded one after another, for callers who ask a little out of order."""
+"""Random access to data that can only be decoded from its start, such as a compressed file.
+
+A format describes such a sequence of chunks with a generator. The reader keeps a few generators
+suspended where they stopped, so that reading in order decodes each chunk once. A loader asks for
+the chunks of a window in any order, so the reader also keeps the last few chunks that it skipped.
+"""
 
 import collections
 import dataclasses
 import os
 import threading
-from collections.abc import Callable, Generator, Hashable
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -13,104 +18,117 @@ from headrace._errors import DataError
 from headrace._io.files import File
 from headrace._table.ordering import WINDOW_CHUNKS
 
-Pieces = Generator[pa.Table, None, None]
+T = TypeVar("T")
 
-SPARES = WINDOW_CHUNKS + 1  # a window's chunks are asked for in any order
-CURSORS = 4
+MAX_SKIPPED = WINDOW_CHUNKS + 1
+SKIPPED_LIFETIME = 2 * MAX_SKIPPED  # in reads; a chunk that nobody asks for by then is dropped
+
+
+class ChunkSequence(NamedTuple, Generic[T]):
+    """Chunks of one file that must be decoded in order."""
+
+    file: File
+    key: Hashable  # equal only for sequences that have the same chunks
+    length: int
+    decode: Callable[[], Iterator[T]]  # opens the file, and yields every chunk from the first
 
 
 @dataclasses.dataclass(eq=False)
-class _Cursor:
-    run: Hashable
-    position: int = 0  # of the piece that comes next
-    pieces: Pieces | None = None
-    decoded: int = 0  # by that generator: one more than the position if the last was rejected
+class _Decoder(Generic[T]):
+    sequence: ChunkSequence[T]
+    position: int = 0  # the number of the next chunk to deliver
+    chunks: Iterator[T] | None = None
+    decoded: int = 0  # by `chunks`; ahead of `position` if the last chunk failed the file's check
     lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
-    waiting: list[tuple[int, list[pa.Table]]] = dataclasses.field(default_factory=list)
+    requests: list[tuple[int, list[T]]] = dataclasses.field(default_factory=list)
 
-    def decode(self, file: File, start: Callable[[], Pieces]) -> pa.Table:
-        """The piece at the position. After a failure, it finds its place again from the start."""
-        pieces, self.pieces = self.pieces, None
+    def decode(self) -> T:
+        """Returns the chunk at `position`. After a failure it starts again from the first."""
+        chunks, self.chunks = self.chunks, None
         try:
-            if pieces is None or self.decoded != self.position:
-                pieces = start()
+            if chunks is None or self.decoded != self.position:
+                chunks = self.sequence.decode()
                 for _ in range(self.position):
-                    next(pieces)
-            piece = next(pieces)
+                    next(chunks)
+            chunk = next(chunks)
         except StopIteration:
-            raise DataError(f"{file.name} is damaged: it has fewer rows than it says") from None
-        self.pieces, self.decoded = pieces, self.position + 1
-        return piece
+            name = self.sequence.file.name
+            raise DataError(f"{name} is damaged: it has fewer rows than it says") from None
+        self.chunks, self.decoded = chunks, self.position + 1
+        return chunk
 
 
-class Sequencer:
-    """Keeps a few decoders where they stopped, and for a while the pieces that they passed.
+class _Decoders(Generic[T]):
+    """The open decoders and the skipped chunks of one storage, in one process."""
 
-    It serves any threads, of one process.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()  # for all but decoding; taken after a cursor's
-        self._cursors: collections.deque[_Cursor] = collections.deque(maxlen=CURSORS)
-        self._spares: dict[tuple[Hashable, int], tuple[pa.Table, int]] = {}
+    def __init__(self, max_decoders: int) -> None:
+        self._lock = threading.Lock()  # guards all but decoding; taken after a decoder's lock
+        self._open: collections.deque[_Decoder[T]] = collections.deque(maxlen=max_decoders)
+        self._skipped: dict[tuple[Hashable, int], tuple[T, int]] = {}  # each with its expiry
         self._reads = 0
 
-    def read(
-        self, file: File, run: Hashable, start: Callable[[], Pieces], number: int, count: int
-    ) -> pa.Table:
-        """One of the `count` pieces that `start` yields. `run` tells such sequences apart."""
-        found: list[pa.Table] = []
+    def read(self, sequence: ChunkSequence[T], number: int) -> T:
+        result: list[T] = []  # filled by whichever thread decodes the chunk
         with self._lock:
-            spare = self._spares.pop((run, number), None)
+            skipped = self._skipped.pop((sequence.key, number), None)
             self._reads += 1
-            self._spares = {k: v for k, v in self._spares.items() if v[1] > self._reads}
-            if spare:
-                return spare[0]
-            cursor = self._cursor_before(run, number)
-            cursor.waiting.append((number, found))
+            self._skipped = {k: v for k, v in self._skipped.items() if v[1] > self._reads}
+            if skipped:
+                return skipped[0]
+            decoder = self._nearest_before(sequence, number)
+            decoder.requests.append((number, result))
         try:
-            with cursor.lock:
-                while not found:
-                    self._advance(cursor, file, start, number, count)
+            with decoder.lock:
+                while not result:
+                    self._advance(decoder, number)
         finally:
             with self._lock:
-                cursor.waiting = [each for each in cursor.waiting if each[1] is not found]
-        return found[0]
+                decoder.requests = [each for each in decoder.requests if each[1] is not result]
+        return result[0]
 
-    def _cursor_before(self, run: Hashable, number: int) -> _Cursor:
-        usable = [each for each in self._cursors if each.run == run and each.position <= number]
-        cursor = max(usable, key=lambda each: each.position) if usable else _Cursor(run)
+    def _nearest_before(self, sequence: ChunkSequence[T], number: int) -> _Decoder[T]:
+        usable = [d for d in self._open if d.sequence.key == sequence.key and d.position <= number]
+        decoder = max(usable, key=lambda each: each.position) if usable else _Decoder(sequence)
         if usable:
-            self._cursors.remove(cursor)
-        self._cursors.append(cursor)
-        return cursor
+            self._open.remove(decoder)
+        self._open.append(decoder)
+        return decoder
 
-    def _advance(
-        self, cursor: _Cursor, file: File, start: Callable[[], Pieces], goal: int, count: int
-    ) -> None:
-        piece = file.attempt(lambda: cursor.decode(file, start))
+    def _advance(self, decoder: _Decoder[T], goal: int) -> None:
+        sequence = decoder.sequence
+        chunk = sequence.file.attempt(decoder.decode)
         with self._lock:
-            takers = [found for number, found in cursor.waiting if number == cursor.position]
-            for found in takers:
-                found.append(piece)
-            if not takers and goal - cursor.position <= SPARES:
-                self._spares[cursor.run, cursor.position] = piece, self._reads + 2 * SPARES
-                if len(self._spares) > SPARES:
-                    del self._spares[next(iter(self._spares))]
-            cursor.position += 1
-            if cursor.position == count:
-                cursor.pieces = None
-                if cursor in self._cursors:
-                    self._cursors.remove(cursor)
+            results = [result for number, result in decoder.requests if number == decoder.position]
+            for result in results:
+                result.append(chunk)
+            if not results and goal - decoder.position <= MAX_SKIPPED:
+                expiry = self._reads + SKIPPED_LIFETIME
+                self._skipped[sequence.key, decoder.position] = chunk, expiry
+                if len(self._skipped) > MAX_SKIPPED:
+                    del self._skipped[next(iter(self._skipped))]
+            decoder.position += 1
+            if decoder.position == sequence.length:
+                decoder.chunks = None
+                if decoder in self._open:
+                    self._open.remove(decoder)
 
 
-def sequencer_in(memo: dict[Any, Any]) -> Sequencer:
-    """This process's, since a fork may copy a decoder in the middle of its work."""
-    return memo.setdefault(("sequencer", os.getpid()), Sequencer())  # type: ignore[no-any-return]
+def read(
+    memo: dict[Any, Any], sequence: ChunkSequence[T], number: int, *, max_decoders: int = 4
+) -> T:
+    """Returns one chunk of the sequence. Any thread may call this.
+
+    Args:
+        memo: The storage's `_memo`. Each process has its own decoders there, because a forked
+            child shares its parent's file offsets, and may inherit a decoder that is in use.
+        max_decoders: How many of the storage's decoders may stay open.
+    """
+    decoders: _Decoders[T] = memo.setdefault(("decoders", os.getpid()), _Decoders(max_decoders))
+    return decoders.read(sequence, number)
 
 
-def drained(parts: list[pa.RecordBatch]) -> pa.Table:
-    """Moves them into a table, so that a generator that rests does not hold its last piece."""
-    table = pa.Table.from_batches(parts)
-    parts.clear()
+def move_to_table(batches: list[pa.RecordBatch]) -> pa.Table:
+    """Empties the list, so that a suspended generator does not keep its last chunk in memory."""
+    table = pa.Table.from_batches(batches)
+    batches.clear()
     return table

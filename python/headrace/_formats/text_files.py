@@ -1,19 +1,19 @@
 """Text files as chunks: ranges of their bytes, once decompressed and in UTF-8."""
 
+import functools
 import lzma
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from headrace._base.locks import Lock
+from headrace._formats import sequential
 from headrace._io.files import File, sources_of
-from headrace._table.storage import CHUNK_BYTES, Storage, starts_of
+from headrace._table.storage import CHUNK_BYTES, Storage, part_containing, starts_of
 
 TEXT_BYTES = CHUNK_BYTES // 4  # in a chunk, unless one row is longer
-MOST_CURSORS = 16
+MAX_OPEN_STREAMS = 16  # a stream needs less memory than the decoders of other formats
 
 
 def open_text(file: File, encoding: str = "utf-8") -> pa.NativeFile:
@@ -32,7 +32,6 @@ def skip(stream: pa.NativeFile, size: int) -> None:
 class Text(NamedTuple):
     file: File
     encoding: str
-    size: int  # when decompressed, and in UTF-8
 
     @property
     def can_seek(self) -> bool:
@@ -48,32 +47,14 @@ class Span(NamedTuple):
     rows: int
 
 
-class _Cursors:
-    """Open streams of files that cannot seek, so that a chunk goes on where the last one ended."""
-
-    def __init__(self) -> None:
-        self._idle: dict[tuple[Text, int], pa.NativeFile] = {}
-        self._lock = Lock()
-        self._turns: dict[Text, Lock] = {}
-
-    def _nearest(self, text: Text, start: int) -> tuple[pa.NativeFile | None, int]:
-        with self._lock:
-            at = max((at for each, at in self._idle if each is text and at <= start), default=0)
-            return self._idle.pop((text, at), None), at
-
-    def read(self, span: Span) -> bytes:
-        text = span.text
-        with self._turns.setdefault(text, Lock()):
-            stream, at = self._nearest(text, span.start)
-            stream = stream or open_text(text.file, text.encoding)
-            skip(stream, span.start - at)
-            data: bytes = stream.read(span.end - span.start)
-            with self._lock:
-                if span.end < text.size:
-                    self._idle[text, span.end] = stream
-                if len(self._idle) > MOST_CURSORS:
-                    del self._idle[next(iter(self._idle))]
-        return data
+def _read_in_order(spans: Sequence[Span]) -> Iterator[bytes]:
+    """Yields the bytes of each span. All must belong to one text."""
+    position = 0
+    with open_text(*spans[0].text) as stream:
+        for span in spans:
+            skip(stream, span.start - position)
+            yield stream.read(span.end - span.start)
+            position = span.end
 
 
 class TextFiles(Storage):
@@ -85,16 +66,21 @@ class TextFiles(Storage):
         starts = starts_of([span.rows for span in spans])
         texts = [None, *(span.text for span in spans)]
         is_block = [s.text.can_seek or s.text is not texts[n] for n, s in enumerate(spans)]
-        super().__init__(schema, starts, starts[:-1][np.array(is_block, bool)])
+        self._first_chunks = np.flatnonzero([*is_block, True])  # of each block
+        super().__init__(schema, starts, starts[self._first_chunks[:-1]])
 
-    def text_of(self, span: Span) -> bytes:
+    def text_of(self, number: int) -> bytes:
+        span = self.spans[number]
         file = span.text.file
         if span.text.can_seek:
-            size = span.end - span.start
-            return file.read(lambda opened: bytes(opened.read_at(size, span.start)))
-        # A forked child would share the position in each file with its parent.
-        cursors: _Cursors = self._memo.setdefault(("cursors", os.getpid()), _Cursors())
-        return file.attempt(lambda: cursors.read(span))
+            return file.read(
+                lambda opened: bytes(opened.read_at(span.end - span.start, span.start))
+            )
+        block = part_containing(self._first_chunks, number)
+        first, end = self._first_chunks[block : block + 2].tolist()
+        decode = functools.partial(_read_in_order, self.spans[first:end])
+        sequence = sequential.ChunkSequence(file, block, end - first, decode)
+        return sequential.read(self._memo, sequence, number - first, max_decoders=MAX_OPEN_STREAMS)
 
     def sources(self) -> list[Any]:
         return [sources_of(self._files), self.schema.names]

@@ -6,18 +6,16 @@ import mimetypes
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from headrace._errors import DataError, warn
 from headrace._io import dataset_cards, manifests, shards, splits, stores
 from headrace._io.files import CODECS, FAULTS, File, for_each
 from headrace._io.listing import Listing
-from headrace._table.storage import Storage
 
 OnePath = str | os.PathLike[str]
 Paths = OnePath | Iterable[OnePath]
-Make = Callable[[list[File]], Storage]
 
 FIND_SECONDS = 2.0  # a server that has never answered is more likely a mistake than a passing fault
 
@@ -132,7 +130,7 @@ def _with_key_types(files: list[File]) -> list[File]:
     return [dataclasses.replace(file, text_keys=text_keys) for file in files]
 
 
-def _readable(kind: Format, files: list[File]) -> list[File]:
+def readable(kind: Format, files: list[File]) -> list[File]:
     """A file of no bytes is a writer's placeholder, unless its name says that it has rows."""
     for file in files:
         if kind.is_text and file.basename.lower().endswith(".zip"):
@@ -147,10 +145,6 @@ def _readable(kind: Format, files: list[File]) -> list[File]:
         others = f", as are {len(empty) - 1} more" if empty[1:] else ""
         warn(f"{empty[0].name} has no bytes and is left out{others}")
     return [file for file in files if file.size] if empty else files
-
-
-def _open(kind: Format, make: Make, files: list[File]) -> Storage:
-    return make(_readable(kind, files))
 
 
 class Dataset:
@@ -178,31 +172,12 @@ class Dataset:
                 groups = splits.grouped(found).items()
                 splits.check_one({n: f"such as {g[0].basename}" for n, g in groups}, places[-1])
             files += found
-        self._kind = kind
-        self._all = self._chosen = _with_key_types(files)
+        self.kind = kind
+        self.all_files = self.in_split = _with_key_types(files)
         names = list(splits.grouped(files))
-        self._has_splits = split is not None and len(names) > 1
+        self.has_other_splits = split is not None and len(names) > 1
         if split is not None:
             place = places[0] + (f" with the {len(places) - 1} other paths" if places[1:] else "")
             names = splits.resolve(names, split, place)
-            self._chosen = [file for file in self._all if (file.split or splits.UNNAMED) in names]
-        self.files = self._chosen if kind is ANY else _readable(kind, self._chosen)
-
-    def sharing_categories(self, storage: Storage, make: Make) -> Storage:
-        """The storage of these files, with the categories of all splits, which `make` opens."""
-        if not self._has_splits:
-            return storage
-        opener = functools.partial(_open, self._kind, make)
-        return splits.Split(storage, self._chosen, self._all, opener)
-
-
-def open_dataset(
-    path: Paths,
-    kind: Format,
-    make: Make,
-    split: str | None,
-    storage_options: Mapping[str, Any] | None,
-) -> Storage:
-    """What `make` makes of the files of a split. `make` must pickle."""
-    dataset = Dataset(path, kind, split, storage_options)
-    return dataset.sharing_categories(make(dataset.files), make)
+            self.in_split = [f for f in self.all_files if (f.split or splits.UNNAMED) in names]
+        self.files = self.in_split if kind is ANY else readable(kind, self.in_split)

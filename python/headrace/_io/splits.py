@@ -1,19 +1,12 @@
 """Splits: telling them by the names of files and folders, choosing one, and their categories."""
 
-import contextlib
 import dataclasses
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
-
-import pyarrow as pa
+from collections.abc import Mapping, Sequence
 
 from headrace._errors import DataError
 from headrace._io import shards
-from headrace._io.files import File, sources_of
-from headrace._table import categories, class_names, unify
-from headrace._table.derived import Selected
-from headrace._table.storage import Path, Storage
+from headrace._io.files import File
 
 ALL = "all"
 UNNAMED = "train"  # as in datasets
@@ -99,83 +92,3 @@ def resolve(names: list[str], split: str, place: str) -> list[str]:
     if len(alike) != 1:
         raise DataError(f"{place} has no split {split!r}, but {names}")
     return alike
-
-
-def _leaf_type(storage: Storage, path: Path) -> tuple[pa.DataType, bool]:
-    return categories.leaf_type(storage.schema.field(path[0]).type, path[1:])
-
-
-def shared_categories(own: Storage, splits: Sequence[Storage], path: Path) -> pa.Array:
-    kind, parts, are_dictionaries = _leaf_type(own, path)[0], [], True
-    for split in splits:
-        # A test split often has no labels, or a placeholder of another type.
-        with contextlib.suppress(KeyError, unify.ConflictError):
-            theirs, is_dictionary = _leaf_type(split, path)
-            unify.common_type(kind, theirs)
-            if len(found := split.categories(path)):
-                parts.append(found)
-                are_dictionaries &= is_dictionary
-    try:
-        return categories.merge(parts, kind, is_dictionary=are_dictionaries)
-    except pa.ArrowInvalid as error:
-        raise DataError(f"the splits' categories do not all fit {kind}: {error}") from None
-
-
-class Split(Selected):
-    """One split, with the categories of all, so that a code means the same in each.
-
-    The others are opened only if categories are needed.
-    """
-
-    is_subset = True
-
-    def __init__(
-        self,
-        own: Storage,
-        files: list[File],
-        all_files: list[File],
-        make: Callable[[list[File]], Storage],
-    ) -> None:
-        super().__init__(own, own.schema.names)
-        self._make = make
-        groups = grouped(all_files).values()
-        self._groups = [None if group == files else group for group in groups]
-        if any(map(class_names.of_column, own.schema)):
-            self._check_class_names(files[0])
-
-    def _check_class_names(self, own: File) -> None:
-        """Such integers are codes already, and so must mean the same in each split."""
-        for file in (group[0] for group in self._groups if group):
-            try:
-                theirs = {field.name: field for field in self._make([file]).schema}
-            except DataError:  # which is an error only for those who read that split
-                continue
-            for field in self.schema:
-                if field.name in theirs and class_names.differ(field, theirs[field.name]):
-                    raise DataError(
-                        f"column {field.name!r} has other class names in {file.name} than in "
-                        f"{own.name}, so its numbers mean other classes. Give the splits the same "
-                        "ClassLabel; or, if that is intended, give a path that has only one split"
-                    )
-
-    def sources(self) -> list[Any]:
-        others = [file for group in self._groups for file in group or () if not file.fault]
-        return [self._base, sources_of(others)]
-
-    def categories(self, path: Path) -> pa.Array:
-        return Storage.categories(self, path)
-
-    def splits(self) -> list[Storage]:
-        if "splits" not in self._memo:
-            try:
-                found = [self._base if g is None else self._make(g) for g in self._groups]
-            except DataError as error:
-                raise DataError(
-                    f"{error}. (All splits are read to find categories that they share. To avoid "
-                    "that, give the categories in hr.Codes, or a path that has only one split.)"
-                ) from error
-            self._memo["splits"] = found
-        return self._memo["splits"]  # type: ignore[no-any-return]
-
-    def _find_categories(self, path: Path) -> pa.Array:
-        return shared_categories(self, self.splits(), path)

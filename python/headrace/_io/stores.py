@@ -211,3 +211,11 @@ def locate(path: str, options: Mapping[str, Any]) -> tuple[Store, str]:
         uri = f"{scheme}://{user + '@' if user else ''}{host}/{'?' + query if query else ''}"
         secrets = Secrets(public["uri"], {} if uri == public["uri"] else {"uri": uri})
     return Remote(address, public, secrets), key.rstrip("/")
+
+
+def local_path(path: str | os.PathLike[str], requirement: str) -> str:
+    """Expands "~". For a URL or an empty path, raises a ValueError that states the requirement."""
+    name = os.fsdecode(path)
+    if not name or "://" in name:
+        raise ValueError(f"{requirement}, but got {redacted(name)!r}")
+    return os.path.expanduser(name)

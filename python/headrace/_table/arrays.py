@@ -1,6 +1,6 @@
 """What pyarrow lacks, for arrays of any type."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import numpy_columns, python_values, sparse
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -21,6 +20,13 @@ def is_list(kind: pa.DataType) -> bool:
 def element_type(kind: pa.DataType) -> pa.DataType:
     """Of a list; for a map, the struct of its key and value."""
     return kind.field(0).type
+
+
+def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether it is such a type, or has one at any depth."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds(kind.storage_type, test)
+    return test(kind) or any(holds(kind.field(i).type, test) for i in range(kind.num_fields))
 
 
 def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
@@ -54,9 +60,11 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Some versions give short views a null buffer of data, and then crash when exporting them."""
+    if array.type == kind:  # pyarrow's cast damages some nested arrays, even to their own type
+        return array
     result = array.cast(kind)
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        # Some versions give short views a null data buffer, and crash when they export it.
         nulls, views, *data = result.buffers()
         buffers = [nulls, views, *(pa.py_buffer(b"") if each is None else each for each in data)]
         return pa.Array.from_buffers(kind, len(result), buffers, offset=result.offset)
@@ -123,33 +131,19 @@ def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
-def _is_tensor(value: Any) -> bool:
-    """pyarrow takes a list of arrays only if they are NumPy's, and have one dimension."""
-    return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
+def columns_of(batch: pa.RecordBatch | pa.Table) -> dict[str, Any]:
+    return dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
-def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if hasattr(values, "tocsr"):
-        return sparse.from_scipy(values)
-    if (array := numpy_columns.as_numpy(values)) is not None:
-        return numpy_columns.from_numpy(array, python_values.as_array)
-    if (irregular := python_values.series_as_json(values)) is not None:
-        return irregular
-    if hasattr(values, "__arrow_c_stream__"):
-        return pa.chunked_array(values)
-    if isinstance(values, Iterator):
-        values = list(values)
-    if isinstance(values, list | tuple) and values and all(map(_is_tensor, values)):
-        rows = [np.asarray(numpy_columns.as_numpy(row)) for row in values]
-        if len({row.shape for row in rows}) == 1:
-            return as_array(np.stack(rows))
-        return pa.array([row if row.ndim == 1 else row.tolist() for row in rows])
-    return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
+def assemble(schema: pa.Schema, *sources: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """A batch with the schema's columns, each from the last source that has it."""
+    columns = {name: column for source in sources for name, column in source.items()}
+    return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
-def as_one_array(values: Any) -> pa.Array:
-    column = as_array(values)
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def combined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column

@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from headrace import _core
 from headrace._base import options
 from headrace._errors import DataError
-from headrace._table import arrays, json_type
-from headrace._table.derived import as_type
+from headrace._table import arrays, json_type, user_data
 from headrace._table.storage import Positions, Storage
 
 
@@ -21,7 +20,7 @@ def as_numpy(values: Any, *, null: Any = None) -> Any:
         return values.numpy(force=True)
     if not any(hasattr(values, name) for name in ("__arrow_c_array__", "__arrow_c_stream__")):
         return np.asarray(values)
-    column = arrays.as_one_array(values)
+    column = user_data.as_one_array(values)
     if column.null_count and null is None:
         raise DataError("positions should have no nulls")
     return (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
@@ -69,7 +68,7 @@ def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
     schema = pa.schema(map(plain.field, names))
     for number in range(storage.n_chunks):
         rows = pa.array(storage.rows_of(number))
-        columns = map(as_type, storage.read(number, names).columns, schema.types)
+        columns = map(arrays.cast, storage.read(number, names).columns, schema.types)
         table = pa.table([*columns, rows], names=[*names, "\0row"])
         found.append(np.sort(table.filter(expression).column(-1).to_numpy()))
     return np.concatenate(found)

@@ -25,21 +25,17 @@ def _to_lists(array: pa.Array, kind: pa.DataType, *, may_add: bool) -> pa.Array:
     """The lists and their elements are converted apart, since pyarrow's cast checks too little."""
     if not pa.types.is_map(kind):
         array = array.cast(arrays.with_element(kind, arrays.element_type(array.type)))
-    if array.offset or len(array.values) > _end_of(array) - _start_of(array):
+    if array.offset or len(array.values) > _count_elements(array):
         array = pa.concat_arrays([array])  # it now has no elements but its own
     elements = convert(array.values, arrays.element_type(kind), may_add=may_add)
     buffers = array.buffers()[: kind.num_buffers]
     return pa.Array.from_buffers(kind, len(array), buffers, children=[elements])
 
 
-def _start_of(lists: pa.Array) -> int:
-    return 0 if pa.types.is_fixed_size_list(lists.type) else int(lists.offsets[0].as_py())
-
-
-def _end_of(lists: pa.Array) -> int:
+def _count_elements(lists: pa.Array) -> int:
     if pa.types.is_fixed_size_list(lists.type):
         return int(len(lists) * lists.type.list_size)
-    return int(lists.offsets[-1].as_py())
+    return int(lists.offsets[-1].as_py() - lists.offsets[0].as_py())
 
 
 def _to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:

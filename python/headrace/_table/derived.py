@@ -7,30 +7,51 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._table import arrays
+from headrace._table.arrays import assemble, columns_of
 from headrace._table.by_location import ByLocation
-from headrace._table.storage import (
-    CHUNK_BYTES,
-    Path,
-    Positions,
-    Resident,
-    Storage,
-    bytes_per_row,
-)
+from headrace._table.storage import CHUNK_BYTES, Path, Positions, Resident, Storage, bytes_per_row
 
 
-class Selected(Storage):
-    def __init__(self, base: Storage, names: Sequence[str]) -> None:
-        super().__init__(base.schema_of(names), base.starts, base.blocks, base.load_rows)
+class Derived(Storage):
+    """A storage that takes its columns from a base, except those in `_added_bytes`.
+
+    Args:
+        layout: The chunk starts and the block starts, if they differ from the base's.
+    """
+
+    def __init__(
+        self,
+        base: Storage,
+        schema: pa.Schema,
+        layout: tuple[Positions, Positions | None] | None = None,
+    ) -> None:
+        super().__init__(schema, *(layout or (base.starts, base.blocks)), base.load_rows)
         self._base = base
+        self._added_bytes: dict[str, float] = {}  # per row, for each added column
+
+    def _inherited(self, names: Sequence[str]) -> list[str]:
+        return [name for name in names if name not in self._added_bytes]
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        added = sum(self._added_bytes.get(name, 0) for name in names)
+        return self._base.row_bytes(self._inherited(names)) + added
+
+    def categories(self, path: Path) -> pa.Array:
+        is_added = path[0] in self._added_bytes
+        return super().categories(path) if is_added else self._base.categories(path)
+
+
+class Selected(Derived):
+    """Some columns of the base."""
+
+    def __init__(self, base: Storage, names: Sequence[str]) -> None:
+        super().__init__(base, base.schema_of(names))
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         return self._base.read(number, names)
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         return self._base.read_rows(wanted, names)
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return self._base.row_bytes(names)
 
     def sources(self) -> list[Any]:
         return [self._base, self.schema.names]
@@ -41,9 +62,6 @@ class Selected(Storage):
     def splits(self) -> list[Storage]:
         parts = ((each, set(each.schema.names)) for each in self._base.splits())
         return [Selected(each, [n for n in self.schema.names if n in has]) for each, has in parts]
-
-    def categories(self, path: Path) -> pa.Array:
-        return self._base.categories(path)
 
 
 def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positions | None]:
@@ -57,14 +75,15 @@ def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positio
     return np.append(np.arange(0, len(positions), step), len(positions)), None
 
 
-class Taken(Storage):
+class Taken(Derived):
+    """The rows of the base at the given positions."""
+
     is_subset = True
 
     def __init__(self, base: Storage, positions: Positions) -> None:
         if isinstance(base, Taken):
             positions, base = base._positions[positions], base._base
-        super().__init__(base.schema, *_chunks_for(base, positions), base.load_rows)
-        self._base: Storage = base
+        super().__init__(base, base.schema, _chunks_for(base, positions))
         self._positions: Positions = positions
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
@@ -72,9 +91,6 @@ class Taken(Storage):
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         return self._base.read_rows(self._positions[wanted], names)
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return self._base.row_bytes(names)
 
     def sources(self) -> list[Any]:
         return [self._base, self._positions]
@@ -85,8 +101,45 @@ class Taken(Storage):
         table, inner = found
         return table, self._positions if inner is None else inner[self._positions]
 
-    def categories(self, path: Path) -> pa.Array:
-        return self._base.categories(path)
+
+class Sliced(Derived):
+    """Consecutive rows of the base. Unlike `Taken`, it needs no memory per row."""
+
+    is_subset = True
+
+    def __init__(self, base: Storage, first: int, count: int) -> None:
+        if isinstance(base, Sliced):
+            first += base._first
+            base = base._base
+        starts, blocks = (
+            np.unique(np.clip(theirs - first, 0, count)) for theirs in (base.starts, base.blocks)
+        )
+        super().__init__(base, base.schema, (starts, blocks[blocks < count]))
+        self._first: int = first
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        return self.read_rows(self.rows_of(number), names)
+
+    def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        return self._base.read_rows(wanted + self._first, names)
+
+    def sources(self) -> list[Any]:
+        return [self._base, self._first, len(self)]
+
+    def resident(self, names: Sequence[str]) -> Resident | None:
+        if (found := self._base.resident(names)) is None:
+            return None
+        table, positions = found
+        if positions is None:
+            return table.slice(self._first, len(self)), None
+        return table, positions[self._first : self._first + len(self)]
+
+
+def by_slice(base: Storage, chosen: slice) -> Storage:
+    rows = range(len(base))[chosen]
+    if rows.step == 1:
+        return Sliced(base, rows.start, len(rows))
+    return Taken(base, np.arange(rows.start, rows.stop, rows.step, dtype=np.int64))
 
 
 def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.Schema:
@@ -97,35 +150,16 @@ def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.S
     )
 
 
-def as_type(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    """pyarrow's cast damages some nested arrays, even when there is nothing to change."""
-    return column if column.type == kind else arrays.cast(column, kind)
-
-
-def assemble(schema: pa.Schema, *sources: Mapping[str, pa.Array]) -> pa.RecordBatch:
-    columns = {name: column for source in sources for name, column in source.items()}
-    return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
-
-
-def columns_of(batch: pa.RecordBatch | pa.Table) -> dict[str, Any]:
-    return dict(zip(batch.schema.names, batch.columns, strict=True))
-
-
-class Extended(Storage):
+class Extended(Derived):
     """With more columns, which are in memory."""
 
     _added = ByLocation[dict[str, pa.Array]]()
 
     def __init__(self, base: Storage, added: dict[str, pa.Array]) -> None:
         kinds = {name: column.type for name, column in added.items()}
-        super().__init__(
-            extended_schema(base.schema, kinds), base.starts, base.blocks, base.load_rows
-        )
-        self._base = base
+        super().__init__(base, extended_schema(base.schema, kinds))
         self._added = added
-
-    def _inherited(self, names: Sequence[str]) -> list[str]:
-        return [name for name in names if name not in self._added]
+        self._added_bytes = {name: bytes_per_row(column) for name, column in added.items()}
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         first, end = map(int, self.starts[number : number + 2])
@@ -141,10 +175,6 @@ class Extended(Storage):
         theirs = columns_of(self._base.read_rows(wanted, inherited)) if inherited else {}
         added = pa.record_batch({name: self._added[name] for name in names if name in self._added})
         return assemble(self.schema_of(names), theirs, columns_of(arrays.take(added, wanted)))
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        ours = sum(bytes_per_row(self._added[name]) for name in names if name in self._added)
-        return self._base.row_bytes(self._inherited(names)) + ours
 
     def sources(self) -> list[Any]:
         return [self._base, pa.table(self._added)]
@@ -172,15 +202,14 @@ class Extended(Storage):
         copies = int(repeats.max(initial=0)) + 1
         spread_bytes = copies * table.num_rows * (8 + sum(map(bytes_per_row, added.values())))
         if len(self) * self._base.row_bytes(names) <= spread_bytes:
-            chunks = (self._base.read(number, names) for number in range(self.n_chunks))
-            return pa.Table.from_batches(chunks, self.schema_of(names)), None, added
+            return (
+                pa.Table.from_batches(self._base.chunks(names), self.schema_of(names)),
+                None,
+                added,
+            )
         spread = positions.copy()
         spread[order] += repeats * table.num_rows
         owners = np.full(copies * table.num_rows, -1)
         owners[spread] = np.arange(len(spread))
         beside = arrays.take(pa.record_batch(added), pa.array(owners, mask=owners < 0))
         return pa.concat_tables([table] * copies), spread, columns_of(beside)
-
-    def categories(self, path: Path) -> pa.Array:
-        is_ours = path[0] in self._added
-        return super().categories(path) if is_ours else self._base.categories(path)

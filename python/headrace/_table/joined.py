@@ -8,10 +8,18 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import categories, unify
+from headrace._table.arrays import assemble, columns_of
 from headrace._table.convert import convert
-from headrace._table.derived import assemble, columns_of
 from headrace._table.json_type import JSON
-from headrace._table.storage import Path, Positions, Resident, Storage, from_parts, starts_of
+from headrace._table.storage import (
+    Path,
+    Positions,
+    Resident,
+    Storage,
+    from_parts,
+    part_containing,
+    starts_of,
+)
 
 
 class _Conformed(Storage):
@@ -39,7 +47,7 @@ class _Conformed(Storage):
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        stored, rows = self._stored(names), int(self.starts[number + 1] - self.starts[number])
+        stored, rows = self._stored(names), self.chunk_length(number)
         return self._conformed(self._base.read(number, stored) if stored else None, rows, names)
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
@@ -103,7 +111,7 @@ class Joined(Storage):
         )
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        which = np.searchsorted(self._first_chunks, number, side="right") - 1
+        which = part_containing(self._first_chunks, number)
         batch = self._parts[which].read(number - int(self._first_chunks[which]), names)
         return assemble(self.schema_of(names), columns_of(batch))
 

@@ -8,41 +8,43 @@ import pyarrow as pa
 
 from headrace._base.locks import Lock
 from headrace._errors import DataError
-from headrace._io import splits
-from headrace._table import arrays, json_type, python_values, unify
+from headrace._table import arrays, json_type, python_values, unify, user_data
+from headrace._table.arrays import assemble, columns_of
 from headrace._table.convert import convert
-from headrace._table.derived import assemble, columns_of, extended_schema
+from headrace._table.derived import Derived, extended_schema
+from headrace._table.split_categories import shared_categories
 from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
 PIECE = 4096  # the most rows that the function gets at once
 SAMPLE = 1024  # the rows from which the new columns' types are learned
 
 
-class Mapped(Storage):
+class Mapped(Derived):
     """The function runs on one thread at a time: tokenizers, for one, need that."""
 
     def __init__(self, base: Storage, function: Callable[[pa.RecordBatch], Any]) -> None:
-        self._base = base
         self._function = function
         self._turn = Lock()
         self._added: dict[str, pa.DataType] = {}
-        super().__init__(base.schema, base.starts, base.blocks, base.load_rows)
+        super().__init__(base, base.schema)
         if self._in_memory():  # then a piece can be had without its whole chunk
             self.starts = np.union1d(base.starts, np.arange(0, len(base), PIECE))
             self.blocks = self.starts[:-1]
         names = base.schema.names
-        sample = self._read_base(0, names)[:SAMPLE] if len(base) else _no_rows(base.schema)
+        sample = (
+            self._read_base(0, names)[:SAMPLE] if len(base) else arrays.empty_batch(base.schema)
+        )
         added = self._call(sample, 0)
         self._added = {name: column.type for name, column in added.items()}
         self._added_bytes = {name: bytes_per_row(column) for name, column in added.items()}
         self.schema = extended_schema(base.schema, self._added)
 
     def _in_memory(self) -> tuple[Memory, Positions | None] | None:
-        with self._lock:
-            if "base" not in self._memo:
-                found = self._base.resident(self._base.schema.names)
-                self._memo["base"] = found and (Memory(found[0]), found[1])
-            return self._memo["base"]  # type: ignore[no-any-return]
+        def find() -> tuple[Memory, Positions | None] | None:
+            found = self._base.resident(self._base.schema.names)
+            return found and (Memory(found[0]), found[1])
+
+        return self._once("base", find)
 
     def _call(self, batch: pa.RecordBatch, first: int) -> dict[str, pa.Array]:
         place = f"map's function, for the {len(batch)} rows from {first},"
@@ -64,7 +66,7 @@ class Mapped(Storage):
                 raise TypeError(f"{place} should name its columns with strings, but gave {name!r}")
             try:
                 columns[name] = column = self._as_column(name, values)
-            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
+            except user_data.CONVERSION_ERRORS as error:
                 raise DataError(f"{place} gave no column as {name!r}: {error}") from None
             if len(column) != len(batch):
                 raise DataError(f"{place} gave {len(column)} values of {name!r}")
@@ -72,12 +74,12 @@ class Mapped(Storage):
 
     def _as_column(self, name: str, values: Any) -> pa.Array:
         if not isinstance(values, list):
-            return arrays.as_one_array(values)
+            return user_data.as_one_array(values)
         kind = self._added.get(name)
         if kind == json_type.JSON:
             return json_type.encode(values)
         if not python_values.holds_dicts(values):
-            return arrays.as_one_array(values)
+            return user_data.as_one_array(values)
         # Dicts that are made of JSON are likely to differ later, even if the first are alike.
         is_likely_json = kind is None and json_type.JSON in self._base.schema.types
         encoded = python_values.as_json(values) if is_likely_json else None
@@ -133,19 +135,11 @@ class Mapped(Storage):
         added = arrays.join([self._compute(batch.slice(at, PIECE), rows[at]) for at in pieces])
         return assemble(self.schema_of(names), columns_of(batch), columns_of(added))
 
-    def row_bytes(self, names: Sequence[str]) -> float:
-        inherited = [name for name in names if name not in self._added]
-        return self._base.row_bytes(inherited) + sum(self._added_bytes.get(n, 0) for n in names)
-
     def sources(self) -> list[Any]:
         return [self._base, self._function]
 
     def resident(self, names: Sequence[str]) -> Resident | None:
         return self._base.resident(names) if self._added.keys().isdisjoint(names) else None
-
-    def categories(self, path: Path) -> pa.Array:
-        is_ours = path[0] in self._added
-        return super().categories(path) if is_ours else self._base.categories(path)
 
     def splits(self) -> list[Storage]:
         needed = set(self._base.schema.names)
@@ -154,9 +148,5 @@ class Mapped(Storage):
 
     def _find_categories(self, path: Path) -> pa.Array:
         if others := self.splits():
-            return splits.shared_categories(self, others, path)
+            return shared_categories(self, others, path)
         return super()._find_categories(path)
-
-
-def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)

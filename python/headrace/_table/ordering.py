@@ -53,7 +53,7 @@ def _over_column(storage: Storage, name: str, measure: Callable[[pa.Array], Any]
         columns = table.column(0).chunks
     else:
         positions = None
-        columns = (storage.read(number, [name]).column(0) for number in range(storage.n_chunks))
+        columns = (chunk.column(0) for chunk in storage.chunks([name]))
     parts = [measure(column).to_numpy(zero_copy_only=False) for column in columns]
     values = np.concatenate([np.zeros(0, np.int64), *parts])
     return values if positions is None else values[positions]
@@ -90,9 +90,8 @@ def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
 def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:
     def classify(column: pa.Array) -> pa.Array:
         column = _plain(column)
-        if column.type != categories.leaf_type(column.type, ())[0] or pa.types.is_struct(
-            column.type
-        ):
+        kind = column.type
+        if kind != categories.leaf_type(kind, ())[0] or pa.types.is_struct(kind):
             raise DataError(f"weights' column {name!r} holds {column.type}, which are no classes")
         return pc.add(pc.index_in(column, storage.categories((name,))).fill_null(-1), 1)
 
@@ -130,11 +129,7 @@ def with_arrays(
     bucket, weights = order_options.bucket, order_options.weights
     if bucket and isinstance(bucket.by, str):
         lengths = _lengths(storage, bucket.by, fields.get(bucket.by))
-        order_options = dataclasses.replace(
-            order_options, bucket=dataclasses.replace(bucket, by=lengths)
-        )
+        bucket = dataclasses.replace(bucket, by=lengths)
     if isinstance(weights, str):
-        order_options = dataclasses.replace(
-            order_options, weights=_weights(storage, weights, fields.get(weights))
-        )
-    return order_options
+        weights = _weights(storage, weights, fields.get(weights))
+    return dataclasses.replace(order_options, bucket=bucket, weights=weights)

@@ -2,8 +2,8 @@
 
 import abc
 import collections
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from headrace._base.locks import Lock
 from headrace._errors import DataError
 from headrace._table import arrays, by_location, categories
+
+T = TypeVar("T")
 
 CHUNK_BYTES = 32 << 20  # where the size is ours to choose
 
@@ -22,6 +24,11 @@ Path = tuple[str, ...]  # a column's name, and those of members within it
 
 def starts_of(sizes: ArrayLike) -> Positions:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)]).astype(np.int64)
+
+
+def part_containing(starts: Positions, position: int) -> int:
+    """The number of the part that contains the position, given where each part starts."""
+    return int(np.searchsorted(starts, position, side="right")) - 1
 
 
 def bytes_per_row(column: pa.Array | pa.ChunkedArray) -> float:
@@ -100,6 +107,12 @@ class Storage(abc.ABC):
 
         return from_parts(wanted, self.starts, from_chunk)
 
+    def chunk_length(self, number: int) -> int:
+        return int(self.starts[number + 1] - self.starts[number])
+
+    def chunks(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        return (self.read(number, names) for number in range(self.n_chunks))
+
     def rows_of(self, number: int) -> Positions:
         return np.arange(*self.starts[number : number + 2])
 
@@ -121,13 +134,17 @@ class Storage(abc.ABC):
 
     def categories(self, path: Path) -> pa.Array:
         """The values that codes stand for. A subset of rows has those of the whole."""
+        return self._once(("categories", path), lambda: self._find_categories(path))
+
+    def _once(self, key: Any, make: Callable[[], T]) -> T:
+        """Calls `make` on first use, and keeps the result in `_memo`."""
         with self._lock:
-            if ("categories", path) not in self._memo:
-                self._memo["categories", path] = self._find_categories(path)
-            return self._memo["categories", path]
+            if key not in self._memo:
+                self._memo[key] = make()
+            return self._memo[key]  # type: ignore[no-any-return]
 
     def _find_categories(self, path: Path) -> pa.Array:
-        columns = (self.read(number, path[:1]).column(0) for number in range(self.n_chunks))
+        columns = (chunk.column(0) for chunk in self.chunks(path[:1]))
         return categories.scan(columns, self.schema.field(path[0]).type, path[1:])
 
 

@@ -7,15 +7,13 @@ from typing import Any, SupportsIndex, overload
 
 import pyarrow as pa
 
-from headrace import _reprs
 from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
 from headrace._fields.classes import Field
-from headrace._table import agreement, arrays, choosing, field_choice, rows, var
-from headrace._table.derived import Extended, Selected, Taken
+from headrace._table import agreement, arrays, choosing, field_choice, reprs, rows, user_data, var
+from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.joined import Joined
 from headrace._table.mapped import Mapped
-from headrace._table.sliced import by_slice
 from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.transforms import Transform, compose
@@ -50,7 +48,7 @@ class Table:
         return Table, (self._storage, self._fields, self._transform, self._var)
 
     def __repr__(self) -> str:
-        return _reprs.of_table(self)
+        return reprs.of_table(len(self), self.schema, self._fields, self._transform)
 
     def __len__(self) -> int:
         return len(self._storage)
@@ -88,8 +86,7 @@ class Table:
         return rows.split(self._batch(output, indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        numbers, names = range(self._storage.n_chunks), self.schema.names
-        chunks = (self._storage.read(number, names) for number in numbers)
+        chunks = self._storage.chunks(self.schema.names)
         reader = pa.RecordBatchReader.from_batches(self.schema, chunks)
         return reader.__arrow_c_stream__(requested_schema)
 
@@ -126,10 +123,7 @@ class Table:
         """With columns added or replaced, from arrays or lists that have a value for each row."""
         added = {}
         for name, values in columns.items():
-            try:
-                added[name] = arrays.as_one_array(values)
-            except (pa.ArrowException, TypeError, ValueError, OverflowError) as error:
-                raise DataError(f"cannot make the column {name!r}: {error}") from None
+            added[name] = arrays.combined(user_data.named_column(name, values))
             if len(added[name]) != len(self):
                 raise DataError(f"{name!r} has {len(added[name])} values, for {len(self)} rows")
         return self._over(Extended(self._storage, added)) if added else self
@@ -167,7 +161,7 @@ class Table:
         ``key`` is whatever else the rows depend on, such as the version of a file that a ``map``
         function reads.
         """
-        from headrace._table.cache import cached
+        from headrace._table.cache.cached import cached
 
         storage = cached(self._storage, self._fields, self._var, path, key)
         return Table(storage, self._fields, self._transform, self._var)

@@ -10,8 +10,8 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, class_names, json_type, sparse
+from headrace._table.arrays import holds
 from headrace._table.json_type import JSON
-from headrace._table.recoding import holds
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)

@@ -3,19 +3,19 @@
 import contextlib
 import gc
 import json
-import os
+import multiprocessing
 import pickle
 import sys
 import threading
 import warnings
 
 import numpy as np
-import psutil
 import pyarrow as pa
 import torch.utils.data
 
 import headrace as hr
 from headrace._formats.cells import tiledb
+from headrace._io.credentials import Secrets
 from jobs.common import report
 
 SECONDS = 60
@@ -47,16 +47,17 @@ def in_torchs(table, method, workers=2):
 
 
 def in_a_child(table, open_table, expected):
-    """It leaves as a program does, through the collector and every library's handlers."""
-    if (pid := os.fork()) == 0:
+    """A forked training process, which also collects the garbage that it has inherited."""
+
+    def train():
         gc.collect()
-        sys.exit(not ours(table) == ours(open_table()) == expected)
-    child = psutil.Process(pid)
-    try:
-        status = child.wait(SECONDS)
-    except psutil.TimeoutExpired:
-        child.kill()
-        raise
+        assert ours(table) == ours(open_table()) == expected
+
+    child = multiprocessing.get_context("fork").Process(target=train)
+    child.start()
+    child.join(SECONDS)
+    status = child.exitcode
+    child.kill()
     assert status == 0, status
     return expected
 
@@ -106,7 +107,7 @@ def spawns(open_table):
 def beside_a_stuck_read(open_table):
     """What one of torch's forked workers raises."""
     table, tiledb.FORK_WAIT_SECONDS = open_table(), 0.01
-    with tiledb.reading("a slow server"):
+    with tiledb.reading("a slow server", Secrets("", {})):
         try:
             return in_torchs(table, "fork", workers=1)
         except hr.Error as error:

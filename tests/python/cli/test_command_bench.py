@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 import headrace as hr
 from command_support import Command
-from headrace._cli import contest, peer, trials
+from headrace._cli import comparison, pytorch, trials
 from headrace._cli.bench import recommend
 from image_support import encode, noise
 from support import Faulty, Rows, Stream, assert_same, each
@@ -101,8 +101,8 @@ LOADERS = {
 @each("make", LOADERS)
 def test_both_loaders_make_the_batches_of_the_users_own(make):
     expected = list(make())
-    assert_same(list(peer.as_data_loader(make())), expected)
-    with peer.torch_loader(make(), 9) as loader:
+    assert_same(list(pytorch.as_data_loader(make())), expected)
+    with pytorch.torch_loader(make(), 9) as loader:
         assert type(loader) is DataLoader
         assert_same(list(loader), expected)
 
@@ -181,8 +181,8 @@ class Hostile(Rows):
     ids=["raises", "dies", "hangs"],
 )
 def test_a_failure_of_torchs_loader_is_a_finding(command, naming, monkeypatch, harm, complaint):
-    monkeypatch.setattr(contest, "PATIENCE_SECONDS", 1 if "timed" in complaint else 60)
-    monkeypatch.setattr(contest, "PATIENCE_TIMES", 0)
+    monkeypatch.setattr(comparison, "PATIENCE_SECONDS", 1 if "timed" in complaint else 60)
+    monkeypatch.setattr(comparison, "PATIENCE_TIMES", 0)
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.2)
     before = psutil.Process().children()
     inline, one, two = command.json(*naming(Hostile(harm), "0,1,2"))["results"]

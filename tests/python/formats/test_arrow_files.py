@@ -9,7 +9,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._formats import arrow_files
+from headrace._formats.arrow import reader as arrow_files
 from parquet_support import counting_bytes, ids, numbered, read_chunks
 from support import each
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._formats import json_scan, text_files
+from headrace._formats import text_files
+from headrace._formats.json import scan as json_scan
 from headrace._io import stores
 from support import each, run_script
 
@@ -137,11 +138,11 @@ def test_a_folder_gives_a_column_to_the_files_that_lack_it(tmp_path):
     assert rows_of(hr.read_jsonl(tmp_path, ["lang"])) == [{"lang": "de"}, {"lang": "en-GB"}]
 
 
-def test_a_survey_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
+def test_a_scan_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
     (tmp_path / "data.jsonl").write_text(TEXT)
     monkeypatch.setattr(json_scan, "TEXT_BYTES", 300)
     expected = hr.read_jsonl(tmp_path)._storage
-    reads, add = itertools.count(), json_scan._Reading._add
+    reads, add = itertools.count(), json_scan.FileScan._add
 
     def flaky_add(*given):
         if next(reads) == 3:
@@ -154,7 +155,7 @@ def test_a_survey_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
         except ConnectionResetError:
             return action()
 
-    monkeypatch.setattr(json_scan._Reading, "_add", flaky_add)
+    monkeypatch.setattr(json_scan.FileScan, "_add", flaky_add)
     monkeypatch.setattr(stores.Local, "persist", persist)
     table = hr.read_jsonl(tmp_path)
     assert rows_of(table) == ROWS
@@ -281,7 +282,7 @@ def test_memory_is_bounded(tmp_path):
     source = """
         import pathlib
         import headrace as hr
-        from headrace._formats import json_scan
+        from headrace._formats.json import scan as json_scan
 
         json_scan.TEXT_BYTES = 1 << 16
         for name in "small.json", "data.json":

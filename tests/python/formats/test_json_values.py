@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._formats import json_scan
+from headrace._formats.json import scan as json_scan
 from headrace._table.json_type import JSON
 from support import each
 

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace._formats import parquet
+from headrace._formats.parquet import reader as parquet
 from parquet_support import ids, numbered, read_chunks, write, write_parts
 from support import each
 

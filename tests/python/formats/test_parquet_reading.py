@@ -11,7 +11,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._formats import parquet
+from headrace._formats.parquet import reader as parquet
 from headrace._table import ordering
 from parquet_support import counting_bytes, ids, numbered, watch_reads, write, write_parts
 from support import each, wait_until

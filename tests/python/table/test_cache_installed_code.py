@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import libraries
+from headrace._table.cache import libraries
 from support import each
 
 # What each way of installing leaves in the .dist-info folder, beside METADATA and RECORD.

@@ -13,13 +13,13 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._formats import file_columns
-from headrace._formats.cells import genes as gene_names
-from headrace._formats.cells import h5ad_matrices, hdf5
-from headrace._formats.cells import matrices as cells_matrices
+from headrace._formats.cells import gene_names, h5ad_matrices, hdf5
+from headrace._formats.cells.matrices import Cells, as_obs_column, check_obs_names, obs_names
+from headrace._formats.dataset import with_shared_categories
 from headrace._io import finder
 from headrace._io.files import File
 from headrace._table import var
-from headrace._table.derived import columns_of
+from headrace._table.arrays import columns_of
 from headrace._table.joined import Joined
 from headrace._table.storage import Storage
 from headrace._table.table import Table
@@ -89,9 +89,9 @@ def _matrices_in(root: h5py.File) -> dict[str, tuple[str, str]]:
 
 
 def _as_arrow(place: str, frame: pd.DataFrame, names: Sequence[str]) -> pa.RecordBatch:
-    cells_matrices.check_obs_names(place, names, list(frame))
+    check_obs_names(place, names, list(frame))
     nameless = frame.reset_index(drop=True)  # or pyarrow's probing makes pandas hash every name
-    columns = {name: cells_matrices.as_obs_column(pa.array(nameless[name])) for name in names}
+    columns = {name: as_obs_column(pa.array(nameless[name])) for name in names}
     return pa.record_batch(columns | {OBS_NAME: pa.array(frame.index, pa.large_string())})
 
 
@@ -144,7 +144,7 @@ def _open(
     parts = []
     for each, chosen, own in zip(contents, columns, _annotations(files, contents), strict=True):
         each.matrix.choose(chosen, dtype)
-        parts.append(cells_matrices.Cells(each.matrix, own))
+        parts.append(Cells(each.matrix, own))
     return parts[0] if len(parts) == 1 else Joined(parts), frame
 
 
@@ -172,8 +172,8 @@ def read_h5ad(
         split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
-    names = cells_matrices.obs_names(obs, OBS_NAME)
+    names = obs_names(obs, OBS_NAME)
     dataset = finder.Dataset(path, finder.H5AD, split, storage_options)
     storage, frame = _open(layer, names, genes, dataset.files)
     make = functools.partial(_open_for_categories, layer, names)
-    return Table(dataset.sharing_categories(storage, make), _var=var.pack(frame))
+    return Table(with_shared_categories(storage, dataset, make), _var=var.pack(frame))

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from headrace import _core
 from headrace._errors import DataError
 from headrace._table import arrays, categories, sparse
-from headrace._table.derived import assemble, columns_of
+from headrace._table.arrays import assemble, columns_of
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.var import MATRIX
 
@@ -141,7 +141,7 @@ def check_obs_names(place: str, names: Sequence[str], present: Sequence[str]) ->
 
 def as_obs_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """Text becomes a dictionary of its sorted values. Dictionaries get types that agree."""
-    column = arrays.as_one_array(column)
+    column = arrays.combined(column)
     is_dictionary = pa.types.is_dictionary(column.type)
     values = column.dictionary if is_dictionary else column
     if values.type in (pa.string(), pa.large_string()) or pa.types.is_null(values.type):

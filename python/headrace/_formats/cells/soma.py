@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._formats.cells import genes as gene_names
-from headrace._formats.cells import matrices, tiledb
+from headrace._formats.cells import gene_names, matrices, tiledb
 from headrace._table import arrays, choosing, sparse, var
 from headrace._table.storage import CHUNK_BYTES, Positions
 from headrace._table.table import Table
@@ -182,7 +181,7 @@ def _choose_cells(
             found = _with_ids(found, kept)
     found = _by_id(found)
     columns = {name: matrices.as_obs_column(found[name]) for name in names}
-    return pa.record_batch(columns | {JOIN_ID: arrays.as_one_array(found[JOIN_ID])})
+    return pa.record_batch(columns | {JOIN_ID: arrays.combined(found[JOIN_ID])})
 
 
 def _in_order(place: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame:

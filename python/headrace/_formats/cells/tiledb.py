@@ -1,6 +1,5 @@
 """TileDB's settings and handles, which survive neither pickling nor a fork."""
 
-import atexit
 import contextlib
 import ctypes
 import dataclasses
@@ -12,7 +11,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.fs
 import tiledbsoma
 
 from headrace._base.locks import Lock
@@ -122,17 +120,6 @@ class Location:
         return sorted(each.string for each in found if int(each[1]) <= (self.timestamp_ms or 0))
 
 
-def _skip_destructors_at_exit() -> None:
-    """TileDB's, and those of pyarrow's S3, would join threads of the parent, and crash. Python
-    still ends as usual, and so does a library that is loaded later, whose handlers run first."""
-    libc = ctypes.CDLL(None)
-    if hasattr(libc, "on_exit"):
-        if finalize := vars(pa.fs).get("ensure_s3_finalized"):
-            atexit.unregister(finalize)
-        libc.on_exit(libc._exit, None)
-        libc.__cxa_atexit(libc.fflush, None, None)
-
-
 class _Reads:
     """A fork waits for those that are under way, since they may hold locks of the whole process."""
 
@@ -141,7 +128,6 @@ class _Reads:
         self._count = 0
         self._forks = 0
         self._were_cut_short = False
-        self._have_begun = False
 
     def __enter__(self) -> None:
         if self._were_cut_short:
@@ -149,7 +135,6 @@ class _Reads:
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
             self._count += 1
-            self._have_begun = True
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
@@ -172,8 +157,6 @@ class _Reads:
         for each in list(_ours.values()):  # to free one is to wait for threads that are not here
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
         _ours.clear()
-        if self._have_begun:
-            _skip_destructors_at_exit()
 
 
 @contextlib.contextmanager

@@ -57,9 +57,9 @@ class Contest:
             return data
         if not self._has_torch:
             return data
-        from headrace._cli import peer
+        from headrace._cli import pytorch
 
-        return peer.as_data_loader(data)
+        return pytorch.as_data_loader(data)
 
     def _ready(self, workers: int) -> Any:
         return _with_workers(self._new_loader() if self.is_stream else self._loader, workers)
@@ -68,11 +68,11 @@ class Contest:
         return time_loader(loader, self._seconds, reads_ahead=self._reads_ahead)
 
     def _time_theirs(self, workers: int) -> None:
-        from headrace._cli import peer
+        from headrace._cli import pytorch
 
         patience = PATIENCE_SECONDS + PATIENCE_TIMES * self._ours[workers][-1].first_batch_seconds
         try:
-            with peer.torch_loader(self._ready(workers), round(patience)) as loader:
+            with pytorch.torch_loader(self._ready(workers), round(patience)) as loader:
                 self._theirs[workers].append(self._time(loader))
         except Exception as error:  # which is a finding too
             self._their_errors[workers] = explain(error)

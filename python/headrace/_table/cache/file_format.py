@@ -19,7 +19,8 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._io.progress import progress
-from headrace._table.recoding import recode
+from headrace._table.arrays import empty_batch
+from headrace._table.cache.recoding import recode
 from headrace._table.storage import CHUNK_BYTES, Path, Storage
 from headrace._table.var import as_metadata
 
@@ -71,8 +72,7 @@ def _from_text(text: str) -> pa.Array:
 def _pieces(storage: Storage) -> Iterator[pa.RecordBatch]:
     names = storage.schema.names
     step = max(1, int(2 * CHUNK_BYTES / max(storage.row_bytes(names), 1)))
-    for number in range(storage.n_chunks):
-        chunk = storage.read(number, names)
+    for chunk in storage.chunks(names):
         yield from (chunk.slice(at, step) for at in range(0, len(chunk), step))
 
 
@@ -98,7 +98,7 @@ def write(
         "categories": [(path, _as_text(values)) for path, values in (categories or {}).items()],
     }
     with progress(title, len(storage)) as advance:
-        no_rows = recoded([pa.nulls(0, field.type) for field in storage.schema])
+        no_rows = recoded(empty_batch(storage.schema).columns)
         schema = pa.schema(
             (field.with_type(c.type) for field, c in zip(storage.schema, no_rows, strict=True)),
             {**(storage.schema.metadata or {}), **as_metadata(var), _VERSION_KEY: str(VERSION)},

@@ -13,13 +13,14 @@ import cloudpickle
 import numpy as np
 import pyarrow as pa
 
-from headrace._base import digest as base_digest
+from headrace._base.digest import digest
 from headrace._errors import DataError
-from headrace._table import arrays, definitions
-from headrace._table.cache_file import Hasher
-from headrace._table.definitions import Unknown
-from headrace._table.libraries import identity
-from headrace._table.recoding import holds
+from headrace._table import arrays
+from headrace._table.arrays import holds
+from headrace._table.cache import definitions
+from headrace._table.cache.definitions import Unknown
+from headrace._table.cache.file_format import Hasher
+from headrace._table.cache.libraries import identity
 from headrace._table.storage import CHUNK_BYTES, Storage, bytes_per_row
 
 _SCALARS = {type(None), type(...), bool, int, float, complex, str}
@@ -66,7 +67,7 @@ def _data_parts(value: Any) -> list[Any] | None:
         flat = np.ascontiguousarray(value).reshape(-1)
         return [value.shape, str(value.dtype), _hash(flat.view(np.uint8))]
     if _is_a(value, "torch", "Tensor"):
-        return [base_digest.digest(value)]
+        return [digest(value)]
     return None
 
 

@@ -13,13 +13,6 @@ from headrace._table.storage import Path
 Categories = Callable[[Path], pa.Array]
 
 
-def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
-    """Whether it is such a type, or has one at any depth."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return holds(kind.storage_type, test)
-    return test(kind) or any(holds(kind.field(i).type, test) for i in range(kind.num_fields))
-
-
 def _is_view(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
 
@@ -58,7 +51,7 @@ def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
     A dictionary of lists or structs, which has no categories, is decoded.
     """
     kind = array.type
-    if not holds(kind, lambda each: pa.types.is_dictionary(each) or _is_view(each)):
+    if not arrays.holds(kind, lambda each: pa.types.is_dictionary(each) or _is_view(each)):
         return array
     if isinstance(kind, pa.BaseExtensionType):
         inner = recode(array.storage, path, categories)

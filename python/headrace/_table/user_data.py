@@ -2,16 +2,19 @@
 
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-Column: TypeAlias = pa.Array | pa.ChunkedArray
-FromList = Callable[[list[Any]], Column]
+from headrace._errors import DataError
+from headrace._table import arrays, python_values, sparse
 
+Column: TypeAlias = pa.Array | pa.ChunkedArray
+
+CONVERSION_ERRORS = (pa.ArrowException, TypeError, ValueError, OverflowError)
 _ARROW_UNITS = ("s", "ms", "us", "ns")
 
 
@@ -40,14 +43,14 @@ def _time_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
     raise TypeError(f"Arrow has no type for {dtype}; convert it to one of {list(_ARROW_UNITS)}")
 
 
-def _flat(values: NDArray[Any], nulls: NDArray[np.bool_] | None, from_list: FromList) -> Column:
+def _flat(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Column:
     dtype = values.dtype
     if dtype.kind in "OSUT":  # pyarrow would cut a string of fixed width at its first NUL
         objects = values.astype(object)
         if nulls is not None:
             objects[nulls] = None
         if dtype.kind == "O":
-            return from_list(objects.tolist())
+            return python_values.as_array(objects.tolist())
         return pa.array(objects, pa.binary() if dtype.kind == "S" else pa.string())
     if dtype.kind in "Vc" or dtype.itemsize > 8:
         raise TypeError(f"Arrow has no type for {dtype}")
@@ -62,25 +65,57 @@ def _flat(values: NDArray[Any], nulls: NDArray[np.bool_] | None, from_list: From
     return pa.array(values, mask=nulls)
 
 
-def _whole(column: Column) -> pa.Array:
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
-
-
-def from_numpy(array: NDArray[Any], from_list: FromList) -> Column:
-    """Each further dimension is a list of fixed size, and masked values are null.
-
-    `from_list` converts Python objects.
-    """
+def from_numpy(array: NDArray[Any]) -> Column:
+    """Each further dimension is a list of fixed size, and masked values are null."""
     if array.ndim == 0:
         raise TypeError("it has no dimensions, and so no rows")
     if names := array.dtype.names:
-        members = [_whole(from_numpy(array[name], from_list)) for name in names]
+        members = [arrays.combined(from_numpy(array[name])) for name in names]
         return pa.StructArray.from_arrays(members, names)
     nulls = np.ma.getmaskarray(array).reshape(-1) if np.ma.is_masked(array) else None
-    column = _flat(np.asarray(array).reshape(-1), nulls, from_list)
+    column = _flat(np.asarray(array).reshape(-1), nulls)
     for depth in range(array.ndim - 1, 0, -1):
         kind = pa.list_(column.type, array.shape[depth])
         column = pa.Array.from_buffers(
-            kind, math.prod(array.shape[:depth]), [None], children=[_whole(column)]
+            kind, math.prod(array.shape[:depth]), [None], children=[arrays.combined(column)]
         )
     return column
+
+
+def _is_tensor(value: Any) -> bool:
+    """pyarrow takes a list of arrays only if they are NumPy's, and have one dimension."""
+    return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
+
+
+def as_array(values: Any) -> Column:
+    """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
+    if isinstance(values, pa.Array | pa.ChunkedArray):
+        return values
+    if hasattr(values, "tocsr"):
+        return sparse.from_scipy(values)
+    if (array := as_numpy(values)) is not None:
+        return from_numpy(array)
+    if (irregular := python_values.series_as_json(values)) is not None:
+        return irregular
+    if hasattr(values, "__arrow_c_stream__"):
+        return pa.chunked_array(values)
+    if isinstance(values, Iterator):
+        values = list(values)
+    if isinstance(values, list | tuple) and values and all(map(_is_tensor, values)):
+        rows = [np.asarray(as_numpy(row)) for row in values]
+        if len({row.shape for row in rows}) == 1:
+            return as_array(np.stack(rows))
+        return pa.array([row if row.ndim == 1 else row.tolist() for row in rows])
+    return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
+
+
+def as_one_array(values: Any) -> pa.Array:
+    return arrays.combined(as_array(values))
+
+
+def named_column(name: str, values: Any) -> Column:
+    """Like `as_array`, but raises a DataError that names the column."""
+    try:
+        return as_array(values)
+    except CONVERSION_ERRORS as error:
+        raise DataError(f"cannot make the column {name!r}: {error}") from None

@@ -14,7 +14,7 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
-from headrace._table.libraries import identity
+from headrace._table.cache.libraries import identity
 
 _OUTER_LOAD = re.compile(r"LOAD_(NAME|.*GLOBALS?|.*DEREF)")
 _DYNAMIC = (eval, exec, globals, __import__, importlib.import_module, sys.modules)

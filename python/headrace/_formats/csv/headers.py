@@ -12,10 +12,10 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._formats import csv_text
-from headrace._formats.csv_options import Options
-from headrace._formats.csv_text import LINE_END, MOST_ROW_BYTES, BadTextError, Dialect
-from headrace._formats.csv_types import is_value, is_word
+from headrace._formats.csv import parsing
+from headrace._formats.csv.column_types import is_value, is_word
+from headrace._formats.csv.options import Options
+from headrace._formats.csv.parsing import LINE_END, MOST_ROW_BYTES, BadTextError, Dialect
 from headrace._formats.text_files import open_text
 from headrace._io.files import File
 
@@ -70,7 +70,7 @@ def read_top(stream: pa.NativeFile, options: Options) -> bytes:
     lines = (options.skip_rows or 0) + _SAMPLE_ROWS
     while data := stream.read(max(len(top), _SAMPLE_BYTES)):
         top += data
-        if csv_text.count_lines(top) > lines or len(top) > MOST_ROW_BYTES:
+        if parsing.count_lines(top) > lines or len(top) > MOST_ROW_BYTES:
             return top[: max(top.rfind(b"\n"), top.rfind(b"\r", 0, -1)) + 1] or top
     return top + b"\n"
 
@@ -87,7 +87,7 @@ def _dialect(text: bytes, delimiter: str | None, options: Options) -> Dialect:
     sample = _sniffed_part(text)
     found, has_backslashes = ",", False
     if sample and (delimiter is None or (options.escape is None and b'\\"' in sample)):
-        found, has_backslashes = csv_text.sniff(sample)
+        found, has_backslashes = parsing.sniff(sample)
     escape = options.escape or ("\\" if has_backslashes else options.quote)
     return Dialect(
         delimiter or found, options.quote, options.quote and escape, options.null_padding
@@ -215,7 +215,7 @@ def _header(text: bytes, delimiter: str | None, options: Options) -> Header:
 
 
 def find_header(top: bytes, options: Options, *, is_tsv: bool) -> Header:
-    csv_text.check_utf8(top)
+    parsing.check_utf8(top)
     start = len(codecs.BOM_UTF8) if top.startswith(codecs.BOM_UTF8) else 0
     delimiter = _NO_DELIMITER if options.delimiter == "" else options.delimiter
     if hint := re.match(rb'"?sep=([ -~\t])"?(\r\n?|\n)', top[start:]):  # a line that Excel obeys

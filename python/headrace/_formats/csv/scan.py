@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._formats import csv_header, csv_text, csv_types, text_files
-from headrace._formats.csv_header import Header
-from headrace._formats.csv_options import Options
-from headrace._formats.csv_text import BadTextError
-from headrace._formats.csv_types import Candidates, Reading
+from headrace._formats import text_files
+from headrace._formats.csv import column_types, headers, parsing
+from headrace._formats.csv.column_types import Candidates, Reading
+from headrace._formats.csv.headers import Header
+from headrace._formats.csv.options import Options
+from headrace._formats.csv.parsing import BadTextError
 from headrace._formats.text_files import Span, Text, open_text
 from headrace._io.files import File
 
@@ -31,7 +32,7 @@ def _naming(file: File, text: bytes, line: int) -> Iterator[None]:
     try:
         yield
     except BadTextError as error:
-        line += csv_text.count_lines(text[: error.offset])
+        line += parsing.count_lines(text[: error.offset])
         raise DataError(f"{file.name}, line {line}: {error}") from None
 
 
@@ -69,7 +70,7 @@ class Piece:
         if self.header.is_spaced:
             cells = pc.utf8_ltrim(cells, " ")
         if self.header.is_spaced or len(self.header.names) == 1 or null_values:
-            cells = csv_types.without(cells, ["", *null_values])
+            cells = column_types.without(cells, ["", *null_values])
         return cells
 
     @functools.cached_property
@@ -78,7 +79,7 @@ class Piece:
         for row in self.header.dialect.rows(self.text + b"\n"):
             if len(self.header.names) == 1 or row[1].strip(b" "):
                 lines.append(line)
-            line += csv_text.count_lines(row[0])
+            line += parsing.count_lines(row[0])
         return lines
 
     def place(self, row: int) -> str:
@@ -102,7 +103,7 @@ def _is_total(columns: Sequence[pa.Array], row: int) -> bool:
     if not _TOTAL.fullmatch(labels[row].as_py()) or pc.equal(labels, labels[row]).true_count > 1:
         return False
     cells = [column[row].as_py().strip() for column in filled]
-    return bool(cells) and all(map(csv_types.is_value, cells))
+    return bool(cells) and all(map(column_types.is_value, cells))
 
 
 class Survey:
@@ -116,7 +117,7 @@ class Survey:
         self._has_semicolons = False
 
     def add(self, file: File) -> tuple[Header, list[tuple[Span, Chunk]]]:
-        encoding = csv_header.encoding_of(file, self._options.encoding)
+        encoding = headers.encoding_of(file, self._options.encoding)
         try:
             return self._add(file, encoding)
         except UnicodeError as error:
@@ -126,9 +127,9 @@ class Survey:
     def _add(self, file: File, encoding: str) -> tuple[Header, list[tuple[Span, Chunk]]]:
         options = self._options
         with open_text(file, encoding) as stream:
-            top = csv_header.read_top(stream, options)
+            top = headers.read_top(stream, options)
         with _naming(file, top, 1):
-            header = csv_header.find_header(top, options, is_tsv=".tsv" in file.basename.lower())
+            header = headers.find_header(top, options, is_tsv=".tsv" in file.basename.lower())
         for name, count in collections.Counter(header.names).items():
             if count > 1 and name in (options.columns or [name]):
                 raise DataError(
@@ -136,18 +137,16 @@ class Survey:
                     "to rename them, or columns= to leave them out"
                 )
         self._has_semicolons |= header.dialect.delimiter == ";"
+        text, start, spans = Text(file, encoding), header.end, []
         with open_text(file, encoding) as stream:
-            found = list(self._chunks(self._pieces(file, header, stream)))
-        text = Text(file, encoding, header.end + sum(size for size, _, _ in found))
-        start, spans = header.end, []
-        for size, rows, chunk in found:
-            if rows:
-                spans.append((Span(text, start, start + size, rows), chunk))
-            start += size
+            for size, rows, chunk in self._chunks(self._pieces(file, header, stream)):
+                if rows:
+                    spans.append((Span(text, start, start + size, rows), chunk))
+                start += size
         return header, spans
 
     def _pieces(self, file: File, header: Header, stream: pa.NativeFile) -> Iterator[Piece]:
-        line = 1 + csv_text.count_lines(stream.read(header.end))
+        line = 1 + parsing.count_lines(stream.read(header.end))
         # Each column of a chunk has a fixed cost, so wide files get larger chunks.
         size = text_files.TEXT_BYTES * min(1 + len(header.names) // 500, 4)
         texts = header.dialect.pieces(stream, size)
@@ -157,7 +156,7 @@ class Survey:
             for text in texts:
                 piece = Piece(file, header, line, text)
                 with _naming(file, text, line):
-                    csv_text.check_utf8(text)
+                    parsing.check_utf8(text)
                     if self._options.header is None:
                         _check_no_header(piece)
                     if not header.names and (found := re.search(rb"[^\s,;|]", text)):
@@ -165,7 +164,7 @@ class Survey:
                         raise BadTextError(found.start(), cause)
                 if header.names:
                     yield piece
-                line += csv_text.count_lines(text)
+                line += parsing.count_lines(text)
         except BadTextError as error:
             raise DataError(f"{file.name}, line {line}: {error}") from None
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.feather
 
-from headrace._table.recoding import holds
+from headrace._table.arrays import holds
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _BINARY = {

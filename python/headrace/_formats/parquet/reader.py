@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from headrace._base.locks import Lock
-from headrace._formats import file_columns, int96, parquet_sizes, sequential
+from headrace._formats import file_columns, sequential
+from headrace._formats.dataset import open_dataset
+from headrace._formats.parquet import int96
+from headrace._formats.parquet.sizes import Sizes, measure
 from headrace._io import finder
 from headrace._io.files import File, for_each, sources_of
 from headrace._table import categories
-from headrace._table.storage import CHUNK_BYTES, Path, Storage, starts_of
+from headrace._table.storage import CHUNK_BYTES, Path, Storage, part_containing, starts_of
 from headrace._table.table import Table
 
 WHOLE_CHUNKS = 4  # a row group up to this many times CHUNK_BYTES is decoded whole
@@ -77,15 +80,15 @@ def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
 
 def _survey(
     files: Sequence[File], footers: _Footers, chosen: Sequence[str] | None, number: int
-) -> tuple[pa.Schema, parquet_sizes.Sizes]:
-    def survey(opened: pa.NativeFile) -> tuple[pa.Schema, parquet_sizes.Sizes]:
+) -> tuple[pa.Schema, Sizes]:
+    def survey(opened: pa.NativeFile) -> tuple[pa.Schema, Sizes]:
         def reader_in(unit: str) -> pq.ParquetReader:
             options = {"coerce_int96_timestamp_unit": unit, "buffer_size": BUFFER_BYTES}
             return footers.reader(number, opened, pre_buffer=False, **options)
 
         reader = reader_in(footers.int96_unit)
         is_sampled = number % -(-len(files) // SAMPLED_FILES) == 0
-        sizes = parquet_sizes.measure(reader, chosen and set(chosen), sample=is_sampled)
+        sizes = measure(reader, chosen and set(chosen), sample=is_sampled)
         if sizes.rows.sum(dtype=np.float64) > MOST_ROWS:
             raise OSError("its counts of rows are damaged")
         int96.check(reader, reader_in, chosen, footers.int96_unit)
@@ -136,18 +139,18 @@ class ParquetFiles(Storage):
         return starts, firsts[:-1][rows > 0]
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        group = int(np.searchsorted(self._first_chunks, number, side="right")) - 1
-        which = int(np.searchsorted(self._first_groups, group, side="right")) - 1
+        group = part_containing(self._first_chunks, number)
+        which = part_containing(self._first_groups, group)
         first, end = map(int, self._first_chunks[group : group + 2])
         file, data = self._files[which], None
         stored = tuple(name for name in names if name in self._row_bytes)
         if stored and end - first == 1:
             data = file.read(functools.partial(self._whole, which, group, stored))
         elif stored:
-            start = functools.partial(self._pieces, which, group, stored)
-            sequencer = sequential.sequencer_in(self._memo)
-            data = sequencer.read(file, (group, stored), start, number - first, end - first)
-        rows = int(self.starts[number + 1] - self.starts[number])
+            decode = functools.partial(self._pieces, which, group, stored)
+            sequence = sequential.ChunkSequence(file, (group, stored), end - first, decode)
+            data = sequential.read(self._memo, sequence, number - first)
+        rows = self.chunk_length(number)
         if data is not None and not data.num_columns:  # this file has none of them
             data = None
         first_row = int(
@@ -168,7 +171,7 @@ class ParquetFiles(Storage):
         )
         return reader.read_row_group(group - int(self._first_groups[which]), _leaves(reader, names))
 
-    def _pieces(self, which: int, group: int, names: Sequence[str]) -> sequential.Pieces:
+    def _pieces(self, which: int, group: int, names: Sequence[str]) -> Iterator[pa.Table]:
         file, step, left = self._files[which], int(self._steps[group]), self._group_rows[group]
         request_size = max(CHUNK_BYTES // 4 // len(names), 1 << 18)
         buffer_size = BUFFER_BYTES if file.is_local else request_size
@@ -180,7 +183,7 @@ class ParquetFiles(Storage):
                 if (count := sum(map(len, parts))) >= min(step, left):
                     left -= count
                     del part
-                    yield sequential.drained(parts)
+                    yield sequential.move_to_table(parts)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(self._row_bytes.get(name, 8) for name in names)
@@ -223,4 +226,4 @@ def read_parquet(
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """
     make = functools.partial(_open, file_columns.chosen_columns(columns))
-    return Table(finder.open_dataset(path, finder.PARQUET, make, split, storage_options))
+    return Table(open_dataset(path, finder.PARQUET, make, split, storage_options))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from headrace._base.options import one_of
+
 
 def strings_of(name: str, given: Iterable[str]) -> list[str]:
     strings = [given] if isinstance(given, str) else list(given)
@@ -56,16 +58,10 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, int) and value >= 0):
                 raise ValueError(f"{name} should be a count, but is {value!r}")
-        self._check_choice("decimal", ".", ",")
-        self._check_choice("header", True, False)
-        self._check_choice("empty_rows", "skip", "keep")
+        one_of("decimal", self.decimal, (None, ".", ","))
+        one_of("header", self.header, (None, True, False))  # not 0, which means True in pandas
+        one_of("empty_rows", self.empty_rows, (None, "skip", "keep"))
         try:
             "".encode(self.encoding or "utf-8")
         except LookupError:
             raise ValueError(f"there is no encoding named {self.encoding!r}") from None
-
-    def _check_choice(self, name: str, one: object, other: object) -> None:
-        value = getattr(self, name)
-        # To pandas, header=0 says that there is one; it must not pass for False.
-        if value is not None and (type(value) is not type(one) or value not in (one, other)):
-            raise ValueError(f"{name} should be {one!r} or {other!r}, but is {value!r}")

@@ -8,15 +8,17 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._errors import DataError
+from headrace._formats.dataset import open_dataset
 from headrace._formats.file_columns import FileColumns, chosen_columns, conform
-from headrace._formats.json_scan import survey_files
+from headrace._formats.json.scan import FileScan
 from headrace._formats.text_files import TextFiles
 from headrace._io.files import File
-from headrace._io.finder import JSON_LINES, Paths, open_dataset
-from headrace._table.json_type import as_written
+from headrace._io.finder import JSON_LINES, Paths
+from headrace._table.json_type import JSON, as_written
 from headrace._table.table import Table
 
-PARTITION_BYTES = 8
+PARTITION_BYTES = 8  # per row, in a column that comes from the name of a folder
+NULL_BYTES = 4  # per row, in a column that the row does not have
 
 
 class _Chunk:
@@ -30,17 +32,24 @@ class _Chunk:
 
 class JsonLines(TextFiles):
     def __init__(self, files: list[File], chosen: Sequence[str] | None) -> None:
-        survey = survey_files(files, chosen)
+        scan = _core.JsonMetadataScan()
+        for name in chosen or ():
+            scan.choose(name)
+        found = [(file.attempt(FileScan(scan, file).run), tuple(scan.present())) for file in files]
+        fields = [f.with_type(JSON) if f.type == JSON.storage_type else f for f in pa.schema(scan)]
         columns = FileColumns(files, chosen)
         schemas: dict[tuple[int, ...], pa.Schema] = {}  # files with the same keys share one
         self._stored: list[pa.Schema] = []  # for each chunk, the columns that its file has
-        for file, (spans, numbers) in zip(files, survey.files, strict=True):
+        for file, (spans, numbers) in zip(files, found, strict=True):
             if numbers not in schemas:
-                schemas[numbers] = pa.schema([as_written(survey.fields[n]) for n in numbers])
+                schemas[numbers] = pa.schema([as_written(fields[n]) for n in numbers])
             columns.add(file, schemas[numbers], sum(span.rows for span in spans))
             self._stored += [schemas[numbers]] * len(spans)
-        self._sizes = survey.sizes
-        super().__init__(columns.schema(), files, [s for each in survey.files for s in each.spans])
+        super().__init__(columns.schema(), files, [span for spans, _ in found for span in spans])
+        self._sizes = {
+            field.name: size + NULL_BYTES * (len(self) - values)
+            for field, (values, size) in zip(fields, scan.totals(), strict=True)
+        }
         if len(self) and not self.schema:
             raise DataError(f"the rows of {self.spans[0].text.file.name} have no keys to read")
 
@@ -48,7 +57,7 @@ class JsonLines(TextFiles):
         span, wanted = self.spans[number], set(names)
         file, data = span.text.file, None
         if fields := [field for field in self._stored[number] if field.name in wanted]:
-            chunk = _Chunk(self.text_of(span), pa.schema(fields))
+            chunk = _Chunk(self.text_of(number), pa.schema(fields))
             try:
                 data = pa.record_batch(chunk)
             except DataError:

@@ -7,13 +7,14 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._formats.csv_header import UNNAMED
-from headrace._formats.csv_options import Options, strings_of, type_of
-from headrace._formats.csv_scan import Piece, Survey, is_empty
+from headrace._formats.csv.headers import UNNAMED
+from headrace._formats.csv.options import Options, strings_of, type_of
+from headrace._formats.csv.scan import Piece, Survey, is_empty
+from headrace._formats.dataset import open_dataset
 from headrace._formats.file_columns import FileColumns, chosen_columns, conform
 from headrace._formats.text_files import TextFiles
 from headrace._io.files import File
-from headrace._io.finder import CSV, Paths, open_dataset
+from headrace._io.finder import CSV, Paths
 from headrace._table.table import Table
 
 
@@ -46,7 +47,7 @@ class CsvFiles(TextFiles):
 
     def _parse(self, number: int, stored: Mapping[str, int]) -> pa.RecordBatch:
         span, (header, line, skips) = self.spans[number], self._chunks[number]
-        piece = Piece(span.text.file, header, line, self.text_of(span))
+        piece = Piece(span.text.file, header, line, self.text_of(number))
         if skips:
             every = piece.cells()
             is_kept = pa.array(~is_empty(every))

@@ -9,17 +9,17 @@ import pyarrow as pa
 
 from headrace._errors import DataError, warn
 from headrace._fields.classes import Field
-from headrace._io import temporary_files
-from headrace._io.credentials import redacted
-from headrace._table import cache_file, categories, describe
-from headrace._table.fingerprint import fingerprint
+from headrace._io import stores, temporary_files
+from headrace._table import categories, describe
+from headrace._table.cache import file_format
+from headrace._table.cache.fingerprint import fingerprint
 from headrace._table.storage import Memory, Path, Storage
 
 
 class Cached(Memory):
     """A subset of rows has the categories of the whole: from its file, or else from its origin."""
 
-    def __init__(self, path: str, contents: cache_file.Contents, origin: Storage | None) -> None:
+    def __init__(self, path: str, contents: file_format.Contents, origin: Storage | None) -> None:
         super().__init__(contents.table)
         self.path = path
         self.seal = contents.seal
@@ -55,7 +55,7 @@ class Cached(Memory):
 
 
 def _reopen(path: str, edition: str, memo: dict[Any, Any]) -> Cached:
-    contents = cache_file.read(path)
+    contents = file_format.read(path)
     if contents is None or contents.seal.edition != edition:
         raise DataError(f"{path} has been rebuilt, damaged or removed since the table was pickled")
     storage = Cached(path, contents, None)
@@ -104,13 +104,6 @@ def _fingerprint_of(storage: Storage, path: str, key: Any) -> str | None:
     return None
 
 
-def _local(path: str | os.PathLike[str]) -> str:
-    name = os.fsdecode(path)
-    if not name or "://" in name:
-        raise ValueError(f"a cache needs the path of a local file, but got {redacted(name)!r}")
-    return os.path.realpath(os.path.expanduser(name))
-
-
 def cached(
     storage: Storage,
     fields: Mapping[str, Field],
@@ -118,7 +111,7 @@ def cached(
     path: str | os.PathLike[str],
     key: Any,
 ) -> Storage:
-    path = _local(path)
+    path = os.path.realpath(stores.local_path(path, "a cache needs the path of a local file"))
     if isinstance(storage, Cached) and storage.path == path:
         return storage
     ancestry = list(_ancestry(storage))
@@ -129,7 +122,7 @@ def cached(
     wanted = _fingerprint_of(storage, path, key)
 
     def usable(edition: str | None = None) -> Cached | None:
-        found = cache_file.read(path)
+        found = file_format.read(path)
         if found is None or not found.seal.categories.keys() >= {*coded}:
             return None
         is_same = found.seal.fingerprint == wanted if wanted else found.seal.edition == edition
@@ -141,12 +134,11 @@ def cached(
     with temporary_files.taking_turns(path):
         if (result := usable()) is not None:
             return result
-        temporary_files.remove_abandoned(
-            path
-        )  # the writer that this one waited for may have been killed
+        # The writer that held the lock may have been killed.
+        temporary_files.remove_abandoned(path)
         kept = {each: storage.categories(each) for each in coded} if is_subset else None
         with temporary_files.drafting(path) as draft:
-            edition = cache_file.write(draft, os.path.basename(path), storage, wanted, kept, var)
+            edition = file_format.write(draft, os.path.basename(path), storage, wanted, kept, var)
             return _publish(draft, path, storage, lambda: usable(edition))
 
 
@@ -159,7 +151,7 @@ def _publish(
         if (result := usable()) is not None:
             return result
         draft.sync()
-        contents = cache_file.read(draft.name)  # once it is published, another may replace it
+        contents = file_format.read(draft.name)  # once it is published, another may replace it
         if contents is None:
             raise FileNotFoundError(errno.ENOENT, "its temporary file was removed or damaged", path)
         if draft.publish(instead_of=stamp):

@@ -2,17 +2,26 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from headrace._formats import file_columns, ipc, sequential
+from headrace._formats import file_columns, sequential
+from headrace._formats.arrow import ipc
+from headrace._formats.dataset import with_shared_categories
 from headrace._io import finder
 from headrace._io.files import File, for_each, sources_of
 from headrace._table import sparse, var
-from headrace._table.storage import CHUNK_BYTES, Memory, Resident, Storage, starts_of
+from headrace._table.storage import (
+    CHUNK_BYTES,
+    Memory,
+    Resident,
+    Storage,
+    part_containing,
+    starts_of,
+)
 from headrace._table.table import Table
 
 Chosen = Sequence[str] | None
@@ -55,10 +64,9 @@ class MappedFiles(Storage):
         self._memo["memory"] = memory
 
     def _memory(self) -> Memory:
-        with self._lock:
-            if "memory" not in self._memo:
-                self._memo["memory"] = _map_files(self._files, self._chosen)
-            return self._memo["memory"]  # type: ignore[no-any-return]
+        memory = self._once("memory", lambda: _map_files(self._files, self._chosen))
+        assert memory is not None  # the files are unchanged, so they can be mapped again
+        return memory
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         return self._memory().read(number, names)
@@ -108,9 +116,8 @@ class DecodedFiles(Storage):
         self._can_seek: list[bool] = []
         self._totals: dict[str, float] = collections.defaultdict(float)
         columns, rows, is_block = file_columns.FileColumns(files, chosen), [], []
-        for file, found in zip(
-            files, for_each(files, lambda n: files[n].read(_survey)), strict=True
-        ):
+        scans = for_each(files, lambda n: files[n].read(_survey))
+        for file, found in zip(files, scans, strict=True):
             columns.add(file, found.schema, sum(found.rows))
             rows += found.rows
             is_block += [found.can_seek or n == 0 for n in range(len(found.rows))]
@@ -123,7 +130,7 @@ class DecodedFiles(Storage):
         super().__init__(columns.schema(), starts, starts[:-1][np.array(is_block, bool)])
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        which = int(np.searchsorted(self._first_chunks, number, side="right")) - 1
+        which = part_containing(self._first_chunks, number)
         file, ends = self._files[which], self._ends[which]
         piece = number - int(self._first_chunks[which])
         if self._can_seek[which]:
@@ -132,10 +139,10 @@ class DecodedFiles(Storage):
                 lambda opened: pa.Table.from_batches(_reader(opened, names).batches(batches))
             )
         else:
-            start = functools.partial(_pieces, file, ends, names)
-            sequencer = sequential.sequencer_in(self._memo)
-            data = sequencer.read(file, (which, *names), start, piece, len(ends))
-        rows = int(self.starts[number + 1] - self.starts[number])
+            decode = functools.partial(_pieces, file, ends, names)
+            sequence = sequential.ChunkSequence(file, (which, *names), len(ends), decode)
+            data = sequential.read(self._memo, sequence, piece)
+        rows = self.chunk_length(number)
         return file_columns.conform(data, rows, file, self.schema_of(names))
 
     def row_bytes(self, names: Sequence[str]) -> float:
@@ -150,13 +157,13 @@ def _reader(opened: pa.NativeFile, names: Sequence[str]) -> ipc.Reader:
     return ipc.Reader(opened, [n for n, name in enumerate(stored) if name in wanted] or [0])
 
 
-def _pieces(file: File, ends: Sequence[int], names: Sequence[str]) -> sequential.Pieces:
+def _pieces(file: File, ends: Sequence[int], names: Sequence[str]) -> Iterator[pa.Table]:
     with file.open() as opened:
         parts, lasts = [], {end - 1 for end in ends}
         for number, batch in enumerate(_reader(opened, names).batches()):
             parts.append(batch)
             if number in lasts:
-                yield sequential.drained(parts)
+                yield sequential.move_to_table(parts)
 
 
 def _open(chosen: Chosen, files: Sequence[File]) -> Storage:
@@ -185,7 +192,7 @@ def read_arrow(
     """
     make = functools.partial(_open, file_columns.chosen_columns(columns))
     dataset = finder.Dataset(path, finder.ARROW, split, storage_options)
-    files, storage = dataset.files, dataset.sharing_categories(make(dataset.files), make)
+    files, storage = dataset.files, with_shared_categories(make(dataset.files), dataset, make)
     if not any(map(sparse.width_of, storage.schema.types)):
         return Table(storage)
     genes = [

@@ -1,0 +1,1 @@
+"""The reader of Arrow IPC files and streams."""

@@ -1,0 +1,1 @@
+"""The reader of CSV and TSV files."""
