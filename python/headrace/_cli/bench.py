@@ -22,13 +22,13 @@ import headrace
 from headrace import _core
 from headrace._base.options import usable_cpus
 from headrace._cli import sources
-from headrace._cli.comparison import BATCH_SIZE, Contest
+from headrace._cli.comparison import BATCH_SIZE, Comparison
 from headrace._cli.failures import CommandError
 from headrace._cli.report import Report, aligned, positive
 from headrace._io.progress import printable, progress
 
-AS_GOOD = 0.95  # of the best rate; fewer workers leave CPUs to the training
-# The engine's other advice is a guess at a number of workers, which has here been measured.
+NEAR_BEST = 0.95  # of the best rate; fewer workers leave CPUs to the training
+# The engine's other advice only guesses the number of workers, which this command measures.
 _BOTTLENECKS = ("unpacking", "sampler", "slow samples", "collating", "lock")
 
 
@@ -95,10 +95,10 @@ def _usual_counts() -> list[int]:
 
 
 def recommend(results: list[Report]) -> Report:
-    """The fewest workers that are about as quick as any."""
+    """Recommends the fewest workers that are about as fast as the best."""
     ours = {each["workers"]: each["headrace"]["rows_per_second"] for each in results}
     theirs = [each["torch"]["rows_per_second"] for each in results if each["torch"]]
-    workers = min(n for n, rate in ours.items() if rate >= AS_GOOD * max(ours.values()))
+    workers = min(n for n, rate in ours.items() if rate >= NEAR_BEST * max(ours.values()))
     return {
         "recommended": {"num_workers": workers} | ({"persistent_workers": True} if workers else {}),
         "rows_per_second": ours[workers],
@@ -106,30 +106,30 @@ def recommend(results: list[Report]) -> Report:
     }
 
 
-def _notes(contest: Contest, workers: int, is_compared: bool) -> list[str]:
+def _notes(comparison: Comparison, workers: int, is_compared: bool) -> list[str]:
     notes = []
-    if contest.is_table and is_compared:
+    if comparison.is_table and is_compared:
         notes.append("Both loaders read the table with headrace's readers and decoders.")
-    if contest.is_stream and workers > 1:
+    if comparison.is_stream and workers > 1:
         notes.append("Unless each worker picks its share of the stream, rows come more than once.")
-    if contest.stats[workers].bottleneck in _BOTTLENECKS:
-        notes.append(contest.stats[workers].advice)
+    if comparison.stats[workers].bottleneck in _BOTTLENECKS:
+        notes.append(comparison.stats[workers].advice)
     return notes
 
 
 def make_report(options: argparse.Namespace) -> Report:
-    contest = Contest(_maker(options), options.batch_size, options.seconds)
+    comparison = Comparison(_maker(options), options.batch_size, options.seconds)
     counts = options.workers or _usual_counts()
-    # Without workers comes last: what a dataset then opens or caches, later forks would inherit.
-    turns = sorted(counts * options.rounds, key=lambda workers: workers == 0)
-    with progress("timing", len(turns), "trials") as advance:
-        for workers in turns:
-            contest.run(workers)
+    # Trials without workers run last. Otherwise later forks would inherit what the dataset opens.
+    schedule = sorted(counts * options.rounds, key=lambda workers: workers == 0)
+    with progress("timing", len(schedule), "trials") as advance:
+        for workers in schedule:
+            comparison.run(workers)
             advance(1)
-    results = [contest.result(workers) for workers in counts]
+    results = [comparison.result(workers) for workers in counts]
     report: Report = {"results": results, **recommend(results)}
     workers, ratio = report["recommended"]["num_workers"], report["against_torch"]
-    return report | {"notes": _notes(contest, workers, ratio is not None)}
+    return report | {"notes": _notes(comparison, workers, ratio is not None)}
 
 
 def _cells(figures: Report | None) -> list[str]:

@@ -15,24 +15,24 @@ from headrace._loader import _is_stream
 from headrace._table.detect import is_table
 
 BATCH_SIZE = 64
-# PyTorch's loader has hung if a batch takes these seconds more than these times our first.
-PATIENCE_SECONDS = 20
-PATIENCE_TIMES = 10
+# PyTorch's loader counts as hung after TIMEOUT_SECONDS + TIMEOUT_FACTOR * our first batch's time.
+TIMEOUT_SECONDS = 20
+TIMEOUT_FACTOR = 10
 
 
 def _with_workers(loader: Any, workers: int) -> Any:
-    twin = copy.copy(loader)
-    vars(twin).update(  # PyTorch's class refuses some of these by assignment
+    clone = copy.copy(loader)
+    vars(clone).update(  # PyTorch's class refuses some of these by assignment
         num_workers=workers,
         persistent_workers=workers > 0,
         prefetch_factor=loader.prefetch_factor or 2,
         timeout=loader.timeout if workers else 0,
     )
-    return twin
+    return clone
 
 
-class Contest:
-    """`make` gives a dataset or a loader. For a stream it is called again before each trial."""
+class Comparison:
+    """`make` returns a dataset or a loader. For a stream, it is called again before each trial."""
 
     def __init__(self, make: Callable[[], Any], batch_size: int | None, seconds: float) -> None:
         self._make, self._batch_size, self._seconds = make, batch_size, seconds
@@ -70,16 +70,16 @@ class Contest:
     def _time_theirs(self, workers: int) -> None:
         from headrace._cli import pytorch
 
-        patience = PATIENCE_SECONDS + PATIENCE_TIMES * self._ours[workers][-1].first_batch_seconds
+        timeout = TIMEOUT_SECONDS + TIMEOUT_FACTOR * self._ours[workers][-1].first_batch_seconds
         try:
-            with pytorch.torch_loader(self._ready(workers), round(patience)) as loader:
+            with pytorch.torch_loader(self._ready(workers), round(timeout)) as loader:
                 self._theirs[workers].append(self._time(loader))
-        except Exception as error:  # which is a finding too
+        except Exception as error:  # the report shows the failure
             self._their_errors[workers] = explain(error)
             self._theirs[workers].clear()
 
     def run(self, workers: int) -> None:
-        """One trial of each. Once PyTorch's workers have failed, more of them are not tried."""
+        """Times each loader once. If PyTorch's workers have failed, larger counts skip PyTorch."""
         with self._ready(workers) as loader:
             self._ours[workers].append(self._time(loader))
         self.stats[workers] = loader.stats()

@@ -1,4 +1,4 @@
-"""Any exception, in one line."""
+"""Describes any exception in one line."""
 
 import os
 import re
@@ -17,12 +17,12 @@ class CommandError(Exception):
 
 
 def one_line(message: str) -> str:
-    """Without the stacks in it."""
+    """Removes stack traces and line breaks."""
     return " ".join(_STACK.sub("", message).split())
 
 
-def _place_of(error: BaseException) -> str:
-    """The last frame of the user's own, here or in the traceback that a worker sent as text."""
+def _source_line(error: BaseException) -> str:
+    """The last frame in the user's code, in this traceback or in the text that a worker sent."""
     libraries = (*_LIBRARIES, *site.getsitepackages(), site.getusersitepackages())
     frames = _FRAME.findall("".join(traceback.format_exception(error, chain=False)))
     return next((f"{f}:{line}" for f, line in reversed(frames) if not f.startswith(libraries)), "")
@@ -32,10 +32,10 @@ def explain(error: BaseException) -> str:
     name, message = type(error).__name__, str(error)
     if "\nOriginal Traceback" in message:  # from a worker, ours or PyTorch's
         message = _STACK.split(message)[-1].partition(": ")[2]
-    message, place = one_line(message), _place_of(error)
+    message, line = one_line(message), _source_line(error)
     is_clear = isinstance(error, CommandError | headrace.Error) or (
-        not place and isinstance(error, OSError | ImportError | TypeError | ValueError)
+        not line and isinstance(error, OSError | ImportError | TypeError | ValueError)
     )
     if is_clear and message:
         return message
-    return ": ".join(filter(None, (f"{name} at {place}" if place else name, message)))
+    return ": ".join(filter(None, (f"{name} at {line}" if line else name, message)))

@@ -1,4 +1,4 @@
-"""Telling a path's format: a file's by its first bytes, and that of several by their names."""
+"""Detects a path's format: from the first bytes of one file, or from the names of several."""
 
 import collections
 import itertools
@@ -14,7 +14,7 @@ from headrace._io import files, finder, stores
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
 
-_DESCRIPTION = re.compile(r"\.json$|(^|/)metadata\.\w+$")  # of other data
+_DESCRIPTION = re.compile(r"\.json$|(^|/)metadata\.\w+$")  # files that describe other data
 _SUFFIXES = {
     "parquet": finder.PARQUET.suffixes,
     "arrow": finder.ARROW.suffixes,
@@ -23,7 +23,7 @@ _SUFFIXES = {
     "jsonl": finder.JSON_LINES.suffixes,
     "csv": finder.CSV.suffixes,
 }
-_MARKS = {
+_MARKER_FILES = {
     "soma": ("__group", "__tiledb_group.tdb", "__schema"),
     "pixeltable": (pixeltable.TYPES_FILE,),
 }
@@ -45,8 +45,8 @@ def _by_content(file: files.File) -> str | None:
     return None if kind == "jsonl" and _by_name(file.name) == "csv" else kind
 
 
-def _by_weight(place: str, found: Iterable[tuple[str, int]]) -> str | None:
-    """That of nearly all the bytes of these files, which come as names and sizes."""
+def _by_size(where: str, found: Iterable[tuple[str, int]]) -> str | None:
+    """Returns the format that has nearly all the bytes. `found` has file names and sizes."""
     known = [(name, max(size, 1)) for name, size in found if _by_name(name)]
     data = [each for each in known if not _DESCRIPTION.search(each[0])]
     weights: collections.Counter[str | None] = collections.Counter()
@@ -54,7 +54,7 @@ def _by_weight(place: str, found: Iterable[tuple[str, int]]) -> str | None:
         weights[_by_name(name)] += size
     match weights.most_common(2):
         case [(kind, size), (other, _)] if size < CLEAR_SHARE * weights.total():
-            raise CommandError(f"{place} has both {kind} and {other}; choose with --format")
+            raise CommandError(f"{where} has both {kind} and {other}; choose with --format")
         case [(kind, _), *_]:
             return kind
     return None
@@ -62,44 +62,46 @@ def _by_weight(place: str, found: Iterable[tuple[str, int]]) -> str | None:
 
 def _of_folder(store: stores.Store, key: str) -> str | None:
     names = {posixpath.basename(entry.key) for entry in store.children(key)}
-    if marked := [kind for kind, marks in _MARKS.items() if names.intersection(marks)]:
-        return marked[0]
+    if kinds := [kind for kind, markers in _MARKER_FILES.items() if names.intersection(markers)]:
+        return kinds[0]
     visible = (
         entry
         for entry in store.descendants(key)
         if not (entry.is_folder or any(map(stores.is_hidden, entry.key[len(key) :].split("/"))))
     )
     found = list(itertools.islice(visible, len(names) + SAMPLED_FILES))
-    if kind := _by_weight(store.name(key), ((entry.key, entry.size) for entry in found)):
+    if kind := _by_size(store.name(key), ((entry.key, entry.size) for entry in found)):
         return kind
     largest = max(found, key=lambda entry: entry.size, default=None)
     return largest and _by_content(files.File(store, largest))
 
 
-def _of_files(place: str, found: list[files.File]) -> str | None:
+def _of_files(where: str, found: list[files.File]) -> str | None:
     if len(found) == 1:
         kind = _by_content(found[0]) or _by_name(found[0].name)
     else:
-        kind = _by_weight(place, ((f.name, f.size) for f in found)) or _by_content(found[0])
+        kind = _by_size(where, ((f.name, f.size) for f in found)) or _by_content(found[0])
     if kind == "images":
-        raise CommandError(f"images are read by the folder, and {place} is not one")
+        raise CommandError(f"images are read by the folder, and {where} is not one")
     return kind
 
 
 def _is_folder(store: stores.Store, key: str) -> bool:
     try:
         return store.entry(key).is_folder
-    except files.FAULTS:  # it may be a pattern; if not, finding its files will say what is wrong
+    except (
+        files.READ_ERRORS
+    ):  # it may be a pattern; if not, finding its files will say what is wrong
         return False
 
 
 def detect(path: str, storage_options: dict[str, Any]) -> str:
     store, key = stores.locate(path, storage_options)
-    place = store.name(key)  # without a URL's secrets
+    where = store.name(key)  # without a URL's secrets
     if _is_folder(store, key):
         kind = _of_folder(store, key)
     else:
-        kind = _of_files(place, finder.Dataset(path, finder.ANY, None, storage_options).files)
+        kind = _of_files(where, finder.Dataset(path, finder.ANY, None, storage_options).files)
     if kind is None:
-        raise CommandError(f"cannot tell the format of {place}; name it with --format")
+        raise CommandError(f"cannot tell the format of {where}; name it with --format")
     return kind

@@ -39,7 +39,7 @@ def _shapes(value: Any) -> Any:
 
 
 def _head(table: "headrace.Table", count: int) -> "headrace.Table":
-    """Its first rows, in memory: damage is an error now, and not a fault of one column."""
+    """Reads the first rows into memory, so that damage fails the command, not just a column."""
     import pyarrow as pa
 
     from headrace._table.storage import Memory
@@ -65,7 +65,7 @@ def _batch_of(head: "headrace.Table") -> Any:
 
 
 def _columns(head: "headrace.Table") -> list[Report]:
-    """If the batch fails, each is tried by itself, so that a bad one hides no other."""
+    """Describes each column. If the batch fails, each is tried alone to find the bad ones."""
     try:
         whole = _batch_of(head)
     except headrace.DataError:

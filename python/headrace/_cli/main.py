@@ -22,7 +22,7 @@ def _say(kind: str, message: str) -> None:
 
 
 def _print(text: str, descriptor: int) -> None:
-    """And closes it. If nobody reads any more, the command ends quietly."""
+    """Writes to the descriptor and closes it. If the pipe is closed, the command exits quietly."""
     try:
         with open(descriptor, "w", errors="backslashreplace") as output:
             output.write(text)
@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         module.add_options(command)
         if module is not run:
-            command.add_argument("--json", action="store_true", help="print JSON in place of text")
+            command.add_argument("--json", action="store_true", help="print JSON instead of text")
         command.set_defaults(command=module)
     return parser
 
@@ -79,7 +79,7 @@ def _report(options: argparse.Namespace) -> None:
 
 def main() -> None:
     options = _parser().parse_args()
-    if options.command is run:  # whose program reports and fails in its own way
+    if options.command is run:  # the user's program handles its own output and errors
         try:
             start = run.prepare(options)
         except CommandError as error:

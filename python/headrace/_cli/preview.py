@@ -12,11 +12,11 @@ from headrace._io.progress import printable
 SIDE = 160
 MARGIN = 4
 CAPTION = 14
-MOST_IMAGES = 256
+MAX_IMAGES = 256
 
 
 def _batch(table: "headrace.Table", column: str, count: int) -> tuple[Any, list[str] | None]:
-    """Its images, and their captions if there is a "label" of names or of whole numbers."""
+    """Returns a batch's images, and captions if a "label" column has names or integers."""
     kind = table.schema.field("label").type if "label" in table.schema.names else pa.null()
     fields: dict[str, Any] = {column: headrace.Image(SIDE, resize=SIDE, layout="HWC", exif=True)}
     if pa.types.is_integer(kind):
@@ -40,7 +40,7 @@ def draw(table: "headrace.Table", column: str, count: int, path: str) -> None:
         from PIL import Image, ImageDraw
     except ModuleNotFoundError:
         raise CommandError("--preview needs Pillow; install headrace with its cli extra") from None
-    images, captions = _batch(table, column, min(count, MOST_IMAGES))
+    images, captions = _batch(table, column, min(count, MAX_IMAGES))
     across = math.ceil(math.sqrt(len(images)))
     width, height = SIDE + MARGIN, SIDE + MARGIN + (CAPTION if captions else 0)
     size = (across * width + MARGIN, math.ceil(len(images) / across) * height + MARGIN)

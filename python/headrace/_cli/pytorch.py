@@ -1,4 +1,4 @@
-"""PyTorch's loader at its best, making the same batches as one of ours."""
+"""PyTorch's loader with its fastest settings, making the same batches as one of ours."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -26,7 +26,7 @@ class _Stream(data.IterableDataset[Any]):
 
 
 class _WholeBatches(data.Dataset[Any]):
-    """Spares it taking a table's batch apart into rows, only to collate them again."""
+    """Returns a table's batches whole, so that PyTorch does not split and collate them again."""
 
     def __init__(self, table: "headrace.Table") -> None:
         self._table = table
@@ -40,7 +40,7 @@ def _unchanged(batch: Any) -> Any:
 
 
 def _arguments_of(loader: data.DataLoader[Any]) -> dict[str, Any]:
-    """Those that make its batches again."""
+    """The arguments for another loader that makes the same batches."""
     if isinstance(loader.dataset, data.IterableDataset):
         batching = ["batch_size", "drop_last"]
     else:
@@ -51,7 +51,7 @@ def _arguments_of(loader: data.DataLoader[Any]) -> dict[str, Any]:
 
 
 def as_data_loader(loader: Any) -> "headrace.DataLoader[Any]":
-    """What one would write in place of a headrace.Loader, or of PyTorch's DataLoader."""
+    """The headrace.DataLoader that matches a headrace.Loader or a PyTorch DataLoader."""
     if isinstance(loader, headrace.DataLoader):
         return loader
     dataset = loader.dataset
@@ -81,7 +81,7 @@ def torch_loader(ours: Any, timeout: float) -> Iterator[data.DataLoader[Any]]:
     loader = data.DataLoader(**arguments, timeout=timeout if like.num_workers else 0)
     try:
         yield loader
-    finally:  # now, or a worker's death would be raised in the midst of another trial
+    finally:  # stop the workers here, or their death would raise during another trial
         if (iterator := loader._iterator) is not None:
             iterator._shutdown_workers()  # type: ignore[attr-defined]
             for worker in iterator._workers:  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""What the commands have in common. A report is a dict that is fit for JSON."""
+"""Helpers for all commands. A report is a JSON-serialisable dict."""
 
 import argparse
 from collections.abc import Iterable, Sequence

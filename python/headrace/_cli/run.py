@@ -25,7 +25,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def _import_from(folder: str) -> None:
-    """As Python would for a script there. The first entry is the command's own folder."""
+    """Sets sys.path as Python does for a script in this folder, replacing the command's folder."""
     if not sys.flags.safe_path:
         sys.path[0] = os.path.realpath(folder)
 

@@ -29,7 +29,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--format",
         choices=FORMATS,
         metavar="NAME",
-        help="%(choices)s (default: told from the files)",
+        help="%(choices)s (default: detected from the files)",
     )
     group.add_argument("--columns", type=_names, metavar="A,B", help="the only ones to read")
     group.add_argument("--split", metavar="NAME", help="such as train; all joins them")
@@ -48,7 +48,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def open_table(path: str, options: argparse.Namespace) -> tuple[str, "headrace.Table"]:
-    """With the name of its format."""
+    """Returns the name of the format, and the table."""
     if not path:
         raise CommandError("the path is empty")
     try:
@@ -88,7 +88,7 @@ def _first_value(column: Any) -> Any:
 
 
 def image_columns(table: "headrace.Table") -> list[str]:
-    """Those that the reader decodes, and those whose first value is the file of an image."""
+    """The columns that have an Image field, and those whose first value is an image file."""
     names = [name for name, field in table._fields.items() if isinstance(field, headrace.Image)]
     likely = (f.name for f in table.schema if "binary" in str(f.type) or f.name == "image")
     others = [name for name in likely if name not in names]

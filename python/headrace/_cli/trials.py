@@ -23,9 +23,10 @@ def _arrivals(loader: Iterable[Any]) -> Iterator[float]:
 
 
 def time_loader(loader: Iterable[Any], seconds: float, *, reads_ahead: bool = False) -> Trial:
-    """For that long after the first batch, which pays for the workers' start and does not count.
+    """Times the loader for `seconds` after its first batch, which includes starting the workers.
 
-    It does count if the loader `reads_ahead`: that wait has then paid for the next batches too.
+    The first batch counts only if the loader `reads_ahead`, because that wait also loads later
+    batches.
     """
     arrivals = _arrivals(loader)
     if (first := next(arrivals, None)) is None:

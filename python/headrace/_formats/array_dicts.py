@@ -1,6 +1,5 @@
 """A storage of a dict of arrays."""
 
-import dataclasses
 import mmap
 from collections.abc import Mapping, Set
 from typing import Any
@@ -11,7 +10,7 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 from headrace._table import arrays, user_data
-from headrace._table.by_location import Packed
+from headrace._table.by_location import Call, Packed
 from headrace._table.mappings import Mappings, Span
 from headrace._table.storage import Memory
 
@@ -24,40 +23,18 @@ def _is_memmap(values: Any) -> bool:
     return isinstance(values, mmap.mmap)
 
 
-def _convert_again(span: Span, first: int, *layout: Any) -> pa.Array | pa.ChunkedArray:
-    dtype, shape, strides = layout
+def _map_column(span: Span, first: int, dtype: Any, shape: Any, strides: Any) -> user_data.Column:
     memory = span.file.map().slice(span.offset, span.size)
     return user_data.from_numpy(np.ndarray(shape, dtype, memory, first, strides))
 
 
-@dataclasses.dataclass(frozen=True)
-class _View:
-    """Where a memmap lies. It is unpickled as its column."""
-
-    span: Span
-    first: int  # the offset of its first element in the span, since strides may be negative
-    layout: tuple[Any, ...]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _convert_again, (self.span, self.first, *self.layout)
-
-
-def _view_of(array: NDArray[Any], mappings: Mappings) -> _View | None:
+def _locate(array: NDArray[Any], mappings: Mappings) -> tuple[Any, ...] | None:
+    """Returns the arguments with which `_map_column` finds a memmap again."""
     reaches = [(count - 1) * step for count, step in zip(array.shape, array.strides, strict=True)]
-    first = -sum(reach for reach in reaches if reach < 0)
+    first = -sum(reach for reach in reaches if reach < 0)  # strides may be negative
     size = sum(map(abs, reaches)) + array.itemsize if array.size else 0
     span = mappings.find(array.ctypes.data - first, size)
-    return span and _View(span, first, (array.dtype, array.shape, array.strides))
-
-
-@dataclasses.dataclass(frozen=True)
-class _Columns:
-    """It is unpickled as a pyarrow table."""
-
-    columns: dict[str, Any]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pa.table, (self.columns,)
+    return span and (span, first, array.dtype, array.shape, array.strides)
 
 
 def _column(name: Any, values: Any) -> pa.Array | pa.ChunkedArray:
@@ -72,7 +49,7 @@ def _column(name: Any, values: Any) -> pa.Array | pa.ChunkedArray:
 
 
 class ArrayDict(Memory):
-    """A memmap pickles by location even if its layout made its column a copy."""
+    """A memmap is pickled by location, even if its layout forced its column to be a copy."""
 
     def __init__(self, data: Mapping[str, Any]) -> None:
         columns = {name: _column(name, values) for name, values in data.items()}
@@ -86,14 +63,14 @@ class ArrayDict(Memory):
                     f"{len(columns[first])}; the first dimension of each must be the same"
                 )
         super().__init__(pa.table(columns))
-        self._views: dict[str, _View] = {}
+        self._memmaps: dict[str, tuple[Any, ...]] = {}
         if memmaps := {name: values for name, values in data.items() if _is_memmap(values)}:
             mappings = Mappings()
-            views = {name: _view_of(array, mappings) for name, array in memmaps.items()}
-            self._views = {name: view for name, view in views.items() if view}
+            self._memmaps = {n: at for n, a in memmaps.items() if (at := _locate(a, mappings))}
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__() | {"_views": {}}
-        if views := {n: view for n, view in self._views.items() if view.span.file.is_unchanged()}:
-            state["table"] = Packed(_Columns(arrays.columns_of(self.table) | views))
+        state: dict[str, Any] = super().__getstate__() | {"_memmaps": {}}
+        unchanged = {name: at for name, at in self._memmaps.items() if at[0].file.is_unchanged()}
+        if mapped := {name: Call(_map_column, *at) for name, at in unchanged.items()}:
+            state["table"] = Packed(Call(pa.table, arrays.columns_of(self.table) | mapped))
         return state

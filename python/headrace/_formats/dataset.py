@@ -17,9 +17,9 @@ Opener = Callable[[list[File]], Storage]  # it must pickle
 
 
 class Split(Selected):
-    """One split, with the categories of all, so that a code means the same in each.
+    """One split with the categories of all splits, so that a code means the same in each.
 
-    The others are opened only if categories are needed.
+    The other splits are opened only if categories are needed.
     """
 
     is_subset = True
@@ -36,22 +36,22 @@ class Split(Selected):
         return self._opener(finder.readable(self._kind, files))
 
     def _check_class_names(self, own: File) -> None:
-        """Such integers are codes already, and so must mean the same in each split."""
+        """Integers with class names are already codes, so they must mean the same in each split."""
         for file in (group[0] for group in self._groups if group):
             try:
                 theirs = {field.name: field for field in self._open([file]).schema}
-            except DataError:  # which is an error only for those who read that split
+            except DataError:  # it is an error only when that split is read
                 continue
             for field in self.schema:
                 if field.name in theirs and class_names.differ(field, theirs[field.name]):
                     raise DataError(
                         f"column {field.name!r} has other class names in {file.name} than in "
                         f"{own.name}, so its numbers mean other classes. Give the splits the same "
-                        "ClassLabel; or, if that is intended, give a path that has only one split"
+                        "ClassLabel; or, if that is intended, pass a path that has only one split"
                     )
 
     def sources(self) -> list[Any]:
-        others = [file for group in self._groups for file in group or () if not file.fault]
+        others = [file for group in self._groups for file in group or () if not file.problem]
         return [self._base, sources_of(others)]
 
     def categories(self, path: Path) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The columns of a dataset's files: those that they store, and the keys of their folders."""
+"""The columns of a dataset's files: the stored columns, and the keys of key=value folders."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -15,20 +15,27 @@ UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ADVICE = "to leave the column out, name the others in columns="
 
 
+def strings_of(name: str, given: Iterable[str]) -> list[str]:
+    """Checks an argument that is one string or several."""
+    strings = [given] if isinstance(given, str) else list(given)
+    if not all(isinstance(each, str) for each in strings):
+        raise TypeError(f"{name} should be strings, but is {strings!r:.60}")
+    return strings
+
+
 def chosen_columns(columns: Iterable[str] | None) -> list[str] | None:
-    """A reader's argument."""
-    chosen = [columns] if isinstance(columns, str) else None if columns is None else list(columns)
-    if not all(isinstance(name, str) for name in chosen or ()):
-        raise TypeError(f"columns should be names, but is {chosen!r:.60}")
+    """Checks a reader's `columns` argument."""
+    chosen = None if columns is None else strings_of("columns", columns)
     if chosen is not None and (not chosen or len(set(chosen)) < len(chosen)):
         raise ValueError(f"columns should name one or more columns, each once, but is {chosen}")
     return chosen
 
 
 class FileColumns:
-    """Is told of each file in turn, and keeps nothing for each.
+    """Merges the schemas of files, one at a time, in constant memory.
 
-    A file without rows has no say, unless all are so: its writer could not know the types.
+    A file without rows is ignored unless all files are empty, because its writer could not know the
+    types.
     """
 
     def __init__(
@@ -37,17 +44,19 @@ class FileColumns:
         self._first = files[0]
         self._chosen = chosen
         self._unifier = unify.Unifier(advice, chosen)
-        self._blank: dict[str, pa.Field] = {}
+        self._all_null: dict[str, pa.Field] = {}
         self._stored: dict[str, None] = {}
         self._empty: tuple[File, pa.Schema] | None = None
         self._last: tuple[pa.Schema, list[str]] | None = None
 
-    def add(self, file: File, schema: pa.Schema, rows: int, blank: Collection[str] = ()) -> None:
-        """blank: the columns that have only nulls there. Their types count only if no file has a
-        value, since pandas makes floats of such a column, whatever it was."""
-        if blank and rows:
-            self._blank = {f.name: f for f in schema if f.name in blank} | self._blank
-            fields = (f.with_type(pa.null()) if f.name in blank else f for f in schema)
+    def add(self, file: File, schema: pa.Schema, rows: int, all_null: Collection[str] = ()) -> None:
+        """Adds a file. `all_null` names the columns that have only nulls in it.
+
+        Their types count only if no file has a value, because pandas writes such columns as floats.
+        """
+        if all_null and rows:
+            self._all_null = {f.name: f for f in schema if f.name in all_null} | self._all_null
+            fields = (f.with_type(pa.null()) if f.name in all_null else f for f in schema)
             schema = pa.schema(fields, schema.metadata)
         if rows:
             self._merge(file, schema)
@@ -62,11 +71,11 @@ class FileColumns:
         chosen = set(self._chosen or ())
         fields = [
             field
-            for field in huggingface.described(schema)
+            for field in huggingface.with_stored_features(schema)
             if field.name in chosen or not UNNAMED_INDEX.fullmatch(field.name)
         ]
         names = dict.fromkeys(field.name for field in fields)
-        if not names.keys() <= chosen:  # or else the reader may have told only of those
+        if not names.keys() <= chosen:  # otherwise the reader may have omitted the other columns
             unify.check_related(file.name, names, self._first.name, self._stored)
             self._stored |= names
         fields += [pa.field(key, file.key_type(key)) for key in keys if key not in names]
@@ -81,7 +90,9 @@ class FileColumns:
                 others = f", but {list(known)!s:.2000}" if known else ""
                 raise DataError(f"{self._first.name} has no column {name!r}{others}")
         fields = self._unifier.schema()
-        return pa.schema(self._blank.get(f.name, f) if f.type == pa.null() else f for f in fields)
+        return pa.schema(
+            self._all_null.get(f.name, f) if f.type == pa.null() else f for f in fields
+        )
 
 
 def _column(stored: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
@@ -98,9 +109,9 @@ def conform(
     schema: pa.Schema,
     advice: str = ADVICE,
 ) -> pa.RecordBatch:
-    """What was read of a file, in one piece, with its folders' keys and the schema's types."""
+    """Makes one batch from what was read of a file, with its partition keys and the given types."""
     if data is not None and data.num_rows != rows:
-        raise DataError(f"{file.name} is damaged: it gives {data.num_rows} rows in place of {rows}")
+        raise DataError(f"{file.name} is damaged: it has {data.num_rows} rows instead of {rows}")
     stored = {} if data is None else arrays.columns_of(data)
     keys, columns = file.partitions, []
     for field in schema:

@@ -1,4 +1,4 @@
-"""What Hugging Face's datasets says of its columns: class names, array shapes and JSON."""
+"""Applies the features of Hugging Face's datasets: class names, array shapes and JSON."""
 
 import json
 import re
@@ -27,8 +27,11 @@ def _shaped(kind: pa.DataType, shape: list[int | None]) -> pa.DataType:
 def _type_for(
     feature: Any, kind: pa.DataType, path: Path, classes: dict[Path, list[str]]
 ) -> pa.DataType:
-    """Notes class names on the way. A feature that does not suit the type is ignored, since
-    pyarrow keeps the metadata of a table whose columns have been changed."""
+    """Returns the Arrow type for a feature, and records its class names in `classes`.
+
+    A feature that does not match the type is ignored, because pyarrow keeps a table's metadata when
+    its columns are changed.
+    """
     match feature:
         case {"_type": "ClassLabel", "names": [*names]} if pa.types.is_integer(kind):
             classes[path] = names
@@ -58,8 +61,8 @@ def _with_features(schema: pa.Schema, features: Mapping[str, Any]) -> pa.Schema:
     return pa.schema(fields)
 
 
-def described(schema: pa.Schema) -> pa.Schema:
-    """The schema in which a file is read. That of any other writer's file stays as it is."""
+def with_stored_features(schema: pa.Schema) -> pa.Schema:
+    """Applies the features in a schema's metadata. A schema without them is unchanged."""
     try:
         features = dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
     except (LookupError, TypeError, ValueError):
@@ -83,7 +86,7 @@ def _is_dataset(data: Any) -> bool:
 
 
 def storage_of(data: Any) -> Storage | None:
-    """None unless it is a Dataset."""
+    """Returns the storage of a `datasets.Dataset`, or None for other data."""
     if isinstance(data, Mapping) and data and all(map(_is_dataset, data.values())):
         first = next(iter(data))
         raise TypeError(

@@ -26,7 +26,7 @@ class _Stream:
 
 
 class Listing(Memory):
-    """It pickles as its paths, once each: the folder may have other files by then."""
+    """The pickle stores each path once. It must store them, because the folder may change."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.table["image"].type != self.table["path"].type:
@@ -51,7 +51,7 @@ def _list(folder: pathlib.Path) -> pa.Table:
 
 
 def _splits_in(folder: pathlib.Path) -> list[str]:
-    """Its subfolders, if those are splits. One "train" among others is a class of vehicles."""
+    """Returns the subfolders if they are splits. A single "train" among others is a class."""
     if not folder.is_dir():
         return []
     with os.scandir(folder) as entries:
@@ -62,7 +62,7 @@ def _splits_in(folder: pathlib.Path) -> list[str]:
 
 
 def _list_splits(folder: pathlib.Path, names: list[str], chosen: list[str]) -> pa.Table:
-    """The chosen ones, with the classes of all."""
+    """Lists the images of the chosen splits, with the classes of all splits."""
     listings = {}
     for name in names:
         try:

@@ -17,7 +17,7 @@ from headrace._table.table import Table
 
 
 def _members(rows: pa.StructArray, schema: pa.Schema) -> pa.RecordBatch:
-    """Those of a null row are null. pyarrow's flatten would abort on some types."""
+    """Flattens structs, with nulls for a null row. pyarrow's `flatten` aborts on some types."""
     batch = pa.record_batch([rows.field(i) for i in range(len(schema))], schema=schema)
     if not rows.null_count:
         return batch
@@ -32,7 +32,7 @@ def _of_pandas(frame: Any) -> pa.Table:
     plain = [number for number, column in encoded.items() if column is None]
     # By default, an index that has a name is left out if its values happen to be a range.
     is_named = any(name is not None for name in frame.index.names)
-    rest = frame if len(plain) == len(encoded) else frame.iloc[:, plain]  # which would copy
+    rest = frame if len(plain) == len(encoded) else frame.iloc[:, plain]  # iloc copies
     table = pa.Table.from_pandas(rest, preserve_index=is_named)
     names, columns = table.schema.names, table.columns
     for number, column in encoded.items():

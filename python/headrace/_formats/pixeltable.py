@@ -65,7 +65,7 @@ def _as_json(column: pa.Array) -> pa.Array:
 
 
 class Converted(Storage):
-    """With some columns converted as they are read."""
+    """The base with some columns converted as they are read."""
 
     def __init__(self, base: Storage, conversions: Mapping[str, Conversion]) -> None:
         self._base = base
@@ -93,7 +93,7 @@ def _for_output(array: NDArray[Any], output: str) -> Any:
 
 
 def _arrays(shape: list[int | None], dtype: str, nests: list[Any], output: str) -> list[Any]:
-    """An axis of no length hides the lengths of those after it, so the column's type gives them."""
+    """An empty axis hides the lengths of later axes, so those come from the column's type."""
     arrays = [None if nest is None else np.array(without_tensors(nest), dtype) for nest in nests]
     return [
         a
@@ -108,7 +108,7 @@ def _uuids(values: list[Any], output: str) -> list[Any]:
 
 
 def _export(source: Any) -> Path:
-    """To where Pixeltable keeps it for its own dataset, under a name that changes with the data."""
+    """Exports to Pixeltable's own dataset cache, under a name that changes with the data."""
     pixeltable: Any = sys.modules.get("pixeltable")
     if not (pixeltable and isinstance(source, pixeltable.Table | pixeltable.Query)):
         raise TypeError(
@@ -120,12 +120,12 @@ def _export(source: Any) -> Path:
     folder = cache / f"df_{query._hash_result_set()}.parquet"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            draft = Path(scratch) / "export"
-            pixeltable.io.export_parquet(query, draft, inline_images=True, _write_md=True)
+            export = Path(scratch) / "export"
+            pixeltable.io.export_parquet(query, export, inline_images=True, _write_md=True)
             try:
-                draft.rename(folder)
+                export.rename(folder)
             except OSError:
-                if not folder.exists():  # or else another rank was first, and all will read that
+                if not folder.exists():  # otherwise another rank exported it first
                     raise
     return folder
 
@@ -144,7 +144,7 @@ def _read_types(folder: Path) -> dict[str, Any]:
 
 
 def _stores_json_as_text(folder: Path) -> bool:
-    """Older exports do, whose queries had another class. In the others, a string is the value."""
+    """Older exports do, and their query has another class. In newer ones, a string is a value."""
     try:
         return bool(json.loads((folder / QUERY_FILE).read_bytes())["_classname"] != "Query")
     except (OSError, ValueError, KeyError, TypeError):

@@ -1,18 +1,15 @@
 """Random access to data that can only be decoded from its start, such as a compressed file.
 
-A format describes such a sequence of chunks with a generator. The reader keeps a few generators
+A format describes such a block of chunks with a generator. The reader keeps a few generators
 suspended where they stopped, so that reading in order decodes each chunk once. A loader asks for
 the chunks of a window in any order, so the reader also keeps the last few chunks that it skipped.
 """
 
 import collections
 import dataclasses
-import os
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, Generic, NamedTuple, TypeVar
-
-import pyarrow as pa
+from typing import Generic, NamedTuple, TypeVar
 
 from headrace._errors import DataError
 from headrace._io.files import File
@@ -24,18 +21,18 @@ MAX_SKIPPED = WINDOW_CHUNKS + 1
 SKIPPED_LIFETIME = 2 * MAX_SKIPPED  # in reads; a chunk that nobody asks for by then is dropped
 
 
-class ChunkSequence(NamedTuple, Generic[T]):
+class Block(NamedTuple, Generic[T]):
     """Chunks of one file that must be decoded in order."""
 
     file: File
-    key: Hashable  # equal only for sequences that have the same chunks
+    key: Hashable  # equal only for blocks that yield the same chunks
     length: int
     decode: Callable[[], Iterator[T]]  # opens the file, and yields every chunk from the first
 
 
 @dataclasses.dataclass(eq=False)
 class _Decoder(Generic[T]):
-    sequence: ChunkSequence[T]
+    block: Block[T]
     position: int = 0  # the number of the next chunk to deliver
     chunks: Iterator[T] | None = None
     decoded: int = 0  # by `chunks`; ahead of `position` if the last chunk failed the file's check
@@ -47,19 +44,19 @@ class _Decoder(Generic[T]):
         chunks, self.chunks = self.chunks, None
         try:
             if chunks is None or self.decoded != self.position:
-                chunks = self.sequence.decode()
+                chunks = self.block.decode()
                 for _ in range(self.position):
                     next(chunks)
             chunk = next(chunks)
         except StopIteration:
-            name = self.sequence.file.name
+            name = self.block.file.name
             raise DataError(f"{name} is damaged: it has fewer rows than it says") from None
         self.chunks, self.decoded = chunks, self.position + 1
         return chunk
 
 
-class _Decoders(Generic[T]):
-    """The open decoders and the skipped chunks of one storage, in one process."""
+class SequentialReader(Generic[T]):
+    """Keeps up to `max_decoders` generators open. Any thread of one process may use it."""
 
     def __init__(self, max_decoders: int) -> None:
         self._lock = threading.Lock()  # guards all but decoding; taken after a decoder's lock
@@ -67,15 +64,15 @@ class _Decoders(Generic[T]):
         self._skipped: dict[tuple[Hashable, int], tuple[T, int]] = {}  # each with its expiry
         self._reads = 0
 
-    def read(self, sequence: ChunkSequence[T], number: int) -> T:
+    def read(self, block: Block[T], number: int) -> T:
         result: list[T] = []  # filled by whichever thread decodes the chunk
         with self._lock:
-            skipped = self._skipped.pop((sequence.key, number), None)
+            skipped = self._skipped.pop((block.key, number), None)
             self._reads += 1
             self._skipped = {k: v for k, v in self._skipped.items() if v[1] > self._reads}
             if skipped:
                 return skipped[0]
-            decoder = self._nearest_before(sequence, number)
+            decoder = self._nearest_before(block, number)
             decoder.requests.append((number, result))
         try:
             with decoder.lock:
@@ -86,49 +83,28 @@ class _Decoders(Generic[T]):
                 decoder.requests = [each for each in decoder.requests if each[1] is not result]
         return result[0]
 
-    def _nearest_before(self, sequence: ChunkSequence[T], number: int) -> _Decoder[T]:
-        usable = [d for d in self._open if d.sequence.key == sequence.key and d.position <= number]
-        decoder = max(usable, key=lambda each: each.position) if usable else _Decoder(sequence)
+    def _nearest_before(self, block: Block[T], number: int) -> _Decoder[T]:
+        usable = [d for d in self._open if d.block.key == block.key and d.position <= number]
+        decoder = max(usable, key=lambda each: each.position) if usable else _Decoder(block)
         if usable:
             self._open.remove(decoder)
         self._open.append(decoder)
         return decoder
 
     def _advance(self, decoder: _Decoder[T], goal: int) -> None:
-        sequence = decoder.sequence
-        chunk = sequence.file.attempt(decoder.decode)
+        block = decoder.block
+        chunk = block.file.attempt(decoder.decode)
         with self._lock:
             results = [result for number, result in decoder.requests if number == decoder.position]
             for result in results:
                 result.append(chunk)
             if not results and goal - decoder.position <= MAX_SKIPPED:
                 expiry = self._reads + SKIPPED_LIFETIME
-                self._skipped[sequence.key, decoder.position] = chunk, expiry
+                self._skipped[block.key, decoder.position] = chunk, expiry
                 if len(self._skipped) > MAX_SKIPPED:
                     del self._skipped[next(iter(self._skipped))]
             decoder.position += 1
-            if decoder.position == sequence.length:
+            if decoder.position == block.length:
                 decoder.chunks = None
                 if decoder in self._open:
                     self._open.remove(decoder)
-
-
-def read(
-    memo: dict[Any, Any], sequence: ChunkSequence[T], number: int, *, max_decoders: int = 4
-) -> T:
-    """Returns one chunk of the sequence. Any thread may call this.
-
-    Args:
-        memo: The storage's `_memo`. Each process has its own decoders there, because a forked
-            child shares its parent's file offsets, and may inherit a decoder that is in use.
-        max_decoders: How many of the storage's decoders may stay open.
-    """
-    decoders: _Decoders[T] = memo.setdefault(("decoders", os.getpid()), _Decoders(max_decoders))
-    return decoders.read(sequence, number)
-
-
-def move_to_table(batches: list[pa.RecordBatch]) -> pa.Table:
-    """Empties the list, so that a suspended generator does not keep its last chunk in memory."""
-    table = pa.Table.from_batches(batches)
-    batches.clear()
-    return table

@@ -1,4 +1,4 @@
-"""Credentials, kept out of pickles, reprs and errors."""
+"""Keeps credentials out of pickles, reprs and errors."""
 
 import re
 from collections.abc import Mapping
@@ -10,62 +10,64 @@ _SECRET_NAME = re.compile(
     r"|(^|[._-])sig(nature)?$",
     re.IGNORECASE,
 )
-# A password may have a slash that nobody has escaped, as many of AWS's secret keys do.
+# A password may contain an unescaped slash, as many AWS secret keys do.
 USER_INFO = r"[^/\s]*|[^/:@\s]+:(?!\d+/)[^@\s]*"
 QUERY = r"[\w.-]+=.*"
 
-_given: dict[str, Mapping[str, Any]] = {}  # the newest for each place
+_given: dict[str, Mapping[str, Any]] = {}  # the latest secrets given for each address
 
 
 def redacted(text: str) -> str:
-    """Any URL in it loses its user, its password and its query."""
+    """Removes the user, the password and the query from each URL in the text."""
     text = re.sub(rf"://(?:{USER_INFO})@", "://", text)
     return re.sub(r"(://[^\s?]*)\?[\w.-]+=[^\s'\"]*", r"\1", text)
 
 
 def is_secret(name: str, value: Any) -> bool:
-    """Whether an option may be one."""
+    """Whether an option may be a secret."""
     return bool(value and (_SECRET_NAME.search(name) or "@" in str(value)))
 
 
 class Secrets:
-    """Those for one place.
+    """The secrets for one address.
 
-    A pickle holds only the place, and finds the secrets that were given for it in the process that
-    loads it. But multiprocessing pickles only to hand objects to another process, such as a spawned
-    worker, and so it passes them on.
+    A pickle holds only the address. The process that loads it uses the secrets that were given for
+    that address in that process. The exception is multiprocessing's pickler, which only sends
+    objects to other processes, such as spawned workers: it includes the secrets.
     """
 
-    __slots__ = ("_own", "_place")
+    __slots__ = ("_address", "_values")
 
-    def __init__(self, place: str, values: Mapping[str, Any] | None) -> None:
-        self._place = place
-        self._own = values  # None if they were left out of a pickle
+    def __init__(self, address: str, values: Mapping[str, Any] | None) -> None:
+        self._address = address
+        self._values = values  # None if they were left out of a pickle
         if values:
-            _given[place] = values
+            _given[address] = values
 
     def __repr__(self) -> str:
         return "<secrets>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Secrets, (self._place, {} if self._own == {} else None)
+        return Secrets, (self._address, {} if self._values == {} else None)
 
     def __deepcopy__(self, memo: object) -> "Secrets":
         return self
 
     def _reduce_for_another_process(self) -> tuple[Any, ...]:
-        return Secrets, (self._place, None if self.are_lost else self.reveal())
+        return Secrets, (self._address, None if self.are_missing else self.reveal())
 
     def reveal(self) -> Mapping[str, Any]:
-        return _given.get(self._place, {}) if self._own is None else self._own
+        return _given.get(self._address, {}) if self._values is None else self._values
 
     @property
-    def are_lost(self) -> bool:
-        return self._own is None and self._place not in _given
+    def are_missing(self) -> bool:
+        return self._values is None and self._address not in _given
 
     def explain(self, error: BaseException) -> str:
-        """The message of another library's error. The error and its causes lose the secrets too,
-        since a traceback shows them."""
+        """Returns the message of another library's error, without the secrets.
+
+        It also removes them from the error and its causes, because a traceback shows those.
+        """
         values = sorted((str(each) for each in self.reveal().values()), key=len, reverse=True)
 
         def hidden(text: str) -> str:
@@ -82,17 +84,17 @@ class Secrets:
             " (A pickled table has no credentials. Put them in the environment, or call the reader "
             "with them again.)"
         )
-        return hidden(str(error)).strip() + (advice if self.are_lost else "")
+        return hidden(str(error)).strip() + (advice if self.are_missing else "")
 
 
-def set_apart(address: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], Secrets]:
-    """The options that may be stored and shown, and the others."""
+def split_secrets(address: str, options: Mapping[str, Any]) -> tuple[dict[str, Any], Secrets]:
+    """Splits the options into those that may be stored and shown, and the secrets."""
     public, private = dict(options), {n: v for n, v in options.items() if is_secret(n, v)}
     for name, value in private.items():
         del public[name]
-        if "endpoint" in name:  # without it, a pickle would turn to another server
-            scheme, mark, rest = str(value).rpartition("://")
-            public[name] = scheme + mark + rest.rpartition("@")[2]
+        if "endpoint" in name:  # without it, an unpickled table would use another server
+            scheme, separator, rest = str(value).rpartition("://")
+            public[name] = scheme + separator + rest.rpartition("@")[2]
     server = [value for name, value in sorted(public.items()) if "endpoint" in name]
     return public, Secrets(f"{address} {server}", private)
 

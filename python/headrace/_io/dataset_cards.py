@@ -1,5 +1,8 @@
-"""The README.md of a dataset from the Hugging Face Hub, whose header lists its configurations, and
-the files of their splits. People download only some, so one without files is ignored."""
+"""Reads the README.md of a dataset from the Hugging Face Hub.
+
+Its header lists the dataset's configurations and the files of their splits. People often download
+only some configurations, so one that has no files is ignored.
+"""
 
 import contextlib
 import dataclasses
@@ -15,9 +18,9 @@ from headrace._io.files import File
 from headrace._io.listing import Listing
 from headrace._io.manifests import text_of
 
-LEVELS_ABOVE = 2  # at which a card is sought, as for data/en within a dataset
+LEVELS_ABOVE = 2  # how many parent folders are searched for a card, as for data/en
 _FRONT_MATTER = re.compile(r"\s*---\s*\n(.*?\n)---", re.DOTALL)
-_WAY_OUT = "Or give a glob of the files"
+_ADVICE = "Or pass a glob of the files"
 
 
 def _configs_in(card: File) -> list[Any]:
@@ -28,19 +31,19 @@ def _configs_in(card: File) -> list[Any]:
         import yaml
     except ModuleNotFoundError:
         raise DataError(
-            f"{card.name} lists the dataset's files; to read that, install PyYAML. {_WAY_OUT}"
+            f"{card.name} lists the dataset's files; to read that, install PyYAML. {_ADVICE}"
         ) from None
     try:
         configs = yaml.safe_load(front[1])["configs"]
     except (yaml.YAMLError, LookupError, TypeError, RecursionError) as error:
         raise DataError(
-            f"cannot read the header of {card.name}: {error}. Correct it. {_WAY_OUT}"
+            f"cannot read the header of {card.name}: {error}. Correct it. {_ADVICE}"
         ) from None
     return [each for each in configs if isinstance(each, dict)] if isinstance(configs, list) else []
 
 
 def _patterns_of(config: dict[str, Any]) -> Iterator[tuple[str | None, str]]:
-    """Each with its split, if the card names that."""
+    """Yields each glob pattern with its split, or with None if the card names no split."""
     given = config.get("data_files") or "**"
     if isinstance(given, dict):
         given = [{"split": split, "path": path} for split, path in given.items()]
@@ -71,20 +74,20 @@ def _files_of(config: dict[str, Any], by_path: dict[str, File], *, is_whole: boo
         paths = paths or [path for path in by_path if _is_match(path.split("/"), parts)]
         for path, file in ((path, by_path[path]) for path in paths):
             name = split
-            if name is None and config.get("data_files"):  # datasets has all of them in one split
-                name = splits.told_by(file.folders, file.basename) or splits.UNNAMED
+            if name is None and config.get("data_files"):  # datasets puts them all in one split
+                name = splits.named_in_path(file.folders, file.basename) or splits.UNNAMED
             found[name, path] = dataclasses.replace(file, split=name)
         if is_whole and not paths:
             unmatched.append((split, pattern))
     examples = {file.split: file for file in found.values()}
-    fault = "is one of only some of the files of its split: README.md also lists"
-    advice = "To read those that are there, give a glob of them"
-    faults = (
-        dataclasses.replace(examples[split], fault=f"{fault} {pattern!r}. {advice}")
+    problem = "belongs to an incomplete split: README.md also lists"
+    advice = "To read only the files that exist, pass a glob of them"
+    problems = (
+        dataclasses.replace(examples[split], problem=f"{problem} {pattern!r}. {advice}")
         for split, pattern in unmatched
         if split in examples
     )
-    return [*found.values(), *faults]
+    return [*found.values(), *problems]
 
 
 def _is_default(config: dict[str, Any]) -> bool:
@@ -92,10 +95,12 @@ def _is_default(config: dict[str, Any]) -> bool:
 
 
 def _in_one_config(
-    configs: list[Any], by_path: dict[str, File], place: str, *, is_whole: bool
+    configs: list[Any], by_path: dict[str, File], where: str, *, is_whole: bool
 ) -> list[File] | None:
-    """Of a whole dataset, the files of its default configuration. Of a part, all files, with the
-    splits that a configuration gives them."""
+    """For a whole dataset, returns the files of its default configuration.
+
+    For part of a dataset, returns all the files, with the splits that a configuration gives them.
+    """
     present = []
     for config in sorted(configs, key=_is_default, reverse=True):
         if found := _files_of(config, by_path, is_whole=is_whole):
@@ -106,8 +111,8 @@ def _in_one_config(
     if len(present) > 1:
         names = {config.get("config_name"): next(_patterns_of(config))[1] for config, _ in present}
         raise DataError(
-            f"{place} holds several datasets, which its README.md calls configurations: "
-            f"{names!s:.1000}. Give the folder or a glob of one, or a list of several"
+            f"{where} holds several datasets, which its README.md calls configurations: "
+            f"{names!s:.1000}. Pass the folder or a glob of one, or a list of several"
         )
     if not present or is_whole:
         return present[0][1] if present else None
@@ -115,14 +120,17 @@ def _in_one_config(
     return [named.get(file.name, file) for file in by_path.values()]
 
 
-def follow(listing: Listing, files: list[File], top: str, *, is_whole: bool) -> list[File]:
-    """is_whole: whether these are all the files in the folder `top`, or else a glob's there."""
+def apply(listing: Listing, files: list[File], top: str, *, is_whole: bool) -> list[File]:
+    """Applies the nearest dataset card to the files.
+
+    `is_whole` says that these are all the files in the folder `top`, not the matches of a glob.
+    """
     store, folder = listing.store, top
     for level in range(LEVELS_ABOVE + 1):
         configs, is_own = [], is_whole and not level
-        # A card that cannot be read does not keep anybody from the part that they name.
+        # An unreadable card is an error only if the user asked for the card's own folder.
         with contextlib.suppress(*(() if is_own else (OSError, DataError))):
-            if level:  # such a folder may be large, and is not listed
+            if level:  # a parent folder may be large, so it is not listed
                 card: File | None = File(store, store.entry(posixpath.join(folder, "README.md")))
             else:
                 card = listing.file(folder, "README.md")

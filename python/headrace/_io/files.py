@@ -17,8 +17,8 @@ from headrace._io.stores import Entry, Store
 
 T = TypeVar("T")
 
-READ_SECONDS = 60.0  # for which a failing server is tried again
-SIDE_BY_SIDE = 16
+READ_SECONDS = 60.0  # how long a read from a failing server is retried
+MAX_THREADS = 16
 
 CODECS = {
     ".gz": "gzip",
@@ -29,20 +29,20 @@ CODECS = {
     ".br": "brotli",
     ".xz": "xz",
 }
-FAULTS = (OSError, EOFError, ValueError, lzma.LZMAError, pa.ArrowException)
+READ_ERRORS = (OSError, EOFError, ValueError, lzma.LZMAError, pa.ArrowException)
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class File:
-    """A file as it was when it was found. It holds no handle."""
+    """A file as it was when it was found. It holds no open handle."""
 
     _store: Store
     _entry: Entry
-    folders: tuple[str, ...] = ()  # between the folder that was asked for and the file
-    text_keys: frozenset[str] = frozenset()  # the dataset's partition keys that hold no integers
+    folders: tuple[str, ...] = ()  # between the folder that the user named and the file
+    text_keys: frozenset[str] = frozenset()  # the partition keys whose values are not integers
     split: str | None = None
-    columns: tuple[str, ...] | None = None  # that its manifest has chosen
-    fault: str | None = None  # the rest of a sentence that begins with its name
+    columns: tuple[str, ...] | None = None  # the columns that its manifest selects
+    problem: str | None = None  # why it cannot be read; the error puts its name before this text
 
     @property
     def basename(self) -> str:
@@ -53,10 +53,10 @@ class File:
         """The key of its folder in the store."""
         return posixpath.dirname(self._entry.key)
 
-    def missing(self, basename: str, fault: str) -> "File":
-        """One that should be beside it. That is an error only if its split is read."""
+    def missing(self, basename: str, problem: str) -> "File":
+        """A file that is missing from this one's folder. It raises only if its split is read."""
         entry = Entry(posixpath.join(self.folder, basename), False, -1, 0)
-        return dataclasses.replace(self, _entry=entry, fault=fault)
+        return dataclasses.replace(self, _entry=entry, problem=problem)
 
     @property
     def name(self) -> str:
@@ -69,7 +69,7 @@ class File:
 
     @property
     def codec(self) -> str | None:
-        """With which a text file is compressed, going by its name."""
+        """The compression of a text file, according to its name."""
         return CODECS.get(os.path.splitext(self.name)[1].lower()) if self.size else None
 
     @property
@@ -78,7 +78,7 @@ class File:
 
     @property
     def partitions(self) -> dict[str, str | None]:
-        """From folders named key=value, below the one that was asked for."""
+        """The keys and values of the key=value folders below the folder that the user named."""
         pairs = [name.split("=", 1) for name in self.folders if "=" in name[1:]]
         unquote = urllib.parse.unquote
         return {
@@ -90,12 +90,12 @@ class File:
         return pa.string() if key in self.text_keys else pa.int64()
 
     def identity(self) -> tuple[str, int, int]:
-        """Plain values that change when it does. A DataError if it has, since it was found."""
-        now = self._explained(self._check)
+        """Returns the name, size and time of the file. Raises DataError if it has changed."""
+        now = self._call(self._check)
         return self.name, now.size, now.modified_ns
 
     def read(self, action: Callable[[pa.NativeFile], T]) -> T:
-        """What the action makes of the open file. It may be called again after a failure."""
+        """Returns the result of `action` on the open file. After a failure it may be retried."""
 
         def read_once() -> T:
             with self.open() as opened:
@@ -104,54 +104,57 @@ class File:
         return self.attempt(read_once)
 
     def open(self) -> pa.NativeFile:
-        """For a handle that outlasts one read; it is opened and used within `attempt`."""
+        """Opens a handle that lasts for several reads. Open it and use it only inside `attempt`."""
         return self._store.open(self._entry.key)
 
     def attempt(self, action: Callable[[], T]) -> T:
-        """Calls what reads this file, and vouches that it was still the same file."""
+        """Calls `action`, which reads this file, and then checks that the file is unchanged."""
 
         def checked() -> T:
             try:
                 result = action()
-            except FAULTS as error:
-                if not stores.is_of_the_network(error):
-                    self._check()  # which would be the cause
+            except READ_ERRORS as error:
+                if not stores.is_network_error(error):
+                    self._check()  # a changed file is the better explanation
                 raise
             self._check()
             return result
 
-        return self._explained(checked)
+        return self._call(checked)
+
+    def changed(self) -> DataError:
+        return DataError(f"{self.name} has changed since the table was opened")
 
     def _check(self) -> Entry:
         now = self._store.entry(self._entry.key)
         if not self._store.is_same(now, self._entry):
-            raise DataError(f"{self.name} has changed since the table was opened") from None
+            raise self.changed() from None
         return now
 
-    def _explained(self, action: Callable[[], T]) -> T:
+    def _call(self, action: Callable[[], T]) -> T:
         try:
-            return self._store.persist(action, READ_SECONDS)
+            return self._store.retry(action, READ_SECONDS)
         except DataError:
             raise
         except FileNotFoundError:
             raise DataError(f"{self.name} has vanished") from None
-        except MemoryError as error:  # a damaged length is as likely as a real shortage
+        except MemoryError as error:  # the cause may also be a damaged length
             raise DataError(f"cannot read {self.name}: out of memory: {error}") from error
-        except FAULTS as error:
+        except READ_ERRORS as error:
             raise DataError(f"cannot read {self.name}: {self._store.explain(error)}") from error
 
 
-def for_each(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
-    """The result for each file's number; several are sought at once, to hide a network's delay."""
+def map_files(files: Sequence[File], action: Callable[[int], T]) -> Iterator[T]:
+    """Yields `action(n)` for each file number n. Remote files are handled on several threads."""
     numbers = range(len(files))
     if all(file.is_local for file in files):
         yield from map(action, numbers)
         return
-    with concurrent.futures.ThreadPoolExecutor(SIDE_BY_SIDE) as pool:
-        for first in numbers[:: 4 * SIDE_BY_SIDE]:
-            yield from pool.map(action, numbers[first : first + 4 * SIDE_BY_SIDE])
+    with concurrent.futures.ThreadPoolExecutor(MAX_THREADS) as pool:
+        for first in numbers[:: 4 * MAX_THREADS]:
+            yield from pool.map(action, numbers[first : first + 4 * MAX_THREADS])
 
 
 def sources_of(files: Sequence[File]) -> list[Any]:
-    """For `Storage.sources`."""
-    return list(for_each(files, lambda n: [files[n].identity(), [*files[n].partitions.items()]]))
+    """Describes the files for `Storage.sources`."""
+    return list(map_files(files, lambda n: [files[n].identity(), [*files[n].partitions.items()]]))

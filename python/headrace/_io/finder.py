@@ -1,4 +1,4 @@
-"""Which files are the dataset. Every reader of files begins here."""
+"""Finds the files of a dataset. Every reader of files starts here."""
 
 import dataclasses
 import functools
@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 from headrace._errors import DataError, warn
 from headrace._io import dataset_cards, manifests, shards, splits, stores
-from headrace._io.files import CODECS, FAULTS, File, for_each
+from headrace._io.files import CODECS, READ_ERRORS, File, map_files
 from headrace._io.listing import Listing
 
 OnePath = str | os.PathLike[str]
 Paths = OnePath | Iterable[OnePath]
 
-FIND_SECONDS = 2.0  # a server that has never answered is more likely a mistake than a passing fault
+FIND_SECONDS = 2.0  # short: a server that has never answered is probably a wrong address
 
 _CANONICAL_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _TEXT_PART = re.compile(r"part-[\w-]*\d|\d+_\d+\w*")  # Spark's and Hive's, which have no suffix
@@ -29,12 +29,12 @@ _SIDECAR = re.compile(
 
 class Format(NamedTuple):
     suffixes: tuple[str, ...]
-    magic: bytes = b""  # with which its files begin, whatever their names
+    magic: bytes = b""  # the first bytes of its files, whatever their names
     is_text: bool = False
 
 
 def _text_format(*suffixes: str) -> Format:
-    ends = ("", *CODECS, ".zip")  # an archive cannot be read, but must not be left out unnoticed
+    ends = ("", *CODECS, ".zip")  # a ZIP archive is found so that it raises an error
     return Format(tuple(name + end for name in suffixes for end in ends), is_text=True)
 
 
@@ -46,7 +46,7 @@ JSON_LINES = _text_format(".jsonl", ".ndjson", ".json")
 PARQUET = Format((".parquet", ".parq", ".pq"), b"PAR1")
 
 
-def _is_of(kind: Format, file: File) -> bool:
+def _has_format(kind: Format, file: File) -> bool:
     name = file.basename.lower()
     if name.endswith(kind.suffixes):
         return True
@@ -54,14 +54,14 @@ def _is_of(kind: Format, file: File) -> bool:
         return bool(_TEXT_PART.fullmatch(os.path.splitext(name)[0] if file.codec else name))
     if not kind.magic or name.endswith(".crc"):
         return False
-    if file.size <= 0:  # a link to nothing cannot be looked into
+    if file.size <= 0:  # an empty file or a broken link has no first bytes
         return file.size < 0 and (kind.suffixes[0] in name or bool(_TEXT_PART.fullmatch(name)))
     is_media = str(mimetypes.guess_type(name)[0]).startswith(("image/", "audio/", "video/"))
     return not is_media and file.read(lambda opened: opened.read(len(kind.magic))) == kind.magic
 
 
 def _partition_folders(folder: str) -> tuple[tuple[str, ...], str]:
-    """The folders named key=value with which a path ends, and the name of the one above them."""
+    """Returns the key=value folders at the end of a path, and the name of their parent."""
     parts = folder.split("/")
     first = len(parts)
     while first > 1 and "=" in parts[first - 1][1:]:
@@ -79,9 +79,9 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
     ]
     files = found
     if start.is_folder:
-        fits = list(for_each(found, lambda number: _is_of(kind, found[number])))
+        fits = list(map_files(found, lambda number: _has_format(kind, found[number])))
         files = [file for file, is_fit in zip(found, fits, strict=True) if is_fit]
-        files = files or (found if pattern else [])  # asked for by name, whatever that is
+        files = files or (found if pattern else [])  # the user's glob overrides the format
         manifests.refuse_table_formats(listing, files, top)
         files = [file for file in files if not _SIDECAR.fullmatch(file.basename)] or files
         glob = pattern[-1] if pattern and not pattern[-1].endswith("**") else "*"
@@ -90,7 +90,7 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
             files = saved if saved or not pattern else files
             files = manifests.follow_download_cache(listing, files)
         manifests.refuse_revisions(files)
-        files = dataset_cards.follow(listing, files, top, is_whole=not pattern)
+        files = dataset_cards.apply(listing, files, top, is_whole=not pattern)
     if not files:
         plain = [suffix for suffix in kind.suffixes if suffix.count(".") == 1]
         kinds = "" if pattern else f" named *{' or *'.join(plain)}"
@@ -103,7 +103,7 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
 
 
 def _as_list(path: Paths) -> tuple[list[str], bool]:
-    """And whether it was one."""
+    """Returns the paths as a list, and whether the user passed a list."""
     is_one = isinstance(path, str | bytes | os.PathLike) or hasattr(path, "read")
     paths: list[Any] = [path] if is_one or not isinstance(path, Iterable) else list(path)
     for each in paths:
@@ -120,7 +120,7 @@ def _as_list(path: Paths) -> tuple[list[str], bool]:
 
 
 def _with_key_types(files: list[File]) -> list[File]:
-    """A key holds integers only if they would be written in the same way again, unlike 007."""
+    """A partition key is an integer only if that loses nothing. For example, 007 stays text."""
     text_keys = frozenset(
         key
         for file in files
@@ -131,53 +131,58 @@ def _with_key_types(files: list[File]) -> list[File]:
 
 
 def readable(kind: Format, files: list[File]) -> list[File]:
-    """A file of no bytes is a writer's placeholder, unless its name says that it has rows."""
+    """Raises for a file that cannot be read, and leaves out the empty files of binary formats.
+
+    Writers leave empty files as placeholders. But an empty file with a shard's name is an error.
+    """
     for file in files:
         if kind.is_text and file.basename.lower().endswith(".zip"):
             raise DataError(f"{file.name} is a ZIP archive; unpack it, and remove the archive")
-        if file.fault or file.size < 0:
-            raise DataError(f"{file.name} {file.fault or 'has vanished: it is a link to nothing'}")
+        if file.problem or file.size < 0:
+            raise DataError(f"{file.name} {file.problem or 'has vanished: it is a broken link'}")
     empty = [] if kind.is_text else [file for file in files if not file.size]
     for file in empty:
         if len(empty) == len(files) or shards.NAME.fullmatch(file.basename):
             raise DataError(f"cannot read {file.name}: it has no bytes")
     if empty:
         others = f", as are {len(empty) - 1} more" if empty[1:] else ""
-        warn(f"{empty[0].name} has no bytes and is left out{others}")
+        warn(f"{empty[0].name} has no bytes and is skipped{others}")
     return [file for file in files if file.size] if empty else files
 
 
 class Dataset:
-    """The files of a path, folder, glob or URL, sorted; or those of each in a list, in turn.
+    """The sorted files of a path, folder, glob or URL. A list of paths keeps its order.
 
-    Finding none is a FileNotFoundError.
+    Raises FileNotFoundError if there are no files.
     """
 
     def __init__(
         self, path: Paths, kind: Format, split: str | None, options: Mapping[str, Any] | None
     ) -> None:
         paths, is_listed = _as_list(path)
-        files, places = [], []
+        files, locations = [], []
         for each in paths:
             store, key = stores.locate(each, options or {})
-            places.append(store.name(key))
+            locations.append(store.name(key))
             find = functools.partial(_at_path, Listing(store), key, kind, is_listed=is_listed)
             try:
-                found = store.persist(find, FIND_SECONDS)
+                found = store.retry(find, FIND_SECONDS)
             except (FileNotFoundError, DataError):
                 raise
-            except FAULTS as error:
-                raise DataError(f"cannot read {places[-1]}: {store.explain(error)}") from error
+            except READ_ERRORS as error:
+                raise DataError(f"cannot read {locations[-1]}: {store.explain(error)}") from error
             if split is None and kind is not ANY:
                 groups = splits.grouped(found).items()
-                splits.check_one({n: f"such as {g[0].basename}" for n, g in groups}, places[-1])
+                splits.check_one({n: f"such as {g[0].basename}" for n, g in groups}, locations[-1])
             files += found
         self.kind = kind
         self.all_files = self.in_split = _with_key_types(files)
         names = list(splits.grouped(files))
         self.has_other_splits = split is not None and len(names) > 1
         if split is not None:
-            place = places[0] + (f" with the {len(places) - 1} other paths" if places[1:] else "")
-            names = splits.resolve(names, split, place)
+            where = locations[0] + (
+                f" with the {len(locations) - 1} other paths" if locations[1:] else ""
+            )
+            names = splits.resolve(names, split, where)
             self.in_split = [f for f in self.all_files if (f.split or splits.UNNAMED) in names]
         self.files = self.in_split if kind is ANY else readable(kind, self.in_split)

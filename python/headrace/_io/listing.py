@@ -1,4 +1,4 @@
-"""What is in the folders of a store, and what a glob matches there."""
+"""Lists the folders of a store, and matches globs there."""
 
 import fnmatch
 import posixpath
@@ -12,14 +12,14 @@ _WILDCARD = re.compile(r"[*?[]")
 
 
 class Listing:
-    """It lists each folder once, since that is a request to an object store."""
+    """Lists each folder only once, because a listing is a request to an object store."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
         self._folders: dict[str, dict[str, Entry]] = {}
 
     def children(self, folder: str) -> dict[str, Entry]:
-        """By name, and with the hidden ones."""
+        """Returns the folder's entries by name, including hidden ones."""
         if folder not in self._folders:
             found = self.store.children(folder)
             self._folders[folder] = {posixpath.basename(each.key): each for each in found}
@@ -30,7 +30,7 @@ class Listing:
         return None if entry is None or entry.is_folder else File(self.store, entry)
 
     def below(self, folder: Entry) -> list[Entry]:
-        """At any depth, without what is hidden."""
+        """Returns the entries at any depth, except hidden ones."""
         visible = []
         for entry in self.store.descendants(folder.key):
             parent, name = posixpath.split(entry.key)
@@ -40,9 +40,9 @@ class Listing:
         return visible
 
     def start_of(self, key: str) -> tuple[Entry, list[str]]:
-        """The part of a path that exists, and the parts of the glob that follows."""
+        """Splits a path into the part that exists and the components of the glob after it."""
         pattern: list[str] = []
-        while True:  # a name that exists is no pattern, whatever is in it
+        while True:  # an existing name is not a pattern, even if it contains wildcards
             try:
                 return self.store.entry(key), pattern
             except (FileNotFoundError, NotADirectoryError):
@@ -64,5 +64,5 @@ class Listing:
                     yield from self._matches(child, pattern[1:])
 
     def files(self, start: Entry, pattern: Sequence[str]) -> list[Entry]:
-        """Those that the glob matches, and all in the folders that it matches, sorted."""
+        """Returns the matching files and all files in the matching folders, sorted."""
         return sorted({entry for entry in self._matches(start, pattern) if not entry.is_folder})

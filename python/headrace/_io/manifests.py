@@ -1,4 +1,4 @@
-"""Files that say which other files are a dataset: Hugging Face's, and those of table formats."""
+"""Manifests, which list the files of a dataset: those of Hugging Face and of table formats."""
 
 import dataclasses
 import itertools
@@ -11,9 +11,10 @@ from headrace._errors import DataError
 from headrace._io.files import File
 from headrace._io.listing import Listing
 
-MOST_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 
-# The log of these says which files count, and which of their rows. Each with its way out.
+# In these formats, a log says which files and rows are current. The keys are the log's folder. The
+# values are the format's name and how to read it.
 _TABLE_FORMATS = {
     "_delta_log": ("a Delta table", "deltalake.DeltaTable(path).to_pyarrow_table()"),
     "metadata": ("an Iceberg table", "table.scan().to_arrow(), of pyiceberg"),
@@ -24,8 +25,8 @@ _REVISION = re.compile(r"/datasets--[^/]+/(snapshots/[^/]+|blobs)(?=/)")
 
 
 def text_of(file: File) -> str:
-    if file.size > MOST_BYTES:
-        raise DataError(f"{file.name} has over {MOST_BYTES >> 20} MB, the limit for a manifest")
+    if file.size > MAX_BYTES:
+        raise DataError(f"{file.name} has over {MAX_BYTES >> 20} MB, the limit for a manifest")
     return file.read(lambda opened: bytes(opened.read())).decode("utf-8-sig", "replace")
 
 
@@ -47,7 +48,7 @@ def _is_log(listing: Listing, folder: str, name: str) -> bool:
 
 
 def refuse_table_formats(listing: Listing, files: list[File], start: str) -> None:
-    """Also where the path is a folder of such a table's data, or a glob within one."""
+    """Raises if the files belong to a Delta table or similar, even from a folder inside it."""
     folders = {start}
     for file in files:
         folder = file.folder
@@ -65,7 +66,7 @@ def refuse_table_formats(listing: Listing, files: list[File], start: str) -> Non
         if _is_log(listing, folder, log):
             raise DataError(
                 f"{listing.store.name(folder)} is {what}, and only its log tells which files and "
-                f"rows are current. Use from_arrow on {reader}, or give a list of the current files"
+                f"rows are current. Use from_arrow on {reader}, or pass a list of the current files"
             )
 
 
@@ -89,9 +90,9 @@ def _listed_in_state(
 
 
 def follow_saved_datasets(listing: Listing, files: list[File], *, is_whole: bool) -> list[File]:
-    """`save_to_disk` leaves the shards and splits of earlier versions in its folder.
+    """Keeps the files that the manifests list. `save_to_disk` leaves older ones in its folder.
 
-    is_whole: whether these are all the files of their folders, and not those that a glob matches.
+    `is_whole` says that these are all the files of their folders, not the matches of a glob.
     """
     folders: dict[str, list[File]] = {}
     for file in files:
@@ -111,7 +112,7 @@ def follow_saved_datasets(listing: Listing, files: list[File], *, is_whole: bool
 
 
 def follow_download_cache(listing: Listing, files: list[File]) -> list[File]:
-    """`load_dataset` names files NAME-SPLIT.arrow, and has a folder for each configuration."""
+    """Finds the splits in the cache of `load_dataset`, whose files are NAME-SPLIT.arrow."""
     infos = {
         folder: _json_in(listing, folder, "dataset_info.json")
         for folder in {file.folder for file in files}
@@ -120,7 +121,7 @@ def follow_download_cache(listing: Listing, files: list[File]) -> list[File]:
     known = {f: info["splits"] for f, info in infos.items() if isinstance(info.get("splits"), dict)}
     if len(known) > 1:
         first, second = map(listing.store.name, sorted(known)[:2])
-        raise DataError(f"{first} and {second} are two datasets; give the folder of one")
+        raise DataError(f"{first} and {second} are two datasets; pass the folder of one")
 
     def split_of(file: File) -> str | None:
         found = re.search(r"-([\w.]+?)(-\d+-of-\d+)?\.arrow$", file.basename)
@@ -130,11 +131,11 @@ def follow_download_cache(listing: Listing, files: list[File]) -> list[File]:
 
 
 def refuse_revisions(files: list[File]) -> None:
-    """The Hub's cache has each revision as a folder of links, and their targets beside those."""
+    """Raises for files from several revisions in the Hub's cache, or from links and their blobs."""
     found = (_REVISION.search(file.name) for file in files)
-    places = sorted({each.string[: each.end()] for each in found if each})
-    if len(places) > 1:
+    folders = sorted({each.string[: each.end()] for each in found if each})
+    if len(folders) > 1:
         raise DataError(
-            f"{places[0]} and {places[-1]} are versions or copies of the same data. Give one "
+            f"{folders[0]} and {folders[-1]} are versions or copies of the same data. Pass one "
             "folder within 'snapshots', such as the one that snapshot_download returns"
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 
 
 def printable(text: str) -> str:
-    """Names come from users' files, and so may hold what a terminal would obey."""
+    """Escapes control characters. Names come from users' files, and a terminal would obey them."""
     return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 

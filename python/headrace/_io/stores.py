@@ -1,4 +1,4 @@
-"""Where files are kept: this machine, or an object store that may fail for a while."""
+"""Where files are stored: on this machine, or in an object store that may fail for a while."""
 
 import dataclasses
 import os
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
-from headrace._io.credentials import QUERY, USER_INFO, Secrets, is_secret, redacted, set_apart
+from headrace._io.credentials import QUERY, USER_INFO, Secrets, is_secret, redacted, split_secrets
 
 T = TypeVar("T")
 
@@ -28,11 +28,13 @@ _FROM_FSSPEC = {
     "aws_secret_access_key": "secret_key",
     "aws_session_token": "session_token",
 }
-# pyarrow raises OSError for damaged data too, so only the text tells what the network has done.
-_OF_THE_NETWORK = re.compile(r"AWS Error|google::cloud|Azure Error")
-_FINAL = re.compile(r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|NO_SUCH|NOT_FOUND|status [34]0[0-7]")
+# pyarrow also raises OSError for damaged data, so only the message identifies a network error.
+_NETWORK_ERROR = re.compile(r"AWS Error|google::cloud|Azure Error")
+_PERMANENT_ERROR = re.compile(
+    r"ACCESS_DENIED|ACCESS_KEY|SIGNATURE|NO_SUCH|NOT_FOUND|status [34]0[0-7]"
+)
 
-# By process too: a forked child must neither use nor close its parent's connections.
+# The key includes the process id: a forked child must not use or close its parent's connections.
 _connections: dict[tuple[int, str, str], tuple[pa.fs.FileSystem, str]] = {}
 
 
@@ -43,8 +45,8 @@ class Entry(NamedTuple):
     modified_ns: int
 
 
-def is_of_the_network(error: BaseException) -> bool:
-    return isinstance(error, OSError) and bool(_OF_THE_NETWORK.search(str(error)))
+def is_network_error(error: BaseException) -> bool:
+    return isinstance(error, OSError) and bool(_NETWORK_ERROR.search(str(error)))
 
 
 def is_hidden(name: str) -> bool:
@@ -54,7 +56,7 @@ def is_hidden(name: str) -> bool:
 
 @dataclasses.dataclass(frozen=True)
 class Local:
-    """Its keys are absolute paths."""
+    """The local file system. Its keys are absolute paths."""
 
     def name(self, key: str) -> str:
         return key
@@ -67,7 +69,7 @@ class Local:
         return a == b
 
     def children(self, key: str) -> list[Entry]:
-        """A broken link is listed, with a size of -1, so that its rows are not lost unnoticed."""
+        """A broken link is listed with a size of -1, so that the missing file raises an error."""
         paths = [os.path.join(key, name) for name in os.listdir(key)]
         return [self.entry(p) if os.path.exists(p) else Entry(p, False, -1, 0) for p in paths]
 
@@ -82,7 +84,7 @@ class Local:
     def open(self, key: str) -> pa.NativeFile:
         return pa.OSFile(os.fsencode(key))
 
-    def persist(self, action: Callable[[], T], seconds: float) -> T:
+    def retry(self, action: Callable[[], T], seconds: float) -> T:
         return action()
 
     def explain(self, error: BaseException) -> str:
@@ -94,7 +96,7 @@ class Remote:
     """A bucket. Its keys are paths within it."""
 
     address: str
-    options: Mapping[str, Any] = dataclasses.field(hash=False)  # those that are no secrets
+    options: Mapping[str, Any] = dataclasses.field(hash=False)  # without the secrets
     secrets: Secrets = dataclasses.field(compare=False)
 
     @property
@@ -106,15 +108,15 @@ class Remote:
         if not self.address.startswith("s3://"):
             return pa.fs.FileSystem.from_uri(options["uri"])  # type: ignore[no-any-return]
         bucket = self.address.removeprefix("s3://")
-        told = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
-        if not ({"region", "endpoint_override"} & options.keys() or any(map(os.getenv, told))):
+        variables = ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
+        if not ({"region", "endpoint_override"} & options.keys() or any(map(os.getenv, variables))):
             options["region"] = pa.fs.resolve_s3_region(bucket)
         options.setdefault("retry_strategy", pa.fs.AwsStandardS3RetryStrategy(1))  # we retry
         try:
             return pa.fs.S3FileSystem(**options), bucket
         except TypeError as error:
             raise TypeError(
-                f"storage_options should suit pyarrow's S3FileSystem: {self.explain(error)}"
+                f"storage_options should be for pyarrow's S3FileSystem: {self.explain(error)}"
             ) from None
 
     def _locate(self, key: str) -> tuple[pa.fs.FileSystem, str]:
@@ -139,7 +141,7 @@ class Remote:
         return self._entry(key, info)
 
     def is_same(self, a: Entry, b: Entry) -> bool:
-        """A listing gives finer times than an object's header does."""
+        """Allows a second of difference, because a listing has finer times than a header."""
         return a.size == b.size and abs(a.modified_ns - b.modified_ns) < 10**9
 
     def children(self, key: str, *, recursive: bool = False) -> list[Entry]:
@@ -154,16 +156,16 @@ class Remote:
         filesystem, path = self._locate(key)
         return filesystem.open_input_file(path)
 
-    def persist(self, action: Callable[[], T], seconds: float) -> T:
-        """Tries again, for about that long, while the server or the way to it fails."""
+    def retry(self, action: Callable[[], T], seconds: float) -> T:
+        """Retries the action for about `seconds` while the server or the network fails."""
         deadline, pause = None, 0.1
         while True:
             try:
                 return action()
             except OSError as error:
                 deadline = deadline or time.monotonic() + seconds
-                may_pass = is_of_the_network(error) and not _FINAL.search(str(error))
-                if not may_pass or time.monotonic() + pause > deadline:
+                is_temporary = is_network_error(error) and not _PERMANENT_ERROR.search(str(error))
+                if not is_temporary or time.monotonic() + pause > deadline:
                     raise
             time.sleep(pause)
             pause = min(2 * pause, 2)
@@ -185,7 +187,7 @@ def _s3_options(user: str | None, query: str | None, given: Mapping[str, Any]) -
 
 
 def _public_uri(scheme: str, user: str | None, host: str, query: str | None) -> str:
-    """Where these schemes have a user without a password, it is a container or an account."""
+    """Removes the secrets. In some schemes, a user with no password is a container or account."""
     is_named = scheme in ("abfs", "abfss", "gcs", "gs", "hdfs") and user and ":" not in user
     pairs = [pair for pair in urllib.parse.parse_qsl(query or "") if not is_secret(*pair)]
     public = "?" + urllib.parse.urlencode(pairs, safe=":/") if pairs else ""
@@ -193,7 +195,7 @@ def _public_uri(scheme: str, user: str | None, host: str, query: str | None) -> 
 
 
 def locate(path: str, options: Mapping[str, Any]) -> tuple[Store, str]:
-    """The store that a path or URL is in, and its key there. Local files need no options."""
+    """Returns the store of a path or URL, and its key there. Local paths ignore the options."""
     if not (url := _URL.fullmatch(path)):
         if "://" in path:
             raise ValueError(f"{redacted(path)!r} is neither a path nor a URL")
@@ -203,7 +205,7 @@ def locate(path: str, options: Mapping[str, Any]) -> tuple[Store, str]:
         return Local(), os.path.abspath("/" + urllib.parse.unquote(key))
     if scheme in ("s3", "s3a"):
         address = f"s3://{host}"
-        public, secrets = set_apart(address, _s3_options(user, query, options))
+        public, secrets = split_secrets(address, _s3_options(user, query, options))
     elif options:
         raise ValueError(f"storage_options are for s3://; put those for {scheme}:// in the URL")
     else:

@@ -1,7 +1,8 @@
-"""Replacing a file all at once, among writers on several machines.
+"""Replaces a file atomically, when its writers may be on several machines.
 
-Each writer fills a hidden draft of its own beside the file, and renames it. A lock saves the others
-the same work, but nothing relies on it: on NFS and Lustre it often holds only within one machine.
+Each writer fills its own hidden temporary file in the same folder, and then renames it. A lock
+saves the other writers from doing the same work. Correctness does not depend on the lock, because
+on NFS and Lustre it often works only within one machine.
 """
 
 import contextlib
@@ -21,21 +22,21 @@ from typing import Any
 
 from headrace._base.locks import Lock
 
-TOUCH_SECONDS = 30.0  # between a writer's signs of life
-ABANDONED_SECONDS = 3600.0  # without one, until its draft is removed; far more than clocks differ
-RENAME_SECONDS = 10.0  # until a writer that has begun to publish is taken for dead
+TOUCH_SECONDS = 30.0  # how often a writer updates the time of its temporary file
+ABANDONED_SECONDS = 3600.0  # a temporary file this old is removed; far more than clock skew
+RENAME_SECONDS = 10.0  # a writer that takes longer to rename its file is assumed dead
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
-# The lock of lockf, unlike that of flock, does not live on in a killed writer's children. But it
-# belongs to a whole process, whose threads must take turns by themselves.
-_turns: dict[str, Lock] = {}
+# Unlike flock, a lockf lock does not survive in the children of a killed writer. But it belongs to
+# the whole process, so threads need their own locks.
+_thread_locks: dict[str, Lock] = {}
 
-Stamp = tuple[int, int, int] | None
+FileVersion = tuple[int, int, int] | None
 
 
 @contextlib.contextmanager
-def _blaming(path: str) -> Iterator[None]:
+def _errors_naming(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -48,22 +49,22 @@ def _stem(path: str) -> str:
 
 
 def _machine() -> str:
-    """The same for two processes only if a process id means the same to both."""
+    """An id that two processes share only if they also share their process ids' namespace."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
-        place = f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
+        description = f"{os.uname().nodename} {boot} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return secrets.token_hex(8)
-    return hashlib.sha256(os.fsencode(place)).hexdigest()[:16]
+    return hashlib.sha256(os.fsencode(description)).hexdigest()[:16]
 
 
 def _remove(name: str) -> None:
-    with contextlib.suppress(OSError):  # another was quicker, or it is not ours to remove
+    with contextlib.suppress(OSError):  # another writer removed it, or we lack permission
         os.unlink(name)
 
 
-def stamp_of(path: str) -> Stamp:
-    """Changes when the file is replaced. NFS may answer a stat from its cache, but not an open."""
+def version_of(path: str) -> FileVersion:
+    """Changes when the file is replaced. It opens the file, because NFS may cache a stat."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
     except FileNotFoundError:
@@ -75,38 +76,38 @@ def stamp_of(path: str) -> Stamp:
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
-class Draft(io.FileIO):
-    """Its errors name the file that it is to become."""
+class TemporaryFile(io.FileIO):
+    """A hidden file that will replace the target. Its errors name the target."""
 
     def __init__(self, target: str) -> None:
         writer = f"{_machine()}.{os.getpid()}.{secrets.token_hex(4)}"
-        with _blaming(target):
+        with _errors_naming(target):
             super().__init__(f"{_stem(target)}.{writer}.draft", "x")
         self._target = target
 
     def write(self, data: Any, /) -> int:
         rest = whole = memoryview(data)
-        with _blaming(self._target):
+        with _errors_naming(self._target):
             while rest:
                 rest = rest[super().write(rest) :]
         return len(whole)
 
     def sync(self) -> None:
-        with _blaming(self._target):
+        with _errors_naming(self._target):
             os.fsync(self.fileno())
 
-    def publish(self, instead_of: Stamp) -> bool:
-        """False if the file is no longer the one with that stamp."""
-        with _blaming(self._target), _exclusively(f"{_stem(self._target)}.rename"):
-            if stamp_of(self._target) != instead_of:
+    def publish(self, instead_of: FileVersion) -> bool:
+        """Replaces the target. Returns False instead if the target no longer has that version."""
+        with _errors_naming(self._target), _short_lock(f"{_stem(self._target)}.rename"):
+            if version_of(self._target) != instead_of:
                 return False
             os.replace(self.name, self._target)
             return True
 
 
 @contextlib.contextmanager
-def _exclusively(name: str) -> Iterator[None]:
-    """For a moment only. Creating a file is atomic between machines, and needs no hard links."""
+def _short_lock(name: str) -> Iterator[None]:
+    """A lock for a short time. Creating a file is atomic across machines, without hard links."""
     holder, since = None, time.monotonic()
     while True:
         with contextlib.suppress(FileExistsError):
@@ -124,25 +125,25 @@ def _exclusively(name: str) -> Iterator[None]:
         _remove(name)
 
 
-def _is_abandoned(draft: str) -> bool:
-    machine, pid = draft.split(".")[-4:-2]
+def _is_abandoned(path: str) -> bool:
+    machine, pid = path.split(".")[-4:-2]
     if machine == _machine() and pid.isdecimal():
         try:
             os.kill(int(pid), 0)
         except ProcessLookupError:
             return True
-    return time.time() - os.lstat(draft).st_mtime > ABANDONED_SECONDS
+    return time.time() - os.lstat(path).st_mtime > ABANDONED_SECONDS
 
 
 def remove_abandoned(path: str) -> None:
-    """Removes the drafts of that file whose writers have been killed."""
-    for draft in glob.glob(f"{glob.escape(_stem(path))}*.draft"):
+    """Removes the temporary files that killed writers of this path have left."""
+    for temporary in glob.glob(f"{glob.escape(_stem(path))}*.draft"):
         with contextlib.suppress(OSError):
-            if _is_abandoned(draft):
-                os.unlink(draft)
+            if _is_abandoned(temporary):
+                os.unlink(temporary)
 
 
-def _has_name(file: io.FileIO) -> bool:
+def _is_linked(file: io.FileIO) -> bool:
     try:
         return os.path.samestat(os.fstat(file.fileno()), os.lstat(file.name))
     except OSError:
@@ -160,42 +161,42 @@ def _lock(name: str) -> io.FileIO:
             except OSError as error:
                 if error.errno not in (*_NO_LOCKS, errno.ESTALE):
                     raise
-            if _has_name(file):  # or else the last holder removed it
+            if _is_linked(file):  # otherwise the previous holder removed it
                 undo.pop_all()
                 return file
 
 
 @contextlib.contextmanager
-def taking_turns(path: str) -> Iterator[None]:
-    """Waits for those other writers of that absolute path that the file system's locks reach."""
-    with _turns.setdefault(path, Lock()):
-        with _blaming(path):
+def writer_lock(path: str) -> Iterator[None]:
+    """Waits for other writers of this absolute path, as far as the file system's locks work."""
+    with _thread_locks.setdefault(path, Lock()):
+        with _errors_naming(path):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             lock = _lock(f"{_stem(path)}.lock")
         with lock:
             try:
                 yield
             finally:
-                if _has_name(lock):
+                if _is_linked(lock):
                     _remove(lock.name)
 
 
 @contextlib.contextmanager
-def drafting(path: str) -> Iterator[Draft]:
-    """The draft is removed unless it is published."""
+def temporary_file(path: str) -> Iterator[TemporaryFile]:
+    """Yields a temporary file for the path, and removes it at the end unless it was published."""
     finished = threading.Event()
 
-    def keep_touching() -> None:  # since a slow function may write nothing for hours
+    def keep_touching() -> None:  # a slow function may write nothing for hours
         while not finished.wait(TOUCH_SECONDS):
             with contextlib.suppress(OSError):
-                os.utime(draft.name)
+                os.utime(temporary.name)
 
-    with Draft(path) as draft:
-        toucher = threading.Thread(target=keep_touching, name="headrace-draft", daemon=True)
+    with TemporaryFile(path) as temporary:
+        toucher = threading.Thread(target=keep_touching, name="headrace-cache", daemon=True)
         try:
             toucher.start()
-            yield draft
+            yield temporary
         finally:
             finished.set()
-            _remove(draft.name)
+            _remove(temporary.name)
         toucher.join()

@@ -1,4 +1,4 @@
-"""What pyarrow lacks, for arrays of any type."""
+"""Operations that pyarrow lacks or gets wrong, for arrays of any type."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,19 +18,21 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
-    """Of a list; for a map, the struct of its key and value."""
+    """The element type of a list. For a map, it is the struct of the key and the value."""
     return kind.field(0).type
 
 
-def holds(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
-    """Whether it is such a type, or has one at any depth."""
+def contains_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether the type, or any type nested in it, passes the test."""
     if isinstance(kind, pa.BaseExtensionType):
-        return holds(kind.storage_type, test)
-    return test(kind) or any(holds(kind.field(i).type, test) for i in range(kind.num_fields))
+        return contains_type(kind.storage_type, test)
+    return test(kind) or any(
+        contains_type(kind.field(i).type, test) for i in range(kind.num_fields)
+    )
 
 
 def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
-    """The same kind of list: plain, large or of a fixed size."""
+    """The same kind of list (plain, large or fixed-size) with another element type."""
     item = kind.value_field.with_type(element)
     if pa.types.is_large_list(kind):
         return pa.large_list(item)
@@ -38,7 +40,7 @@ def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """The nearest type that pyarrow can take rows of."""
+    """Replaces string and binary views, because pyarrow cannot `take` from them."""
 
     def plain(field: pa.Field) -> pa.Field:
         return field.with_type(without_views(field.type))
@@ -79,10 +81,10 @@ def _depth_of_fixed_lists(kind: pa.DataType) -> int:
 
 
 def _take(array: pa.Array, rows: Any) -> pa.Array:
-    """Only the views themselves are cast, since pyarrow's cast damages some nested types."""
+    """Casts only the views themselves, because pyarrow's cast damages some nested types."""
     kind = array.type
     if without_views(kind) == kind:
-        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets, and a copy has none
+        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets; a copy has none
             array = pa.concat_arrays([array])
         return array.take(rows)
     if isinstance(kind, pa.BaseExtensionType):
@@ -99,7 +101,7 @@ def _take(array: pa.Array, rows: Any) -> pa.Array:
         buffers = like.buffers()[: kind.num_buffers]
         return pa.Array.from_buffers(of, len(like), buffers, children=[elements])
 
-    array = pa.concat_arrays([array])  # it now has no offset, and no elements but its own
+    array = pa.concat_arrays([array])  # the copy has no offset and no unused elements
     numbers = pa.list_(pa.int64(), getattr(kind, "list_size", -1))
     if pa.types.is_large_list(kind):
         numbers = pa.large_list(pa.int64())
@@ -147,3 +149,11 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
 
 def combined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def serialize(data: pa.Table | pa.RecordBatch) -> bytes:
+    """Returns the bytes of an Arrow IPC stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, data.schema) as writer:
+        writer.write(data)
+    return bytes(sink.getvalue())

@@ -1,7 +1,8 @@
-"""Pickling Arrow data so that what is mapped from a file goes by its location."""
+"""Pickles Arrow data so that memory-mapped buffers are stored as a path and an offset."""
 
 import functools
 import pickle
+from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
@@ -9,6 +10,16 @@ import pyarrow as pa
 from headrace._table.mappings import MappedFile, Mappings, Span
 
 T = TypeVar("T")
+
+
+class Call:
+    """Is unpickled as the result of `function(*arguments)`."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self._call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._call
 
 
 class Packed:
@@ -21,8 +32,8 @@ class Packed:
         known: dict[tuple[int, int], Span | pa.Buffer] = {}  # slices share their buffers
         self._buffers = []
         for buffer in map(pa.py_buffer, found):
-            place = buffer.address, buffer.size
-            self._buffers.append(known.setdefault(place, mappings.find(*place) or buffer))
+            extent = buffer.address, buffer.size
+            self._buffers.append(known.setdefault(extent, mappings.find(*extent) or buffer))
 
     def unpack(self) -> Any:
         whole = functools.cache(MappedFile.map)
@@ -34,7 +45,7 @@ class Packed:
 
 
 class ByLocation(Generic[T]):
-    """An attribute of a storage that holds Arrow data, which Storage pickles as Packed."""
+    """An attribute of a storage that holds Arrow data. `Storage` pickles it as a `Packed`."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -43,19 +54,8 @@ class ByLocation(Generic[T]):
         vars(storage)[self._name] = value
 
     def __get__(self, storage: Any, owner: type | None = None) -> T:
-        """Threads that race to unpack it merely do the work twice."""
+        """Unpacks the value on first use. If two threads race, both do it, which is harmless."""
         value: Any = self if storage is None else vars(storage)[self._name]
         if isinstance(value, Packed):
             value = vars(storage)[self._name] = value.unpack()
         return value  # type: ignore[no-any-return]
-
-
-def state_of(storage: Any) -> dict[str, Any]:
-    """Its attributes, with those that are ByLocation packed."""
-    return {
-        name: Packed(value)
-        if isinstance(getattr(type(storage), name, None), ByLocation)
-        and not isinstance(value, Packed)
-        else value
-        for name, value in vars(storage).items()
-    }

@@ -1,4 +1,4 @@
-"""Finding a column's categories: its dictionaries' values as they come, or its values sorted."""
+"""Finds a column's categories: dictionary values in order of appearance, or other values sorted."""
 
 from collections.abc import Iterable, Iterator, Sequence
 

@@ -1,4 +1,4 @@
-"""Positions, from the ways in which users name rows."""
+"""Converts the ways in which users choose rows into row positions."""
 
 import math
 from collections.abc import Sequence
@@ -27,10 +27,10 @@ def as_numpy(values: Any, *, null: Any = None) -> Any:
 
 
 def by_position(values: Any, rows: int) -> Positions:
-    """Negative ones count from the end."""
+    """Checks positions against the number of rows. Negative positions count from the end."""
     given = as_numpy(values)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-        raise TypeError(f"positions should be integers in a row, but got {values!r:.60}")
+        raise TypeError(f"positions should be a sequence of integers, but got {values!r:.60}")
     if given.size and not -rows <= int(given.min()) <= int(given.max()) < rows:
         worst = given.max() if int(given.max()) >= rows else given.min()
         raise IndexError(f"position {worst} is not in a table of {rows} rows")
@@ -39,7 +39,7 @@ def by_position(values: Any, rows: int) -> Positions:
     return positions
 
 
-def _refusal(expression: pc.Expression, schema: pa.Schema, names: Sequence[str]) -> str | None:
+def _filter_error(expression: pc.Expression, schema: pa.Schema, names: Sequence[str]) -> str | None:
     try:
         pa.Table.from_batches([], pa.schema(map(schema.field, names))).filter(expression)
     except pa.ArrowException as error:
@@ -48,17 +48,19 @@ def _refusal(expression: pc.Expression, schema: pa.Schema, names: Sequence[str])
 
 
 def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
-    """Pyarrow does not say, so they are found by trying those that its text mentions."""
+    """The columns that an expression uses. pyarrow does not say, so this tries leaving out each."""
     text = str(expression)
     mentioned = [name for name in schema.names if name in text]
-    if "FieldPath(" in text or _refusal(expression, schema, mentioned):  # as by their numbers
-        if reason := _refusal(expression, schema, schema.names):
+    if "FieldPath(" in text or _filter_error(
+        expression, schema, mentioned
+    ):  # it may use column numbers
+        if reason := _filter_error(expression, schema, schema.names):
             for name in mentioned:
                 if schema.field(name).type == json_type.JSON:
                     reason = f"column {name!r}: {json_type.ADVICE}, to make a column to filter by"
             raise DataError(f"cannot filter by {expression}: {reason}")
         return list(schema.names)
-    needed = [n for n in mentioned if _refusal(expression, schema, list({*mentioned} - {n}))]
+    needed = [n for n in mentioned if _filter_error(expression, schema, list({*mentioned} - {n}))]
     return needed or schema.names[:1]
 
 
@@ -81,12 +83,14 @@ def by_condition(storage: Storage, condition: Any) -> Positions:
     if mask.size and mask.dtype != bool:
         raise TypeError(f"filter needs bools or a pyarrow expression, but got {condition!r:.60}")
     if mask.shape != (len(storage),):
-        raise ValueError(f"the mask has the shape {mask.shape}, and the table {len(storage)} rows")
+        raise ValueError(
+            f"the mask has the shape {mask.shape}, but the table has {len(storage)} rows"
+        )
     return np.flatnonzero(mask)
 
 
 def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
-    """Parts that have those fractions of the rows, or those counts; each in the table's order."""
+    """Splits the rows at random, by fractions or by counts. Each part keeps the table's order."""
     options.whole_number("seed", seed, 0, 2**64 - 1)
     sizes = np.asarray(shares)
     are_counts = sizes.dtype.kind in "iu" and sizes.sum() == rows

@@ -1,4 +1,4 @@
-"""An array in another type, with the same values, or else an error."""
+"""Converts an array to another type, and raises if a value would change."""
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +10,7 @@ def _to_struct(array: pa.StructArray, kind: pa.StructType, *, may_add: bool) -> 
     members = {field.name: array.field(i) for i, field in enumerate(array.type)}
     wanted = [field.name for field in kind]
     if members.keys() - wanted or not (may_add or len(members) == len(wanted)):
-        raise pa.ArrowInvalid(f"it has the keys {list(members)}, in place of {wanted}")
+        raise pa.ArrowInvalid(f"it has the keys {list(members)}, instead of {wanted}")
     children = [
         convert(members[f.name], f.type, may_add=may_add)
         if f.name in members
@@ -22,11 +22,11 @@ def _to_struct(array: pa.StructArray, kind: pa.StructType, *, may_add: bool) -> 
 
 
 def _to_lists(array: pa.Array, kind: pa.DataType, *, may_add: bool) -> pa.Array:
-    """The lists and their elements are converted apart, since pyarrow's cast checks too little."""
+    """Converts lists and their elements separately, because pyarrow's cast checks too little."""
     if not pa.types.is_map(kind):
         array = array.cast(arrays.with_element(kind, arrays.element_type(array.type)))
     if array.offset or len(array.values) > _count_elements(array):
-        array = pa.concat_arrays([array])  # it now has no elements but its own
+        array = pa.concat_arrays([array])  # the copy has no unused elements
     elements = convert(array.values, arrays.element_type(kind), may_add=may_add)
     buffers = array.buffers()[: kind.num_buffers]
     return pa.Array.from_buffers(kind, len(array), buffers, children=[elements])
@@ -39,7 +39,7 @@ def _count_elements(lists: pa.Array) -> int:
 
 
 def _to_plain(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """A safe cast does not check that a float is not rounded."""
+    """Checks that no float is rounded, which pyarrow's safe cast does not check."""
     result = arrays.cast(array, kind)
     if pa.types.is_floating(kind) and array.type.bit_width >= kind.bit_width:
         before, after = (each.cast(pa.float64()) for each in (array, result))

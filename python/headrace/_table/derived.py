@@ -1,4 +1,4 @@
-"""Storages that are made of others: by choosing columns, taking rows or adding columns."""
+"""Storages that are made from another, by selecting columns, taking rows or adding columns."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,20 +11,13 @@ from headrace._table.arrays import assemble, columns_of
 from headrace._table.by_location import ByLocation
 from headrace._table.storage import CHUNK_BYTES, Path, Positions, Resident, Storage, bytes_per_row
 
+Layout = tuple[Positions, Positions | None]  # the starts of the chunks and of the blocks
+
 
 class Derived(Storage):
-    """A storage that takes its columns from a base, except those in `_added_bytes`.
+    """A storage that takes its columns from a base, except those in `_added_bytes`."""
 
-    Args:
-        layout: The chunk starts and the block starts, if they differ from the base's.
-    """
-
-    def __init__(
-        self,
-        base: Storage,
-        schema: pa.Schema,
-        layout: tuple[Positions, Positions | None] | None = None,
-    ) -> None:
+    def __init__(self, base: Storage, schema: pa.Schema, layout: Layout | None = None) -> None:
         super().__init__(schema, *(layout or (base.starts, base.blocks)), base.load_rows)
         self._base = base
         self._added_bytes: dict[str, float] = {}  # per row, for each added column
@@ -64,8 +57,8 @@ class Selected(Derived):
         return [Selected(each, [n for n in self.schema.names if n in has]) for each, has in parts]
 
 
-def _chunks_for(base: Storage, positions: Positions) -> tuple[Positions, Positions | None]:
-    """Rows in order keep the base's chunks. Otherwise each new chunk reads all that it touches."""
+def _chunks_for(base: Storage, positions: Positions) -> Layout:
+    """Sorted rows keep the base's chunks. Otherwise, a new chunk reads every chunk it needs."""
     if np.all(positions[1:] >= positions[:-1]):
         starts, blocks = (
             np.unique(np.searchsorted(positions, s)) for s in (base.starts, base.blocks)
@@ -143,7 +136,7 @@ def by_slice(base: Storage, chosen: slice) -> Storage:
 
 
 def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.Schema:
-    """A column that is there already is replaced in its place."""
+    """Adds columns to a schema. A column that is replaced keeps its position."""
     fields = {field.name: field for field in schema}
     return pa.schema(
         (fields | {name: pa.field(name, kind) for name, kind in added.items()}).values()
@@ -151,7 +144,7 @@ def extended_schema(schema: pa.Schema, added: Mapping[str, pa.DataType]) -> pa.S
 
 
 class Extended(Derived):
-    """With more columns, which are in memory."""
+    """The base with more columns, which are in memory."""
 
     _added = ByLocation[dict[str, pa.Array]]()
 
@@ -160,6 +153,9 @@ class Extended(Derived):
         super().__init__(base, extended_schema(base.schema, kinds))
         self._added = added
         self._added_bytes = {name: bytes_per_row(column) for name, column in added.items()}
+
+    def _added_of(self, names: Sequence[str]) -> dict[str, pa.Array]:
+        return {name: self._added[name] for name in names if name in self._added}
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         first, end = map(int, self.starts[number : number + 2])
@@ -173,30 +169,33 @@ class Extended(Derived):
             return super().read_rows(wanted, names)
         inherited = self._inherited(names)
         theirs = columns_of(self._base.read_rows(wanted, inherited)) if inherited else {}
-        added = pa.record_batch({name: self._added[name] for name in names if name in self._added})
-        return assemble(self.schema_of(names), theirs, columns_of(arrays.take(added, wanted)))
+        ours = columns_of(arrays.take(pa.record_batch(self._added_of(names)), wanted))
+        return assemble(self.schema_of(names), theirs, ours)
 
     def sources(self) -> list[Any]:
         return [self._base, pa.table(self._added)]
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        inherited = self._inherited(names)
-        added = {name: self._added[name] for name in names if name in self._added}
+        inherited, added = self._inherited(names), self._added_of(names)
         if not inherited:
             return pa.table(added), None
         if (found := self._base.resident(inherited)) is None or not added:
             return found
         table, positions = found
         if positions is not None:
-            table, positions, added = self._line_up(table, positions, added)
+            table, positions, added = self._align(table, positions, added)
         columns = columns_of(table) | added
         return pa.table([columns[name] for name in names], schema=self.schema_of(names)), positions
 
-    def _line_up(
+    def _align(
         self, table: pa.Table, positions: Positions, added: dict[str, pa.Array]
     ) -> tuple[pa.Table, Positions | None, dict[str, pa.Array]]:
-        """Copy the rows that are meant, or else put each new value beside its row in the whole
-        table, which is repeated until no row is needed twice: whichever takes less memory."""
+        """Aligns the added columns with a resident base of which only some rows are used.
+
+        There are two ways, and this takes the one that needs less memory. One copies the used rows
+        of the base. The other puts each added value beside its row in the whole base, and repeats
+        the base until no row is needed twice.
+        """
         names, order = table.schema.names, np.argsort(positions, kind="stable")
         repeats = np.arange(len(order)) - np.searchsorted(positions[order], positions[order])
         copies = int(repeats.max(initial=0)) + 1

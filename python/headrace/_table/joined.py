@@ -1,4 +1,4 @@
-"""Storages one after another, in one schema."""
+"""Concatenates storages, and converts them to one schema."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,12 +23,12 @@ from headrace._table.storage import (
 
 
 class _Conformed(Storage):
-    """In the schema that it shares with the others that it is joined to."""
+    """A storage converted to the schema of the concatenation that it belongs to."""
 
-    def __init__(self, base: Storage, schema: pa.Schema, place: str) -> None:
+    def __init__(self, base: Storage, schema: pa.Schema, where: str) -> None:
         super().__init__(schema, base.starts, base.blocks, base.load_rows)
         self._base = base
-        self._place = place
+        self._where = where
         self._types = dict(zip(base.schema.names, base.schema.types, strict=True))
 
     def _stored(self, names: Sequence[str]) -> list[str]:
@@ -42,7 +42,7 @@ class _Conformed(Storage):
                 columns.append(convert(column, field.type))
             except pa.ArrowException as error:
                 raise DataError(
-                    f"column {field.name!r} of {self._place} does not fit {field.type}: {error}"
+                    f"column {field.name!r} of {self._where} does not fit {field.type}: {error}"
                 ) from None
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -96,7 +96,7 @@ def _in_one_schema(parts: Sequence[Storage]) -> tuple[pa.Schema, list[Storage]]:
 
 
 class Joined(Storage):
-    """One after another."""
+    """The rows of each part, in order."""
 
     def __init__(self, parts: Sequence[Storage]) -> None:
         schema, self._parts = _in_one_schema(parts)
@@ -139,11 +139,9 @@ class Joined(Storage):
         if all(positions is None for _, positions in pairs):
             return table, None
         firsts = starts_of([each.num_rows for each, _ in pairs])
+        rows = (np.arange(each.num_rows) if at is None else at for each, at in pairs)
         return table, np.concatenate(
-            [
-                first + (np.arange(each.num_rows) if positions is None else positions)
-                for (each, positions), first in zip(pairs, firsts, strict=False)
-            ]
+            [own + first for own, first in zip(rows, firsts, strict=False)]
         )
 
     def _find_categories(self, path: Path) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The Arrow type of a column whose values fit no one type: JSON text, which comes parsed."""
+"""An Arrow type for values that fit no single type. It stores JSON text, and parses it on use."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-ADVICE = "its values fit no one type, so it holds JSON; use map, and to_pylist() there"
+ADVICE = "its values fit no single type, so it holds JSON; use map, and to_pylist() there"
 _WRITTEN_KEY = b"headrace.from_json"
 
 
@@ -22,7 +22,7 @@ class JsonArray(pa.ExtensionArray):  # type: ignore[misc]
 
 
 class _ForPandas:
-    """Takes the place of a dtype, so that `to_pandas` gives the values and not their text."""
+    """Acts as a pandas dtype, so that `to_pandas` returns the values and not their text."""
 
     def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> Any:
         import pandas as pd
@@ -34,7 +34,7 @@ class _ForPandas:
 
 
 class JsonType(pa.ExtensionType):  # type: ignore[misc]
-    """Arrow's own JSON type will not do, since its `to_pylist` gives the text."""
+    """Used instead of Arrow's own JSON type, whose `to_pylist` returns the text."""
 
     def __init__(self) -> None:
         super().__init__(pa.large_string(), "headrace.json")
@@ -64,7 +64,7 @@ pa.register_extension_type(JSON)
 
 
 def _check_keys(value: Any) -> None:
-    """json.dumps would make text of them."""
+    """Raises for keys that are not strings, which json.dumps would silently convert."""
     if isinstance(value, dict):
         if not all(isinstance(key, str) for key in value):
             raise TypeError("the keys of its dicts should be strings")
@@ -75,15 +75,17 @@ def _check_keys(value: Any) -> None:
 
 
 def encode(values: Sequence[Any]) -> pa.Array:
-    """None is a null. Raises TypeError or ValueError for what JSON cannot hold."""
+    """Encodes None as a null. Raises TypeError or ValueError for values that JSON cannot hold."""
     texts = [None if value is None else json.dumps(value) for value in values]
     _check_keys(values)
     return JSON.wrap_array(pa.array(texts, pa.large_string()))
 
 
 def as_written(field: pa.Field) -> pa.Field:
-    """Marks a column that was read from JSON. If it is joined to one whose objects have other
-    keys, it becomes JSON, and gains none."""
+    """Records that a column was read from JSON, so that its objects never gain keys.
+
+    If it is joined to a column whose objects have other keys, the result is a JSON column.
+    """
     return field.with_metadata({_WRITTEN_KEY: b""}) if pa.types.is_nested(field.type) else field
 
 

@@ -1,4 +1,4 @@
-"""A storage with columns that a function computes, whenever a chunk is read."""
+"""A storage with columns that a function computes each time a chunk is read."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,24 +15,26 @@ from headrace._table.derived import Derived, extended_schema
 from headrace._table.split_categories import shared_categories
 from headrace._table.storage import Memory, Path, Positions, Resident, Storage, bytes_per_row
 
-PIECE = 4096  # the most rows that the function gets at once
-SAMPLE = 1024  # the rows from which the new columns' types are learned
+MAX_CALL_ROWS = 4096  # the function gets at most this many rows at once
+SAMPLE_ROWS = 1024  # rows that are used to find the types of the new columns
 
 
 class Mapped(Derived):
-    """The function runs on one thread at a time: tokenizers, for one, need that."""
+    """The function runs on one thread at a time, because tokenizers, for example, need that."""
 
     def __init__(self, base: Storage, function: Callable[[pa.RecordBatch], Any]) -> None:
         self._function = function
-        self._turn = Lock()
+        self._call_lock = Lock()
         self._added: dict[str, pa.DataType] = {}
         super().__init__(base, base.schema)
-        if self._in_memory():  # then a piece can be had without its whole chunk
-            self.starts = np.union1d(base.starts, np.arange(0, len(base), PIECE))
+        if self._in_memory():  # then a piece can be read without its whole chunk
+            self.starts = np.union1d(base.starts, np.arange(0, len(base), MAX_CALL_ROWS))
             self.blocks = self.starts[:-1]
         names = base.schema.names
         sample = (
-            self._read_base(0, names)[:SAMPLE] if len(base) else arrays.empty_batch(base.schema)
+            self._read_base(0, names)[:SAMPLE_ROWS]
+            if len(base)
+            else arrays.empty_batch(base.schema)
         )
         added = self._call(sample, 0)
         self._added = {name: column.type for name, column in added.items()}
@@ -47,29 +49,29 @@ class Mapped(Derived):
         return self._once("base", find)
 
     def _call(self, batch: pa.RecordBatch, first: int) -> dict[str, pa.Array]:
-        place = f"map's function, for the {len(batch)} rows from {first},"
+        where = f"map's function, for the {len(batch)} rows from {first},"
         try:
-            with self._turn:
+            with self._call_lock:
                 result = self._function(batch)
-        except StopIteration as error:  # whoever reads the chunks would take it for their end
-            raise DataError(f"{place} raised StopIteration") from error
+        except StopIteration as error:  # it would silently end a loop over the chunks
+            raise DataError(f"{where} raised StopIteration") from error
         except Exception as error:
-            vars(error).setdefault("__notes__", []).append(f"Raised by {place[:-1]}.")
+            vars(error).setdefault("__notes__", []).append(f"Raised by {where[:-1]}.")
             raise
         if isinstance(result, pa.RecordBatch | pa.Table):
             result = columns_of(result)
         if not isinstance(result, Mapping):
-            raise TypeError(f"{place} should give a dict of columns, but gave {result!r:.60}")
+            raise TypeError(f"{where} should return a dict of columns, not {result!r:.60}")
         columns = {}
         for name, values in result.items():
             if not isinstance(name, str):
-                raise TypeError(f"{place} should name its columns with strings, but gave {name!r}")
+                raise TypeError(f"{where} should name its columns with strings, not {name!r}")
             try:
                 columns[name] = column = self._as_column(name, values)
             except user_data.CONVERSION_ERRORS as error:
-                raise DataError(f"{place} gave no column as {name!r}: {error}") from None
+                raise DataError(f"{where} returned an invalid column {name!r}: {error}") from None
             if len(column) != len(batch):
-                raise DataError(f"{place} gave {len(column)} values of {name!r}")
+                raise DataError(f"{where} returned {len(column)} values of {name!r}")
         return columns
 
     def _as_column(self, name: str, values: Any) -> pa.Array:
@@ -80,7 +82,7 @@ class Mapped(Derived):
             return json_type.encode(values)
         if not python_values.holds_dicts(values):
             return user_data.as_one_array(values)
-        # Dicts that are made of JSON are likely to differ later, even if the first are alike.
+        # Dicts that come from JSON are likely to differ later, even if the first ones are alike.
         is_likely_json = kind is None and json_type.JSON in self._base.schema.types
         encoded = python_values.as_json(values) if is_likely_json else None
         return (
@@ -89,11 +91,11 @@ class Mapped(Derived):
 
     def _compute(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         columns = self._call(batch, first)
-        place = f"for the rows from {first}"
+        where = f"for the rows from {first}"
         if columns.keys() != self._added.keys():
             raise DataError(
-                f"map's function gave the columns {list(columns)} {place}, "
-                f"but {list(self._added)} for the first"
+                f"map's function returned the columns {list(columns)} {where}, "
+                f"but {list(self._added)} for the first rows"
             )
         fitted = {}
         for name, kind in self._added.items():
@@ -103,9 +105,9 @@ class Mapped(Derived):
             except (unify.ConflictError, pa.ArrowException) as error:
                 cause = f" ({error})" if str(error) else ""
                 raise DataError(
-                    f"map's function gave {name!r} as {columns[name].type} {place}, which does "
-                    f"not fit the {kind} that it gave for the first{cause}. Have it give a pyarrow "
-                    "array of a fixed type; or, for values of any form, JSON text and hr.Json()"
+                    f"map's function returned {name!r} as {columns[name].type} {where}, which does "
+                    f"not fit the {kind} of the first rows{cause}. Return a pyarrow array of a "
+                    "fixed type. For values of any form, return JSON text and use hr.Json()"
                 ) from None
         return pa.record_batch(fitted)
 
@@ -131,8 +133,10 @@ class Mapped(Derived):
     def _extend(
         self, batch: pa.RecordBatch, rows: Positions, names: Sequence[str]
     ) -> pa.RecordBatch:
-        pieces = range(0, len(batch), PIECE)
-        added = arrays.join([self._compute(batch.slice(at, PIECE), rows[at]) for at in pieces])
+        pieces = range(0, len(batch), MAX_CALL_ROWS)
+        added = arrays.join(
+            [self._compute(batch.slice(at, MAX_CALL_ROWS), rows[at]) for at in pieces]
+        )
         return assemble(self.schema_of(names), columns_of(batch), columns_of(added))
 
     def sources(self) -> list[Any]:

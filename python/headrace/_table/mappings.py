@@ -1,4 +1,4 @@
-"""Which file a piece of this process's memory is mapped from, and mapping it again elsewhere."""
+"""Finds the file that a range of this process's memory is mapped from, and maps it again."""
 
 import bisect
 import dataclasses
@@ -53,11 +53,11 @@ class _Region(NamedTuple):
 
 
 def _region_in(line: bytes) -> _Region | None:
-    """Of a line of /proc/self/maps. None unless a file is sure to hold what the memory does."""
+    """Parses a line of /proc/self/maps. Returns None if the memory may differ from its file."""
     addresses, permissions, offset, _, inode, *rest = line.split(maxsplit=5)
     path = os.fsdecode(rest[0]) if rest else ""
     is_copy_on_write = permissions.endswith(b"p")
-    is_shared_memory = path.startswith("/dev/shm/")  # such as torch's, which ends with its owner
+    is_shared_memory = path.startswith("/dev/shm/")  # torch's, for one, is freed with its owner
     if not path.startswith("/") or (b"w" in permissions and (is_copy_on_write or is_shared_memory)):
         return None
     start, end = (int(address, 16) for address in addresses.split(b"-"))
@@ -65,7 +65,7 @@ def _region_in(line: bytes) -> _Region | None:
 
 
 def _file_of(region: _Region) -> MappedFile | None:
-    """None if it has been deleted or replaced."""
+    """Returns None if the file has been deleted or replaced."""
     try:
         status = os.stat(region.path)
     except OSError:
@@ -76,7 +76,7 @@ def _file_of(region: _Region) -> MappedFile | None:
 
 
 class Mappings:
-    """Those that exist now. The kernel is asked, since pyarrow's buffers do not know their file."""
+    """The current mappings, from the kernel, because pyarrow's buffers do not know their file."""
 
     def __init__(self) -> None:
         with open("/proc/self/maps", "rb") as maps:

@@ -1,4 +1,7 @@
-"""The order that suits a table. It follows from the data alone, so every rank finds the same."""
+"""Chooses a table's shuffle window, and reads the columns that its order needs.
+
+Everything here depends only on the data, so every rank gets the same result.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -17,31 +20,31 @@ from headrace._table.storage import Positions, Storage
 
 # A window mixes this many chunks, within these bounds. Two windows are in memory at once.
 WINDOW_CHUNKS = 8
-MOST_WINDOW_BYTES = 512 << 20
-MOST_WINDOW_ROWS = 1 << 22
+MAX_WINDOW_BYTES = 512 << 20
+MAX_WINDOW_ROWS = 1 << 22
 
-# Where any rows can be read, blocks take the place of chunks. Cells are sorted by dataset, and
-# these put most datasets of an atlas in each window.
+# A storage that can read any rows is shuffled in small blocks instead of chunks. Cells are sorted
+# by dataset, and these sizes put most datasets of an atlas in each window.
 BLOCK_ROWS = 64
 WINDOW_BLOCKS = 1024
-MOST_BLOCKS_BYTES = 1 << 30
-MOST_BLOCKS = 1 << 24  # in a table; the plan keeps some numbers for each
+MAX_BLOCKS_BYTES = 1 << 30
+MAX_BLOCKS = 1 << 24  # per table; the plan stores a few numbers for each
 
 
 def chunk_starts(storage: Storage, block_rows: int = 0) -> Positions:
-    """Of the pieces in which a loader holds the rows; then the count of all."""
+    """The first row of each chunk that a loader holds, followed by the number of rows."""
     if not storage.load_rows:
         return storage.starts
-    step = max(block_rows or BLOCK_ROWS, -(-len(storage) // MOST_BLOCKS))
+    step = max(block_rows or BLOCK_ROWS, -(-len(storage) // MAX_BLOCKS))
     return np.append(np.arange(0, len(storage), step), len(storage))
 
 
 def window_rows(storage: Storage) -> int:
     size = max(storage.row_bytes(storage.schema.names), 1)
     if storage.load_rows:
-        return BLOCK_ROWS * max(1, min(WINDOW_BLOCKS, int(MOST_BLOCKS_BYTES / size / BLOCK_ROWS)))
+        return BLOCK_ROWS * max(1, min(WINDOW_BLOCKS, int(MAX_BLOCKS_BYTES / size / BLOCK_ROWS)))
     chunk = int(np.diff(storage.starts).max(initial=1))
-    most = min(MOST_WINDOW_BYTES / size, MOST_WINDOW_ROWS)
+    most = min(MAX_WINDOW_BYTES / size, MAX_WINDOW_ROWS)
     return chunk * max(1, min(WINDOW_CHUNKS, int(most / chunk)))
 
 
@@ -81,7 +84,7 @@ def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
         return column.cast(pa.int64()).fill_null(0)
 
     lengths = _over_column(storage, name, measure)
-    if isinstance(field, Pad):  # a budget of tokens is for the batch as it will be
+    if isinstance(field, Pad):  # max_tokens counts the padded and truncated lengths
         lengths = np.minimum(lengths, field.max_length or np.iinfo(np.int64).max)
         lengths = -(-lengths // field.multiple_of) * field.multiple_of
     return lengths
@@ -92,7 +95,7 @@ def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:
         column = _plain(column)
         kind = column.type
         if kind != categories.leaf_type(kind, ())[0] or pa.types.is_struct(kind):
-            raise DataError(f"weights' column {name!r} holds {column.type}, which are no classes")
+            raise DataError(f"weights' column {name!r} holds {column.type}, not classes")
         return pc.add(pc.index_in(column, storage.categories((name,))).fill_null(-1), 1)
 
     classes = _over_column(storage, name, classify)
@@ -114,7 +117,7 @@ def _given_weights(storage: Storage, name: str) -> NDArray[Any]:
 
 
 def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
-    """Fractional numbers are weights, unless they are said to be categories."""
+    """Floats and decimals are weights, unless their field is Codes. Other values are classes."""
     kind = storage.schema.field(name).type if name in storage.schema.names else pa.null()
     is_fractional = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     if is_fractional and not isinstance(field, Codes):
@@ -125,7 +128,7 @@ def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
 def with_arrays(
     order_options: OrderOptions, storage: Storage, fields: Mapping[str, Field]
 ) -> OrderOptions:
-    """With arrays in place of the names of columns."""
+    """Replaces the column names in `bucket` and `weights` by arrays."""
     bucket, weights = order_options.bucket, order_options.weights
     if bucket and isinstance(bucket.by, str):
         lengths = _lengths(storage, bucket.by, fields.get(bucket.by))

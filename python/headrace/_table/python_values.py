@@ -1,4 +1,4 @@
-"""A list of Python values as an Arrow array that gives the same values back."""
+"""Converts a list of Python values to an Arrow array that returns the same values."""
 
 import datetime
 import itertools
@@ -15,7 +15,7 @@ _TIMES = (datetime.date, datetime.time, datetime.timedelta)
 
 
 def holds_dicts(values: Sequence[Any]) -> bool:
-    """Going by the first value, so that lists of tokens cost nothing."""
+    """Looks only at the first value, so that long lists of tokens cost nothing."""
     for value in values:
         if isinstance(value, list | tuple):
             if value:
@@ -26,9 +26,9 @@ def holds_dicts(values: Sequence[Any]) -> bool:
 
 
 def _is_regular(values: Sequence[Any], *, is_strict: bool) -> bool:
-    """Whether all have the same form. pyarrow would give each dict the keys of all the others.
+    """Whether all values have the same form. Otherwise pyarrow would add keys to the dicts.
 
-    is_strict: whether it matters in which order keys come, and whether 1 is written as 1.0.
+    With `is_strict`, the order of keys matters, and so does the difference between 1 and 1.0.
     """
     present = [value for value in values if value is not None]
     kinds = set(map(type, present))
@@ -46,7 +46,7 @@ def _is_regular(values: Sequence[Any], *, is_strict: bool) -> bool:
 
 
 def as_json(values: Sequence[Any]) -> pa.Array | None:
-    """None if JSON cannot hold them, as with bytes and arrays."""
+    """Returns None if JSON cannot hold the values, such as bytes and arrays."""
     try:
         return json_type.encode(values)
     except TypeError:
@@ -59,7 +59,7 @@ def _irregular_as_json(values: Sequence[Any], *, is_strict: bool = True) -> pa.A
 
 
 def series_as_json(values: Any) -> pa.Array | None:
-    """None unless it is a pandas Series of dicts that fit no one Arrow type."""
+    """Encodes a pandas Series of dicts that fit no single Arrow type. Otherwise returns None."""
     if not (hasattr(values, "isna") and str(getattr(values, "dtype", None)) == "object"):
         return None
     return _irregular_as_json(values.where(values.notna(), None).tolist())
@@ -79,7 +79,7 @@ def _word_for(value: Any) -> str:
 
 
 def _checked(values: Sequence[Any], array: pa.Array) -> pa.Array:
-    """pyarrow makes floats of booleans, bytes of text, and dates of times and numbers."""
+    """Raises for mixed types that pyarrow merges silently, such as booleans with floats."""
     kind = array.type
     is_time = pa.types.is_temporal(kind) and not isinstance(values[0], np.generic)
     if is_time or pa.types.is_floating(kind) or kind == pa.binary():
@@ -93,7 +93,7 @@ def _checked(values: Sequence[Any], array: pa.Array) -> pa.Array:
 
 
 def as_array(values: Sequence[Any], *, is_strict: bool = True) -> pa.Array:
-    """Dicts and lists that fit no one Arrow type become JSON, if JSON can hold them."""
+    """Dicts and lists that fit no single Arrow type become JSON, if JSON can hold them."""
     if (encoded := _irregular_as_json(values, is_strict=is_strict)) is not None:
         return encoded
     try:

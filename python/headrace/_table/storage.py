@@ -1,4 +1,4 @@
-"""Storage: where a table's rows are, as a sequence of chunks. It never changes."""
+"""A storage holds a table's rows as a sequence of chunks. It never changes."""
 
 import abc
 import collections
@@ -11,15 +11,16 @@ from numpy.typing import ArrayLike, NDArray
 
 from headrace._base.locks import Lock
 from headrace._errors import DataError
-from headrace._table import arrays, by_location, categories
+from headrace._table import arrays, categories
+from headrace._table.by_location import ByLocation, Packed
 
 T = TypeVar("T")
 
-CHUNK_BYTES = 32 << 20  # where the size is ours to choose
+CHUNK_BYTES = 32 << 20  # the target, where the format does not fix the size
 
 Positions = NDArray[np.int64]
-Resident = tuple[pa.Table, Positions | None]  # and which of its rows are meant, if not all
-Path = tuple[str, ...]  # a column's name, and those of members within it
+Resident = tuple[pa.Table, Positions | None]  # with the rows to use, or None for all
+Path = tuple[str, ...]  # a column's name, then the names of nested members
 
 
 def starts_of(sizes: ArrayLike) -> Positions:
@@ -42,7 +43,7 @@ def bytes_per_row(column: pa.Array | pa.ChunkedArray) -> float:
 def from_parts(
     wanted: Positions, starts: Positions, read: Callable[[int, Positions], pa.RecordBatch]
 ) -> pa.RecordBatch:
-    """Rows of consecutive parts. `read` gets a part's number and its own rows, in order."""
+    """Reads rows that span several parts. `read` gets a part's number and sorted rows in it."""
     order = np.argsort(wanted, kind="stable")
     rows = wanted[order]
     ends = np.searchsorted(rows, starts)
@@ -52,17 +53,17 @@ def from_parts(
 
 
 class Storage(abc.ABC):
-    """Any thread may use it. It pickles by location: what is in `_memo` is left behind.
+    """The base class of storages. Any thread may use one. A pickle leaves out `_memo`.
 
     Args:
-        starts: Each chunk's first row, and then the count of all. No chunk is empty.
-        blocks: Those of the starts at which reading can begin cheaply; by default all. A shuffle
-            goes through the chunks in between in turn.
-        load_rows: If `read_rows` reads little but the rows asked for, how many are best asked for
-            at once. A loader then goes by small blocks of rows, and not by chunks.
+        starts: The first row of each chunk, followed by the number of rows. No chunk is empty.
+        blocks: The chunk starts at which reading can begin cheaply; by default all. A shuffle reads
+            the chunks within a block in order.
+        load_rows: Nonzero if `read_rows` reads little more than the requested rows: the best number
+            of rows to request at once. A loader then uses small blocks of rows instead of chunks.
     """
 
-    is_subset = False  # it has some rows of a table, and the categories of all
+    is_subset = False  # it has only some rows of a table, but the categories of all rows
 
     def __init__(
         self,
@@ -85,7 +86,12 @@ class Storage(abc.ABC):
         return int(self.starts[-1])
 
     def __getstate__(self) -> dict[str, Any]:
-        return by_location.state_of(self) | {"_memo": {}}
+        state: dict[str, Any] = vars(self) | {"_memo": {}}
+        for name, value in state.items():
+            is_by_location = isinstance(getattr(type(self), name, None), ByLocation)
+            if is_by_location and not isinstance(value, Packed):
+                state[name] = Packed(value)
+        return state
 
     @property
     def n_chunks(self) -> int:
@@ -96,10 +102,10 @@ class Storage(abc.ABC):
 
     @abc.abstractmethod
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        """One chunk of those columns, with the schema's very types. A DataError names the file."""
+        """Reads columns of one chunk, in exactly the schema's types. Errors name the file."""
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
-        """One or more rows, in that order. By default each chunk that has some is read once."""
+        """Reads one or more rows in the given order. By default, it reads whole chunks."""
 
         def from_chunk(number: int, rows: Positions) -> pa.RecordBatch:
             span = self.read(number, names)[rows[0] : rows[-1] + 1]
@@ -118,22 +124,22 @@ class Storage(abc.ABC):
 
     @abc.abstractmethod
     def row_bytes(self, names: Sequence[str]) -> float:
-        """About what a row takes in memory, by the data alone: the order depends on it."""
+        """A row's estimated size in memory. The order uses it, so it depends only on the data."""
 
     @abc.abstractmethod
     def sources(self) -> list[Any]:
-        """What its rows depend on, as it is now: storages, arrays, functions and plain values."""
+        """What the rows currently depend on: storages, arrays, functions and plain values."""
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        """Those columns, if they are in memory or mapped."""
+        """Returns the columns if they are in memory or memory-mapped, and otherwise None."""
         return None
 
     def splits(self) -> list["Storage"]:
-        """If it is a whole split of some files: each of the splits, with the same steps applied."""
+        """If this is a whole split of a dataset, returns all splits with the same steps applied."""
         return []
 
     def categories(self, path: Path) -> pa.Array:
-        """The values that codes stand for. A subset of rows has those of the whole."""
+        """The values that codes stand for. A subset has the categories of the whole table."""
         return self._once(("categories", path), lambda: self._find_categories(path))
 
     def _once(self, key: Any, make: Callable[[], T]) -> T:
@@ -151,7 +157,7 @@ class Storage(abc.ABC):
 class Memory(Storage):
     """A pyarrow table, which may be mapped from a file."""
 
-    table = by_location.ByLocation[pa.Table]()
+    table = ByLocation[pa.Table]()
 
     def __init__(self, table: pa.Table) -> None:
         self.table = table

@@ -1,4 +1,4 @@
-"""The Table, and the ways to one that need no file."""
+"""The `Table` class, and `concat`."""
 
 import operator
 import os
@@ -20,10 +20,10 @@ from headrace._table.transforms import Transform, compose
 
 
 class Table:
-    """Rows of Arrow data, which a loader turns into dicts of columns with no Python for each row.
+    """Rows of Arrow data. A loader batches them as dicts of columns, with no Python per row.
 
-    A table is immutable and lazy: its methods give new tables, and read no more than they must.
-    It pickles by location, and is also an ordinary map-style dataset and an Arrow stream.
+    A table is immutable and lazy: its methods return new tables, and read only what they need. Its
+    pickle refers to its files. It is also an ordinary map-style dataset and an Arrow stream.
     """
 
     __module__ = "headrace"
@@ -55,12 +55,12 @@ class Table:
 
     @property
     def schema(self) -> pa.Schema:
-        """The columns as they are stored, before any field."""
+        """The columns as they are stored, before fields are applied."""
         return self._storage.schema
 
     @property
     def var(self) -> Any:
-        """For cells, a pandas DataFrame with a row for each column of "X", by gene; else None."""
+        """For cells, a pandas DataFrame of the genes, one per column of "X"; otherwise None."""
         return self._var and var.unpack(self._var)
 
     @overload
@@ -78,7 +78,7 @@ class Table:
         return self.__getitems__([operator.index(index)])[0]
 
     def __iter__(self) -> Iterator[Any]:
-        """Python's own way would take an IndexError of a map or a transform for the end."""
+        """Python's default would treat an IndexError from a user's function as the end."""
         return (self[position] for position in range(len(self)))
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
@@ -99,7 +99,7 @@ class Table:
         return field_choice.categories(self._storage, self._fields, name)
 
     def select(self, names: Iterable[str]) -> "Table":
-        """Only those columns, in that order. No others are read."""
+        """Keeps only these columns, in this order. The others are not read."""
         chosen = [names] if isinstance(names, str) else list(names)
         if not chosen:
             raise ValueError("select needs the name of at least one column")
@@ -120,34 +120,34 @@ class Table:
         return [self._over(Taken(self._storage, part)) for part in parts]
 
     def with_columns(self, /, **columns: Any) -> "Table":
-        """With columns added or replaced, from arrays or lists that have a value for each row."""
+        """Adds or replaces columns, from arrays or lists that have one value per row."""
         added = {}
         for name, values in columns.items():
             added[name] = arrays.combined(user_data.named_column(name, values))
             if len(added[name]) != len(self):
-                raise DataError(f"{name!r} has {len(added[name])} values, for {len(self)} rows")
+                raise DataError(f"{name!r} has {len(added[name])} values for {len(self)} rows")
         return self._over(Extended(self._storage, added)) if added else self
 
     def map(self, function: Callable[[pa.RecordBatch], Any]) -> "Table":
-        """With the columns that the function makes of each record batch, as a dict, row for row.
+        """Adds the columns that the function returns, as a dict, for each record batch.
 
-        It is called now on the first rows, to learn their types, and then whenever rows are read:
-        ``cache`` keeps the result.
+        The function must return one value per row. It is called at once on the first rows, to find
+        the types, and then whenever rows are read. Use ``cache`` to keep the results.
         """
         if not callable(function):
             raise TypeError(f"map needs a function, but got {function!r}")
         return self._over(Mapped(self._storage, function))
 
     def with_fields(self, /, **fields: Field | None) -> "Table":
-        """With those ways of batching columns; None is the default again."""
+        """Sets how columns are batched. None restores a column's default."""
         chosen = field_choice.changed(self.schema, self._fields, fields)
         return Table(self._storage, chosen, self._transform, self._var)
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
-        """With a function that is applied to each finished batch, after any earlier ones.
+        """Adds a function that is applied to each finished batch, after any earlier ones.
 
-        None removes them all. In a loader it gets that loader's output; elsewhere tensors if torch
-        has been imported, and otherwise NumPy arrays.
+        None removes all transforms. In a loader, the function gets that loader's output type.
+        Elsewhere it gets tensors if torch has been imported, and otherwise NumPy arrays.
         """
         if not (function is None or callable(function)):
             raise TypeError(f"with_transform needs a function, but got {function!r}")
@@ -182,10 +182,7 @@ class Table:
         self._seed = seed
 
     def _batch(self, output: str, indices: Any) -> Any:
-        batch, finisher = (
-            self._source.batch(output, indices, self._seed),
-            self._finisher(output),
-        )
+        batch, finisher = self._source.batch(output, indices, self._seed), self._finisher(output)
         return finisher(batch) if finisher else batch
 
     def _finisher(self, output: str) -> Transform | None:

@@ -1,7 +1,7 @@
-"""One schema for parts whose schemas differ: the files of a dataset, or tables to be joined.
+"""Finds one schema for parts whose schemas differ: a dataset's files, or tables to be joined.
 
-pyarrow chooses the type for two kinds of plain values. Its choices that would change values are
-refused here, and nested types are taken apart so that this holds at any depth.
+pyarrow chooses the common type of two plain types. This module rejects the choices that would
+change values, and applies the same rule inside nested types.
 """
 
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, class_names, json_type, sparse
-from headrace._table.arrays import holds
+from headrace._table.arrays import contains_type
 from headrace._table.json_type import JSON
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
@@ -40,7 +40,7 @@ def _common_plain_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         # pyarrow leaves too few digits for an int64.
         a, b = (pa.decimal128(20) if pa.types.is_integer(each) else each for each in (a, b))
     if pa.uint64() in (a, b) and either(pa.types.is_signed_integer):
-        return pa.uint64()  # which a writer chooses for values that int64 cannot hold
+        return pa.uint64()  # writers use it for values that int64 cannot hold
     if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and a.tz and b.tz:
         b = pa.timestamp(b.unit, a.tz)  # the same instants
     schemas = [pa.schema({"": arrays.without_views(each)}) for each in (a, b)]
@@ -69,7 +69,7 @@ def _common_extension_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
             raise ConflictError
         values = common_type(a.value_type, b.value_type)
         return pa.fixed_shape_tensor(values, a.shape, a.dim_names, a.permutation)
-    # Some writers keep such a type as JSON text or a UUID, and others only its text or bytes.
+    # Some writers store an extension type such as JSON or UUID, and others only its text or bytes.
     stored = [getattr(each, "storage_type", each) for each in kinds]
     is_text = all(each in _TEXT or pa.types.is_fixed_size_binary(each) for each in stored)
     if not is_text or all(isinstance(each, pa.BaseExtensionType) for each in kinds):
@@ -78,8 +78,10 @@ def _common_extension_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 
 def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    """The type for the values of both. `convert` refuses a single value that it cannot hold, such
-    as an integer with more digits than a float has."""
+    """Returns a type for the values of both types, or raises ConflictError.
+
+    `convert` may still reject a value, such as an integer with more digits than a float holds.
+    """
 
     def both(kinds: type | tuple[type, ...]) -> bool:
         return isinstance(a, kinds) and isinstance(b, kinds)
@@ -109,10 +111,10 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
 
 
 def _would_gain_keys(a: pa.Field, kind: pa.DataType) -> bool:
-    """Whether JSON objects would not come as they were written, beside values of that type."""
+    """Whether joining a column from JSON with values of this type would add keys to its objects."""
     is_missing = pa.types.is_null(kind) and not pa.types.is_struct(a.type)
     differs = kind != a.type and not is_missing and _fits_json(kind)
-    return differs and json_type.is_as_written(a) and holds(a.type, pa.types.is_struct)
+    return differs and json_type.is_as_written(a) and contains_type(a.type, pa.types.is_struct)
 
 
 def _common_field(a: pa.Field | None, b: pa.Field | None) -> pa.Field:
@@ -137,7 +139,7 @@ def _conflicts(a: pa.Field, b: pa.Field) -> bool:
     return False
 
 
-def _in_words(field: pa.Field) -> str:
+def _describe(field: pa.Field) -> str:
     if width := sparse.width_of(field.type):
         return f"sparse rows of {width} {field.type.value_type[1].type}"
     names = list(class_names.of_column(field).values())
@@ -145,18 +147,18 @@ def _in_words(field: pa.Field) -> str:
 
 
 class Unifier:
-    """Is told of each part in turn. A column that a part lacks is null there.
+    """Merges the schemas of parts, one at a time. A column that a part lacks is null there.
 
     Args:
-        advice: The way out of a conflict, for its message.
-        chosen: The only columns that matter, in order; by default all, as they come.
+        advice: How to fix a conflict, for the error message.
+        chosen: The columns to keep, in order; by default all, in order of appearance.
     """
 
     def __init__(self, advice: str, chosen: Sequence[str] | None = None) -> None:
         self._advice = advice
         self._chosen = chosen and dict.fromkeys(chosen)
         self._fields: dict[str, pa.Field] = {}
-        self._forms: dict[str, list[tuple[pa.Field, str]]] = {}  # each with its first part
+        self._forms: dict[str, list[tuple[pa.Field, str]]] = {}  # with the first part of each
         self._last: pa.Schema | None = None
         self.names: dict[str, None] = {}  # of all columns, chosen or not
 
@@ -181,19 +183,19 @@ class Unifier:
         except ConflictError:
             other, there = next((f for f in forms if _conflicts(f[0], field)), forms[0])
             raise DataError(
-                f"column {name!r} is {_in_words(field)} in {part}, and {_in_words(other)} in "
+                f"column {name!r} is {_describe(field)} in {part}, and {_describe(other)} in "
                 f"{there}; {self._advice}"
             ) from None
         if field is not None and not any(field.equals(f, check_metadata=True) for f, _ in forms):
             forms.append((field, part))
 
     def schema(self) -> pa.Schema:
-        """Without the chosen columns that no part has."""
+        """The merged schema. It leaves out chosen columns that no part has."""
         return pa.schema(self._fields[n] for n in self._chosen or self._fields if n in self._fields)
 
 
 def check_related(part: str, names: Collection[str], first: str, others: Collection[str]) -> None:
-    """A part with nothing but nulls in the others' columns is surely some other data."""
+    """Raises if a part shares no column with the others, because it must be other data."""
     if names and others and not any(name in others for name in names):
         raise DataError(
             f"{part} has the columns {list(names)!s:.200}, and none of those of {first}, "

@@ -1,4 +1,4 @@
-"""NumPy arrays and tensors as Arrow columns, with the same values and, if possible, memory."""
+"""Converts users' arrays, tensors and lists to Arrow columns, without a copy where possible."""
 
 import math
 import sys
@@ -19,22 +19,22 @@ _ARROW_UNITS = ("s", "ms", "us", "ns")
 
 
 def as_numpy(values: Any) -> NDArray[Any] | None:
-    """None unless it is a tensor, or an array of NumPy's types, as those of JAX and h5py are."""
+    """Converts a tensor or a NumPy-like array, as of JAX or h5py. Returns None for other values."""
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(values, torch.Tensor):
         is_array = hasattr(values, "__array__") and isinstance(
             getattr(values, "dtype", 0), np.dtype
         )
-        is_of_pandas = hasattr(values, "isna")  # which has its own idea of what is null
+        is_of_pandas = hasattr(values, "isna")  # pandas has its own rules for nulls
         return np.asanyarray(values) if is_array and not is_of_pandas else None
     if values.is_floating_point() and values.itemsize < 4 and values.dtype != torch.float16:
-        values = values.float()  # Arrow and NumPy lack bfloat16 and float8, which this holds
+        values = values.float()  # Arrow and NumPy lack bfloat16 and float8; this is exact
     array: NDArray[Any] = values.numpy(force=True)
     return array
 
 
 def _time_type(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """The nearest that Arrow has, and that holds every value."""
+    """The nearest time type that Arrow has and that holds every value."""
     unit, _ = np.datetime_data(dtype)
     if dtype.kind == "M" and unit in ("Y", "M", "W", "D"):
         return np.dtype("M8[D]")
@@ -66,7 +66,7 @@ def _flat(values: NDArray[Any], nulls: NDArray[np.bool_] | None) -> Column:
 
 
 def from_numpy(array: NDArray[Any]) -> Column:
-    """Each further dimension is a list of fixed size, and masked values are null."""
+    """Each dimension after the first becomes a fixed-size list. Masked values become null."""
     if array.ndim == 0:
         raise TypeError("it has no dimensions, and so no rows")
     if names := array.dtype.names:
@@ -83,12 +83,12 @@ def from_numpy(array: NDArray[Any]) -> Column:
 
 
 def _is_tensor(value: Any) -> bool:
-    """pyarrow takes a list of arrays only if they are NumPy's, and have one dimension."""
+    """pyarrow accepts a list of arrays only if they are one-dimensional NumPy arrays."""
     return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
 
 
 def as_array(values: Any) -> Column:
-    """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
+    """Makes a column from Arrow data, an array or tensor of any rank, a SciPy matrix or a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
         return values
     if hasattr(values, "tocsr"):

@@ -1,4 +1,4 @@
-"""The genes of a table of cells. A table carries them as the bytes of an Arrow stream."""
+"""The gene annotations of a table of cells. A table stores them as the bytes of an Arrow stream."""
 
 import base64
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table import sparse
+from headrace._table import arrays, sparse
 
 MATRIX = "X"  # the column whose genes they are
 
@@ -15,10 +15,7 @@ _KEY = b"headrace.var"
 
 
 def pack(frame: Any) -> bytes:
-    table, sink = pa.Table.from_pandas(frame, preserve_index=True), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as writer:
-        writer.write_table(table)
-    return bytes(sink.getvalue())
+    return arrays.serialize(pa.Table.from_pandas(frame, preserve_index=True))
 
 
 def unpack(packed: bytes) -> Any:
@@ -26,7 +23,7 @@ def unpack(packed: bytes) -> Any:
 
 
 def as_metadata(packed: bytes | None) -> dict[bytes, bytes]:
-    """For the schema of a file."""
+    """The annotations as metadata for a file's schema."""
     return {_KEY: base64.b64encode(packed)} if packed else {}
 
 
@@ -35,13 +32,13 @@ def from_metadata(schema: pa.Schema) -> bytes | None:
 
 
 def is_kept(before: pa.Schema, after: pa.Schema) -> bool:
-    """Unless the matrix gives way to a column of another width."""
+    """Whether the annotations still apply. They do not if the matrix's width has changed."""
     widths = {sparse.width_of(s.field(MATRIX).type) for s in (before, after) if MATRIX in s.names}
     return len(widths) < 2
 
 
 def check_same(packed: Sequence[bytes | None]) -> None:
-    """That tables may be joined."""
+    """Raises unless the tables have the same genes, so that they can be joined."""
     first = next(filter(None, packed), b"")
     for number, each in enumerate(packed):
         if each and each != first and not unpack(each).index.equals(unpack(first).index):

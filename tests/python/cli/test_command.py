@@ -7,6 +7,7 @@ import pty
 import re
 import signal
 import subprocess
+import termios
 
 import psutil
 import pytest
@@ -123,6 +124,7 @@ def test_a_sample_that_kills_workers_is_named_without_stacks(folder):
 def test_a_terminal_gets_a_progress_bar(folder):
     arguments = [*COMMAND, "bench", "data.py:Talkative", "--workers=0", *QUICKLY]
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     with (
         open(ours, "rb", 0) as screen,
         subprocess.Popen(arguments, cwd=folder, stdout=subprocess.PIPE, stderr=theirs) as process,
@@ -133,7 +135,7 @@ def test_a_terminal_gets_a_progress_bar(folder):
             while more := screen.read(4096):
                 shown += more
         assert b"\x1b" not in process.stdout.read()
-    assert b"timing [" + b"#" * 20 + b"] 100% of 1 trials" in shown
+    assert re.search(rb"timing: 100%.* 1/1 ", shown)
 
 
 def test_ctrl_c_ends_it_quietly_with_its_workers(folder):

@@ -181,8 +181,8 @@ class Hostile(Rows):
     ids=["raises", "dies", "hangs"],
 )
 def test_a_failure_of_torchs_loader_is_a_finding(command, naming, monkeypatch, harm, complaint):
-    monkeypatch.setattr(comparison, "PATIENCE_SECONDS", 1 if "timed" in complaint else 60)
-    monkeypatch.setattr(comparison, "PATIENCE_TIMES", 0)
+    monkeypatch.setattr(comparison, "TIMEOUT_SECONDS", 1 if "timed" in complaint else 60)
+    monkeypatch.setattr(comparison, "TIMEOUT_FACTOR", 0)
     monkeypatch.setattr(torch.utils.data._utils, "MP_STATUS_CHECK_INTERVAL", 0.2)
     before = psutil.Process().children()
     inline, one, two = command.json(*naming(Hostile(harm), "0,1,2"))["results"]

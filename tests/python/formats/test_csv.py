@@ -246,7 +246,7 @@ def workbook():
         "title with a comma": ("Sales, north\n\na,b\nx,2\ny,4\n", "line 3: .* skip_rows="),
         "cut UTF-16": (CLEAN.encode("utf-16")[:-1], "not in utf-16, or is damaged"),
         "long row": ("a,b\n1,2\n3,4,5\n6,7,8\n", "line 3: .* more cells"),
-        "wide": ("a," * headers.MOST_COLUMNS + "a\n", "line 1: .* limit is 20,000"),
+        "wide": ("a," * headers.MAX_COLUMNS + "a\n", "line 1: .* limit is 20,000"),
     },
 )
 def test_what_is_no_table_is_refused(read, case):
@@ -262,7 +262,7 @@ def test_a_line_of_a_million_cells_is_refused(tmp_path):
 
 def test_an_open_quote_is_refused_at_the_limit_of_a_row(tmp_path, monkeypatch):
     monkeypatch.setattr(text_files, "TEXT_BYTES", 100)
-    monkeypatch.setattr(parsing, "MOST_ROW_BYTES", 1000)
+    monkeypatch.setattr(parsing, "MAX_ROW_BYTES", 1000)
     (tmp_path / "a.csv").write_text('a,b\n1,x\n2,"y\n' + "3,z\n" * 1000 + '4,5"\n')
     with pytest.raises(hr.DataError, match="line 3: the row is longer than the limit"):
         hr.read_csv(tmp_path / "a.csv")

@@ -149,14 +149,14 @@ def test_a_scan_goes_on_where_a_failed_read_stopped(tmp_path, monkeypatch):
             raise ConnectionResetError
         add(*given)
 
-    def persist(store, action, seconds):
+    def retry(store, action, seconds):
         try:
             return action()
         except ConnectionResetError:
             return action()
 
     monkeypatch.setattr(json_scan.FileScan, "_add", flaky_add)
-    monkeypatch.setattr(stores.Local, "persist", persist)
+    monkeypatch.setattr(stores.Local, "retry", retry)
     table = hr.read_jsonl(tmp_path)
     assert rows_of(table) == ROWS
     assert table._storage.starts.tolist() == expected.starts.tolist()

@@ -315,7 +315,7 @@ def test_a_dataset_card_names_the_splits_of_a_part_too(parquet):
 def test_a_card_that_cannot_be_read_has_a_way_out(parquet):
     parquet.numbered("a")
     (parquet.root / "README.md").write_text("---\ntitle: a: b\nconfigs: []\n---")
-    with pytest.raises(hr.DataError, match=r"(?s)header of .*README\.md.*give a glob"):
+    with pytest.raises(hr.DataError, match=r"(?s)header of .*README\.md.*pass a glob"):
         parquet.column()
     assert parquet.column("*.parquet") == [0]
 

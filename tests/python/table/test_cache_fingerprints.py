@@ -230,7 +230,7 @@ def test_what_cannot_be_examined_is_built_each_time_with_a_warning(
     results = []
     for n in 1, 1, 2:
         table = mapped(source, N=n)
-        with pytest.warns(RuntimeWarning, match="written anew each time.* pass key="):
+        with pytest.warns(RuntimeWarning, match="rewritten each time.* pass key="):
             results.append(writes(table))
         assert pa.table(hr.read_arrow(tmp_path / "cache.arrow")).equals(pa.table(table))
     assert results == [True, False, True]  # a file is not replaced with an identical one

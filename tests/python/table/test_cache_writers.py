@@ -8,9 +8,11 @@ import multiprocessing
 import os
 import pickle
 import pty
+import re
 import resource
 import signal
 import tempfile
+import termios
 import time
 from pathlib import Path
 
@@ -21,6 +23,7 @@ import pytest
 import headrace as hr
 from headrace._io import temporary_files
 from processes import FOREVER, PATIENCE, Tally, wait_until
+from support import run_script
 
 ROWS = 20_000
 FORK = multiprocessing.get_context("fork")
@@ -54,7 +57,7 @@ def write_old(path):
     return path.read_bytes()
 
 
-def drafts_of(path):
+def temporary_files_of(path):
     return list(path.parent.glob("*.draft"))
 
 
@@ -118,13 +121,13 @@ def test_processes_with_different_tables_each_get_their_own(path, start):
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_killed_writers_leave_the_old_cache_and_one_draft_until_the_next(path, start):
+def test_killed_writers_leave_the_old_cache_and_one_temporary_file_until_the_next(path, start):
     old = write_old(path)
     table = table_with(lambda: os.kill(os.getpid(), signal.SIGKILL))
     for _ in range(3):
         assert status_of(start(lambda: table.cache(path))) == -signal.SIGKILL
         assert path.read_bytes() == old
-        assert len(drafts_of(path)) == 1
+        assert len(temporary_files_of(path)) == 1
     assert len(hr.from_arrow(pa.table({"n": [1]})).cache(path)) == 1
     assert os.listdir(path.parent) == [path.name]
     assert path.stat().st_size < ROWS
@@ -208,7 +211,7 @@ def test_a_file_system_that_refuses_locks_and_links_can_hold_a_cache(path, monke
 @pytest.mark.parametrize(
     "machine", [temporary_files._machine(), "another"], ids=["this", "another"]
 )
-def test_the_draft_of_a_slow_writer_is_left_alone(
+def test_the_temporary_file_of_a_slow_writer_is_left_alone(
     path, tmp_path, start, no_locks, monkeypatch, machine
 ):
     def write():
@@ -217,26 +220,28 @@ def test_the_draft_of_a_slow_writer_is_left_alone(
         check(table_with(lambda: wait_until((tmp_path / "go").exists)).cache(path))
 
     writer = start(write)
-    (draft,) = wait_until(lambda: drafts_of(path)) and drafts_of(path)
+    (temporary,) = wait_until(lambda: temporary_files_of(path)) and temporary_files_of(path)
     for _ in range(2):  # the second time it has written all that it can
-        os.utime(draft, (1, 1))
-        assert wait_until(lambda: draft.stat().st_mtime > 1)
+        os.utime(temporary, (1, 1))
+        assert wait_until(lambda: temporary.stat().st_mtime > 1)
     write_old(path)
-    assert drafts_of(path) == [draft]
+    assert temporary_files_of(path) == [temporary]
     (tmp_path / "go").touch()
     assert status_of(writer) == 0
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_a_draft_from_another_machine_is_removed_once_it_is_old(path, start, no_locks, monkeypatch):
+def test_a_temporary_file_from_another_machine_is_removed_once_it_is_old(
+    path, start, no_locks, monkeypatch
+):
     def write():
         monkeypatch.setattr(temporary_files, "_machine", lambda: "another")
         table_with(lambda: os.kill(os.getpid(), signal.SIGKILL)).cache(path)
 
     assert status_of(start(write)) == -signal.SIGKILL
     check(table_with().cache(path))
-    (draft,) = drafts_of(path)  # its process id says nothing here
-    os.utime(draft, (time.time() - temporary_files.ABANDONED_SECONDS - 1,) * 2)
+    (temporary,) = temporary_files_of(path)  # its process id says nothing here
+    os.utime(temporary, (time.time() - temporary_files.ABANDONED_SECONDS - 1,) * 2)
     check(table_with().cache(path))
     assert os.listdir(path.parent) == [path.name]
 
@@ -252,9 +257,9 @@ def test_a_writer_that_is_killed_as_it_renames_does_not_block_the_next(path, sta
     assert os.listdir(path.parent) == [path.name]
 
 
-def test_a_writer_whose_draft_is_removed_says_so(path):
+def test_a_writer_whose_temporary_file_is_removed_says_so(path):
     with pytest.raises(FileNotFoundError, match="temporary file was removed"):
-        table_with(lambda: os.remove(*drafts_of(path))).cache(path)
+        table_with(lambda: os.remove(*temporary_files_of(path))).cache(path)
 
 
 def test_an_interrupt_leaves_nothing(path):
@@ -310,10 +315,28 @@ def test_a_terminal_gets_a_progress_bar_and_a_log_gets_nothing(path, capfd):
     assert capfd.readouterr() == ("", "")
     path.unlink()
     ours, theirs = pty.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     with open(ours, "rb", 0) as screen, open(theirs, "w") as terminal:
         with contextlib.redirect_stderr(terminal):
             table_with().cache(path)
         shown = b""
         while not shown.endswith(b"\n"):
             shown += screen.read(4096)
-    assert b"cache.arrow [" + b"#" * 20 + b"] 100% of 20,000 rows" in shown
+    assert re.search(rb"cache\.arrow: 100%.* 20000/20000 ", shown)
+
+
+def test_a_notebook_gets_a_progress_bar_that_leaves_no_thread_or_lock(tmp_path):
+    source = """
+        import contextlib, io, pathlib, threading
+        import tqdm.std
+        import headrace as hr
+
+        class OutStream(io.StringIO):
+            __module__ = "ipykernel.iostream"
+
+        with contextlib.redirect_stderr(OutStream()) as shown:
+            hr.from_arrow({"x": [1, 2]}).cache(pathlib.Path(__file__).with_name("a.arrow"))
+        assert "a.arrow: 100%" in shown.getvalue()
+        print(threading.active_count(), hasattr(tqdm.std.TqdmDefaultWriteLock, "mp_lock"))
+    """
+    assert run_script(tmp_path, source).split() == ["1", "False"]

@@ -1,11 +1,11 @@
-"""The batches of one Arrow IPC file or stream, checked so that pyarrow can safely work on them."""
+"""Reads the batches of one Arrow IPC file or stream, and validates them so pyarrow cannot crash."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.feather
 
-from headrace._table.arrays import holds
+from headrace._table.arrays import contains_type
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _BINARY = {
@@ -15,14 +15,14 @@ _BINARY = {
 }
 
 
-def _bare(kind: pa.DataType) -> pa.DataType:
-    """The same layout, without rules for values: to check text is to read the whole file."""
+def _layout_only(kind: pa.DataType) -> pa.DataType:
+    """The same layout without rules for values, because validating text would read every byte."""
 
     def bare(field: pa.Field) -> pa.Field:
-        return pa.field(field.name, _bare(field.type))
+        return pa.field(field.name, _layout_only(field.type))
 
     if isinstance(kind, pa.BaseExtensionType):
-        return _bare(kind.storage_type)
+        return _layout_only(kind.storage_type)
     if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
         return pa.binary(kind.bit_width // 8)
     if pa.types.is_struct(kind):
@@ -34,13 +34,13 @@ def _bare(kind: pa.DataType) -> pa.DataType:
     return _BINARY.get(kind, kind)
 
 
-def lies_in(batch: pa.RecordBatch, whole: pa.Buffer) -> bool:
+def is_within(batch: pa.RecordBatch, whole: pa.Buffer) -> bool:
     buffers = (buffer for column in batch.columns for buffer in column.buffers() if buffer)
     return all(0 <= buffer.address - whole.address < whole.size for buffer in buffers)
 
 
 class Reader:
-    """Of the columns with those numbers, or of all. Damage is an OSError or one of pyarrow's."""
+    """Reads the columns with these numbers, or all. Damage raises OSError or an ArrowException."""
 
     def __init__(self, opened: pa.NativeFile, columns: Sequence[int] = ()) -> None:
         options = pa.ipc.IpcReadOptions(included_fields=list(columns))
@@ -52,7 +52,8 @@ class Reader:
         elif magic.startswith(b"FEA1"):  # Feather's first version, which is not IPC
             self._reader = pa.feather.read_table(opened, list(columns) or None).to_reader()
         else:
-            # Without this, a stream that was cut between two batches would pass for a whole one.
+            # Check the end marker, or a stream that was truncated between two batches would look
+            # complete.
             end = _END if magic.startswith(_END[:4]) else _END[4:]  # as before Arrow 0.15
             if opened.read_at(len(end), max(opened.size() - len(end), 0)) != end:
                 raise OSError(
@@ -64,12 +65,14 @@ class Reader:
         self.schema: pa.Schema = self._reader.schema
 
     def batches(self, numbers: Iterable[int] | None = None) -> Iterator[pa.RecordBatch]:
-        """All, once; or where it can seek, any."""
+        """Yields the batches with these numbers, or all. A stream always yields all, once."""
         found = self._reader
         if self.can_seek:
             found = map(found.get_batch, numbers or range(found.num_record_batches))
         # pyarrow's view of an array gives nulls within it the wrong length.
-        bare = [k if holds(k, pa.types.is_null) else _bare(k) for k in self.schema.types]
+        bare = [
+            k if contains_type(k, pa.types.is_null) else _layout_only(k) for k in self.schema.types
+        ]
         for batch in found:
             batch.validate()
             for column, kind in zip(batch.columns, bare, strict=True):

@@ -1,46 +1,42 @@
-"""Arrow IPC files and streams: mapped where they can be, and otherwise decoded as needed."""
+"""Arrow IPC files and streams. They are memory-mapped if possible, and otherwise decoded on use."""
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from headrace._formats import file_columns, sequential
+from headrace._formats import file_columns
 from headrace._formats.arrow import ipc
 from headrace._formats.dataset import with_shared_categories
+from headrace._formats.file_chunks import Chunks, FileChunks, blocks_of
 from headrace._io import finder
-from headrace._io.files import File, for_each, sources_of
+from headrace._io.files import File, map_files, sources_of
 from headrace._table import sparse, var
-from headrace._table.storage import (
-    CHUNK_BYTES,
-    Memory,
-    Resident,
-    Storage,
-    part_containing,
-    starts_of,
-)
+from headrace._table.by_location import Call, Packed
+from headrace._table.storage import CHUNK_BYTES, Memory, Storage
 from headrace._table.table import Table
 
 Chosen = Sequence[str] | None
 
 
 def _map_file(file: File) -> tuple[pa.Schema, list[pa.RecordBatch]] | None:
-    """Its batches with rows; None if they would be copies, as compressed ones are."""
+    """Returns the schema and the nonempty batches, or None if they are copies, as if compressed."""
     with pa.memory_map(file.name) as opened:
         whole = opened.read_buffer()
     reader = ipc.Reader(pa.BufferReader(whole))
     batches: list[pa.RecordBatch] = []
     for batch in filter(len, reader.batches()):
-        if not batches and not ipc.lies_in(batch, whole):
+        if not batches and not ipc.is_within(batch, whole):
             return None
         batches.append(batch)
     return reader.schema, batches
 
 
-def _map_files(files: Sequence[File], chosen: Chosen) -> Memory | None:
+def _map_files(files: Sequence[File], chosen: Chosen) -> pa.Table | None:
     columns, found = file_columns.FileColumns(files, chosen), []
     for file in files:
         if not (mapped := file.attempt(functools.partial(_map_file, file))):
@@ -52,36 +48,25 @@ def _map_files(files: Sequence[File], chosen: Chosen) -> Memory | None:
         batch if batch.schema == schema else file_columns.conform(batch, len(batch), file, schema)
         for file, batch in found
     ]
-    return Memory(pa.Table.from_batches(batches, schema))
+    return pa.Table.from_batches(batches, schema)
 
 
-class MappedFiles(Storage):
-    """They are mapped again after pickling."""
+class MappedFiles(Memory):
+    """Memory-mapped files. After unpickling, they are mapped again on first use."""
 
-    def __init__(self, files: Sequence[File], chosen: Chosen, memory: Memory) -> None:
-        super().__init__(memory.schema, memory.starts)
+    def __init__(self, files: Sequence[File], chosen: Chosen, table: pa.Table) -> None:
+        super().__init__(table)
         self._files, self._chosen = files, chosen
-        self._memo["memory"] = memory
 
-    def _memory(self) -> Memory:
-        memory = self._once("memory", lambda: _map_files(self._files, self._chosen))
-        assert memory is not None  # the files are unchanged, so they can be mapped again
-        return memory
-
-    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        return self._memory().read(number, names)
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return self._memory().row_bytes(names)
+    def __getstate__(self) -> dict[str, Any]:
+        table = Packed(Call(_map_files, self._files, self._chosen))
+        return vars(self) | {"_memo": {}, "table": table}
 
     def sources(self) -> list[Any]:
         return [*sources_of(self._files), *(self._chosen or ())]
 
-    def resident(self, names: Sequence[str]) -> Resident:
-        return self._memory().resident(names)
 
-
-class _Survey(NamedTuple):
+class _FileMetadata(NamedTuple):
     schema: pa.Schema
     can_seek: bool
     rows: list[int]  # in each chunk
@@ -89,12 +74,12 @@ class _Survey(NamedTuple):
     row_bytes: dict[str, float]
 
 
-def _survey(opened: pa.NativeFile) -> _Survey:
-    """Gathers batches into chunks. To count their rows, it decodes only one column."""
+def _scan_metadata(opened: pa.NativeFile) -> _FileMetadata:
+    """Groups a file's batches into chunks. It decodes only one column to count their rows."""
     reader = ipc.Reader(opened)
     first = next(filter(len, reader.batches()), None)
     if first is None:
-        return _Survey(reader.schema, reader.can_seek, [], [], {})
+        return _FileMetadata(reader.schema, reader.can_seek, [], [], {})
     sizes = [column.get_total_buffer_size() / len(first) for column in first.columns]
     row_bytes = dict(zip(first.schema.names, sizes, strict=True))
     step, rows, ends = CHUNK_BYTES / max(sum(sizes), 1), [0], [0]
@@ -104,46 +89,34 @@ def _survey(opened: pa.NativeFile) -> _Survey:
             rows.append(0)
             ends.append(0)
         rows[-1], ends[-1] = rows[-1] + len(batch), number + 1
-    return _Survey(reader.schema, reader.can_seek, rows, ends, row_bytes)
+    return _FileMetadata(reader.schema, reader.can_seek, rows, ends, row_bytes)
 
 
-class DecodedFiles(Storage):
-    """Compressed or remote. A chunk is a run of batches; those of a stream come only in turn."""
+class DecodedFiles(FileChunks[pa.Table]):
+    """Compressed or remote files. A chunk is a run of batches. A stream is decoded in order."""
 
     def __init__(self, files: Sequence[File], chosen: Chosen) -> None:
-        self._files, self._chosen = files, chosen
-        self._ends: list[list[int]] = []
-        self._can_seek: list[bool] = []
+        self._chosen = chosen
         self._totals: dict[str, float] = collections.defaultdict(float)
-        columns, rows, is_block = file_columns.FileColumns(files, chosen), [], []
-        scans = for_each(files, lambda n: files[n].read(_survey))
+        self._batches: list[range] = []  # of each chunk, numbered within its file
+        columns, layout = file_columns.FileColumns(files, chosen), []
+        scans = map_files(files, lambda n: files[n].read(_scan_metadata))
         for file, found in zip(files, scans, strict=True):
             columns.add(file, found.schema, sum(found.rows))
-            rows += found.rows
-            is_block += [found.can_seek or n == 0 for n in range(len(found.rows))]
-            self._ends.append(found.ends)
-            self._can_seek.append(found.can_seek)
+            layout.append(blocks_of(found.rows, can_seek=found.can_seek))
+            self._batches += itertools.starmap(range, itertools.pairwise([0, *found.ends]))
             for name, size in found.row_bytes.items():
                 self._totals[name] += size * sum(found.rows)
-        self._first_chunks = starts_of(list(map(len, self._ends)))
-        starts = starts_of(rows)
-        super().__init__(columns.schema(), starts, starts[:-1][np.array(is_block, bool)])
+        super().__init__(columns.schema(), files, layout)
 
-    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        which = part_containing(self._first_chunks, number)
-        file, ends = self._files[which], self._ends[which]
-        piece = number - int(self._first_chunks[which])
-        if self._can_seek[which]:
-            batches = range(ends[piece - 1] if piece else 0, ends[piece])
-            data = file.read(
-                lambda opened: pa.Table.from_batches(_reader(opened, names).batches(batches))
-            )
-        else:
-            decode = functools.partial(_pieces, file, ends, names)
-            sequence = sequential.ChunkSequence(file, (which, *names), len(ends), decode)
-            data = sequential.read(self._memo, sequence, piece)
-        rows = self.chunk_length(number)
-        return file_columns.conform(data, rows, file, self.schema_of(names))
+    def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[pa.Table]:
+        runs, wanted = [self._batches[number] for number in self._chunks_of(block)], set(names)
+        with self._files[which].open() as opened:
+            stored = ipc.Reader(opened).schema.names
+            columns = [number for number, name in enumerate(stored) if name in wanted] or [0]
+            batches = ipc.Reader(opened, columns).batches(range(runs[0].start, runs[-1].stop))
+            for run in runs:
+                yield pa.Table.from_batches(itertools.islice(batches, len(run)))
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(self._totals[n] / len(self) if n in self._totals else 8 for n in names)
@@ -152,24 +125,10 @@ class DecodedFiles(Storage):
         return [*sources_of(self._files), *(self._chosen or ())]
 
 
-def _reader(opened: pa.NativeFile, names: Sequence[str]) -> ipc.Reader:
-    stored, wanted = ipc.Reader(opened).schema.names, set(names)
-    return ipc.Reader(opened, [n for n, name in enumerate(stored) if name in wanted] or [0])
-
-
-def _pieces(file: File, ends: Sequence[int], names: Sequence[str]) -> Iterator[pa.Table]:
-    with file.open() as opened:
-        parts, lasts = [], {end - 1 for end in ends}
-        for number, batch in enumerate(_reader(opened, names).batches()):
-            parts.append(batch)
-            if number in lasts:
-                yield sequential.move_to_table(parts)
-
-
 def _open(chosen: Chosen, files: Sequence[File]) -> Storage:
     chosen = chosen or files[0].columns
-    memory = _map_files(files, chosen) if all(file.is_local for file in files) else None
-    return DecodedFiles(files, chosen) if memory is None else MappedFiles(files, chosen, memory)
+    table = _map_files(files, chosen) if all(file.is_local for file in files) else None
+    return DecodedFiles(files, chosen) if table is None else MappedFiles(files, chosen, table)
 
 
 def read_arrow(
@@ -186,7 +145,7 @@ def read_arrow(
     Args:
         path: A file, folder, glob or URL, or a list of them. Folders below it that are named
             ``key=value`` give columns.
-        columns: The only ones to read. By default those that a saved Dataset has chosen, or all.
+        columns: The columns to read. By default, those that a saved Dataset selects, or all.
         split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """

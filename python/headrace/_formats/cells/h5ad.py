@@ -40,7 +40,7 @@ def _texts(values: Any) -> Any:
 
 
 def _read_old_frame(root: h5py.File, name: str) -> pd.DataFrame:
-    """Before anndata 0.7 it was one array of records, with its categories in uns."""
+    """Before anndata 0.7, a frame was one array of records, with its categories in uns."""
     records = root[name][:]
     flat = [column for column in records.dtype.names if records[column].ndim == 1]
     frame = pd.DataFrame({column: _texts(records[column]) for column in flat})
@@ -62,7 +62,7 @@ def _read_new_frame(group: h5py.Group, wanted: Sequence[str] | None) -> pd.DataF
 
 
 def _read_frame(root: h5py.File, name: str, wanted: Sequence[str] | None = None) -> pd.DataFrame:
-    """With at least those columns, if it has them. An atlas's others may take gigabytes."""
+    """Reads at least the wanted columns, if they exist. An atlas's others may take gigabytes."""
     if name not in root:
         raise ValueError(f"it has no {name}")
     is_old = isinstance(root[name], h5py.Dataset)
@@ -77,25 +77,27 @@ def _read_frame(root: h5py.File, name: str, wanted: Sequence[str] | None = None)
 
 def _matrices_in(root: h5py.File) -> dict[str, tuple[str, str]]:
     """For each layer, the names of its matrix and of its var."""
-    places = {"X": ("X", "var"), "raw/X": ("raw/X", "raw/var")}
+    layers = {"X": ("X", "var"), "raw/X": ("raw/X", "raw/var")}
     if "raw.X" in root:
-        places["raw/X"] = ("raw.X", "raw.var")
-    places |= {f"layers/{name}": (f"layers/{name}", "var") for name in root.get("layers", ())}
+        layers["raw/X"] = ("raw.X", "raw.var")
+    layers |= {f"layers/{name}": (f"layers/{name}", "var") for name in root.get("layers", ())}
     return {
         layer: names
-        for layer, names in places.items()
+        for layer, names in layers.items()
         if (found := root.get(names[0])) is not None and found.attrs.get("encoding-type") != "null"
     }
 
 
-def _as_arrow(place: str, frame: pd.DataFrame, names: Sequence[str]) -> pa.RecordBatch:
-    check_obs_names(place, names, list(frame))
-    nameless = frame.reset_index(drop=True)  # or pyarrow's probing makes pandas hash every name
+def _as_arrow(where: str, frame: pd.DataFrame, names: Sequence[str]) -> pa.RecordBatch:
+    check_obs_names(where, names, list(frame))
+    nameless = frame.reset_index(drop=True)  # otherwise pandas would hash every name
     columns = {name: as_obs_column(pa.array(nameless[name])) for name in names}
     return pa.record_batch(columns | {OBS_NAME: pa.array(frame.index, pa.large_string())})
 
 
-def _survey(file: File, layer: str, names: Sequence[str], opened: hdf5.Opened) -> _Contents:
+def _scan_metadata(
+    file: File, layer: str, names: Sequence[str], opened: hdf5.OpenFile
+) -> _Contents:
     root = opened.root()
     if "obs" not in root:
         raise DataError(f"{file.name} has no obs, so it is not an h5ad file")
@@ -112,12 +114,12 @@ def _survey(file: File, layer: str, names: Sequence[str], opened: hdf5.Opened) -
     return _Contents(matrix, _as_arrow(file.name, obs, names), genes)
 
 
-def _survey_all(files: Sequence[File], layer: str, names: Sequence[str]) -> list[_Contents]:
-    """Files with the same genes share the first one's var, of which an atlas has thousands."""
+def _scan_files(files: Sequence[File], layer: str, names: Sequence[str]) -> list[_Contents]:
+    """Files with the same genes share one var frame, because an atlas has thousands of files."""
     contents: list[_Contents] = []
     frames: dict[int, pd.DataFrame] = {}
     for file in files:
-        found = hdf5.read_file(file, functools.partial(_survey, file, layer, names))
+        found = hdf5.read_file(file, functools.partial(_scan_metadata, file, layer, names))
         earlier = frames.setdefault(hash(tuple(found.var.index)), found.var)
         is_same = earlier.index.equals(found.var.index)
         contents.append(found._replace(var=earlier) if is_same else found)
@@ -125,12 +127,12 @@ def _survey_all(files: Sequence[File], layer: str, names: Sequence[str]) -> list
 
 
 def _annotations(files: Sequence[File], contents: Sequence[_Contents]) -> list[pa.RecordBatch]:
-    """In one schema, and with the keys of their folders."""
+    """Returns each file's obs in one common schema, with its partition keys."""
     columns = file_columns.FileColumns(files, advice=_ADVICE)
     parts = [(file, each.obs) for file, each in zip(files, contents, strict=True)]
     for file, obs in parts:
-        blank = {name for name, each in columns_of(obs).items() if each.null_count == len(obs)}
-        columns.add(file, obs.schema, len(obs), blank)
+        all_null = {name for name, each in columns_of(obs).items() if each.null_count == len(obs)}
+        columns.add(file, obs.schema, len(obs), all_null)
     schema = columns.schema()
     return [file_columns.conform(obs, len(obs), file, schema, _ADVICE) for file, obs in parts]
 
@@ -138,7 +140,7 @@ def _annotations(files: Sequence[File], contents: Sequence[_Contents]) -> list[p
 def _open(
     layer: str, names: Sequence[str], genes: Any, files: Sequence[File]
 ) -> tuple[Storage, pd.DataFrame]:
-    contents = _survey_all(files, layer, names)
+    contents = _scan_files(files, layer, names)
     frame, columns = gene_names.match([f.name for f in files], [c.var for c in contents], genes)
     dtype = np.result_type(*{each.matrix.dtype for each in contents})
     parts = []

@@ -17,7 +17,7 @@ from headrace._io.files import File
 from headrace._table import sparse
 from headrace._table.storage import CHUNK_BYTES, Positions
 
-MOST_LOAD_ROWS = 1 << 14
+MAX_LOAD_ROWS = 1 << 14
 
 
 class FileMatrix(Matrix):
@@ -30,12 +30,12 @@ class FileMatrix(Matrix):
         self._name = name
 
     def choose(self, columns: Positions | None, dtype: np.dtype[Any]) -> None:
-        """Settles the genes and the type, which depend on the other files too."""
+        """Sets the genes and the value type, which also depend on the other files."""
         self._columns = columns
         self._width = self.shape[1] if columns is None else len(columns)
         self.kind = sparse.type_of(self._width, pa.from_numpy_dtype(dtype))
         row_bytes = max(self.entries / max(self.shape[0], 1) * sparse.entry_bytes(self.kind), 1)
-        self.load_rows = max(1, min(int(CHUNK_BYTES / row_bytes), MOST_LOAD_ROWS))
+        self.load_rows = max(1, min(int(CHUNK_BYTES / row_bytes), MAX_LOAD_ROWS))
 
     def entries_per_row(self) -> float:
         return min(self.entries / max(self.shape[0], 1), self._width)
@@ -53,7 +53,7 @@ class FileMatrix(Matrix):
             raise DataError(f"rows {rows[0]} to {rows[-1]} of {self._name}: {error}") from error
 
     @abc.abstractmethod
-    def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]: ...
+    def _read(self, opened: hdf5.OpenFile, selection: Selection) -> tuple[object, ...]: ...
 
 
 class DenseMatrix(FileMatrix):
@@ -63,7 +63,7 @@ class DenseMatrix(FileMatrix):
         self.shape = rows, columns = root[name].shape
         self.dtype, self.entries = self._values.dtype, rows * columns
 
-    def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]:
+    def _read(self, opened: hdf5.OpenFile, selection: Selection) -> tuple[object, ...]:
         try:
             return _core.sparse_from_dense(selection, self._values.stored(opened))
         except hdf5.UnreadableError as error:
@@ -71,7 +71,7 @@ class DenseMatrix(FileMatrix):
 
 
 def _offsets(indptr: h5py.Dataset, count: int, entries: int, line: str) -> Positions:
-    """Checked. In 32 bits they have wrapped around, if there are more entries than that holds."""
+    """Reads and checks indptr. 32-bit offsets wrap around if there are too many entries."""
     if indptr.dtype.kind not in "iu" or indptr.shape != (count + 1,):
         raise DataError(
             f"its indptr should be {count + 1} integers, and is {indptr.shape} of {indptr.dtype}"
@@ -79,14 +79,14 @@ def _offsets(indptr: h5py.Dataset, count: int, entries: int, line: str) -> Posit
     offsets: Positions = indptr[:].astype(np.int64)
     if indptr.dtype.itemsize == 4 and entries >= 2**31:
         offsets = np.cumsum(np.diff(offsets, prepend=0).astype(np.int32), dtype=np.int64)
-    faults = {
+    problems = {
         "does not start at 0": offsets[:1] != 0,
         f"goes beyond the {entries:,} entries": offsets[1:] > entries,
         "falls": offsets[1:] < offsets[:-1],
     }
-    for fault, where in faults.items():
-        if where.any():
-            raise DataError(f"{line} {np.argmax(where)}: its indptr {fault}")
+    for problem, is_bad in problems.items():
+        if is_bad.any():
+            raise DataError(f"{line} {np.argmax(is_bad)}: its indptr {problem}")
     if offsets[-1] != entries:
         last = max(count - 1, 0)
         raise DataError(f"{line} {last}: its indptr ends before the {entries:,} entries do")
@@ -111,7 +111,7 @@ class CsrMatrix(FileMatrix):
         line = ("row", "column")[self._AXIS]
         self._offsets = _offsets(root[name]["indptr"], self.shape[self._AXIS], self.entries, line)
 
-    def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]:
+    def _read(self, opened: hdf5.OpenFile, selection: Selection) -> tuple[object, ...]:
         parts = self._indices.stored(opened), self._values.stored(opened)
         width = self.shape[1 - self._AXIS]
         try:
@@ -126,7 +126,7 @@ def _in_memory(array: NDArray[Any]) -> Stored:
 
 
 class CscMatrix(CsrMatrix):
-    """It is transposed when it is first read, in each process that it is pickled for."""
+    """A CSC matrix. It is transposed on first read, and again after unpickling."""
 
     _AXIS = 1
 
@@ -145,7 +145,7 @@ class CscMatrix(CsrMatrix):
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_transposed": None}
 
-    def _transpose(self, opened: hdf5.Opened) -> tuple[Positions, Stored, Stored]:
+    def _transpose(self, opened: hdf5.OpenFile) -> tuple[Positions, Stored, Stored]:
         import scipy.sparse
 
         rows, columns = self.shape
@@ -153,14 +153,14 @@ class CscMatrix(CsrMatrix):
         try:  # the C library checks the indices, which SciPy would trust
             lists = sparse.imported(super()._read(opened, by_column))
         except DataError as error:
-            place = str(error).replace("row", "column", 1).replace(" columns", " rows")
-            raise ValueError(place) from None
+            message = str(error).replace("row", "column", 1).replace(" columns", " rows")
+            raise ValueError(message) from None
         indices, values = (member.to_numpy() for member in lists.values.flatten())
         matrix = (values.astype(self.dtype, copy=False), indices, self._offsets)
         csr = scipy.sparse.csc_array(matrix, self.shape).tocsr()
         return csr.indptr.astype(np.int64), _in_memory(csr.indices), _in_memory(csr.data)
 
-    def _read(self, opened: hdf5.Opened, selection: Selection) -> tuple[object, ...]:
+    def _read(self, opened: hdf5.OpenFile, selection: Selection) -> tuple[object, ...]:
         with self._lock:
             self._transposed = self._transposed or self._transpose(opened)
         return _core.sparse_from_csr(selection, self.shape[1], *self._transposed)

@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 SHUFFLED, DEFLATED = 1, 2  # enum hr_chunk_filters
 _FILTERS = {h5py.h5z.FILTER_SHUFFLE: SHUFFLED, h5py.h5z.FILTER_DEFLATE: DEFLATED}
-MOST_CHUNKS = 1 << 26  # that are listed; h5py reads an array of more
+MAX_CHUNKS = 1 << 26  # h5py reads an array that has more chunks
 H5PY_CACHE_BYTES = 32 << 20
 
 
@@ -39,8 +39,8 @@ def _register_plugins() -> None:
         import hdf5plugin  # noqa: F401  (it brings zstd and other filters)
 
 
-class Opened(contextlib.ExitStack):
-    """A file for the length of one read. Each way of reading it is opened when first needed."""
+class OpenFile(contextlib.ExitStack):
+    """A file during one read. Its descriptor and its h5py handle are opened on first use."""
 
     def __init__(self, file: File) -> None:
         super().__init__()
@@ -63,12 +63,12 @@ class Opened(contextlib.ExitStack):
         return self._root
 
 
-def read_file(file: File, action: Callable[[Opened], T]) -> T:
-    """h5py and anndata raise nearly anything for a damaged file."""
+def read_file(file: File, action: Callable[[OpenFile], T]) -> T:
+    """Converts errors, because h5py and anndata raise almost any type for a damaged file."""
 
     def read_once() -> T:
         try:
-            with Opened(file) as opened:
+            with OpenFile(file) as opened:
                 return action(opened)
         except (OSError, ValueError, MemoryError, Warning):
             raise
@@ -83,7 +83,7 @@ def number_type(dataset: h5py.Dataset) -> np.dtype[Any]:
     if kind.kind == "b":
         return np.dtype(np.uint8)
     if kind.kind not in "iuf" or kind.itemsize > 8:
-        raise DataError(f"{dataset.name} holds {kind}, which is no type of numbers that we read")
+        raise DataError(f"{dataset.name} holds {kind}, which is not a supported number type")
     return np.dtype(kind.name)
 
 
@@ -93,7 +93,7 @@ def _filter_ids(dataset: h5py.Dataset) -> list[int]:
 
 
 def _filters_of(dataset: h5py.Dataset) -> list[int] | None:
-    """In their order; None unless the C library can read it."""
+    """Returns the dataset's filters in order, or None if the C library cannot read it."""
     plist, kind = dataset.id.get_create_plist(), number_type(dataset)
     filters = [_FILTERS.get(each, 0) for each in _filter_ids(dataset)]
     is_plain = (
@@ -114,15 +114,15 @@ def _list_chunks(dataset: h5py.Dataset, filters: list[int]) -> NDArray[np.int64]
             [[dataset.id.get_offset() or 0, dataset.id.get_storage_size(), 0]], np.int64
         )
     if dataset.maxshape[0] is not None and None in dataset.maxshape:
-        return None  # if only its columns can grow, HDF5 lists its chunks in the wrong places
+        return None  # HDF5 reports wrong chunk positions if only the columns can grow
     grid = -(-np.array(dataset.shape) // dataset.chunks)
-    if grid.prod(dtype=float) > MOST_CHUNKS or not hasattr(dataset.id, "chunk_iter"):
+    if grid.prod(dtype=float) > MAX_CHUNKS or not hasattr(dataset.id, "chunk_iter"):
         return None
     chunks, found = np.zeros((*grid, 3), np.int64), []
     dataset.id.chunk_iter(lambda c: found.append((c.byte_offset, c.size, c.filter_mask, *c[0])))
     listed = np.array(found, np.uint64).astype(np.int64).reshape(-1, 3 + dataset.ndim)
     listed = listed[(listed[:, 3:] < dataset.shape).all(axis=1)]
-    skipped = listed[:, 2].copy()  # a bit for each filter that this chunk goes without
+    skipped = listed[:, 2].copy()  # one bit for each filter that this chunk skips
     listed[:, 2] = sum(bit * (~skipped >> n & 1) for n, bit in enumerate(filters))
     chunks[tuple((listed[:, 3:] // dataset.chunks).T)] = listed[:, :3]
     return chunks
@@ -130,7 +130,7 @@ def _list_chunks(dataset: h5py.Dataset, filters: list[int]) -> NDArray[np.int64]
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Array:
-    """Where a dataset of one or two dimensions is."""
+    """The layout of a dataset with one or two dimensions."""
 
     name: str
     dtype: np.dtype[Any]
@@ -151,7 +151,7 @@ class Array:
         chunks = None if filters is None else _list_chunks(dataset, filters)
         return cls(name, number_type(dataset), dataset.shape, dataset.chunks or (0, 0), chunks)
 
-    def stored(self, opened: Opened) -> Stored:
+    def stored(self, opened: OpenFile) -> Stored:
         stored = Stored(type_number(self.dtype), *(*self.shape, 1)[:2])
         if self.chunks is None:
             return stored._replace(read=functools.partial(self._read, opened.root()[self.name]))
@@ -164,7 +164,7 @@ class Array:
         try:
             return np.ascontiguousarray(dataset[first : first + count], self.dtype)
         except OSError as error:
-            if stores.is_of_the_network(error):
+            if stores.is_network_error(error):
                 raise
             step = self.chunk_shape[0] or self.shape[0]
             with contextlib.suppress(OSError):  # h5py does not say which chunk it was

@@ -15,11 +15,11 @@ from headrace._table.arrays import assemble, columns_of
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.var import MATRIX
 
-MOST_SHARED_CATEGORIES = 1 << 14
+MAX_SHARED_CATEGORIES = 1 << 14
 
 
 class Selection(NamedTuple):
-    """As hr_selection."""
+    """The Python form of hr_selection."""
 
     rows: Positions
     columns: Positions | None
@@ -27,7 +27,7 @@ class Selection(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """As hr_stored_array."""
+    """The Python form of hr_stored_array."""
 
     type: int
     rows: int
@@ -44,18 +44,18 @@ def type_number(dtype: np.dtype[Any]) -> int:
 
 
 class Matrix(abc.ABC):
-    """Some genes of each cell. Any thread may use it, and it pickles by location."""
+    """Selected genes of each cell. Any thread may use it, and its pickle refers to its files."""
 
     kind: pa.DataType  # of its sparse rows
     load_rows: int
 
     @abc.abstractmethod
     def read(self, rows: Positions) -> tuple[object, ...]:
-        """The capsules of those rows, which rise. Their values may be of a narrower type."""
+        """Returns Arrow capsules for increasing rows. The values may have a narrower type."""
 
     @abc.abstractmethod
     def entries_per_row(self) -> float:
-        """About how many, by the data alone."""
+        """An estimate that depends only on the data."""
 
     @abc.abstractmethod
     def sources(self) -> list[Any]: ...
@@ -79,13 +79,13 @@ class Cells(Storage):
     def _read(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         columns = columns_of(arrays.take(self._obs.select(_of_obs(names)), wanted))
         if MATRIX in names:
-            rows, places = np.unique(wanted, return_inverse=True)
+            rows, inverse = np.unique(wanted, return_inverse=True)
             found = self._read_matrix(rows)
-            columns[MATRIX] = found if np.array_equal(rows, wanted) else found.take(places)
+            columns[MATRIX] = found if np.array_equal(rows, wanted) else found.take(inverse)
         return assemble(self.schema_of(names), columns)
 
     def _read_matrix(self, rows: Positions) -> pa.Array:
-        """In pieces, since a read may take memory for the genes that are left out, too."""
+        """Reads in pieces, because a read may also need memory for unselected genes."""
         pieces = [
             sparse.with_type(sparse.imported(self._matrix.read(piece)), self._matrix.kind)
             for piece in np.array_split(rows, max(len(rows) // self.load_rows, 1))
@@ -112,8 +112,8 @@ class Cells(Storage):
 
 
 def _compacted(column: pa.Array) -> pa.Array:
-    """Each load pays for its whole dictionary, which for barcodes is as long as the atlas."""
-    if not pa.types.is_dictionary(column.type) or len(column.dictionary) <= MOST_SHARED_CATEGORIES:
+    """Drops the unused values of a large dictionary. One of barcodes is as long as the atlas."""
+    if not pa.types.is_dictionary(column.type) or len(column.dictionary) <= MAX_SHARED_CATEGORIES:
         return column
     used = column.indices.dictionary_encode()
     return pa.DictionaryArray.from_arrays(
@@ -126,21 +126,21 @@ def _of_obs(names: Iterable[str]) -> list[str]:
 
 
 def obs_names(obs: str | Iterable[str], own: str) -> list[str]:
-    """Those that were asked for, but for the one that is always there."""
+    """Checks the `obs` argument, and removes `own`, the column that is always included."""
     names = [name for name in dict.fromkeys([obs] if isinstance(obs, str) else obs) if name != own]
     if MATRIX in names:
         raise ValueError(f"{MATRIX!r} is the name of the matrix, and cannot be that of obs too")
     return names
 
 
-def check_obs_names(place: str, names: Sequence[str], present: Sequence[str]) -> None:
+def check_obs_names(where: str, names: Sequence[str], present: Sequence[str]) -> None:
     for name in names:
         if name not in present:
-            raise DataError(f"{place} has no obs column {name!r}, but {list(present)}")
+            raise DataError(f"{where} has no obs column {name!r}, but {list(present)}")
 
 
 def as_obs_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Text becomes a dictionary of its sorted values. Dictionaries get types that agree."""
+    """Converts text to a dictionary of its sorted values, and dictionaries to one common type."""
     column = arrays.combined(column)
     is_dictionary = pa.types.is_dictionary(column.type)
     values = column.dictionary if is_dictionary else column

@@ -22,10 +22,10 @@ from headrace._table.table import Table
 JOIN_ID = "soma_joinid"
 NAME_COLUMNS = ("feature_id", "var_id", "gene_id", "feature_name")  # the first is var's index
 
-# Several of TileDB's tiles high, whatever the genes: all of a row's entries pass through memory.
+# Several TileDB tiles high. It ignores the selected genes, because whole rows are read anyway.
 SPARSE_LOAD_ROWS = 2048
 DENSE_BAND_ROWS = 2048
-SAMPLED_PLACES = 4
+SAMPLED_RANGES = 4
 SAMPLED_ROWS = 16
 
 
@@ -50,11 +50,10 @@ class _Layer(matrices.Matrix):
     def read(self, rows: Positions) -> tuple[object, ...]:
         ids = self._ids[rows]
         location = self._handle.location
-        place = f"the cells from {ids[0]} to {ids[-1]} of {location.name}"
-        with tiledb.reading(place, location.secrets):
-            return self._read(
-                self._handle.get(), matrices.Selection(ids, self._genes, len(self._genes))
-            )
+        where = f"the cells from {ids[0]} to {ids[-1]} of {location.name}"
+        with tiledb.reading(where, location.secrets):
+            selection = matrices.Selection(ids, self._genes, len(self._genes))
+            return self._read(self._handle.get(), selection)
 
     @abc.abstractmethod
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]: ...
@@ -65,11 +64,11 @@ class _SparseLayer(_Layer):
     _entries_per_row: float | None = None
 
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
-        """Asking TileDB for an order, or for single genes, costs more than all that follows."""
+        """Sorts and selects genes in C, because TileDB is much slower at both."""
         ids = selection.rows[selection.rows < self._height]
         width = array.shape[1]
         first, last = int(self._genes.min()), min(int(self._genes.max()), width - 1)
-        # TileDB tests each entry against the ranges, which pays only if that spares it many.
+        # TileDB tests each entry against the ranges, which is worthwhile only if many are excluded.
         genes = slice(first, last) if 2 * (last - first) < width else slice(None)
         is_most = len(ids) and ids[-1] - ids[0] < 2 * len(ids)
         rows = slice(int(ids[0]), int(ids[-1])) if is_most else ids
@@ -82,9 +81,9 @@ class _SparseLayer(_Layer):
         return _core.sparse_from_coo(selection, matrices.type_number(self._dtype), pieces)
 
     def entries_per_row(self) -> float:
-        """From a sample, since TileDB's own count may take a reading of the whole array."""
+        """Estimates from a sample, because TileDB's own count may read the whole array."""
         if self._entries_per_row is None and (count := len(self._ids)):
-            firsts = (2 * np.arange(SAMPLED_PLACES) + 1) * count // (2 * SAMPLED_PLACES)
+            firsts = (2 * np.arange(SAMPLED_RANGES) + 1) * count // (2 * SAMPLED_RANGES)
             rows = np.unique((firsts[:, None] + np.arange(SAMPLED_ROWS)) % count)
             self._entries_per_row = len(sparse.imported(self.read(rows)).values) / len(rows)
         return self._entries_per_row or 0
@@ -97,7 +96,7 @@ class _DenseLayer(_Layer):
         self.load_rows = max(1, CHUNK_BYTES // (self._columns * self._dtype.itemsize))
 
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
-        """A query costs whole tiles, so one serves all the rows that lie near each other."""
+        """A query reads whole tiles, so one query serves all rows that are near each other."""
         rows, start, band = selection.rows, 0, np.empty(0)
 
         def read(first: int, count: int) -> NDArray[Any]:
@@ -118,14 +117,14 @@ class _DenseLayer(_Layer):
         return len(self._genes)
 
 
-def _member(place: str, what: str, collection: Any, name: str | None) -> Any:
+def _member(where: str, what: str, collection: Any, name: str | None) -> Any:
     names = sorted(collection)
     if not names:
-        raise DataError(f"{place} has no {what}, and so no matrix")
+        raise DataError(f"{where} has no {what}, and so no matrix")
     if name is None and len(names) > 1:
-        raise DataError(f"{place} has the {what}s {names}; choose one with {what}=")
+        raise DataError(f"{where} has the {what}s {names}; choose one with {what}=")
     if name is not None and name not in names:
-        raise DataError(f"{place} has no {what} {name!r}, but {names}")
+        raise DataError(f"{where} has no {what} {name!r}, but {names}")
     return collection[name or names[0]]
 
 
@@ -140,19 +139,19 @@ def _by_id(table: pa.Table) -> pa.Table:
 
 def _with_ids(table: pa.Table, ids: Positions) -> pa.Table:
     kept = np.isin(_ids_in(table), ids)
-    return table.filter(kept) if kept.any() else table[:0]  # which keeps the categories
+    return table.filter(kept) if kept.any() else table[:0]  # slicing keeps the categories
 
 
 def _as_ids(values: Any) -> Positions:
     is_loose = isinstance(values, set | frozenset | Iterator)
     ids = choosing.as_numpy(list(values) if is_loose else values)
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
-        raise TypeError(f"obs_ids should be integers in a row, but got {values!r:.60}")
+        raise TypeError(f"obs_ids should be a sequence of integers, but got {values!r:.60}")
     return np.unique(ids.astype(np.int64))
 
 
 def _read_obs(
-    place: str, obs: Any, names: Sequence[str], condition: str | None, ids: Positions | None
+    where: str, obs: Any, names: Sequence[str], condition: str | None, ids: Positions | None
 ) -> pa.Table:
     if ids is None:
         return obs.read(value_filter=condition, column_names=names).concat()
@@ -160,48 +159,48 @@ def _read_obs(
     if obs.index_column_names[0] == JOIN_ID:
         least, most = obs.domain[0]
         within = ids[(ids >= least) & (ids <= most)]
-        coords = [within if len(within) else np.array([least])]  # some versions take none for all
+        coords = [within if len(within) else np.array([least])]  # to some versions, empty means all
     found = obs.read(coords, value_filter=condition, column_names=names).concat()
     present = obs.read(coords, column_names=[JOIN_ID]).concat() if condition else found
     if len(missing := np.setdiff1d(ids, _ids_in(present), assume_unique=True)):
-        raise DataError(f"{place} lacks {len(missing):,} of obs_ids; the first is {missing[0]}")
+        raise DataError(f"{where} lacks {len(missing):,} of obs_ids; the first is {missing[0]}")
     return _with_ids(found, ids)
 
 
 def _choose_cells(
-    place: str, obs: Any, query: Any, names: list[str], condition: str | None, ids: Positions | None
+    where: str, obs: Any, query: Any, names: list[str], condition: str | None, ids: Positions | None
 ) -> pa.RecordBatch:
-    matrices.check_obs_names(place, names, obs.schema.names)
+    matrices.check_obs_names(where, names, obs.schema.names)
     if query is None:
-        found = _read_obs(place, obs, [*names, JOIN_ID], condition, ids)
+        found = _read_obs(where, obs, [*names, JOIN_ID], condition, ids)
     else:
         found = query.obs(column_names=[*names, JOIN_ID]).concat()
         if condition or ids is not None:
-            kept = _ids_in(_read_obs(place, obs, [JOIN_ID], condition, ids))
+            kept = _ids_in(_read_obs(where, obs, [JOIN_ID], condition, ids))
             found = _with_ids(found, kept)
     found = _by_id(found)
     columns = {name: matrices.as_obs_column(found[name]) for name in names}
     return pa.record_batch(columns | {JOIN_ID: arrays.combined(found[JOIN_ID])})
 
 
-def _in_order(place: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame:
-    """Names are sought in the column that has most of them."""
+def _in_order(where: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame:
+    """Looks up the genes in the var column that contains most of them."""
     columns = [JOIN_ID] if wanted.dtype.kind in "iu" else [*NAME_COLUMNS, *frame]
     best = max((c for c in columns if c in frame), key=lambda c: wanted.isin(frame[c]).sum())
-    found = gene_names.positions(place, pd.Index(frame[best].to_numpy()), wanted)
-    gene_names.check_found(place, wanted, [found])
+    found = gene_names.positions(where, pd.Index(frame[best].to_numpy()), wanted)
+    gene_names.check_found(where, wanted, [found])
     return frame.iloc[found]
 
 
-def _choose_genes(place: str, all_genes: Any, query: Any, genes: Any) -> pd.DataFrame:
+def _choose_genes(where: str, all_genes: Any, query: Any, genes: Any) -> pd.DataFrame:
     condition = genes if isinstance(genes, str) else None
     frame = _by_id(all_genes.read(value_filter=condition).concat()).to_pandas(ignore_metadata=True)
     if query is not None:
         frame = frame[np.isin(frame[JOIN_ID], query.var_joinids())]
     if not isinstance(genes, str | None):
-        frame = _in_order(place, frame, genes)
+        frame = _in_order(where, frame, genes)
     if len(frame) == 0:
-        raise DataError(f"none of the genes of {place} is chosen")
+        raise DataError(f"none of the genes of {where} is chosen")
     name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
     return frame.set_axis(frame[name].to_numpy())
 
@@ -253,15 +252,15 @@ def read_soma(
         genes = gene_names.as_index(genes)
     query = source if hasattr(source, "var_joinids") else None  # not every version exports its type
     location = _locate(source if query is None else query.experiment, storage_options)
-    place = location.name
-    with tiledb.reading(place, location.secrets), location.open() as experiment:
+    where = location.name
+    with tiledb.reading(where, location.secrets), location.open() as experiment:
         if not isinstance(experiment, tiledbsoma.Experiment):
-            raise DataError(f"{place} is a {experiment.soma_type}, and has no matrix of cells")
+            raise DataError(f"{where} is a {experiment.soma_type}, and has no matrix of cells")
         name = measurement if query is None else query.measurement_name
-        chosen = _member(place, "measurement", experiment.get("ms", {}), name)
-        array = _member(place, "layer", chosen.get("X", {}), layer)
-        annotations = _choose_cells(place, experiment["obs"], query, names, obs_filter, ids)
-        frame = _choose_genes(place, chosen["var"], query, genes)
+        chosen = _member(where, "measurement", experiment.get("ms", {}), name)
+        array = _member(where, "layer", chosen.get("X", {}), layer)
+        annotations = _choose_cells(where, experiment["obs"], query, names, obs_filter, ids)
+        frame = _choose_genes(where, chosen["var"], query, genes)
         matrix = (_SparseLayer if array.is_sparse else _DenseLayer)(
             array,
             dataclasses.replace(location, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms),

@@ -16,7 +16,7 @@ import tiledbsoma
 from headrace._base.locks import Lock
 from headrace._errors import DataError, Error
 from headrace._io import stores
-from headrace._io.credentials import Secrets, redacted, set_apart
+from headrace._io.credentials import Secrets, redacted, split_secrets
 
 FORK_WAIT_SECONDS = 10.0
 
@@ -36,7 +36,14 @@ _S3_KEYS = {
     "anonymous": "vfs.s3.no_sign_request",
 }
 _COMMIT = re.compile(r"__(\d+)_")  # its time
-FAULTS = (tiledbsoma.SOMAError, RuntimeError, OSError, ValueError, LookupError, pa.ArrowException)
+_TILEDB_ERRORS = (
+    tiledbsoma.SOMAError,
+    RuntimeError,
+    OSError,
+    ValueError,
+    LookupError,
+    pa.ArrowException,
+)
 
 
 def _as_config(options: Mapping[str, Any]) -> dict[str, str]:
@@ -44,9 +51,8 @@ def _as_config(options: Mapping[str, Any]) -> dict[str, str]:
     for name, value in options.items():
         if name not in _S3_KEYS and "." not in name:
             raise TypeError(f"storage_options should be TileDB's or of {[*_S3_KEYS]}, not {name!r}")
-        config[_S3_KEYS.get(name, name)] = (
-            str(value).lower() if isinstance(value, bool) else str(value)
-        )
+        text = str(value)
+        config[_S3_KEYS.get(name, name)] = text.lower() if isinstance(value, bool) else text
     if endpoint := options.get("endpoint_override"):
         scheme, _, config["vfs.s3.endpoint_override"] = endpoint.rpartition("://")
         config.setdefault("vfs.s3.scheme", scheme or "https")
@@ -59,7 +65,7 @@ class Location:
     """A SOMA object, as it was at one time."""
 
     uri: str
-    config: Mapping[str, str] = dataclasses.field(repr=False)  # those settings that are no secrets
+    config: Mapping[str, str] = dataclasses.field(repr=False)  # without the secrets
     secrets: Secrets
     timestamp_ms: int | None = None
 
@@ -72,7 +78,7 @@ class Location:
                 f"TileDB takes no password or query in the URL of {redacted(uri)}; "
                 "give its settings in storage_options"
             )
-        return cls(uri, *set_apart(uri, config), timestamp_ms)
+        return cls(uri, *split_secrets(uri, config), timestamp_ms)
 
     @classmethod
     def of_path(cls, path: str, options: Mapping[str, Any]) -> "Location":
@@ -95,15 +101,15 @@ class Location:
         return self.uri.removeprefix("file://")
 
     def open(self) -> Any:
-        """With a context of its own, whose threads are this process's."""
+        """Opens it with a new context, whose threads belong to this process."""
         context = tiledbsoma.SOMATileDBContext(tiledb_config=self._whole_config())
-        _ours[id(context)] = context
+        _open_objects[id(context)] = context
         opened = tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
-        _ours[id(opened)] = opened
+        _open_objects[id(opened)] = opened
         return opened
 
     def commits(self) -> list[str] | None:
-        """The names of the writes that an array had by then; None if they cannot be listed."""
+        """The names of an array's writes up to the timestamp, or None if they cannot be listed."""
         if "://" in self.name and not self.name.startswith("s3://"):
             return None
         config = self._whole_config()
@@ -121,16 +127,16 @@ class Location:
 
 
 class _Reads:
-    """A fork waits for those that are under way, since they may hold locks of the whole process."""
+    """Makes a fork wait for running reads, because they may hold process-wide locks."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
         self._count = 0
         self._forks = 0
-        self._were_cut_short = False
+        self._was_forked_during_read = False
 
     def __enter__(self) -> None:
-        if self._were_cut_short:
+        if self._was_forked_during_read:
             raise Error("this process was forked while TileDB was reading; spawn it instead")
         with self._changed:
             self._changed.wait_for(lambda: not self._forks)
@@ -148,27 +154,27 @@ class _Reads:
 
     def in_parent(self) -> None:
         with self._changed:
-            self._forks = max(0, self._forks - 1)  # this module may be younger than the fork
+            self._forks = max(0, self._forks - 1)  # it may be imported during a fork
             self._changed.notify_all()
 
     def in_child(self) -> None:
-        self._were_cut_short |= self._count > 0
+        self._was_forked_during_read |= self._count > 0
         self._changed, self._count, self._forks = threading.Condition(), 0, 0
-        for each in list(_ours.values()):  # to free one is to wait for threads that are not here
+        for each in list(_open_objects.values()):  # freeing one would wait for the parent's threads
             ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
-        _ours.clear()
+        _open_objects.clear()
 
 
 @contextlib.contextmanager
-def reading(place: str, secrets: Secrets) -> Iterator[None]:
-    """Around any use of TileDB. It does not nest."""
+def reading(where: str, secrets: Secrets) -> Iterator[None]:
+    """Wraps every use of TileDB, and converts its errors. It must not be nested."""
     try:
         with _reads:
             yield
     except Error:
         raise
-    except FAULTS as error:
-        raise DataError(f"cannot read {place}: {secrets.explain(error)}") from error
+    except _TILEDB_ERRORS as error:
+        raise DataError(f"cannot read {where}: {secrets.explain(error)}") from error
 
 
 class Handle:
@@ -190,7 +196,7 @@ class Handle:
             return self._arrays[os.getpid()]
 
     def _open(self) -> Any:
-        """The time does not settle the contents, and TileDB takes a lost write for zeros."""
+        """Checks the commits: a timestamp does not fix the contents, and lost writes read as 0."""
         array = self.location.open()
         if self.commits is not None and self.location.commits() not in (None, self.commits):
             raise DataError(f"{self.location.name} has changed since its table was made")
@@ -198,7 +204,7 @@ class Handle:
 
 
 _reads = _Reads()
-_ours: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # garbage too
+_open_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 os.register_at_fork(
     before=_reads.before_fork, after_in_parent=_reads.in_parent, after_in_child=_reads.in_child
 )

@@ -1,4 +1,4 @@
-"""The types of CSV columns: which of them hold all of a column's strings, and the conversion."""
+"""Finds the type that holds all the strings of a CSV column, and converts them to it."""
 
 import bisect
 import contextlib
@@ -46,7 +46,7 @@ _VALUE = re.compile("|".join([_number("."), _number(","), r"\d+", *_OTHERS.value
 
 
 def is_value(cell: str) -> bool:
-    """Whether it is a number, date or boolean, and so unlike a column's name."""
+    """Whether the cell is a number, date or boolean, and so probably not a column's name."""
     return bool(_VALUE.fullmatch(cell))
 
 
@@ -70,12 +70,12 @@ def without(strings: pa.Array, words: Sequence[str]) -> pa.Array:
     return pc.if_else(is_null, None, strings) if is_null.true_count else strings
 
 
-def _tidy(strings: pa.Array) -> pa.Array:
+def _trim(strings: pa.Array) -> pa.Array:
     return without(pc.utf8_trim_whitespace(strings), ["", *_MISSING])
 
 
-def _respell(strings: pa.Array, mark: str) -> pa.Array:
-    """Numbers as Arrow parses them. Anything else is left as it is."""
+def _normalise(strings: pa.Array, mark: str) -> pa.Array:
+    """Rewrites numbers in the form that Arrow parses. Other strings are unchanged."""
     plain = pc.replace_substring_regex(strings, _THOUSANDS[mark], "")
     plain = pc.replace_substring(pc.replace_substring(plain, mark, "."), _MINUS, "-")
     return pc.if_else(_matches(strings, _number(mark)), plain, strings)
@@ -91,7 +91,7 @@ def _fits(strings: pa.Array, kind: pa.DataType) -> bool:
 
 
 def _float_holds(number: str) -> bool:
-    """Fractions are rounded, as in any reader. Integers that are written out must stay exact."""
+    """Whether float64 will do. Fractions may be rounded, but written-out integers must be exact."""
     value = float(number)
     digits, has_exponent, _ = number.lower().partition("e")
     if has_exponent:
@@ -102,17 +102,17 @@ def _float_holds(number: str) -> bool:
 def _number_types(strings: pa.Array, mark: str, kinds: list[pa.DataType]) -> list[pa.DataType]:
     if not kinds or not _all(strings, _number(mark)):
         return []
-    plain = _respell(strings, mark) if not _all(strings, r"-?\d+") else strings
+    plain = _normalise(strings, mark) if not _all(strings, r"-?\d+") else strings
     large = plain.filter(pc.match_substring_regex(plain, r"^[-+]?\d{16}|[eE][-+]?\d{3}"))
     is_float = pa.float64() in kinds and all(_float_holds(each.as_py()) for each in large)
     return [kind for kind in kinds if (is_float if kind == pa.float64() else _fits(plain, kind))]
 
 
-class Reading(NamedTuple):
-    """How a column's strings become values."""
+class Converter(NamedTuple):
+    """Converts a column's strings to values."""
 
     type: pa.DataType
-    mark: str | None = None  # the decimal mark, if thousands may be set apart too
+    mark: str | None = None  # the decimal mark; if set, thousands may be separated too
 
     def convert(self, strings: pa.Array) -> pa.Array:
         if pa.types.is_null(self.type):
@@ -127,12 +127,12 @@ class Reading(NamedTuple):
             with contextlib.suppress(pa.ArrowInvalid):
                 return strings.cast(self.type)
             with contextlib.suppress(pa.ArrowInvalid):
-                return _tidy(strings).cast(self.type)
-        strings = _tidy(strings)
-        return (_respell(strings, self.mark) if self.mark else strings).cast(self.type)
+                return _trim(strings).cast(self.type)
+        strings = _trim(strings)
+        return (_normalise(strings, self.mark) if self.mark else strings).cast(self.type)
 
-    def first_misfit(self, strings: pa.Array) -> int | None:
-        def has_misfit(last: int) -> bool:
+    def first_invalid_row(self, strings: pa.Array) -> int | None:
+        def has_invalid(last: int) -> bool:
             try:
                 self.convert(strings[: last + 1])
             except pa.ArrowInvalid:
@@ -140,7 +140,7 @@ class Reading(NamedTuple):
             return False
 
         rows = range(len(strings))
-        return bisect.bisect(rows, False, key=has_misfit) if has_misfit(len(rows)) else None
+        return bisect.bisect(rows, False, key=has_invalid) if has_invalid(len(rows)) else None
 
 
 class Candidates:
@@ -158,7 +158,7 @@ class Candidates:
         self._has_strings = True
         if self._add_plain(strings):
             return
-        strings = _tidy(strings).drop_null()
+        strings = _trim(strings).drop_null()
         if not len(strings) or self._add_plain(strings):
             return
         self._has_values = True
@@ -169,7 +169,7 @@ class Candidates:
             self.marks |= {mark for mark in ".," if pc.match_substring(strings, mark).true_count}
 
     def _add_plain(self, strings: pa.Array) -> bool:
-        """The usual numbers, in one pass."""
+        """A fast path for ordinary numbers. Returns False if the strings have another form."""
         if _all(strings, _PLAIN_INTEGER):
             is_signed = pc.starts_with(strings, "-").true_count
             for kinds in self.numbers.values():
@@ -186,12 +186,12 @@ class Candidates:
 
     @property
     def possible_marks(self) -> list[str]:
-        """With which its numbers can be read, if that makes a difference."""
+        """The decimal marks that fit its numbers. It is empty if the choice makes no difference."""
         return [mark for mark, kinds in self.numbers.items() if kinds and self.marks]
 
-    def reading(self, mark: str) -> Reading:
+    def converter(self, mark: str) -> Converter:
         if not self._has_values:
-            return Reading(pa.string() if self._has_strings else pa.null())
+            return Converter(pa.string() if self._has_strings else pa.null())
         if kinds := self.numbers[mark]:
-            return Reading(kinds[0], mark)
-        return Reading(self._others[0] if self._others else pa.string())
+            return Converter(kinds[0], mark)
+        return Converter(self._others[0] if self._others else pa.string())

@@ -15,11 +15,11 @@ from headrace._errors import DataError
 from headrace._formats.csv import parsing
 from headrace._formats.csv.column_types import is_value, is_word
 from headrace._formats.csv.options import Options
-from headrace._formats.csv.parsing import LINE_END, MOST_ROW_BYTES, BadTextError, Dialect
+from headrace._formats.csv.parsing import LINE_END, MAX_ROW_BYTES, BadTextError, Dialect
 from headrace._formats.text_files import open_text
 from headrace._io.files import File
 
-MOST_COLUMNS = 20_000
+MAX_COLUMNS = 20_000
 UNNAMED = "Unnamed: "  # and the column's number, as in pandas
 
 _SAMPLE_BYTES = 64 << 10
@@ -39,8 +39,8 @@ _OTHER_FORMATS = {
 class Header(NamedTuple):
     dialect: Dialect
     names: list[str]
-    text: bytes  # of the row with the names, if there is one
-    end: int  # of all that is above the rows
+    text: bytes  # the header row, if there is one
+    end: int  # the offset at which the data rows begin
     is_spaced: bool  # a space follows each delimiter
 
 
@@ -59,24 +59,24 @@ def encoding_of(file: File, given: str | None) -> str:
     for magic, kind in _OTHER_FORMATS.items():
         if head.startswith(magic):
             raise DataError(f"{file.name} is not CSV, but {kind}")
-    # A byte order mark says more than an argument, which is for all of the files.
+    # A byte order mark overrides the argument, which applies to all files.
     found = json.detect_encoding(head)
     return codecs.lookup(given if given and found == "utf-8" else found).name.removesuffix("-sig")
 
 
 def read_top(stream: pa.NativeFile, options: Options) -> bytes:
-    """Whole lines: those to skip, and enough others to tell the header from the rows."""
+    """Reads whole lines: those to skip, and enough others to tell the header from the rows."""
     top: bytes = b""
     lines = (options.skip_rows or 0) + _SAMPLE_ROWS
     while data := stream.read(max(len(top), _SAMPLE_BYTES)):
         top += data
-        if parsing.count_lines(top) > lines or len(top) > MOST_ROW_BYTES:
+        if parsing.count_lines(top) > lines or len(top) > MAX_ROW_BYTES:
             return top[: max(top.rfind(b"\n"), top.rfind(b"\r", 0, -1)) + 1] or top
     return top + b"\n"
 
 
 def _sniffed_part(text: bytes) -> bytes:
-    """From the first line that has a delimiter, since a title would mislead the sniffer."""
+    """Starts at the first line that has a delimiter, because a title would mislead the sniffer."""
     first = re.search(f"(?<![^\r\n])[^\r\n{_DELIMITERS}]*+[{_DELIMITERS}]".encode(), text)
     part = text[first.start() : first.end() + _SNIFFED_BYTES] if first else b""
     end = max(map(part.rfind, b"\r\n")) + 1 or max(map(part.rfind, _DELIMITERS.encode())) + 1
@@ -95,16 +95,16 @@ def _dialect(text: bytes, delimiter: str | None, options: Options) -> Dialect:
 
 
 def _first_rows(text: bytes, dialect: Dialect) -> list[_Row]:
-    """Those that are not blank, each with as many cells as it has."""
+    """Parses the first rows that are not blank. They may have different numbers of cells."""
     lines = list(
         itertools.islice((r for r in dialect.rows(text) if r[1].strip(b" ")), _SAMPLE_ROWS)
     )
     if not lines:
         return []
     width = max(2, *(dialect.count_cells(line[1]) for line in lines))
-    if width > MOST_COLUMNS:
+    if width > MAX_COLUMNS:
         widest = max(lines, key=lambda line: dialect.count_cells(line[1]))
-        cause = f"the row has {width:,} cells, and the limit is {MOST_COLUMNS:,}"
+        cause = f"the row has {width:,} cells, and the limit is {MAX_COLUMNS:,}"
         raise BadTextError(widest.start(), cause)
     padded = dataclasses.replace(dialect, null_padding=True)
     table = padded.parse(text[: lines[-1].end()], width, range(width))
@@ -131,7 +131,7 @@ def _names_over_values(row: _Row, below: Sequence[_Row]) -> int:
 
 
 def _count_titles(rows: Sequence[_Row]) -> int:
-    """Rows of one cell are a title if a header follows, after an empty row or above numbers."""
+    """Counts title rows: single cells above a header that follows a gap or has numbers below it."""
     count = next((n for n, row in enumerate(rows) if len(row.filled) > 1), 0)
     header, titles = rows[count], rows[:count]
     if not titles or any(len(title.cells) >= len(header.cells) for title in titles):
@@ -149,7 +149,7 @@ def _check_one_column(text: bytes, first: _Row, dialect: Dialect) -> None:
         if any(width > 1 and 2 * rows >= counts.total() for width, rows in counts.items()):
             raise BadTextError(
                 first.line.start(),
-                f"{first.filled[0][:60]!r} is one cell, but most lines have several, going by the "
+                f"{first.filled[0][:60]!r} is one cell, but most lines have several, with the "
                 f"delimiter {delimiter!r}. Pass skip_rows= if it is a title, or "
                 'delimiter="" if the file has one column',
             )

@@ -1,20 +1,12 @@
 """The arguments of `read_csv` that say how to read its files, and their checks."""
 
 import dataclasses
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from headrace._base.options import one_of
-
-
-def strings_of(name: str, given: Iterable[str]) -> list[str]:
-    strings = [given] if isinstance(given, str) else list(given)
-    if not all(isinstance(each, str) for each in strings):
-        raise TypeError(f"{name} should be strings, but is {strings!r}")
-    return strings
 
 
 def type_of(column: str, given: Any) -> pa.DataType:

@@ -1,4 +1,4 @@
-"""CSV text in UTF-8 as rows of strings. DuckDB finds the dialect and parses; this feeds it."""
+"""Parses UTF-8 CSV text into rows of strings. DuckDB finds the dialect, and does the parsing."""
 
 import codecs
 import contextlib
@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 import duckdb
 import pyarrow as pa
 
-MOST_ROW_BYTES = 64 << 20
+MAX_ROW_BYTES = 64 << 20
 LINE_END = re.compile(rb"\r\n?|\n")
 
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
-    "threads": 1,  # the caller's own, so that a fork leaves none behind
+    "threads": 1,  # only the calling thread, so that forking is safe
     "async_threads": 0,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
@@ -35,7 +35,7 @@ _BAD_QUOTE = (
 class BadTextError(Exception):
     def __init__(self, offset: int, cause: str) -> None:
         super().__init__(cause)
-        self.offset = offset  # in the text, of a byte on the bad line
+        self.offset = offset  # of a byte on the bad line
 
 
 def count_lines(text: bytes) -> int:
@@ -57,7 +57,7 @@ def check_utf8(text: bytes) -> None:
 
 @functools.cache
 def _database(_process: int) -> duckdb.DuckDBPyConnection:
-    """Each process has its own. Opening one takes as long as parsing a few megabytes."""
+    """One database per process, kept because opening it takes as long as parsing megabytes."""
     return duckdb.connect(config=_SETTINGS)
 
 
@@ -71,7 +71,7 @@ def _query(select: str, function: str, text: bytes, **options: object) -> pa.Tab
     sql = f"select {select} from {function}('/proc/self/fd/{descriptor}', {named})"
     with open(descriptor, "wb") as file, _database(os.getpid()).cursor() as connection:
         try:
-            file.write(codecs.BOM_UTF8)  # DuckDB drops one, which must not be a cell's own
+            file.write(codecs.BOM_UTF8)  # DuckDB drops one BOM, which must not be a cell's
             file.write(text)
             file.flush()
             connection.execute("set enable_progress_bar = false")
@@ -79,7 +79,7 @@ def _query(select: str, function: str, text: bytes, **options: object) -> pa.Tab
         except duckdb.OutOfMemoryException:
             raise MemoryError(f"parsing {len(text):,} bytes of CSV") from None
         except RuntimeError as error:
-            if str(error) == "Query interrupted":  # DuckDB raises this in place of Ctrl-C
+            if str(error) == "Query interrupted":  # DuckDB raises this for Ctrl-C
                 raise KeyboardInterrupt from None
             raise
         finally:
@@ -95,8 +95,10 @@ class Dialect:
 
     @functools.cached_property
     def _patterns(self) -> tuple[bytes, bytes]:
-        """For a quoted cell, and for a row without its line end. They follow DuckDB's parser, in
-        which a quote counts only where a cell begins, or after one space there."""
+        """The patterns of a quoted cell, and of a row without its line end.
+
+        They follow DuckDB's parser: a quote counts only at the start of a cell, or after one space.
+        """
         if not self.quote:
             return b"(?!)", rb"[^\r\n]*+"
         d, q, e = (re.escape(each) for each in (self.delimiter, self.quote, self.escape))
@@ -110,7 +112,7 @@ class Dialect:
         return re.sub(self._patterns[0], b"", row).count(self.delimiter.encode()) + 1
 
     def rows(self, text: bytes) -> Iterator[re.Match[bytes]]:
-        """Each whole row or blank line, up to any that is not closed. Group 1 has no line end."""
+        """Yields each whole row or blank line, up to an unclosed quote. Group 1 has no line end."""
         pattern, at = re.compile(b"(%s)(?:\r\n?|\n)" % self._patterns[1]), 0
         while row := pattern.match(text, at):
             yield row
@@ -125,34 +127,34 @@ class Dialect:
         return found.end() if found else 0
 
     def pieces(self, stream: pa.NativeFile, size: int) -> Iterator[bytes]:
-        """All of it, in runs of whole rows. An error's offset is in the piece that did not come."""
-        held = b""
-        while data := stream.read(max(min(len(held), MOST_ROW_BYTES + 1 - len(held)), size)):
-            held += data
-            if end := self.end_of_rows(held):
-                yield held[:end]
-                held = held[end:]
-            elif len(held) > MOST_ROW_BYTES:
-                limit = f"the limit of {MOST_ROW_BYTES >> 20} MiB"
+        """Yields the text in runs of whole rows. An error's offset is in the next piece."""
+        pending = b""
+        while data := stream.read(max(min(len(pending), MAX_ROW_BYTES + 1 - len(pending)), size)):
+            pending += data
+            if end := self.end_of_rows(pending):
+                yield pending[:end]
+                pending = pending[end:]
+            elif len(pending) > MAX_ROW_BYTES:
+                limit = f"the limit of {MAX_ROW_BYTES >> 20} MiB"
                 raise BadTextError(0, f"the row is longer than {limit}, or {_BAD_QUOTE}")
-        if not self.end_of_rows(held + b"\n"):
+        if not self.end_of_rows(pending + b"\n"):
             raise BadTextError(0, _BAD_QUOTE)
-        if held:
-            yield held
+        if pending:
+            yield pending
 
     def without_last(self, pieces: Iterator[bytes], count: int) -> Iterator[bytes]:
-        """The pieces up to the last rows, of which those that are empty do not count."""
-        held, blank = b"", f" {self.delimiter}".encode()
+        """Yields the pieces without the last `count` rows. Empty rows are not counted."""
+        pending, blank = b"", f" {self.delimiter}".encode()
         try:
             for piece in pieces:
-                held += piece
-                starts = [row.start() for row in self.rows(held + b"\n") if row[1].strip(blank)]
+                pending += piece
+                starts = [row.start() for row in self.rows(pending + b"\n") if row[1].strip(blank)]
                 if len(starts) >= count and (end := starts[-count]):
-                    yield held[:end]
-                    held = held[end:]
+                    yield pending[:end]
+                    pending = pending[end:]
         except BadTextError:
-            if held:
-                yield held  # so that the error comes at its own line
+            if pending:
+                yield pending  # so that the error comes at its own line
             raise
 
     def _parse(self, text: bytes, line_end: str, width: int, wanted: Sequence[int]) -> pa.Table:
@@ -173,10 +175,10 @@ class Dialect:
         )
 
     def parse(self, text: bytes, width: int, wanted: Sequence[int]) -> pa.Table:
-        """Those cells of whole rows. A blank line is a row only if there is one column."""
+        """Parses the wanted cells of whole rows. A blank line is a row only in a single column."""
         text += b"" if text.endswith((b"\n", b"\r")) else b"\n"
         line_end = r"\r\n" if text.endswith(b"\r\n") else r"\n" if text.endswith(b"\n") else r"\r"
-        if not self.null_padding:  # with which a line of spaces would be a row
+        if not self.null_padding:  # with padding, a line of spaces would be a row
             with contextlib.suppress(duckdb.InvalidInputException):
                 return self._parse(text, line_end, width, wanted)
         # DuckDB takes one kind of line end at a time, and no line of spaces.
@@ -194,7 +196,7 @@ class Dialect:
             advice = 'delimiter="" if each line is one cell' if width == 1 else _MORE_CELLS
             cause = (
                 f"the row has {'fewer' if found < width else 'more'} cells than the table has "
-                f"columns ({width}), going by the delimiter {self.delimiter!r}. Pass skip_rows= or "
+                f"columns ({width}), with the delimiter {self.delimiter!r}. Pass skip_rows= or "
                 "skip_footer= to leave out lines above or below the table, or "
                 f"{_FEWER_CELLS if found < width else advice}"
             )
@@ -206,9 +208,9 @@ class Dialect:
 
 
 def sniff(text: bytes) -> tuple[str, bool]:
-    """The delimiter of these lines, and whether a backslash escapes quotes.
+    """Returns the delimiter of these lines, and whether a backslash escapes quotes.
 
-    DuckDB's other guesses are not used: a wrong comment mark or count of lines to skip drops rows,
+    DuckDB's other guesses are not used: a wrong comment prefix or line count to skip drops rows,
     and a quote may first come after the sample. With errors ignored, the first line has most say.
     """
     lines = LINE_END.sub(b"\n", text)

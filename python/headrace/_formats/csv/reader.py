@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._formats.csv.headers import UNNAMED
-from headrace._formats.csv.options import Options, strings_of, type_of
-from headrace._formats.csv.scan import Piece, Survey, is_empty
+from headrace._formats.csv.options import Options, type_of
+from headrace._formats.csv.scan import MetadataScan, Piece, is_empty
 from headrace._formats.dataset import open_dataset
-from headrace._formats.file_columns import FileColumns, chosen_columns, conform
+from headrace._formats.file_columns import FileColumns, chosen_columns, strings_of
 from headrace._formats.text_files import TextFiles
 from headrace._io.files import File
 from headrace._io.finder import CSV, Paths
@@ -20,34 +20,37 @@ from headrace._table.table import Table
 
 class CsvFiles(TextFiles):
     def __init__(self, options: Options, files: list[File]) -> None:
-        survey = Survey(options)
-        surveyed = [file.attempt(functools.partial(survey.add, file)) for file in files]
-        names = list(dict.fromkeys(name for header, _ in surveyed for name in header.names))
+        scan = MetadataScan(options)
+        scanned = [file.attempt(functools.partial(scan.add, file)) for file in files]
+        names = list(dict.fromkeys(name for header, _ in scanned for name in header.names))
         if not names:
             raise DataError(f"{files[0].name} is empty: it has no header and no rows")
         if unknown := options.types.keys() - set(names):
-            raise DataError(f"types names {min(unknown)!r}, which is no column of {files[0].name}")
+            raise DataError(f"types names {min(unknown)!r}, but {files[0].name} has no such column")
         self._options = options
-        self._readings = survey.readings(names)
-        self._sizes = survey.sizes
-        self._chunks = [chunk for _, found in surveyed for _, chunk in found]
+        self._converters = scan.converters(names)
+        self._sizes = scan.sizes
+        self._chunks = [chunk for _, found in scanned for _, chunk in found]
         kept = set(options.columns or filter(self._is_column, names))
         columns = FileColumns(files, options.columns)
-        for file, (header, found) in zip(files, surveyed, strict=True):
-            fields = [(n, self._readings[n].type) for n in header.names if n in kept]
+        for file, (header, found) in zip(files, scanned, strict=True):
+            fields = [(n, self._converters[n].type) for n in header.names if n in kept]
             columns.add(file, pa.schema(fields), sum(span.rows for span, _ in found))
-        spans = [span for _, found in surveyed for span, _ in found]
+        spans = [[span for span, _ in found] for _, found in scanned]
         super().__init__(columns.schema(), files, spans)
 
     def _is_column(self, name: str) -> bool:
-        """One without a name is left out if it is empty, or has the row numbers of pandas."""
-        kind = self._readings[name].type
+        """An unnamed column is left out if it is empty, or if it holds pandas's row numbers."""
+        kind = self._converters[name].type
         is_index = name == f"{UNNAMED}0" and kind == pa.int64()
         return not is_index and not (name.startswith(UNNAMED) and kind == pa.null())
 
-    def _parse(self, number: int, stored: Mapping[str, int]) -> pa.RecordBatch:
-        span, (header, line, skips) = self.spans[number], self._chunks[number]
-        piece = Piece(span.text.file, header, line, self.text_of(number))
+    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+        header, line, skips = self._chunks[number]
+        numbers = {name: n for n, name in enumerate(header.names)}
+        if not (stored := {name: numbers[name] for name in names if name in numbers}):
+            return None
+        piece = Piece(self._files[which], header, line, self._decoded(number))
         if skips:
             every = piece.cells()
             is_kept = pa.array(~is_empty(every))
@@ -56,18 +59,12 @@ class CsvFiles(TextFiles):
             columns = piece.cells(list(stored.values()))
         try:
             values = [
-                self._readings[name].convert(piece.strings(cells, self._options.null_values))
+                self._converters[name].convert(piece.strings(cells, self._options.null_values))
                 for name, cells in zip(stored, columns, strict=True)
             ]
         except pa.ArrowInvalid:
-            raise DataError(f"{piece.file.name} has changed since the table was opened") from None
+            raise piece.file.changed() from None
         return pa.record_batch(values, list(stored))
-
-    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        places = {name: n for n, name in enumerate(self._chunks[number].header.names)}
-        stored = {name: places[name] for name in names if name in places}
-        span, data = self.spans[number], self._parse(number, stored) if stored else None
-        return conform(data, span.rows, span.text.file, self.schema_of(names))
 
     def row_bytes(self, names: Sequence[str]) -> float:
         texts = [name for name in names if self.schema.field(name).type == pa.string()]
@@ -100,13 +97,13 @@ def read_csv(
 ) -> Table:
     """A table of CSV or TSV, from a file, folder, glob, list or URL; it may be compressed.
 
-    All of it is read once now, in bounded memory, to check the rows and find the columns' types.
+    This call reads all the data once, in bounded memory, to check the rows and find the types.
     Where a file can be read in more than one way, a DataError says which argument settles it.
 
     Args:
         types: Arrow or NumPy types, or their names, for some of the columns.
         null_values: Cells that are null in every column, besides empty ones.
-        decimal: The decimal mark. The other of the two may then set thousands apart.
+        decimal: The decimal mark. The other of the two may then separate thousands.
         header: Whether a row has the columns' names. By default one does, unless `names` is given.
         skip_rows: How many lines are above the header. By default, those of an evident title.
         skip_footer: How many rows at the end of each file are left out, besides empty ones.

@@ -1,4 +1,4 @@
-"""The pass that opens CSV files. It checks the rows, finds the types, and cuts text into chunks."""
+"""The metadata scan of CSV files. It checks the rows, finds the types, and defines the chunks."""
 
 import codecs
 import collections
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from headrace._errors import DataError
 from headrace._formats import text_files
 from headrace._formats.csv import column_types, headers, parsing
-from headrace._formats.csv.column_types import Candidates, Reading
+from headrace._formats.csv.column_types import Candidates, Converter
 from headrace._formats.csv.headers import Header
 from headrace._formats.csv.options import Options
 from headrace._formats.csv.parsing import BadTextError
@@ -44,16 +44,16 @@ def is_empty(columns: Sequence[pa.Array]) -> NDArray[np.bool_]:
 
 
 class Chunk(NamedTuple):
-    """What it takes to parse a span."""
+    """What is needed to parse a span."""
 
     header: Header
-    line: int  # its first
+    line: int  # the number of its first line
     skips: bool  # it has empty rows that are left out
 
 
 @dataclasses.dataclass
 class Piece:
-    """Whole rows of a file."""
+    """Text that contains whole rows of a file."""
 
     file: File
     header: Header
@@ -82,12 +82,12 @@ class Piece:
             line += parsing.count_lines(row[0])
         return lines
 
-    def place(self, row: int) -> str:
+    def location_of(self, row: int) -> str:
         return f"{self.file.name}, line {self._lines[row]}"
 
 
 def _check_no_header(piece: Piece) -> None:
-    """Files that were joined have theirs among the rows, which would make every column text."""
+    """Raises for a header among the rows, as in joined files. It would make every column text."""
     header = piece.header
     if len(header.names) > 1 and header.text and header.text in piece.text:
         for row in header.dialect.rows(piece.text + b"\n"):
@@ -97,7 +97,7 @@ def _check_no_header(piece: Piece) -> None:
 
 
 def _is_total(columns: Sequence[pa.Array], row: int) -> bool:
-    """Whether it has a word such as "Total", which no row near it has, and then only numbers."""
+    """Whether the row has a word such as "Total" that no nearby row has, and then only numbers."""
     filled = (column for column in columns if column[row].is_valid)
     labels = next(filled)
     if not _TOTAL.fullmatch(labels[row].as_py()) or pc.equal(labels, labels[row]).true_count > 1:
@@ -106,8 +106,8 @@ def _is_total(columns: Sequence[pa.Array], row: int) -> bool:
     return bool(cells) and all(map(column_types.is_value, cells))
 
 
-class Survey:
-    """Is told of each file in turn, and holds the text of one chunk at a time."""
+class MetadataScan:
+    """Scans the files one at a time, and holds only one chunk of text in memory."""
 
     def __init__(self, options: Options) -> None:
         self.sizes: collections.Counter[str] = collections.Counter()
@@ -169,7 +169,7 @@ class Survey:
             raise DataError(f"{file.name}, line {line}: {error}") from None
 
     def _chunks(self, pieces: Iterator[Piece]) -> Iterator[tuple[int, int, Chunk]]:
-        """The bytes and rows of each."""
+        """Checks each piece, and yields its size in bytes, its number of rows and its `Chunk`."""
         options, first_empty, total = self._options, "", ""
         for piece in pieces:
             columns = piece.cells()
@@ -179,14 +179,14 @@ class Survey:
             if options.empty_rows is None:
                 follows = len(filled) and (first_empty or filled[-1] >= len(filled))
                 if not first_empty and empty.any():
-                    first_empty = piece.place(int(empty.argmax()))
+                    first_empty = piece.location_of(int(empty.argmax()))
                 if follows:
                     raise DataError(
                         f'{first_empty}: the row is empty. Pass empty_rows="skip" if such rows '
                         'only separate others, or empty_rows="keep" if their values are missing'
                     )
             if len(filled) and options.skip_footer is None:
-                total = piece.place(filled[-1]) if _is_total(columns, filled[-1]) else ""
+                total = piece.location_of(filled[-1]) if _is_total(columns, filled[-1]) else ""
             rows = len(empty) if options.empty_rows == "keep" else len(filled)
             yield len(piece.text), rows, Chunk(piece.header, piece.line, rows < len(empty))
         if total:
@@ -204,25 +204,25 @@ class Survey:
             strings = piece.strings(cells, options.null_values)
             self.sizes[name] += strings.nbytes
             if name in options.types:
-                if (row := self._given(name).first_misfit(strings)) is not None:
+                if (row := self._given(name).first_invalid_row(strings)) is not None:
                     raise DataError(
-                        f"{piece.place(row)}: {strings[row].as_py()[:60]!r} in column {name!r} is "
-                        f"not {options.types[name]}. Pass null_values= if it stands for a missing "
-                        "value, or decimal= if numbers have commas"
+                        f"{piece.location_of(row)}: {strings[row].as_py()[:60]!r} in column "
+                        f"{name!r} is not {options.types[name]}. Pass null_values= if it means a "
+                        "missing value, or decimal= if numbers have commas"
                     )
                 continue
             self._candidates[name].add(strings)
             if name not in self._examples and self._candidates[name].possible_marks:
                 row = pc.index(pc.match_substring_regex(strings, "[.,]"), True).as_py()
-                self._examples[name] = f"{piece.place(row)}: {strings[row].as_py()!r}"
+                self._examples[name] = f"{piece.location_of(row)}: {strings[row].as_py()!r}"
 
-    def _given(self, name: str) -> Reading:
+    def _given(self, name: str) -> Converter:
         kind = self._options.types[name]
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        return Reading(kind, self._options.decimal if any(test(kind) for test in tests) else None)
+        return Converter(kind, self._options.decimal if any(test(kind) for test in tests) else None)
 
-    def readings(self, names: Sequence[str]) -> dict[str, Reading]:
-        """For those columns, once every file has been added."""
+    def converters(self, names: Sequence[str]) -> dict[str, Converter]:
+        """Returns a converter for each column. Call it after every file has been added."""
         # Groups of three digits prove nothing: they may be a list, or an address.
         proven = {
             mark
@@ -233,20 +233,20 @@ class Survey:
         if not self._has_semicolons:  # then 1,5 is as likely to be a list
             proven.discard(",")
 
-        def reading(name: str) -> Reading:
+        def converter_for(name: str) -> Converter:
             if name in self._options.types:
                 return self._given(name)
             column = self._candidates[name]
             if self._options.decimal or not column.possible_marks:
-                return column.reading(self._options.decimal or ".")
+                return column.converter(self._options.decimal or ".")
             if len(marks := proven.intersection(column.possible_marks)) == 1:
-                return column.reading(marks.pop())
+                return column.converter(marks.pop())
             if "," not in column.marks and not self._has_semicolons:
-                return column.reading(".")
+                return column.converter(".")
             raise DataError(
                 f"{self._examples[name]} in column {name!r} can be read in more than one way. Pass "
                 'decimal="." if numbers are written as 1,234.5, decimal="," if they are written as '
                 f'1.234,5, or types={{{name!r}: "string"}} if it is text'
             )
 
-        return {name: reading(name) for name in names}
+        return {name: converter_for(name) for name in names}

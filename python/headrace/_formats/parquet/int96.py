@@ -24,7 +24,7 @@ def check(
     chosen: Collection[str] | None,
     unit: str,
 ) -> None:
-    """That the chosen columns of a file can be read in that unit, "ns" or "us"."""
+    """Raises unless a file's chosen columns can be read in this unit, "ns" or "us"."""
     footer = reader.metadata
     leaves = [
         leaf
@@ -33,7 +33,7 @@ def check(
     ]
     if not (leaves and footer.num_rows):
         return
-    if _SPARK_KEY in (footer.metadata or {}):  # which has nothing finer, so it need not be read
+    if _SPARK_KEY in (footer.metadata or {}):  # Spark writes only microseconds
         if unit == "ns":
             raise NeedsMicrosecondsError
         return

@@ -2,7 +2,8 @@
 
 import collections
 import functools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,25 +11,27 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from headrace._base.locks import Lock
-from headrace._formats import file_columns, sequential
+from headrace._formats import file_columns
 from headrace._formats.dataset import open_dataset
+from headrace._formats.file_chunks import Chunks, FileChunks
 from headrace._formats.parquet import int96
 from headrace._formats.parquet.sizes import Sizes, measure
 from headrace._io import finder
-from headrace._io.files import File, for_each, sources_of
+from headrace._io.files import File, map_files
 from headrace._table import categories
-from headrace._table.storage import CHUNK_BYTES, Path, Storage, part_containing, starts_of
+from headrace._table.storage import CHUNK_BYTES, Path, Storage
 from headrace._table.table import Table
 
 WHOLE_CHUNKS = 4  # a row group up to this many times CHUNK_BYTES is decoded whole
-FOOTER_BYTES = 4 << 20  # kept, as stored; parsed, they take several times that
-BUFFER_BYTES = 1 << 16  # without one, pyarrow reads each column of a group whole, into fresh memory
+FOOTER_BYTES = 4 << 20  # the cache's limit, as stored; parsed footers are several times larger
+BUFFER_BYTES = 1 << 16  # unbuffered, pyarrow reads each column whole, into new memory
+MAX_GROUP_CHUNKS = 1 << 16
 SAMPLED_FILES = 4
-MOST_ROWS = 1 << 40  # in a file; more is damage
+MAX_ROWS = 1 << 40  # per file; a larger count means damage
 
 
 class _Footers:
-    """Those that were used last. They are left behind by pickling."""
+    """A cache of the most recently used footers. A pickle leaves them out."""
 
     def __init__(self, int96_unit: str) -> None:
         self.int96_unit = int96_unit
@@ -56,16 +59,16 @@ class _Footers:
 
 
 def _leaves(reader: pq.ParquetReader, names: Iterable[str]) -> list[int]:
-    """By number, since pyarrow would take the name "a.b" for a struct's member too."""
+    """Selects by number, because pyarrow would also read the name "a.b" as a struct's member."""
     wanted = set(names)
     return [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
 
 
 def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
-    """pandas stores an index as a column, but one that happens to be a range only as its bounds."""
+    """pandas stores an index as a column, unless it is a range. Then it stores only the bounds."""
     try:
         described = schema.pandas_metadata
-    except ValueError:  # which pyarrow itself ignores, too
+    except ValueError:  # pyarrow also ignores invalid metadata
         return {}
     match described:
         case {
@@ -78,10 +81,10 @@ def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
     return {}
 
 
-def _survey(
+def _scan_metadata(
     files: Sequence[File], footers: _Footers, chosen: Sequence[str] | None, number: int
 ) -> tuple[pa.Schema, Sizes]:
-    def survey(opened: pa.NativeFile) -> tuple[pa.Schema, Sizes]:
+    def scan(opened: pa.NativeFile) -> tuple[pa.Schema, Sizes]:
         def reader_in(unit: str) -> pq.ParquetReader:
             options = {"coerce_int96_timestamp_unit": unit, "buffer_size": BUFFER_BYTES}
             return footers.reader(number, opened, pre_buffer=False, **options)
@@ -89,117 +92,102 @@ def _survey(
         reader = reader_in(footers.int96_unit)
         is_sampled = number % -(-len(files) // SAMPLED_FILES) == 0
         sizes = measure(reader, chosen and set(chosen), sample=is_sampled)
-        if sizes.rows.sum(dtype=np.float64) > MOST_ROWS:
+        if sizes.rows.sum(dtype=np.float64) > MAX_ROWS:
             raise OSError("its counts of rows are damaged")
         int96.check(reader, reader_in, chosen, footers.int96_unit)
         return reader.schema_arrow, sizes
 
-    return files[number].read(survey)
+    return files[number].read(scan)
 
 
-class ParquetFiles(Storage):
-    """It keeps a few numbers for each row group, and no handle between reads of whole ones."""
+def _divide(rows: int, row_bytes: float) -> list[int]:
+    """Returns the number of rows in each chunk of a row group."""
+    count = math.ceil(min(rows * row_bytes / CHUNK_BYTES, MAX_GROUP_CHUNKS))
+    step = -(-rows // count) if count > WHOLE_CHUNKS else max(rows, 1)
+    return [min(step, rows - first) for first in range(0, rows, step)]
+
+
+def _move_to_table(batches: list[pa.RecordBatch]) -> pa.Table:
+    """Empties the list, so that a suspended generator does not keep its last chunk in memory."""
+    table = pa.Table.from_batches(batches)
+    batches.clear()
+    return table
+
+
+class ParquetFiles(FileChunks[pa.Table]):
+    """Each row group is a block. A file stays open only while a large group is read."""
 
     def __init__(
         self, files: Sequence[File], chosen: Sequence[str] | None, int96_unit: str
     ) -> None:
-        self._files, self._footers = list(files), _Footers(int96_unit)
+        self._footers = _Footers(int96_unit)
         columns = file_columns.FileColumns(files, chosen)
         totals: dict[str, float] = collections.defaultdict(float)
         sampled: dict[str, float] = collections.defaultdict(float)
-        rows, row_bytes = [], []
+        layout = []
         self._ranges: list[dict[str, range]] = []
-        surveys = for_each(files, functools.partial(_survey, files, self._footers, chosen))
-        for file, (schema, sizes) in zip(files, surveys, strict=True):
+        scans = map_files(files, functools.partial(_scan_metadata, files, self._footers, chosen))
+        for file, (schema, sizes) in zip(files, scans, strict=True):
             count = int(sizes.rows.sum())
-            columns.add(file, schema, count, sizes.blank)
+            columns.add(file, schema, count, sizes.all_null)
             self._ranges.append(_range_indexes(schema, count))
             for name, size in sizes.row_bytes.items():
                 totals[name] += size * count
             for name, size in sizes.sampled.items():
                 sampled[name] = max(sampled[name], size)
             each = sum(max(size, sampled[name]) for name, size in sizes.row_bytes.items())
-            rows.append(sizes.rows)
-            row_bytes.append(each * sizes.bulk.clip(1))
-        self._first_groups = starts_of(list(map(len, rows)))
-        self._group_rows = np.concatenate(rows)
-        super().__init__(columns.schema(), *self._divide(np.concatenate(row_bytes)))
+            row_bytes = each * sizes.relative_size.clip(1)
+            layout.append(list(map(_divide, sizes.rows.tolist(), row_bytes.tolist())))
+        super().__init__(columns.schema(), files, layout)
         self._row_bytes = {n: max(size / len(self), sampled[n]) for n, size in totals.items()}
 
-    def _divide(self, row_bytes: Any) -> tuple[Any, Any]:
-        """Settles the chunks of each row group; gives their starts, and those of the groups."""
-        rows = self._group_rows
-        wanted = np.ceil((rows * row_bytes / CHUNK_BYTES).clip(1, 1 << 16)).astype(np.int64)
-        self._steps = (-(-rows // np.where(wanted > WHOLE_CHUNKS, wanted, 1))).clip(1)
-        counts = -(-rows // self._steps)
-        self._first_chunks = starts_of(counts)
-        groups, firsts = np.repeat(np.arange(len(rows)), counts), starts_of(rows)
-        pieces = np.arange(len(groups)) - self._first_chunks[groups]
-        starts = np.append(firsts[groups] + pieces * self._steps[groups], firsts[-1])
-        return starts, firsts[:-1][rows > 0]
-
-    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        group = part_containing(self._first_chunks, number)
-        which = part_containing(self._first_groups, group)
-        first, end = map(int, self._first_chunks[group : group + 2])
-        file, data = self._files[which], None
-        stored = tuple(name for name in names if name in self._row_bytes)
-        if stored and end - first == 1:
-            data = file.read(functools.partial(self._whole, which, group, stored))
-        elif stored:
-            decode = functools.partial(self._pieces, which, group, stored)
-            sequence = sequential.ChunkSequence(file, (group, stored), end - first, decode)
-            data = sequential.read(self._memo, sequence, number - first)
-        rows = self.chunk_length(number)
-        if data is not None and not data.num_columns:  # this file has none of them
+    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+        stored, rows = [n for n in names if n in self._row_bytes], self.chunk_length(number)
+        data = self._decoded(number, stored) if stored else None
+        if data is not None and not data.num_columns:  # this file has none of the columns
             data = None
-        first_row = int(
-            self.starts[number] - self.starts[self._first_chunks[self._first_groups[which]]]
-        )
+        file_start = self.starts[self._first_chunks[self._first_blocks[which]]]
+        first_row = int(self.starts[number] - file_start)
         for name in self._ranges[which].keys() & names:
             own = self._ranges[which][name][first_row : first_row + rows]
             index = pa.array(np.arange(own.start, own.stop, own.step))
             data = pa.table({name: index}) if data is None else data.append_column(name, index)
-        return file_columns.conform(data, rows, file, self.schema_of(names))
+        return data
 
-    def _whole(
-        self, which: int, group: int, names: Sequence[str], opened: pa.NativeFile
-    ) -> pa.Table:
-        is_local = self._files[which].is_local
-        reader = self._footers.reader(
-            which, opened, pre_buffer=not is_local, buffer_size=BUFFER_BYTES if is_local else 0
-        )
-        return reader.read_row_group(group - int(self._first_groups[which]), _leaves(reader, names))
-
-    def _pieces(self, which: int, group: int, names: Sequence[str]) -> Iterator[pa.Table]:
-        file, step, left = self._files[which], int(self._steps[group]), self._group_rows[group]
-        request_size = max(CHUNK_BYTES // 4 // len(names), 1 << 18)
-        buffer_size = BUFFER_BYTES if file.is_local else request_size
+    def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[pa.Table]:
+        file, numbers = self._files[which], self._chunks_of(block)
+        group, is_whole = block - int(self._first_blocks[which]), len(numbers) == 1
+        request_size = 0 if is_whole else max(CHUNK_BYTES // 4 // len(names), 1 << 18)
+        options = {
+            "pre_buffer": is_whole and not file.is_local,
+            "buffer_size": BUFFER_BYTES if file.is_local else request_size,
+        }
         with file.open() as opened:
-            reader = self._footers.reader(which, opened, pre_buffer=False, buffer_size=buffer_size)
-            groups, parts = [group - int(self._first_groups[which])], []
-            for part in reader.iter_batches(step, groups, _leaves(reader, names)):
-                parts.append(part)  # it ends one early where a column comes back chunked
+            reader = self._footers.reader(which, opened, **options)
+            if is_whole:
+                yield reader.read_row_group(group, _leaves(reader, names))
+                return
+            step, parts = self.chunk_length(numbers[0]), []
+            left = sum(map(self.chunk_length, numbers))
+            for part in reader.iter_batches(step, [group], _leaves(reader, names)):
+                parts.append(part)  # pyarrow returns a short batch if a column is chunked
                 if (count := sum(map(len, parts))) >= min(step, left):
                     left -= count
                     del part
-                    yield sequential.move_to_table(parts)
+                    yield _move_to_table(parts)
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(self._row_bytes.get(name, 8) for name in names)
 
-    def sources(self) -> list[Any]:
-        return [sources_of(self._files), self.schema.names]
-
     def _find_categories(self, path: Path) -> pa.Array:
-        kind, firsts = self.schema.field(path[0]).type, self._first_chunks[self._first_groups]
+        kind, firsts = self.schema.field(path[0]).type, self._first_chunks[self._first_blocks]
 
         def of_file(which: int) -> pa.Array:
             chunks = range(firsts[which], firsts[which + 1])
             return categories.scan((self.read(n, path[:1])[0] for n in chunks), kind, path[1:])
 
         leaf, is_dictionary = categories.leaf_type(kind, path[1:])
-        return categories.merge(for_each(self._files, of_file), leaf, is_dictionary=is_dictionary)
+        return categories.merge(map_files(self._files, of_file), leaf, is_dictionary=is_dictionary)
 
 
 def _open(chosen: Sequence[str] | None, files: Sequence[File]) -> Storage:
@@ -221,7 +209,7 @@ def read_parquet(
     Args:
         path: A file, folder, glob or URL, or a list of them. Folders below it that are named
             ``key=value`` give columns.
-        columns: The only ones to read.
+        columns: The columns to read; by default all.
         split: Which to read, such as "train", where the files have several; "all" joins them.
         storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
     """

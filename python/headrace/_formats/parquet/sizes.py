@@ -1,4 +1,4 @@
-"""How large a Parquet file's rows will be once decoded, which its footer does not say."""
+"""Estimates the decoded size of a Parquet file's rows, which the footer does not record."""
 
 import collections
 import io
@@ -14,21 +14,21 @@ from headrace._io import stores
 
 _WIDTHS = {"BOOLEAN": 0.125, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4}  # the rest take about 8
 SAMPLE_ROWS = 1024
-# A column is mostly dictionary references if it takes no more than a dictionary page and these.
+# A column is assumed to be dictionary-encoded if it fits a dictionary page plus these references.
 DICTIONARY_BYTES = 4 << 20
 REFERENCE_BYTES = 4
 
 
 class Sizes(NamedTuple):
     rows: NDArray[np.int64]  # in each row group
-    bulk: NDArray[np.float64]  # of each group's rows as stored, over that of the measured group's
+    relative_size: NDArray[np.float64]  # each group's stored row size over the measured group's
     row_bytes: dict[str, float]  # by column, in the measured group
-    sampled: dict[str, float]  # the same, for a few rows of the columns that may repeat long values
-    blank: frozenset[str] = frozenset()  # the columns of floats that have only nulls
+    sampled: dict[str, float]  # the same, from a sample, for columns that may repeat long values
+    all_null: frozenset[str] = frozenset()  # float columns that have only nulls
 
 
 class _Unreadable(io.BytesIO):
-    """A file of any size that notes the first read, and fails it."""
+    """A file that claims a huge size. Reading it sets `was_read`, and fails."""
 
     was_read = False
 
@@ -41,9 +41,10 @@ class _Unreadable(io.BytesIO):
 
 
 def _check_columns(footer: pq.FileMetaData, group: int, leaves: list[int]) -> None:
-    """Asked to describe a column whose entry is damaged, pyarrow aborts the process.
+    """Raises if a column's metadata is damaged.
 
-    Asked to read it, it raises an error, and does so before it reads any column's data.
+    pyarrow aborts the process when it describes such a column. But when it reads the column, it
+    raises an error before it reads any data.
     """
     source = _Unreadable()
     try:
@@ -65,19 +66,19 @@ def _sample(reader: pq.ParquetReader, group: int, leaves: list[int]) -> Iterator
             if batch.nbytes * SAMPLE_ROWS > rows * DICTIONARY_BYTES:
                 return
     except (OSError, pa.ArrowException, StopIteration) as error:
-        if stores.is_of_the_network(error):
+        if stores.is_network_error(error):
             raise
-        # Damage is reported if ever those columns are read.
+        # Damage is reported when these columns are read.
 
 
-def _is_blank(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
+def _is_all_null(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
     """Whether a column has only nulls in a row group that has been checked."""
     column = footer.row_group(group).column(leaf)
     return bool(column.is_stats_set and column.statistics.null_count == column.num_values)
 
 
 def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample: bool) -> Sizes:
-    """Only the row group with the most rows is looked into, since footers can be very long."""
+    """Examines only the row group with the most rows, because footers can be very long."""
     footer = reader.metadata
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
     rows = np.array([group.num_rows for group in groups], np.int64)
@@ -90,7 +91,7 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
     names = [path[0] for path in reader.column_paths]
     leaves = [leaf for leaf, name in enumerate(names) if chosen is None or name in chosen]
     _check_columns(footer, largest, leaves)
-    repeating, blank = [], []
+    repeating, all_null = [], []
     for leaf in leaves:
         column, described = groups[largest].column(leaf), footer.schema.column(leaf)
         kind, stored = described.physical_type, column.total_uncompressed_size
@@ -100,13 +101,21 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
             if stored <= DICTIONARY_BYTES + REFERENCE_BYTES * column.num_values:
                 repeating.append(leaf)
         is_column = described.path == names[leaf]
-        if kind == "DOUBLE" and is_column and _is_blank(footer, largest, leaf):
-            blank.append(leaf)
+        if kind == "DOUBLE" and is_column and _is_all_null(footer, largest, leaf):
+            all_null.append(leaf)
         row_bytes[names[leaf]] += max(size, 0) / int(rows[largest])
-    bulk = np.array([group.total_byte_size for group in groups], np.float64).clip(1) / rows.clip(1)
+    relative_size = np.array([group.total_byte_size for group in groups], np.float64).clip(
+        1
+    ) / rows.clip(1)
     sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
     for group in np.flatnonzero(rows).tolist():
-        if blank:
-            _check_columns(footer, group, blank)
-            blank = [leaf for leaf in blank if _is_blank(footer, group, leaf)]
-    return Sizes(rows, bulk / bulk[largest], row_bytes, sampled, frozenset(names[n] for n in blank))
+        if all_null:
+            _check_columns(footer, group, all_null)
+            all_null = [leaf for leaf in all_null if _is_all_null(footer, group, leaf)]
+    return Sizes(
+        rows,
+        relative_size / relative_size[largest],
+        row_bytes,
+        sampled,
+        frozenset(names[n] for n in all_null),
+    )

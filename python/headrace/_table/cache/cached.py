@@ -1,4 +1,4 @@
-"""A storage written once to a local file, and mapped from there."""
+"""A storage that is written once to a local file, and then memory-mapped from it."""
 
 import errno
 import os
@@ -17,34 +17,36 @@ from headrace._table.storage import Memory, Path, Storage
 
 
 class Cached(Memory):
-    """A subset of rows has the categories of the whole: from its file, or else from its origin."""
+    """A cached subset has the categories of the whole table, from its file or from its origin."""
 
     def __init__(self, path: str, contents: file_format.Contents, origin: Storage | None) -> None:
         super().__init__(contents.table)
         self.path = path
-        self.seal = contents.seal
-        self.is_subset = self.seal.is_subset
+        self.footer = contents.footer
+        self.is_subset = self.footer.is_subset
         self._no_rows = contents.no_rows
-        self._origin = origin if self.seal.is_subset else None
+        self._origin = origin if self.footer.is_subset else None
 
     def __reduce__(self) -> tuple[Any, ...]:
         asked = {
             key: found
             for key, found in self._memo.copy().items()
-            if self.seal.is_subset and key[0] == "categories" and key[1] not in self.seal.categories
+            if self.footer.is_subset
+            and key[0] == "categories"
+            and key[1] not in self.footer.categories
         }
-        return _reopen, (self.path, self.seal.edition, asked)
+        return _reopen, (self.path, self.footer.content_id, asked)
 
     def sources(self) -> list[Any]:
-        return [self.path, self.seal.edition]
+        return [self.path, self.footer.content_id]
 
     def _find_categories(self, path: Path) -> pa.Array:
         column = self._no_rows.column(path[0])
-        if path in self.seal.categories:
-            return self.seal.categories[path]
+        if path in self.footer.categories:
+            return self.footer.categories[path]
         if categories.leaf_type(column.type, path[1:])[1]:
             return categories.scan([column], column.type, path[1:])
-        if not self.seal.is_subset:
+        if not self.footer.is_subset:
             return super()._find_categories(path)
         if self._origin is None:
             raise DataError(
@@ -54,20 +56,20 @@ class Cached(Memory):
         return self._origin.categories(path)
 
 
-def _reopen(path: str, edition: str, memo: dict[Any, Any]) -> Cached:
+def _reopen(path: str, content_id: str, memo: dict[Any, Any]) -> Cached:
     contents = file_format.read(path)
-    if contents is None or contents.seal.edition != edition:
+    if contents is None or contents.footer.content_id != content_id:
         raise DataError(f"{path} has been rebuilt, damaged or removed since the table was pickled")
     storage = Cached(path, contents, None)
     storage._memo.update(memo)
     return storage
 
 
-def _ancestry(source: Any) -> Iterator[Any]:
+def _all_sources(source: Any) -> Iterator[Any]:
     yield source
     if isinstance(source, Storage | list | tuple):
         for each in source.sources() if isinstance(source, Storage) else source:
-            yield from _ancestry(each)
+            yield from _all_sources(each)
 
 
 def _is_subset(source: Any) -> bool:
@@ -79,7 +81,7 @@ def _is_file(source: Any, path: str) -> bool:
 
 
 def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
-    """The columns whose codes are to be found from their values."""
+    """The columns whose categories must be found from their values."""
     return [
         leaf.path
         for leaf in describe.all_leaves(storage.schema)
@@ -90,16 +92,16 @@ def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
 
 
 def _fingerprint_of(storage: Storage, path: str, key: Any) -> str | None:
-    """A key answers for whatever cannot be examined."""
+    """Returns None if changes cannot be detected. A key stands for what cannot be examined."""
     if key is not None and (unknown := fingerprint(key)[1]):
         raise TypeError(f"key must be a value such as a string or a number, but has {unknown[0]}")
     digest, unknown = fingerprint(storage if key is None else [storage, key])
     if digest and (key is not None or not unknown):
         return digest
-    advice = "pass key= with a value that changes whenever that does"
+    advice = "pass key= with a value that changes whenever it changes"
     warn(
-        f"{path} is written anew each time, for changes cannot be seen in {unknown[0]}; "
-        + (advice if digest else "key= can stand for it once the function no longer refers to it")
+        f"{path} is rewritten each time, because changes cannot be detected in {unknown[0]}; "
+        + (advice if digest else "stop the function from referring to it, and pass key= instead")
     )
     return None
 
@@ -114,45 +116,56 @@ def cached(
     path = os.path.realpath(stores.local_path(path, "a cache needs the path of a local file"))
     if isinstance(storage, Cached) and storage.path == path:
         return storage
-    ancestry = list(_ancestry(storage))
-    if any(_is_file(source, path) for source in ancestry):
-        raise DataError(f"{path} is a source of this table, and cannot be its cache; name another")
-    is_subset = any(map(_is_subset, ancestry))
+    sources = list(_all_sources(storage))
+    if any(_is_file(source, path) for source in sources):
+        raise DataError(
+            f"{path} is a source of this table, so it cannot be its cache; use another path"
+        )
+    is_subset = any(map(_is_subset, sources))
     coded = _coded(storage, fields) if is_subset else []
     wanted = _fingerprint_of(storage, path, key)
 
-    def usable(edition: str | None = None) -> Cached | None:
+    def usable(content_id: str | None = None) -> Cached | None:
         found = file_format.read(path)
-        if found is None or not found.seal.categories.keys() >= {*coded}:
+        if found is None or not found.footer.categories.keys() >= {*coded}:
             return None
-        is_same = found.seal.fingerprint == wanted if wanted else found.seal.edition == edition
+        is_same = (
+            found.footer.fingerprint == wanted if wanted else found.footer.content_id == content_id
+        )
         return Cached(path, found, storage) if is_same else None
 
     temporary_files.remove_abandoned(path)
-    if (result := usable()) is not None:  # with no lock, which a read-only folder could not give
+    if (result := usable()) is not None:  # no lock, because the folder may be read-only
         return result
-    with temporary_files.taking_turns(path):
+    with temporary_files.writer_lock(path):
         if (result := usable()) is not None:
             return result
         # The writer that held the lock may have been killed.
         temporary_files.remove_abandoned(path)
         kept = {each: storage.categories(each) for each in coded} if is_subset else None
-        with temporary_files.drafting(path) as draft:
-            edition = file_format.write(draft, os.path.basename(path), storage, wanted, kept, var)
-            return _publish(draft, path, storage, lambda: usable(edition))
+        with temporary_files.temporary_file(path) as temporary:
+            content_id = file_format.write(
+                temporary, os.path.basename(path), storage, wanted, kept, var
+            )
+            return _publish(temporary, path, storage, lambda: usable(content_id))
 
 
 def _publish(
-    draft: temporary_files.Draft, path: str, origin: Storage, usable: Callable[[], Cached | None]
+    temporary: temporary_files.TemporaryFile,
+    path: str,
+    origin: Storage,
+    usable: Callable[[], Cached | None],
 ) -> Cached:
-    """Unless an equal cache is there: on NFS, to replace it crashes those that have it mapped."""
+    """Keeps an equal cache that already exists: on NFS, replacing it would crash its readers."""
     while True:
-        stamp = temporary_files.stamp_of(path)
+        version = temporary_files.version_of(path)
         if (result := usable()) is not None:
             return result
-        draft.sync()
-        contents = file_format.read(draft.name)  # once it is published, another may replace it
+        temporary.sync()
+        contents = file_format.read(
+            temporary.name
+        )  # another writer may replace it after the rename
         if contents is None:
             raise FileNotFoundError(errno.ENOENT, "its temporary file was removed or damaged", path)
-        if draft.publish(instead_of=stamp):
+        if temporary.publish(instead_of=version):
             return Cached(path, contents, origin)

@@ -1,4 +1,4 @@
-"""What functions, classes and modules are made of, for a fingerprint."""
+"""The parts of functions, classes and modules that go into a fingerprint."""
 
 import builtins
 import contextlib
@@ -23,24 +23,24 @@ _HEAP = 1 << 9  # the flag of a class that was made at run time
 
 
 class Unknown(str):
-    """Stands for a part that cannot be examined, and names it."""
+    """The name of a part that cannot be examined."""
 
 
 def _steps_of(code: types.CodeType) -> list[dis.Instruction]:
-    """With those of the functions and comprehensions within it."""
+    """The instructions of the code, and of the functions and comprehensions inside it."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
     return steps + [step for each in inner for step in _steps_of(each)]
 
 
 def _is_plain(value: Any) -> bool:
-    """Of a library's variables only these count: users assign to them, and they hold no state."""
+    """Only such variables of a library count: they are settings, not internal state."""
     items = value if type(value) in (list, set) else [value]
     return all(isinstance(item, int | float | str) for item in items)
 
 
 def _member(value: Any, steps: list[dis.Instruction], at: int) -> Any:
-    """The value that is loaded at that step; but of `module.name`, only that member."""
+    """The value that an instruction loads. For `module.name`, it is only that member."""
     if not isinstance(value, types.ModuleType) or steps[at + 1].opname not in _MEMBER_LOADS:
         return value
     member = getattr(value, steps[at + 1].argval, None)
@@ -50,7 +50,7 @@ def _member(value: Any, steps: list[dis.Instruction], at: int) -> Any:
 
 
 def _uses(module: types.ModuleType, steps: list[dis.Instruction], at: int) -> list[Any]:
-    """Of a module that is stored at that step. From Python 3.13 a step may name two variables."""
+    """The used members of an imported module. From Python 3.13, a step may name two variables."""
     name, others = steps[at].argval, [(n, s.argval) for n, s in enumerate(steps) if n != at]
     if steps[at].opname != "STORE_FAST" or any(type(x) is tuple and name in x for _, x in others):
         return [module]
@@ -58,7 +58,7 @@ def _uses(module: types.ModuleType, steps: list[dis.Instruction], at: int) -> li
 
 
 def _outside(function: types.FunctionType, cells: dict[str, Any]) -> Iterator[Any]:
-    """What it reads from outside, and what it imports."""
+    """Yields the globals and closure variables that the function reads, and what it imports."""
     steps, scope = _steps_of(function.__code__), vars(builtins) | function.__globals__
     for at, step in enumerate(steps):
         if _OUTER_LOAD.fullmatch(step.opname):
@@ -72,7 +72,7 @@ def _outside(function: types.FunctionType, cells: dict[str, Any]) -> Iterator[An
 
 
 def _annotations(owner: Any) -> str:
-    """They are data to code that makes a schema of them, as for a model's tools."""
+    """Annotations count because some code builds a schema from them, as for a model's tools."""
     try:
         return re.sub(r" at 0x\w+", "", repr(inspect.get_annotations(owner)))
     except NameError:  # from Python 3.14, for a name that only a type checker imports
@@ -101,7 +101,7 @@ def _function_parts(function: types.FunctionType) -> list[Any]:
 
 
 def _members(owner: Any) -> list[Any]:
-    """Without Python's own bookkeeping, which has paths and line numbers, and grows with use."""
+    """Leaves out Python's own attributes, which have paths and line numbers, and grow with use."""
     return [
         (name, member)
         for name, member in sorted(vars(owner).items())
@@ -116,7 +116,7 @@ def _is_exported(value: Any) -> bool:
 
 
 def parts_of(value: Any) -> list[Any] | None:
-    """None if it is no definition. Names of files and numbers of lines are left out."""
+    """Returns None if the value is not a definition. Leaves out file names and line numbers."""
     if isinstance(value, types.FunctionType | type):
         library = identity(value.__module__)
         if library and (_is_exported(value) or not getattr(value, "__flags__", _HEAP) & _HEAP):
@@ -136,7 +136,7 @@ def parts_of(value: Any) -> list[Any] | None:
         ]
     if isinstance(value, types.ModuleType):
         return [value.__name__, identity(value.__name__) or _members(value)]
-    if isinstance(value, types.CodeType):  # marshal's format 2 does not tell shared objects apart
+    if isinstance(value, types.CodeType):  # marshal's format 2 ignores object identity
         bare = value.replace(co_filename="", co_firstlineno=0, co_linetable=b"", co_consts=())
         return [sys.version_info[:2], marshal.dumps(bare, 2), value.co_consts]
     if isinstance(value, types.BuiltinFunctionType) and value.__module__:

@@ -1,8 +1,8 @@
-"""The format of a cache: an uncompressed Arrow IPC file, which anything can read.
+"""The format of a cache: an uncompressed Arrow IPC file, which any Arrow library can read.
 
-The schema's metadata has the format's version. That is at the head of the file, and so tells that
-even a truncated one is ours. The last record batch has no rows; its metadata is the seal, as JSON.
-A program that copies the table to a file of its own keeps the version, but not the seal.
+The schema's metadata has the format's version. It is at the start of the file, so even a truncated
+cache is recognised. The last record batch has no rows, and its metadata is the footer, as JSON. A
+program that copies the table to another file keeps the version, but not the footer.
 """
 
 import base64
@@ -19,7 +19,7 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._io.progress import progress
-from headrace._table.arrays import empty_batch
+from headrace._table.arrays import empty_batch, serialize
 from headrace._table.cache.recoding import recode
 from headrace._table.storage import CHUNK_BYTES, Path, Storage
 from headrace._table.var import as_metadata
@@ -27,25 +27,25 @@ from headrace._table.var import as_metadata
 VERSION = 1
 
 _VERSION_KEY = b"headrace.cache.version"
-_SEAL_KEY = b"headrace.cache.seal"
+_FOOTER_KEY = b"headrace.cache.seal"
 _MAGIC = b"ARROW1\0\0"
 
 
-class Seal(NamedTuple):
+class Footer(NamedTuple):
     fingerprint: str | None
-    edition: str  # random; or, where there is no fingerprint, the digest of the contents
-    is_subset: bool  # of rows, so that the categories are those of a table that is not here
-    categories: dict[Path, pa.Array]  # of such a table's columns that are no dictionaries
+    content_id: str  # random; or, if there is no fingerprint, the digest of the contents
+    is_subset: bool  # it has only some rows of a table, but the categories of all rows
+    categories: dict[Path, pa.Array]  # of a subset's columns that are not dictionaries
 
 
 class Contents(NamedTuple):
     table: pa.Table  # mapped
     no_rows: pa.RecordBatch  # it has the dictionaries, even if the table is empty
-    seal: Seal
+    footer: Footer
 
 
 class Hasher(io.RawIOBase):
-    """A file that keeps the digest of what is written to it, and may pass that on to another."""
+    """A file that hashes what is written to it, and may also write it to another file."""
 
     def __init__(self, file: Any = None) -> None:
         self.hash, self._file = hashlib.sha256(), file
@@ -59,10 +59,7 @@ class Hasher(io.RawIOBase):
 
 
 def _as_text(values: pa.Array) -> str:
-    batch, sink = pa.record_batch({"values": values}), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return base64.b64encode(sink.getvalue()).decode()
+    return base64.b64encode(serialize(pa.record_batch({"values": values}))).decode()
 
 
 def _from_text(text: str) -> pa.Array:
@@ -84,14 +81,14 @@ def write(
     categories: Mapping[Path, pa.Array] | None,
     var: bytes | None,
 ) -> str:
-    """Returns the edition. categories: None unless the storage is a subset."""
+    """Writes a cache, and returns its content id. `categories` is None unless it is a subset."""
     names = storage.schema.names
 
     def recoded(columns: list[pa.Array]) -> list[pa.Array]:
         return [recode(c, (n,), storage.categories) for n, c in zip(names, columns, strict=True)]
 
     hasher = Hasher(file)
-    seal = {
+    footer = {
         "fingerprint": fingerprint,
         "rows": len(storage),
         "is_subset": categories is not None,
@@ -107,15 +104,15 @@ def write(
         for piece in _pieces(storage):
             writer.write_batch(pa.record_batch(recoded(piece.columns), schema=schema))
             advance(len(piece))
+        last = pa.record_batch(no_rows, schema=schema)
         if not len(storage):  # so that the schema and the dictionaries have been written
-            writer.write_batch(pa.record_batch(no_rows, schema=schema))
-        hasher.hash.update(json.dumps(seal).encode())
-        seal["edition"] = edition = (
-            secrets.token_hex(16) if fingerprint else hasher.hash.hexdigest()
-        )
-        writer.write_batch(pa.record_batch(no_rows, schema=schema), {_SEAL_KEY: json.dumps(seal)})
+            writer.write_batch(last)
+        hasher.hash.update(json.dumps(footer).encode())
+        content_id = secrets.token_hex(16) if fingerprint else hasher.hash.hexdigest()
+        footer["edition"] = content_id
+        writer.write_batch(last, {_FOOTER_KEY: json.dumps(footer)})
         writer.close()
-    return edition
+    return content_id
 
 
 def _version_of(data: pa.Buffer) -> int | None:
@@ -129,32 +126,34 @@ def _version_of(data: pa.Buffer) -> int | None:
 
 
 def parse(data: pa.Buffer) -> Contents | None:
-    """None if it is whole, but has no seal."""
+    """Returns None for a complete Arrow file that has no cache footer."""
     reader = pa.ipc.open_file(data)
     if reader.num_record_batches == 0:
         return None
     no_rows, metadata = reader.get_batch_with_custom_metadata(reader.num_record_batches - 1)
-    if metadata is None or _SEAL_KEY not in metadata:
+    if metadata is None or _FOOTER_KEY not in metadata:
         return None
-    seal, table = json.loads(metadata[_SEAL_KEY]), reader.read_all()
+    footer, table = json.loads(metadata[_FOOTER_KEY]), reader.read_all()
     table.validate()
-    if table.num_rows != seal["rows"]:
+    if table.num_rows != footer["rows"]:
         raise ValueError("rows are missing")
     theirs = {key: value for key, value in table.schema.metadata.items() if key != _VERSION_KEY}
-    categories = {tuple(path): _from_text(text) for path, text in seal["categories"]}
+    categories = {tuple(path): _from_text(text) for path, text in footer["categories"]}
     return Contents(
         table.replace_schema_metadata(theirs or None),
         no_rows,
-        Seal(seal["fingerprint"], seal["edition"], seal["is_subset"], categories),
+        Footer(footer["fingerprint"], footer["edition"], footer["is_subset"], categories),
     )
 
 
 def read(path: str) -> Contents | None:
-    """None if there is no file, or a cache that is damaged or in an older format.
+    """Returns None if there is no file, or if the cache is damaged or has an older format.
 
-    Raises for whatever must not be overwritten.
+    Raises DataError for a file that must not be overwritten.
     """
-    foreign = DataError(f"{path} is not a cache, and is left as it is; remove it, or name another")
+    foreign = DataError(
+        f"{path} is not a cache, so it was not changed; remove it, or use another path"
+    )
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise foreign
@@ -167,7 +166,7 @@ def read(path: str) -> Contents | None:
     if version > VERSION:
         raise DataError(
             f"{path} is a cache in format {version}, and this headrace knows only {VERSION}; "
-            "upgrade headrace, or name another file"
+            "upgrade headrace, or use another path"
         )
     if version < VERSION:
         return None

@@ -1,6 +1,6 @@
-"""A digest of what a table's rows depend on, which is the same in every process and run.
+"""A digest of everything that a table's rows depend on. It is the same in every process and run.
 
-It errs towards differing: that costs a rebuild, where the opposite gives stale rows.
+When in doubt it differs. A needless difference costs a rebuild, but a missed one gives stale rows.
 """
 
 import hashlib
@@ -16,7 +16,7 @@ import pyarrow as pa
 from headrace._base.digest import digest
 from headrace._errors import DataError
 from headrace._table import arrays
-from headrace._table.arrays import holds
+from headrace._table.arrays import contains_type
 from headrace._table.cache import definitions
 from headrace._table.cache.definitions import Unknown
 from headrace._table.cache.file_format import Hasher
@@ -25,7 +25,7 @@ from headrace._table.storage import CHUNK_BYTES, Storage, bytes_per_row
 
 _SCALARS = {type(None), type(...), bool, int, float, complex, str}
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
-_VOCABULARY = 1000  # words
+_MIN_VOCABULARY = 1000  # words
 
 
 def _hash(data: Any) -> bytes:
@@ -33,10 +33,10 @@ def _hash(data: Any) -> bytes:
 
 
 def _column_digest(column: pa.ChunkedArray) -> bytes:
-    """Of its own rows alone, however they are sliced and chunked."""
+    """Depends only on the column's rows, not on how they are sliced and chunked."""
     kind, sink = column.type, Hasher()
-    pieces: Iterable[pa.Array] = column.chunks  # dictionaries, which decide categories, stay apart
-    if not holds(kind, pa.types.is_dictionary):
+    pieces: Iterable[pa.Array] = column.chunks  # each chunk's dictionary affects the categories
+    if not contains_type(kind, pa.types.is_dictionary):
         kind = arrays.without_views(kind)
         step = max(1, min(1 << 16, CHUNK_BYTES >> int(bytes_per_row(column)).bit_length()))
         slices = (column.slice(at, step) for at in range(0, len(column), step))
@@ -48,7 +48,7 @@ def _column_digest(column: pa.ChunkedArray) -> bytes:
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
-    """Without importing that module."""
+    """Like isinstance, but does not import the module."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
@@ -72,33 +72,33 @@ def _data_parts(value: Any) -> list[Any] | None:
 
 
 def _tokenizer_parts(value: Any) -> list[Any] | None:
-    """Those of Hugging Face keep the options of their last call, and how they were loaded."""
+    """Leaves out what Hugging Face tokenizers record of their last call and of their loading."""
     if _is_a(value, "tokenizers", "Tokenizer"):
         return [type(value), value.to_str(), value.encode_special_tokens]
     if not _is_a(value, "transformers.tokenization_utils_base", "PreTrainedTokenizerBase"):
         return None
     state = value.__getstate__() | {"deprecation_warnings": None, "cache": None}
     if _is_a(state.get("_tokenizer"), "tokenizers", "Tokenizer"):
-        # Its JSON begins with the last call's truncation and padding, and then says all the rest.
+        # Its JSON begins with the truncation and padding of the last call. Skip those.
         state["_tokenizer"] = state["_tokenizer"].to_str().split('"added_tokens"', 1)[-1]
         state |= dict.fromkeys(["_vocab", "_merges", "init_kwargs", "files_loaded", "vocab_file"])
     return [type(value), *sorted(state.items())]
 
 
 def _dict_parts(value: dict[Any, Any]) -> list[Any]:
-    """Order counts, except in a large vocabulary, which tokenizers give in a random order."""
+    """Order counts, except in a large vocabulary, which tokenizers return in random order."""
     values = list(value.values())
-    is_numbered = len(values) >= _VOCABULARY and set(map(type, values)) == {int}
+    is_numbered = len(values) >= _MIN_VOCABULARY and set(map(type, values)) == {int}
     if is_numbered and sorted(values) == list(range(len(values))):
         return [sorted(value, key=value.__getitem__)]
     return [list(value), values]
 
 
 def _object_parts(value: Any) -> list[Any]:
-    """What cloudpickle would keep of it."""
+    """The parts that cloudpickle would store."""
     reducer = cloudpickle.Pickler.dispatch_table.get(type(value))
     reduced: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-    if isinstance(reduced, str):  # a module's own, or a wrapper such as that of functools.cache
+    if isinstance(reduced, str):  # a module's global, or a wrapper such as functools.cache
         library = identity(getattr(value, "__module__", None))
         own: Any = library or [type(value), getattr(value, "__dict__", None)]
         return [reduced, library, getattr(value, "__wrapped__", own)]
@@ -109,7 +109,7 @@ def _object_parts(value: Any) -> list[Any]:
 class _Walk:
     def __init__(self, unknown: set[str]) -> None:
         self._unknown = unknown
-        self._seen: dict[int, tuple[Any, bytes]] = {}  # holding each, so that no id comes twice
+        self._seen: dict[int, tuple[Any, bytes]] = {}  # keeps each value, so no id is reused
 
     def digest(self, value: Any, depth: int = 0) -> bytes:
         kind = type(value)
@@ -130,8 +130,12 @@ class _Walk:
         if kind is dict:
             return _dict_parts(value)
         if isinstance(value, set | frozenset):
-            # Each has its own walk, since their order is by chance and may decide where cycles end.
-            items = (ascii(x) if type(x) in _SCALARS else self._apart(x, depth + 1) for x in value)
+            # Each item has its own walk: a set's order is arbitrary, and would affect where cycles
+            # are cut.
+            items = (
+                ascii(x) if type(x) in _SCALARS else self._separate_digest(x, depth + 1)
+                for x in value
+            )
             return [kind, sorted(items), getattr(value, "__dict__", None)]
         if kind is Unknown:
             self._unknown.add(value)
@@ -144,17 +148,20 @@ class _Walk:
             return parts or _tokenizer_parts(value) or _object_parts(value)
         except (DataError, RecursionError):
             raise
-        except Exception:  # pickling runs anybody's code, whose message may quote a secret
+        except Exception:  # pickling runs arbitrary code, whose message may contain a secret
             return [kind, Unknown(f"a {kind.__qualname__}"), getattr(value, "__dict__", None)]
 
-    def _apart(self, value: Any, depth: int) -> str:
+    def _separate_digest(self, value: Any, depth: int) -> str:
         walk = _Walk(self._unknown)
         walk._seen = dict(self._seen)
         return walk.digest(value, depth).hex()
 
 
 def fingerprint(value: Any) -> tuple[str | None, list[str]]:
-    """The digest of all that can be examined, and the names of the rest. None if it is too deep."""
+    """Returns the digest, and the names of the parts that could not be examined.
+
+    The digest is None if the value is nested too deeply.
+    """
     unknown: set[str] = set()
     try:
         return _Walk(unknown).digest(value).hex(), sorted(unknown)

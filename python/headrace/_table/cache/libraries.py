@@ -1,7 +1,7 @@
-"""Which modules belong to a library, and so count in a fingerprint by their files.
+"""Finds the modules that belong to a library. A fingerprint covers those by their files.
 
-All other code is followed in memory, name by name. A library's cannot be: it leads to caches,
-connections and counters, which differ from run to run.
+All other code is followed in memory, name by name. That does not work for a library, whose code
+leads to caches, connections and counters that differ from run to run.
 """
 
 import base64
@@ -14,12 +14,12 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-_LARGE = 300  # modules, from which a package is a library even if it did not come from an index
-_READ_BYTES = 50 << 20  # a larger file that is newer than its RECORD has only been copied
+_LARGE = 300  # a package with this many modules is a library, however it was installed
+_READ_BYTES = 50 << 20  # a larger file is assumed unedited, even if it is newer than RECORD
 
 
 def _file_digest(path: str | Path) -> str:
-    """As an installer writes it in RECORD."""
+    """The digest in the form that an installer writes in RECORD."""
     with open(path, "rb") as file:
         digest = hashlib.file_digest(file, "sha256").digest()
     return "sha256=" + base64.urlsafe_b64encode(digest).decode().rstrip("=")
@@ -31,7 +31,7 @@ def _records(folder: Path) -> dict[Path, str]:
 
 
 def _is_library(record: Path, text: str) -> bool:
-    """pip writes direct_url.json for what comes from a folder, a file or a repository."""
+    """pip writes direct_url.json for a package that comes from a folder, file or repository."""
     about = metadata.PathDistribution(record.parent)
     is_conda = "conda" in str(about.read_text("INSTALLER"))
     return is_conda or not about.read_text("direct_url.json") or text.count(".py,") >= _LARGE
@@ -39,7 +39,7 @@ def _is_library(record: Path, text: str) -> bool:
 
 @functools.cache
 def _contents(record: Path) -> str:
-    """Of a distribution's files. Only code that was edited after it was installed is read."""
+    """The digest of a distribution's files. It reads only code that was edited after installing."""
     folder, installed, digests = record.parents[1], record.stat().st_mtime, {}
     for name, digest, _ in filter(None, csv.reader(_records(folder)[record].splitlines())):
         if name.endswith((".py", ".so")) and os.path.exists(path := f"{folder}/{name}"):
@@ -54,7 +54,7 @@ def _contents(record: Path) -> str:
 
 @functools.cache
 def _with_requirements(record: Path) -> list[str]:
-    """Its contents, and those of all that it always requires."""
+    """The digests of a distribution and of all its requirements, except optional ones."""
     found = [record]
     for each in found:
         for line in metadata.PathDistribution(each.parent).requires or ():
@@ -86,7 +86,7 @@ def _of_file(file: Path, package: str) -> list[str] | None:
 
 
 def identity(module: str | None) -> list[str] | None:
-    """What the code of a library's module or of an extension depends on; None for any other."""
+    """Identifies the code of a library module or an extension. Returns None for other modules."""
     name = str(module)
     package = name.partition(".")[0]
     while not (file := getattr(sys.modules.get(name), "__dict__", {}).get("__file__")) and name:

@@ -1,4 +1,4 @@
-"""Chunks as an Arrow file needs them: one dictionary for a column, and views of no other rows."""
+"""Prepares chunks for an Arrow file: one dictionary per column, and no unused data in views."""
 
 from collections.abc import Callable
 
@@ -46,12 +46,12 @@ def _with_dictionary(array: pa.DictionaryArray, path: Path, values: pa.Array) ->
 
 
 def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
-    """The same values, in the same type unless its indices are too narrow for the categories.
+    """Returns the same values. The type changes only if its indices are too narrow.
 
-    A dictionary of lists or structs, which has no categories, is decoded.
+    A dictionary of lists or structs has no categories, so it is decoded.
     """
     kind = array.type
-    if not arrays.holds(kind, lambda each: pa.types.is_dictionary(each) or _is_view(each)):
+    if not arrays.contains_type(kind, lambda each: pa.types.is_dictionary(each) or _is_view(each)):
         return array
     if isinstance(kind, pa.BaseExtensionType):
         inner = recode(array.storage, path, categories)
@@ -63,7 +63,7 @@ def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
         if pa.types.is_nested(values) or isinstance(values, pa.BaseExtensionType):
             return recode(array.dictionary.take(array.indices), path, categories)
         return _with_dictionary(array, path, categories(path))
-    array = pa.concat_arrays([array])  # it now has no offset, and no children but its own
+    array = pa.concat_arrays([array])  # the copy has no offset and no unused children
     if pa.types.is_struct(kind):
         children = [recode(array.field(i), (*path, f.name), categories) for i, f in enumerate(kind)]
     elif arrays.is_list(kind):

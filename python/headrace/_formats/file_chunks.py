@@ -1,0 +1,84 @@
+"""The base class of storages that decode their chunks from files when they are read."""
+
+import abc
+import contextlib
+import functools
+import os
+from collections.abc import Generator, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from headrace._formats.file_columns import conform
+from headrace._formats.sequential import Block, SequentialReader
+from headrace._io.files import File, sources_of
+from headrace._table.storage import Storage, part_containing, starts_of
+
+T = TypeVar("T")
+
+Chunks = Generator[T, None, None]
+
+
+class FileChunks(Storage, Generic[T]):
+    """Each file is a series of blocks, and each block is a series of chunks.
+
+    Decoding can begin only at the start of a block. A format that can seek has one chunk in each.
+
+    Args:
+        layout: For each file, for each of its blocks, the number of rows in each chunk.
+    """
+
+    max_decoders = 4  # blocks that may stay open between reads
+
+    def __init__(
+        self, schema: pa.Schema, files: Sequence[File], layout: Sequence[list[list[int]]]
+    ) -> None:
+        blocks = [block for file in layout for block in file]
+        self._files = list(files)
+        self._first_blocks = starts_of(list(map(len, layout)))  # of each file
+        self._first_chunks = starts_of(list(map(len, blocks)))  # of each block
+        starts = starts_of([rows for block in blocks for rows in block])
+        super().__init__(schema, starts, starts[np.unique(self._first_chunks)[:-1]])
+
+    def _chunks_of(self, block: int) -> range:
+        return range(*self._first_chunks[block : block + 2])
+
+    @abc.abstractmethod
+    def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[T]:
+        """Opens file number `which`, and yields the chunks of a block in order."""
+
+    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+        """Returns those columns of a chunk that its file has, or None if it has none of them."""
+        return self._decoded(number, names)
+
+    def _decoded(self, number: int, names: Sequence[str] = ()) -> T:
+        """Returns what `_decode` yields for a chunk."""
+        block = part_containing(self._first_chunks, number)
+        which, numbers = part_containing(self._first_blocks, block), self._chunks_of(block)
+        file, decode = self._files[which], functools.partial(self._decode, which, block, names)
+
+        def only_chunk() -> T:
+            with contextlib.closing(decode()) as chunks:
+                return next(chunks)
+
+        if len(numbers) == 1:
+            return file.attempt(only_chunk)
+        # A forked child needs its own reader, because it shares its parent's file offsets.
+        reader: SequentialReader[T] = self._memo.setdefault(
+            ("reader", os.getpid()), SequentialReader(self.max_decoders)
+        )
+        return reader.read(Block(file, (block, *names), len(numbers), decode), number - numbers[0])
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        which = part_containing(self._first_blocks, part_containing(self._first_chunks, number))
+        data = self._read_stored(which, number, names)
+        return conform(data, self.chunk_length(number), self._files[which], self.schema_of(names))
+
+    def sources(self) -> list[Any]:
+        return [sources_of(self._files), self.schema.names]
+
+
+def blocks_of(chunk_rows: list[int], *, can_seek: bool) -> list[list[int]]:
+    """The layout of a file that can be decoded from any chunk, or only from its start."""
+    return [[rows] for rows in chunk_rows] if can_seek else [chunk_rows]
