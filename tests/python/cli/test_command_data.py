@@ -92,7 +92,12 @@ PLACES = {
     "partitions": (".", {"k=1/a.PARQUET": parquet, "k=2/a.parquet": parquet}, "parquet", 12),
     "strays": (".", {"a.pq": parquet, "1.png": PICTURE, "2.png": PICTURE}, "parquet", 6),
     "a logo": (".", {"a.jsonl": LINES * 9, "logo.png": PICTURE}, "jsonl", 54),
-    "descriptions": (".", {"a.arrow": stream, "dataset_info.json": LINES * 99}, "arrow", 6),
+    "descriptions": (
+        ".",
+        {"a.arrow": stream, "dataset_info.json": b"{}" + b" " * 9999},
+        "arrow",
+        6,
+    ),
     "hidden": (".", {"a.jsonl": LINES, "_b.pq": parquet, ".c/d.pq": parquet}, "jsonl", 6),
     "glob": ("*", {"README": b"Hello", "a.parquet": parquet, "b.parquet": parquet}, "parquet", 12),
     "glob of no suffix": ("**/part-?", {"d/part-0": stream, "d/part-1": stream}, "arrow", 12),

@@ -166,7 +166,7 @@ def is_still_mapped(path):
 
 @pytest.mark.parametrize("has_old", [False, True])
 @pytest.mark.parametrize("is_examinable", [True, False])
-@pytest.mark.filterwarnings("ignore:.*written anew")
+@pytest.mark.filterwarnings("ignore:.*rewritten each time")
 def test_writers_that_finish_together_without_locks_all_map_one_file(
     path, start, no_locks, monkeypatch, has_old, is_examinable
 ):
