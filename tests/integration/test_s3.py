@@ -108,8 +108,8 @@ class Server:
     def write(self, key, table, **options):
         pq.write_table(table, f"bucket/{key}", filesystem=self.filesystem, **options)
 
-    def read(self, key, reader=hr.read_parquet):
-        return reader(f"s3://bucket/{key}", storage_options=self.options)
+    def read(self, key, reader=hr.read_parquet, **choices):
+        return reader(f"s3://bucket/{key}", storage_options=self.options, **choices)
 
 
 @pytest.fixture(scope="module")
@@ -346,7 +346,8 @@ def test_manifests_and_logs_are_followed(server):
     for key, text in {"hub/README.md": card, "delta/_delta_log/0.json": "{}"}.items():
         with server.filesystem.open_output_stream(f"bucket/{key}") as sink:
             sink.write(text.encode())
-    assert (len(server.read("hub")), len(server.read("hub/data"))) == (1, 3)
+    assert len(server.read("hub")) == len(server.read("hub/data", split="x")) == 1
+    assert len(server.read("hub/data", split="all")) == 3
     server.write("delta/k=1/a.parquet", numbered(0, 2))
     for key in ("delta", "delta/k=1", "delta/*/*.parquet"):
         with pytest.raises(hr.DataError, match="s3://bucket/delta is a Delta table"):
