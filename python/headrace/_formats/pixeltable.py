@@ -20,8 +20,9 @@ from headrace._base import options
 from headrace._errors import DataError
 from headrace._fields.classes import Json
 from headrace._fields.dtypes import without_tensors
-from headrace._formats.parquet import read_parquet
-from headrace._io.credentials import redacted
+from headrace._formats.parquet.reader import read_parquet
+from headrace._io.stores import local_path
+from headrace._table import arrays
 from headrace._table.images import Stacked
 from headrace._table.rows import Decoded
 from headrace._table.storage import Memory, Storage
@@ -64,17 +65,16 @@ def _as_json(column: pa.Array) -> pa.Array:
 
 
 class Converted(Storage):
-    """With some columns converted as they are read."""
+    """The base with some columns converted as they are read."""
 
     def __init__(self, base: Storage, conversions: Mapping[str, Conversion]) -> None:
         self._base = base
         self._conversions = conversions
-        nothing = pa.record_batch([pa.nulls(0, f.type) for f in base.schema], base.schema.names)
-        super().__init__(self._convert(nothing).schema, base.starts, base.blocks)
+        schema = self._convert(arrays.empty_batch(base.schema)).schema
+        super().__init__(schema, base.starts, base.blocks)
 
     def _convert(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        columns = zip(batch.schema.names, batch.columns, strict=True)
-        convert = self._conversions
+        columns, convert = arrays.columns_of(batch).items(), self._conversions
         return pa.record_batch({n: convert[n](c) if n in convert else c for n, c in columns})
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
@@ -93,7 +93,7 @@ def _for_output(array: NDArray[Any], output: str) -> Any:
 
 
 def _arrays(shape: list[int | None], dtype: str, nests: list[Any], output: str) -> list[Any]:
-    """An axis of no length hides the lengths of those after it, so the column's type gives them."""
+    """An empty axis hides the lengths of later axes, so those come from the column's type."""
     arrays = [None if nest is None else np.array(without_tensors(nest), dtype) for nest in nests]
     return [
         a
@@ -108,7 +108,7 @@ def _uuids(values: list[Any], output: str) -> list[Any]:
 
 
 def _export(source: Any) -> Path:
-    """To where Pixeltable keeps it for its own dataset, under a name that changes with the data."""
+    """Exports to Pixeltable's own dataset cache, under a name that changes with the data."""
     pixeltable: Any = sys.modules.get("pixeltable")
     if not (pixeltable and isinstance(source, pixeltable.Table | pixeltable.Query)):
         raise TypeError(
@@ -120,12 +120,12 @@ def _export(source: Any) -> Path:
     folder = cache / f"df_{query._hash_result_set()}.parquet"
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=cache) as scratch:
-            draft = Path(scratch) / "export"
-            pixeltable.io.export_parquet(query, draft, inline_images=True, _write_md=True)
+            export = Path(scratch) / "export"
+            pixeltable.io.export_parquet(query, export, inline_images=True, _write_md=True)
             try:
-                draft.rename(folder)
+                export.rename(folder)
             except OSError:
-                if not folder.exists():  # or else another rank was first, and all will read that
+                if not folder.exists():  # otherwise another rank exported it first
                     raise
     return folder
 
@@ -144,7 +144,7 @@ def _read_types(folder: Path) -> dict[str, Any]:
 
 
 def _stores_json_as_text(folder: Path) -> bool:
-    """Older exports do, whose queries had another class. In the others, a string is the value."""
+    """Older exports do, and their query has another class. In newer ones, a string is a value."""
     try:
         return bool(json.loads((folder / QUERY_FILE).read_bytes())["_classname"] != "Query")
     except (OSError, ValueError, KeyError, TypeError):
@@ -168,10 +168,10 @@ def read_pixeltable(query_or_export: Any, image_format: Literal["pt", "np"] = "p
         image_format: "pt" for CHW floats from 0 to 1, or "np" for HWC bytes.
     """
     options.one_of("image_format", image_format, ("pt", "np"))
-    is_path = isinstance(query_or_export, str | os.PathLike)
-    if is_path and "://" in (name := os.fsdecode(query_or_export)):
-        raise ValueError(f"read_pixeltable needs a local folder, but got {redacted(name)!r}")
-    folder = Path(query_or_export).expanduser() if is_path else _export(query_or_export)
+    if isinstance(query_or_export, str | os.PathLike):
+        folder = Path(local_path(query_or_export, "read_pixeltable needs a local folder"))
+    else:
+        folder = _export(query_or_export)
     types = _read_types(folder)
     storage = _open(folder, types)
     conversions: dict[str, Conversion] = {}

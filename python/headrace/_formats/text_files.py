@@ -1,19 +1,16 @@
 """Text files as chunks: ranges of their bytes, once decompressed and in UTF-8."""
 
 import lzma
-import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
-from headrace._base.locks import Lock
-from headrace._io.files import File, sources_of
-from headrace._table.storage import CHUNK_BYTES, Storage, starts_of
+from headrace._formats.file_chunks import Chunks, FileChunks, blocks_of
+from headrace._io.files import File
+from headrace._table.storage import CHUNK_BYTES
 
-TEXT_BYTES = CHUNK_BYTES // 4  # in a chunk, unless one row is longer
-MOST_CURSORS = 16
+TEXT_BYTES = CHUNK_BYTES // 4  # per chunk, unless one row is longer
 
 
 def open_text(file: File, encoding: str = "utf-8") -> pa.NativeFile:
@@ -32,7 +29,6 @@ def skip(stream: pa.NativeFile, size: int) -> None:
 class Text(NamedTuple):
     file: File
     encoding: str
-    size: int  # when decompressed, and in UTF-8
 
     @property
     def can_seek(self) -> bool:
@@ -40,7 +36,7 @@ class Text(NamedTuple):
 
 
 class Span(NamedTuple):
-    """Whole rows of a text; at least one."""
+    """A range of a text that contains one or more whole rows."""
 
     text: Text
     start: int
@@ -48,53 +44,26 @@ class Span(NamedTuple):
     rows: int
 
 
-class _Cursors:
-    """Open streams of files that cannot seek, so that a chunk goes on where the last one ended."""
+class TextFiles(FileChunks[bytes]):
+    """Each span is a chunk. A subclass parses the text that `_decoded` returns."""
 
-    def __init__(self) -> None:
-        self._idle: dict[tuple[Text, int], pa.NativeFile] = {}
-        self._lock = Lock()
-        self._turns: dict[Text, Lock] = {}
+    max_decoders = 16  # a stream needs less memory than the decoders of other formats
 
-    def _nearest(self, text: Text, start: int) -> tuple[pa.NativeFile | None, int]:
-        with self._lock:
-            at = max((at for each, at in self._idle if each is text and at <= start), default=0)
-            return self._idle.pop((text, at), None), at
+    def __init__(self, schema: pa.Schema, files: Sequence[File], spans: list[list[Span]]) -> None:
+        self.spans = [span for of_file in spans for span in of_file]
+        layout = [
+            blocks_of([span.rows for span in each], can_seek=each[0].text.can_seek) if each else []
+            for each in spans
+        ]
+        super().__init__(schema, files, layout)
 
-    def read(self, span: Span) -> bytes:
-        text = span.text
-        with self._turns.setdefault(text, Lock()):
-            stream, at = self._nearest(text, span.start)
-            stream = stream or open_text(text.file, text.encoding)
-            skip(stream, span.start - at)
-            data: bytes = stream.read(span.end - span.start)
-            with self._lock:
-                if span.end < text.size:
-                    self._idle[text, span.end] = stream
-                if len(self._idle) > MOST_CURSORS:
-                    del self._idle[next(iter(self._idle))]
-        return data
-
-
-class TextFiles(Storage):
-    """Each span is a chunk. A subclass parses its text."""
-
-    def __init__(self, schema: pa.Schema, files: Sequence[File], spans: Sequence[Span]) -> None:
-        self._files = list(files)
-        self.spans = list(spans)
-        starts = starts_of([span.rows for span in spans])
-        texts = [None, *(span.text for span in spans)]
-        is_block = [s.text.can_seek or s.text is not texts[n] for n, s in enumerate(spans)]
-        super().__init__(schema, starts, starts[:-1][np.array(is_block, bool)])
-
-    def text_of(self, span: Span) -> bytes:
-        file = span.text.file
-        if span.text.can_seek:
-            size = span.end - span.start
-            return file.read(lambda opened: bytes(opened.read_at(size, span.start)))
-        # A forked child would share the position in each file with its parent.
-        cursors: _Cursors = self._memo.setdefault(("cursors", os.getpid()), _Cursors())
-        return file.attempt(lambda: cursors.read(span))
-
-    def sources(self) -> list[Any]:
-        return [sources_of(self._files), self.schema.names]
+    def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[bytes]:
+        spans, position = [self.spans[number] for number in self._chunks_of(block)], 0
+        text = spans[0].text
+        with text.file.open() if text.can_seek else open_text(*text) as stream:
+            if text.can_seek:
+                position = stream.seek(spans[0].start)
+            for span in spans:
+                skip(stream, span.start - position)
+                yield stream.read(span.end - span.start)
+                position = span.end

@@ -1,6 +1,6 @@
-"""What pyarrow lacks, for arrays of any type."""
+"""Operations that pyarrow lacks or gets wrong, for arrays of any type."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import numpy_columns, python_values, sparse
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -19,12 +18,21 @@ def is_list(kind: pa.DataType) -> bool:
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
-    """Of a list; for a map, the struct of its key and value."""
+    """The element type of a list. For a map, it is the struct of the key and the value."""
     return kind.field(0).type
 
 
+def contains_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> bool:
+    """Whether the type, or any type nested in it, passes the test."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return contains_type(kind.storage_type, test)
+    return test(kind) or any(
+        contains_type(kind.field(i).type, test) for i in range(kind.num_fields)
+    )
+
+
 def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
-    """The same kind of list: plain, large or of a fixed size."""
+    """The same kind of list (plain, large or fixed-size) with another element type."""
     item = kind.value_field.with_type(element)
     if pa.types.is_large_list(kind):
         return pa.large_list(item)
@@ -32,7 +40,7 @@ def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
 
 
 def without_views(kind: pa.DataType) -> pa.DataType:
-    """The nearest type that pyarrow can take rows of."""
+    """Replaces string and binary views, because pyarrow cannot `take` from them."""
 
     def plain(field: pa.Field) -> pa.Field:
         return field.with_type(without_views(field.type))
@@ -54,9 +62,11 @@ def without_views(kind: pa.DataType) -> pa.DataType:
 
 
 def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Some versions give short views a null buffer of data, and then crash when exporting them."""
+    if array.type == kind:  # pyarrow's cast damages some nested arrays, even to their own type
+        return array
     result = array.cast(kind)
     if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        # Some versions give short views a null data buffer, and crash when they export it.
         nulls, views, *data = result.buffers()
         buffers = [nulls, views, *(pa.py_buffer(b"") if each is None else each for each in data)]
         return pa.Array.from_buffers(kind, len(result), buffers, offset=result.offset)
@@ -71,10 +81,10 @@ def _depth_of_fixed_lists(kind: pa.DataType) -> int:
 
 
 def _take(array: pa.Array, rows: Any) -> pa.Array:
-    """Only the views themselves are cast, since pyarrow's cast damages some nested types."""
+    """Casts only the views themselves, because pyarrow's cast damages some nested types."""
     kind = array.type
     if without_views(kind) == kind:
-        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets, and a copy has none
+        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets; a copy has none
             array = pa.concat_arrays([array])
         return array.take(rows)
     if isinstance(kind, pa.BaseExtensionType):
@@ -91,7 +101,7 @@ def _take(array: pa.Array, rows: Any) -> pa.Array:
         buffers = like.buffers()[: kind.num_buffers]
         return pa.Array.from_buffers(of, len(like), buffers, children=[elements])
 
-    array = pa.concat_arrays([array])  # it now has no offset, and no elements but its own
+    array = pa.concat_arrays([array])  # the copy has no offset and no unused elements
     numbers = pa.list_(pa.int64(), getattr(kind, "list_size", -1))
     if pa.types.is_large_list(kind):
         numbers = pa.large_list(pa.int64())
@@ -123,33 +133,27 @@ def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(columns, schema=batches[0].schema)
 
 
-def _is_tensor(value: Any) -> bool:
-    """pyarrow takes a list of arrays only if they are NumPy's, and have one dimension."""
-    return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
+def columns_of(batch: pa.RecordBatch | pa.Table) -> dict[str, Any]:
+    return dict(zip(batch.schema.names, batch.columns, strict=True))
 
 
-def as_array(values: Any) -> pa.Array | pa.ChunkedArray:
-    """A column of what users have: Arrow, NumPy and torch of any rank, SciPy, a list."""
-    if isinstance(values, pa.Array | pa.ChunkedArray):
-        return values
-    if hasattr(values, "tocsr"):
-        return sparse.from_scipy(values)
-    if (array := numpy_columns.as_numpy(values)) is not None:
-        return numpy_columns.from_numpy(array, python_values.as_array)
-    if (irregular := python_values.series_as_json(values)) is not None:
-        return irregular
-    if hasattr(values, "__arrow_c_stream__"):
-        return pa.chunked_array(values)
-    if isinstance(values, Iterator):
-        values = list(values)
-    if isinstance(values, list | tuple) and values and all(map(_is_tensor, values)):
-        rows = [np.asarray(numpy_columns.as_numpy(row)) for row in values]
-        if len({row.shape for row in rows}) == 1:
-            return as_array(np.stack(rows))
-        return pa.array([row if row.ndim == 1 else row.tolist() for row in rows])
-    return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
+def assemble(schema: pa.Schema, *sources: Mapping[str, pa.Array]) -> pa.RecordBatch:
+    """A batch with the schema's columns, each from the last source that has it."""
+    columns = {name: column for source in sources for name, column in source.items()}
+    return pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
 
 
-def as_one_array(values: Any) -> pa.Array:
-    column = as_array(values)
+def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
+
+
+def combined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def serialize(data: pa.Table | pa.RecordBatch) -> bytes:
+    """Returns the bytes of an Arrow IPC stream."""
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, data.schema) as writer:
+        writer.write(data)
+    return bytes(sink.getvalue())

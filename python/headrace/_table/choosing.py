@@ -1,4 +1,4 @@
-"""Positions, from the ways in which users name rows."""
+"""Converts the ways in which users choose rows into row positions."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,7 @@ import pyarrow.compute as pc
 from headrace import _core
 from headrace._base import options
 from headrace._errors import DataError
-from headrace._table import arrays, json_type
-from headrace._table.derived import as_type
+from headrace._table import arrays, json_type, user_data
 from headrace._table.storage import Positions, Storage
 
 
@@ -21,17 +20,17 @@ def as_numpy(values: Any, *, null: Any = None) -> Any:
         return values.numpy(force=True)
     if not any(hasattr(values, name) for name in ("__arrow_c_array__", "__arrow_c_stream__")):
         return np.asarray(values)
-    column = arrays.as_one_array(values)
+    column = user_data.as_one_array(values)
     if column.null_count and null is None:
         raise DataError("positions should have no nulls")
     return (column.fill_null(null) if column.null_count else column).to_numpy(zero_copy_only=False)
 
 
 def by_position(values: Any, rows: int) -> Positions:
-    """Negative ones count from the end."""
+    """Checks positions against the number of rows. Negative positions count from the end."""
     given = as_numpy(values)
     if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-        raise TypeError(f"positions should be integers in a row, but got {values!r:.60}")
+        raise TypeError(f"positions should be a sequence of integers, but got {values!r:.60}")
     if given.size and not -rows <= int(given.min()) <= int(given.max()) < rows:
         worst = given.max() if int(given.max()) >= rows else given.min()
         raise IndexError(f"position {worst} is not in a table of {rows} rows")
@@ -40,7 +39,7 @@ def by_position(values: Any, rows: int) -> Positions:
     return positions
 
 
-def _refusal(expression: pc.Expression, schema: pa.Schema, names: Sequence[str]) -> str | None:
+def _filter_error(expression: pc.Expression, schema: pa.Schema, names: Sequence[str]) -> str | None:
     try:
         pa.Table.from_batches([], pa.schema(map(schema.field, names))).filter(expression)
     except pa.ArrowException as error:
@@ -49,17 +48,19 @@ def _refusal(expression: pc.Expression, schema: pa.Schema, names: Sequence[str])
 
 
 def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
-    """Pyarrow does not say, so they are found by trying those that its text mentions."""
+    """The columns that an expression uses. pyarrow does not say, so this tries leaving out each."""
     text = str(expression)
     mentioned = [name for name in schema.names if name in text]
-    if "FieldPath(" in text or _refusal(expression, schema, mentioned):  # as by their numbers
-        if reason := _refusal(expression, schema, schema.names):
+    if "FieldPath(" in text or _filter_error(
+        expression, schema, mentioned
+    ):  # it may use column numbers
+        if reason := _filter_error(expression, schema, schema.names):
             for name in mentioned:
                 if schema.field(name).type == json_type.JSON:
                     reason = f"column {name!r}: {json_type.ADVICE}, to make a column to filter by"
             raise DataError(f"cannot filter by {expression}: {reason}")
         return list(schema.names)
-    needed = [n for n in mentioned if _refusal(expression, schema, list({*mentioned} - {n}))]
+    needed = [n for n in mentioned if _filter_error(expression, schema, list({*mentioned} - {n}))]
     return needed or schema.names[:1]
 
 
@@ -69,7 +70,7 @@ def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
     schema = pa.schema(map(plain.field, names))
     for number in range(storage.n_chunks):
         rows = pa.array(storage.rows_of(number))
-        columns = map(as_type, storage.read(number, names).columns, schema.types)
+        columns = map(arrays.cast, storage.read(number, names).columns, schema.types)
         table = pa.table([*columns, rows], names=[*names, "\0row"])
         found.append(np.sort(table.filter(expression).column(-1).to_numpy()))
     return np.concatenate(found)
@@ -82,12 +83,14 @@ def by_condition(storage: Storage, condition: Any) -> Positions:
     if mask.size and mask.dtype != bool:
         raise TypeError(f"filter needs bools or a pyarrow expression, but got {condition!r:.60}")
     if mask.shape != (len(storage),):
-        raise ValueError(f"the mask has the shape {mask.shape}, and the table {len(storage)} rows")
+        raise ValueError(
+            f"the mask has the shape {mask.shape}, but the table has {len(storage)} rows"
+        )
     return np.flatnonzero(mask)
 
 
 def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
-    """Parts that have those fractions of the rows, or those counts; each in the table's order."""
+    """Splits the rows at random, by fractions or by counts. Each part keeps the table's order."""
     options.whole_number("seed", seed, 0, 2**64 - 1)
     sizes = np.asarray(shares)
     are_counts = sizes.dtype.kind in "iu" and sizes.sum() == rows

@@ -1,4 +1,4 @@
-"""Storages one after another, in one schema."""
+"""Concatenates storages, and converts them to one schema."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,19 +8,27 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import categories, unify
+from headrace._table.arrays import assemble, columns_of
 from headrace._table.convert import convert
-from headrace._table.derived import assemble, columns_of
 from headrace._table.json_type import JSON
-from headrace._table.storage import Path, Positions, Resident, Storage, from_parts, starts_of
+from headrace._table.storage import (
+    Path,
+    Positions,
+    Resident,
+    Storage,
+    from_parts,
+    part_containing,
+    starts_of,
+)
 
 
 class _Conformed(Storage):
-    """In the schema that it shares with the others that it is joined to."""
+    """A storage converted to the schema of the concatenation that it belongs to."""
 
-    def __init__(self, base: Storage, schema: pa.Schema, place: str) -> None:
+    def __init__(self, base: Storage, schema: pa.Schema, where: str) -> None:
         super().__init__(schema, base.starts, base.blocks, base.load_rows)
         self._base = base
-        self._place = place
+        self._where = where
         self._types = dict(zip(base.schema.names, base.schema.types, strict=True))
 
     def _stored(self, names: Sequence[str]) -> list[str]:
@@ -34,12 +42,12 @@ class _Conformed(Storage):
                 columns.append(convert(column, field.type))
             except pa.ArrowException as error:
                 raise DataError(
-                    f"column {field.name!r} of {self._place} does not fit {field.type}: {error}"
+                    f"column {field.name!r} of {self._where} does not fit {field.type}: {error}"
                 ) from None
         return pa.RecordBatch.from_arrays(columns, schema=schema)
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        stored, rows = self._stored(names), int(self.starts[number + 1] - self.starts[number])
+        stored, rows = self._stored(names), self.chunk_length(number)
         return self._conformed(self._base.read(number, stored) if stored else None, rows, names)
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
@@ -88,7 +96,7 @@ def _in_one_schema(parts: Sequence[Storage]) -> tuple[pa.Schema, list[Storage]]:
 
 
 class Joined(Storage):
-    """One after another."""
+    """The rows of each part, in order."""
 
     def __init__(self, parts: Sequence[Storage]) -> None:
         schema, self._parts = _in_one_schema(parts)
@@ -103,7 +111,7 @@ class Joined(Storage):
         )
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        which = np.searchsorted(self._first_chunks, number, side="right") - 1
+        which = part_containing(self._first_chunks, number)
         batch = self._parts[which].read(number - int(self._first_chunks[which]), names)
         return assemble(self.schema_of(names), columns_of(batch))
 
@@ -131,11 +139,9 @@ class Joined(Storage):
         if all(positions is None for _, positions in pairs):
             return table, None
         firsts = starts_of([each.num_rows for each, _ in pairs])
+        rows = (np.arange(each.num_rows) if at is None else at for each, at in pairs)
         return table, np.concatenate(
-            [
-                first + (np.arange(each.num_rows) if positions is None else positions)
-                for (each, positions), first in zip(pairs, firsts, strict=False)
-            ]
+            [own + first for own, first in zip(rows, firsts, strict=False)]
         )
 
     def _find_categories(self, path: Path) -> pa.Array:

@@ -1,4 +1,4 @@
-"""The pass that opens CSV files. It checks the rows, finds the types, and cuts text into chunks."""
+"""The metadata scan of CSV files. It checks the rows, finds the types, and defines the chunks."""
 
 import codecs
 import collections
@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._formats import csv_header, csv_text, csv_types, text_files
-from headrace._formats.csv_header import Header
-from headrace._formats.csv_options import Options
-from headrace._formats.csv_text import BadTextError
-from headrace._formats.csv_types import Candidates, Reading
+from headrace._formats import text_files
+from headrace._formats.csv import column_types, headers, parsing
+from headrace._formats.csv.column_types import Candidates, Converter
+from headrace._formats.csv.headers import Header
+from headrace._formats.csv.options import Options
+from headrace._formats.csv.parsing import BadTextError
 from headrace._formats.text_files import Span, Text, open_text
 from headrace._io.files import File
 
@@ -31,7 +32,7 @@ def _naming(file: File, text: bytes, line: int) -> Iterator[None]:
     try:
         yield
     except BadTextError as error:
-        line += csv_text.count_lines(text[: error.offset])
+        line += parsing.count_lines(text[: error.offset])
         raise DataError(f"{file.name}, line {line}: {error}") from None
 
 
@@ -43,16 +44,16 @@ def is_empty(columns: Sequence[pa.Array]) -> NDArray[np.bool_]:
 
 
 class Chunk(NamedTuple):
-    """What it takes to parse a span."""
+    """What is needed to parse a span."""
 
     header: Header
-    line: int  # its first
+    line: int  # the number of its first line
     skips: bool  # it has empty rows that are left out
 
 
 @dataclasses.dataclass
 class Piece:
-    """Whole rows of a file."""
+    """Text that contains whole rows of a file."""
 
     file: File
     header: Header
@@ -69,7 +70,7 @@ class Piece:
         if self.header.is_spaced:
             cells = pc.utf8_ltrim(cells, " ")
         if self.header.is_spaced or len(self.header.names) == 1 or null_values:
-            cells = csv_types.without(cells, ["", *null_values])
+            cells = column_types.without(cells, ["", *null_values])
         return cells
 
     @functools.cached_property
@@ -78,15 +79,15 @@ class Piece:
         for row in self.header.dialect.rows(self.text + b"\n"):
             if len(self.header.names) == 1 or row[1].strip(b" "):
                 lines.append(line)
-            line += csv_text.count_lines(row[0])
+            line += parsing.count_lines(row[0])
         return lines
 
-    def place(self, row: int) -> str:
+    def location_of(self, row: int) -> str:
         return f"{self.file.name}, line {self._lines[row]}"
 
 
 def _check_no_header(piece: Piece) -> None:
-    """Files that were joined have theirs among the rows, which would make every column text."""
+    """Raises for a header among the rows, as in joined files. It would make every column text."""
     header = piece.header
     if len(header.names) > 1 and header.text and header.text in piece.text:
         for row in header.dialect.rows(piece.text + b"\n"):
@@ -96,17 +97,17 @@ def _check_no_header(piece: Piece) -> None:
 
 
 def _is_total(columns: Sequence[pa.Array], row: int) -> bool:
-    """Whether it has a word such as "Total", which no row near it has, and then only numbers."""
+    """Whether the row has a word such as "Total" that no nearby row has, and then only numbers."""
     filled = (column for column in columns if column[row].is_valid)
     labels = next(filled)
     if not _TOTAL.fullmatch(labels[row].as_py()) or pc.equal(labels, labels[row]).true_count > 1:
         return False
     cells = [column[row].as_py().strip() for column in filled]
-    return bool(cells) and all(map(csv_types.is_value, cells))
+    return bool(cells) and all(map(column_types.is_value, cells))
 
 
-class Survey:
-    """Is told of each file in turn, and holds the text of one chunk at a time."""
+class MetadataScan:
+    """Scans the files one at a time, and holds only one chunk of text in memory."""
 
     def __init__(self, options: Options) -> None:
         self.sizes: collections.Counter[str] = collections.Counter()
@@ -116,7 +117,7 @@ class Survey:
         self._has_semicolons = False
 
     def add(self, file: File) -> tuple[Header, list[tuple[Span, Chunk]]]:
-        encoding = csv_header.encoding_of(file, self._options.encoding)
+        encoding = headers.encoding_of(file, self._options.encoding)
         try:
             return self._add(file, encoding)
         except UnicodeError as error:
@@ -126,9 +127,9 @@ class Survey:
     def _add(self, file: File, encoding: str) -> tuple[Header, list[tuple[Span, Chunk]]]:
         options = self._options
         with open_text(file, encoding) as stream:
-            top = csv_header.read_top(stream, options)
+            top = headers.read_top(stream, options)
         with _naming(file, top, 1):
-            header = csv_header.find_header(top, options, is_tsv=".tsv" in file.basename.lower())
+            header = headers.find_header(top, options, is_tsv=".tsv" in file.basename.lower())
         for name, count in collections.Counter(header.names).items():
             if count > 1 and name in (options.columns or [name]):
                 raise DataError(
@@ -136,18 +137,16 @@ class Survey:
                     "to rename them, or columns= to leave them out"
                 )
         self._has_semicolons |= header.dialect.delimiter == ";"
+        text, start, spans = Text(file, encoding), header.end, []
         with open_text(file, encoding) as stream:
-            found = list(self._chunks(self._pieces(file, header, stream)))
-        text = Text(file, encoding, header.end + sum(size for size, _, _ in found))
-        start, spans = header.end, []
-        for size, rows, chunk in found:
-            if rows:
-                spans.append((Span(text, start, start + size, rows), chunk))
-            start += size
+            for size, rows, chunk in self._chunks(self._pieces(file, header, stream)):
+                if rows:
+                    spans.append((Span(text, start, start + size, rows), chunk))
+                start += size
         return header, spans
 
     def _pieces(self, file: File, header: Header, stream: pa.NativeFile) -> Iterator[Piece]:
-        line = 1 + csv_text.count_lines(stream.read(header.end))
+        line = 1 + parsing.count_lines(stream.read(header.end))
         # Each column of a chunk has a fixed cost, so wide files get larger chunks.
         size = text_files.TEXT_BYTES * min(1 + len(header.names) // 500, 4)
         texts = header.dialect.pieces(stream, size)
@@ -157,7 +156,7 @@ class Survey:
             for text in texts:
                 piece = Piece(file, header, line, text)
                 with _naming(file, text, line):
-                    csv_text.check_utf8(text)
+                    parsing.check_utf8(text)
                     if self._options.header is None:
                         _check_no_header(piece)
                     if not header.names and (found := re.search(rb"[^\s,;|]", text)):
@@ -165,12 +164,12 @@ class Survey:
                         raise BadTextError(found.start(), cause)
                 if header.names:
                     yield piece
-                line += csv_text.count_lines(text)
+                line += parsing.count_lines(text)
         except BadTextError as error:
             raise DataError(f"{file.name}, line {line}: {error}") from None
 
     def _chunks(self, pieces: Iterator[Piece]) -> Iterator[tuple[int, int, Chunk]]:
-        """The bytes and rows of each."""
+        """Checks each piece, and yields its size in bytes, its number of rows and its `Chunk`."""
         options, first_empty, total = self._options, "", ""
         for piece in pieces:
             columns = piece.cells()
@@ -180,14 +179,14 @@ class Survey:
             if options.empty_rows is None:
                 follows = len(filled) and (first_empty or filled[-1] >= len(filled))
                 if not first_empty and empty.any():
-                    first_empty = piece.place(int(empty.argmax()))
+                    first_empty = piece.location_of(int(empty.argmax()))
                 if follows:
                     raise DataError(
                         f'{first_empty}: the row is empty. Pass empty_rows="skip" if such rows '
                         'only separate others, or empty_rows="keep" if their values are missing'
                     )
             if len(filled) and options.skip_footer is None:
-                total = piece.place(filled[-1]) if _is_total(columns, filled[-1]) else ""
+                total = piece.location_of(filled[-1]) if _is_total(columns, filled[-1]) else ""
             rows = len(empty) if options.empty_rows == "keep" else len(filled)
             yield len(piece.text), rows, Chunk(piece.header, piece.line, rows < len(empty))
         if total:
@@ -205,25 +204,25 @@ class Survey:
             strings = piece.strings(cells, options.null_values)
             self.sizes[name] += strings.nbytes
             if name in options.types:
-                if (row := self._given(name).first_misfit(strings)) is not None:
+                if (row := self._given(name).first_invalid_row(strings)) is not None:
                     raise DataError(
-                        f"{piece.place(row)}: {strings[row].as_py()[:60]!r} in column {name!r} is "
-                        f"not {options.types[name]}. Pass null_values= if it stands for a missing "
-                        "value, or decimal= if numbers have commas"
+                        f"{piece.location_of(row)}: {strings[row].as_py()[:60]!r} in column "
+                        f"{name!r} is not {options.types[name]}. Pass null_values= if it means a "
+                        "missing value, or decimal= if numbers have commas"
                     )
                 continue
             self._candidates[name].add(strings)
             if name not in self._examples and self._candidates[name].possible_marks:
                 row = pc.index(pc.match_substring_regex(strings, "[.,]"), True).as_py()
-                self._examples[name] = f"{piece.place(row)}: {strings[row].as_py()!r}"
+                self._examples[name] = f"{piece.location_of(row)}: {strings[row].as_py()!r}"
 
-    def _given(self, name: str) -> Reading:
+    def _given(self, name: str) -> Converter:
         kind = self._options.types[name]
         tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-        return Reading(kind, self._options.decimal if any(test(kind) for test in tests) else None)
+        return Converter(kind, self._options.decimal if any(test(kind) for test in tests) else None)
 
-    def readings(self, names: Sequence[str]) -> dict[str, Reading]:
-        """For those columns, once every file has been added."""
+    def converters(self, names: Sequence[str]) -> dict[str, Converter]:
+        """Returns a converter for each column. Call it after every file has been added."""
         # Groups of three digits prove nothing: they may be a list, or an address.
         proven = {
             mark
@@ -234,20 +233,20 @@ class Survey:
         if not self._has_semicolons:  # then 1,5 is as likely to be a list
             proven.discard(",")
 
-        def reading(name: str) -> Reading:
+        def converter_for(name: str) -> Converter:
             if name in self._options.types:
                 return self._given(name)
             column = self._candidates[name]
             if self._options.decimal or not column.possible_marks:
-                return column.reading(self._options.decimal or ".")
+                return column.converter(self._options.decimal or ".")
             if len(marks := proven.intersection(column.possible_marks)) == 1:
-                return column.reading(marks.pop())
+                return column.converter(marks.pop())
             if "," not in column.marks and not self._has_semicolons:
-                return column.reading(".")
+                return column.converter(".")
             raise DataError(
                 f"{self._examples[name]} in column {name!r} can be read in more than one way. Pass "
                 'decimal="." if numbers are written as 1,234.5, decimal="," if they are written as '
                 f'1.234,5, or types={{{name!r}: "string"}} if it is text'
             )
 
-        return {name: reading(name) for name in names}
+        return {name: converter_for(name) for name in names}

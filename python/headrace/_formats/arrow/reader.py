@@ -1,0 +1,161 @@
+"""Arrow IPC files and streams. They are memory-mapped if possible, and otherwise decoded on use."""
+
+import collections
+import functools
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from headrace._formats import file_columns
+from headrace._formats.arrow import ipc
+from headrace._formats.dataset import with_shared_categories
+from headrace._formats.file_chunks import Chunks, FileChunks, blocks_of
+from headrace._io import finder
+from headrace._io.files import File, map_files, sources_of
+from headrace._table import sparse, var
+from headrace._table.by_location import Call, Packed
+from headrace._table.storage import CHUNK_BYTES, Memory, Storage
+from headrace._table.table import Table
+
+Chosen = Sequence[str] | None
+
+
+def _map_file(file: File) -> tuple[pa.Schema, list[pa.RecordBatch]] | None:
+    """Returns the schema and the nonempty batches, or None if they are copies, as if compressed."""
+    with pa.memory_map(file.name) as opened:
+        whole = opened.read_buffer()
+    reader = ipc.Reader(pa.BufferReader(whole))
+    batches: list[pa.RecordBatch] = []
+    for batch in filter(len, reader.batches()):
+        if not batches and not ipc.is_within(batch, whole):
+            return None
+        batches.append(batch)
+    return reader.schema, batches
+
+
+def _map_files(files: Sequence[File], chosen: Chosen) -> pa.Table | None:
+    columns, found = file_columns.FileColumns(files, chosen), []
+    for file in files:
+        if not (mapped := file.attempt(functools.partial(_map_file, file))):
+            return None
+        columns.add(file, mapped[0], sum(map(len, mapped[1])))
+        found += [(file, batch) for batch in mapped[1]]
+    schema = columns.schema()
+    batches = [
+        batch if batch.schema == schema else file_columns.conform(batch, len(batch), file, schema)
+        for file, batch in found
+    ]
+    return pa.Table.from_batches(batches, schema)
+
+
+class MappedFiles(Memory):
+    """Memory-mapped files. After unpickling, they are mapped again on first use."""
+
+    def __init__(self, files: Sequence[File], chosen: Chosen, table: pa.Table) -> None:
+        super().__init__(table)
+        self._files, self._chosen = files, chosen
+
+    def __getstate__(self) -> dict[str, Any]:
+        table = Packed(Call(_map_files, self._files, self._chosen))
+        return vars(self) | {"_memo": {}, "table": table}
+
+    def sources(self) -> list[Any]:
+        return [*sources_of(self._files), *(self._chosen or ())]
+
+
+class _FileMetadata(NamedTuple):
+    schema: pa.Schema
+    can_seek: bool
+    rows: list[int]  # in each chunk
+    ends: list[int]  # the number of the batch after each chunk
+    row_bytes: dict[str, float]
+
+
+def _scan_metadata(opened: pa.NativeFile) -> _FileMetadata:
+    """Groups a file's batches into chunks. It decodes only one column to count their rows."""
+    reader = ipc.Reader(opened)
+    first = next(filter(len, reader.batches()), None)
+    if first is None:
+        return _FileMetadata(reader.schema, reader.can_seek, [], [], {})
+    sizes = [column.get_total_buffer_size() / len(first) for column in first.columns]
+    row_bytes = dict(zip(first.schema.names, sizes, strict=True))
+    step, rows, ends = CHUNK_BYTES / max(sum(sizes), 1), [0], [0]
+    narrowest = [int(np.argmin(sizes))] if sizes else []
+    for number, batch in enumerate(ipc.Reader(opened, narrowest).batches()):
+        if len(batch) and rows[-1] and rows[-1] + len(batch) > step:
+            rows.append(0)
+            ends.append(0)
+        rows[-1], ends[-1] = rows[-1] + len(batch), number + 1
+    return _FileMetadata(reader.schema, reader.can_seek, rows, ends, row_bytes)
+
+
+class DecodedFiles(FileChunks[pa.Table]):
+    """Compressed or remote files. A chunk is a run of batches. A stream is decoded in order."""
+
+    def __init__(self, files: Sequence[File], chosen: Chosen) -> None:
+        self._chosen = chosen
+        self._totals: dict[str, float] = collections.defaultdict(float)
+        self._batches: list[range] = []  # of each chunk, numbered within its file
+        columns, layout = file_columns.FileColumns(files, chosen), []
+        scans = map_files(files, lambda n: files[n].read(_scan_metadata))
+        for file, found in zip(files, scans, strict=True):
+            columns.add(file, found.schema, sum(found.rows))
+            layout.append(blocks_of(found.rows, can_seek=found.can_seek))
+            self._batches += itertools.starmap(range, itertools.pairwise([0, *found.ends]))
+            for name, size in found.row_bytes.items():
+                self._totals[name] += size * sum(found.rows)
+        super().__init__(columns.schema(), files, layout)
+
+    def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[pa.Table]:
+        runs, wanted = [self._batches[number] for number in self._chunks_of(block)], set(names)
+        with self._files[which].open() as opened:
+            stored = ipc.Reader(opened).schema.names
+            columns = [number for number, name in enumerate(stored) if name in wanted] or [0]
+            batches = ipc.Reader(opened, columns).batches(range(runs[0].start, runs[-1].stop))
+            for run in runs:
+                yield pa.Table.from_batches(itertools.islice(batches, len(run)))
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(self._totals[n] / len(self) if n in self._totals else 8 for n in names)
+
+    def sources(self) -> list[Any]:
+        return [*sources_of(self._files), *(self._chosen or ())]
+
+
+def _open(chosen: Chosen, files: Sequence[File]) -> Storage:
+    chosen = chosen or files[0].columns
+    table = _map_files(files, chosen) if all(file.is_local for file in files) else None
+    return DecodedFiles(files, chosen) if table is None else MappedFiles(files, chosen, table)
+
+
+def read_arrow(
+    path: finder.Paths,
+    columns: Iterable[str] | None = None,
+    *,
+    split: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+) -> Table:
+    """A table of Arrow IPC files or streams, such as Feather's and those of Hugging Face datasets.
+
+    Local, uncompressed files are mapped, and must not be written to while the table is in use.
+
+    Args:
+        path: A file, folder, glob or URL, or a list of them. Folders below it that are named
+            ``key=value`` give columns.
+        columns: The columns to read. By default, those that a saved Dataset selects, or all.
+        split: Which to read, such as "train", where the files have several; "all" joins them.
+        storage_options: For ``s3://``, the arguments of ``pyarrow.fs.S3FileSystem``.
+    """
+    make = functools.partial(_open, file_columns.chosen_columns(columns))
+    dataset = finder.Dataset(path, finder.ARROW, split, storage_options)
+    files, storage = dataset.files, with_shared_categories(make(dataset.files), dataset, make)
+    if not any(map(sparse.width_of, storage.schema.types)):
+        return Table(storage)
+    genes = [
+        file.read(lambda opened: var.from_metadata(ipc.Reader(opened).schema)) for file in files
+    ]
+    var.check_same(genes)
+    return Table(storage, _var=genes[0])
