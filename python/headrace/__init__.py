@@ -67,7 +67,7 @@ __all__ = [
     "worker_info",
 ]
 
-# These import torch or pyarrow, and so wait until they are asked for.
+# These import torch or pyarrow, so they are imported on first use.
 _MODULES = {
     "DataLoader": "_torch.dataloader",
     "Table": "_table.table",

@@ -1,9 +1,8 @@
 """Our own exceptions and warnings. A dataset's exceptions keep their type."""
 
-import sys
+import inspect
 import threading
 import warnings
-from types import FrameType
 
 
 class Error(Exception):
@@ -13,7 +12,7 @@ class Error(Exception):
 
 
 class WorkerError(Error, RuntimeError):
-    """A worker was lost, could not be started, or did not answer in time."""
+    """A worker was lost, could not be started, or did not respond in time."""
 
     __module__ = "headrace"
 
@@ -29,16 +28,15 @@ class ResumeError(WorkerError, DataError):
 
 
 def warn(message: str) -> None:
-    """Warn, in the name of the nearest caller that is not ours."""
-    level = 1
-    frame: FrameType | None = sys._getframe()
+    """Give a RuntimeWarning that points at the nearest caller outside this package."""
+    frame, level = inspect.currentframe(), 1
     while frame and str(frame.f_globals.get("__package__")).split(".")[0] == __package__:
         frame, level = frame.f_back, level + 1
     warnings.warn(message, RuntimeWarning, stacklevel=level)
 
 
 def end_thread_at_exit() -> None:
-    """In a daemon thread, raise SystemExit if the program has finished but for such threads."""
+    """In a daemon thread, raise SystemExit if only daemon threads are still running."""
     is_running = any(thread.is_alive() for thread in threading.enumerate() if not thread.daemon)
     if threading.current_thread().daemon and not is_running:
         raise SystemExit

@@ -1,21 +1,107 @@
-"""The loader that needs no torch."""
+"""Loader, which needs no torch, and the base class that it shares with DataLoader."""
 
+import dataclasses
+import random
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
-from headrace._base import options, seeding
-from headrace._controls import Controls
+from headrace import _core, _reprs
+from headrace._base import options
 from headrace._order import ranks
-from headrace._order.base import Batches, Start
+from headrace._order.base import Batches, BatchOrder, Start
 from headrace._order.indexed import IndexedOrder
-from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions, Shard
+from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
+from headrace._order.ranks import Shard
 from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table, table_if_frame
 from headrace._worker.config import WorkerConfig
-from headrace._worker.engine import Engine, WorkerGroup
+from headrace._worker.group import WorkerGroup
+from headrace._worker.runtime import Runtime
+from headrace._worker.stats import Stats
+
+_FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(OrderOptions))})
+
+
+class BaseLoader:
+    """The methods that Loader and DataLoader have in common."""
+
+    _runtime: Runtime
+    dataset: Any
+    num_workers: int
+    in_order: bool
+    _has_seed = False  # the user has given seed=
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and "_runtime" in vars(self) and self._is_fixed(name):
+            raise ValueError(
+                f"{name} attribute should not be set after {type(self).__name__} is initialized"
+            )
+        super().__setattr__(name, value)
+
+    def __repr__(self) -> str:
+        return _reprs.of_loader(self)
+
+    def _is_fixed(self, name: str) -> bool:
+        """Whether setting this attribute can only be an attempt to change the order."""
+        return True
+
+    def _batch_order(self) -> BatchOrder:
+        return self._runtime.order
+
+    def __copy__(self) -> Self:
+        """The copy shares the order, as in PyTorch, but has its own workers."""
+        duplicate = object.__new__(type(self))
+        vars(duplicate).update(self.__getstate__(), _runtime=Runtime(self._runtime.order))
+        return duplicate
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Set the epoch of the next ``iter()``. A loaded position within that epoch is kept.
+
+        This also calls ``set_epoch`` on the sampler and the dataset, even in persistent workers.
+        """
+        order, epoch = self._batch_order(), options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
+        order.set_epoch(epoch)
+        if order.batching is None and callable(getattr(self.dataset, "set_epoch", None)):
+            self._runtime.set_dataset_epoch(self.dataset, epoch)
+
+    def _require_in_order(self) -> None:
+        if not self.in_order and self.num_workers:
+            raise ValueError(
+                "state_dict needs in_order=True: otherwise a count does not identify the batches"
+            )
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position of the newest iterator, as a small JSON-serialisable dict."""
+        self._require_in_order()
+        return self._batch_order().save()
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Make the next ``iter()`` continue from a saved position.
+
+        Raises:
+            DataError: The state is damaged, or from another dataset length or order.
+        """
+        self._batch_order().load(state, self.num_workers)
+
+    def stats(self) -> Stats:
+        """Whether the loader is the bottleneck, and why. Any thread may call this at any time."""
+        return self._runtime.stats()
+
+    def close(self) -> None:
+        """Stop the workers of every iterator, and free the memory. Batches stay valid."""
+        self._runtime.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _is_stream(dataset: Any) -> bool:
@@ -35,45 +121,45 @@ def _is_stream(dataset: Any) -> bool:
 
 
 class _Epoch(Iterator[Any]):
-    """Keeps its workers running, whatever becomes of the loader."""
+    """Keeps its workers running, even if the loader is deleted."""
 
-    def __init__(self, worker_group: WorkerGroup, batches: Batches) -> None:
-        self._worker_group = worker_group
+    def __init__(self, workers: WorkerGroup, batches: Batches) -> None:
+        self._group = workers
         self._batches = batches
 
     def __next__(self) -> Any:
         return next(self._batches)
 
 
-class Loader(Controls):
-    """Batches of NumPy arrays, or of tensors, in an order that depends on (seed, epoch) alone.
+class Loader(BaseLoader):
+    """Batches of NumPy arrays, or of tensors, in an order that depends only on (seed, epoch).
 
     Each ``iter()`` takes the next epoch. The global generators of Python, NumPy and torch are
     seeded for each batch, so a map-style dataset's random augmentations are the same for any
     number of worker processes.
 
     Args:
-        dataset: A table or a DataFrame; or it has ``__len__`` and ``__getitem__``; or only
-            ``__iter__``, and then each worker iterates over it, and it picks its share with
-            ``headrace.shard_iterable``.
-        batch_size: Samples in a batch. With None, samples come as they are.
-        shuffle: Whether each epoch has a random order; or ``Blocks``.
+        dataset: A table, a DataFrame, an object with ``__len__`` and ``__getitem__``, or an
+            iterable. Each worker iterates over its own copy of an iterable, which should pick its
+            share with ``headrace.shard_iterable``.
+        batch_size: Samples in a batch. With None, samples are not batched.
+        shuffle: Whether each epoch has a random order, or a ``Blocks``.
         num_workers: With 0 the caller does the work. None means one for each CPU that we may
             use, or one for an iterable dataset.
-        collate_fn: Makes a batch of a list of samples.
+        collate_fn: Makes a batch from a list of samples.
         timeout: Seconds to wait for a batch, or 0 for no limit.
         prefetch_factor: Batches in flight for each worker.
         persistent_workers: Whether workers stay between epochs.
         multiprocessing_context: "fork", "spawn", "forkserver", or a context.
         output: "numpy" or "torch": what default collation makes. For a table also "arrow".
-        seed: With None, one is drawn from the system.
+        seed: With None, the operating system supplies a random seed.
         shard: ``(rank, world_size)``, or True to ask torch.distributed or the environment.
-        last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
-        batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
-        bucket: A ``Bucket``, for batches of samples that are alike in length.
+        last_batch: What to do with a short batch: "keep", "drop", or "rollover" to the next epoch.
+        batches_per_epoch: The exact length of an epoch. The order continues across epochs.
+        bucket: A ``Bucket``, for batches of samples of similar length.
         weights: One for each row. An epoch draws as many rows as there are, with replacement.
-            For a table also the name of a column: of floats, or of classes to be balanced.
-        retries: How often a batch is tried again after its worker died.
+            For a table, this may also name a column of floats, or a column of classes to balance.
+        retries: How many times a batch is retried after its worker dies.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads. By default they are for a table.
     """
@@ -137,10 +223,12 @@ class Loader(Controls):
         self._is_stream = is_stream
         self._has_seed = seed is not None
         self._check()
-        kind = StreamOrder if is_stream else IndexedOrder
-        self._engine = Engine(
-            kind(dataset, order_options, seeding.draw_from_system() if seed is None else seed)
-        )
+        seed = random.SystemRandom().getrandbits(64) if seed is None else seed
+        if is_stream:
+            self._runtime = Runtime(StreamOrder(dataset, order_options, seed))
+        else:
+            table = dataset._source if is_table(dataset) else None
+            self._runtime = Runtime(IndexedOrder(dataset, table, order_options, seed))
 
     def _check(self) -> None:
         outputs = ("numpy", "torch", "arrow") if is_table(self.dataset) else ("numpy", "torch")
@@ -153,13 +241,13 @@ class Loader(Controls):
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)
 
     def _config(self, start: Start) -> WorkerConfig:
-        batch_order = self._engine.batch_order
-        rank, world_size = start.shard or ranks.in_process_group() or (0, 1)
+        order = self._runtime.order
+        rank, world_size = start.shard or ranks.current()
         assert start.base_seed is not None
         return WorkerConfig(
             dataset=self.dataset,
-            window=batch_order.window,
-            batched=batch_order.is_batched,
+            batching=order.batching,
+            batched=order.is_batched,
             collate_fn=self.collate_fn,
             output=self.output,
             num_workers=self.num_workers,
@@ -172,11 +260,11 @@ class Loader(Controls):
 
     def __iter__(self) -> Iterator[Any]:
         self._check()
-        engine = self._engine
-        start = engine.batch_order.settle()
+        runtime = self._runtime
+        start = runtime.order.decide_start()
         keep = bool(self.persistent_workers and self.num_workers)
-        worker_group = engine.acquire(self, lambda: self._config(start), keep=keep)
-        return _Epoch(worker_group, engine.batch_order.open(worker_group, start))
+        workers = runtime.acquire(self, lambda: self._config(start), keep=keep)
+        return _Epoch(workers, runtime.order.open(workers, start))
 
     def __len__(self) -> int:
-        return self._engine.batch_order.length()
+        return self._runtime.order.length()

@@ -1,6 +1,6 @@
-"""How tables and loaders show themselves.
+"""The repr of a loader.
 
-Of a user's object only the name of its type or function is shown, since its repr may hold a secret.
+A user's object is shown only by the name of its type or function, since its repr may hold a secret.
 None of the user's code runs, and no data is read.
 """
 
@@ -10,7 +10,7 @@ import types
 from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from headrace._base import options as base_options
+from headrace._base.options import RETRIES
 from headrace._order.options import Blocks, Bucket
 from headrace._table.detect import is_table
 
@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-MOST_ITEMS = 8
-MOST_CHARACTERS = 60  # of an item
+MAX_ITEMS = 8
+MAX_CHARACTERS = 60  # of an item
 
-# The options that are shown only if they are none of these.
+# Each of these options is shown unless it is None or one of the listed values.
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "seed": (),
     "shard": (False,),
@@ -41,7 +41,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "worker_init_fn": (),
     "in_order": (True,),
     "timeout": (0,),
-    "retries": (base_options.RETRIES,),
+    "retries": (RETRIES,),
     "on_error": ("raise",),
 }
 _WORDS = ("keep", "drop", "rollover", "numpy", "torch", "arrow", "raise", "skip")
@@ -58,8 +58,8 @@ def _name_of(thing: Any) -> str:
 
 
 def _listed(items: Collection[T], show: Callable[[T], str]) -> str:
-    texts = [show(item) for item, _ in zip(items, range(MOST_ITEMS), strict=False)]
-    texts = [t if len(t) <= MOST_CHARACTERS else f"{t[: MOST_CHARACTERS - 3]}..." for t in texts]
+    texts = [show(item) for item, _ in zip(items, range(MAX_ITEMS), strict=False)]
+    texts = [t if len(t) <= MAX_CHARACTERS else f"{t[: MAX_CHARACTERS - 3]}..." for t in texts]
     more = len(items) - len(texts)
     return ", ".join([*texts, f"and {more:,} more"] if more else texts)
 
@@ -101,10 +101,9 @@ def _is_default(name: str, value: Any) -> bool:
 
 
 def _order_of(members: dict[str, Any]) -> dict[str, Any]:
-    """Our own order has order options, and any other has a sampler."""
-    batch_order = getattr(members.get("_engine"), "batch_order", None)
-    if (order_options := getattr(batch_order, "order_options", None)) is not None:
-        return {"shuffle": order_options.shuffle}
+    order = getattr(members.get("_runtime"), "order", None)
+    if options := getattr(order, "options", None):  # any other order has a sampler
+        return {"shuffle": options.shuffle}
     if members.get("batch_size") is None and members.get("batch_sampler") is not None:
         return {"batch_sampler": members["batch_sampler"]}
     return {"sampler": members["sampler"]} if "sampler" in members else {}

@@ -1,4 +1,4 @@
-"""A bounded, read-only look at a dataset: the objects that it holds, and the names in its code."""
+"""Listing the objects that a dataset holds and the names in its code, with a bounded cost."""
 
 import collections
 import itertools
@@ -10,25 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from headrace._base import seeding
 from headrace._base.references import Reader, names_in
 
-MOST_PARTS = 256
-MOST_MEMBERS = 32  # a longer list or dict holds data
+MAX_PARTS = 256
+MAX_MEMBERS = 32  # a longer list or dict holds data
 _STOCK_PACKAGES = sys.stdlib_module_names | {"headrace", "torch", "numpy"}
 
 
 def _members_of(reader: Reader, path: str, thing: Any) -> Iterable[tuple[Any, ...]]:
     if type(thing) not in (list, tuple, dict):
-        return itertools.islice(reader.references(path, thing), MOST_PARTS)
+        return itertools.islice(reader.references(path, thing), MAX_PARTS)
     pairs = thing.items() if isinstance(thing, dict) else enumerate(thing)
-    return [] if len(thing) > MOST_MEMBERS else [(f"{path}[{k!r:.40}]", v) for k, v in pairs]
+    return [] if len(thing) > MAX_MEMBERS else [(f"{path}[{k!r:.40}]", v) for k, v in pairs]
 
 
 def parts_of(dataset: Any, *, stop_at: Any = ()) -> Iterator[tuple[str, Any]]:
     """The dataset, what it holds and what its code reads, nearest first, each with its path."""
     waiting, reader = collections.deque([("dataset", dataset)]), Reader()
     seen: dict[int, Any] = {}
-    while waiting and len(seen) < MOST_PARTS:
+    while waiting and len(seen) < MAX_PARTS:
         path, part = waiting.popleft()
         if id(part) in seen or type(part) in (int, float, str, bytes, bool, type(None)):
             continue
@@ -39,10 +40,10 @@ def parts_of(dataset: Any, *, stop_at: Any = ()) -> Iterator[tuple[str, Any]]:
 
 
 def generators_in(dataset: Any) -> dict[str, Any]:
-    """Its own random generators, by path. The global ones are seeded for each worker."""
+    """The dataset's random generators by path, without the global ones."""
     torch = sys.modules.get("torch")
     kinds = (random.Random, np.random.Generator, np.random.RandomState, torch and torch.Generator)
-    shared = (random._inst, np.random.mtrand._rand, torch and torch.default_generator)
+    shared = seeding.global_generators().values()
     return {
         path: part
         for path, part in parts_of(dataset)
@@ -51,12 +52,12 @@ def generators_in(dataset: Any) -> dict[str, Any]:
 
 
 def names_used_by(dataset: Any, *, stop_at: Any = ()) -> set[str]:
-    """The names in the methods of the dataset and its parts, but for their constructors."""
+    """The names in the methods of the dataset and its parts, except for their constructors."""
     parts = [part for _, part in parts_of(dataset, stop_at=stop_at)]
     kinds = {
         base for part in parts if not issubclass(type(part), stop_at) for base in type(part).__mro__
     }
-    for kind in kinds:  # also those of installed packages, whose code parts_of leaves out
+    for kind in kinds:  # this includes installed packages, whose code parts_of leaves out
         if str(kind.__module__).partition(".")[0] not in _STOCK_PACKAGES:
             parts += (each for name, each in vars(kind).items() if name != "__init__")
     codes = (part.__code__ for part in parts if type(part) is types.FunctionType)

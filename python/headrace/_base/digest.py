@@ -1,4 +1,4 @@
-"""A digest of a sample, equal in any two processes in which the samples are."""
+"""A digest of a sample. Equal samples have equal digests in any process."""
 
 import hashlib
 import io
@@ -11,11 +11,11 @@ import numpy as np
 
 
 class _Canonical(pickle.Pickler):
-    """Writes values alone: nothing of addresses, strides, hash order or module names."""
+    """Writes only values, and no addresses, strides, hash order or module names."""
 
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, 4)
-        self.fast = True  # no memo, in which equal objects would differ from identical ones
+        self.fast = True  # with a memo, equal objects would differ from identical ones
 
     def persistent_id(self, value: Any) -> Any:
         torch = sys.modules.get("torch")

@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Lock:
-    """Reentrant. Each process has its own, since a fork may copy one that is held."""
+    """A reentrant lock. Each process has its own, since a fork may copy a lock that is held."""
 
     def __init__(self) -> None:
         self._locks: dict[int, threading.RLock] = {}

@@ -1,4 +1,4 @@
-"""Checking a loader's arguments, so that a bad one is refused at once and by name."""
+"""Checking a loader's arguments, so that a bad one raises at once and the error names it."""
 
 import math
 import multiprocessing
@@ -15,7 +15,7 @@ RETRIES = 2
 
 
 class _Unusable(ValueError, AssertionError):
-    """For the arguments that PyTorch's loader takes, and its iterator then refuses."""
+    """For arguments that PyTorch's loader accepts, but that fail an assertion in its iterator."""
 
 
 def whole_number(name: str, value: Any, least: int, most: int = 2**31 - 2) -> int:
@@ -51,7 +51,7 @@ def start_context(value: Any) -> None:
 
 
 def check_workers(loader: Any, *, is_stream: bool) -> None:
-    """The options that both loaders have, as the loader's attributes give them."""
+    """Check the attributes that both loaders have."""
     workers = whole_number("num_workers", loader.num_workers, 0, _core.MAX_WORKERS)
     if workers and loader.prefetch_factor == 0:
         raise _Unusable("prefetch_factor must be greater than 0, but got prefetch_factor=0")

@@ -1,4 +1,4 @@
-"""What an object refers to by name, read without running any of its code."""
+"""Listing what an object refers to by name, without running any of its code."""
 
 import argparse
 import collections
@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# Their objects hold no data of a dataset's, but change all the time.
+# The objects of these packages change all the time, but hold none of a dataset's data.
 _OPAQUE_PACKAGES = sys.stdlib_module_names | {
     *("headrace", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"),
     *("fsspec", "botocore", "urllib3", "requests", "loguru", "tqdm", "wandb"),
@@ -31,7 +31,7 @@ _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 class Reference(NamedTuple):
     path: str
     value: Any
-    is_lazy: bool = False  # its first use makes it, so that it is no change when it appears
+    is_lazy: bool = False  # it is created on first use, so its appearance is not a change
 
 
 def _mro(kind: type) -> tuple[type, ...]:
@@ -56,7 +56,7 @@ def _is_library_file(path: str) -> bool:
 
 
 def is_users_module(module: object) -> bool:
-    """Whether it is part of the program, and not of Python or of an installed package."""
+    """Whether the module is part of the program, and not of Python or of an installed package."""
     if not issubclass(type(module), types.ModuleType):
         return False
     names: dict[str, Any] = vars(types.ModuleType)["__dict__"].__get__(module)
@@ -147,7 +147,7 @@ def _of_class(path: str, kind: type) -> Iterator[Reference]:
 
 
 class Reader:
-    """Lists references. It is for one walk, during which classes are taken to stay the same."""
+    """Lists references. Use one for each walk: it assumes that classes do not change."""
 
     def __init__(self) -> None:
         self._layouts: dict[int, _Layout | None] = {}

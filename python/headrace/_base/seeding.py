@@ -4,7 +4,6 @@ import contextlib
 import functools
 import itertools
 import math
-import os
 import random
 import struct
 import sys
@@ -12,17 +11,22 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
-import numpy.random  # NumPy would import this lazily, and so anew in each forked worker
+import numpy.random  # NumPy imports this lazily, which each forked worker would repeat
 
 State = tuple[Any, Any, Any]
 T = TypeVar("T")
 
-# Python's generator, then the position and the cached Gaussians. It is part of a stream's state.
+# Python's generator, NumPy's position and the cached Gaussians. Saved stream states hold this.
 _PACKED = struct.Struct("<625Iidid")
 
 
 def _torch_generator() -> Any:
     return getattr(sys.modules.get("torch"), "default_generator", None)
+
+
+def global_generators() -> dict[str, Any]:
+    of_python = random.seed.__self__  # type: ignore[attr-defined]
+    return {"random": of_python, "numpy": np.random.mtrand._rand, "torch": _torch_generator()}
 
 
 def get_state() -> State:
@@ -32,7 +36,7 @@ def get_state() -> State:
 
 def set_numpy_state(generator: Any, state: dict[str, Any]) -> None:
     if isinstance(key := state["state"].get("key"), np.ndarray):
-        state["state"]["key"] = key.tolist()  # which NumPy reads twenty times as fast
+        state["state"]["key"] = key.tolist()  # NumPy reads a list twenty times as fast
     generator.set_state(state)
 
 
@@ -45,7 +49,7 @@ def set_state(state: State) -> None:
 
 
 def pack_state() -> bytes:
-    """Their state as plain numbers, quickly. Only for programs that use torch."""
+    """The state of all three generators as bytes. torch must have been imported."""
     _, words, gauss = random.getstate()
     of_numpy = np.random.get_state(legacy=False)
     if of_numpy["bit_generator"] != "MT19937":
@@ -65,11 +69,11 @@ def set_packed_state(packed: bytes) -> None:
     _torch_generator().set_state(sys.modules["torch"].from_numpy(of_torch.copy()))
 
 
-class Aside:
-    """A private state of the global generators, which is theirs within a ``with``."""
+class PrivateGenerators:
+    """A separate state for the global generators, which they use inside a ``with`` block."""
 
     def __init__(self, value: int | None = None) -> None:
-        """It begins as they are now, or else from a seed."""
+        """Start from the seed `value`, or else from a copy of the current state."""
         self._own = get_state()
         if value is not None:
             with self:
@@ -84,18 +88,20 @@ class Aside:
         set_state(self._outer)
 
 
-def call_with(generators: Aside | None, function: Callable[..., T], *arguments: Any) -> T:
+def call_with(
+    generators: PrivateGenerators | None, function: Callable[..., T], *arguments: Any
+) -> T:
     with generators or contextlib.nullcontext():
         return function(*arguments)
 
 
-def items_with(generators: Aside, items: Iterator[T]) -> Iterator[T]:
-    """The same items, each drawn with those generators. It can go on after an exception."""
+def items_with(generators: PrivateGenerators, items: Iterator[T]) -> Iterator[T]:
+    """The same items, each made with those generators. It can continue after an exception."""
     return map(functools.partial(call_with, generators, next), itertools.repeat(items))
 
 
 def seed(value: int) -> None:
-    """Seed them from 64 bits. The three are one algorithm, so each gets a different number."""
+    """Seed all three from 64 bits. They use the same algorithm, so each gets a different number."""
     random.seed(value)
     np.random.seed(value >> 32)
     if generator := _torch_generator():
@@ -111,17 +117,13 @@ def seed_as_torch_does(base_seed: int, worker: int) -> None:
 
 
 def derive(*numbers: int) -> int:
-    """A 62-bit seed that is unrelated to the numbers, and to that of any others."""
+    """Hash the numbers to a 62-bit seed."""
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0]) >> 2
 
 
-def draw_from_global() -> int:
-    """From torch's generator, as torchvision would; or without torch, from Python's."""
+def draw_from_global(generator: Any = None) -> int:
+    """Draw a seed from `generator` or torch's global one. Without torch, use Python's."""
     if not _torch_generator():
         return random.getrandbits(63)
     torch = sys.modules["torch"]
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_())
-
-
-def draw_from_system() -> int:
-    return int.from_bytes(os.urandom(8))
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))

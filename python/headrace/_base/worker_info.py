@@ -1,4 +1,4 @@
-"""What a dataset can learn of the worker that runs it."""
+"""What a dataset can find out about the worker that runs it."""
 
 import contextlib
 import copy
@@ -24,11 +24,11 @@ class WorkerInfo:
     epoch: int
 
 
-def noting_reads(info: T, asked: set[str]) -> T:
-    """A copy of a worker's info that adds each attribute that is read to `asked`."""
+def recording_reads(info: T, asked: set[str]) -> T:
+    """A copy of a worker's info that adds the name of each attribute that is read to `asked`."""
     kind: Any = type(info)
 
-    class Noting(kind):  # type: ignore[misc]
+    class Recording(kind):  # type: ignore[misc]
         __slots__ = ()
 
         def __getattribute__(self, name: str) -> Any:
@@ -41,15 +41,17 @@ def noting_reads(info: T, asked: set[str]) -> T:
         def __repr__(self) -> str:
             return repr(info)
 
-    return object.__new__(Noting)
+    return object.__new__(Recording)
 
 
 class Role(NamedTuple):
+    """What the current thread is doing for a loader."""
+
     info: WorkerInfo | None
-    share: int  # of a stream
+    share: int  # which share of a stream this worker takes
     shares: int
-    asked: set[str]  # about the worker; "share" stands for shard_iterable
-    as_tensors: bool | None = None  # the loader's output; None outside of ours
+    asked: set[str]  # the attributes that the dataset has read, and "share" for shard_iterable
+    as_tensors: bool | None = None  # None outside our loaders
 
 
 class _OfThread(threading.local):
@@ -61,7 +63,7 @@ _of_process: Role | None = None
 
 
 def set_role(role: Role | None, *, whole_process: bool = False) -> Role | None:
-    """Set this thread's, and return what it was."""
+    """Set this thread's role, and return the previous one."""
     global _of_process  # noqa: PLW0603
     if whole_process:
         _of_process = role
@@ -79,15 +81,15 @@ def _role() -> Role:
 
 
 def wants_tensors() -> bool:
-    """For a table's transform. Outside of our loaders it is true once torch has been imported,
-    since torchvision's transforms would pass NumPy arrays through unchanged."""
+    """Whether a table's transform gets tensors. Outside our loaders it does once torch has been
+    imported, since torchvision's transforms would pass NumPy arrays through unchanged."""
     as_tensors = _role().as_tensors
     return sys.modules.get("torch") is not None if as_tensors is None else as_tensors
 
 
 @contextlib.contextmanager
 def giving_tensors(as_tensors: bool) -> Iterator[None]:
-    """Within it, that is the answer of wants_tensors on this thread."""
+    """Inside this block, wants_tensors returns `as_tensors` on this thread."""
     outer = set_role(_role()._replace(as_tensors=as_tensors))
     try:
         yield
@@ -104,8 +106,8 @@ def worker_info() -> WorkerInfo | None:
 def shard_iterable(iterable: Iterable[T]) -> Iterator[T]:
     """This rank's and this worker's share of the items, for a dataset's ``__iter__``.
 
-    Items go to the ranks in turn, and a rank's to its workers in turn. Each is still made in every
-    worker, so shard what is cheap, such as lines or file names, and parse afterwards.
+    Items go to the ranks in turn, and then to each rank's workers in turn. Every worker still
+    iterates over all items, so shard something cheap, such as file names, and parse afterwards.
     """
     _, share, shares, asked, _ = _role()
     asked.add("share")

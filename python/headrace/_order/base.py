@@ -1,87 +1,104 @@
-"""A batch order: where in its order a loader stands, from one iterator to the next.
+"""The interface of a batch order, which keeps a loader's position from one iterator to the next.
 
-There are three kinds: our order, a sampler's, and a stream.
+There are three kinds: IndexedOrder, StreamOrder and SamplerOrder.
 """
 
 import abc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from headrace._order.ranks import Place
-from headrace._order.window import Window
-
-if TYPE_CHECKING:
-    from headrace._worker.engine import WorkerGroup
-
-State = dict[str, Any]
+from headrace import _core
+from headrace._order.plans import Plan
+from headrace._order.states import State
+from headrace._order.stream_options import Batching
 
 
 class Batches(Protocol):
-    """One epoch's batches, as _core.Iterator gives them."""
+    """One epoch's batches."""
 
     def __next__(self) -> Any: ...
     def peek(self) -> Any: ...
     def close(self) -> None: ...
 
 
+class Workers(Protocol):
+    """The workers that run an order's plans. WorkerGroup describes the members."""
+
+    size: int
+    is_persistent: bool
+    is_stale: bool
+    config: Any  # orders read its dataset, base_seed and stream_ranks
+
+    def run(self, plan: Plan, positions: list[Any] | None = None) -> _core.Iterator: ...
+    def restart_if_ended(self, base_seed: int | None) -> None: ...
+    def note_epoch(self, epoch: int) -> None: ...
+
+
 @dataclass
 class Start:
-    """How the next iterator begins. The seeds that are None are for PyTorch's code to draw."""
+    """How the next iterator starts. If one of the first two seeds is None, PyTorch draws it."""
 
-    epoch: int  # as the workers are told it
+    epoch: int  # the epoch that the workers see
     base_seed: int | None = None
     datapipe_seed: int | None = None
-    seed: int | None = None  # of our order, in which each batch is seeded
-    shard: Place | None = None
-    is_resumed: bool = False  # a stream, from a position
-    is_fresh: bool = False  # a stream that PyTorch would begin in iter(loader)
-    sampler: Iterable[Any] = ()  # on which to call iter(), whenever PyTorch would on its own
+    seed: int | None = None  # the seed of our order, from which each batch is seeded
+    shard: tuple[int, int] | None = None
+    is_resumed: bool = False  # a stream continues from a position
+    is_fresh: bool = False  # PyTorch would start this stream inside iter(loader)
+    sampler: Iterable[Any] = ()  # PyTorch's code calls iter() on this instead of its sampler
 
 
 class BatchOrder(abc.ABC):
     is_batched: bool
-    seed: int | None  # None where the seeding is PyTorch's
-    window: Window | None = None  # of a stream
-    plans_rows = False  # in C, and so can plan a table's loads
-    is_random = False  # it is known to be
-    block_rows = 0  # of its shuffle, if the user has chosen that
-    has_sampler = False  # of the user's, that chooses its rows
-    is_managed = False  # a framework's loop sets its epoch at each iter()
-    is_same_on_all_ranks = False  # a framework shares its batches out
-    keeps_workers = False  # because they hold what the next epoch needs
+    seed: int | None  # None if the workers are seeded as PyTorch seeds them
+    batching: Batching | None = None  # only a stream has this
+    plans_rows = False  # C chooses the rows, so it can also plan a table's loads
+    is_random = False  # the order is known to be random
+    block_rows = 0  # the block size of the shuffle, if the user has chosen one
+    has_sampler = False  # the user's sampler chooses the rows
+    is_managed = False  # a framework's loop sets the epoch at each iter()
+    is_same_on_all_ranks = False  # a framework divides the batches among the ranks
+    keeps_workers = False  # the workers hold samples or positions that the next epoch needs
 
     @property
     def dataset_epoch(self) -> int:
-        """That this batch order has told the dataset, or -1."""
+        """The epoch that this order last passed to the dataset's set_epoch, or -1."""
         return -1
 
     @abc.abstractmethod
-    def settle(self) -> Start:
-        """Decide where the next iterator begins."""
+    def decide_start(self) -> Start:
+        """Decide where the next iterator starts."""
 
     @abc.abstractmethod
-    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
-        """Begin it. From now on the state is that of these batches."""
+    def open(self, workers: Workers, start: Start) -> Batches:
+        """Start the iterator. From here on, the state follows these batches."""
 
     @abc.abstractmethod
     def length(self) -> int: ...
 
     @abc.abstractmethod
-    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
-        """With `tells`, a sampler or a stream that has set_epoch hears of it."""
+    def set_epoch(self, epoch: int, *, propagate: bool = True) -> None:
+        """With `propagate`, also call set_epoch on the sampler or the stream."""
 
     @abc.abstractmethod
     def delivered(self) -> int:
-        """How many batches the current epoch has had."""
+        """The number of batches that the current epoch has delivered."""
 
     @abc.abstractmethod
-    def bookmark(self) -> Callable[[], State]:
-        """A function that gives the state as it is now. It is cheap until it is called."""
+    def save_lazily(self) -> Callable[[], State]:
+        """A function that returns the current state. Only calling that function is expensive."""
 
     def save(self) -> State:
-        return self.bookmark()()
+        return self.save_lazily()()
 
     @abc.abstractmethod
     def load(self, state: State, num_workers: int) -> None:
-        """Have the next iterator go on from there; or raise DataError, and change nothing."""
+        """Make the next iterator continue from the state, or raise DataError and change nothing."""
+
+
+def set_dataset_epoch(dataset: Any, epoch: int) -> None:
+    """Call set_epoch, unless the dataset has that epoch: all workers may share its memory."""
+    current = getattr(dataset, "epoch", None)
+    if hasattr(dataset, "set_epoch") and not (isinstance(current, int) and current == epoch):
+        dataset.set_epoch(epoch)

@@ -1,4 +1,4 @@
-"""What the digests of a stream's items show. The extension's Digests type takes them."""
+"""Comparing the digests of a stream's items, which _core.Digests computes."""
 
 import contextlib
 import os
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-LEAST_ITEMS = 4  # whose agreement is no accident
+MIN_ITEMS = 4  # fewer items than this may be equal by chance
 SUMMARY = np.dtype(
     [(name, "u8") for name in ("count", "total", "repeats", "may_vary", "n_least")]
     + [("least", "u8", 16)]
 )
 
-Summaries = NDArray[np.void]  # that of the whole item, then one for each field
+Summaries = NDArray[np.void]  # one for the whole item, then one for each of its fields
 
 
 def _outline_tensor(tensor: Any, torch: Any) -> Any:
@@ -27,8 +27,8 @@ def _outline_tensor(tensor: Any, torch: Any) -> Any:
     return tensor.detach().as_subclass(torch.Tensor) if tensor.is_cpu else None
 
 
-def outline(value: Any, is_costly: bool) -> Any:
-    """Plain values that stand for an object. A repr is taken only if `is_costly`."""
+def outline(value: Any, may_use_repr: bool) -> Any:
+    """Plain values to digest instead of an object. Its repr is used only if `may_use_repr`."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor):
         return _outline_tensor(value, torch)
@@ -40,20 +40,20 @@ def outline(value: Any, is_costly: bool) -> Any:
         return dict(value)
     if isinstance(value, set | frozenset):
         return len(value)
-    if hasattr(type(value), "getpixel"):  # an image of Pillow's, which is not decoded for this
+    if hasattr(type(value), "getpixel"):  # a Pillow image, which must not be decoded here
         width, height = value.size
         points = [] if getattr(value, "tile", None) else range(1, 8)
         return value.size, [value.getpixel((width * i // 8, height * i // 8)) for i in points]
     state: Any = None
     with contextlib.suppress(TypeError):  # it has native members
-        state = object.__getstate__(value)  # its __dict__; or that, and its slots
+        state = object.__getstate__(value)  # its __dict__, or a tuple of that and its slots
     attributes = {**(state[0] or {}), **state[1]} if type(state) is tuple else state or {}
     if public := {name: each for name, each in attributes.items() if name[0] != "_"}:
         return public
     kind: Any = type(value)
     if kind.__repr__ is object.__repr__:
         return attributes
-    text = repr(value) if is_costly else ""
+    text = repr(value) if may_use_repr else ""
     return None if " at 0x" in text else text
 
 
@@ -62,12 +62,12 @@ def read_summaries(data: bytes) -> Summaries:
 
 
 def is_distinct(field: Any) -> bool:
-    """Whether its values look like ids."""
-    return bool(field["repeats"] == 0 and field["count"] >= LEAST_ITEMS)
+    """Whether the field's values look like ids."""
+    return bool(field["repeats"] == 0 and field["count"] >= MIN_ITEMS)
 
 
 def are_same_rows(expected: bytes, found: bytes, summaries: Summaries) -> bool:
-    """Whether two sums are of the same rows. Noise may differ, if another field has ids."""
+    """Whether two sums are of the same rows. Random fields may differ if an id field agrees."""
     is_equal = np.frombuffer(expected, "u8") == np.frombuffer(found, "u8")
     fields = list(zip(is_equal[1:], summaries[1:], strict=False))
     return bool(is_equal.all()) or (

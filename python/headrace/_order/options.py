@@ -9,17 +9,17 @@ from numpy.typing import ArrayLike
 
 from headrace import _core
 from headrace._base import options
+from headrace._order.ranks import Shard
 
 LastBatch = Literal["keep", "drop", "rollover"]
-Shard = bool | tuple[int, int]
 
 
 @dataclass(frozen=True)
 class Blocks:
-    """A shuffle that keeps reading local: for ``shuffle=``.
+    """A value for ``shuffle=`` that keeps reads close together.
 
-    Runs of ``size`` consecutive rows are shuffled, and then the rows within each ``window`` of
-    that order. A stream has only the second step.
+    Blocks of ``size`` consecutive rows are shuffled first. Then each ``window`` rows of the result
+    are shuffled. For a stream, only the second step applies.
     """
 
     __module__ = "headrace"
@@ -34,15 +34,15 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class Bucket:
-    """Batches of samples that are alike in length: for ``bucket=``.
+    """A value for ``bucket=`` that puts samples of similar length in the same batch.
 
     Args:
-        by: The length of each row, as an array. On a stream, a function that gives a sample's
-            length, or the key of the item to measure.
-        max_tokens: Replaces ``batch_size``: the most that a batch's size times its longest length
-            may be. A sample that is longer goes alone.
+        by: The length of each row, as an array. For a stream, a function that returns a sample's
+            length, or the key of the value to measure.
+        max_tokens: Replaces ``batch_size``: the limit on a batch's size times its longest length.
+            A sample that is longer than this gets a batch of its own.
         window: How many rows are sorted together.
-        noise: In a random order, lengths within this fraction of each other may change places.
+        noise: In a random order, lengths within this fraction of each other may be swapped.
     """
 
     __module__ = "headrace"
@@ -124,7 +124,7 @@ class OrderOptions:
         return bool(self.max_tokens or (self.batches_per_epoch and keeps_last))
 
     def row_choosers(self) -> list[str]:
-        """The names of the options in use that choose rows in a way that PyTorch's cannot."""
+        """The options in use that choose rows in a way that PyTorch's options cannot."""
         in_use = {
             "shuffle": isinstance(self.shuffle, Blocks),
             "shard": bool(self.shard),

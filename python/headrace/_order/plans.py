@@ -1,4 +1,4 @@
-"""Descriptions of an epoch's order, which the engine carries out."""
+"""Plans: descriptions of one epoch, which the C engine runs."""
 
 from array import array
 from collections.abc import Callable, Iterator, Sequence
@@ -8,24 +8,24 @@ if TYPE_CHECKING:
     from headrace._core import Schedule
 
 Plan = NewType("Plan", tuple[Any, ...])
-GOOD = 2
+GOOD = 2  # see new_tally
 
 
 class Rows(list[int]):
-    """A batch of our order on its way through someone else's sampler, with its seeds."""
+    """A batch of our order that keeps its seeds while it passes through another sampler."""
 
     __slots__ = ("seeds",)
-    seeds: tuple[int, int]  # its own, and that of its epoch's rows
+    seeds: tuple[int, int]  # the seed of the batch, and the seed of the epoch's rows
 
 
 def new_tally(batches: int = 0, digest: int = 0) -> "array[int]":
-    """How many of a sampler's batches have had their turn, and a digest of their rows. From GOOD
-    on it has the same again, without the failed batches at the end."""
+    """The number of a sampler's batches that were delivered or failed, and a digest of their rows.
+    Index GOOD starts a second such pair, which leaves out the failed batches at the end."""
     return array("Q", (batches, digest) * 2)
 
 
 def of_order(schedule: "Schedule") -> Plan:
-    """Our order, from where the schedule stands to the end of that epoch."""
+    """Our order, from the schedule's position to the end of that epoch."""
     return Plan(("order", schedule))
 
 
@@ -43,15 +43,15 @@ def of_sampler(
     """Whatever a sampler yields: batches of keys, or single ones.
 
     Args:
-        rows_seed: For the random choices of a table's fields.
-        seed_of: Gives a batch's seeds, as Rows has them, from its number and its keys.
-        cut: A batch size and drop_last, if `keys` yields int64 arrays of rows, of any length.
-        keeps_step: Other ranks take the same steps, so no batch may be passed over.
+        rows_seed: Seeds the random choices of a table's fields.
+        seed_of: Takes a batch's number and keys, and returns seeds like those of Rows.
+        cut: The batch size and drop_last, if `keys` yields int64 arrays of rows of any length.
+        keeps_step: Other ranks take the same steps, so no batch may be skipped.
     """
-    manner = (batched, *(cut or (0, False)), keeps_step)
-    return Plan(("sampler", epoch, rows_seed, keys, seed_of, *manner, tally))
+    batching = (batched, *(cut or (0, False)), keeps_step)
+    return Plan(("sampler", epoch, rows_seed, keys, seed_of, *batching, tally))
 
 
-def of_stream(lap: int, seed: int, marks: Sequence[bytes], turn: int) -> Plan:
-    """Each worker's own pass over an iterable dataset, from its mark if that is not empty."""
-    return Plan(("stream", lap, seed, tuple(marks), turn))
+def of_stream(pass_number: int, seed: int, positions: Sequence[bytes], turn: int) -> Plan:
+    """One pass over an iterable dataset. Each worker starts at its packed WorkerPosition."""
+    return Plan(("stream", pass_number, seed, tuple(positions), turn))

@@ -1,4 +1,4 @@
-"""What the saved states of all batch orders have in common. docs/order.md describes the format."""
+"""The envelope of a saved state: its kind, version and checksum. See docs/order.md."""
 
 import json
 import zlib
@@ -7,65 +7,69 @@ from typing import Any
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._order.base import State
 
-VERSION = 2  # of the kinds that are written here; the C library writes that of an order
+State = dict[str, Any]
+
+VERSION = 2  # of sampler and stream states
 
 _KINDS = {
     "order": "a map-style dataset in headrace's order",
     "sampler": "a map-style dataset in a sampler's order",
     "stream": "an iterable dataset",
 }
+# The checksum leaves these members out. The texts are large and have their own checksums, and a
+# dataset's own states need not be JSON-serialisable.
+_UNCHECKED = {"sampler": ("texts",), "stream": ("datasets", "openings")}
 
 
 def damaged(reason: str) -> DataError:
     return DataError(f"the state is damaged: {reason}")
 
 
-def to_text(state: State) -> str:
+def mismatch(reason: str) -> DataError:
+    return DataError(f"the state is from another order: {reason}")
+
+
+def to_json(state: State) -> str:
     try:
         return json.dumps(state, sort_keys=True)
     except (TypeError, ValueError, RecursionError) as error:
         raise damaged(str(error)) from None
 
 
-def of_kind(kind: str, state: Any) -> State:
-    """A copy of the state, if it is of this kind."""
-    if not isinstance(state, Mapping):
-        raise damaged(f"it is a {type(state).__name__}, and should be a dict")
-    found = state.get("kind")
+def _checksum(state: State) -> int:
+    left_out = ("check", *_UNCHECKED[state["kind"]])
+    return zlib.crc32(to_json({k: v for k, v in state.items() if k not in left_out}).encode())
+
+
+def wrap(kind: str, members: State) -> State:
+    state = {"kind": kind, "version": VERSION, **members}
+    return state | {"check": _checksum(state)}
+
+
+def unwrap(kind: str, given: Any) -> State:
+    """Check the envelope, and return a shallow copy of the state."""
+    if not isinstance(given, Mapping):
+        raise damaged(f"it is a {type(given).__name__}, and should be a dict")
+    state = dict(given)
+    found, version = state.get("kind"), state.get("version")
     if not isinstance(found, str) or found not in _KINDS:
         raise damaged(f"its kind is {found!r:.40}; it is not from a headrace loader")
     if found != kind:
-        raise DataError(
-            f"the state is from another order: it is that of {_KINDS[found]}, "
-            f"and this loader has {_KINDS[kind]}"
-        )
-    return dict(state)
-
-
-def seal(kind: str, members: State) -> State:
-    state = {"kind": kind, "version": VERSION, **members}
-    return state | {"check": zlib.crc32(to_text(state).encode())}
-
-
-def unseal(state: State) -> None:
-    """Check what `seal` made."""
-    version = state.get("version")
+        raise mismatch(f"it is that of {_KINDS[found]}, and this loader has {_KINDS[kind]}")
+    if kind == "order":  # the C library writes and checks the rest of this envelope
+        return state
     if isinstance(version, int) and version > VERSION:
         raise DataError(
             f"the state has version {version}, and needs a headrace newer than {_core.version}"
         )
-    members = {name: value for name, value in state.items() if name != "check"}
-    if state.get("check") != zlib.crc32(to_text(members).encode()):
+    if state.get("check") != _checksum(state):
         raise damaged("its checksum does not match")
+    return state
 
 
 def compare(saved: State, ours: State) -> None:
-    """Refuse a state that differs in any of these members, which are named as users know them."""
+    """Raise DataError if `saved` differs in any member of `ours`. The message shows the key."""
     for name, value in ours.items():
         if saved.get(name) != value:
-            raise DataError(
-                f"the state is from another order: its {name} is {saved.get(name)!r}, "
-                f"and this loader's is {value!r}"
-            )
+            raise mismatch(f"its {name} is {saved.get(name)!r}, and this loader's is {value!r}")

@@ -1,46 +1,40 @@
-"""The batch order of an iterable dataset, whose position is a mark for each worker."""
+"""The batch order of an iterable dataset. An epoch is one pass, unless it has a fixed length."""
 
 import dataclasses
 import functools
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sized
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace._base import seeding
 from headrace._errors import DataError, warn
-from headrace._order import ranks as order_ranks
-from headrace._order import states as order_states
-from headrace._order import stream_positions
-from headrace._order import window as order_window
-from headrace._order.base import Batches, BatchOrder, Start, State
+from headrace._order import ranks, states, stream_positions
+from headrace._order.base import Batches, BatchOrder, Start, Workers, set_dataset_epoch
 from headrace._order.options import OrderOptions
-from headrace._order.stream_batches import Flow, Position, Progress
-from headrace._order.stream_positions import Mark
+from headrace._order.states import State
+from headrace._order.stream_batches import Progress, StreamBatches, StreamPosition
+from headrace._order.stream_options import Batching, batching_for
+from headrace._order.stream_positions import NEEDS_STATE, WorkerPosition, has_state
 from headrace._order.stream_shares import ShareChecks
-from headrace._worker.context import tell_epoch
-from headrace._worker.passes import NEEDS_STATE, has_state, needs_replay
-
-if TYPE_CHECKING:
-    from headrace._worker.engine import WorkerGroup
 
 
 @dataclass(frozen=True)
-class _Place:
+class _EpochPosition:
     epoch: int
-    position: Position
-    batches: int = 0  # that the epoch has had
-    seeds: tuple[int | None, int | None] = (None, None)  # that PyTorch's code drew for it
-    may_roll_on: bool = False  # it has been loaded, and may turn out to be the epoch's end
+    stream: StreamPosition
+    batches: int = 0  # delivered in this epoch
+    seeds: tuple[int | None, int | None] = (None, None)  # the seeds that PyTorch's code drew
+    may_be_end: bool = False  # it was loaded, and may turn out to be the end of the epoch
 
 
 @dataclass
-class _Tally:
-    """How far an iterator has come. It outlives the iterator, whose workers do not."""
+class _EpochProgress:
+    """How far an iterator has come. The order keeps this after the iterator has been deleted."""
 
-    start: _Place
-    progress: Progress
+    start: _EpochPosition
+    stream: Progress
     batches: int
     is_finished: bool = False
 
@@ -48,307 +42,269 @@ class _Tally:
     def is_peek(self) -> bool:
         return not self.is_finished and self.batches - self.start.batches <= 1
 
-    def place(self) -> _Place:
-        return _Place(self.start.epoch, self.progress.position(), self.batches, self.start.seeds)
+    def position(self) -> _EpochPosition:
+        start = self.start
+        return _EpochPosition(start.epoch, self.stream.position(), self.batches, start.seeds)
 
 
 class _Epoch:
-    """Takes one epoch's batches from a flow."""
+    """Takes one epoch's batches from a StreamBatches."""
 
-    def __init__(self, tally: _Tally, flow: Flow, limit: int | None) -> None:
-        self._tally = tally
-        self._flow = flow
+    def __init__(self, progress: _EpochProgress, batches: StreamBatches, limit: int | None) -> None:
+        self._progress = progress
+        self._batches = batches
         self._limit = limit
         self._is_closed = False
 
-    def _roll_on(self) -> None:
-        """The state was taken after the epoch's last batch, which nobody could know then."""
-        tally = self._tally
-        base_seed, datapipe_seed = tally.start.seeds
+    def _begin_next_epoch(self) -> None:
+        """The loaded state was saved after the epoch's last batch, which was not known then."""
+        progress = self._progress
+        base_seed, datapipe_seed = progress.start.seeds
         base_seed = base_seed and seeding.derive(base_seed)
-        self._flow.worker_group.renew(base_seed)
-        self._flow.turn_lap()
-        position = tally.progress.position()
-        tally.start, tally.batches = (
-            _Place(position.lap, position, 0, (base_seed, datapipe_seed)),
-            0,
-        )
+        self._batches.workers.restart_if_ended(base_seed)
+        self._batches.begin_next_pass()
+        stream = progress.stream.position()
+        progress.start = _EpochPosition(stream.pass_number, stream, 0, (base_seed, datapipe_seed))
+        progress.batches = 0
 
     def __next__(self) -> Any:
-        tally = self._tally
-        if tally.is_finished or self._is_closed:
+        progress = self._progress
+        if progress.is_finished or self._is_closed:
             raise StopIteration
         try:
-            batch = next(self._flow)
+            batch = next(self._batches)
         except StopIteration:
-            rolls_on = tally.start.may_roll_on and tally.batches == tally.start.batches
-            if self._flow.is_cut_off or not rolls_on:
-                tally.is_finished = not self._flow.is_cut_off
+            was_end = progress.start.may_be_end and progress.batches == progress.start.batches
+            if self._batches.is_cut_off or not was_end:
+                progress.is_finished = not self._batches.is_cut_off
                 raise
-            self._roll_on()
+            self._begin_next_epoch()
             return next(self)
-        tally.batches += 1
-        tally.is_finished = tally.batches == self._limit
+        progress.batches += 1
+        progress.is_finished = progress.batches == self._limit
         return batch
 
     def peek(self) -> Any:
-        return None if self._tally.is_finished else self._flow.peek()
+        return None if self._progress.is_finished else self._batches.peek()
 
     def close(self) -> None:
         self._is_closed = True
         if self._limit is None:
-            self._flow.close()
+            self._batches.close()
 
 
-def _check_lanes(marks: Sequence[Any], num_workers: int) -> None:
-    if marks and len(marks) != max(num_workers, 1):
+def _check_worker_count(positions: Sized, num_workers: int) -> None:
+    if len(positions) not in (0, max(num_workers, 1)):
         raise DataError(
-            f"the state holds the positions of {len(marks)} workers in their shares of the "
+            f"the state holds the positions of {len(positions)} workers in their shares of the "
             f"stream, so it cannot be resumed with num_workers={num_workers}"
         )
 
 
-def _tell_once(dataset: Any, told: list[int], lap: int) -> None:
-    if told != [lap]:
-        told[:] = [lap]
-        tell_epoch(dataset, lap)
-
-
-def _unsealed(given: Any) -> tuple[State, list[Mark]]:
-    """The dataset's own states lie outside the seal, since they may be of any type."""
-    state = order_states.of_kind("stream", given)
-    own = {name: state.pop(name, None) for name in ("datasets", "openings")}
-    order_states.unseal(state)
-    for states in own.values() if "checks" in state else [own["datasets"]]:
-        if not (isinstance(states, list) and len(states) == len(state["lanes"])):
-            raise order_states.damaged("it lacks the dataset's own states")
-    return state, stream_positions.from_state(state, own)
-
-
-def without_own_states(given: State) -> State:
-    """The same position, to be reached by reading the stream again."""
-    state, marks = _unsealed(given)
-    del state["check"]
-    members, own = stream_positions.to_state([mark.without_own_states() for mark in marks])
-    return order_states.seal("stream", state | members) | own
+def _set_epoch_once(dataset: Any, latest: list[int], epoch: int) -> None:
+    if latest != [epoch]:
+        latest[:] = [epoch]
+        set_dataset_epoch(dataset, epoch)
 
 
 class StreamOrder(BatchOrder):
     """Without a `seed`, the workers are seeded as PyTorch seeds them."""
 
-    window: order_window.Window
+    batching: Batching
 
-    def __init__(self, dataset: Any, order_options: OrderOptions, seed: int | None) -> None:
+    def __init__(self, dataset: Any, options: OrderOptions, seed: int | None) -> None:
         self.dataset = dataset
-        self.order_options = order_options
+        self.options = options
         self.seed = None if seed is None else operator.index(seed)
-        self.is_batched = order_options.is_batched
-        self.window = order_window.of_stream(order_options)
-        self._rolls_over = order_options.last_batch == "rollover"
-        self.keeps_workers = self._rolls_over or order_options.batches_per_epoch is not None
-        self._start = _Place(0, Position(0))  # of the next iterator, unless `_newest` has moved on
-        self._newest: _Tally | None = None
-        self._flow: Flow | None = None  # that goes on from one epoch to the next
-        self._repeats = False  # the newest iterator's epoch has been asked for again
-        self._holders: weakref.ref[WorkerGroup] | None = None  # of the samples that roll over
+        self.is_batched = options.is_batched
+        self.batching = batching_for(options)
+        self._limit = options.batches_per_epoch
+        self._rolls_over = options.last_batch == "rollover"
+        self.keeps_workers = self._rolls_over or self._limit is not None
+        self._start = _EpochPosition(0, StreamPosition(0))  # see _next_start
+        self._newest: _EpochProgress | None = None  # the progress of the newest iterator
+        self._endless: StreamBatches | None = None  # continues from one epoch to the next
+        self._repeats = False  # set_epoch has asked for the newest iterator's epoch again
+        self._holders: weakref.ref[Workers] | None = None  # they hold the samples that roll over
         self._has_warned = False
-        has_length = order_options.batches_per_epoch is not None
         self._checks = ShareChecks(
-            is_shard_given=bool(order_options.shard), has_fixed_length=has_length
+            is_shard_given=bool(options.shard), has_fixed_length=self._limit is not None
         )
-        # Otherwise the dataset's epoch is its owner's business, until our set_epoch is called.
-        self._tells_laps = self.keeps_workers
-        self._told: list[int] = []  # the lap that the dataset heard of last
-        # Not a method, by which the flow and this batch order would keep each other's workers running.
-        self._tell_lap = functools.partial(_tell_once, dataset, self._told)
+        # If this is false, we leave the dataset's epoch alone until our set_epoch is called.
+        self._sets_epochs = self.keeps_workers
+        self._dataset_epoch: list[int] = []  # the latest, if there is one
+        # A method would make a reference cycle with StreamBatches, which keeps workers running.
+        self._set_dataset_epoch = functools.partial(_set_epoch_once, dataset, self._dataset_epoch)
 
-    def _after(self, place: _Place, *, is_finished: bool) -> _Place:
-        position = place.position
-        if self.order_options.batches_per_epoch is None:
-            marks = position.marks if is_finished and self._rolls_over else ()
-            position = Position(position.lap + 1, marks)
-        return _Place(place.epoch + 1, position)
+    def _epoch_after(self, position: _EpochPosition, *, is_finished: bool) -> _EpochPosition:
+        stream = position.stream
+        if self._limit is None:
+            workers = stream.workers if is_finished and self._rolls_over else ()
+            stream = StreamPosition(stream.pass_number + 1, workers)
+        return _EpochPosition(position.epoch + 1, stream)
 
-    def _now(self) -> _Place:
+    def _current(self) -> _EpochPosition:
         if self._newest is None:
             return self._start
-        place = self._newest.place()
-        return self._after(place, is_finished=True) if self._newest.is_finished else place
+        now = self._newest.position()
+        return self._epoch_after(now, is_finished=True) if self._newest.is_finished else now
 
-    def _next_start(self) -> _Place:
+    def _next_start(self) -> _EpochPosition:
         newest = self._newest
-        if newest is None or self._repeats or (self.order_options.shard and newest.is_peek):
+        if newest is None or self._repeats or (self.options.shard and newest.is_peek):
             return self._start
-        return self._after(newest.place(), is_finished=newest.is_finished)
+        return self._epoch_after(newest.position(), is_finished=newest.is_finished)
 
-    def settle(self) -> Start:
+    def _ranks(self) -> ranks.Ranks:
+        shard = self.options.shard
+        return (0, 1) if shard is False else ranks.resolve(shard) or ranks.current()
+
+    def decide_start(self) -> Start:
         if self._newest and (self._repeats or not self._newest.is_finished):
             self._holders = None
         self._start, self._newest, self._repeats = self._next_start(), None, False
-        lap = self._start.position.lap
-        if self._tells_laps:  # before new workers copy the dataset
-            self._tell_lap(lap)
-        start = Start(lap, *self._start.seeds, self.seed, self._rank())
+        number = self._start.stream.pass_number
+        if self._sets_epochs:  # before new workers copy the dataset
+            self._set_dataset_epoch(number)
+        start = Start(number, *self._start.seeds, self.seed, self._ranks())
         if self.seed is not None:
-            start.base_seed = start.datapipe_seed = seeding.derive(self.seed, lap)
-        # PyTorch calls __iter__ at once; but we must first give the dataset its rank, or its epoch.
-        is_plain = self.seed is None and not self._tells_laps and self._rank()[1] == 1
-        start.is_resumed = bool(self._start.position.marks)
+            start.base_seed = start.datapipe_seed = seeding.derive(self.seed, number)
+        # PyTorch calls __iter__ at once. We wait if the dataset must first get its rank or epoch.
+        is_plain = self.seed is None and not self._sets_epochs and self._ranks()[1] == 1
+        start.is_resumed = bool(self._start.stream.workers)
         start.is_fresh = is_plain and not start.is_resumed
         return start
 
-    def _warn_of_replay(self, position: Position) -> None:
-        marks = map(Mark.unpack, filter(None, position.marks))
-        if not self._has_warned and any(needs_replay(mark, self.dataset) for mark in marks):
-            cause = (
-                "A shuffled stream's state lacks its buffer."
-                if has_state(self.dataset)
-                else NEEDS_STATE
-            )
+    def _warn_of_replay(self, stream: StreamPosition) -> None:
+        positions = map(WorkerPosition.unpack, filter(None, stream.workers))
+        if not self._has_warned and any(each.needs_replay(self.dataset) for each in positions):
+            lacks_buffer = "A shuffled stream's state lacks its buffer."
+            cause = lacks_buffer if has_state(self.dataset) else NEEDS_STATE
             warn(f"{cause} This one will be read again up to where it was, which may take long.")
             self._has_warned = True
 
-    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
-        place, limit = self._start, self.order_options.batches_per_epoch
-        _check_lanes(place.position.marks, worker_group.size)
-        flow = self._flow
-        is_there = flow and (flow.worker_group, flow.progress.position()) == (
-            worker_group,
-            place.position,
-        )
-        if not flow or flow.is_cut_off or not is_there:
-            if limit or not (self._holders and self._holders() is worker_group):
-                self._warn_of_replay(place.position)
-            if flow:
-                flow.close()
-            flow = Flow(
-                worker_group,
-                place.position,
+    def open(self, workers: Workers, start: Start) -> Batches:
+        position, batches, limit = self._start, self._endless, self._limit
+        _check_worker_count(position.stream.workers, workers.size)
+        is_usable = batches and batches.workers is workers and not batches.is_cut_off
+        if not (batches and is_usable and batches.progress.position() == position.stream):
+            if limit or not (self._holders and self._holders() is workers):
+                self._warn_of_replay(position.stream)
+            if batches:
+                batches.close()
+            batches = StreamBatches(
+                workers,
+                position.stream,
                 (start.datapipe_seed or 0) if self.seed is None else self.seed,
-                self.window.cutting,
+                self.batching.sizes,
                 self._checks,
                 is_endless=limit is not None,
-                tell_lap=self._tell_lap if self._tells_laps else None,
+                set_epoch=self._set_dataset_epoch if self._sets_epochs else None,
             )
-        self._flow, self._holders = flow if limit else None, weakref.ref(worker_group)
+        self._endless, self._holders = batches if limit else None, weakref.ref(workers)
         if self.seed is None:
-            place = dataclasses.replace(
-                place, seeds=(worker_group.config.base_seed, start.datapipe_seed)
-            )
-        self._newest = _Tally(place, flow.progress, place.batches)
-        return _Epoch(self._newest, flow, limit)
+            seeds = workers.config.base_seed, start.datapipe_seed
+            position = dataclasses.replace(position, seeds=seeds)
+        self._newest = _EpochProgress(position, batches.progress, position.batches)
+        return _Epoch(self._newest, batches, limit)
 
     def length(self) -> int:
-        order_options = self.order_options
-        if order_options.batches_per_epoch:
-            return order_options.batches_per_epoch
-        # The dataset's length may be that of all shares or of one, and frameworks stop at a guess.
-        is_shared = order_options.shard and self._rank()[1] > 1
-        if order_options.max_tokens or self._rolls_over or is_shared:
+        options = self.options
+        if self._limit:
+            return self._limit
+        # len(dataset) may count all shares or only one, and frameworks stop at a wrong guess.
+        if options.max_tokens or self._rolls_over or (options.shard and self._ranks()[1] > 1):
             raise TypeError("this stream's batches cannot be counted; set batches_per_epoch")
-        whole, rest = divmod(len(self.dataset), order_options.batch_size or 1)
-        return whole + (rest > 0 and order_options.last_batch != "drop")
+        whole, rest = divmod(len(self.dataset), options.batch_size or 1)
+        return whole + (rest > 0 and options.last_batch != "drop")
 
     @property
     def dataset_epoch(self) -> int:
-        return self._told[0] if self._told else -1
+        return self._dataset_epoch[0] if self._dataset_epoch else -1
 
     def delivered(self) -> int:
-        return self._now().batches
+        return self._current().batches
 
-    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
-        # With batches_per_epoch the dataset is in the middle of a lap, and hears only of the next.
-        if (
-            tells
-            and hasattr(self.dataset, "set_epoch")
-            and self.order_options.batches_per_epoch is None
-        ):
+    def set_epoch(self, epoch: int, *, propagate: bool = True) -> None:
+        # With batches_per_epoch a pass is under way, so the dataset gets its epoch after that.
+        if propagate and hasattr(self.dataset, "set_epoch") and self._limit is None:
             self.dataset.set_epoch(epoch)
-            self._tells_laps, self._told[:] = True, [epoch]
+            self._sets_epochs, self._dataset_epoch[:] = True, [epoch]
         is_finished = self._newest is not None and self._newest.is_finished
-        # A loaded position serves until its epoch has been finished.
+        # A loaded position stays valid until its epoch has been finished.
         self._repeats = epoch == self._start.epoch and not (is_finished and self._start.batches)
         if self._repeats:
             if is_finished:
                 self._newest = self._holders = None
-            self._start = dataclasses.replace(self._start, may_roll_on=False)
+            self._start = dataclasses.replace(self._start, may_be_end=False)
             return
-        now = self._now()
+        now = self._current()
         if now.epoch + 1 == epoch and (now.batches or self._newest):
             # A loaded position may be the end of its epoch, whose leftovers must not be lost.
-            now = self._after(now, is_finished=now.may_roll_on)
-        self._start = now if now.epoch == epoch else _Place(epoch, Position(epoch))
+            now = self._epoch_after(now, is_finished=now.may_be_end)
+        self._start = now if now.epoch == epoch else _EpochPosition(epoch, StreamPosition(epoch))
         self._newest = None
 
-    def _order_options(self) -> State:
+    def _saved_options(self) -> State:
         return {
-            "batch_size": self.window.cutting.batch_size,  # first, as the window follows from it
-            **self.window.cutting._asdict(),
-            "last_batch": self.order_options.last_batch or "keep",
-            "shuffle": bool(self.order_options.shuffle),
-            "bucket": self.order_options.bucket is not None,
-            "batches_per_epoch": self.order_options.batches_per_epoch
-            and int(self.order_options.batches_per_epoch),
+            "batch_size": self.batching.sizes.batch_size,  # first, since the window depends on it
+            **self.batching.sizes._asdict(),
+            "last_batch": self.options.last_batch or "keep",
+            "shuffle": bool(self.options.shuffle),
+            "bucket": self.options.bucket is not None,
+            "batches_per_epoch": self._limit and int(self._limit),
         }
 
-    def _rank(self) -> order_ranks.Place:
-        if self.order_options.shard is False:
-            return 0, 1
-        return (
-            order_ranks.resolve(self.order_options.shard)
-            or order_ranks.in_process_group()
-            or (0, 1)
-        )
-
-    def bookmark(self) -> Callable[[], State]:
-        place, seed, tells_laps, ranks = self._now(), self.seed, self._tells_laps, self._rank()
+    def save_lazily(self) -> Callable[[], State]:
+        now, seed, sets_epochs = self._current(), self.seed, self._sets_epochs
+        rank, world_size = self._ranks()
 
         def save() -> State:
-            lap, packed, turn = place.position
-            marks = [Mark.unpack(each) if each else stream_positions.blank(lap) for each in packed]
-            members, own = stream_positions.to_state(marks)
-            members |= {
-                "rules": self._order_options(),
+            number, packed, turn = now.stream
+            members = {
+                "rules": self._saved_options(),
                 "seed": seed,
-                "drawn_seeds": list(place.seeds),
-                "rank": ranks[0],
-                "world_size": ranks[1],
-                "epoch": place.epoch,
-                "batches": place.batches,
-                "lap": lap,
+                "drawn_seeds": list(now.seeds),
+                "rank": rank,
+                "world_size": world_size,
+                "epoch": now.epoch,
+                "batches": now.batches,
+                "lap": number,
                 "turn": turn,
-                "tells_laps": tells_laps,
+                "tells_laps": sets_epochs,
             }
-            return order_states.seal("stream", members) | own
+            positions = [WorkerPosition.unpack(each, number) for each in packed]
+            return stream_positions.to_state(members, positions)
 
         return save
 
     def load(self, state: State, num_workers: int) -> None:
-        state, marks = _unsealed(state)
-        if any(mark.place.dataset for mark in marks) and not has_state(self.dataset):
+        state, positions = stream_positions.from_state(state)
+        if any(each.point.dataset_state for each in positions) and not has_state(self.dataset):
             raise DataError("the state is from another dataset, which had load_state_dict()")
-        rank, world_size = self._rank()
-        if self.order_options.seed is not None or None in (self.seed, state["seed"]):
-            order_states.compare(state, {"seed": self.seed})
-        if marks:
-            order_states.compare(state["rules"], self._order_options())
-            order_states.compare(state, {"world_size": world_size})
-            _check_lanes(marks, num_workers)
-        if marks and state["rank"] != rank:
+        rank, world_size = self._ranks()
+        if self.options.seed is not None or None in (self.seed, state["seed"]):
+            states.compare(state, {"seed": self.seed})
+        if positions:
+            states.compare(state["rules"], self._saved_options())
+            states.compare(state, {"world_size": world_size})
+            _check_worker_count(positions, num_workers)
+        if positions and state["rank"] != rank:
             raise DataError(
                 f"the state of a stream is that of rank {state['rank']}, and this is rank {rank}. "
-                "Have each rank save and load a state of its own"
+                "Each rank must save and load its own state"
             )
-        position = Position(state["lap"], tuple(mark.pack() for mark in marks), state["turn"])
+        packed = tuple(each.pack() for each in positions)
+        stream = StreamPosition(state["lap"], packed, state["turn"])
         self._has_warned = False
-        self._warn_of_replay(position)
+        self._warn_of_replay(stream)
         self.seed = state["seed"]
-        self._tells_laps |= state["tells_laps"]
+        self._sets_epochs |= state["tells_laps"]
         seeds, batches = tuple(state["drawn_seeds"]), state["batches"]
-        may_roll_on = batches > 0 and self.order_options.batches_per_epoch is None
-        self._start = _Place(state["epoch"], position, batches, seeds, may_roll_on)
+        may_be_end = batches > 0 and self._limit is None
+        self._start = _EpochPosition(state["epoch"], stream, batches, seeds, may_be_end)
         self._newest = self._holders = None
 
     def __getstate__(self) -> dict[str, Any]:
-        at_rest = dict.fromkeys(("_newest", "_flow", "_holders"))
+        at_rest = dict.fromkeys(("_newest", "_endless", "_holders"))
         return {**vars(self), "_start": self._next_start(), **at_rest}

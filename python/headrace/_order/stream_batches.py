@@ -1,103 +1,103 @@
-"""The batches of a stream, lap after lap, and the position that their marks give."""
+"""The batches of a stream, over one pass or many, and the position that they have reached."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from headrace._errors import DataError, ResumeError, WorkerError
-from headrace._order import plans, stream_positions
-from headrace._order.stream_positions import Mark
+from headrace._order import plans
+from headrace._order.base import Workers
+from headrace._order.stream_options import ROLL_OVER, BatchSizes
+from headrace._order.stream_positions import WorkerPosition
 from headrace._order.stream_shares import ShareChecks
-from headrace._order.window import ROLL_OVER, Cutting
-
-if TYPE_CHECKING:
-    from headrace._worker.engine import WorkerGroup
 
 
-class Position(NamedTuple):
-    lap: int
-    marks: tuple[bytes, ...] = ()  # for each worker, or none at all at the start of a lap
+class StreamPosition(NamedTuple):
+    pass_number: int
+    workers: tuple[bytes, ...] = ()  # packed WorkerPositions; empty at the start of a pass
     turn: int = 0  # the worker that gives the next batch
 
 
 class Progress:
-    """A flow's position. It is apart from the flow, so that to keep it keeps no worker running."""
+    """The position of a StreamBatches. Keeping only this object keeps no worker running."""
 
-    def __init__(self, lanes: int) -> None:
-        self.lap = 0
-        self.noted: list[Any] = [b""] * lanes + [0]  # by the iterator: the marks, then the turn
+    def __init__(self) -> None:
+        self.pass_number = 0
+        self.latest: list[Any] = []  # each worker's position, then the turn; C updates them
 
-    def position(self) -> Position:
-        *marks, turn = self.noted
-        return Position(self.lap, tuple(marks) if any(marks) else (), turn % len(marks))
+    def position(self) -> StreamPosition:
+        *packed, turn = self.latest
+        workers = tuple(packed) if any(packed) else ()
+        return StreamPosition(self.pass_number, workers, turn % len(packed))
 
 
-class Flow:
-    """Ends with its lap, unless it is endless. `tell_lap` is given if the dataset hears of laps."""
+class StreamBatches:
+    """Ends with its pass, unless it is endless. `set_epoch` is called with each pass number."""
 
     def __init__(
         self,
-        worker_group: "WorkerGroup",
-        start: Position,
+        workers: Workers,
+        start: StreamPosition,
         seed: int,
-        cutting: Cutting,
+        sizes: BatchSizes,
         checks: ShareChecks,
         *,
         is_endless: bool,
-        tell_lap: Callable[[int], None] | None,
+        set_epoch: Callable[[int], None] | None,
     ) -> None:
-        self.worker_group = worker_group
+        self.workers = workers
         self._seed = seed
-        self._rolls_over = cutting.last_batch == ROLL_OVER
+        self._rolls_over = sizes.last_batch == ROLL_OVER
         self._is_endless = is_endless
-        self._tell_lap = tell_lap
-        self._lanes = max(worker_group.size, 1)
-        # A lap that was taken up may have nothing left, and rows may take laps to fill a batch.
-        self._most_empty_laps = 1 + (cutting.batch_size if self._rolls_over else 0)
-        self.is_cut_off = False  # it has ended before its lap did: closed, or by a lost worker
+        self._set_epoch = set_epoch
+        self._readers = max(workers.size, 1)
+        # A resumed pass may have nothing left, and it may take several passes to fill a batch.
+        self._max_empty_passes = 1 + (sizes.batch_size if self._rolls_over else 0)
+        self.is_cut_off = False  # it was closed, or lost a worker, before its pass ended
         self._checks = checks
-        self._given = 0
-        self._next_check = self._lanes if self._lanes > 1 else -1  # of the workers' shares
-        self._is_whole_lap = not start.marks
-        self.progress = Progress(self._lanes)
+        self._delivered = 0
+        self._next_check = self._readers if self._readers > 1 else -1  # see _check_workers
+        self._is_whole_pass = not start.workers
+        self.progress = Progress()
         self._begin(start)
 
-    def _begin(self, start: Position) -> None:
-        if self._tell_lap:
-            self._tell_lap(start.lap)
-            self.worker_group.note_epoch(start.lap)
-        blank = stream_positions.blank(start.lap).pack()
-        marks = start.marks or (blank if self._rolls_over else b"",) * self._lanes
-        unpacked = [Mark.unpack(mark or blank) for mark in marks]
-        if not all(mark.batches or mark.place.items for mark in unpacked):
+    def _begin(self, start: StreamPosition) -> None:
+        number = start.pass_number
+        if self._set_epoch:
+            self._set_epoch(number)
+            self.workers.note_epoch(number)
+        at_start = WorkerPosition.unpack(None, number).pack() if self._rolls_over else b""
+        packed = start.workers or (at_start,) * self._readers
+        positions = [WorkerPosition.unpack(each, number) for each in packed]
+        if not all(each.batches or each.point.items for each in positions):
             # A worker that has delivered nothing starts from a new copy, and so must the others.
-            unpacked = [mark.without_opening_state() for mark in unpacked]
-        sent = [mark._replace(tells_laps=bool(self._tell_lap)).pack() for mark in unpacked]
-        plan = plans.of_stream(start.lap, self._seed, sent, start.turn)
-        self.progress.lap, self.progress.noted = start.lap, [*marks, start.turn]
-        self._batches = self.worker_group.run(plan, self.progress.noted)
+            positions = [each.without_start_state() for each in positions]
+        sent = [each._replace(sets_epochs=bool(self._set_epoch)).pack() for each in positions]
+        plan = plans.of_stream(number, self._seed, sent, start.turn)
+        self.progress.pass_number, self.progress.latest = number, [*packed, start.turn]
+        self._batches = self.workers.run(plan, self.progress.latest)
 
-    def turn_lap(self) -> None:
+    def begin_next_pass(self) -> None:
         self._batches.close()
-        self.worker_group.renew(None)
-        lap, marks, _ = self.progress.position()
-        self._begin(Position(lap + 1, marks if self._rolls_over else ()))
+        self.workers.restart_if_ended(None)
+        number, packed, _ = self.progress.position()
+        self._begin(StreamPosition(number + 1, packed if self._rolls_over else ()))
 
-    def _marks(self) -> list[Mark]:
-        return [Mark.unpack(mark) for mark in self.progress.noted[:-1] if mark]
+    def _positions(self) -> list[WorkerPosition]:
+        return [WorkerPosition.unpack(each) for each in self.progress.latest[:-1] if each]
 
     def _check_workers(self, *, has_ended: bool) -> None:
-        self._next_check = -1 if has_ended else 2 * self._given
-        has_ended &= self._is_whole_lap
-        self._checks.check_workers(self._marks(), self._lanes, has_ended=has_ended)
+        """Check that the workers give different items, each time the batch count has doubled."""
+        self._next_check = -1 if has_ended else 2 * self._delivered
+        has_ended &= self._is_whole_pass
+        self._checks.check_workers(self._positions(), self._readers, has_ended=has_ended)
 
     def _next_batch(self) -> Any:
-        for _ in range(self._most_empty_laps + 1):
+        for _ in range(self._max_empty_passes + 1):
             try:
                 return next(self._batches)
             except WorkerError as error:
-                self.worker_group.is_stale |= (
-                    isinstance(error, ResumeError) or not self.worker_group.holds_position
-                )
+                keeps_workers = self._is_endless or self._rolls_over
+                self.workers.is_stale |= isinstance(error, ResumeError) or not keeps_workers
                 raise
             except StopIteration:
                 self.is_cut_off = not self._batches.is_complete()
@@ -105,20 +105,20 @@ class Flow:
                     self._check_workers(has_ended=True)
                 if self.is_cut_off or not self._is_endless:
                     raise
-                self.turn_lap()
+                self.begin_next_pass()
         raise DataError("batches_per_epoch cannot be met: the stream gives no batch")
 
     def __next__(self) -> Any:
-        # Warnings come beforehand, so that one which raises loses no batch.
-        if self._given == 1:
-            self._checks.warn_if_sharded(self._marks(), self.worker_group.config.stream_ranks[1])
-        if self._given == self._next_check:
+        # Warn before taking the batch, so that a warning that raises does not lose it.
+        if self._delivered == 1:
+            self._checks.warn_if_sharded(self._positions(), self.workers.config.stream_ranks[1])
+        if self._delivered == self._next_check:
             self._check_workers(has_ended=False)
         batch = self._next_batch()
-        if self._given == 0:
-            config = self.worker_group.config
-            self._checks.require_shard(config.dataset, self._marks(), config.stream_ranks[1])
-        self._given += 1
+        if self._delivered == 0:
+            config = self.workers.config
+            self._checks.require_shard(config.dataset, self._positions(), config.stream_ranks[1])
+        self._delivered += 1
         return batch
 
     def peek(self) -> Any:

@@ -1,54 +1,72 @@
-"""A mark: where one worker stands in its stream, and what another needs to get there."""
+"""The position of one worker in a stream, and how a saved state holds it.
+
+A pass is one run through the dataset's __iter__. In saved states, "lap" is the number of a pass,
+"lanes" holds the workers' positions, and "openings" holds the dataset's states when a pass started.
+"""
 
 import base64
 import functools
 import pickle
 import zlib
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
-from headrace._worker import pickling
+from headrace import _frameworks
+from headrace._base import pickler
+from headrace._order import states
+from headrace._order.states import State
+
+NEEDS_STATE = "An iterable dataset is resumed if it has state_dict() and load_state_dict()."
 
 
-class Place(NamedTuple):
-    """A point in a lap at which the worker held no item, and from which it can read again."""
+def has_state(dataset: Any) -> bool:
+    return hasattr(dataset, "state_dict") and hasattr(dataset, "load_state_dict")
 
-    lap: int
+
+class RestartPoint(NamedTuple):
+    """A point in a pass at which the worker held no item, so it can start reading there."""
+
+    pass_number: int
     items: int = 0
-    is_over: bool = False  # the lap has no more; only in a state of version 1
-    dataset: bytes | None = None  # its own state, pickled
-    generators: bytes | None = None  # the global ones, unless they follow from a seed
-    sums: bytes = b""  # of the items before it
+    is_over: bool = False  # the pass has no more items; only version 1 of the state has this
+    dataset_state: bytes | None = None  # pickled
+    generators: bytes | None = None  # the global generators, unless a seed determines them
+    sums: bytes = b""  # the digests of the items before this point
 
 
-class Mark(NamedTuple):
-    """A place, and the batches that were made since. To resume, those are made again."""
+class WorkerPosition(NamedTuple):
+    """A restart point and the number of batches since then. Resuming makes those batches again."""
 
-    place: Place
+    point: RestartPoint
     batches: int = 0
-    opening: Place | None = None  # of the place's lap
-    items: int = 0  # that the lap had given after those batches, and their sums, if known
-    sums: bytes = b""
-    tells_laps: bool = False  # to the dataset's set_epoch
-    asked: frozenset[str] = frozenset()  # what the dataset has asked about its worker
-    summaries: bytes = b""  # of the worker's items
+    pass_start: RestartPoint | None = None
+    items: int = 0  # the items that the pass had given after those batches
+    sums: bytes = b""  # the digests of those items, if they are known
+    sets_epochs: bool = False  # each pass number goes to the dataset's set_epoch
+    asked: frozenset[str] = frozenset()  # see Role.asked
+    summaries: bytes = b""  # see item_digests.SUMMARY
 
-    def without_own_states(self) -> "Mark":
-        return self.without_opening_state()._replace(place=self.place._replace(dataset=None))
+    def without_start_state(self) -> Self:
+        start = self.pass_start
+        return self._replace(pass_start=start and start._replace(dataset_state=None))
 
-    def without_opening_state(self) -> "Mark":
-        return self._replace(opening=self.opening and self.opening._replace(dataset=None))
+    def needs_replay(self, dataset: Any) -> bool:
+        """Whether the pass must be read again from its start, because no state can restore it."""
+        point = self.point
+        has_moved = point.items > 0 or (self.batches > 0 and not has_state(dataset))
+        is_usable = point.dataset_state is not None and not _frameworks.has_partial_state(dataset)
+        return has_moved and not (is_usable or point.is_over)
 
     def pack(self) -> bytes:
-        return pickle.dumps((tuple(self.place), self.batches, tuple(self.opening or ()), *self[3:]))
+        start = tuple(self.pass_start or ())
+        return pickle.dumps((tuple(self.point), self.batches, start, *self[3:]))
 
     @classmethod
-    def unpack(cls, packed: bytes) -> "Mark":
-        place, batches, opening, *rest = pickle.loads(packed)
-        return cls(Place(*place), batches, Place(*opening) if opening else None, *rest)
-
-
-def blank(lap: int) -> Mark:
-    return Mark(Place(lap))
+    def unpack(cls, packed: bytes | None, pass_number: int = 0) -> Self:
+        """An empty value means the start of that pass."""
+        if not packed:
+            return cls(RestartPoint(pass_number))
+        point, batches, start, *rest = pickle.loads(packed)
+        return cls(RestartPoint(*point), batches, RestartPoint(*start) if start else None, *rest)
 
 
 @functools.lru_cache(maxsize=256)
@@ -56,39 +74,50 @@ def _generators_as_text(generators: bytes) -> str:
     return base64.b64encode(zlib.compress(generators, 1)).decode()
 
 
-def _place_to_state(place: Place) -> list[Any]:
-    generators = _generators_as_text(place.generators) if place.generators else None
-    return [place.dataset is not None, generators, place.sums.hex()]
+def _save_point(point: RestartPoint) -> list[Any]:
+    generators = _generators_as_text(point.generators) if point.generators else None
+    return [point.dataset_state is not None, generators, point.sums.hex()]
 
 
-def _place_from_state(place: Place, saved: list[Any], own: Any) -> Place:
-    has_state, generators, sums = saved
-    generators = generators and zlib.decompress(base64.b64decode(generators))
-    dataset = pickling.dumps(own) if has_state else None
-    return place._replace(dataset=dataset, generators=generators, sums=bytes.fromhex(sums))
+def _load_point(point: RestartPoint, saved: list[Any], dataset_state: Any) -> RestartPoint:
+    has_dataset_state, generators, sums = saved
+    return point._replace(
+        dataset_state=pickler.dumps(dataset_state) if has_dataset_state else None,
+        generators=generators and zlib.decompress(base64.b64decode(generators)),
+        sums=bytes.fromhex(sums),
+    )
 
 
-def to_state(marks: list[Mark]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The members of a loader's state; and the dataset's own states, which may be of any type."""
-    openings = [mark.opening or Place(mark.place.lap) for mark in marks]
-    members = {
-        "lanes": [[*m.place[:3], m.batches, m.place.dataset is not None] for m in marks],
-        "checks": [
-            [_place_to_state(m.place), _place_to_state(opening), m.items, m.sums.hex()]
-            for m, opening in zip(marks, openings, strict=True)
-        ],
-    }
-    places = {"datasets": [mark.place for mark in marks], "openings": openings}
-    own = {n: [p.dataset and pickling.loads(p.dataset) for p in each] for n, each in places.items()}
-    return members, own
+def to_state(members: State, positions: list[WorkerPosition]) -> State:
+    """A stream's state, with these members and the workers' positions."""
+    state: State = members | {"lanes": [], "checks": [], "datasets": [], "openings": []}
+    for point, batches, pass_start, items, sums, *_ in positions:
+        start = pass_start or RestartPoint(point.pass_number)
+        state["lanes"].append([*point[:3], batches, point.dataset_state is not None])
+        state["checks"].append([_save_point(point), _save_point(start), items, sums.hex()])
+        state["datasets"].append(point.dataset_state and pickle.loads(point.dataset_state))
+        state["openings"].append(start.dataset_state and pickle.loads(start.dataset_state))
+    return states.wrap("stream", state)
 
 
-def from_state(state: dict[str, Any], own: dict[str, Any]) -> list[Mark]:
-    marks = []
-    for i, (lap, items, is_over, batches, has_state) in enumerate(state["lanes"]):
-        unchecked: Any = [[has_state, None, ""], [False, None, ""], 0, ""]  # as in version 1
-        saved, opening, checked, sums = state["checks"][i] if "checks" in state else unchecked
-        place = _place_from_state(Place(lap, items, is_over), saved, own["datasets"][i])
-        first = _place_from_state(Place(lap), opening, opening[0] and own["openings"][i])
-        marks.append(Mark(place, batches, first, checked, bytes.fromhex(sums)))
-    return marks
+def from_state(given: Any) -> tuple[State, list[WorkerPosition]]:
+    """The checked state, and the workers' positions in it."""
+    state, positions = states.unwrap("stream", given), []
+    for name in ("datasets", "openings") if "checks" in state else ("datasets",):
+        if not (isinstance(state.get(name), list) and len(state[name]) == len(state["lanes"])):
+            raise states.damaged("it lacks the dataset's own states")
+    for i, (number, items, is_over, batches, has_own) in enumerate(state["lanes"]):
+        version_1: Any = [[has_own, None, ""], [False, None, ""], 0, ""]
+        saved, saved_start, checked, sums = state["checks"][i] if "checks" in state else version_1
+        point = _load_point(RestartPoint(number, items, is_over), saved, state["datasets"][i])
+        start_state = saved_start[0] and state["openings"][i]
+        start = _load_point(RestartPoint(number), saved_start, start_state)
+        positions.append(WorkerPosition(point, batches, start, checked, bytes.fromhex(sums)))
+    return state, positions
+
+
+def without_dataset_states(given: State) -> State:
+    """A state with the same position, which is reached by reading the stream again."""
+    state, positions = from_state(given)
+    positions = [each._replace(point=each.point._replace(dataset_state=None)) for each in positions]
+    return to_state(state, [each.without_start_state() for each in positions])

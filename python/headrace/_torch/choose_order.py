@@ -3,9 +3,9 @@
 import dataclasses
 from typing import Any
 
-import torch
 from torch.utils.data import DistributedSampler, IterableDataset
 
+from headrace._base import seeding
 from headrace._order.base import BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import OrderOptions
@@ -16,73 +16,57 @@ from headrace._torch.sampler_order import SamplerOrder
 from headrace._torch.samplers import OrderBatchSampler, RowSampler
 
 
-def draw_seed(order_options: OrderOptions, generator: torch.Generator | None) -> int:
-    if order_options.seed is not None:
-        return order_options.seed
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator).item())
+def draw_seed(options: OrderOptions, generator: Any) -> int:
+    return seeding.draw_from_global(generator) if options.seed is None else options.seed
 
 
 def our_order(
-    dataset: Any, order_options: OrderOptions, sampler: Any, batch_sampler: Any, generator: Any
+    dataset: Any, options: OrderOptions, sampler: Any, batch_sampler: Any, generator: Any
 ) -> IndexedOrder | None:
-    """None if a sampler is to choose the rows of this map-style dataset."""
+    """Our order for a map-style dataset, or None if a sampler must choose the rows."""
     if type(batch_sampler) is OrderBatchSampler and batch_sampler.batch_order:
         return batch_sampler.batch_order
-    if batch_order := samplers.recover(
-        sampler, order_options.batch_size, order_options.last_batch == "drop"
-    ):
-        return batch_order
-    if not (order_options.imply_our_order or is_table(dataset)):
+    if order := samplers.recover(sampler, options.batch_size, options.last_batch == "drop"):
+        return order
+    if not (options.imply_our_order or is_table(dataset)):
         return None
     if batch_sampler is None and sampler is None:
-        return IndexedOrder(dataset, order_options, draw_seed(order_options, generator))
+        return samplers.new_order(dataset, options, draw_seed(options, generator))
     if batch_sampler is None and type(sampler) is DistributedSampler:
         theirs = (sampler.rank, sampler.num_replicas)
-        if isinstance(order_options.shard, tuple | list) and tuple(order_options.shard) != theirs:
-            raise ValueError(
-                f"shard={order_options.shard} contradicts the sampler, which has {theirs}"
-            )
-        order_options = dataclasses.replace(
-            order_options, shuffle=order_options.shuffle or bool(sampler.shuffle)
-        )
-        return IndexedOrder(dataset, samplers.sharded_as(order_options, sampler), 0, sampler)
+        if isinstance(options.shard, tuple | list) and tuple(options.shard) != theirs:
+            raise ValueError(f"shard={options.shard} contradicts the sampler, which has {theirs}")
+        options = dataclasses.replace(options, shuffle=options.shuffle or bool(sampler.shuffle))
+        return samplers.new_order(dataset, samplers.sharded_as(options, sampler), 0, sampler)
     given = sampler if batch_sampler is None else batch_sampler
-    if order_options.row_choosers() and not samplers.find_row_sampler(given):
+    if options.row_choosers() and not samplers.order_in(given):
         name = "sampler" if batch_sampler is None else "batch_sampler"
         raise ValueError(
-            f"{name} option is mutually exclusive with {', '.join(order_options.row_choosers())}, "
+            f"{name} option is mutually exclusive with {', '.join(options.row_choosers())}, "
             "since both choose the rows"
         )
     return None
 
 
-def _carried_by(sampler: Any) -> IndexedOrder | None:
-    if type(sampler) is OrderBatchSampler:
-        return sampler.batch_order
-    return (
-        sampler.batch_order
-        if type(sampler) is RowSampler and not sampler.batch_order.is_batched
-        else None
-    )
-
-
-def of_rows(loader: Any, batch_order: BatchOrder | None, seed: int | None) -> BatchOrder:
-    """That of the loader's sampler as it is now: subclasses and frameworks do replace it."""
+def of_rows(loader: Any, order: BatchOrder | None, seed: int | None) -> BatchOrder:
+    """The order for the loader's current sampler, which a subclass or framework may replace."""
     sampler = loader._index_sampler
-    if isinstance(batch_order, IndexedOrder | SamplerOrder) and batch_order.sampler is sampler:
-        return batch_order
-    if carried := _carried_by(sampler):
-        return carried
-    if ours := samplers.find_row_sampler(sampler):
-        seed = ours.batch_order.seed
+    if isinstance(order, IndexedOrder | SamplerOrder) and order.sampler is sampler:
+        return order
+    if type(sampler) is OrderBatchSampler and sampler.batch_order:
+        return sampler.batch_order
+    if type(sampler) is RowSampler and not sampler.batch_order.is_batched:
+        return sampler.batch_order
+    if ours := samplers.order_in(sampler):
+        seed = ours.seed
     return SamplerOrder(loader.dataset, sampler, seed, batched=loader._auto_collation)
 
 
-def of_plain_loader(loader: Any, batch_order: BatchOrder | None) -> BatchOrder:
-    """That of a loader of PyTorch's own class."""
+def of_plain_loader(loader: Any, order: BatchOrder | None) -> BatchOrder:
+    """The order for a loader of PyTorch's own class."""
     if not isinstance(loader.dataset, IterableDataset):
-        return of_rows(loader, batch_order, None)
-    if isinstance(batch_order, StreamOrder) and batch_order.dataset is loader.dataset:
-        return batch_order
-    order_options = OrderOptions(loader.batch_size, last_batch="drop" if loader.drop_last else None)
-    return StreamOrder(loader.dataset, order_options, None)
+        return of_rows(loader, order, None)
+    if isinstance(order, StreamOrder) and order.dataset is loader.dataset:
+        return order
+    options = OrderOptions(loader.batch_size, last_batch="drop" if loader.drop_last else None)
+    return StreamOrder(loader.dataset, options, None)

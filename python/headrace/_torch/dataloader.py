@@ -1,8 +1,10 @@
-"""The drop-in for PyTorch's DataLoader."""
+"""The drop-in replacement for PyTorch's DataLoader."""
 
 import copy
 import dataclasses
+import functools
 import numbers
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, TypeVar
 
@@ -11,24 +13,27 @@ import torch.utils.data
 from numpy.typing import ArrayLike
 from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampler, default_collate
 
+from headrace import _frameworks
 from headrace._base import options
-from headrace._controls import Controls
-from headrace._frameworks import accelerate, lightning
+from headrace._frameworks import AccelerateWrapper, TrainerLoop
+from headrace._loader import BaseLoader
 from headrace._order import ranks
-from headrace._order.base import BatchOrder, State
-from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions, Shard
+from headrace._order.base import BatchOrder
+from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
+from headrace._order.ranks import Shard
+from headrace._order.states import State
 from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table, table_if_frame
-from headrace._torch import choose_order, samplers
+from headrace._torch import choose_order, prepared, samplers, trainer
 from headrace._torch.iterator import TorchIterator
-from headrace._worker.engine import Engine
+from headrace._worker.runtime import Runtime
 from headrace._worker.stats import Stats
 
 T_co = TypeVar("T_co", covariant=True)
 
 
 def _check_sampling(dataset: Any, sampler: Any, batch_sampler: Any, generator: Any) -> None:
-    """What PyTorch would stumble over only later."""
+    """Raise at once for arguments that PyTorch would fail on only later."""
     if not any(hasattr(dataset, name) for name in ("__getitem__", "__getitems__")):
         raise TypeError(
             "dataset should have __getitem__ or be an IterableDataset, "
@@ -41,19 +46,19 @@ def _check_sampling(dataset: Any, sampler: Any, batch_sampler: Any, generator: A
         raise TypeError(f"generator should be a torch.Generator, but got generator={generator!r}")
 
 
-class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
+class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
     """PyTorch's DataLoader, with the same arguments and the same batches, on headrace's engine.
 
     Args:
-        seed: Chooses headrace's order, in which batches and their random augmentations depend on
-            (seed, epoch) alone. So do ``shuffle=Blocks(...)``, "rollover" and the four below.
+        seed: Chooses headrace's order, in which batches and their random augmentations depend only
+            on (seed, epoch). ``Blocks``, "rollover" and the next four options also choose it.
         shard: ``(rank, world_size)``, or True to ask torch.distributed or the environment.
-        batches_per_epoch: Exactly that many; the rows carry on from one epoch to the next.
-        bucket: A ``Bucket``, for batches of samples that are alike in length.
+        batches_per_epoch: The exact length of an epoch. The order continues across epochs.
+        bucket: A ``Bucket``, for batches of samples of similar length.
         weights: One for each row. An epoch draws as many rows as there are, with replacement.
-            For a table also the name of a column: of floats, or of classes to be balanced.
-        last_batch: What becomes of a short one: "keep", "drop", or "rollover" to the next epoch.
-        retries: How often a batch is tried again after its worker died.
+            For a table, this may also name a column of floats, or a column of classes to balance.
+        last_batch: What to do with a short batch: "keep", "drop", or "rollover" to the next epoch.
+        retries: How many times a batch is retried after its worker dies.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads. By default they are for a table.
     """
@@ -66,7 +71,7 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     batches_per_epoch: int | None
     bucket: Bucket | None
     weights: ArrayLike | None
-    _training: lightning.Training
+    _training: trainer.Training
 
     def __init__(
         self,
@@ -98,12 +103,12 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
-        # PyTorch makes these checks first, and people search for its words.
+        # PyTorch makes these checks first, and people search for its messages.
         if isinstance(num_workers, numbers.Real) and num_workers < 0:
             super().__init__(dataset, num_workers=num_workers)
         if num_workers == 0 and prefetch_factor is not None:
             super().__init__(dataset, prefetch_factor=prefetch_factor)
-        if num_workers == 0:  # then it takes any type of zero, and never calls worker_init_fn
+        if num_workers == 0:  # PyTorch takes any type of zero, and then never calls worker_init_fn
             num_workers = 0
         else:
             options.callable_or_none("worker_init_fn", worker_init_fn)
@@ -128,17 +133,17 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             bucket,
             weights,
         )
-        # PyTorch checks its own arguments. What ours take over, it sees in the simplest form.
+        # PyTorch checks its own arguments. If our order shuffles, PyTorch sees shuffle=False.
         is_stream = isinstance(dataset, IterableDataset)
         is_ours = order_options.imply_our_order or is_table(dataset)
         is_distributed = isinstance(sampler, DistributedSampler)
+        if is_ours and (is_stream or is_distributed or sampler is batch_sampler):
+            shuffle = False
         is_rebuilt = samplers.is_rebuilt(batch_sampler)
         super().__init__(
             dataset,
             1 if order_options.max_tokens else batch_size,
-            False
-            if is_ours and (is_stream or is_distributed or sampler is batch_sampler)
-            else shuffle,  # type: ignore[arg-type]
+            shuffle,  # type: ignore[arg-type]
             sampler,
             batch_sampler,
             num_workers,
@@ -154,60 +159,48 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             pin_memory_device=pin_memory_device,
             in_order=in_order,
         )
-        # Lightning reads these to rebuild the loader. A subclass may have taken a name already.
+        # Frameworks read these to rebuild the loader. A subclass may already use one of the names.
         vars(self).setdefault("last_batch", last_batch)
         for name in ("seed", "shard", "batches_per_epoch", "bucket", "weights"):
             vars(self).setdefault(name, getattr(order_options, name))
-        lightning.correct_saved_arguments(self, DataLoader.__init__, batch_sampler)
+        is_stock = type(batch_sampler) is torch.utils.data.BatchSampler
+        _frameworks.fix_recorded_arguments(self, DataLoader.__init__, has_stock_batches=is_stock)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
-        vars(self).update(_training=lightning.Training(), _has_seed=seed is not None)
+        vars(self).update(_training=trainer.Training(), _has_seed=seed is not None)
         self._check()
-        vars(self)["_engine"] = Engine(
-            self._stream_batch_order(order_options)
-            if is_stream
-            else self._row_batch_order(order_options, sampler, batch_sampler)
-        )
+        if is_stream:
+            order = self._stream_order(order_options)
+        else:
+            order = self._row_order(order_options, sampler, batch_sampler)
+        vars(self)["_runtime"] = Runtime(order)
 
-    def _stream_batch_order(self, order_options: OrderOptions) -> BatchOrder:
-        if (
-            not order_options.imply_our_order
-        ):  # then only a DataPipe can be shuffled, and does it itself
-            return StreamOrder(
-                self.dataset, dataclasses.replace(order_options, shuffle=False), None
-            )
-        seed = choose_order.draw_seed(order_options, self.generator)
-        batch_order = StreamOrder(self.dataset, order_options, seed)
-        vars(self).update(
-            shuffle=order_options.shuffle, sampler=samplers.StreamSampler(batch_order)
-        )
-        return batch_order
+    def _stream_order(self, given: OrderOptions) -> BatchOrder:
+        if not given.imply_our_order:  # then only a DataPipe can be shuffled, and it does so itself
+            return StreamOrder(self.dataset, dataclasses.replace(given, shuffle=False), None)
+        order = StreamOrder(self.dataset, given, choose_order.draw_seed(given, self.generator))
+        vars(self).update(shuffle=given.shuffle, sampler=samplers.StreamSampler(order))
+        return order
 
-    def _row_batch_order(
-        self, order_options: OrderOptions, sampler: Any, batch_sampler: Any
-    ) -> BatchOrder:
-        batch_order = choose_order.our_order(
-            self.dataset, order_options, sampler, batch_sampler, self.generator
-        )
-        if batch_order is None:
-            return choose_order.of_rows(self, None, order_options.seed)
-        rows = samplers.RowSampler(batch_order)
-        if batch_sampler is None and batch_order.is_batched:
-            batch_size = None if order_options.max_tokens else order_options.batch_size
-            # Accelerate loses batches that are shorter than this says, unless they are the last.
-            promised = None if order_options.has_uneven_batches else batch_size
+    def _row_order(self, given: OrderOptions, sampler: Any, batch_sampler: Any) -> BatchOrder:
+        order = choose_order.our_order(self.dataset, given, sampler, batch_sampler, self.generator)
+        if order is None:
+            return choose_order.of_rows(self, None, given.seed)
+        rows = samplers.RowSampler(order)
+        if batch_sampler is None and order.is_batched:
+            batch_size = None if given.max_tokens else given.batch_size
+            # A framework may lose batches that are shorter than promised, except for the last.
+            promised = None if given.has_uneven_batches else batch_size
             batch_sampler = samplers.OrderBatchSampler(rows, promised, self.drop_last)
             vars(self).update(batch_sampler=batch_sampler, batch_size=batch_size)
         if type(sampler) is not DistributedSampler:
             vars(self).update(sampler=rows)
-        return batch_order
+        return order
 
     def _batch_order(self) -> BatchOrder:
-        engine = self._engine
-        if not isinstance(engine.batch_order, StreamOrder):
-            engine.batch_order = choose_order.of_rows(
-                self, engine.batch_order, engine.batch_order.seed
-            )
-        return engine.batch_order
+        runtime = self._runtime
+        if not isinstance(runtime.order, StreamOrder):
+            runtime.order = choose_order.of_rows(self, runtime.order, runtime.order.seed)
+        return runtime.order
 
     def _is_fixed(self, name: str) -> bool:
         """A subclass that was written for PyTorch may have a `seed` or `weights` of its own."""
@@ -221,55 +214,58 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
             self.prefetch_factor = 2
         self._check()
         self._batch_order()
-        return TorchIterator(self, self._engine)
+        return TorchIterator(self, self._runtime)
 
     @property
     def multiprocessing_context(self) -> Any:
-        return accelerate.carrier_for_caller(self) or super().multiprocessing_context
+        rebuild = _frameworks.accelerate_rebuild()
+        if rebuild and prepared.can_prepare(self, rebuild):
+            return _frameworks.context_that_builds(functools.partial(PreparedLoader, self))
+        return super().multiprocessing_context
 
     @multiprocessing_context.setter
     def multiprocessing_context(self, context: Any) -> None:
         vars(torch.utils.data.DataLoader)["multiprocessing_context"].fset(self, context)
 
     def _in_use(self) -> "DataLoader[T_co]":
-        """This loader, or the one that Accelerate has made of it."""
-        prepared = self._engine.prepared and self._engine.prepared()
-        return self if prepared is None else prepared._in_use()
+        """This loader, or the one that a framework has built from it."""
+        rebuilt = self._runtime.prepared and self._runtime.prepared()
+        return self if rebuilt is None else rebuilt._in_use()
 
     def _state(self) -> State:
         return self._training.state(self)
 
     def state_dict(self) -> State:
-        """Which batches the newest iterator has delivered. It is small, and fit for JSON."""
+        """The position of the newest iterator, as a small JSON-serialisable dict."""
         return self._in_use()._state()
 
     def load_state_dict(self, state: State) -> None:
         if self._training.load(self, state):
             return
         loader = self._in_use()
-        state = lightning.of_this_rank(state, *ranks.in_process_group() or (0, 1))
-        Controls.load_state_dict(loader, state)
+        state = trainer.state_of_rank(state, *ranks.current())
+        BaseLoader.load_state_dict(loader, state)
         loader._training.forget()
-        loader._engine.loaded = state
+        loader._runtime.loaded = state
 
     def set_epoch(self, epoch: int) -> None:
         super().set_epoch(epoch)
-        self._engine.loaded = self._engine.loaded and self._batch_order().save()
+        self._runtime.loaded = self._runtime.loaded and self._batch_order().save()
         self._training.forget()
 
     def stats(self) -> Stats:
-        return self._in_use()._engine.stats()
+        return self._in_use()._runtime.stats()
 
     def __iter__(self) -> Any:
-        if lightning.is_beside_training(self):  # the state must stay that of the training loop
+        if TrainerLoop.is_interrupted(self):  # the state must stay that of the training loop
             self._check()
-            return TorchIterator(self, Engine(copy.copy(self._batch_order())))
-        if self._engine.loaded is not None and (wrapper := lightning.fabric_wrapper()):
-            self._batch_order().load(self._engine.loaded, self.num_workers)
-            wrapper._num_iter_calls = self._batch_order().save()["epoch"] + 1
-        self._engine.loaded = self._engine.prepared = None
-        if loop := lightning.loop_using(self):
-            return lightning.TrainerIterator(self, loop, self._iterate)
+            return TorchIterator(self, Runtime(copy.copy(self._batch_order())))
+        if self._runtime.loaded is not None and (set_count := _frameworks.fabric_epoch_setter()):
+            self._batch_order().load(self._runtime.loaded, self.num_workers)
+            set_count(self._batch_order().save()["epoch"] + 1)
+        self._runtime.loaded = self._runtime.prepared = None
+        if loop := TrainerLoop.calling(self):
+            return trainer.TrainerIterator(self, loop, self._iterate)
         self._training.forget()
         return self._iterate()
 
@@ -287,20 +283,63 @@ class DataLoader(Controls, torch.utils.data.DataLoader[T_co]):
     def __len__(self) -> int:
         if (length := self._training.len(self)) is not None:
             return length
-        batch_order = self._batch_order() if "_engine" in vars(self) else None
-        if batch_order is None or (
-            isinstance(batch_order, StreamOrder) and batch_order.seed is None
-        ):
-            return super().__len__()
-        return (
-            batch_order.length()
-            if batch_order.has_sampler or batch_order.window
-            else super().__len__()
-        )
+        order = self._batch_order() if "_runtime" in vars(self) else None
+        if order and (order.has_sampler or (order.batching and order.seed is not None)):
+            return order.length()
+        return super().__len__()
 
     def close(self) -> None:
         self._iterator = None
         super().close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_iterator": None, "_training": lightning.Training()}
+        return {**vars(self), "_iterator": None, "_training": trainer.Training()}
+
+
+class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
+    """The loader that a framework builds from ours. Its wrapper counts epochs and reads ahead."""
+
+    _wrapped: prepared.WrappedEpoch | None = None
+    _epoch: int | None = None  # of the latest iterator
+
+    def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
+        super().__init__(dataset, **given, **prepared.missing_options(original, given))
+        self._has_seed = original._has_seed
+        if isinstance(order := self._batch_order(), StreamOrder):
+            order.seed = original._batch_order().seed  # it may have been drawn at random
+        order.is_same_on_all_ranks = True
+        original._runtime.prepared = weakref.ref(self)
+        if original._runtime.loaded is not None and not isinstance(original, PreparedLoader):
+            self.load_state_dict(original._runtime.loaded)
+
+    def _state(self) -> State:
+        self._require_in_order()
+        if self._runtime.loaded is not None or self._wrapped is None:
+            return self._batch_order().save()
+        return self._wrapped.state()
+
+    def _choose_epoch(self, wrapper: AccelerateWrapper) -> None:
+        order, epoch = self._batch_order(), wrapper.epoch
+        if (state := self._runtime.loaded) is not None:
+            order.load(state, self.num_workers)  # again, since the wrapper has set its own epoch
+            if epoch in (0, self._epoch):  # the program has not chosen another epoch
+                epoch = order.save()["epoch"]
+        elif self._wrapped and epoch == self._epoch and order.seed is not None:
+            # The wrapper counts only finished epochs, but PyTorch's shuffle would have changed.
+            epoch += self._wrapped.is_more_than_a_peek()
+        if epoch != wrapper.epoch:
+            wrapper.set_epoch(epoch)
+        order.set_epoch(epoch, propagate=order.seed is not None)
+        self._epoch = epoch
+
+    def __iter__(self) -> Any:
+        if wrapper := AccelerateWrapper.calling(self):
+            self._choose_epoch(wrapper)
+        iterator, self._wrapped = super().__iter__(), None
+        if wrapper:
+            self._wrapped = prepared.WrappedEpoch(self._batch_order(), wrapper)
+            iterator.read_ahead = self._wrapped.read_ahead
+        return iterator
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_wrapped": None}

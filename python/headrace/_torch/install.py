@@ -1,40 +1,39 @@
-"""Putting PyTorch's own DataLoaders on the engine."""
+"""Making PyTorch's own DataLoader class use headrace's engine. This does not import torch."""
 
 import importlib.machinery
-import multiprocessing
 import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
+from headrace import _core
+from headrace._base import cpython, options
+from headrace._worker import stats
+from headrace._worker.runtime import Runtime
+
 MODULE = "torch.utils.data.dataloader"
 
-_stock: Any = None  # DataLoader._get_iterator, while ours is in its place
+_stock: Any = None  # DataLoader._get_iterator, while ours replaces it
 
 
 def _get_iterator(loader: Any) -> Any:
-    from headrace._base import options
     from headrace._torch import choose_order
     from headrace._torch.iterator import LoaderView, TorchIterator
-    from headrace._worker.engine import Engine
 
-    engine = vars(loader).get("_headrace_engine")
-    batch_order = choose_order.of_plain_loader(loader, engine and engine.batch_order)
-    if engine is None or engine.batch_order is not batch_order:
-        engine = vars(loader)["_headrace_engine"] = Engine(batch_order)
+    runtime = vars(loader).get("_headrace_runtime")
+    order = choose_order.of_plain_loader(loader, runtime and runtime.order)
+    if runtime is None or runtime.order is not order:
+        runtime = vars(loader)["_headrace_runtime"] = Runtime(order)
     view = LoaderView(
         loader, retries=options.RETRIES, on_error="raise", threads=None, _has_seed=False
     )
-    return TorchIterator(view, engine, shares_by_rank=False)
+    return TorchIterator(view, runtime, shares_by_rank=False)
 
 
 def _stats(loader: Any) -> Any:
     """As ``headrace.DataLoader.stats``."""
-    from headrace import _core
-    from headrace._worker import stats
-
-    engine = vars(loader).get("_headrace_engine")
-    return engine.stats() if engine else stats.read(_core.SharedResources(), [])
+    runtime = vars(loader).get("_headrace_runtime")
+    return runtime.stats() if runtime else stats.read(_core.SharedResources(), [])
 
 
 def _patch(module: Any) -> None:
@@ -45,7 +44,7 @@ def _patch(module: Any) -> None:
 
 
 class _OnImport:
-    """Waits for the program to import torch: it may first want to set torch's environment."""
+    """Patches torch when the program imports it. The program may first set torch's environment."""
 
     @staticmethod
     def find_spec(
@@ -64,21 +63,16 @@ class _OnImport:
         return spec  # type: ignore[no-any-return]
 
 
-class _Heirloom:
-    """Installs the engine wherever it is unpickled."""
+class _InstallOnUnpickle:
+    """Calls install() in any process that unpickles it."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _inherit, ()
+        return _install_unpickled, ()
 
 
-def _inherit() -> _Heirloom:
+def _install_unpickled() -> _InstallOnUnpickle:
     install()
-    return _Heirloom()
-
-
-def _legacy() -> dict[str, Any]:
-    """What multiprocessing hands on to the processes that this one starts, by any method."""
-    return multiprocessing.current_process()._config  # type: ignore[attr-defined, no-any-return]
+    return _InstallOnUnpickle()
 
 
 def install() -> None:
@@ -87,7 +81,7 @@ def install() -> None:
     That includes loaders that exist already, and those that frameworks build for themselves,
     also in processes that ``multiprocessing`` starts later. Each gains ``stats()``.
     """
-    _legacy()["headrace"] = _Heirloom()
+    cpython.inherited_settings()["headrace"] = _InstallOnUnpickle()
     if module := sys.modules.get(MODULE):
         _patch(module)
     elif _OnImport not in sys.meta_path:
@@ -95,9 +89,9 @@ def install() -> None:
 
 
 def uninstall() -> None:
-    """Undo ``install()``. Iterators and persistent workers that are running go on."""
+    """Undo ``install()``. Running iterators and persistent workers continue."""
     global _stock
-    _legacy().pop("headrace", None)
+    cpython.inherited_settings().pop("headrace", None)
     if _OnImport in sys.meta_path:
         sys.meta_path.remove(_OnImport)
     if _stock is not None:

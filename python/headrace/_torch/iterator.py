@@ -1,4 +1,4 @@
-"""The iterator of the drop-in. PyTorch's base class draws the seeds, so they are the same."""
+"""DataLoader's iterator. PyTorch's base class draws the seeds, so they equal PyTorch's."""
 
 import functools
 import inspect
@@ -21,8 +21,8 @@ from headrace._order.base import Batches, Start
 from headrace._torch.pinning import Pinner
 from headrace._torch.read_ahead import ReadAhead
 from headrace._worker.config import WorkerConfig
-from headrace._worker.engine import Engine
-from headrace._worker.handles import WorkerHandle
+from headrace._worker.group import WorkerHandle
+from headrace._worker.runtime import Runtime
 
 
 class LoaderView:
@@ -36,7 +36,7 @@ class LoaderView:
 
 
 def _view_for(loader: Any, start: Start) -> Any:
-    """What PyTorch's code is to see, so that it draws only what the batch order has left open."""
+    """The loader that PyTorch's code sees, so that it draws only the seeds that `start` lacks."""
     generator = loader.generator
     if start.base_seed is not None:
         generator = torch.Generator().manual_seed(start.base_seed)
@@ -44,7 +44,7 @@ def _view_for(loader: Any, start: Start) -> Any:
 
 
 def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
-    """Its items, and the global generators that it began with, unless it has yet to run."""
+    """The stream's iterator; and the generators' earlier state, if iter() ran any of its code."""
     generators = seeding.pack_state()
     items = iter(stream)
     is_lazy = inspect.isgeneratorfunction(getattr(type(stream), "__iter__", None))
@@ -55,29 +55,29 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
     """One epoch of a DataLoader."""
 
     _batches: Batches | Pinner | None = None
-    read_ahead: ReadAhead | None = None  # of a framework that takes batches early
+    read_ahead: ReadAhead | None = None  # set if a framework takes batches early
 
-    def __init__(self, loader: Any, engine: Engine, *, shares_by_rank: bool = True) -> None:
-        self._batch_order = engine.batch_order
-        start = self._batch_order.settle()
+    def __init__(self, loader: Any, runtime: Runtime, *, shares_by_rank: bool = True) -> None:
+        self._order = runtime.order
+        start = self._order.decide_start()
         view = _view_for(loader, start)
         super().__init__(view)
-        self._complete(start)
-        self._worker_group = engine.acquire(
+        self._fill_in_seeds(start)
+        self._group = runtime.acquire(
             loader, lambda: self._make_config(loader, start, shares_by_rank)
         )
         if self._num_workers:
             super()._reset(view, first_iter=True)
         self._open(loader, start)
 
-    def _complete(self, start: Start) -> None:
+    def _fill_in_seeds(self, start: Start) -> None:
         if start.base_seed is None:
             start.base_seed = int(self._base_seed)
         if start.datapipe_seed is None:
             start.datapipe_seed = self._shared_seed
 
     def _make_config(self, loader: Any, start: Start, shares_by_rank: bool) -> WorkerConfig:
-        batch_order, worker_init_fn = self._batch_order, loader.worker_init_fn
+        order, worker_init_fn = self._order, loader.worker_init_fn
         rank, world_size = start.shard or (self._rank, self._world_size)
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             if self._num_workers and not loader.threads:
@@ -90,11 +90,9 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         assert start.base_seed is not None
         return WorkerConfig(
             dataset=self._dataset,
-            window=batch_order.window,
-            batched=batch_order.is_batched,
-            collate_fn=None
-            if batch_order.is_batched and collate_fn is default_collate
-            else collate_fn,
+            batching=order.batching,
+            batched=order.is_batched,
+            collate_fn=None if order.is_batched and collate_fn is default_collate else collate_fn,
             output="torch",
             num_workers=self._num_workers,
             epoch=start.epoch,
@@ -111,24 +109,24 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
-        start = self._batch_order.settle()
+        start = self._order.decide_start()
         self._index_sampler = start.sampler
         super()._reset(_view_for(loader, start), first_iter)
-        self._complete(start)
-        self._worker_group.renew(start.base_seed)  # PyTorch's own loader does not ask has_workers
+        self._fill_in_seeds(start)
+        self._group.restart_if_ended(start.base_seed)  # PyTorch's class does not call has_workers
         self._open(loader, start)
 
     def _open(self, loader: Any, start: Start) -> None:
         self._index_sampler = loader._index_sampler
-        self._worker_group.update(loader)
-        batches = self._batch_order.open(self._worker_group, start)
+        self._group.update(loader)
+        batches = self._order.open(self._group, start)
         self._batches = Pinner(batches) if self._pin_memory else batches
 
     def has_workers(self) -> bool:
-        return self._worker_group.is_usable()
+        return self._group.is_usable()
 
     def successor(self) -> Self:
-        """An iterator with the same workers and seeds, which has yet to be reset."""
+        """An iterator with the same workers and seeds, on which _reset must be called."""
         successor = object.__new__(type(self))
         vars(successor).update(vars(self), _batches=None, read_ahead=None)
         return successor
@@ -139,7 +137,7 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         return self.read_ahead.take(self._batches) if self.read_ahead else next(self._batches)
 
     def __next__(self) -> Any:
-        # The base class costs more than a small batch does, mostly for the profiler's sake.
+        # The base class costs more than a small batch does, mostly because of the profiler.
         limit = self._IterableDataset_len_called
         if profiler._is_profiler_enabled or (limit is not None and self._num_yielded >= limit):
             return super().__next__()
@@ -149,9 +147,9 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
 
     @property
     def _workers(self) -> list[WorkerHandle]:
-        return self._worker_group.handles()
+        return self._group.handles()
 
     def _shutdown_workers(self) -> None:
         if self._batches is not None:
             self._batches.close()
-        self._worker_group.pool.stop(False)
+        self._group.pool.stop(False)

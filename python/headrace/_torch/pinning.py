@@ -15,7 +15,7 @@ def _prepare_thread(device: int) -> None:
 
 
 class Pinner:
-    """Its thread only copies: samplers, supervision and signals stay with the training loop."""
+    """Its thread only copies. Samplers, supervision and signals stay on the training thread."""
 
     def __init__(self, batches: Batches) -> None:
         self._batches = batches

@@ -1,96 +1,89 @@
-"""The loader that Accelerate wraps in place of one of ours that it has been given to prepare."""
+"""Support for a framework (Accelerate) that rebuilds a loader, and divides its batches by rank."""
 
-import weakref
 from typing import Any
 
-from headrace._frameworks.accelerate import Adapter
-from headrace._order.base import State
+from torch.utils.data import DistributedSampler
+
+from headrace import _frameworks
+from headrace._errors import warn
+from headrace._frameworks import AccelerateWrapper, Rebuild
+from headrace._order.base import BatchOrder
+from headrace._order.states import State
 from headrace._order.stream import StreamOrder
-from headrace._torch.dataloader import DataLoader
-from headrace._torch.iterator import TorchIterator
 from headrace._torch.read_ahead import ReadAhead
+from headrace._torch.sampler_parts import samplers_in
+from headrace._torch.samplers import order_in
 
 
-def _options_of(original: DataLoader[Any], given: dict[str, Any]) -> dict[str, Any]:
-    """Those that Accelerate has not passed on."""
-    options = {name: getattr(original, name) for name in ("retries", "on_error", "threads")}
-    batch_order = original._batch_order()
-    if isinstance(batch_order, StreamOrder):
-        order_options = batch_order.order_options
-        options |= {
-            "seed": order_options.seed,
-            "shard": False,
-            "last_batch": order_options.last_batch,
-        }
-        options |= {
-            "batches_per_epoch": order_options.batches_per_epoch,
-            "bucket": order_options.bucket,
-        }
-        return options | {"shuffle": order_options.shuffle or None}
+def _check_ranks(loader: Any, *, dispatches: bool) -> None:
+    """Refuse the options that would lose rows when the batches are divided among the ranks."""
+    ours, parts = order_in(loader._index_sampler), samplers_in(loader._index_sampler)
+    how = None
+    if ours and ours.options.shard:
+        how = "shard=" if loader.shard else "its DistributedSampler"
+    elif any(isinstance(part, DistributedSampler) and part.num_replicas > 1 for part in parts):
+        how = "its DistributedSampler"
+    elif _frameworks.is_split_by_rank(loader.dataset):
+        how = "split_dataset_by_node"
+    if how:
+        raise ValueError(
+            f"Accelerate shards this loader itself, so {how} would lose rows. Leave that out, or "
+            "use the loader without passing it to prepare()"
+        )
+    if ours and ours.options.is_random and ours.options.seed is None and not dispatches:
+        raise ValueError("under Accelerate a random order needs seed=, since ranks must agree")
+    options = getattr(ours or loader._runtime.order, "options", None)
+    if dispatches and options and options.has_uneven_batches:
+        raise ValueError(
+            "Accelerate's dispatch_batches would lose rows of batches that differ in size. Pass "
+            "dispatch_batches=False, or with batches_per_epoch use last_batch='rollover'"
+        )
+
+
+def can_prepare(loader: Any, rebuild: Rebuild) -> bool:
+    """Whether the rebuilt loader can be one of ours. Raises if the rows would be wrong."""
+    if rebuild.is_distributed:
+        _check_ranks(loader, dispatches=rebuild.dispatches)
+    if not rebuild.uses_torchdata:
+        return True
+    if isinstance(order := loader._runtime.order, StreamOrder) and order.seed is not None:
+        raise ValueError(
+            "with use_stateful_dataloader, Accelerate would drop this stream's order. Turn that "
+            "off: the prepared loader has state_dict() and load_state_dict() without it"
+        )
+    warn(
+        "With use_stateful_dataloader, Accelerate uses torchdata's loader in place of headrace's. "
+        "The rows stay the same, but on_error, retries, threads and seeded augmentations are "
+        "lost. The prepared loader has state_dict() and load_state_dict() without that option."
+    )
+    return False
+
+
+def missing_options(original: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """The options of the original loader that the framework does not pass on."""
+    names = ("multiprocessing_context", "retries", "on_error", "threads")
+    options, order = {name: getattr(original, name) for name in names}, original._batch_order()
+    if isinstance(order, StreamOrder):
+        names = ("seed", "last_batch", "batches_per_epoch", "bucket")
+        options |= {name: getattr(order.options, name) for name in names}
+        return options | {"shard": False, "shuffle": order.options.shuffle or None}
     if given.get("batch_sampler") is None and given.get("sampler") is None:
-        options["sampler"] = original.sampler  # of a loader without a batch size
-    return options | {"seed": None if batch_order.plans_rows else batch_order.seed}
+        options["sampler"] = original.sampler  # the loader has no batch size
+    return options | {"seed": None if order.plans_rows else order.seed}
 
 
-class PreparedLoader(DataLoader[Any]):
-    """Accelerate chooses its epochs, shares its batches out, and reads ahead."""
+class WrappedEpoch:
+    """One iterator of a loader whose wrapper counts the epochs and reads ahead."""
 
-    _ahead: tuple[ReadAhead, Adapter] | None = None
-    _epoch: int | None = None  # of the latest iterator
+    def __init__(self, order: BatchOrder, wrapper: AccelerateWrapper) -> None:
+        self._wrapper = wrapper
+        self.read_ahead = ReadAhead(order, wrapper.batches_per_step)
 
-    def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
-        super().__init__(dataset, **given, **_options_of(original, given))
-        self._has_seed = original._has_seed
-        if isinstance(batch_order := self._batch_order(), StreamOrder):
-            batch_order.seed = original._batch_order().seed  # which may have been drawn
-        batch_order.is_same_on_all_ranks = True
-        original._engine.prepared = weakref.ref(self)
-        if original._engine.loaded is not None and not isinstance(original, PreparedLoader):
-            self.load_state_dict(original._engine.loaded)
+    def _count_used(self) -> int:
+        return self._wrapper.count_used(self.read_ahead.taken)
 
-    @property
-    def state_dict(self) -> Any:
-        """If it found the method, Accelerate would take a whole state for every batch."""
-        raise AttributeError("state_dict")
+    def is_more_than_a_peek(self) -> bool:
+        return self._count_used() > self._wrapper.batches_per_step
 
-    @property
-    def dl_state_dict(self) -> State:
-        """What the state_dict() of Accelerate's wrapper returns."""
-        return self._state()
-
-    def _state(self) -> State:
-        self._needs_order("state_dict")
-        if self._engine.loaded is not None or self._ahead is None:
-            return self._batch_order().save()
-        ahead, adapter = self._ahead
-        return ahead.state_after(adapter.count_used(ahead.given))
-
-    def _choose_epoch(self, adapter: Adapter) -> None:
-        batch_order, epoch = self._batch_order(), adapter.epoch
-        if (state := self._engine.loaded) is not None:
-            batch_order.load(
-                state, self.num_workers
-            )  # again, since Accelerate has set its own epoch
-            if epoch in (0, self._epoch):  # the program has not chosen another
-                epoch = batch_order.save()["epoch"]
-        elif self._ahead and epoch == self._epoch and batch_order.seed is not None:
-            # It counts only the epochs that were finished. PyTorch's shuffle would have moved on.
-            ahead, before = self._ahead
-            epoch += before.count_used(ahead.given) > before.batches_per_step
-        if epoch != adapter.epoch:
-            adapter.set_epoch(epoch)
-        batch_order.set_epoch(epoch, tells=batch_order.seed is not None)
-        self._epoch = epoch
-
-    def __iter__(self) -> TorchIterator:
-        if adapter := Adapter.calling(self):
-            self._choose_epoch(adapter)
-        iterator: TorchIterator = super().__iter__()
-        self._ahead = None
-        if adapter:
-            iterator.read_ahead = ReadAhead(self._batch_order(), adapter.batches_per_step)
-            self._ahead = iterator.read_ahead, adapter
-        return iterator
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_ahead": None}
+    def state(self) -> State:
+        return self.read_ahead.state_after(self._count_used())

@@ -4,27 +4,28 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from headrace._order.base import BatchOrder, State
+from headrace._order.base import BatchOrder
+from headrace._order.states import State
 
 
 class ReadAhead:
     """Remembers the state before each of an iterator's latest batches.
 
-    It refers to no iterator, so that to keep it keeps no worker running.
+    It does not refer to the iterator, so keeping it keeps no worker running.
     """
 
-    def __init__(self, batch_order: BatchOrder, most: int) -> None:
-        self.given = 0
-        self._batch_order = batch_order
-        self._before: collections.deque[Callable[[], State]] = collections.deque(maxlen=most)
+    def __init__(self, order: BatchOrder, depth: int) -> None:
+        self.taken = 0
+        self._order = order
+        self._before: collections.deque[Callable[[], State]] = collections.deque(maxlen=depth)
 
     def take(self, batches: Any) -> Any:
-        bookmark = self._batch_order.bookmark()
+        save = self._order.save_lazily()
         batch = next(batches)
-        self._before.append(bookmark)
-        self.given += 1
+        self._before.append(save)
+        self.taken += 1
         return batch
 
     def state_after(self, used: int) -> State:
-        unused = min(self.given - used, len(self._before))
-        return self._before[-unused]() if unused > 0 else self._batch_order.save()
+        unused = min(self.taken - used, len(self._before))
+        return self._before[-unused]() if unused > 0 else self._order.save()

@@ -1,22 +1,24 @@
-"""The order that a sampler gives. It is resumed by running the sampler again, as it ran before."""
+"""The order that a sampler gives. Resuming replays the sampler from the start of its pass."""
 
 import contextlib
 import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch.utils.data import DistributedSampler
 
+from headrace import _frameworks
 from headrace._base import seeding
 from headrace._errors import DataError, warn
 from headrace._order import plans, ranks, states
-from headrace._order.base import Batches, BatchOrder, Start, State
+from headrace._order.base import Batches, BatchOrder, Start, Workers
+from headrace._order.states import State
 from headrace._torch import sampler_state
-from headrace._torch.sampler_parts import is_stock, length_of, number_in, parts_of
+from headrace._torch.sampler_parts import is_stock, length_of, number_in, samplers_in
 from headrace._torch.sampler_pass import (
-    Record,
+    ReplayRecord,
     SamplerPass,
     can_rebatch,
     can_reshard,
@@ -24,10 +26,7 @@ from headrace._torch.sampler_pass import (
 )
 from headrace._torch.sampler_state import record_in
 from headrace._torch.sampler_values import SamplerValues
-from headrace._torch.samplers import find_row_sampler
-
-if TYPE_CHECKING:
-    from headrace._worker.engine import WorkerGroup
+from headrace._torch.samplers import order_in
 
 
 def _shuffles_by_epoch(part: Any) -> bool:
@@ -50,19 +49,19 @@ class SamplerOrder(BatchOrder):
         self._pass: SamplerPass | None = None
         self._epoch = self._base_seed = 0  # of that pass
         self._description: State = {}  # of that pass
-        self._loaded: State | None = None  # from which the next pass goes on
+        self._loaded: State | None = None  # the next pass continues from this
         self._resumed_length: int | None = None  # of its epoch, if the batches have changed
-        # What the sampler has called that epoch. Some count on from it in iter().
-        self._sampler_epochs: list[int | None] = []
+        # The sampler's own numbers for that epoch. Some samplers increase theirs in iter().
+        self._pass_epochs: list[int | None] = []
         self._has_moved_on = False  # the sampler's epoch has changed, or the user has been warned
         # Persistent workers are seeded once, so a loader that takes over from them draws no seed.
         self._had_persistent = self._takes_over = False
 
-    def _begin(self, epoch: int, replay: Record | None = None) -> SamplerPass:
+    def _begin(self, epoch: int, replay: ReplayRecord | None = None) -> SamplerPass:
         # A replay must not move the program's generators.
-        generators = seeding.Aside() if replay else None
-        if self.seed is not None and not find_row_sampler(self.sampler):
-            generators = seeding.Aside(seeding.derive(self.seed, epoch, 1))
+        generators = seeding.PrivateGenerators() if replay else None
+        if self.seed is not None and not order_in(self.sampler):
+            generators = seeding.PrivateGenerators(seeding.derive(self.seed, epoch, 1))
         return SamplerPass(self._values, generators, is_seeded=self.seed is not None, replay=replay)
 
     def __iter__(self) -> Iterator[Any]:
@@ -70,27 +69,26 @@ class SamplerOrder(BatchOrder):
         self._pass = self._begin(self._next_epoch)
         return self._pass.keys
 
-    def _told_epoch(self) -> int | None:
+    def _sampler_epoch(self) -> int | None:
         return number_in(self.sampler, "epoch", "_epoch")
 
     def _check_loaded(self) -> None:
-        if self._loaded and self._told_epoch() not in self._sampler_epochs:
+        if self._loaded and self._sampler_epoch() not in self._pass_epochs:
             self._loaded = self._resumed_length = None  # the sampler has been set to another epoch
 
     def _warn_of_fixed_epoch(self) -> None:
-        self._has_moved_on |= bool(self._told_epoch()) or self.is_managed
+        self._has_moved_on |= bool(self._sampler_epoch()) or self.is_managed
         if self._has_moved_on or not self._pass or self._pass.tally[0] < 2:
             return
-        parts = (part for _, part in parts_of(self.sampler))
-        if any(map(_shuffles_by_epoch, parts)):
+        if any(map(_shuffles_by_epoch, samplers_in(self.sampler))):
             self._has_moved_on = True
             warn(
                 "The DistributedSampler shuffles, but its epoch has not changed, so this epoch has "
                 "the same order as the last. Call sampler.set_epoch(epoch) before each epoch, or "
-                "use shard=True and seed= in place of the sampler."
+                "use shard=True and seed= instead of the sampler."
             )
 
-    def settle(self) -> Start:
+    def decide_start(self) -> Start:
         self._check_loaded()
         if state := self._loaded:
             self._pass = self._replay(state)
@@ -98,7 +96,7 @@ class SamplerOrder(BatchOrder):
             start = Start(self._epoch, seeding.derive(self._base_seed, state["batches"]))
         else:
             self._warn_of_fixed_epoch()
-            self._resumed_length, self._sampler_epochs = None, [self._told_epoch()]
+            self._resumed_length, self._pass_epochs = None, [self._sampler_epoch()]
             start = Start(self._next_epoch, sampler=self)
             if self._takes_over:
                 self._pass = self._begin(self._next_epoch)
@@ -107,13 +105,13 @@ class SamplerOrder(BatchOrder):
             start.seed, start.base_seed = self.seed, seeding.derive(self.seed, start.epoch)
         return start
 
-    def open(self, worker_group: "WorkerGroup", start: Start) -> Batches:
+    def open(self, workers: Workers, start: Start) -> Batches:
         current, seed, self._description = self._pass, self.seed, self._describe()
         assert current
         assert start.base_seed is not None
         self._epoch, self._base_seed = start.epoch, start.base_seed
         self._next_epoch, self._loaded = start.epoch + 1, None
-        self._had_persistent, self._takes_over = worker_group.is_persistent, False
+        self._had_persistent, self._takes_over = workers.is_persistent, False
 
         of_rows = seeding.derive(start.base_seed, start.epoch, 2)
         rank = self._description["rank"]
@@ -133,7 +131,7 @@ class SamplerOrder(BatchOrder):
             cut=current.cut,
             keeps_step=(self._description["epoch"]["world size"] or 1) > 1,
         )
-        return worker_group.run(plan)
+        return workers.run(plan)
 
     def length(self) -> int:
         self._check_loaded()
@@ -147,40 +145,40 @@ class SamplerOrder(BatchOrder):
             return int(self._loaded["batches"])
         return 0 if self._pass is None or self._is_over() else self._pass.tally[0]
 
-    def set_epoch(self, epoch: int, *, tells: bool = True) -> None:
+    def set_epoch(self, epoch: int, *, propagate: bool = True) -> None:
         self._next_epoch, self._has_moved_on = epoch, True
-        if self._loaded and epoch in (self._epoch, *self._sampler_epochs):
+        if self._loaded and epoch in (self._epoch, *self._pass_epochs):
             return
         if self._loaded or epoch != self._epoch or self._is_over():
             self._pass = self._loaded = self._resumed_length = None
-        if tells:
-            self._tell_sampler(epoch)
+        if propagate:
+            self._set_sampler_epoch(epoch)
 
-    def _tell_sampler(self, epoch: int) -> None:
-        parts = (part for _, part in parts_of(self.sampler))
-        if told := next((part for part in parts if hasattr(part, "set_epoch")), None):
-            told.set_epoch(epoch)
+    def _set_sampler_epoch(self, epoch: int) -> None:
+        parts = (part for part in samplers_in(self.sampler) if hasattr(part, "set_epoch"))
+        if outermost := next(parts, None):
+            outermost.set_epoch(epoch)
 
     def _describe(self) -> State:
-        """What a state must agree on: always, in mid-epoch, and for its digest to apply."""
+        """A state must always match "order", and in mid-epoch also "epoch" and "length"."""
         sampler = self.sampler
-        names = [type(part).__name__ for _, part in parts_of(sampler) if part is not None]
+        names = [type(part).__name__ for part in samplers_in(sampler) if part is not None]
         batch_size = getattr(sampler, "batch_size", None)
-        rank = number_in(sampler, "rank", "process_index")
+        rank = number_in(sampler, *_frameworks.RANK_NAMES)
         return {
             "order": {"dataset length": length_of(self.dataset), "seed": self.seed},
             "epoch": {
                 "sampler": " of ".join(names[:4]),
                 "batch_size": batch_size if type(batch_size) is int else None,
-                "world size": number_in(sampler, "num_replicas", "world_size", "num_processes"),
+                "world size": number_in(sampler, *_frameworks.WORLD_SIZE_NAMES),
             },
-            # Another's len() may be a guess, or may move the sampler.
+            # The len() of a user's sampler may be a guess, or may change the sampler.
             "length": length_of(sampler) if is_stock(sampler) else None,
-            "rank": (ranks.in_process_group() or (0, 1))[0] if rank is None else rank,
+            "rank": ranks.current()[0] if rank is None else rank,
         }
 
     def _is_over(self) -> bool:
-        """False also if the last batch has come, and the sampler has yet to say so."""
+        """Also False if the last batch has been delivered, but that is not known yet."""
         if (current := self._pass) is None:
             return True
         length = self._resumed_length or self._description.get("length")
@@ -188,7 +186,7 @@ class SamplerOrder(BatchOrder):
             length = current.drawn
         return length == current.tally[plans.GOOD]
 
-    def bookmark(self) -> Callable[[], State]:
+    def save_lazily(self) -> Callable[[], State]:
         self._check_loaded()
         if self._loaded:
             return functools.partial(copy.deepcopy, self._loaded)
@@ -197,10 +195,10 @@ class SamplerOrder(BatchOrder):
         members |= {"epoch": self._next_epoch, "base_seed": self._base_seed}
         members["persistent"] = self._had_persistent
         now = values.to_save(values.take()) if self._is_over() else None
-        if current and not (now is not None and current.has_ended):  # its end may change it yet
+        if current and not (now is not None and current.has_ended):  # its end may still change it
             record, (batches, digest) = current.record(), current.tally[plans.GOOD :]
             members |= {"epoch": self._epoch, "batches": batches, "digest": f"{digest:x}"}
-            members["sampler_epochs"] = self._sampler_epochs[:1]
+            members["sampler_epochs"] = self._pass_epochs[:1]
             members["stages"] = sampler_state.stages_after(current.stages, members["of"], batches)
         return functools.partial(self._writer.state, members, record, now)
 
@@ -208,8 +206,10 @@ class SamplerOrder(BatchOrder):
         """Whether the state is of another rank, whose batches we cannot make."""
         return state["of"]["rank"] != self._describe()["rank"] and not can_reshard(self.sampler)
 
-    def _check_rank(self, state: State, record: Record | None, replay: SamplerPass | None) -> None:
-        """Another rank's state serves if it is a matter of counters, such as the epoch."""
+    def _check_rank(
+        self, state: State, record: ReplayRecord | None, replay: SamplerPass | None
+    ) -> None:
+        """Another rank's state is usable if it holds only counters, such as the epoch."""
         if not self._is_foreign(state) or self.is_same_on_all_ranks:
             return
         groups = record.groups if record else {}
@@ -217,25 +217,24 @@ class SamplerOrder(BatchOrder):
         own |= sampler_state.values_in(state.get("now", {}), state["texts"])
         has_drawn = (replay and replay.has_drawn_globally) or (record and record.seed is not None)
         if has_drawn or any(isinstance(value, list) for value, _ in own.values()):
-            raise DataError(
-                f"the state is from another order: it is that of rank {state['of']['rank']}, and "
-                "this sampler's random numbers or lists may differ from rank to rank. Have each "
-                "rank save and load a state of its own"
+            raise states.mismatch(
+                f"it is that of rank {state['of']['rank']}, and this sampler's random numbers or "
+                "lists may differ between ranks. Each rank must save and load its own state"
             )
 
     def _replay(self, state: State) -> SamplerPass:
-        """A pass that stands where the state was taken."""
+        """A pass at the state's position."""
         replay = self._begin(state["epoch"], record := record_in(state))
         replay.skip_delivered(batched=self.is_batched)
         self._check_rank(state, record, replay)
         is_same = self._is_foreign(state) or state["digest"] == f"{replay.tally[1]:x}"
         if not is_same or replay.tally[0] != state["batches"]:
-            raise DataError(
-                "the state is from another order: run again as it was then, the sampler does not "
-                "give the batches that were delivered. It needs the same arguments, and whatever "
-                "the program had changed in it. After its first batch it must share no random "
-                "generator with the training loop or the dataset; seed= gives it its own. With "
-                "state_dict() and load_state_dict(), it can save anything else that it needs"
+            raise states.mismatch(
+                "when it is replayed, the sampler does not give the batches that were delivered. "
+                "The sampler needs the same arguments, and whatever the program had changed in it. "
+                "After its first batch it must share no random generator with the training loop or "
+                "the dataset; seed= gives it its own generators. With state_dict() and "
+                "load_state_dict(), the sampler can save anything else that it needs"
             )
         return replay
 
@@ -249,22 +248,22 @@ class SamplerOrder(BatchOrder):
             states.compare({name: theirs["length"]}, {name: ours["length"]})
 
     def _length_after(self, state: State) -> int | None:
-        """Of the state's epoch, by the sampler's len(), which may draw random numbers."""
-        with seeding.Aside():
+        """The length of the state's epoch. The sampler's len() may draw random numbers."""
+        with seeding.PrivateGenerators():
             if (length := length_of(self.sampler)) is not None and can_rebatch(self.sampler):
                 return count_resumed(self.sampler, record_in(state).stages)
         return length
 
     def _has_more(self, state: State, ours: State) -> bool:
-        """Try the state out. If its epoch is over, the sampler is left as that left it."""
+        """Replay the state. If its epoch is over, leave the sampler as at that epoch's end."""
         is_alike = state["of"]["epoch"]["sampler"] == ours["epoch"]["sampler"]
         if "trail" in state:
             try:
                 self._compare(state["of"], ours, may_change="now" not in state)
-                if self._told_epoch() is None:  # it may keep its epoch under another name
+                if self._sampler_epoch() is None:  # it may keep its epoch under another name
                     with contextlib.suppress(DataError):
                         return self._replay(state).has_more()
-                    self._tell_sampler(state["epoch"])
+                    self._set_sampler_epoch(state["epoch"])
                 return self._replay(state).has_more()
             except DataError:  # an epoch that is over need not be repeatable
                 if "now" not in state and not (
@@ -277,16 +276,12 @@ class SamplerOrder(BatchOrder):
         return False
 
     def load(self, state: State, num_workers: int) -> None:
-        state, ours, values = sampler_state.unsealed(state), self._describe(), self._values
-        carrier = find_row_sampler(self.sampler)
-        if (
-            carrier
-            and carrier.batch_order.order_options.seed is None
-            and state["of"]["order"]["seed"]
-        ):
-            del ours["order"]["seed"]  # it was drawn, and comes back with the carrier's own state
+        state, ours, values = sampler_state.unwrap(state), self._describe(), self._values
+        inner = order_in(self.sampler)
+        if inner and inner.options.seed is None and state["of"]["order"]["seed"]:
+            del ours["order"]["seed"]  # it was drawn, and the inner order's own state restores it
         states.compare(state["of"]["order"], ours["order"])
-        told = self._told_epoch() if self._pass is None and not self._loaded else None
+        preset = self._sampler_epoch() if self._pass is None and not self._loaded else None
         before, length = values.take(), None
         try:
             has_more = self._has_more(state, ours)
@@ -298,14 +293,14 @@ class SamplerOrder(BatchOrder):
                 length = self._length_after(state)
             groups = record_in(state).groups
             values.write(groups.get("iter", groups["first"]))
-        elif told and told != self._told_epoch():  # the coming epoch had been set already
-            self._tell_sampler(told)
+        elif preset and preset != self._sampler_epoch():  # the coming epoch had been set already
+            self._set_sampler_epoch(preset)
         self.seed, self._resumed_length = state["of"]["order"]["seed"], length
         self._pass, self._loaded = None, state if has_more else None
         self._epoch, self._base_seed = state["epoch"], state["base_seed"]
         self._next_epoch = self._epoch + ("trail" in state and not has_more)
         self._had_persistent = self._takes_over = state["persistent"]
-        self._sampler_epochs = [*state.get("sampler_epochs", ()), self._told_epoch()]
+        self._pass_epochs = [*state.get("sampler_epochs", ()), self._sampler_epoch()]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pass": None}

@@ -1,4 +1,4 @@
-"""Looking into a sampler: the samplers that it wraps, and what they say about themselves."""
+"""Inspecting a sampler: the samplers that it wraps, and their attributes."""
 
 import contextlib
 import numbers
@@ -9,7 +9,9 @@ import numpy as np
 import torch
 from torch.utils.data import Sampler
 
-MOST_DEPTH = 5
+from headrace import _frameworks
+
+MAX_DEPTH = 5
 
 _STOCK_MODULES = ("torch.utils.data.sampler", "torch.utils.data.distributed")
 _SEQUENCES = (list, tuple, range, np.ndarray, torch.Tensor)
@@ -18,9 +20,8 @@ _SEQUENCES = (list, tuple, range, np.ndarray, torch.Tensor)
 def parts_of(sampler: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
     """The sampler and those that it wraps, outermost first, each with its path of attributes."""
     yield path, sampler
-    for name, value in getattr(sampler, "__dict__", {}).items() if depth < MOST_DEPTH else ():
-        # The last kind is a dataset whose items are a sampler's indices.
-        is_wrapper = type(value).__name__.endswith("SamplerWrapper")
+    for name, value in getattr(sampler, "__dict__", {}).items() if depth < MAX_DEPTH else ():
+        is_wrapper = _frameworks.is_sampler_wrapper(value)
         if isinstance(value, Sampler) or name.endswith("sampler") or is_wrapper:
             yield from parts_of(value, f"{path}{name}.", depth + 1)
         elif type(value) in (list, tuple, dict):
@@ -30,18 +31,22 @@ def parts_of(sampler: Any, path: str = "", depth: int = 0) -> Iterator[tuple[str
                     yield from parts_of(member, f"{path}{name}.{i}.", depth + 1)
 
 
+def samplers_in(sampler: Any) -> Iterator[Any]:
+    return (part for _, part in parts_of(sampler))
+
+
 def is_stock_part(part: Any) -> bool:
     return type(part).__module__ in _STOCK_MODULES or type(part) in _SEQUENCES
 
 
 def is_stock(sampler: Any) -> bool:
     """Whether it is made of PyTorch's own samplers and of plain sequences."""
-    return all(is_stock_part(part) for _, part in parts_of(sampler))
+    return all(map(is_stock_part, samplers_in(sampler)))
 
 
 def number_in(sampler: Any, *names: str) -> int | None:
     """The outermost integer attribute that has one of these names."""
-    values = (getattr(part, name, None) for _, part in parts_of(sampler) for name in names)
+    values = (getattr(part, name, None) for part in samplers_in(sampler) for name in names)
     return next((int(value) for value in values if isinstance(value, numbers.Integral)), None)
 
 

@@ -1,7 +1,7 @@
-"""One pass over a sampler, recorded so that it can be made again.
+"""One pass over a sampler, recorded so that it can be replayed.
 
-The record is the sampler's values and the global generators at the two moments before its first
-batch: "iter", unless iter() runs none of its code, and "first", the first next().
+The replay record holds the sampler's values and the global generators at two moments: "iter", the
+call of iter() if that runs any of the sampler's code, and "first", the first call of next().
 """
 
 import copy
@@ -19,10 +19,9 @@ from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, Se
 from headrace import _core
 from headrace._base import seeding
 from headrace._order import plans
-from headrace._torch import serialised
-from headrace._torch.sampler_parts import is_stock, parts_of
+from headrace._torch.sampler_parts import is_stock, samplers_in
 from headrace._torch.sampler_values import SamplerValues, Snapshot, Values
-from headrace._torch.serialised import GLOBALS
+from headrace._torch.serialisation import GLOBALS, deserialise, serialise
 
 RUN = 1 << 16
 
@@ -39,12 +38,12 @@ class Stage(NamedTuple):
 
 
 @dataclass
-class Record:
-    """What it takes to make a pass again."""
+class ReplayRecord:
+    """What is needed to replay a pass."""
 
     groups: dict[str, Values] = field(default_factory=dict)  # "iter", "iter globals", "first"...
-    seed: int | None = None  # all that shuffle=True draws
-    stages: tuple[Stage, ...] = ()  # the batches to pass over
+    seed: int | None = None  # the only number that shuffle=True draws
+    stages: tuple[Stage, ...] = ()  # the batches to skip
 
 
 def can_rebatch(sampler: Any) -> bool:
@@ -56,18 +55,18 @@ def can_reshard(sampler: Any) -> bool:
 
 
 def _is_plain(sampler: Any) -> bool:
-    """Whether it is what PyTorch makes for shuffle=True or False, whose rows we make faster."""
+    """Whether PyTorch made it for shuffle=True or False. We generate those rows faster."""
     rows: Any = can_rebatch(sampler) and sampler.sampler
     if type(rows) is RandomSampler:
         return not rows.replacement and rows._num_samples is None
     return type(rows) is SequentialSampler
 
 
-def _globals_open_to(sampler: Any) -> tuple[str, ...]:
+def _globals_used_by(sampler: Any) -> tuple[str, ...]:
     """PyTorch's own samplers draw only from torch's generator, and only for their first batch."""
     if not is_stock(sampler):
         return tuple(GLOBALS)
-    draws = any(getattr(part, "generator", 0) is None for _, part in parts_of(sampler))
+    draws = any(getattr(part, "generator", 0) is None for part in samplers_in(sampler))
     return ("torch",) if draws else ()
 
 
@@ -107,26 +106,26 @@ def count_resumed(sampler: BatchSampler, stages: tuple[Stage, ...]) -> int:
 
 
 class SamplerPass:
-    """Calls iter() on the sampler, and takes nothing from that until `keys` is asked.
+    """Calls iter() on the sampler, and takes batches only when they are taken from `keys`.
 
     Args:
-        generators: If given, the sampler draws from these in place of the global ones.
-        is_seeded: They follow from a seed, and so need no recording.
+        generators: If given, the sampler draws from these instead of the global ones.
+        is_seeded: Those generators follow from a seed, so they need not be recorded.
         replay: The record of a pass that this one is to repeat.
     """
 
     def __init__(
         self,
         values: SamplerValues,
-        generators: seeding.Aside | None = None,
+        generators: seeding.PrivateGenerators | None = None,
         *,
         is_seeded: bool = False,
-        replay: Record | None = None,
+        replay: ReplayRecord | None = None,
     ) -> None:
         sampler = values.sampler
         self._values = values
-        self._replay = replay = replay or Record()
-        self._watched = () if is_seeded else _globals_open_to(sampler)
+        self._replay = replay = replay or ReplayRecord()
+        self._global_names = () if is_seeded else _globals_used_by(sampler)
         self._moments: dict[str, tuple[Snapshot, Snapshot | None, Values]] = {}
         self._after: Snapshot | None = None  # the latest moment
         self._seed = replay.seed
@@ -148,7 +147,7 @@ class SamplerPass:
         else:
             keys = seeding.call_with(generators, self._at, "iter", iter, sampler)
         keys = map(next, itertools.repeat(keys))  # iter() on some iterators rewinds them
-        keys = itertools.chain(self._first_of(keys), values.noting_each(keys))
+        keys = itertools.chain(self._first_of(keys), values.tracking_each(keys))
         self.keys: Iterator[Any] = itertools.chain(map(self._count, keys), self._end())
         if generators:
             self.keys = seeding.items_with(generators, self.keys)
@@ -171,28 +170,28 @@ class SamplerPass:
             torch.randperm(rows, generator=generator)  # RandomSampler draws one more, and uses none
 
     def _global_states(self) -> Values:
-        return {name: (serialised.freeze(GLOBALS[name]), True) for name in self._watched}
+        return {name: (serialise(GLOBALS[name]), True) for name in self._global_names}
 
     def _set_up(self, moment: str) -> None:
-        """As the record has it."""
+        """Restore the values that the replay record has for this moment."""
         groups = self._replay.groups
         if moment in groups:
             self._values.write(groups[moment], is_whole=not self._moments)
-        for name, (frozen, _) in groups.get(f"{moment} globals", {}).items():
-            serialised.thaw(frozen, GLOBALS[name])
+        for name, (saved, _) in groups.get(f"{moment} globals", {}).items():
+            deserialise(saved, GLOBALS[name])
 
     def _at(self, moment: str, function: Any, argument: Any) -> Any:
         """Call into the sampler, and record what it had beforehand."""
         self._set_up(moment)
         since, generators = self._after, self._global_states()
         before = self._values.take()
-        result = self._values.noting_assignments(function)(argument)
+        result = self._values.tracking_assignments(function)(argument)
         self._after = self._values.note_changes(before)
         used = {
             n: generators[n] for n, now in self._global_states().items() if now != generators[n]
         }
         self.has_drawn_globally |= bool(used)
-        # One that the first batch leaves alone may still be used for a later batch.
+        # A generator that the first batch leaves alone may still be used for a later batch.
         self._moments[moment] = before, since, generators if moment == "first" else used
         return result
 
@@ -208,19 +207,19 @@ class SamplerPass:
         yield from ()
 
     def skip_delivered(self, *, batched: bool) -> None:
-        """Pass over the stages' batches, which the tally then counts."""
+        """Skip the stages' batches, which the tally then counts."""
         delivered = sum(stage.batches for stage in self.stages)
         skipped = (delivered, 0) if self.cut else _core.skip_batches(self.keys, batched, delivered)
         self.tally = plans.new_tally(*skipped)
 
     def has_more(self) -> bool:
-        """This uses the pass up."""
+        """This consumes the pass."""
         if not self.cut:
             return any(True for _ in self.keys)
         least = self.cut[0] if self.cut[1] else 1
         return any(rows >= least for rows in itertools.accumulate(map(len, self.keys)))
 
-    def record(self) -> Record:
+    def record(self) -> ReplayRecord:
         moments, groups = self._moments, {}
         if "first" not in moments:
             if self._replay.groups:
@@ -230,4 +229,4 @@ class SamplerPass:
             groups[moment] = self._values.to_save(before, since)
             if generators and self._seed is None:
                 groups[f"{moment} globals"] = generators
-        return Record(groups, self._seed, self.stages)
+        return ReplayRecord(groups, self._seed, self.stages)

@@ -12,39 +12,46 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace._order.indexed import IndexedOrder
-from headrace._torch import serialised
 from headrace._torch.sampler_parts import is_stock_part, parts_of
-from headrace._torch.serialised import Frozen
+from headrace._torch.serialisation import (
+    GENERATORS,
+    Serialised,
+    deserialise,
+    is_empty,
+    is_generator,
+    may_be_order,
+    serialise,
+)
 
 OWN_STATE = "state_dict()"
-MOST_SETTINGS = 64  # a larger dict is taken for data
+MAX_SETTINGS = 64  # a larger dict counts as data
 
-Snapshot = dict[str, Frozen]  # by the path of an attribute, such as sampler.epoch
-Values = dict[str, tuple[Frozen, bool]]  # each with whether it is written in place
+Snapshot = dict[str, Serialised]  # by the path of an attribute, such as sampler.epoch
+Values = dict[str, tuple[Serialised, bool]]  # each with whether it is written in place
 
 
 def _state_methods(part: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
-    if isinstance(batch_order := getattr(part, "__dict__", {}).get("batch_order"), IndexedOrder):
-        return batch_order.save_next, functools.partial(batch_order.load, num_workers=0)
+    if isinstance(order := getattr(part, "__dict__", {}).get("batch_order"), IndexedOrder):
+        return order.save_next, functools.partial(order.load, num_workers=0)
     if hasattr(part, "state_dict") and hasattr(part, "load_state_dict"):
         return part.state_dict, part.load_state_dict
     return None
 
 
 def _load_own_state(part: Any, state: Any) -> None:
-    """The pass will be run from its start, so a number of items to skip is taken back. That is an
-    attribute which loading sets, and which the part's own state does not show."""
+    """Load the state, but undo any count of items to skip, since we run the pass from its start.
+    Such a count is an attribute that loading sets, and that state_dict() does not show."""
     if (methods := _state_methods(part)) is None:
         return
     members = getattr(part, "__dict__", {})
     before = dict(members)
     methods[1](state)
-    loaded = serialised.freeze(methods[0]())
+    loaded = serialise(methods[0]())
     for key, new in list(members.items()):
         old = before.get(key, getattr(type(part), key, None))
         if type(new) is int and isinstance(old, int | None) and not old:
             members[key] = old
-            members[key] = old if serialised.freeze(methods[0]()) == loaded else new
+            members[key] = old if serialise(methods[0]()) == loaded else new
 
 
 def _holders(sampler: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
@@ -53,9 +60,9 @@ def _holders(sampler: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
     for path, part in parts_of(sampler):
         yield path, part, (members := getattr(part, "__dict__", {}))
         for name, value in members.items():
-            is_small = type(value) is dict and len(value) <= MOST_SETTINGS
+            is_small = type(value) is dict and len(value) <= MAX_SETTINGS
             is_named = is_small and all(type(key) is str and "." not in key for key in value)
-            if is_named and not serialised.may_be_order(value):
+            if is_named and not may_be_order(value):
                 yield f"{path}{name}.", value, value
 
 
@@ -81,16 +88,16 @@ class SamplerValues:
                 is_fixed = is_stock_part(part) and key not in ("generator", "epoch")
                 is_fixed |= holder is part and not isinstance(value, int | float)
                 is_data = value is self._dataset or key in ("dataset", "data_source")
-                if not (is_fixed or is_data) and serialised.may_be_order(value):
+                if not (is_fixed or is_data) and may_be_order(value):
                     with contextlib.suppress(TypeError, RecursionError):
-                        snapshot[path + key] = serialised.freeze(value)
+                        snapshot[path + key] = serialise(value)
             if methods := _state_methods(part):
                 with contextlib.suppress(Exception):  # it may have none before its first pass
-                    snapshot[path + OWN_STATE] = serialised.freeze(methods[0]())
+                    snapshot[path + OWN_STATE] = serialise(methods[0]())
         return snapshot
 
-    def noting_assignments(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        """The same function, called between two looks at the sampler's attributes."""
+    def tracking_assignments(self, function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        """Wrap the function, to record which of the sampler's attributes it assigns."""
         parts = _holders(self.sampler)
         holders = [(path, holder) for path, part, holder in parts if not is_stock_part(part)]
 
@@ -106,11 +113,11 @@ class SamplerValues:
 
         return call if holders else function
 
-    def noting_each(self, keys: Iterator[Any]) -> Iterator[Any]:
-        return map(self.noting_assignments(next), itertools.repeat(keys))
+    def tracking_each(self, keys: Iterator[Any]) -> Iterator[Any]:
+        return map(self.tracking_assignments(next), itertools.repeat(keys))
 
     def note_changes(self, before: Snapshot) -> Snapshot:
-        """The sampler's code, and no other, has run since that snapshot. Gives a new one."""
+        """Record the changes, and return a new snapshot. Only the sampler may have run since."""
         after = self.take()
         changed = (name for name in after.keys() & before.keys() if after[name] != before[name])
         self._own = dict.fromkeys(changed, True) | self._own
@@ -121,44 +128,44 @@ class SamplerValues:
         is_named = name.rpartition(".")[2] in ("epoch", "_epoch")
         return is_named and hasattr(self._locate(name)[0], "set_epoch")
 
-    def _is_saved(self, name: str, frozen: Frozen) -> bool:
-        if serialised.is_generator(frozen) or name.endswith(OWN_STATE) or self._is_epoch(name):
+    def _is_saved(self, name: str, saved: Serialised) -> bool:
+        if is_generator(saved) or name.endswith(OWN_STATE) or self._is_epoch(name):
             return True
-        # A list that was not there at first, and that a pass assigns, is made anew by each pass.
-        is_remade = not self._own.get(name) and serialised.is_empty(self._initial.get(name))
-        return name in self._own and not (is_remade and isinstance(frozen, tuple))
+        # A list that was not there at first, and that a pass assigns, is rebuilt by each pass.
+        is_remade = not self._own.get(name) and is_empty(self._initial.get(name))
+        return name in self._own and not (is_remade and isinstance(saved, tuple))
 
     def to_save(self, snapshot: Snapshot, since: Snapshot | None = None) -> Values:
         """The sampler's own values, its generators, its epoch and its state_dict()."""
         return {
-            name: (frozen, self._own.get(name, True) or serialised.is_generator(frozen))
-            for name, frozen in snapshot.items()
-            if self._is_saved(name, frozen) and (since or {}).get(name, ()) != frozen
+            name: (saved, self._own.get(name, True) or is_generator(saved))
+            for name, saved in snapshot.items()
+            if self._is_saved(name, saved) and (since or {}).get(name, ()) != saved
         }
 
     def restore(self, before: Snapshot) -> None:
-        """Undo what the sampler's code, and no other, has done since that snapshot."""
+        """Undo the changes since that snapshot. Only the sampler's code may have run since."""
         self.note_changes(before)
         self.write(self.to_save(before))
 
     def write(self, values: Values, *, is_whole: bool = True) -> None:
-        """With `is_whole`, an own value that is not among these has yet to change."""
+        """With `is_whole`, the sampler's other own values are reset to their initial state."""
         for name in self._own.keys() - values.keys() if is_whole else ():
             _, holder, key = self._locate(name)
             if name in self._initial:
                 values = values | {name: (self._initial[name], self._own[name])}
-            elif isinstance(holder.get(key), (int, float, *serialised.GENERATORS)):
+            elif isinstance(holder.get(key), (int, float, *GENERATORS)):
                 del holder[key]
         # The sampler's methods come first, since they may set other attributes too.
-        for name, (frozen, _) in values.items():
+        for name, (saved, _) in values.items():
             part, holder, key = self._locate(name)
             if key == OWN_STATE:
-                _load_own_state(part, serialised.thaw(frozen))
-            elif self._is_epoch(name) and holder.get(key) != frozen:
-                part.set_epoch(frozen)
-        for name, (frozen, in_place) in values.items():
+                _load_own_state(part, deserialise(saved))
+            elif self._is_epoch(name) and holder.get(key) != saved:
+                part.set_epoch(saved)
+        for name, (saved, in_place) in values.items():
             _, holder, key = self._locate(name)
             if key != OWN_STATE:
-                holder[key] = serialised.thaw(frozen, holder.get(key) if in_place else None)
-            if not (key == OWN_STATE or self._is_epoch(name) or serialised.is_generator(frozen)):
+                holder[key] = deserialise(saved, holder.get(key) if in_place else None)
+            if not (key == OWN_STATE or self._is_epoch(name) or is_generator(saved)):
                 self._own[name] = in_place

@@ -1,7 +1,7 @@
-"""Our order in the shapes that frameworks carry over when they rebuild a loader.
+"""Samplers that carry our order, so that it survives when a framework rebuilds the loader.
 
-Lightning wraps `.sampler` for its ranks, and builds the batch sampler's class anew around that.
-Accelerate wraps `.batch_sampler`.
+A framework may wrap `.batch_sampler`. Or it may wrap `.sampler` for its ranks, and build a new
+instance of the batch sampler's class around that.
 """
 
 import dataclasses
@@ -11,19 +11,25 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
-from headrace._frameworks.callers import is_lightning_setting_epoch
+from headrace import _frameworks
 from headrace._order import ranks
 from headrace._order.base import BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import OrderOptions
 from headrace._order.stream import StreamOrder
-from headrace._torch.sampler_parts import parts_of
+from headrace._table.detect import is_table
+from headrace._torch.sampler_parts import samplers_in
 
 
-def _set_epoch(batch_order: BatchOrder, epoch: int) -> None:
-    """Lightning's call comes after its first iter(), and on a resume may name the wrong epoch."""
-    if not (batch_order.is_managed and is_lightning_setting_epoch()):
-        batch_order.set_epoch(epoch)
+def new_order(dataset: Any, options: OrderOptions, seed: int, sampler: Any = None) -> IndexedOrder:
+    table = dataset._source if is_table(dataset) else None
+    return IndexedOrder(dataset, table, options, seed, sampler)
+
+
+def _set_epoch(order: BatchOrder, epoch: int) -> None:
+    """Ignore the Trainer's call: it comes after the first iter(), and may be wrong on a resume."""
+    if not (order.is_managed and _frameworks.is_trainer_setting_epoch()):
+        order.set_epoch(epoch)
 
 
 class RowSampler(Sampler[int]):
@@ -38,97 +44,81 @@ class RowSampler(Sampler[int]):
     def __len__(self) -> int:
         if not self.batch_order.is_batched:
             return self.batch_order.length()
-        rank, world_size = ranks.resolve(self.batch_order.order_options.shard) or (0, 1)
+        rank, world_size = ranks.resolve(self.batch_order.options.shard) or (0, 1)
         return len(range(rank, len(self.batch_order.dataset), world_size))
 
     def set_epoch(self, epoch: int) -> None:
         _set_epoch(self.batch_order, epoch)
 
 
-def find_row_sampler(sampler: Any) -> RowSampler | None:
-    parts = (part for _, part in parts_of(sampler))
-    return next((part for part in parts if isinstance(part, RowSampler)), None)
+def order_in(sampler: Any) -> IndexedOrder | None:
+    """The order of the RowSampler that this sampler is or wraps."""
+    orders = (part.batch_order for part in samplers_in(sampler) if isinstance(part, RowSampler))
+    return next(orders, None)
 
 
-def sharded_as(order_options: OrderOptions, sampler: DistributedSampler[Any]) -> OrderOptions:
-    seed = (
-        sampler.seed % 2**64
-        if order_options.seed is None and order_options.is_random
-        else order_options.seed
-    )
-    return dataclasses.replace(order_options, shard=(sampler.rank, sampler.num_replicas), seed=seed)
+def sharded_as(options: OrderOptions, sampler: DistributedSampler[Any]) -> OrderOptions:
+    seed = sampler.seed % 2**64 if options.seed is None and options.is_random else options.seed
+    return dataclasses.replace(options, shard=(sampler.rank, sampler.num_replicas), seed=seed)
 
 
 def recover(sampler: Any, batch_size: int | None, drop_last: bool) -> IndexedOrder | None:
-    """The order that a sampler of ours carries, also from within Lightning's wrapper."""
-    ours = find_row_sampler(sampler)
-    is_wrapped = isinstance(sampler, DistributedSampler)
-    if ours is None or not (is_wrapped or ours is sampler):
+    """The order of a RowSampler, which may be inside a framework's DistributedSampler."""
+    order, is_wrapped = order_in(sampler), isinstance(sampler, DistributedSampler)
+    if order is None or not (is_wrapped or isinstance(sampler, RowSampler)):
         return None
-    batch_order = ours.batch_order
-    order_options = (
-        sharded_as(batch_order.order_options, sampler) if is_wrapped else batch_order.order_options
-    )
-    if batch_size is None and order_options.has_uneven_batches:  # as our batch sampler says
-        batch_size = order_options.batch_size
-    is_same = (batch_size, drop_last) == (
-        order_options.batch_size,
-        order_options.last_batch == "drop",
-    )
-    if not (is_same or order_options.max_tokens):
-        last_batch = order_options.last_batch if order_options.last_batch != "drop" else None
-        order_options = dataclasses.replace(
-            order_options, batch_size=batch_size, last_batch="drop" if drop_last else last_batch
+    options = sharded_as(order.options, sampler) if is_wrapped else order.options
+    if batch_size is None and options.has_uneven_batches:  # our batch sampler says None then
+        batch_size = options.batch_size
+    is_same = (batch_size, drop_last) == (options.batch_size, options.last_batch == "drop")
+    if not (is_same or options.max_tokens):
+        kept = options.last_batch if options.last_batch != "drop" else None
+        options = dataclasses.replace(
+            options, batch_size=batch_size, last_batch="drop" if drop_last else kept
         )
-    return (
-        batch_order
-        if order_options is batch_order.order_options
-        else IndexedOrder(batch_order.dataset, order_options, batch_order.seed)
-    )
+    return order if options is order.options else new_order(order.dataset, options, order.seed)
 
 
 class OrderBatchSampler(BatchSampler):
-    """The batches of our order; or, around a sampler that does not carry it, PyTorch's."""
+    """The batches of our order. Around any other sampler, it acts as PyTorch's BatchSampler."""
 
     def __init__(self, sampler: Any, batch_size: Any, drop_last: bool) -> None:
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
         self._share = (0, 1)
-        if (batch_order := recover(sampler, batch_size, drop_last)) is None:
+        if (order := recover(sampler, batch_size, drop_last)) is None:
             return
-        is_predicting = type(sampler).__name__.startswith("Unrepeated")  # under Lightning
-        if is_predicting and (
-            batch_size == 1
-            or batch_order.order_options.bucket
-            or len(batch_order.dataset) < sampler.num_replicas
-        ):  # equal steps could repeat rows, and prediction does not need them
+        # Giving each rank the same number of steps could repeat rows, which prediction must not.
+        if _frameworks.is_prediction_sampler(sampler) and (
+            batch_size == 1 or order.options.bucket or len(order.dataset) < sampler.num_replicas
+        ):
             self._share = (sampler.rank, sampler.num_replicas)
-            order_options = dataclasses.replace(batch_order.order_options, shard=None)
-            batch_order = IndexedOrder(batch_order.dataset, order_options, batch_order.seed)
-        self.sampler = RowSampler(batch_order)
+            options = dataclasses.replace(order.options, shard=None)
+            order = new_order(order.dataset, options, order.seed)
+        self.sampler = RowSampler(order)
 
     @property
     def batch_order(self) -> IndexedOrder | None:
         return self.sampler.batch_order if isinstance(self.sampler, RowSampler) else None
 
     def __iter__(self) -> Iterator[list[int]]:
-        if batch_order := self.batch_order:
-            yield from itertools.islice(batch_order.rows(), self._share[0], None, self._share[1])
+        if order := self.batch_order:
+            yield from itertools.islice(order.rows(), self._share[0], None, self._share[1])
         else:
             yield from super().__iter__()
 
     def __len__(self) -> int:
-        if batch_order := self.batch_order:
-            return len(range(self._share[0], batch_order.length(), self._share[1]))
+        if order := self.batch_order:
+            return len(range(self._share[0], order.length(), self._share[1]))
         return super().__len__()
 
 
 def is_rebuilt(batch_sampler: Any) -> bool:
-    """Whether a framework has made it from ours, so that it has had the loader's options."""
-    return any(type(part) is OrderBatchSampler for _, part in parts_of(batch_sampler))
+    """Whether a framework made it from ours, in which case it has the loader's options."""
+    return any(type(part) is OrderBatchSampler for part in samplers_in(batch_sampler))
 
 
 class StreamSampler(Sampler[None]):
-    """As PyTorch's own for a stream; but Lightning tells it the epoch."""
+    """Like PyTorch's sampler for a stream, but a framework can set its epoch."""
 
     def __init__(self, batch_order: StreamOrder) -> None:
         self.batch_order = batch_order

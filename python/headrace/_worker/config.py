@@ -1,56 +1,54 @@
-"""All that a worker needs to know."""
+"""The worker config: everything that a worker needs to know."""
 
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace import _core
-from headrace._order.window import Cutting, Window
-from headrace._worker.context import InlineContext, ProcessContext, ThreadContext, WorkerContext
+from headrace._base import cpython
+from headrace._order.stream_options import Batching, BatchSizes
 from headrace._worker.failure import Failure
-from headrace._worker.in_process import InProcessWorker
 from headrace._worker.seeded_transform import SeededTransform
-
-if TYPE_CHECKING:
-    from headrace._table.source import TableSource
 
 
 @dataclass
 class WorkerConfig:
-    """How batches are made. One serves a whole pool, and is pickled for workers that spawn."""
+    """How batches are made. All workers of a pool share it, and spawned workers get a pickle."""
 
     dataset: Any
-    window: Window | None  # of a stream
+    batching: Batching | None  # only for a stream
     batched: bool
     collate_fn: Callable[[Any], Any] | None  # None for the default
     output: str  # "numpy", "torch" or "arrow"
     num_workers: int
     epoch: int
     base_seed: int
-    seed: int | None  # of our order, which seeds each batch; PyTorch's seeds each worker once
+    seed: int | None  # our order seeds each batch from this; PyTorch's seeds each worker once
     rank: int
     world_size: int
-    shares_by_rank: bool = True  # or else a framework shares a stream out among the ranks
+    shares_by_rank: bool = True  # false if a framework divides a stream among the ranks
     worker_init_fn: Callable[[int], None] | None = None
     datapipe_seed: int | None = None
-    # Without workers, iter(loader) begins a stream: its items, and the generators before that.
+    # Without workers, iter(loader) starts a stream: its items, and the generators' earlier state.
     begun: tuple[Iterator[Any], bytes | None] | None = None
-    is_resumed: bool = False  # a stream, from a position
+    is_resumed: bool = False  # a stream continues from a position
+
+    # Runtime.acquire sets the rest.
+    open_context: Any = None  # see open
     is_persistent: bool = False
-    dataset_epoch: int = -1  # that the dataset was last told by set_epoch
+    dataset_epoch: int = -1  # the latest argument of the dataset's set_epoch
     loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
-    gathers_table: bool = False  # in C, from rows that C has planned
-    copies_stacks: bool = False  # of such a table, once for all of its shuffled batches
-    block_rows: int = 0  # in which such a table is to be read, if it can
-    seeds_transform: bool = False  # the table has one, and the user has given seed=
-    defers_transform: bool = False  # to the thread that takes the batch
-    threads: dict[int, int] = field(default_factory=dict)  # of each worker, if they are threads
+    gathers_table: bool = False  # C plans a table's rows, and gathers them
+    copies_stacks: bool = False  # that table's Stack fields are copied once, for faster shuffling
+    block_rows: int = 0  # that table is read in blocks of this size, if it can be
+    seeds_transform: bool = False  # the table has a transform, and the user has given seed=
+    defers_transform: bool = False  # the thread that takes the batch runs that transform
+    threads: dict[int, int] = field(default_factory=dict)  # each worker thread's id
 
     @property
     def is_stream(self) -> bool:
-        return self.window is not None
+        return self.batching is not None
 
     @property
     def stream_ranks(self) -> tuple[int, int]:
@@ -62,39 +60,36 @@ class WorkerConfig:
 
     @property
     def takes_rows(self) -> bool:
-        """Whether a table's batch is taken apart, for a collate_fn or to deliver single rows."""
+        """Whether a table's batch is split into rows, for a collate_fn or for batch_size=None."""
         return not self.batched or self.collate_fn is not None
 
     @property
     def finisher(self) -> SeededTransform | None:
-        return SeededTransform(self) if self.defers_transform else None
+        if not self.defers_transform:
+            return None
+        return SeededTransform(self.dataset, self.collate_fn, self.batched, self.as_tensors)
 
     @property
     def gatherer(self) -> _core.Gatherer | None:
         if not self.gathers_table:
             return None
-        table_source: TableSource = self.dataset._source
-        table_source = table_source.for_shuffling() if self.copies_stacks else table_source
-        return table_source.gatherer(self.output, self.block_rows)
+        source = self.dataset._source
+        source = source.for_shuffling() if self.copies_stacks else source
+        return source.gatherer(self.output, self.block_rows)  # type: ignore[no-any-return]
 
-    def open(self, worker: int, kind: str, generation: int) -> WorkerContext:
-        """Called by the engine, in the worker."""
-        if self.num_workers == 0:
-            return InlineContext(self)
-        session = {"process": ProcessContext, "thread": ThreadContext, "inline": InProcessWorker}[
-            kind
-        ]
-        return session(self, worker, generation)
+    def open(self, worker: int, kind: str, generation: int) -> Any:
+        """The engine calls this in the worker, to get a WorkerContext."""
+        return self.open_context(self, worker, kind, generation)
 
     def stack_of(self, worker: int) -> str:
-        frame = sys._current_frames().get(self.threads.get(worker, 0))
+        frame = cpython.thread_frames().get(self.threads.get(worker, 0))
         return "\n" + "".join(traceback.format_stack(frame)) if frame else ""
 
 
 class Broken:
-    """Stands in for a worker config that a worker could not unpickle, and for its session."""
+    """Replaces a config that a worker could not unpickle, and also acts as its context."""
 
-    manner = (False, False, False, 0, Cutting())
+    manner = (False, False, False, 0, BatchSizes())
     dataset = getitems = subsets = collate = reseed = length_of = gatherer = transform = None
     seed_rows = None
 

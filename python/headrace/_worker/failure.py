@@ -1,24 +1,15 @@
 """An exception on its way from the dataset to the training loop."""
 
 import contextlib
-import re
+import pickle
 import traceback
 from typing import Any
 
+from headrace._base import pickler
 from headrace._errors import DataError, WorkerError
-from headrace._worker import pickling
+from headrace._worker import stacks
 
-# In what faulthandler writes: the frames below a worker's own, which a fork inherits from the
-# training process, and a list of modules.
-_NOISE = re.compile(
-    r'^  File "[^"\n]*/headrace/_child\.py", .*\n?(?:  (?:File .*|\.\.\.)\n?)*'
-    r"|\n?^Extension modules: .*",
-    re.MULTILINE,
-)
-
-
-def tidy_stacks(report: str) -> str:
-    return _NOISE.sub("", report).rstrip("\n")
+tidy_stacks = stacks.tidy  # the binding imports it from here
 
 
 def _add_note(error: BaseException, note: str) -> None:
@@ -28,18 +19,18 @@ def _add_note(error: BaseException, note: str) -> None:
 
 
 class Failure:
-    """Takes the place of a batch. `place` says where the error was raised, or is empty."""
+    """Is delivered instead of a batch. `where` says where the error was raised, or is empty."""
 
-    def __init__(self, error: BaseException, place: str) -> None:
+    def __init__(self, error: BaseException, where: str) -> None:
         if isinstance(error, StopIteration):
             cause, error = error, DataError("StopIteration was raised, and would lose the epoch")
             error.__cause__ = cause
         self._error = error
-        self._place = place
-        self._is_noted = not place
+        self._where = where
+        self._is_noted = not where
 
     def drop_frames(self) -> None:
-        """For a failure that waits its turn. Its frames would keep the loader and its workers."""
+        """Call this if delivery must wait: the frames would keep the loader's workers alive."""
         error: BaseException | None = self._error
         stack = "".join(traceback.format_tb(self._error.__traceback__)).rstrip()
         _add_note(self._error, f"Raised by the sampler, at:\n{stack}")
@@ -49,21 +40,21 @@ class Failure:
     def exception(self) -> BaseException:
         if not self._is_noted:
             self._is_noted = True
-            _add_note(self._error, f"Raised {self._place}.")
+            _add_note(self._error, f"Raised {self._where}.")
         return self._error
 
     def __reduce__(self) -> tuple[Any, ...]:
         error = self._error
         kind = type(error)
         original = "".join(traceback.format_exception(error))
-        message = f"Caught {kind.__name__} {self._place}.\nOriginal {original}"
+        message = f"Caught {kind.__name__} {self._where}.\nOriginal {original}"
         attributes = {name: _try_to_pickle(value) for name, value in vars(error).items()}
         return _receive, (_try_to_pickle(error), _try_to_pickle(kind), attributes, message)
 
 
 def _try_to_pickle(value: object) -> bytes:
     try:
-        return pickling.dumps(value)
+        return pickler.dumps(value)
     except Exception:
         return b""
 
@@ -77,22 +68,22 @@ class _Verbatim(str):
         return str(self)
 
 
-def _rebuild(whole: bytes, pickled_kind: bytes, attributes: dict[str, bytes]) -> BaseException:
-    kind: type[BaseException] = pickling.loads(pickled_kind)
+def _rebuild(pickled: bytes, pickled_kind: bytes, attributes: dict[str, bytes]) -> BaseException:
+    kind: type[BaseException] = pickle.loads(pickled_kind)
     with contextlib.suppress(Exception):
-        if type(error := pickling.loads(whole)) is kind:
+        if type(error := pickle.loads(pickled)) is kind:
             return error
     # Pickle would call the class with its args, which a custom __init__ may not take.
     base: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
     error = base.__new__(kind)
     for name, value in attributes.items():
         with contextlib.suppress(Exception):
-            vars(error)[name] = pickling.loads(value)
+            vars(error)[name] = pickle.loads(value)
     return error  # type: ignore[no-any-return]
 
 
 def _set_message(error: BaseException, message: str) -> None:
-    """Make it the error's text, as PyTorch does; or a note, if the class has its own idea."""
+    """Make this the error's text, as PyTorch does. If the class ignores its args, add a note."""
     args = error.args
     with contextlib.suppress(Exception):
         error.args = (_Verbatim(message) if isinstance(error, KeyError) else message,)
@@ -102,9 +93,9 @@ def _set_message(error: BaseException, message: str) -> None:
     _add_note(error, message)
 
 
-def _receive(whole: bytes, kind: bytes, attributes: dict[str, bytes], message: str) -> Failure:
+def _receive(pickled: bytes, kind: bytes, attributes: dict[str, bytes], message: str) -> Failure:
     try:
-        error = _rebuild(whole, kind, attributes)
+        error = _rebuild(pickled, kind, attributes)
         _set_message(error, message)
     except Exception:
         error = WorkerError(message)

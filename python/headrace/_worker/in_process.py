@@ -1,4 +1,4 @@
-"""A worker that the training process plays itself, where no other process can do the work."""
+"""The contexts that make batches on the training loop's own thread."""
 
 import collections
 import contextlib
@@ -8,30 +8,56 @@ import os
 import sys
 import weakref
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace._base import seeding
-from headrace._base.worker_info import set_role
-from headrace._worker.context import BackgroundContext, set_torch_info, tell_epoch
+from headrace._base.worker_info import set_role, worker_info
+from headrace._order.base import set_dataset_epoch
+from headrace._worker.background import BackgroundContext, set_torch_info
+from headrace._worker.config import WorkerConfig
+from headrace._worker.context import WorkerContext
 
-if TYPE_CHECKING:
-    from headrace._worker.config import WorkerConfig
-
-MOST_DEPTH = 8
+MAX_DEPTH = 8
 _CONTAINERS = (list, dict, set, bytearray, collections.deque)
 
 
+class InlineContext(WorkerContext):
+    """The context of a loader with num_workers=0."""
+
+    def __init__(self, config: WorkerConfig) -> None:
+        super().__init__(config, 0)
+        has_share = config.is_stream and config.world_size > 1
+        # A resumed stream restores the global generators, which must not affect the program.
+        is_private = config.is_resumed and config.seed is None
+        self._generators = seeding.PrivateGenerators() if is_private else None
+        self.prepare(is_scoped=has_share or is_private or config.seed is not None, may_seed=True)
+
+    def enter(self, _epoch: int) -> None:
+        if self._is_scoped:
+            self._outer_state = self.reseed and seeding.get_state()
+            self._outer_role = set_role(self.role(worker_info()))
+            if self._generators:
+                self._generators.__enter__()
+
+    def leave(self) -> None:
+        set_role(self._outer_role)
+        if self._generators:
+            self._generators.__exit__()
+        if self._outer_state:
+            seeding.set_state(self._outer_state)
+
+
 def _reopen(file: io.BufferedReader | io.TextIOWrapper) -> Any:
-    """With an offset of its own, as a forked worker would have it."""
+    """The same file with its own offset, as a forked worker would have."""
     raw = getattr(getattr(file, "buffer", file), "raw", None)
     with contextlib.suppress(OSError, ValueError):
         if type(raw) is io.FileIO and not raw.writable() and os.path.isfile(raw.fileno()):
             position = file.tell()
-            twin: Any = io.BufferedReader(io.FileIO(f"/proc/self/fd/{raw.fileno()}"))
+            duplicate: Any = io.BufferedReader(io.FileIO(f"/proc/self/fd/{raw.fileno()}"))
             if isinstance(file, io.TextIOWrapper):
-                twin = io.TextIOWrapper(twin, file.encoding, file.errors)
-            twin.seek(position)
-            return twin
+                duplicate = io.TextIOWrapper(duplicate, file.encoding, file.errors)
+            duplicate.seek(position)
+            return duplicate
     return file
 
 
@@ -41,65 +67,65 @@ def _separate(value: Any, depth: int) -> Any:
         return copy.copy(value)
     if type(value) in (io.BufferedReader, io.TextIOWrapper):
         return _reopen(value)
-    if data and isinstance(value, data.IterableDataset) and depth < MOST_DEPTH:
-        return _stand_in(value, depth + 1)
+    if data and isinstance(value, data.IterableDataset) and depth < MAX_DEPTH:
+        return _worker_copy(value, depth + 1)
     return value
 
 
-def _stand_in(dataset: Any, depth: int = 0) -> Any:
-    """A copy that a worker can move along without moving the others; handles are shared.
+def _worker_copy(dataset: Any, depth: int = 0) -> Any:
+    """A copy of the dataset that one worker can advance alone. Handles stay shared.
 
-    It is not made by way of pickling, which has failed, or this worker would not be here.
+    This cannot use pickle, since in-process workers are used when pickling has failed.
     """
     with contextlib.suppress(TypeError):
-        twin = object.__new__(type(dataset))
+        duplicate = object.__new__(type(dataset))
         if not getattr(dataset, "__slots__", None):
-            vars(twin).update({name: _separate(v, depth) for name, v in vars(dataset).items()})
-            if hasattr(dataset, "__del__"):  # which would close handles that both of them use
-                weakref.finalize(dataset, id, twin)
-            return twin
+            vars(duplicate).update({name: _separate(v, depth) for name, v in vars(dataset).items()})
+            if hasattr(dataset, "__del__"):  # keep the copy alive, or it would close shared handles
+                weakref.finalize(dataset, id, duplicate)
+            return duplicate
     return dataset
 
 
 class InProcessWorker(BackgroundContext):
-    """It is a worker for the length of each batch."""
+    """The training process acts as this worker during each batch, if no worker process can."""
 
-    def __init__(self, config: "WorkerConfig", worker: int, generation: int) -> None:
+    def __init__(self, config: WorkerConfig, worker: int, generation: int) -> None:
         super().__init__(config, worker, generation)
         if config.is_stream or config.worker_init_fn is not None:
-            self.whole = _stand_in(config.dataset)
-        self._generators = seeding.Aside()
-        self._visit: contextlib.ExitStack | None = None
-        with self._visiting():
+            self.root = _worker_copy(config.dataset)
+        self._generators = seeding.PrivateGenerators()
+        self._scope: contextlib.ExitStack | None = None
+        with self._as_worker():
             seeding.seed_as_torch_does(self._base_seed, worker)
             self.initialise("the training process, as DataLoader worker")
         self.prepare(is_scoped=True, may_seed=True)
 
     def tell_epoch(self, epoch: int) -> None:
-        if self.whole is self.config.dataset:
+        if self.root is self.config.dataset:
             super().tell_epoch(epoch)
         else:
-            tell_epoch(self.whole, epoch)
+            set_dataset_epoch(self.root, epoch)
 
     def publish_info(self) -> None:
-        if self._visit:
-            set_role(self.role(self._shown(self._info)))
+        if self._scope:
+            set_role(self.role(self._recorded(self._info)))
             set_torch_info(self.torch_info())
 
     def enter(self, epoch: int) -> None:
-        self.set_epoch(epoch)
-        self._visit = visit = contextlib.ExitStack()
-        visit.enter_context(self._generators)
-        visit.callback(set_role, set_role(self.role(self._shown(self._info))))
-        visit.callback(set_torch_info, set_torch_info(self.torch_info()))
+        self.set_info_epoch(epoch)
+        self._scope = scope = contextlib.ExitStack()
+        scope.enter_context(self._generators)
+        scope.callback(set_role, set_role(self.role(self._recorded(self._info))))
+        scope.callback(set_torch_info, set_torch_info(self.torch_info()))
 
     def leave(self) -> None:
-        visit, self._visit = self._visit, None
-        if visit:
-            visit.close()
+        scope, self._scope = self._scope, None
+        if scope:
+            scope.close()
 
     @contextlib.contextmanager
-    def _visiting(self) -> Iterator[None]:
+    def _as_worker(self) -> Iterator[None]:
         self.enter(self._info.epoch)
         try:
             yield
@@ -107,14 +133,14 @@ class InProcessWorker(BackgroundContext):
             self.leave()
 
     def digest(self, keys: Any, is_batch: bool) -> bytes:
-        whole = self.whole
-        if self.config.is_stream:  # the trial must not move it
+        root = self.root
+        if self.config.is_stream:  # the test must not advance the stream
             try:
-                self.whole = copy.deepcopy(whole)
+                self.root = copy.deepcopy(root)
             except Exception:
-                self.whole = _stand_in(whole)
+                self.root = _worker_copy(root)
         try:
-            with self._visiting():
+            with self._as_worker():
                 return super().digest(keys, is_batch)
         finally:
-            self.whole = whole
+            self.root = root

@@ -1,13 +1,12 @@
 """Starting worker processes, by fork, spawn or forkserver.
 
-Each gets multiprocessing's environment, so that its queues and proxies work there. But none is
-started by Process.start: the engine alone supervises and reaps them, and may do so in a daemon.
+Each worker gets multiprocessing's environment, so that queues and proxies work in it. We do not
+call Process.start: only the engine supervises and reaps workers, and it may run in a daemon.
 """
 
 import contextlib
 import functools
 import multiprocessing
-import multiprocessing.process
 import os
 import pickle
 import subprocess
@@ -18,9 +17,9 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from headrace import _core
+from headrace._base import cpython
 from headrace._errors import WorkerError
-from headrace._worker import main as worker_main
-from headrace._worker import signals
+from headrace._worker import main, signals
 from headrace._worker.config import WorkerConfig
 from headrace._worker.deadlock import waits
 from headrace._worker.snapshot import Snapshot
@@ -33,7 +32,7 @@ MAIN_KEYS = ("init_main_from_name", "init_main_from_path")
 
 
 def start_method(context: Any) -> str:
-    """The name of a context's start method; for None, of the program's, without fixing that."""
+    """The name of a context's start method. For None, the program's default, which stays unset."""
     if context is None:
         chosen = multiprocessing.get_start_method(allow_none=True)
         return chosen or multiprocessing.get_all_start_methods()[0]
@@ -50,11 +49,11 @@ def _starting(worker: int) -> Iterator[None]:
 
 
 def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
-    """The pid, NO_FD, and a pipe from which the process reads what it is to be."""
-    from multiprocessing import resource_tracker, spawn
+    """Returns the pid, NO_FD, and a pipe from which the process reads its instructions."""
+    from multiprocessing import spawn
 
     # Starting a tracker would leave a process behind; but if there is one, it must be shared.
-    tracker = resource_tracker._resource_tracker._fd  # type: ignore[attr-defined]
+    tracker = cpython.resource_tracker_fd()
     theirs, ours = os.pipe()
     try:
         process = subprocess.Popen(
@@ -73,17 +72,17 @@ def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
 
 @functools.cache
 def _fork_server() -> Any:
-    """One of our own, since it blocks signals, which the program's other processes must not."""
+    """We have our own server, because it blocks signals and the program's server must not."""
     from multiprocessing import forkserver
 
     return forkserver.ForkServer()
 
 
 def _reaches_fork_server() -> bool:
-    """A fork of the process that started the server does not, and can start no other."""
-    from multiprocessing import forkserver, resource_tracker
+    """Start the server. False in a fork of the process that started it, which cannot use it."""
+    from multiprocessing import resource_tracker
 
-    _fork_server().set_forkserver_preload(forkserver._forkserver._preload_modules)  # type: ignore[attr-defined]
+    _fork_server().set_forkserver_preload(cpython.fork_server_preloads())
     try:
         # The server may outlast any of the program's handlers, so it blocks all that it can.
         for helper in (resource_tracker, _fork_server()):
@@ -95,7 +94,7 @@ def _reaches_fork_server() -> bool:
 
 
 def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
-    """The pid, a pipe on which the server reports its end, and one as for _spawn."""
+    """Returns the pid, a pipe for the exit code, and a pipe like that of _spawn."""
     from multiprocessing import forkserver
 
     status, ours = _fork_server().connect_to_new_process(descriptors)
@@ -115,7 +114,7 @@ class Launcher:
         self._method = method
         self._payload: Payload | None = None  # kept, so that each worker gets the same dataset
         self._snapshot: Snapshot | None = None
-        self.epoch: int | None = None  # that the workers' datasets are told by set_epoch
+        self.epoch: int | None = None  # the argument that each worker passes to set_epoch
         self.take_snapshot()
 
     def take_snapshot(self) -> None:
@@ -128,7 +127,7 @@ class Launcher:
         """What the program has changed since the workers started, by its path; see Snapshot."""
         return self._snapshot.changes() if self._snapshot else {}
 
-    def _is_told(self, path: str, value: object) -> bool:
+    def _is_forwarded(self, path: str, value: object) -> bool:
         """Whether this is an epoch, or a DataPipe's seed, which each worker is given anyway."""
         if self._config.datapipe_seed is not None and path.endswith("._seed"):
             return True
@@ -136,7 +135,7 @@ class Launcher:
         return is_attribute and type(value) is int and value == self.epoch
 
     def refusal(self, clean: bool) -> str | None:
-        """Why a worker that began now would not get what the first ones got, if it would not."""
+        """Why a new worker would get another dataset than the first workers did, or None."""
         if self._payload and (clean or self._method != "fork"):
             if self._payload.is_intact():
                 return None
@@ -144,7 +143,7 @@ class Launcher:
                 "a pipe or a shared tensor that the workers were given has been closed since. "
                 "Keep it for as long as they run. The next epoch starts new workers."
             )
-        paths = [path for path, now in self.changes().items() if not self._is_told(path, now)]
+        paths = [path for path, now in self.changes().items() if not self._is_forwarded(path, now)]
         if not paths:
             return None
         names = textwrap.shorten(", ".join(paths), 160, placeholder=" ...")
@@ -156,11 +155,11 @@ class Launcher:
         )
 
     def start(self, worker: int, channel: int, lifeline: int, clean: bool) -> tuple[int, int]:
-        """The pid, and a descriptor for its exit code if it is not our own child."""
+        """Returns the pid, and a descriptor for the exit code if the fork server is its parent."""
         if self._method == "fork" and not clean:
             with _starting(worker):
                 return self._fork(channel, lifeline), NO_FD
-        return self._start_afresh(worker, channel, lifeline, clean=clean)
+        return self._start_spawned(worker, channel, lifeline, clean=clean)
 
     def close(self) -> None:
         """The pool has stopped."""
@@ -171,22 +170,22 @@ class Launcher:
 
     def _fork(self, channel: int, lifeline: int) -> int:
         survived = signals.survived()
-        process: Any = multiprocessing.get_context("fork").Process(
-            target=worker_main.run_forked, args=(self._config, channel, survived), daemon=True
+        process = multiprocessing.get_context("fork").Process(
+            target=main.run_forked, args=(self._config, channel, survived), daemon=True
         )
-        worker_main.flush_standard_streams()
+        main.flush_standard_streams()
         threads = threading.enumerate()
         pid = _core.fork(lifeline, survived)
         if pid == 0:
             try:
                 waits.note_lost(threads)
-                worker_main.disown_inheritance()
-                process._bootstrap(parent_sentinel=lifeline)
+                main.forget_parent()
+                cpython.run_forked_process(process, lifeline)
             finally:
                 _core.exit(1)
         return pid
 
-    def _start_afresh(
+    def _start_spawned(
         self, worker: int, channel: int, lifeline: int, *, clean: bool
     ) -> tuple[int, int]:
         from multiprocessing import spawn
@@ -194,31 +193,31 @@ class Launcher:
         from headrace._worker import payload
 
         preparation = spawn.get_preparation_data(f"DataLoaderWorker-{worker}")
-        # The worker runs the main script itself, once it is tied to our life.
-        main = {key: preparation.pop(key) for key in MAIN_KEYS if key in preparation}
-        if clean or not os.path.exists(main.get("init_main_from_path", sys.executable)):
-            main = {}
+        # The worker runs the main script itself, once it is sure to die with this process.
+        script = {key: preparation.pop(key) for key in MAIN_KEYS if key in preparation}
+        if clean or not os.path.exists(script.get("init_main_from_path", sys.executable)):
+            script = {}
         if self._payload is None:
-            self._payload = self._pickle_config(runs_main=bool(main))
+            self._payload = self._pickle_config(runs_main=bool(script))
             self.take_snapshot()  # __getstate__ may have closed a handle
 
         descriptors = [channel, lifeline, *self._payload.descriptors]
         with _starting(worker):
             by_server = self._method == "forkserver" and _reaches_fork_server()
-        start = worker_main.Start(
+        info = main.SpawnInfo(
             worker,
             None if by_server else descriptors,
-            main,
+            script,
             self._config.is_stream,
             signals.survived(),
             releases=self._method == "spawn",
         )
         process = multiprocessing.get_context("spawn").Process(
-            target=worker_main.run_afresh, args=(start,), daemon=True
+            target=main.run_spawned, args=(info,), daemon=True
         )
         with payload.spawning():
             introduction = pickle.dumps(preparation) + pickle.dumps(process)
-        with _starting(worker), signals.blocked(start.survived.numbers()):  # until it is a worker
+        with _starting(worker), signals.blocked(info.survived.numbers()):  # until it is a worker
             pid, status, pipe = (_ask_fork_server if by_server else _spawn)(descriptors)
         # If it has died already, the engine will see that.
         with contextlib.suppress(BrokenPipeError), os.fdopen(pipe, "wb") as file:

@@ -1,22 +1,19 @@
-"""The life of a worker process, around the engine's loop."""
+"""The main function of a worker process: what it does before and after the engine's loop."""
 
-import atexit
 import contextlib
 import faulthandler
 import gc
 import io
-import multiprocessing
-import multiprocessing.util
 import os
 import signal
 import sys
-import threading
 import traceback
 from typing import Any, NamedTuple, NoReturn
 
 from headrace import _core
+from headrace._base import cpython
 from headrace._base.references import is_users_module
-from headrace._worker import manager_locks, signals
+from headrace._worker import signals, stacks
 from headrace._worker.config import Broken, WorkerConfig
 from headrace._worker.deadlock import waits
 from headrace._worker.signals import Survived
@@ -25,7 +22,8 @@ STACK_SIGNAL = signal.SIGRTMAX - 1
 UNWIND_SIGNAL = signal.SIGRTMAX - 2
 LAST_SECONDS = 5
 
-_alarm = signal.alarm  # which a worker replaces by one that brings the program's handler back
+_alarm = signal.alarm  # the original; see signals.drop_handlers
+stacks.end_at(sys.modules[__name__])
 
 
 class _Unwind(BaseException):
@@ -42,11 +40,10 @@ def flush_standard_streams() -> None:
             stream.flush()
 
 
-def disown_inheritance() -> None:
-    """In a forked worker: the parent's objects, handlers and plans for its exit are not ours."""
-    gc.freeze()  # neither to finalise, nor to copy by the collector's writing to them
-    atexit._clear()
-    threading._threading_atexits.clear()  # type: ignore[attr-defined]
+def forget_parent() -> None:
+    """In a forked worker: leave the parent's objects and exit handlers alone."""
+    gc.freeze()  # the collector must not finalise those objects, or copy their pages
+    cpython.clear_exit_handlers()
 
 
 def _take_over_signals(channel: int, survived: Survived) -> None:
@@ -65,8 +62,8 @@ def _new_files() -> list[Any]:
     return [thing for thing in gc.get_objects() if base in type(thing).__mro__]
 
 
-def _depth(file: object) -> int:
-    """Of its layer in, say, text over gzip over a buffer over a descriptor."""
+def _layer(file: object) -> int:
+    """Its rank in a chain such as text, gzip, buffer, descriptor. Outer layers close first."""
     if isinstance(file, io.RawIOBase):
         return 3
     if isinstance(file, io.BufferedWriter | io.BufferedRandom):
@@ -76,7 +73,7 @@ def _depth(file: object) -> int:
 
 def _close_files(files: list[Any]) -> None:
     flush_standard_streams()
-    for file in sorted(files, key=_depth):
+    for file in sorted(files, key=_layer):
         with contextlib.suppress(Exception):
             if file.writable():
                 file.close()
@@ -97,16 +94,15 @@ def _release(config: WorkerConfig | Broken) -> None:
 def _finish(
     code: int, files: list[Any], owned: WorkerConfig | Broken | None, *, is_orderly: bool
 ) -> NoReturn:
-    """What an interpreter does at exit, less the tearing down, which with torch takes long."""
+    """Exit as an interpreter does, but without its teardown, which is slow with torch."""
     try:
         signal.signal(UNWIND_SIGNAL, signal.SIG_IGN)
         if is_orderly:
-            threading._shutdown()  # type: ignore[attr-defined]
-        else:  # nobody is waiting for this worker to end, or will kill it if it does not
+            cpython.join_threads()
+        else:  # no supervisor is left to kill this worker if it hangs
             signal.signal(signal.SIGALRM, signal.SIG_DFL)
             _alarm(LAST_SECONDS)
-        atexit._run_exitfuncs()
-        multiprocessing.util._exit_function()  # type: ignore[attr-defined]
+        cpython.run_exit_handlers()
         if owned:
             _release(owned)
         _close_files(files + _new_files())
@@ -119,7 +115,7 @@ def _work(
 ) -> NoReturn:
     code, is_orderly = 1, False
     try:
-        manager_locks.record()
+        cpython.count_manager_locks(_core.count_remote_lock)  # the engine counts other locks
         is_orderly = _core.serve(config, channel)
     except _Unwind:
         is_orderly = True
@@ -129,9 +125,8 @@ def _work(
         with contextlib.suppress(OSError):
             os.write(channel, traceback.format_exc().encode(errors="backslashreplace"))
     finally:
-        _finish(
-            0 if is_orderly else code, files, config if releases else None, is_orderly=is_orderly
-        )
+        owned = config if releases else None
+        _finish(0 if is_orderly else code, files, owned, is_orderly=is_orderly)
 
 
 def run_forked(config: WorkerConfig, channel: int, survived: Survived) -> NoReturn:
@@ -139,39 +134,37 @@ def run_forked(config: WorkerConfig, channel: int, survived: Survived) -> NoRetu
     _work(config, channel, [], releases=False)
 
 
-class Start(NamedTuple):
-    """What a worker that is not forked is told before it loads its worker config."""
+class SpawnInfo(NamedTuple):
+    """What a spawn or forkserver worker needs before it can load its config."""
 
     worker: int
     descriptors: list[int] | None  # None in a fork of the server, which has them
     main: dict[str, str]
     is_stream: bool
     survived: Survived
-    # It finalises its dataset at the end. PyTorch's do so under spawn and under no other method,
-    # and a dataset that removes its files in __del__ may rely on either.
+    # Whether the worker finalises its dataset at the end. PyTorch's workers do so only under
+    # spawn, and a dataset that removes its files in __del__ may rely on that.
     releases: bool
 
 
-def run_afresh(start: Start) -> NoReturn:
-    """In a new interpreter, or in a fork of the server."""
+def run_spawned(info: SpawnInfo) -> NoReturn:
+    """Runs in a new interpreter, or in a fork of the fork server."""
     from multiprocessing import forkserver, spawn
 
-    from headrace._worker import payload as worker_payload
+    from headrace._worker import payload
 
-    channel, lifeline, *payload = start.descriptors or forkserver.get_inherited_fds() or []
-    _core.become_worker(lifeline, start.survived)
+    channel, lifeline, *descriptors = info.descriptors or forkserver.get_inherited_fds() or []
+    _core.become_worker(lifeline, info.survived)
     os.set_inheritable(channel, False)
-    _take_over_signals(channel, start.survived)
-    process: Any = multiprocessing.current_process()
-    process._inheriting = True  # so that an unguarded script cannot start workers of its own
-    try:
-        with signals.blocked(start.survived.numbers()):
-            spawn.prepare(start.main)  # which may install the program's handlers here
-            _take_over_signals(channel, start.survived)
-        config = worker_payload.load(payload)
-    except Exception as error:
-        config = Broken(error, start.worker, is_stream=start.is_stream)
-    del process._inheriting
+    _take_over_signals(channel, info.survived)
+    with cpython.importing_main():  # so that an unguarded script cannot start more workers
+        try:
+            with signals.blocked(info.survived.numbers()):
+                spawn.prepare(info.main)  # this may install the program's handlers here
+                _take_over_signals(channel, info.survived)
+            config = payload.load(descriptors)
+        except Exception as error:
+            config = Broken(error, info.worker, is_stream=info.is_stream)
     files = _new_files()
     gc.freeze()
-    _work(config, channel, files, releases=start.releases)
+    _work(config, channel, files, releases=info.releases)

@@ -20,16 +20,16 @@ def _state_of(generator: Any) -> bytes:
 
 
 class CopiedGenerators:
-    """In a worker: finds a generator that begins as it does in the others, and is drawn from."""
+    """Finds a generator that this worker draws from, and that every worker has a copy of."""
 
     def __init__(self, dataset: Any) -> None:
-        """Before worker_init_fn."""
+        """Call this before worker_init_fn."""
         self._copied = {path: (g, _state_of(g)) for path, g in generators_in(dataset).items()}
         if self._copied and not names_used_by(dataset).isdisjoint(("seed", "manual_seed")):
             self._copied = {}  # it may seed them for each sample
 
     def forget_reseeded(self) -> None:
-        """After worker_init_fn."""
+        """Call this after worker_init_fn."""
         self._copied = {path: c for path, c in self._copied.items() if _state_of(c[0]) == c[1]}
 
     def warning(self) -> str:
@@ -39,6 +39,6 @@ class CopiedGenerators:
                 return (
                     f"Every worker has a copy of the random generator {path}, so they all draw the "
                     "same numbers. Use the global generators of random, numpy.random or torch, "
-                    "or give each worker a generator of its own in worker_init_fn."
+                    "or give each worker its own generator in worker_init_fn."
                 )
         return ""

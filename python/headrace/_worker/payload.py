@@ -1,4 +1,4 @@
-"""A worker config for workers that do not fork: pickled once, into memory that they all map."""
+"""The pickled config for workers that are not forked, in memory that they all map."""
 
 import contextlib
 import mmap
@@ -14,7 +14,7 @@ from typing import IO, Any
 import cloudpickle
 
 from headrace import _core
-from headrace._worker import reducers
+from headrace._base import cpython, pickler
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 
@@ -30,7 +30,7 @@ class _Inherited:
 
 
 class _Descriptors(list[int]):
-    """Plays the process being spawned, which locks, queues and shared tensors ask for."""
+    """Acts as multiprocessing's Popen, which locks, queues and tensors need in order to pickle."""
 
     DupFd = _Inherited
 
@@ -58,11 +58,11 @@ def _open_shared_storage(manager: bytes, name: bytes, size: int) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Takes lambdas and local classes, and the main script's too unless the worker will run it."""
+    """Pickles local classes and lambdas by value; the script's too, unless the worker runs it."""
 
     def __init__(self, file: IO[bytes], *, runs_main: bool) -> None:
         self.buffers: list[pickle.PickleBuffer] = []
-        super().__init__(file, reducers.PROTOCOL, self._stays_in_band)
+        super().__init__(file, pickler.PROTOCOL, self._stays_in_band)
         self._runs_main = runs_main
 
     def _stays_in_band(self, buffer: pickle.PickleBuffer) -> bool:
@@ -73,14 +73,14 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type | types.FunctionType):
-            in_main = value.__module__ in MAIN_NAMES and reducers.is_importable(value)
+            in_main = value.__module__ in MAIN_NAMES and pickler.is_importable(value)
             return (
                 NotImplemented if in_main and self._runs_main else super().reducer_override(value)
             )
-        reduced = reducers.reduce_torch(value, keep_shared=True)
+        reduced = pickler.reduce_torch(value, keep_shared=True)
         if reduced is not None:
             return reduced
-        reducer = reducers.multiprocessing_reducer(type(value))
+        reducer = cpython.multiprocessing_reducer(type(value))
         if reducer is None:
             return NotImplemented
         reduced = reducer(value)
@@ -114,7 +114,7 @@ def _identify(fd: int) -> tuple[int, int] | None:
 
 
 class Payload:
-    """A file of the pickle, its large buffers, a table of where they are, and where that is."""
+    """A file with the pickle, its large buffers, a list of their spans, and that list's offset."""
 
     def __init__(self, config: object, *, runs_main: bool) -> None:
         self._file = os.fdopen(_core.memory_file(), "wb")
@@ -130,20 +130,20 @@ class Payload:
 
     def _write(self, config: object, *, runs_main: bool) -> None:
         file = self._file
-        pickler = _Pickler(file, runs_main=runs_main)
-        pickler.dump(config)
+        writer = _Pickler(file, runs_main=runs_main)
+        writer.dump(config)
         spans = []
-        for buffer in pickler.buffers:
+        for buffer in writer.buffers:
             file.write(bytes(-file.tell() % 64))
             spans.append((file.tell(), file.write(buffer.raw())))
-        pickler.buffers.clear()
+        writer.buffers.clear()
         table = file.tell()
         pickle.dump(spans, file)
         file.write(table.to_bytes(8))
         file.flush()
 
     def is_intact(self) -> bool:
-        """Whether the descriptors, which are the dataset's own, are still what they were."""
+        """Whether the dataset's own descriptors still refer to the same files."""
         return list(map(_identify, self.descriptors[1:])) == self._files
 
     def close(self) -> None:
@@ -151,7 +151,7 @@ class Payload:
 
 
 def load(descriptors: list[int]) -> Any:
-    """In the worker. Its arrays are copied only if it writes to them, page by page."""
+    """Unpickle in the worker. A page of an array is copied only when the worker writes to it."""
     _inherited[:] = descriptors[1:]
     try:
         memory = memoryview(mmap.mmap(descriptors[0], 0, access=mmap.ACCESS_COPY))

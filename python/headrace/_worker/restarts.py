@@ -1,7 +1,7 @@
-"""Checking a stream that starts from its beginning after something else has happened to it.
+"""Checking a stream that starts from its beginning after a lost worker or a loaded state.
 
-Nothing of such a pass has been delivered, so there is no mark to compare with. Instead each worker
-writes a memo into shared memory, which its replacement reads.
+No batch of such a pass has been delivered, so there is no position to compare with. Instead, each
+worker writes a memo into shared memory, and its replacement reads that memo.
 """
 
 import contextlib
@@ -12,31 +12,31 @@ from typing import NamedTuple
 
 from headrace import _core
 from headrace._errors import ResumeError
-from headrace._order.item_digests import LEAST_ITEMS, read_summaries
+from headrace._order.item_digests import MIN_ITEMS, read_summaries
 
 _MEMO = struct.Struct("Q??72s")
 _RESTARTED = "the stream cannot be resumed: its worker was lost, and "
 
 
 class _Memo(NamedTuple):
-    iterator: int  # of the latest pass; 0 if there has been none
-    evolves: bool  # a pass has changed the dataset, so the next may have another order
+    iterator: int  # the iterator of the latest pass, or 0 if there has been no pass
+    has_changed: bool  # a pass has changed the dataset, so the next may have another order
     has_item: bool
     first_item: bytes
 
 
 class WorkerHistory:
-    """What one worker's copy of the dataset has been through."""
+    """What has happened to one worker's copy of the dataset."""
 
     def __init__(self) -> None:
-        # Given if other workers' copies must change alike. It takes the items of the latest lap.
+        # Set if all workers' copies must change alike. Takes the item count of the latest pass.
         self.has_changed: Callable[[float], bool] | None = None
         self.is_new = True
-        self.is_in_lap = False
+        self.is_in_pass = False
 
 
 class RestartChecks:
-    """Of one pass. `loaded` has the first items after a loaded state, and the next state."""
+    """For one StreamReader. `loaded` holds the first items after a loaded state, then a state."""
 
     def __init__(
         self, history: WorkerHistory, loaded: list[bytes], iterator: int, memo: memoryview
@@ -51,24 +51,24 @@ class RestartChecks:
     def _write(self, memo: _Memo) -> None:
         _MEMO.pack_into(self._memo, 0, *memo)
 
-    def _note_evolution(self, items: float) -> None:
+    def _note_change(self, items: float) -> None:
         history = self._history
         if history.has_changed and history.has_changed(items):
             history.has_changed = None
-            self._write(self._read()._replace(evolves=True))
+            self._write(self._read()._replace(has_changed=True))
 
     def begin(self, digests: _core.Digests, *, is_fresh: bool, is_loaded: bool) -> None:
         self._is_fresh, self._is_loaded, self._firsts = is_fresh, is_loaded, []
-        if self._history.is_in_lap:  # which was abandoned
-            self._note_evolution(math.inf)
+        if self._history.is_in_pass:  # the previous pass was abandoned
+            self._note_change(math.inf)
         if not is_fresh:
             self._loaded.clear()
         memo, replaces = self._read(), self._history.is_new and is_fresh
-        self._history.is_new, self._history.is_in_lap = False, True
+        self._history.is_new, self._history.is_in_pass = False, True
         if replaces and memo.has_item and memo.iterator == self._iterator:
             digests.await_item(memo.first_item)
-            self._must_begin_alike = memo.evolves
-        elif replaces and memo.evolves:
+            self._must_begin_alike = memo.has_changed
+        elif replaces and memo.has_changed:
             raise self._out_of_step()
         else:
             self._write(memo._replace(iterator=self._iterator, has_item=False))
@@ -86,7 +86,7 @@ class RestartChecks:
             raise self._out_of_step()
         if self._is_fresh and not (memo := self._read()).has_item:
             self._write(memo._replace(has_item=True, first_item=self._firsts[0]))
-        if len(self._firsts) < LEAST_ITEMS or not (self._is_loaded or self._loaded):
+        if len(self._firsts) < MIN_ITEMS or not (self._is_loaded or self._loaded):
             return
         with contextlib.suppress(Exception):  # the same items may come at another position too
             self._firsts.append(state_of() or b"")
@@ -98,10 +98,10 @@ class RestartChecks:
                 "lost. Its __iter__ must start afresh unless load_state_dict has just been called"
             )
 
-    def end_lap(self, digests: _core.Digests) -> None:
-        self._history.is_in_lap = False
+    def end_pass(self, digests: _core.Digests) -> None:
+        self._history.is_in_pass = False
         items = sum(read_summaries(digests.summaries())["count"][:1])
-        self._note_evolution(items if items >= LEAST_ITEMS else math.inf)
+        self._note_change(items if items >= MIN_ITEMS else math.inf)
         if digests.is_awaiting():
             raise ResumeError(
                 f"{_RESTARTED}the new one has not been given an item that the old one had taken, "

@@ -6,36 +6,31 @@ gather, and the thread that takes a batch runs the transform, with the generator
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from headrace._base import seeding
 from headrace._base.worker_info import giving_tensors
 from headrace._fields.collate import FieldCollation, choose_collation
 from headrace._worker.failure import Failure
 
-if TYPE_CHECKING:
-    from headrace._worker.config import WorkerConfig
-
 
 def gather_for_rows(gather: Callable[[Any], Any], keys: Sequence[Any]) -> list[tuple[Any, int]]:
-    """In the worker, in place of the rows: one sample, which is their batch and their number."""
+    """Instead of the rows, the worker makes one sample: their batch and their number."""
     return [(gather(keys), len(keys))]
 
 
 class SeededTransform:
-    """The iterator calls it with what a worker has made, and with that batch's seed."""
+    """The iterator calls this with what a worker has made, and with that batch's seed."""
 
-    def __init__(self, config: "WorkerConfig") -> None:
-        self._transform = config.dataset._transform
-        self._as_tensors = config.as_tensors
-        self._is_batched = config.batched
+    def __init__(self, table: Any, collate_fn: Any, batched: bool, as_tensors: bool) -> None:
+        self._transform = table._transform
+        self._as_tensors = as_tensors
+        self._is_batched = batched
         self._collate: Callable[[Any], Any] | None = None
-        if config.takes_rows:
-            self._collate = choose_collation(
-                config.collate_fn, batched=config.batched, as_tensors=config.as_tensors
-            )
-            if config.batched and isinstance(config.collate_fn, FieldCollation):
-                self._collate = functools.partial(config.collate_fn.apply, self._collate)
+        if collate_fn is not None or not batched:
+            self._collate = choose_collation(collate_fn, batched=batched, as_tensors=as_tensors)
+            if batched and isinstance(collate_fn, FieldCollation):
+                self._collate = functools.partial(collate_fn.apply, self._collate)
 
     def _finish(self, made: Any) -> Any:
         from headrace._table.rows import split

@@ -1,4 +1,4 @@
-"""The program's signal handlers, which must neither run in a worker nor be taken for a sample's."""
+"""Keeping the program's signal handlers out of workers, and recognising their exceptions."""
 
 import contextlib
 import functools
@@ -29,7 +29,7 @@ _timer_handlers: dict[int, Any] = {}  # the program's, in a worker that has set 
 
 
 class Survived(NamedTuple):
-    """Masks of the signals that the program survives, and so its workers too."""
+    """Bit masks of the signals that the program survives. Its workers must survive them too."""
 
     caught: int
     ignored: int
@@ -51,7 +51,7 @@ def survived() -> Survived:
 
 @contextlib.contextmanager
 def blocked(numbers: Iterable[int]) -> Iterator[None]:
-    """In this thread, and in the processes that it starts meanwhile."""
+    """Block these signals in this thread, and in the processes that it starts meanwhile."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
     try:
         signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
@@ -73,9 +73,9 @@ def _with_handler(start_timer: Callable[..., Any], signal_of: Callable[..., Any]
 
 
 def drop_handlers(signals: Survived) -> None:
-    """In a worker. The engine has reset the signals, but Python keeps a table of its own.
+    """Clear Python's table of handlers in a worker. The engine has reset only the kernel's.
 
-    A dataset that sets a timer counts on the program's handler, and so gets it back at that moment.
+    A dataset that sets a timer needs the program's handler, so setting a timer restores it.
     """
     global _is_worker  # noqa: PLW0603
     if not _is_worker:
@@ -104,7 +104,7 @@ def _code_of(handler: Any) -> types.CodeType | None:
 def _was_called_for_a_signal(frame: types.FrameType, caller: types.FrameType) -> bool:
     """A handler may uninstall itself, but its arguments are a signal and the frame it interrupted.
 
-    If that is a timer's signal, then it is the dataset that has installed and removed the handler.
+    A timer's signal does not count, because there the dataset installed and removed the handler.
     """
     names, rest, _, values = inspect.getargvalues(frame)
     extra = values.get(rest or "")
@@ -116,7 +116,7 @@ def _was_called_for_a_signal(frame: types.FrameType, caller: types.FrameType) ->
 
 
 def is_from_handler(error: BaseException | None) -> bool:
-    """Whether one of the program's signal handlers has raised it, or an error that led to it."""
+    """Whether one of the program's signal handlers raised this error or its context."""
     if _is_worker or threading.current_thread() is not threading.main_thread():
         return False
     installed = [_code_of(handler) for handler in map(signal.getsignal, _ALL) if callable(handler)]

@@ -12,9 +12,9 @@ from headrace._base.references import Reader, Reference
 # A budget counts words of memory: an array of up to 8 times that many bytes is read whole.
 VALUE_BUDGET = 1 << 21
 TOTAL_BUDGET = 1 << 23
-LEAST_BUDGET = 1 << 12
-MOST_VALUES = 2048
-MOST_REFERENCES = 256  # of one object
+MIN_BUDGET = 1 << 12
+MAX_VALUES = 2048
+MAX_REFERENCES = 256  # of one object
 
 
 class _Record(NamedTuple):
@@ -22,8 +22,8 @@ class _Record(NamedTuple):
 
     fingerprint: int
     budget: int
-    most_entries: int  # of a cache, which may grow; otherwise -1
-    # An object that has been replaced must not pass for a new one at the same address.
+    max_entries: int  # the size of a cache, which may grow; otherwise -1
+    # An object that has been replaced must not be mistaken for a new one at the same address.
     identity: Callable[[], object] | None
     was_followed: bool
 
@@ -52,11 +52,11 @@ class _Walk:
         self.mappings = bytearray()
 
     def follow(self, path: str, value: Any, objects: list[tuple[int, Any]]) -> None:
-        """Go on to its attributes, and to the objects among its items."""
+        """Queue the value's attributes, and the objects among its items."""
         if id(value) in self._followed:
             return
         self._followed[id(value)] = value
-        found = list(itertools.islice(self._reader.references(path, value), MOST_REFERENCES))
+        found = list(itertools.islice(self._reader.references(path, value), MAX_REFERENCES))
         repeats: collections.Counter[int] = collections.Counter()
         for position, item in objects:
             if position >= 0:
@@ -76,7 +76,7 @@ class Snapshot:
     and containers are sampled. Memory that processes share is left out.
 
     Args:
-        others: Further objects to watch, each under its name, such as a collate_fn.
+        others: Further objects to check, each under its name, such as a collate_fn.
     """
 
     def __init__(self, dataset: Any, **others: Any) -> None:
@@ -85,18 +85,18 @@ class Snapshot:
         walk, left = _Walk(self._roots), TOTAL_BUDGET
         while walk.pending:
             path, value, _ = walk.pending.popleft()
-            budget = min(VALUE_BUDGET, max(left // 2, LEAST_BUDGET))
+            budget = min(VALUE_BUDGET, max(left // 2, MIN_BUDGET))
             entries = _entries_of_cache(path, value)
             fingerprint, spent, objects = _core.fingerprint(value, budget, entries, walk.mappings)
             left -= spent
             identity = _identity(value) if objects and objects[0][1] is value else None
-            follows = len(self._records) + len(walk.pending) < MOST_VALUES
+            follows = len(self._records) + len(walk.pending) < MAX_VALUES
             self._records[path] = _Record(fingerprint, budget, entries, identity, follows)
             if follows:
                 walk.follow(path, value, objects)
 
     def changes(self) -> dict[str, object]:
-        """The path and the present value of all that differs now, the nearest first.
+        """The path and current value of everything that has changed, the nearest first.
 
         Paths are like "dataset.rows", "dataset.datasets[1].indices", or "module:NAME" for a global.
         What has been deleted has the value None.
@@ -111,7 +111,7 @@ class Snapshot:
                     changes[path] = value
                 continue
             fingerprint, _, objects = _core.fingerprint(
-                value, record.budget, record.most_entries, walk.mappings
+                value, record.budget, record.max_entries, walk.mappings
             )
             if fingerprint != record.fingerprint or (
                 record.identity and record.identity() is not value
@@ -119,5 +119,5 @@ class Snapshot:
                 changes[path] = value
             elif record.was_followed:
                 walk.follow(path, value, objects)
-        parents = tuple(path + mark for path in changes for mark in ".[:")
+        parents = tuple(path + separator for path in changes for separator in ".[:")
         return changes | {path: None for path in unseen if not path.startswith(parents)}

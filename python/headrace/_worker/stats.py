@@ -1,4 +1,4 @@
-"""A loader's figures, and their table. The engine sums them, and draws the advice from them."""
+"""A loader's statistics, and how they are printed. The engine collects them and gives advice."""
 
 import reprlib
 import textwrap
@@ -7,14 +7,14 @@ from typing import Any
 
 from headrace import _core
 
-MOST_WORKERS_SHOWN = 8
-MOST_KEYS_SHOWN = 3
+MAX_WORKERS_SHOWN = 8
+MAX_KEYS_SHOWN = 3
 WIDTH = 88
 
 
 @dataclass(frozen=True)
 class WorkerStats:
-    """The seconds of one worker and its replacements."""
+    """The time spent by one worker and its replacements, in seconds."""
 
     batches: int
     starting: float
@@ -44,10 +44,10 @@ class Stats:
     starting: float  # for workers to start and end
     sampling: float
     unpacking: float
-    workers: list[WorkerStats]  # without any, the training process is the one
+    workers: list[WorkerStats]  # with num_workers=0, one entry for the training process
     cpus: int  # that this process may use
     on_cpu: float  # the part of all fetching and collating that ran on a CPU; an estimate
-    queued: float  # the part that waited for one; likewise
+    queued: float  # the part that waited for a CPU; also an estimate
     slab_bytes: int
     peak_slab_bytes: int
     restarts: int  # workers that died or deadlocked
@@ -75,7 +75,7 @@ class Stats:
             "skipped": f"{len(self.skipped):,}",
             "slowest": ", ".join(
                 f"{reprlib.repr(each.key)} ({_time(each.seconds)})"
-                for each in self.slowest[:MOST_KEYS_SHOWN]
+                for each in self.slowest[:MAX_KEYS_SHOWN]
             ),
         }
         lines = [f"{name:<10}{fact}" for name, fact in facts.items() if fact]
@@ -99,7 +99,7 @@ def _table(workers: list[WorkerStats]) -> list[str]:
         return line(name, [f"{batches:,.0f}", *map(_time, times)])
 
     columns = ["batches", "starting", "fetching", "collating", "idle"]
-    if len(workers) > MOST_WORKERS_SHOWN:
+    if len(workers) > MAX_WORKERS_SHOWN:
         return [line("worker", columns), mean(f"mean of {len(workers)}", workers)]
     rows = [mean(str(number), [worker]) for number, worker in enumerate(workers)]
     return [line("worker", columns), *rows] if rows else []

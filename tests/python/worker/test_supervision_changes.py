@@ -157,12 +157,12 @@ def test_the_training_process_as_a_worker_must_match_the_others(tmp_path):
 
 def test_the_epoch_that_workers_are_told_does_not_count(tmp_path):
     dataset = Shuffled(tmp_path)
-    recipe = types.SimpleNamespace(
+    config = types.SimpleNamespace(
         dataset=dataset, collate_fn=None, worker_init_fn=None, datapipe_seed=None
     )
-    starter = Launcher(recipe, "fork")
+    launcher = Launcher(config, "fork")
     dataset.epoch = 3
-    assert starter.changes() == {"dataset.epoch": 3}
-    assert starter.refusal(clean=False).startswith("dataset.epoch changed")
-    starter.epoch = 3
-    assert starter.refusal(clean=False) is None
+    assert launcher.changes() == {"dataset.epoch": 3}
+    assert launcher.refusal(clean=False).startswith("dataset.epoch changed")
+    launcher.epoch = 3
+    assert launcher.refusal(clean=False) is None

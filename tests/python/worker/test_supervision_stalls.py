@@ -10,7 +10,7 @@ import warnings
 import pytest
 
 import headrace as hr
-import headrace._worker.engine
+import headrace._worker.group
 from processes import (
     FAR,
     Program,
@@ -48,11 +48,11 @@ def held_up_at(gate, *positions, **options):
 
 
 def test_the_stall_warning_comes_after_a_minute():
-    assert headrace._worker.engine.STALL_SECONDS == 60
+    assert headrace._worker.group.STALL_SECONDS == 60
 
 
 def test_a_stall_gives_one_warning_with_each_busy_workers_index_and_stack(monkeypatch, gate, kind):
-    monkeypatch.setattr(headrace._worker.engine, "STALL_SECONDS", 1)
+    monkeypatch.setattr(headrace._worker.group, "STALL_SECONDS", 1)
     heard = []
 
     def open_the_gate(message, *_):
@@ -71,13 +71,13 @@ def test_a_stall_gives_one_warning_with_each_busy_workers_index_and_stack(monkey
 
 
 def test_a_slow_batch_whose_samples_keep_coming_is_no_stall(monkeypatch, kind):
-    monkeypatch.setattr(headrace._worker.engine, "STALL_SECONDS", 1)
+    monkeypatch.setattr(headrace._worker.group, "STALL_SECONDS", 1)
     dataset = Rows(32, functools.partial(time.sleep, 0.05))
     assert run_epoch(loader_of(dataset, batch_size=32, **kind)) == (list(range(32)), [])
 
 
 def test_a_slow_training_step_is_neither_a_stall_nor_a_timeout(monkeypatch):
-    monkeypatch.setattr(headrace._worker.engine, "STALL_SECONDS", 1)
+    monkeypatch.setattr(headrace._worker.group, "STALL_SECONDS", 1)
     batches = iter(loader_of(Rows(), timeout=1))
     next(batches)
     time.sleep(1.5)
@@ -167,7 +167,7 @@ def paced_epoch(begun):
         for _ in range(10):  # one long sleep would run out during the stop
             time.sleep(0.002)
 
-    headrace._worker.engine.STALL_SECONDS = 2
+    headrace._worker.group.STALL_SECONDS = 2
     return run_epoch(loader_of(Rows(64, pace), timeout=2))
 
 

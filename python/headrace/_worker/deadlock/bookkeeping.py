@@ -59,7 +59,7 @@ def bookkeeping_writes(frame: FrameType) -> set[str] | None:
     None unless that is all they do: whichever way they branch, the loop goes on at the same line.
     """
     instructions = list(dis.get_instructions(frame.f_code))
-    places = {each.offset: place for place, each in enumerate(instructions)}
+    indices = {each.offset: index for index, each in enumerate(instructions)}
     start = frame.f_lineno
     if not _is_simple(frame, start):
         return None
@@ -71,7 +71,7 @@ def bookkeeping_writes(frame: FrameType) -> set[str] | None:
         if (offset := waiting.pop()) in seen:
             continue
         seen.add(offset)
-        each = instructions[places[offset]]
+        each = instructions[indices[offset]]
         number = each.positions and each.positions.lineno
         is_passed = each.opname.startswith(("JUMP_", "NOP", "NOT_TAKEN", "EXTENDED_ARG"))
         if number and number != start and not is_passed:
@@ -84,7 +84,7 @@ def bookkeeping_writes(frame: FrameType) -> set[str] | None:
             return None
         if each.opname.startswith("STORE_"):
             writes.update(each.argval if type(each.argval) is tuple else [each.argval])
-        successors = _successors(each, instructions[places[offset] + 1].offset)
+        successors = _successors(each, instructions[indices[offset] + 1].offset)
         if frame.f_lasti in successors:
             return None
         waiting += successors

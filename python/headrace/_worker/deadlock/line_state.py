@@ -1,7 +1,7 @@
-"""All that a line of Python is about to read, found without running any of the program's code.
+"""Finding everything that a line of Python will read, without running the program's code.
 
-Whatever is not known to be plain data in this process raises UnknownStateError: a clock, a file,
-shared memory, an iterator, native code.
+Anything that is not known to be plain data in this process raises UnknownStateError: a clock, a
+file, shared memory, an iterator, native code.
 """
 
 import collections
@@ -18,10 +18,10 @@ from queue import SimpleQueue
 from types import CodeType, FrameType
 from typing import Any, NamedTuple
 
-from headrace._worker.deadlock.stacks import WAITING_MODULES
+from headrace._base.cpython import WAITING_MODULES
 
-MOST_ITEMS = 64
-MOST_DEPTH = 8
+MAX_ITEMS = 64
+MAX_DEPTH = 8
 
 SCALARS = (bool, int, float, str, bytes, types.NoneType)
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque, dict)
@@ -110,9 +110,9 @@ def _is_written_in_python(kind: type) -> bool:
 
 
 def _parts_of(value: Any) -> list[Any] | None:
-    """What it consists of, if it is not for a tracer to see how those are used."""
+    """The parts of a value whose own code the tracer does not follow, or None."""
     kind = type(value)
-    if kind in _CONTAINERS and len(value) <= MOST_ITEMS:
+    if kind in _CONTAINERS and len(value) <= MAX_ITEMS:
         return [*value, *value.values()] if kind is dict else [*value]
     if kind in _LOCKS:
         return [value.qsize() if kind is SimpleQueue else repr(value)]
@@ -128,7 +128,7 @@ def _parts_of(value: Any) -> list[Any] | None:
 
 
 def state_of(value: Any, depth: int = 0) -> object:
-    """Equal for two values that only further lines of Python can tell apart."""
+    """A value to compare. Any difference that it leaves out can only be seen by a traced line."""
     kind = type(value)
     if kind in SCALARS or value is _MISSING:
         return value
@@ -136,10 +136,10 @@ def state_of(value: Any, depth: int = 0) -> object:
         return id(value)
     if any(value is each for each in _PURE_FUNCTIONS):
         return id(value)
-    if depth < MOST_DEPTH and (parts := _parts_of(value)) is not None:
+    if depth < MAX_DEPTH and (parts := _parts_of(value)) is not None:
         return [state_of(part, depth + 1) for part in parts]
     made_by = value if issubclass(kind, type) else kind
     is_plain = issubclass(made_by, BaseException | contextlib.suppress)
-    if depth < MOST_DEPTH and (is_plain or _is_written_in_python(made_by)):
+    if depth < MAX_DEPTH and (is_plain or _is_written_in_python(made_by)):
         return made_by
     raise UnknownStateError

@@ -2,7 +2,7 @@
 
 The loop is traced line by line. If each line reads just what it read in the round before, then
 every round will be the same. Lines that only count, time or log the rounds may differ, if no other
-line reads what they write. At the first doubt the tracing ends, and the loop is merely slow.
+line reads what they write. If anything is uncertain, tracing stops and the loop counts as slow.
 """
 
 import itertools
@@ -17,9 +17,9 @@ from headrace._worker.deadlock import line_state
 from headrace._worker.deadlock.bookkeeping import bookkeeping_writes, only_prints
 from headrace._worker.deadlock.line_state import Line, UnknownStateError
 from headrace._worker.deadlock.reachable import reachable
-from headrace._worker.deadlock.stacks import is_waiting_code, module_of, stack_of
+from headrace._worker.stacks import is_waiting_code, module_of, stack_of
 
-MOST_LINES = 100_000
+MAX_LINES = 100_000
 
 # Methods that may wake another thread, which we do not trace. Before Python 3.13, tracing could
 # even undo what that thread writes to a variable that it shares with the loop.
@@ -46,10 +46,12 @@ class LoopTracer:
         report: Callable[[], None],
         *,
         is_alone: bool,
+        untraced_module: str,
     ) -> None:
         self._lost_threads = lost_threads
         self._report = report
         self._is_alone = is_alone
+        self._untraced_module = untraced_module
         # For each frame until it returns, the instructions at which its lines have begun.
         self._visited: dict[FrameType, set[int]] = {
             each: set() for each in stack_of(frame) if not is_waiting_code(each)
@@ -81,7 +83,7 @@ class LoopTracer:
         if is_waiting_code(frame) or module_of(frame) == "contextlib":
             return None
         for caller in stack_of(frame):
-            if caller is self._printing or module_of(caller) == "headrace._worker.deadlock.waits":
+            if caller is self._printing or module_of(caller) == self._untraced_module:
                 return None
         self._visited[frame] = set()
         return self._trace
@@ -102,7 +104,7 @@ class LoopTracer:
     def _on_line(self, frame: FrameType) -> None:
         self._lines += 1
         self._printing = None
-        if self._lines > MOST_LINES:
+        if self._lines > MAX_LINES:
             raise UnknownStateError
         try:
             self._compare_with_last_round(frame)
@@ -122,8 +124,8 @@ class LoopTracer:
         self._visited[frame].add(frame.f_lasti)
 
     def _compare_with_last_round(self, frame: FrameType) -> None:
-        place = (frame.f_code, frame.f_lineno)
-        line = line_state.parse_line(*place)
+        key = (frame.f_code, frame.f_lineno)
+        line = line_state.parse_line(*key)
         reads = [line_state.look_up(frame, names) for names in line.reads]
         if line.iterates and [id(values[-1]) for values in reads] == [id(itertools.count)]:
             self._varying |= line.writes
@@ -140,9 +142,9 @@ class LoopTracer:
         is_count = only_adds and len(line.writes) == 1 and not line.decides
         counts = {name for name, value in named if is_count and type(value) is int} & line.writes
         self._varying |= counts
-        names = self._names_read[place] = {name for name, _ in named} - counts
+        names = self._names_read[key] = {name for name, _ in named} - counts
         state = [line_state.state_of(value) for name, value in named if name not in counts]
-        if self._states.setdefault(place, state) != state or names & self._varying:
+        if self._states.setdefault(key, state) != state or names & self._varying:
             raise UnknownStateError
         for (variable, *_), values in zip(line.reads, reads, strict=True):
             self._note_what_is_awaited(frame, line, variable, values)

@@ -9,8 +9,8 @@ from queue import SimpleQueue
 from typing import Any
 
 # A larger container holds data.
-MOST_ITEMS = 256
-MOST_OBJECTS = 50_000
+MAX_ITEMS = 256
+MAX_OBJECTS = 50_000
 NEARBY_OBJECTS = 500  # looked at whenever workers start
 
 _COMMON_PACKAGES = {*sys.stdlib_module_names, "torch", "headrace"}
@@ -34,7 +34,7 @@ def _named_by(function: types.FunctionType) -> Iterator[object]:
 
 
 def _is_of_a_program(module: object) -> bool:
-    """What the code of Python, torch and headrace refers to is common to all, and says nothing."""
+    """Every thread can reach the globals of Python, torch and headrace, so they prove nothing."""
     return module is not None and str(module).partition(".")[0] not in _COMMON_PACKAGES
 
 
@@ -49,12 +49,12 @@ def _referents(thing: Any) -> Iterable[object]:
         return (*members.values(), *thing.__bases__) if is_followed else ()
     is_namespace = issubclass(kind, types.ModuleType) or (kind is dict and "__builtins__" in thing)
     is_data = issubclass(kind, _CONTAINERS) and any(
-        issubclass(kind, base) and base.__len__(thing) > MOST_ITEMS for base in _CONTAINERS
+        issubclass(kind, base) and base.__len__(thing) > MAX_ITEMS for base in _CONTAINERS
     )
     return () if is_namespace or is_data else gc.get_referents(thing)
 
 
-def reachable(roots: Iterable[object], most: int = MOST_OBJECTS) -> Iterator[tuple[object, bool]]:
+def reachable(roots: Iterable[object], most: int = MAX_OBJECTS) -> Iterator[tuple[object, bool]]:
     """Objects, the nearest first, each with whether the way to it leads through a queue."""
     waiting = collections.deque((root, False) for root in roots)
     seen: dict[tuple[int, bool], object] = {}  # kept alive, so that no id is used again

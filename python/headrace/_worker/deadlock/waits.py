@@ -13,9 +13,10 @@ from collections.abc import Iterable
 from types import FrameType
 
 from headrace import _core
+from headrace._base import cpython
 from headrace._worker.deadlock.loops import LoopTracer
 from headrace._worker.deadlock.reachable import reachable
-from headrace._worker.deadlock.stacks import module_of, stack_of, waiting_frames
+from headrace._worker.stacks import module_of, stack_of, waiting_frames
 
 # It is ignored by default, and no terminal sends it to a worker.
 SIGNAL = signal.SIGWINCH
@@ -28,7 +29,7 @@ _lost_threads: list[threading.Thread] = []
 
 
 def note_lost(threads: Iterable[threading.Thread]) -> None:
-    """In a forked worker, given its parent's threads."""
+    """Record the parent's threads, which do not exist in this forked worker."""
     _lost_threads[:] = [each for each in threads if each is not threading.current_thread()]
 
 
@@ -39,7 +40,7 @@ def _awaited(frame: FrameType) -> set[int]:
 
 
 def _given_to_lost_threads() -> set[int]:
-    """The ids of their queues, and of what lies in those. Merely sharing an event says nothing."""
+    """The ids of those threads' queues and their contents. A shared event proves nothing."""
     return {
         id(thing)
         for thing, is_queued in reachable(_lost_threads)
@@ -61,7 +62,7 @@ def _is_passive(frame: FrameType) -> bool:
 
 
 def _waits_for_lost_thread(main: FrameType, others: list[FrameType]) -> bool:
-    """Whether the main thread does, itself or through a helper, and no thread here can answer."""
+    """Whether the main thread waits for one, directly or not, and no live thread can wake it."""
     if not _lost_threads or not waiting_frames(main):
         return False
     given = _given_to_lost_threads()
@@ -78,11 +79,13 @@ def explain(_number: int, frame: FrameType | None) -> None:
     if frame is None or any(module_of(each) == __name__ for each in stack_of(frame)):
         return
     with contextlib.suppress(Exception):
-        frames = sys._current_frames()
+        frames = cpython.thread_frames()
         del frames[threading.get_ident()]
         others = list(frames.values())
         if _waits_for_lost_thread(frame, others):
             _core.report_wait(FOR_LOST_THREAD)
         if sys.gettrace() is None and all(map(_is_untimed, others)):
             report = functools.partial(_core.report_wait, ENDLESS)
-            LoopTracer(frame, _lost_threads, report, is_alone=not others).start()
+            LoopTracer(
+                frame, _lost_threads, report, is_alone=not others, untraced_module=__name__
+            ).start()

@@ -1,7 +1,7 @@
-"""Unchanging copies of random generators, and of numbers and containers of them.
+"""Immutable copies of random generators, and of numbers and containers of them.
 
-A frozen value is a scalar, or a tuple that begins with its kind. It can be compared with ==, and
-packed as text that is safe to read, which a pickle would not be.
+A serialised value is a scalar, or a tuple that starts with its kind. It can be compared with ==.
+It can also be packed as text, which is safe to load, unlike a pickle.
 """
 
 import base64
@@ -15,13 +15,9 @@ import torch
 
 from headrace._base import seeding
 
-Frozen = Any
+Serialised = Any
 
-GLOBALS: dict[str, Any] = {
-    "random": random._inst,
-    "numpy": np.random.mtrand._rand,
-    "torch": torch.default_generator,
-}
+GLOBALS = seeding.global_generators()
 _SCALARS = {type(None), bool, int, float, str, bytes, np.int32, np.int64, np.float32, np.float64}
 GENERATORS = {
     random.Random: "random",
@@ -31,12 +27,12 @@ GENERATORS = {
 }
 
 
-def _freeze_items(items: Any) -> Frozen:
+def _serialise_items(items: Any) -> Serialised:
     is_flat = set(map(type, items)) <= _SCALARS
-    return ("flat", tuple(items)) if is_flat else ("deep", tuple(map(freeze, items)))
+    return ("flat", tuple(items)) if is_flat else ("deep", tuple(map(serialise, items)))
 
 
-def freeze(value: Any) -> Frozen:
+def serialise(value: Any) -> Serialised:
     """Raises TypeError for a value of another kind."""
     kind = type(value)
     if kind in _SCALARS:
@@ -44,18 +40,18 @@ def freeze(value: Any) -> Frozen:
     if kind is random.Random:
         return "random", value.getstate()
     if kind is np.random.RandomState:
-        return "RandomState", freeze(value.get_state(legacy=False))
+        return "RandomState", serialise(value.get_state(legacy=False))
     if kind is np.random.Generator:
-        return "numpy", freeze(value.bit_generator.state)
+        return "numpy", serialise(value.bit_generator.state)
     if kind is torch.Generator:
-        return "torch", freeze((str(value.device), value.get_state().numpy()))
+        return "torch", serialise((str(value.device), value.get_state().numpy()))
     if kind in (list, tuple):
-        return kind.__name__, _freeze_items(value)
+        return kind.__name__, _serialise_items(value)
     if isinstance(value, dict):
-        return "dict", _freeze_items(value.keys()), _freeze_items(value.values())
+        return "dict", _serialise_items(value.keys()), _serialise_items(value.values())
     array = value.detach().numpy() if kind is torch.Tensor else value
     if type(array) is not np.ndarray or array.dtype.kind not in "biufU":
-        raise TypeError(f"a {kind.__name__} cannot be frozen")
+        raise TypeError(f"a {kind.__name__} cannot be serialised")
     return "array" if array is value else "tensor", (array.dtype.str, array.shape, array.tobytes())
 
 
@@ -68,27 +64,27 @@ def may_be_order(value: Any) -> bool:
     return not (isinstance(value, list | tuple) and value and isinstance(value[0], dict))
 
 
-def is_generator(frozen: Frozen) -> bool:
-    return isinstance(frozen, tuple | list) and frozen[0] in GENERATORS.values()
+def is_generator(saved: Serialised) -> bool:
+    return isinstance(saved, tuple | list) and saved[0] in GENERATORS.values()
 
 
-def is_empty(frozen: Frozen) -> bool:
-    return frozen is None or (type(frozen) is tuple and frozen[1] == ("flat", ()))
+def is_empty(saved: Serialised) -> bool:
+    return saved is None or (type(saved) is tuple and saved[1] == ("flat", ()))
 
 
-def _thaw_items(items: Frozen) -> list[Any]:
+def _restore_items(items: Serialised) -> list[Any]:
     kind, members = items
-    thaw_each: Any = {"deep": thaw, "list": list, "tuple": tuple}.get(kind)
-    return list(map(thaw_each, members) if thaw_each else members)
+    restore: Any = {"deep": deserialise, "list": list, "tuple": tuple}.get(kind)
+    return list(map(restore, members) if restore else members)
 
 
-def _thaw_generator(kind: str, state: Any, into: Any) -> Any:
+def _restore_generator(kind: str, state: Any, into: Any) -> Any:
     into = into if GENERATORS.get(type(into)) == kind else None
     if kind == "random":
         into = into or random.Random()
         into.setstate((state[0], tuple(state[1]), state[2]))
         return into
-    state = thaw(state)
+    state = deserialise(state)
     if kind == "torch":
         return (into or torch.Generator(state[0])).set_state(torch.from_numpy(state[1]))
     bits = {each.__name__: each for each in np.random.BitGenerator.__subclasses__()}
@@ -101,8 +97,8 @@ def _thaw_generator(kind: str, state: Any, into: Any) -> Any:
     return into
 
 
-def _thaw_array(kind: str, frozen: Frozen, into: Any) -> Any:
-    dtype, shape, data = frozen
+def _restore_array(kind: str, saved: Serialised, into: Any) -> Any:
+    dtype, shape, data = saved
     array: Any = np.frombuffer(data, dtype).reshape(shape).copy()
     is_writable = kind == "tensor" or (isinstance(into, np.ndarray) and into.flags.writeable)
     array = torch.from_numpy(array) if kind == "tensor" else array
@@ -113,37 +109,37 @@ def _thaw_array(kind: str, frozen: Frozen, into: Any) -> Any:
     return array
 
 
-def thaw(frozen: Frozen, into: Any = None) -> Any:
-    """The value; in that very object, if it can hold it, since others may refer to it."""
-    if type(frozen) in _SCALARS:
-        return frozen
-    kind, first, *rest = frozen
+def deserialise(saved: Serialised, into: Any = None) -> Any:
+    """Restore the value, if possible into the object `into`, to which others may refer."""
+    if type(saved) in _SCALARS:
+        return saved
+    kind, first, *rest = saved
     if kind == "tuple":
-        return tuple(_thaw_items(first))
+        return tuple(_restore_items(first))
     if kind == "list":
         into = into if type(into) is list else []
-        into[:] = _thaw_items(first)
+        into[:] = _restore_items(first)
         return into
     if kind == "dict":
         into = into if isinstance(into, dict) else {}
         into.clear()
-        into.update(dict(zip(_thaw_items(first), _thaw_items(rest[0]), strict=True)))
+        into.update(dict(zip(_restore_items(first), _restore_items(rest[0]), strict=True)))
         return into
     if kind in ("array", "tensor"):
-        return _thaw_array(kind, first, into)
-    return _thaw_generator(kind, first, into)
+        return _restore_array(kind, first, into)
+    return _restore_generator(kind, first, into)
 
 
 def _to_json(value: Any) -> Any:
     return {"hex": value.hex()} if isinstance(value, bytes) else value.item()
 
 
-def pack(frozen: Frozen) -> str:
-    text = json.dumps(frozen, default=_to_json, separators=(",", ":"))
+def pack(saved: Serialised) -> str:
+    text = json.dumps(saved, default=_to_json, separators=(",", ":"))
     return base64.b64encode(zlib.compress(text.encode(), 1 if len(text) > 1 << 16 else 6)).decode()
 
 
-def unpack(text: str) -> Frozen:
-    """Fit for `thaw`, but not for comparing."""
+def unpack(text: str) -> Serialised:
+    """The result can be deserialised, but not compared."""
     data = zlib.decompress(base64.b64decode(text))
     return json.loads(data, object_hook=lambda each: bytes.fromhex(each["hex"]))

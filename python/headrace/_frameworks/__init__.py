@@ -1,1 +1,0 @@
-"""All that depends on the internals of Lightning, Accelerate and datasets. None is imported."""

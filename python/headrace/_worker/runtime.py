@@ -1,0 +1,95 @@
+"""A loader's runtime: its order, its worker groups and its statistics."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from headrace._order.base import BatchOrder
+from headrace._order.states import State
+from headrace._table.detect import is_table
+from headrace._worker import stats
+from headrace._worker.background import ProcessContext, ThreadContext
+from headrace._worker.config import WorkerConfig
+from headrace._worker.group import Shared, WorkerGroup
+from headrace._worker.in_process import InlineContext, InProcessWorker
+from headrace._worker.launcher import start_method
+
+_CONTEXTS = {"process": ProcessContext, "thread": ThreadContext, "inline": InProcessWorker}
+
+
+def _open_context(config: WorkerConfig, worker: int, kind: str, generation: int) -> object:
+    if config.num_workers == 0:
+        return InlineContext(config)
+    return _CONTEXTS[kind](config, worker, generation)
+
+
+def _method_of(loader: Any) -> str:
+    threads, context = loader.threads, loader.multiprocessing_context
+    if threads is None:
+        threads = is_table(loader.dataset) and context is None
+    if not loader.num_workers:
+        return "inline"
+    return "thread" if threads else start_method(context)
+
+
+def _configure_table(config: WorkerConfig, order: BatchOrder, method: str, has_seed: bool) -> None:
+    table, is_local = config.dataset, method in ("inline", "thread")
+    config.block_rows = order.block_rows
+    table._source.gatherer(config.output, config.block_rows)  # raises here for an unusable column
+    can_load = bool(table._source.resident) or is_local
+    config.gathers_table = can_load and order.plans_rows and not config.takes_rows
+    config.seeds_transform = has_seed and table._transform is not None
+    config.defers_transform = config.seeds_transform and method == "thread"
+    if config.gathers_table and is_local and order.is_random and config.output != "arrow":
+        config.copies_stacks = True
+        table._source.for_shuffling().gatherer(config.output)  # before threads race to do it
+
+
+class Runtime:
+    """What a loader keeps between iterators. A pickled copy keeps only the order."""
+
+    def __init__(self, order: BatchOrder) -> None:
+        self.order = order
+        self._shared = Shared()
+        self._groups: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
+        self._kept: WorkerGroup | None = None
+        self._loaded_items: dict[int, list[bytes]] = {}
+        self.loaded: State | None = None  # until an iterator has started from it
+        self.prepared: Callable[[], Any] | None = None  # the loader that a framework uses instead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The order cannot be an argument, since its dataset may refer to the loader.
+        return Runtime, (None,), {"order": self.order}
+
+    def acquire(
+        self, loader: Any, make_config: Callable[[], WorkerConfig], *, keep: bool = False
+    ) -> WorkerGroup:
+        """The workers for an epoch. With `keep`, the next epoch gets the same workers."""
+        if self._kept and self._kept.is_usable():
+            self._kept.update(loader)
+            return self._kept
+        keep = keep or self.order.keeps_workers
+        config, method = make_config(), _method_of(loader)
+        config.open_context, config.loaded = _open_context, self._loaded_items
+        config.is_persistent = keep or bool(loader.persistent_workers and loader.num_workers)
+        config.dataset_epoch = self.order.dataset_epoch
+        if is_table(config.dataset):
+            _configure_table(config, self.order, method, loader._has_seed)
+        group = WorkerGroup(loader, config, method, self._shared)
+        self._groups.add(group)
+        self._kept = group if keep else None
+        return group
+
+    def set_dataset_epoch(self, dataset: Any, epoch: int) -> None:
+        """Call set_epoch on a map-style dataset, and on its copies in running workers."""
+        dataset.set_epoch(epoch)
+        for group in list(self._groups):
+            group.forward_epoch(epoch)
+
+    def stats(self) -> stats.Stats:
+        return stats.read(self._shared.resources, self._shared.skipped)
+
+    def close(self) -> None:
+        for group in list(self._groups):
+            group.pool.stop(False)
+        self._shared.resources.free_slabs()
