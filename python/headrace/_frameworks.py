@@ -253,8 +253,14 @@ class TrainerLoop:
 
     def __init__(self, loop: Any, loader: Any) -> None:
         self.raw = loop
-        self._loader = loader
+        self._loaders = loop._combined_loader.flattened
+        self.index = [each is loader for each in self._loaders].index(True)
+        self.has_other_loaders = len(self._loaders) > 1
         self.is_training = type(loop).__name__ == "_FitLoop"
+        # A loader that has ended waits for the others, instead of starting again.
+        self.waits_for_longest: bool = loop._combined_loader._mode == "max_size"
+        self.reloads_loaders = bool(loop.trainer.reload_dataloaders_every_n_epochs)
+        self.ranks: tuple[int, int] = loop.trainer.global_rank, loop.trainer.world_size
 
     @classmethod
     def _on_stack(cls, loader: Any, *kinds: str) -> "TrainerLoop | None":
@@ -277,30 +283,11 @@ class TrainerLoop:
         caller, loop = next(_frames_of(*_LIGHTNING)).f_globals["__name__"], cls.calling(loader)
         return not (loop and loop.is_training and caller.endswith("combined_loader"))
 
-    def _index_in(self, loaders: list[Any]) -> int:
-        return [each is self._loader for each in loaders].index(True)
-
-    def index(self) -> int:
-        return self._index_in(self.raw._combined_loader.flattened)
-
-    def has_other_loaders(self) -> bool:
-        return len(self.raw._combined_loader.flattened) > 1
-
     def has_iterator(self) -> bool:
         return self.raw._combined_loader._iterator is not None
 
     def has_length(self) -> bool:
         return self.raw._data_fetcher.length is not None
-
-    def waits_for_longest(self) -> bool:
-        """Whether a loader that has ended waits for the others, instead of starting again."""
-        return bool(self.raw._combined_loader._mode == "max_size")
-
-    def reloads_loaders(self) -> bool:
-        return bool(self.raw.trainer.reload_dataloaders_every_n_epochs)
-
-    def ranks(self) -> tuple[int, int]:
-        return self.raw.trainer.global_rank, self.raw.trainer.world_size
 
     def all_ranks_agree(self, decision: bool) -> bool:
         return bool(self.raw.trainer.strategy.reduce_boolean_decision(decision, all=True))
@@ -352,18 +339,17 @@ class TrainerLoop:
 
     def state_index(self, checkpoint: Checkpoint) -> int | None:
         """Which of the checkpoint's states is this loader's. None if they do not match up."""
-        loaders = self.raw._combined_loader.flattened
-        stateful = [each for each in loaders if hasattr(each, "state_dict")]
-        return self._index_in(stateful) if len(checkpoint.states) == len(stateful) else None
+        has_state = [hasattr(each, "state_dict") for each in self._loaders]
+        return sum(has_state[: self.index]) if len(checkpoint.states) == sum(has_state) else None
 
     def set_length(self, length: int) -> None:
         """Set the length of the new epoch. The Trainer would keep the first epoch's length."""
         loop, trainer, combined = self.raw, self.raw.trainer, self.raw._combined_loader
         limit = getattr(trainer, f"limit_{trainer.state.stage.dataloader_prefix}_batches")
         steps = min(length, limit) if isinstance(limit, int) else max(int(length * limit), 1)
-        if trainer.sanity_checking or combined.limits[self.index()] == steps:
+        if trainer.sanity_checking or combined.limits[self.index] == steps:
             return
-        combined.limits[self.index()] = steps
+        combined.limits[self.index] = steps
         if not self.has_length():  # another loader has no length
             return
         loop._data_fetcher.length = len(combined)

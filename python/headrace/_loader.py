@@ -10,14 +10,12 @@ from numpy.typing import ArrayLike
 
 from headrace import _core, _reprs
 from headrace._base import options
-from headrace._order import ranks
-from headrace._order.base import Batches, BatchOrder, Start
+from headrace._order.base import Batches, BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table, table_if_frame
-from headrace._worker.config import WorkerConfig
 from headrace._worker.group import WorkerGroup
 from headrace._worker.runtime import Runtime
 from headrace._worker.stats import Stats
@@ -240,30 +238,12 @@ class Loader(BaseLoader):
         if self.output == "torch":
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)
 
-    def _config(self, start: Start) -> WorkerConfig:
-        order = self._runtime.order
-        rank, world_size = start.shard or ranks.current()
-        assert start.base_seed is not None
-        return WorkerConfig(
-            dataset=self.dataset,
-            batching=order.batching,
-            batched=order.is_batched,
-            collate_fn=self.collate_fn,
-            output=self.output,
-            num_workers=self.num_workers,
-            epoch=start.epoch,
-            base_seed=start.base_seed,
-            seed=start.seed,
-            rank=rank,
-            world_size=world_size,
-        )
-
     def __iter__(self) -> Iterator[Any]:
         self._check()
         runtime = self._runtime
         start = runtime.order.decide_start()
         keep = bool(self.persistent_workers and self.num_workers)
-        workers = runtime.acquire(self, lambda: self._config(start), keep=keep)
+        workers = runtime.acquire(self, start, self.output, keep=keep)
         return _Epoch(workers, runtime.order.open(workers, start))
 
     def __len__(self) -> int:

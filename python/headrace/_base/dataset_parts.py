@@ -61,7 +61,7 @@ def names_used_by(dataset: Any, *, stop_at: Any = ()) -> set[str]:
         if str(kind.__module__).partition(".")[0] not in _STOCK_PACKAGES:
             parts += (each for name, each in vars(kind).items() if name != "__init__")
     codes = (part.__code__ for part in parts if type(part) is types.FunctionType)
-    return {name for code in codes for name in (*names_in(code)[1], *_words_in(code))}
+    return {name for code in codes for name in (*names_in(code), *_words_in(code))}
 
 
 def _words_in(code: types.CodeType) -> Iterator[str]:

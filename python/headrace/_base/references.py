@@ -98,17 +98,22 @@ def _find_layout(kind: type) -> _Layout | None:
     return _Layout(dictionary, members, lazy, is_users)
 
 
-@functools.lru_cache(maxsize=1024)
-def names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that the code reads, and all of the names that it uses."""
-    read = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-    used = list(code.co_names)
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            inner_read, inner_used = names_in(constant)
-            read += inner_read
-            used += inner_used
-    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(used))
+            yield from _codes_in(constant)
+
+
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    """The names of the globals and attributes in this code and the functions nested in it."""
+    return tuple(dict.fromkeys(name for each in _codes_in(code) for name in each.co_names))
+
+
+@functools.lru_cache(maxsize=1024)
+def _globals_in(code: types.CodeType) -> tuple[str, ...]:
+    steps = (step for each in _codes_in(code) for step in dis.get_instructions(each))
+    return tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))
 
 
 def _of_globals(
@@ -129,7 +134,7 @@ def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]
         with contextlib.suppress(ValueError):  # the cell is empty
             yield Reference(f"{path}:{name}", cell.cell_contents)
     if not _is_library_file(code.co_filename):
-        yield from _of_globals(function.__globals__, *names_in(code))
+        yield from _of_globals(function.__globals__, _globals_in(code), names_in(code))
         if function.__defaults__:
             yield Reference(f"{path}.__defaults__", function.__defaults__)
 

@@ -4,6 +4,7 @@ There are three kinds: IndexedOrder, StreamOrder and SamplerOrder.
 """
 
 import abc
+import collections
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -95,6 +96,29 @@ class BatchOrder(abc.ABC):
     @abc.abstractmethod
     def load(self, state: State, num_workers: int) -> None:
         """Make the next iterator continue from the state, or raise DataError and change nothing."""
+
+
+class ReadAhead:
+    """Keeps the state before each recent batch, for a framework that takes batches early.
+
+    It does not refer to the iterator, so keeping it keeps no worker running.
+    """
+
+    def __init__(self, order: BatchOrder, depth: int) -> None:
+        self.taken = 0
+        self._order = order
+        self._before: collections.deque[Callable[[], State]] = collections.deque(maxlen=depth)
+
+    def take(self, batches: Any) -> Any:
+        save = self._order.save_lazily()
+        batch = next(batches)
+        self._before.append(save)
+        self.taken += 1
+        return batch
+
+    def state_after(self, used: int) -> State:
+        unused = min(self.taken - used, len(self._before))
+        return self._before[-unused]() if unused > 0 else self._order.save()
 
 
 def set_dataset_epoch(dataset: Any, epoch: int) -> None:

@@ -180,7 +180,7 @@ class StreamOrder(BatchOrder):
         if not self._has_warned and any(each.needs_replay(self.dataset) for each in positions):
             lacks_buffer = "A shuffled stream's state lacks its buffer."
             cause = lacks_buffer if has_state(self.dataset) else NEEDS_STATE
-            warn(f"{cause} This one will be read again up to where it was, which may take long.")
+            warn(f"{cause} This one will be read again up to its position, which may be slow.")
             self._has_warned = True
 
     def open(self, workers: Workers, start: Start) -> Batches:

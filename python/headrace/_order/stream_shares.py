@@ -78,7 +78,7 @@ class ShareChecks:
             self._may_fall_out_of_step = False
             warn(
                 "The ranks' shares of a stream may differ in length, and then the ranks fall out "
-                "of step and the job hangs. Set batches_per_epoch to give each rank the same number."
+                "of step and the job hangs. Set batches_per_epoch to make their lengths equal."
             )
 
     def check_workers(

@@ -17,9 +17,8 @@ from torch.utils.data import (
 
 from headrace._base import seeding
 from headrace._fields import collate_torch  # noqa: F401  (imported before any fork)
-from headrace._order.base import Batches, Start
+from headrace._order.base import Batches, ReadAhead, Start
 from headrace._torch.pinning import Pinner
-from headrace._torch.read_ahead import ReadAhead
 from headrace._worker.config import WorkerConfig
 from headrace._worker.group import WorkerHandle
 from headrace._worker.runtime import Runtime
@@ -63,9 +62,8 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         view = _view_for(loader, start)
         super().__init__(view)
         self._fill_in_seeds(start)
-        self._group = runtime.acquire(
-            loader, lambda: self._make_config(loader, start, shares_by_rank)
-        )
+        adjust = functools.partial(self._adjust, loader, start, shares_by_rank)
+        self._group = runtime.acquire(loader, start, "torch", adjust=adjust)
         if self._num_workers:
             super()._reset(view, first_iter=True)
         self._open(loader, start)
@@ -76,36 +74,21 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         if start.datapipe_seed is None:
             start.datapipe_seed = self._shared_seed
 
-    def _make_config(self, loader: Any, start: Start, shares_by_rank: bool) -> WorkerConfig:
-        order, worker_init_fn = self._order, loader.worker_init_fn
-        rank, world_size = start.shard or (self._rank, self._world_size)
-        if isinstance(self._dataset, IterDataPipe | MapDataPipe):
-            if self._num_workers and not loader.threads:
-                worker_init_fn = functools.partial(
-                    dataloader._sharding_worker_init_fn, worker_init_fn, world_size, rank
-                )
+    def _adjust(self, loader: Any, start: Start, by_rank: bool, config: WorkerConfig) -> None:
+        """Add PyTorch's own options to the worker config."""
+        config.shares_by_rank, config.datapipe_seed = by_rank, self._shared_seed
+        config.worker_init_fn = loader.worker_init_fn
+        if config.batched and config.collate_fn is default_collate:
+            config.collate_fn = None
+        if isinstance(config.dataset, IterDataPipe | MapDataPipe):
+            share = config.world_size, config.rank
+            if config.num_workers and not loader.threads:
+                shard = dataloader._sharding_worker_init_fn
+                config.worker_init_fn = functools.partial(shard, loader.worker_init_fn, *share)
             else:
-                graph_settings.apply_sharding(self._dataset, world_size, rank)
-        collate_fn = self._collate_fn
-        assert start.base_seed is not None
-        return WorkerConfig(
-            dataset=self._dataset,
-            batching=order.batching,
-            batched=order.is_batched,
-            collate_fn=None if order.is_batched and collate_fn is default_collate else collate_fn,
-            output="torch",
-            num_workers=self._num_workers,
-            epoch=start.epoch,
-            base_seed=start.base_seed,
-            seed=start.seed,
-            rank=rank,
-            world_size=world_size,
-            shares_by_rank=shares_by_rank,
-            worker_init_fn=worker_init_fn,
-            datapipe_seed=self._shared_seed,
-            begun=_begin(self._dataset) if start.is_fresh and not self._num_workers else None,
-            is_resumed=start.is_resumed,
-        )
+                graph_settings.apply_sharding(config.dataset, *share)
+        if start.is_fresh and not config.num_workers:
+            config.begun = _begin(config.dataset)
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""

@@ -7,10 +7,9 @@ from torch.utils.data import DistributedSampler
 from headrace import _frameworks
 from headrace._errors import warn
 from headrace._frameworks import AccelerateWrapper, Rebuild
-from headrace._order.base import BatchOrder
+from headrace._order.base import BatchOrder, ReadAhead
 from headrace._order.states import State
 from headrace._order.stream import StreamOrder
-from headrace._torch.read_ahead import ReadAhead
 from headrace._torch.sampler_parts import samplers_in
 from headrace._torch.samplers import order_in
 

@@ -21,11 +21,10 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from headrace import _frameworks
 from headrace._errors import ResumeError, warn
 from headrace._frameworks import Checkpoint, TrainerLoop
-from headrace._order.base import BatchOrder
+from headrace._order.base import BatchOrder, ReadAhead
 from headrace._order.states import State
 from headrace._order.stream import StreamOrder
 from headrace._order.stream_positions import without_dataset_states
-from headrace._torch.read_ahead import ReadAhead
 
 # After an exception or a signal, only one rank may be saving a checkpoint.
 RANK_TIMEOUT = datetime.timedelta(seconds=20)
@@ -46,12 +45,12 @@ def _is_plain(value: Any) -> bool:
 
 def _gather_states(loop: TrainerLoop, state: State) -> State:
     """Rank 0 gets the states of all ranks. A collective would hang if a rank were missing."""
-    rank, ranks = loop.ranks()
+    rank, ranks = loop.ranks
     if ranks == 1 or not torch.distributed.is_initialized():
         return state
     store: Any = torch.distributed.distributed_c10d._get_default_store()
     step = loop.total_steps(), loop.total_epochs()
-    keys = [f"headrace/{loop.index()}/{step}/{each}" for each in range(1, ranks)]
+    keys = [f"headrace/{loop.index}/{step}/{each}" for each in range(1, ranks)]
     with contextlib.suppress(RuntimeError):
         if rank:
             store.set(keys[rank - 1], pickle.dumps(state))
@@ -130,10 +129,10 @@ class Training:
     def _take_over(self, loader: Any, loop: TrainerLoop) -> None:
         """A stream that continues across epochs must also continue in a reloaded loader."""
         order = loader._batch_order()
-        if not (loop.reloads_loaders() and order.keeps_workers):
+        if not (loop.reloads_loaders and order.keeps_workers):
             return
-        earlier = _streams.setdefault(loop.raw, {}).get(loop.index(), order)
-        _streams[loop.raw][loop.index()] = order
+        earlier = _streams.setdefault(loop.raw, {}).get(loop.index, order)
+        _streams[loop.raw][loop.index] = order
         if earlier is not order:
             self._resume(loader, loop, earlier.save(), Checkpoint(loop.epoch(), loop.total_steps()))
 
@@ -161,10 +160,10 @@ class Training:
         if state is None:
             obstacle = "the checkpoint has no state of the loader"
         elif state == OUT_OF_ORDER:
-            obstacle = "with in_order=False a checkpoint cannot say which batches have come"
+            obstacle = "with in_order=False a checkpoint cannot record which batches were used"
         else:
             try:
-                order.load(state_of_rank(state, *loop.ranks()), loader.num_workers)
+                order.load(state_of_rank(state, *loop.ranks), loader.num_workers)
             except Exception as error:
                 obstacle = error
         if self.can_resume(loader, loop, obstacle):
@@ -194,7 +193,7 @@ class Training:
         self.length, left = None, _count_left(order)
         continues = checkpoint.is_mid_epoch or checkpoint.is_starting
         is_open = continues or checkpoint.must_end_epoch
-        if is_open and left is not None and not loop.has_other_loaders():
+        if is_open and left is not None and not loop.has_other_loaders:
             self.length = checkpoint.steps + left * continues
 
 
@@ -205,7 +204,7 @@ class TrainerIterator(_BaseDataLoaderIter):
         self._loader, self._loop, self._begin = loader, loop, begin
         self._training: Training = loader._training
         # Next to a longer loader, a short one starts again in the middle of an epoch.
-        may_cycle = loop.is_training and loop.has_other_loaders()
+        may_cycle = loop.is_training and loop.has_other_loaders
         self._is_cycled = may_cycle and _frameworks.is_trainer_fetching()
         is_first = loop.is_training and _frameworks.is_trainer_setting_up()
         if is_first:
@@ -232,7 +231,7 @@ class TrainerIterator(_BaseDataLoaderIter):
         workers = max(loader.num_workers, 1)
         ahead = self._inner.read_ahead = ReadAhead(order, workers + 2)
         is_mid_epoch = bool(checkpoint and checkpoint.is_mid_epoch)
-        self._has_ended = is_mid_epoch and loop.waits_for_longest() and not order.delivered()
+        self._has_ended = is_mid_epoch and loop.waits_for_longest and not order.delivered()
         has_position = is_mid_epoch or (checkpoint and order.keeps_workers)
         must_verify = has_position and isinstance(order, StreamOrder) and not self._has_ended
         if must_verify and not training.can_resume(loader, loop, self._take_one_from_each(workers)):
@@ -264,7 +263,7 @@ class TrainerIterator(_BaseDataLoaderIter):
                 self._open()
         if (left := self._left) is not None and not _frameworks.is_trainer_setting_up():
             self._left = None
-            if loop.is_training and not loop.has_other_loaders():
+            if loop.is_training and not loop.has_other_loaders:
                 self._training.length = loop.steps_begun() + left
             loop.set_length(len(self._loader))
         if self._has_ended:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import pickle
 import sys
 import threading
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 from headrace import _frameworks
 from headrace._base import seeding
+from headrace._base.dataset_parts import generators_in, names_used_by
 from headrace._base.digest import digest
 from headrace._base.worker_info import WorkerInfo, recording_reads, set_role
 from headrace._errors import DataError
@@ -17,7 +19,6 @@ from headrace._table.detect import users_part
 from headrace._worker.config import WorkerConfig
 from headrace._worker.context import WorkerContext, seed_datapipe
 from headrace._worker.failure import Failure
-from headrace._worker.own_generators import CopiedGenerators
 from headrace._worker.snapshot import Snapshot
 
 TEST_SEED = 0x68656164_72616365
@@ -145,6 +146,37 @@ class ThreadContext(BackgroundContext):
         self.prepare(is_scoped=False, may_seed=False)
 
 
+def _state_of(generator: Any) -> bytes:
+    if hasattr(generator, "initial_seed"):  # torch's
+        return bytes(generator.get_state().numpy())
+    return pickle.dumps(generator)
+
+
+class _CopiedGenerators:
+    """Finds a generator that this worker draws from, and that every worker has a copy of."""
+
+    def __init__(self, dataset: Any) -> None:
+        """Call this before worker_init_fn."""
+        self._copied = {path: (g, _state_of(g)) for path, g in generators_in(dataset).items()}
+        if self._copied and not names_used_by(dataset).isdisjoint(("seed", "manual_seed")):
+            self._copied = {}  # it may seed them for each sample
+
+    def forget_reseeded(self) -> None:
+        """Call this after worker_init_fn."""
+        self._copied = {path: c for path, c in self._copied.items() if _state_of(c[0]) == c[1]}
+
+    def warning(self) -> str:
+        for path, (generator, state) in self._copied.items():
+            if _state_of(generator) != state:
+                self._copied = {}
+                return (
+                    f"Every worker has a copy of the random generator {path}, so they all draw the "
+                    "same numbers. Use the global generators of random, numpy.random or torch, "
+                    "or give each worker its own generator in worker_init_fn."
+                )
+        return ""
+
+
 class ProcessContext(BackgroundContext):
     """A worker process."""
 
@@ -160,7 +192,7 @@ class ProcessContext(BackgroundContext):
             collate_torch.keep_out_of_shared_memory()
         seeding.seed_as_torch_does(self._base_seed, worker)
         self.publish_info()
-        self._copied = CopiedGenerators(
+        self._copied = _CopiedGenerators(
             None if config.is_stream or config.num_workers < 2 else users_part(self.root)
         )
         self.initialise("DataLoader worker process")

@@ -16,6 +16,7 @@ from headrace._worker.seeded_transform import SeededTransform
 class WorkerConfig:
     """How batches are made. All workers of a pool share it, and spawned workers get a pickle."""
 
+    open_context: Callable[["WorkerConfig", int, str, int], object]
     dataset: Any
     batching: Batching | None  # only for a stream
     batched: bool
@@ -27,24 +28,25 @@ class WorkerConfig:
     seed: int | None  # our order seeds each batch from this; PyTorch's seeds each worker once
     rank: int
     world_size: int
+    is_resumed: bool  # a stream continues from a position
+    is_persistent: bool
+    dataset_epoch: int  # the latest argument of the dataset's set_epoch, or -1
+    loaded: dict[int, list[bytes]]  # by worker; see RestartChecks
+    threads: dict[int, int] = field(default_factory=dict)  # each worker thread's id
+
+    # Only DataLoader sets these.
     shares_by_rank: bool = True  # false if a framework divides a stream among the ranks
     worker_init_fn: Callable[[int], None] | None = None
     datapipe_seed: int | None = None
     # Without workers, iter(loader) starts a stream: its items, and the generators' earlier state.
     begun: tuple[Iterator[Any], bytes | None] | None = None
-    is_resumed: bool = False  # a stream continues from a position
 
-    # Runtime.acquire sets the rest.
-    open_context: Any = None  # see open
-    is_persistent: bool = False
-    dataset_epoch: int = -1  # the latest argument of the dataset's set_epoch
-    loaded: dict[int, list[bytes]] = field(default_factory=dict)  # by worker; see RestartChecks
+    # These are set only for a table.
     gathers_table: bool = False  # C plans a table's rows, and gathers them
     copies_stacks: bool = False  # that table's Stack fields are copied once, for faster shuffling
     block_rows: int = 0  # that table is read in blocks of this size, if it can be
     seeds_transform: bool = False  # the table has a transform, and the user has given seed=
     defers_transform: bool = False  # the thread that takes the batch runs that transform
-    threads: dict[int, int] = field(default_factory=dict)  # each worker thread's id
 
     @property
     def is_stream(self) -> bool:
@@ -77,7 +79,7 @@ class WorkerConfig:
         source = source.for_shuffling() if self.copies_stacks else source
         return source.gatherer(self.output, self.block_rows)  # type: ignore[no-any-return]
 
-    def open(self, worker: int, kind: str, generation: int) -> Any:
+    def open(self, worker: int, kind: str, generation: int) -> object:
         """The engine calls this in the worker, to get a WorkerContext."""
         return self.open_context(self, worker, kind, generation)
 

@@ -12,17 +12,24 @@ import weakref
 from typing import Any
 
 from headrace import _core
+from headrace._base.dataset_parts import generators_in, names_used_by
 from headrace._errors import warn
 from headrace._order.plans import Plan
 from headrace._table.detect import users_part
 from headrace._worker import main, stacks
 from headrace._worker.config import WorkerConfig
 from headrace._worker.launcher import Launcher
-from headrace._worker.own_generators import varies_by_worker
 
 STALL_SECONDS = 60.0
 
 logger = logging.getLogger("headrace")
+
+
+def _varies_by_worker(dataset: Any, worker_init_fn: Any) -> bool:
+    """Whether a batch may depend on which worker makes it, and on that worker's earlier batches."""
+    if worker_init_fn is not None or generators_in(dataset):
+        return True
+    return not names_used_by(dataset).isdisjoint(("get_worker_info", "worker_info"))
 
 
 class Shared:
@@ -91,7 +98,7 @@ class WorkerGroup:
             self._are_processes
             and config.seed is not None
             and not config.is_stream
-            and varies_by_worker(users_part(config.dataset), config.worker_init_fn)
+            and _varies_by_worker(users_part(config.dataset), config.worker_init_fn)
         )
         self._options = {
             "prefetch": loader.prefetch_factor or 1,

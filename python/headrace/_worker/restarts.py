@@ -94,8 +94,9 @@ class RestartChecks:
         self._loaded[:] = self._firsts if self._is_loaded else ()
         if is_stuck:
             raise ResumeError(
-                "the stream begins this epoch where it was resumed in the last, so rows would be "
-                "lost. Its __iter__ must start afresh unless load_state_dict has just been called"
+                "the stream starts this epoch at the position that was loaded for the previous "
+                "one, so rows would be lost. Its __iter__ must start afresh, except right after "
+                "load_state_dict"
             )
 
     def end_pass(self, digests: _core.Digests) -> None:

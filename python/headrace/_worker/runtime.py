@@ -4,7 +4,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from headrace._order.base import BatchOrder
+from headrace._order import ranks
+from headrace._order.base import BatchOrder, Start
 from headrace._order.states import State
 from headrace._table.detect import is_table
 from headrace._worker import stats
@@ -62,17 +63,44 @@ class Runtime:
         return Runtime, (None,), {"order": self.order}
 
     def acquire(
-        self, loader: Any, make_config: Callable[[], WorkerConfig], *, keep: bool = False
+        self,
+        loader: Any,
+        start: Start,
+        output: str,
+        *,
+        keep: bool = False,
+        adjust: Callable[[WorkerConfig], None] | None = None,
     ) -> WorkerGroup:
-        """The workers for an epoch. With `keep`, the next epoch gets the same workers."""
+        """The workers for an epoch. With `keep`, the next epoch gets the same workers.
+
+        If new workers are needed, `adjust` is called with their config before they start.
+        """
         if self._kept and self._kept.is_usable():
             self._kept.update(loader)
             return self._kept
-        keep = keep or self.order.keeps_workers
-        config, method = make_config(), _method_of(loader)
-        config.open_context, config.loaded = _open_context, self._loaded_items
-        config.is_persistent = keep or bool(loader.persistent_workers and loader.num_workers)
-        config.dataset_epoch = self.order.dataset_epoch
+        keep, method = keep or self.order.keeps_workers, _method_of(loader)
+        rank, world_size = start.shard or ranks.current()
+        assert start.base_seed is not None
+        config = WorkerConfig(
+            open_context=_open_context,
+            dataset=loader.dataset,
+            batching=self.order.batching,
+            batched=self.order.is_batched,
+            collate_fn=loader.collate_fn,
+            output=output,
+            num_workers=loader.num_workers,
+            epoch=start.epoch,
+            base_seed=start.base_seed,
+            seed=start.seed,
+            rank=rank,
+            world_size=world_size,
+            is_resumed=start.is_resumed,
+            is_persistent=keep or bool(loader.persistent_workers and loader.num_workers),
+            dataset_epoch=self.order.dataset_epoch,
+            loaded=self._loaded_items,
+        )
+        if adjust:
+            adjust(config)
         if is_table(config.dataset):
             _configure_table(config, self.order, method, loader._has_seed)
         group = WorkerGroup(loader, config, method, self._shared)

@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import pickle
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from headrace import _core, _frameworks
@@ -31,50 +32,36 @@ class _Reached(NamedTuple):
     made: int = 0
 
 
+@dataclass(eq=False, repr=False)
 class StreamReader:
-    """The fetch loop in C calls the public methods.
+    """The fetch loop in C calls the public methods."""
 
-    Args:
-        open_pass: Returns a pass's items. If the pass has already been started, it also returns
-            the state that the global generators had then.
-        set_epoch: Calls the dataset's set_epoch, unless the dataset has that epoch.
-        asked: What the dataset has asked about its worker so far.
-        saves_generators: The dataset may draw from global generators that no seed determines.
-    """
+    dataset: Any
+    position: WorkerPosition
+    # Returns a pass's items; and the global generators at its start, if it was started earlier.
+    open_pass: Callable[[int], tuple[Iterator[Any], bytes | None]]
+    set_epoch: Callable[[int], None]  # does nothing if the dataset has that epoch
+    asked: set[str]  # what the dataset has asked about its worker so far
+    restarts: RestartChecks
+    saves_generators: bool  # the dataset may draw from global generators that no seed determines
 
-    def __init__(
-        self,
-        dataset: Any,
-        position: WorkerPosition,
-        open_pass: Callable[[int], tuple[Iterator[Any], bytes | None]],
-        set_epoch: Callable[[int], None],
-        asked: set[str],
-        restarts: RestartChecks,
-        *,
-        saves_generators: bool,
-    ) -> None:
-        self._dataset = dataset
-        self._position = position
-        self._open_pass = open_pass
-        self._set_epoch = set_epoch
-        self._asked = asked
-        self._restarts = restarts
-        self._saves_generators = saves_generators
+    def __post_init__(self) -> None:
+        dataset, position = self.dataset, self.position
         self._spacing = MIN_ITEMS  # items between restart points
         self._uses_state = has_state(dataset) and not _frameworks.has_partial_state(dataset)
         self._obstacle = None if has_state(dataset) else NEEDS_STATE
         self._pass_number = position.point.pass_number
         self._pass_start = position.pass_start
         if position.sets_epochs and not position.point.is_over:
-            set_epoch(self._pass_number)
+            self.set_epoch(self._pass_number)
         self._attempts = self._points_to_try()
         self._initial_state: bytes | None = None  # the dataset's state before the first attempt
         self._failure: Exception | None = None
 
     def _points_to_try(self) -> list[RestartPoint]:
         """Where to read from, cheapest first. A state from before a pass may be a stale one."""
-        point = self._position.point
-        start = self._position.pass_start or RestartPoint(self._pass_number)
+        point = self.position.point
+        start = self.position.pass_start or RestartPoint(self._pass_number)
         if point.is_over:
             return [point._replace(dataset_state=None)]
         points = [start._replace(dataset_state=None)]
@@ -85,19 +72,19 @@ class StreamReader:
         return points
 
     def _dataset_state(self) -> bytes | None:
-        return pickler.dumps(self._dataset.state_dict()) if self._uses_state else None
+        return pickler.dumps(self.dataset.state_dict()) if self._uses_state else None
 
     def start(self) -> tuple[_core.Digests, int, int, int, int, bool]:
         """Start the next attempt. Returns the digests, the pass number, the items that count as
         read, the items and then the batches to skip, and whether the pass is over."""
-        position, point = self._position, self._attempts.pop(0)
+        position, point = self.position, self._attempts.pop(0)
         state = point.dataset_state or self._initial_state
         if self._attempts and self._initial_state is None:
             with contextlib.suppress(Exception):
                 self._initial_state = self._dataset_state()
         try:
             if state is not None:
-                self._dataset.load_state_dict(pickle.loads(state))
+                self.dataset.load_state_dict(pickle.loads(state))
         except Exception as error:
             if not position.sums:
                 raise
@@ -110,13 +97,13 @@ class StreamReader:
         self._older = self._newer = _Reached(position.point, position.pass_start)
         self._digests = _core.Digests(outline, point.sums)
         is_fresh = not (position.batches or position.point.items or point.is_over)
-        self._restarts.begin(self._digests, is_fresh=is_fresh, is_loaded=point.items > 0)
+        self.restarts.begin(self._digests, is_fresh=is_fresh, is_loaded=point.items > 0)
         skipped = position.point.items, position.batches
         return self._digests, point.pass_number, point.items, *skipped, point.is_over
 
     def verify(self, items: int) -> bool:
         """Compare the items on reaching the position. False means: make another attempt."""
-        position, digests = self._position, self._digests
+        position, digests = self.position, self._digests
         summaries = read_summaries(digests.summaries())
         if not position.sums or (
             items == position.items and are_same_rows(position.sums, digests.sums(), summaries)
@@ -126,39 +113,39 @@ class StreamReader:
             return False
         means = "from its state_dict(), and " if self._uses_state else ""
         raise ResumeError(
-            f"the stream cannot be resumed: read again {means}from its start, it does not give the "
-            "items that it gave before, so rows would be lost or repeated. Its order must follow "
-            "from a seed or from its state, and a saved state must be this rank's own. To shuffle "
-            "it, use shuffle=headrace.Blocks(1, n) and seed="
+            f"the stream cannot be resumed: when it is read again {means}from its start, it does "
+            "not give the items that it gave before, so rows would be lost or repeated. Its order "
+            "must follow from a seed or from its state, and a saved state must be this rank's own. "
+            "To shuffle it, use shuffle=headrace.Blocks(1, n) and seed="
         ) from self._failure
 
     def is_at(self, position: bytes) -> bool:
         other = WorkerPosition.unpack(position)
-        return other._replace(pass_start=None) == self._position._replace(pass_start=None)
+        return other._replace(pass_start=None) == self.position._replace(pass_start=None)
 
     def _new_point(self, items: int) -> RestartPoint:
         """An error in state_dict() is reported only if a worker has to restart from here."""
         state = None
         try:
             state = self._dataset_state()
-            self._obstacle = None if has_state(self._dataset) else NEEDS_STATE
+            self._obstacle = None if has_state(self.dataset) else NEEDS_STATE
         except Exception as error:
             self._obstacle = f"Its state_dict() failed with {type(error).__name__}: {error}"
-        has_use = self._saves_generators and (state is not None or not items)
+        has_use = self.saves_generators and (state is not None or not items)
         generators = seeding.pack_state() if has_use else None
         sums = self._digests.sums()
         return RestartPoint(self._pass_number, items, False, state, generators, sums)
 
     def begin_lap(self, number: int) -> Iterator[Any]:
-        if self._position.sets_epochs and number != self._pass_number:
-            self._set_epoch(number)
+        if self.position.sets_epochs and number != self._pass_number:
+            self.set_epoch(number)
         resumed, self._resumed = self._resumed if number == self._pass_number else None, None
         self._pass_number = number
         if resumed is None:
             self._pass_start = self._new_point(0)
         elif resumed.generators:
             seeding.set_packed_state(resumed.generators)
-        items, generators = self._open_pass(number)
+        items, generators = self.open_pass(number)
         if generators and self._pass_start:
             self._pass_start = self._pass_start._replace(generators=generators)
         is_loaded, self._is_loaded = self._is_loaded, False
@@ -167,15 +154,15 @@ class StreamReader:
         return items
 
     def _forget_state(self) -> Iterator[Any]:
-        _frameworks.forget_loaded_state(self._dataset)
+        _frameworks.forget_loaded_state(self.dataset)
         yield from ()
 
     def note_item(self) -> None:
         """Called for each of the first few items."""
-        self._restarts.note_item(self._digests, self._dataset_state)
+        self.restarts.note_item(self._digests, self._dataset_state)
 
     def end_lap(self) -> None:
-        self._restarts.end_pass(self._digests)
+        self.restarts.end_pass(self._digests)
 
     def begin_window(self, items: int, taken: int, made: int) -> None:
         """Called before each window of items, when the worker holds none."""
@@ -198,6 +185,6 @@ class StreamReader:
         sums = self._digests.sums()
         has_enough = taken - self._newer.taken >= MIN_ITEMS
         point, start, _, made_there = self._newer if has_enough else self._older
-        rest = self._position.sets_epochs, frozenset(self._asked), self._digests.summaries()
-        self._position = WorkerPosition(point, made - made_there, start, items, sums, *rest)
-        return self._position.pack(), self._obstacle
+        rest = self.position.sets_epochs, frozenset(self.asked), self._digests.summaries()
+        self.position = WorkerPosition(point, made - made_there, start, items, sums, *rest)
+        return self.position.pack(), self._obstacle

@@ -10,6 +10,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
@@ -36,26 +37,16 @@ def _may_wake(value: Any) -> bool:
     return type(value) in _METHODS and value.__name__ in _WAKING
 
 
+@dataclass(eq=False, repr=False)
 class LoopTracer:
-    """Calls `report` after each round of a loop that was the same as the round before."""
+    lost_threads: list[threading.Thread]
+    report: Callable[[], None]  # is called after each round that equals the round before
+    is_alone: bool  # the process has no other thread
+    untraced_module: str  # the module of the signal handler
 
-    def __init__(
-        self,
-        frame: FrameType,
-        lost_threads: list[threading.Thread],
-        report: Callable[[], None],
-        *,
-        is_alone: bool,
-        untraced_module: str,
-    ) -> None:
-        self._lost_threads = lost_threads
-        self._report = report
-        self._is_alone = is_alone
-        self._untraced_module = untraced_module
+    def __post_init__(self) -> None:
         # For each frame until it returns, the instructions at which its lines have begun.
-        self._visited: dict[FrameType, set[int]] = {
-            each: set() for each in stack_of(frame) if not is_waiting_code(each)
-        }
+        self._visited: dict[FrameType, set[int]] = {}
         self._round_start: tuple[FrameType, int] | None = None
         self._printing: FrameType | None = None
         self._states: dict[tuple[CodeType, int], object] = {}
@@ -66,8 +57,9 @@ class LoopTracer:
         self._tested_objects: set[int] = set()
         self._tested_globals: set[str] = set()
 
-    def start(self) -> None:
-        for frame in self._visited:
+    def start(self, innermost: FrameType) -> None:
+        for frame in itertools.filterfalse(is_waiting_code, stack_of(innermost)):
+            self._visited[frame] = set()
             frame.f_trace = self._trace
         if self._visited:
             sys.settrace(self._on_call)
@@ -83,7 +75,7 @@ class LoopTracer:
         if is_waiting_code(frame) or module_of(frame) == "contextlib":
             return None
         for caller in stack_of(frame):
-            if caller is self._printing or module_of(caller) == self._untraced_module:
+            if caller is self._printing or module_of(caller) == self.untraced_module:
                 return None
         self._visited[frame] = set()
         return self._trace
@@ -116,7 +108,7 @@ class LoopTracer:
         if self._round_start == (frame, frame.f_lasti):
             if not all(map(self._varying.isdisjoint, self._names_read.values())):
                 raise UnknownStateError
-            self._report()
+            self.report()
         elif self._round_start is None and frame.f_lasti in self._visited[frame]:
             self._round_start = (frame, frame.f_lasti)
             if not (self._waits_for_a_thread or self._tests_what_a_lost_thread_sets()):
@@ -133,7 +125,7 @@ class LoopTracer:
         if only_prints(line, reads):
             self._printing = frame
             return
-        wakes = not self._is_alone and any(_may_wake(values[-1]) for values in reads)
+        wakes = not self.is_alone and any(_may_wake(values[-1]) for values in reads)
         if line.is_opaque or line.iterates or wakes:
             raise UnknownStateError
         named = list(zip(itertools.chain(*line.reads), itertools.chain(*reads), strict=True))
@@ -165,5 +157,5 @@ class LoopTracer:
             not self._tested_globals.isdisjoint(thing.__code__.co_names)
             if type(thing) is types.FunctionType
             else id(thing) in self._tested_objects
-            for thing, _ in reachable(self._lost_threads)
+            for thing, _ in reachable(self.lost_threads)
         )

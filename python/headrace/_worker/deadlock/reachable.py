@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from queue import SimpleQueue
 from typing import Any
 
+from headrace._base.references import names_in
+
 # A larger container holds data.
 MAX_ITEMS = 256
 MAX_OBJECTS = 50_000
@@ -21,11 +23,7 @@ _QUEUES = (collections.deque, SimpleQueue)
 
 def _named_by(function: types.FunctionType) -> Iterator[object]:
     """The globals that its code names, and those attributes of modules."""
-    codes = [function.__code__]
-    names: set[str] = set()
-    for code in codes:
-        names.update(code.co_names)
-        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    names = names_in(function.__code__)
     for value in map(function.__globals__.get, names):
         if type(value) is types.ModuleType:
             yield from map(vars(value).get, names)

@@ -86,6 +86,5 @@ def explain(_number: int, frame: FrameType | None) -> None:
             _core.report_wait(FOR_LOST_THREAD)
         if sys.gettrace() is None and all(map(_is_untimed, others)):
             report = functools.partial(_core.report_wait, ENDLESS)
-            LoopTracer(
-                frame, _lost_threads, report, is_alone=not others, untraced_module=__name__
-            ).start()
+            tracer = LoopTracer(_lost_threads, report, not others, untraced_module=__name__)
+            tracer.start(frame)
