@@ -57,6 +57,13 @@ def test_a_death_costs_no_row_and_gives_one_warning_that_names_the_cause(tmp_pat
     assert loader.stats().restarts == 1
 
 
+def test_the_stack_of_a_dead_worker_leaves_out_the_frames_that_it_inherited(tmp_path):
+    _, [warning] = run_epoch(loader_of(Rows(32, Death(tmp_path, "segfault"), at={13})))
+    assert "in __getitem__" in warning
+    assert "in run_epoch" not in warning
+    assert "Extension modules" not in warning
+
+
 @pytest.mark.parametrize("index", [0, 3, 28, 31])
 def test_a_death_at_either_end_of_the_epoch_costs_no_row(tmp_path, index):
     rows, heard = run_epoch(loader_of(Rows(32, Death(tmp_path), at={index})))
