@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import multiprocessing
 import multiprocessing.util
+import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import Any
 
 # The functions of these modules wait for other threads, and for nothing else.
 WAITING_MODULES = ("threading", "queue", "concurrent.futures._base", "concurrent.futures.thread")
+GLOBAL_RANDOM = random._inst  # the generator behind the functions of the random module
 
 
 def thread_frames() -> dict[int, FrameType]:

@@ -13,6 +13,8 @@ from typing import Any, TypeVar
 import numpy as np
 import numpy.random  # NumPy imports this lazily, which each forked worker would repeat
 
+from headrace._base.cpython import GLOBAL_RANDOM
+
 State = tuple[Any, Any, Any]
 T = TypeVar("T")
 
@@ -25,8 +27,7 @@ def _torch_generator() -> Any:
 
 
 def global_generators() -> dict[str, Any]:
-    of_python = random.seed.__self__  # type: ignore[attr-defined]
-    return {"random": of_python, "numpy": np.random.mtrand._rand, "torch": _torch_generator()}
+    return {"random": GLOBAL_RANDOM, "numpy": np.random.mtrand._rand, "torch": _torch_generator()}
 
 
 def get_state() -> State:
