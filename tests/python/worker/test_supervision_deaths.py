@@ -58,10 +58,10 @@ def test_a_death_costs_no_row_and_gives_one_warning_that_names_the_cause(tmp_pat
 
 
 def test_the_stack_of_a_dead_worker_leaves_out_the_frames_that_it_inherited(tmp_path):
-    _, [warning] = run_epoch(loader_of(Rows(32, Death(tmp_path, "segfault"), at={13})))
-    assert "in __getitem__" in warning
-    assert "in run_epoch" not in warning
-    assert "Extension modules" not in warning
+    with pytest.raises(hr.WorkerError, match="in __getitem__") as caught:
+        rows_of(loader_of(Rows(32, Death(tmp_path, "segfault"), at={13}), retries=0))
+    assert "in rows_of" not in str(caught.value)
+    assert "Extension modules" not in str(caught.value)
 
 
 @pytest.mark.parametrize("index", [0, 3, 28, 31])
