@@ -1,4 +1,4 @@
-"""What an object refers to by name, read without running any of its code."""
+"""Listing what an object refers to by name, without running any of its code."""
 
 import argparse
 import collections
@@ -11,7 +11,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-# Their objects hold no data of a dataset's, but change all the time.
+# The objects of these packages change all the time, but hold none of a dataset's data.
 _OPAQUE_PACKAGES = sys.stdlib_module_names | {
     *("headrace", "accelerate", "lightning", "lightning_fabric", "pytorch_lightning"),
     *("fsspec", "botocore", "urllib3", "requests", "loguru", "tqdm", "wandb"),
@@ -31,7 +31,7 @@ _DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 class Reference(NamedTuple):
     path: str
     value: Any
-    is_lazy: bool = False  # its first use makes it, so that it is no change when it appears
+    is_lazy: bool = False  # it is created on first use, so its appearance is not a change
 
 
 def _mro(kind: type) -> tuple[type, ...]:
@@ -56,7 +56,7 @@ def _is_library_file(path: str) -> bool:
 
 
 def is_users_module(module: object) -> bool:
-    """Whether it is part of the program, and not of Python or of an installed package."""
+    """Whether the module is part of the program, and not of Python or of an installed package."""
     if not issubclass(type(module), types.ModuleType):
         return False
     names: dict[str, Any] = vars(types.ModuleType)["__dict__"].__get__(module)
@@ -98,17 +98,22 @@ def _find_layout(kind: type) -> _Layout | None:
     return _Layout(dictionary, members, lazy, is_users)
 
 
-@functools.lru_cache(maxsize=1024)
-def names_in(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """The globals that the code reads, and all of the names that it uses."""
-    read = [each.argval for each in dis.get_instructions(code) if each.opname == "LOAD_GLOBAL"]
-    used = list(code.co_names)
+def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            inner_read, inner_used = names_in(constant)
-            read += inner_read
-            used += inner_used
-    return tuple(dict.fromkeys(read)), tuple(dict.fromkeys(used))
+            yield from _codes_in(constant)
+
+
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    """The names of the globals and attributes in this code and the functions nested in it."""
+    return tuple(dict.fromkeys(name for each in _codes_in(code) for name in each.co_names))
+
+
+@functools.lru_cache(maxsize=1024)
+def _globals_in(code: types.CodeType) -> tuple[str, ...]:
+    steps = (step for each in _codes_in(code) for step in dis.get_instructions(each))
+    return tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))
 
 
 def _of_globals(
@@ -129,7 +134,7 @@ def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]
         with contextlib.suppress(ValueError):  # the cell is empty
             yield Reference(f"{path}:{name}", cell.cell_contents)
     if not _is_library_file(code.co_filename):
-        yield from _of_globals(function.__globals__, *names_in(code))
+        yield from _of_globals(function.__globals__, _globals_in(code), names_in(code))
         if function.__defaults__:
             yield Reference(f"{path}.__defaults__", function.__defaults__)
 
@@ -147,7 +152,7 @@ def _of_class(path: str, kind: type) -> Iterator[Reference]:
 
 
 class Reader:
-    """Lists references. It is for one walk, during which classes are taken to stay the same."""
+    """Lists references. Use one for each walk: it assumes that classes do not change."""
 
     def __init__(self) -> None:
         self._layouts: dict[int, _Layout | None] = {}

@@ -2,7 +2,7 @@
 
 The loop is traced line by line. If each line reads just what it read in the round before, then
 every round will be the same. Lines that only count, time or log the rounds may differ, if no other
-line reads what they write. At the first doubt the tracing ends, and the loop is merely slow.
+line reads what they write. If anything is uncertain, tracing stops and the loop counts as slow.
 """
 
 import itertools
@@ -10,6 +10,7 @@ import sys
 import threading
 import types
 from collections.abc import Callable
+from dataclasses import dataclass
 from types import CodeType, FrameType
 from typing import Any
 
@@ -17,9 +18,9 @@ from headrace._worker.deadlock import line_state
 from headrace._worker.deadlock.bookkeeping import bookkeeping_writes, only_prints
 from headrace._worker.deadlock.line_state import Line, UnknownStateError
 from headrace._worker.deadlock.reachable import reachable
-from headrace._worker.deadlock.stacks import is_waiting_code, module_of, stack_of
+from headrace._worker.stacks import is_waiting_code, module_of, stack_of
 
-MOST_LINES = 100_000
+MAX_LINES = 100_000
 
 # Methods that may wake another thread, which we do not trace. Before Python 3.13, tracing could
 # even undo what that thread writes to a variable that it shares with the loop.
@@ -36,24 +37,16 @@ def _may_wake(value: Any) -> bool:
     return type(value) in _METHODS and value.__name__ in _WAKING
 
 
+@dataclass(eq=False, repr=False)
 class LoopTracer:
-    """Calls `report` after each round of a loop that was the same as the round before."""
+    lost_threads: list[threading.Thread]
+    report: Callable[[], None]  # is called after each round that equals the round before
+    is_alone: bool  # the process has no other thread
+    untraced_module: str  # the module of the signal handler
 
-    def __init__(
-        self,
-        frame: FrameType,
-        lost_threads: list[threading.Thread],
-        report: Callable[[], None],
-        *,
-        is_alone: bool,
-    ) -> None:
-        self._lost_threads = lost_threads
-        self._report = report
-        self._is_alone = is_alone
+    def __post_init__(self) -> None:
         # For each frame until it returns, the instructions at which its lines have begun.
-        self._visited: dict[FrameType, set[int]] = {
-            each: set() for each in stack_of(frame) if not is_waiting_code(each)
-        }
+        self._visited: dict[FrameType, set[int]] = {}
         self._round_start: tuple[FrameType, int] | None = None
         self._printing: FrameType | None = None
         self._states: dict[tuple[CodeType, int], object] = {}
@@ -64,8 +57,9 @@ class LoopTracer:
         self._tested_objects: set[int] = set()
         self._tested_globals: set[str] = set()
 
-    def start(self) -> None:
-        for frame in self._visited:
+    def start(self, innermost: FrameType) -> None:
+        for frame in itertools.filterfalse(is_waiting_code, stack_of(innermost)):
+            self._visited[frame] = set()
             frame.f_trace = self._trace
         if self._visited:
             sys.settrace(self._on_call)
@@ -81,7 +75,7 @@ class LoopTracer:
         if is_waiting_code(frame) or module_of(frame) == "contextlib":
             return None
         for caller in stack_of(frame):
-            if caller is self._printing or module_of(caller) == "headrace._worker.deadlock.waits":
+            if caller is self._printing or module_of(caller) == self.untraced_module:
                 return None
         self._visited[frame] = set()
         return self._trace
@@ -102,7 +96,7 @@ class LoopTracer:
     def _on_line(self, frame: FrameType) -> None:
         self._lines += 1
         self._printing = None
-        if self._lines > MOST_LINES:
+        if self._lines > MAX_LINES:
             raise UnknownStateError
         try:
             self._compare_with_last_round(frame)
@@ -114,7 +108,7 @@ class LoopTracer:
         if self._round_start == (frame, frame.f_lasti):
             if not all(map(self._varying.isdisjoint, self._names_read.values())):
                 raise UnknownStateError
-            self._report()
+            self.report()
         elif self._round_start is None and frame.f_lasti in self._visited[frame]:
             self._round_start = (frame, frame.f_lasti)
             if not (self._waits_for_a_thread or self._tests_what_a_lost_thread_sets()):
@@ -122,8 +116,8 @@ class LoopTracer:
         self._visited[frame].add(frame.f_lasti)
 
     def _compare_with_last_round(self, frame: FrameType) -> None:
-        place = (frame.f_code, frame.f_lineno)
-        line = line_state.parse_line(*place)
+        key = (frame.f_code, frame.f_lineno)
+        line = line_state.parse_line(*key)
         reads = [line_state.look_up(frame, names) for names in line.reads]
         if line.iterates and [id(values[-1]) for values in reads] == [id(itertools.count)]:
             self._varying |= line.writes
@@ -131,7 +125,7 @@ class LoopTracer:
         if only_prints(line, reads):
             self._printing = frame
             return
-        wakes = not self._is_alone and any(_may_wake(values[-1]) for values in reads)
+        wakes = not self.is_alone and any(_may_wake(values[-1]) for values in reads)
         if line.is_opaque or line.iterates or wakes:
             raise UnknownStateError
         named = list(zip(itertools.chain(*line.reads), itertools.chain(*reads), strict=True))
@@ -140,9 +134,9 @@ class LoopTracer:
         is_count = only_adds and len(line.writes) == 1 and not line.decides
         counts = {name for name, value in named if is_count and type(value) is int} & line.writes
         self._varying |= counts
-        names = self._names_read[place] = {name for name, _ in named} - counts
+        names = self._names_read[key] = {name for name, _ in named} - counts
         state = [line_state.state_of(value) for name, value in named if name not in counts]
-        if self._states.setdefault(place, state) != state or names & self._varying:
+        if self._states.setdefault(key, state) != state or names & self._varying:
             raise UnknownStateError
         for (variable, *_), values in zip(line.reads, reads, strict=True):
             self._note_what_is_awaited(frame, line, variable, values)
@@ -163,5 +157,5 @@ class LoopTracer:
             not self._tested_globals.isdisjoint(thing.__code__.co_names)
             if type(thing) is types.FunctionType
             else id(thing) in self._tested_objects
-            for thing, _ in reachable(self._lost_threads)
+            for thing, _ in reachable(self.lost_threads)
         )
