@@ -102,7 +102,7 @@ static bool read_ndarray(PyArrayObject *object, array *out) {
 static bool read_dl_tensor(const dl_tensor *tensor, array *out) {
     hr_strided *memory = &out->memory;
     if (tensor->device_type != DL_CPU || tensor->ndim < 0 || tensor->ndim >= HR_MAX_DIMS ||
-        tensor->type.bits % 8 || tensor->type.worker_streams != 1)
+        tensor->type.bits % 8 || tensor->type.lanes != 1)
         return false;
     out->is_tensor = true;
     out->type = tensor->type;

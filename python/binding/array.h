@@ -61,7 +61,7 @@ static inline bool is_better_copied(const array *description) {
 PyObject *copy_array(module_state *state, array *description);
 
 static inline bool same_type(dl_type a, dl_type b) {
-    return a.code == b.code && a.bits == b.bits && a.worker_streams == b.worker_streams;
+    return a.code == b.code && a.bits == b.bits && a.lanes == b.lanes;
 }
 
 #endif

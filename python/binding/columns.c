@@ -1,8 +1,6 @@
 /* A table's batch as Python objects: arrays, lists of strings, lists of their slices, and dicts. */
 #include "columns.h"
 
-#include "batch/batch.h"
-
 #include <stdlib.h>
 
 static PyObject *convert(const converter *self, size_t field);

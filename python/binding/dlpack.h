@@ -21,7 +21,7 @@ enum {
 typedef struct dl_type {
     uint8_t code;
     uint8_t bits;
-    uint16_t worker_streams;
+    uint16_t lanes;
 } dl_type;
 
 typedef struct dl_tensor {

@@ -29,10 +29,10 @@ int reseed(const fetcher *self, uint64_t seed) {
 }
 
 PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer) {
-    hr_writer_turn_to(writer, HR_COLLATING);
+    hr_writer_set_phase(writer, HR_COLLATING);
     if (!self->batched)
         return PyObject_CallFunctionObjArgs(self->collate, PyList_GetItem(samples, 0), NULL);
-    hr_writer_at(writer, HR_NOWHERE);
+    hr_writer_at(writer, HR_NO_SAMPLE);
     if ((PyObject *)Py_TYPE(self->collate) == self->state->collator_type)
         return collate_batch((collator *)self->collate, samples, writer);
     return PyObject_CallFunctionObjArgs(self->collate, samples, NULL);
@@ -121,7 +121,7 @@ static PyObject *fetch_together(fetcher *self, PyObject *keys, const hr_task *ta
     }
     PyObject *good = fetch_each(self, keys, true, task, writer);
     if (!good) return NULL;
-    hr_writer_at(writer, HR_NOWHERE);
+    hr_writer_at(writer, HR_NO_SAMPLE);
     PyObject *samples =
         PyObject_CallFunctionObjArgs(self->getitems, writer->skips.size ? good : keys, NULL);
     Py_DECREF(good);
@@ -184,11 +184,11 @@ PyObject *gather_rows(fetcher *self, const hr_task *task, hr_writer *writer) {
     if (!rows) return PyErr_Occurred() ? NULL : Py_NewRef(Py_NotImplemented);
     PyObject *tensors = PyObject_GetAttr(self->dataset, self->state->tensors);
     if (!tensors) return NULL;
-    hr_writer_turn_to(writer, HR_COLLATING);
+    hr_writer_set_phase(writer, HR_COLLATING);
     PyObject *batch = gather_batch((collator *)self->collate, tensors, rows, count, writer);
     Py_DECREF(tensors);
     if (batch == Py_NotImplemented)
-        hr_writer_turn_to(writer, HR_FETCHING);
+        hr_writer_set_phase(writer, HR_FETCHING);
     else
         writer->outcome.rows = (int64_t)count;
     return batch;

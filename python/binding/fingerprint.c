@@ -81,7 +81,7 @@ static void add_memory(walk *self, const char *data, size_t size, hr_memory_kind
         return;
     }
     add(self, (uintptr_t)data);
-    if (kind == HR_MEMORY_COMMON) return;
+    if (kind == HR_MEMORY_SHARED_OR_READ_ONLY) return;
     size_t length = size < PIECE ? size : PIECE;
     size_t count = kind == HR_MEMORY_PRIVATE ? (size_t)budget / PIECE_COST + 1 : MOST_FILE_PIECES;
     if (count > size - length) count = 1;
@@ -270,7 +270,7 @@ static void add_elements(walk *self, PyObject *values, const hr_strided *memory,
     hr_memory_kind kind = has_own_memory(values) ? HR_MEMORY_PRIVATE : kind_of_memory(self, first);
     add_memory(self, first, extent, kind, budget);
     bool is_sampled = kind == HR_MEMORY_PRIVATE_FILE || extent / 8 > (size_t)budget;
-    if (is_sampled && kind != HR_MEMORY_COMMON &&
+    if (is_sampled && kind != HR_MEMORY_SHARED_OR_READ_ONLY &&
         (PyObject *)Py_TYPE(values) == self->state->tensor_type)
         add_version(self, values);
 }

@@ -221,7 +221,7 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     PyObject *batch = NULL;
     if (raise_unless_ok(self, status, &err) == 0)
         batch = convert_batch(self, &(gathered){.slab = slab, .outcome = hr_outcome_of(slab)});
-    if (slab) hr_slab_cast_off(slab);
+    if (slab) hr_slab_detach(slab);
     return batch;
 }
 

@@ -1,6 +1,6 @@
 #include "images.h"
 
-#include "codecs/pixels.h"
+#include "host/images.h"
 
 #include <string.h>
 

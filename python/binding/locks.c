@@ -33,7 +33,7 @@ static hr_held_lock *entry_of(PyObject *semlock) {
     uintptr_t address = read_number(semlock, handle_name);
     int most = (int)read_number(semlock, maxvalue_name);
     hr_held_lock *entry = hr_host_find_lock(address);
-    if (entry) entry->most = most;
+    if (entry) entry->max_value = most;
     return entry;
 }
 
@@ -79,9 +79,10 @@ static void note_sleeper(void) {
 /* Queues, conditions and events also count with semaphores, which another process releases. */
 static bool is_counter(const hr_held_lock *entry) {
     if (is_called_from_module("multiprocessing.queues"))
-        return entry->most > 1 || is_called_from_function("Queue.put") ||
+        return entry->max_value > 1 || is_called_from_function("Queue.put") ||
                is_called_from_function("JoinableQueue.put");
-    if (entry->most == 1 || !is_called_from_module("multiprocessing.synchronize")) return false;
+    if (entry->max_value == 1 || !is_called_from_module("multiprocessing.synchronize"))
+        return false;
     if (is_called_from_function("Condition.wait")) note_sleeper();
     return true;
 }
@@ -110,7 +111,7 @@ static PyObject *acquire(PyObject *self, PyObject *const *arguments, Py_ssize_t 
     if (entry) entry->changing++;
     PyObject *result =
         ((keyword_method)(any_function)real_acquire)(self, arguments, count, keywords);
-    bool may_be_token = entry && entry->most > 1;
+    bool may_be_token = entry && entry->max_value > 1;
     if (may_be_token && result == Py_True && is_without_waiting(arguments, count, keywords)) {
         entry->kept++;
         entry->changing--;

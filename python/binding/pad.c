@@ -175,7 +175,7 @@ static PyObject *pad_items(collator *self, PyObject *items, padder *how, bool wa
 
 PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     collator *self = (collator *)object;
-    padder how = {.row.type.worker_streams = 1};
+    padder how = {.row.type.lanes = 1};
     PyObject *items;
     PyObject *value_as;
     int on_left;

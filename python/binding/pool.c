@@ -19,7 +19,7 @@ static PyObject *resources_new(PyTypeObject *type, PyObject *arguments, PyObject
 }
 
 static PyObject *resources_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    hr_resources_leave_slab_pool(((resources_object *)self)->resources, NULL);
+    hr_resources_store_slab_pool(((resources_object *)self)->resources, NULL);
     Py_RETURN_NONE;
 }
 
@@ -66,12 +66,12 @@ static hr_status start_process(const hr_launch *launch, hr_child *child, hr_erro
     const python_source *source = (const python_source *)launch->source;
     PyObject *started =
         PyObject_CallMethod(source->process_launcher, "start", "iiiO", launch->worker,
-                            launch->channel, launch->lifeline, launch->clean ? Py_True : Py_False);
+                            launch->channel, launch->lifeline, launch->spawn ? Py_True : Py_False);
     bool parsed = started && PyArg_ParseTuple(started, "ii", &child->pid, &child->status_fd);
     Py_XDECREF(started);
     if (parsed) return HR_OK;
     /* The supervisor decides what to do if a clean worker cannot be started. */
-    if (!launch->clean || !is_ordinary_error()) return HR_INTERRUPTED;
+    if (!launch->spawn || !is_ordinary_error()) return HR_INTERRUPTED;
     hr_bytes text = {0};
     print_exception(&text);
     (void)hr_fail(err, HR_WORKER, "%s", hr_bytes_text(&text));
@@ -130,7 +130,7 @@ static hr_launcher choose_launcher(const char *method, int stack_signal, int unw
         .accept_changes = accept_changes,
         .stopped = close_process_launcher,
         .forks = forks,
-        .can_start_clean = forks,
+        .can_spawn = forks,
         .stack_signal = stack_signal,
         .unwind_signal = unwind_signal,
         .wait_signal = SIGWINCH, /* the worker installs its handler in Python */

@@ -144,7 +144,7 @@ static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *wr
     if (self->worker.kind != HR_INLINE)
         hr_bytes_print(&where, "in DataLoader worker %s %d ", kind_names[self->worker.kind],
                        self->worker.info.id);
-    if (!doing) doing = position == HR_NOWHERE ? "making" : "fetching";
+    if (!doing) doing = position == HR_NO_SAMPLE ? "making" : "fetching";
     hr_bytes_print(&where, "while %s ", doing);
     hr_source_name(self->source, task, position, &where);
     restore_exception(exception);
@@ -246,7 +246,7 @@ static bool add_digest(fetcher *self, PyObject *keys, bool is_batch, hr_bytes *d
 
 /* Sample by sample, so that a death here names one, as it would in the batch itself. */
 static bool probe(fetcher *self, const hr_task *task, hr_writer *writer, hr_bytes *digests) {
-    bool is_batch = task->test_sample == HR_NOWHERE;
+    bool is_batch = task->test_sample == HR_NO_SAMPLE;
     if (self->source->is_stream)
         return hr_writer_at(writer, 0) && add_digest(self, Py_NewRef(Py_None), is_batch, digests);
     int64_t first = is_batch ? 0 : task->test_sample;
@@ -258,7 +258,7 @@ static bool probe(fetcher *self, const hr_task *task, hr_writer *writer, hr_byte
             return false;
     }
     if (end < 0 || !is_batch || hr_task_count(task, HR_OMITTED)) return end >= 0;
-    hr_writer_at(writer, HR_NOWHERE);
+    hr_writer_at(writer, HR_NO_SAMPLE);
     return add_digest(self, get_keys(self->state, task), true, digests);
 }
 
@@ -279,12 +279,12 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
         status = gather_from_table(self, task, writer, &is_done, err);
         if (is_done) return status;
     } else {
-        hr_writer_turn_to(writer, HR_FETCHING);
+        hr_writer_set_phase(writer, HR_FETCHING);
     }
     PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;
     if (task->kind == HR_TASK_BATCH) status = make_batch(self, task, writer, err);
-    if (task->kind == HR_TASK_PROBE) status = make_digest(self, task, writer, err);
+    if (task->kind == HR_TASK_VALIDATE) status = make_digest(self, task, writer, err);
     if (task->kind == HR_TASK_FORGET) forget_stream(self, task->iterator);
     self->is_busy = false;
     PyGILState_Release(gil);

@@ -82,7 +82,7 @@ int visit_streams(const fetcher *self, visitproc visit, void *arg) {
 /* Depends on the position in the stream, and not on the task that happens to get there. */
 static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *task,
                        hr_purpose purpose) {
-    uint64_t key = hr_random(hr_lap_key(task->seed, from->pass_number, purpose),
+    uint64_t key = hr_random(hr_pass_key(task->seed, from->pass_number, purpose),
                              (uint64_t)self->worker_stream);
     return hr_random(key, (uint64_t)from->count);
 }
@@ -123,8 +123,9 @@ static int start(fetcher *self, stream *from, const hr_task *task) {
 static int begin(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     const hr_bytes *mark = &task->parts[HR_RESUME];
     from->has_begun = true;
-    PyObject *memo = PyMemoryView_FromMemory((char *)writer->memo,
-                                             HR_MEMO_WORDS * sizeof *writer->memo, PyBUF_WRITE);
+    PyObject *memo =
+        PyMemoryView_FromMemory((char *)writer->recovery_data,
+                                HR_RECOVERY_WORDS * sizeof *writer->recovery_data, PyBUF_WRITE);
     from->pass =
         PyObject_CallMethod(self->context, "begin_stream", "KLy#KN", (unsigned long long)task->seed,
                             (long long)task->epoch, mark->size ? mark->data : NULL,
@@ -136,7 +137,7 @@ static int begin(fetcher *self, stream *from, const hr_task *task, hr_writer *wr
 static int take(fetcher *self, stream *from, hr_writer *writer) {
     PyObject *sample = PyIter_Next(from->items);
     if (!sample && !PyErr_Occurred()) {
-        hr_stopwatch_cancel_lap(&writer->watch);
+        hr_stopwatch_cancel_sample(&writer->stopwatch);
         Py_CLEAR(from->items);
         return discard(PyObject_CallMethod(from->pass, "end_lap", NULL));
     }
@@ -177,7 +178,7 @@ static bool fill_window(fetcher *self, stream *from, int64_t limit, const hr_tas
         if (result < 0) return false;
         skips = result ? skips + 1 : 0;
     }
-    hr_stopwatch_lap(&writer->watch, HR_NOWHERE);
+    hr_stopwatch_begin_sample(&writer->stopwatch, HR_NO_SAMPLE);
     return true;
 }
 

@@ -38,8 +38,8 @@ static PyObject *pick(const window *self, const int64_t *order, int64_t count) {
 }
 
 static int make_batches(window *self, const int64_t *order, const hr_bytes *cuts) {
-    for (size_t i = cuts->size / sizeof(hr_cut); i--;) {
-        hr_cut cut = ((const hr_cut *)cuts->data)[i];
+    for (size_t i = cuts->size / sizeof(hr_slice); i--;) {
+        hr_slice cut = ((const hr_slice *)cuts->data)[i];
         PyObject *batch = pick(self, order + cut.first, cut.count);
         int result = batch ? PyList_Append(self->ready, batch) : -1;
         Py_XDECREF(batch);
@@ -49,7 +49,7 @@ static int make_batches(window *self, const int64_t *order, const hr_bytes *cuts
 }
 
 static int keep_rolled_over(window *self, const hr_window_batches *batches) {
-    hr_cut kept = batches->rolled_over;
+    hr_slice kept = batches->rolled_over;
     PyObject *rest = pick(self, batches->order + kept.first, kept.count);
     if (!rest) return -1;
     if (batches->lengths && kept.count)

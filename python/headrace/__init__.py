@@ -9,23 +9,26 @@ from typing import TYPE_CHECKING
 from headrace._base.worker_info import shard_iterable, worker_info
 from headrace._core import version as __version__
 from headrace._errors import DataError, Error, WorkerError
-from headrace._fields.classes import Codes, Dense, Json, Pad, Sparse, Stack, Values
+from headrace._fields.codes import Codes
 from headrace._fields.collate import collate
 from headrace._fields.image import Image, RandomCrop
+from headrace._fields.pad import Pad
+from headrace._fields.sparse import Dense, Sparse
+from headrace._fields.values import Json, Stack, Values
 from headrace._loader import Loader
 from headrace._order.options import Blocks, Bucket
 from headrace._torch.install import install, uninstall
 from headrace._worker.stats import Stats
 
 if TYPE_CHECKING:
-    from headrace._formats.arrow_files import read_arrow
+    from headrace._formats.arrow.reader import read_arrow
     from headrace._formats.cells.h5ad import read_h5ad
     from headrace._formats.cells.soma import read_soma
-    from headrace._formats.csv_files import read_csv
+    from headrace._formats.csv.reader import read_csv
     from headrace._formats.image_folder import read_images
     from headrace._formats.in_memory import from_arrow
-    from headrace._formats.json_lines import read_jsonl
-    from headrace._formats.parquet import read_parquet
+    from headrace._formats.json.reader import read_jsonl
+    from headrace._formats.parquet.reader import read_parquet
     from headrace._formats.pixeltable import read_pixeltable
     from headrace._table.table import Table, concat
     from headrace._torch.dataloader import DataLoader
@@ -73,12 +76,12 @@ _MODULES = {
     "Table": "_table.table",
     "concat": "_table.table",
     "from_arrow": "_formats.in_memory",
-    "read_arrow": "_formats.arrow_files",
-    "read_csv": "_formats.csv_files",
+    "read_arrow": "_formats.arrow.reader",
+    "read_csv": "_formats.csv.reader",
     "read_h5ad": "_formats.cells.h5ad",
     "read_images": "_formats.image_folder",
-    "read_jsonl": "_formats.json_lines",
-    "read_parquet": "_formats.parquet",
+    "read_jsonl": "_formats.json.reader",
+    "read_parquet": "_formats.parquet.reader",
     "read_pixeltable": "_formats.pixeltable",
     "read_soma": "_formats.cells.soma",
 }

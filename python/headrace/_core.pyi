@@ -101,7 +101,7 @@ class Gatherer:
         # It gets the first row and the end of each chunk to read, as the bytes of int64 pairs.
         chunks: tuple[bytes, int, Callable[[bytes], Any]] | None,
         positions: memoryview | None,
-        fields: tuple[tuple[Any, ...], ...],  # as hr_field_options
+        fields: tuple[dict[str, Any], ...],  # members of hr_field_options, by name
         finishers: dict[str | None, Callable[[Any], Any]],  # by path; under None, for the batch
         as_tensors: bool,
         from_arrow: Callable[[object, object], Any] | None,  # makes a batch of its two capsules

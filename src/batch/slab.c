@@ -93,7 +93,7 @@ static void destroy(hr_slab *slab) {
     free(slab);
 }
 
-void hr_slab_cast_off(hr_slab *slab) {
+void hr_slab_detach(hr_slab *slab) {
     if (slab->used && !hr_slab_is_idle(slab)) {
         hr_region_finalize(&slab->memory, slab->used);
         hr_slab_update_meter(slab, slab->meter);

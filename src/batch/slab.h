@@ -55,7 +55,7 @@ bool hr_slab_reclaim(hr_slab *slab);
 
 /* Releases the slab pool's reference permanently. Any leases keep the contents, but the slab's
  * descriptor is closed. */
-void hr_slab_cast_off(hr_slab *slab);
+void hr_slab_detach(hr_slab *slab);
 
 /* Whether so many slabs are held that more could exhaust the process's mappings. */
 bool hr_slabs_are_scarce(void);

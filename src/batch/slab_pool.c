@@ -23,7 +23,7 @@ hr_status hr_slab_pool_new(int max_in_flight, bool shared, hr_meter *meter, hr_s
 }
 
 static void clear_slot(hr_slab_slot *slot) {
-    if (slot->slab) hr_slab_cast_off(slot->slab);
+    if (slot->slab) hr_slab_detach(slot->slab);
     *slot = (hr_slab_slot){0};
 }
 

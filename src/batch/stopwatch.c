@@ -28,10 +28,10 @@ void hr_stopwatch_start(hr_stopwatch *self, bool is_load) {
     timing->fetching = timing->samples = timing->n_slowest = 0;
     self->first_tick = self->phase_tick = hr_os_ticks();
     self->phase = is_load ? HR_FETCHING : HR_COLLATING;
-    self->position = HR_NOWHERE;
+    self->position = HR_NO_SAMPLE;
 }
 
-void hr_stopwatch_record_slow(hr_stopwatch *self, hr_lap sample) {
+void hr_stopwatch_record_slow(hr_stopwatch *self, hr_sample_time sample) {
     hr_timing *timing = &self->timing;
     uint32_t index = timing->n_slowest;
     if (index < HR_MOST_SLOWEST) timing->n_slowest++;
@@ -46,8 +46,8 @@ static void end_phase(hr_stopwatch *self) {
     self->phase_tick = tick;
 }
 
-void hr_stopwatch_turn_to(hr_stopwatch *self, hr_task_phase phase) {
-    hr_stopwatch_lap(self, HR_NOWHERE);
+void hr_stopwatch_set_phase(hr_stopwatch *self, hr_task_phase phase) {
+    hr_stopwatch_begin_sample(self, HR_NO_SAMPLE);
     if (phase != self->phase) end_phase(self);
     self->phase = phase;
 }
@@ -69,7 +69,7 @@ static void measure_cpu(hr_stopwatch *self, int64_t elapsed) {
 
 void hr_stopwatch_stop(hr_stopwatch *self) {
     hr_timing *timing = &self->timing;
-    hr_stopwatch_lap(self, HR_NOWHERE);
+    hr_stopwatch_begin_sample(self, HR_NO_SAMPLE);
     end_phase(self);
     timing->ended_at = hr_os_now_ns();
     int64_t elapsed = timing->ended_at - timing->began_at;
@@ -85,6 +85,7 @@ void hr_stopwatch_stop(hr_stopwatch *self) {
     timing->fetching = (int64_t)(tick_ns * (double)clamp(timing->fetching, ticks));
     while (timing->n_slowest && timing->slowest[timing->n_slowest - 1].time <= self->quick_ticks)
         timing->n_slowest--;
-    for (hr_lap *sample = timing->slowest; sample < timing->slowest + timing->n_slowest; sample++)
+    for (hr_sample_time *sample = timing->slowest; sample < timing->slowest + timing->n_slowest;
+         sample++)
         sample->time = (int64_t)(tick_ns * (double)clamp(sample->time, ticks));
 }

@@ -12,7 +12,7 @@
 #include <stdbool.h>
 
 enum {
-    HR_NOWHERE = -1, /* a position that refers to no sample */
+    HR_NO_SAMPLE = -1, /* a position that refers to no sample */
 };
 
 typedef enum hr_task_phase {
@@ -20,10 +20,10 @@ typedef enum hr_task_phase {
     HR_COLLATING,
 } hr_task_phase;
 
-typedef struct hr_lap {
+typedef struct hr_sample_time {
     int64_t position;
     int64_t time;
-} hr_lap;
+} hr_sample_time;
 
 /* In nanoseconds, on the clock of hr_os_now_ns. */
 typedef struct hr_timing {
@@ -35,7 +35,7 @@ typedef struct hr_timing {
     int64_t queued;  /* waiting for a CPU */
     int64_t samples; /* that were timed one by one */
     uint32_t n_slowest;
-    hr_lap slowest[HR_MOST_SLOWEST]; /* slowest first */
+    hr_sample_time slowest[HR_MOST_SLOWEST]; /* slowest first */
 } hr_timing;
 
 /* A zeroed stopwatch is ready to start. */
@@ -60,15 +60,15 @@ typedef struct hr_stopwatch {
 /* A load starts as fetching, and any other task as collating. */
 void hr_stopwatch_start(hr_stopwatch *self, bool is_load);
 
-void hr_stopwatch_record_slow(hr_stopwatch *self, hr_lap sample);
+void hr_stopwatch_record_slow(hr_stopwatch *self, hr_sample_time sample);
 
 /* Stops timing the current sample, if any, and starts timing the one at `position`. A sample's time
  * always counts as fetching. */
-static inline void hr_stopwatch_lap(hr_stopwatch *self, int64_t position) {
+static inline void hr_stopwatch_begin_sample(hr_stopwatch *self, int64_t position) {
     if (position == self->position) return;
     int64_t tick = hr_os_ticks();
-    if (self->position != HR_NOWHERE) {
-        hr_lap sample = {self->position, tick - self->sample_tick};
+    if (self->position != HR_NO_SAMPLE) {
+        hr_sample_time sample = {self->position, tick - self->sample_tick};
         self->timing.samples++;
         if (self->phase != HR_FETCHING) self->timing.fetching += sample.time;
         if (sample.time > self->quick_ticks) hr_stopwatch_record_slow(self, sample);
@@ -78,12 +78,12 @@ static inline void hr_stopwatch_lap(hr_stopwatch *self, int64_t position) {
 }
 
 /* For when the sample that is being timed turns out not to exist. */
-static inline void hr_stopwatch_cancel_lap(hr_stopwatch *self) {
-    self->position = HR_NOWHERE;
+static inline void hr_stopwatch_cancel_sample(hr_stopwatch *self) {
+    self->position = HR_NO_SAMPLE;
 }
 
 /* Also stops timing the current sample. */
-void hr_stopwatch_turn_to(hr_stopwatch *self, hr_task_phase phase);
+void hr_stopwatch_set_phase(hr_stopwatch *self, hr_task_phase phase);
 
 /* Completes `timing`. */
 void hr_stopwatch_stop(hr_stopwatch *self);

@@ -19,9 +19,9 @@ typedef struct hr_owned_ptr {
 
 typedef enum hr_task_kind {
     HR_TASK_BATCH,
-    HR_TASK_LOAD,   /* make a chunk resident; for workers in this process only */
-    HR_TASK_PROBE,  /* give a digest of `test_sample`, or of all, under fixed seeds */
-    HR_TASK_FORGET, /* the iterator has gone: drop its stream */
+    HR_TASK_LOAD,     /* make a chunk resident; for workers in this process only */
+    HR_TASK_VALIDATE, /* give a digest of `test_sample`, or of all, under fixed seeds */
+    HR_TASK_FORGET,   /* the iterator has gone: drop its stream */
 } hr_task_kind;
 
 /* The members that vary in size. */

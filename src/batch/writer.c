@@ -84,7 +84,7 @@ void hr_writer_end(hr_writer *writer, hr_status status) {
     }
     hr_copy_fence(); /* or the store that publishes the batch could overtake its contents */
     outcome->status = status;
-    outcome->timing = writer->watch.timing;
+    outcome->timing = writer->stopwatch.timing;
     size_t size = offsetof(hr_outcome, error.message) + strlen(outcome->error.message) + 1;
     memcpy(hr_outcome_of(writer->slab), outcome, size);
     writer->slab = NULL;

@@ -12,7 +12,7 @@
 
 enum {
     HR_ALIGNMENT = 64,
-    HR_MEMO_WORDS = 16,
+    HR_RECOVERY_WORDS = 16,
 };
 
 typedef struct hr_span {
@@ -49,10 +49,11 @@ typedef struct hr_writer {
     bool is_local;      /* the consumer is this process */
     hr_bytes skips;
     hr_bytes state;
-    hr_stopwatch watch;
+    hr_stopwatch stopwatch;
     _Atomic int64_t *position;
     const atomic_bool *stop;
-    uint64_t *memo; /* HR_MEMO_WORDS, zero at first, which a worker leaves to its replacement */
+    uint64_t *recovery_data; /* HR_RECOVERY_WORDS, zero at first, which a worker leaves to its
+                                replacement */
 } hr_writer;
 
 /* Where a task lies in its slab. */
@@ -73,14 +74,14 @@ static inline void *hr_writer_memory(const hr_writer *writer, size_t offset) {
 /* Publishes which of the task's samples is being fetched, so that a crash or a stall can name it,
  * and times it. False once the pool is stopping: the source should then return HR_INTERRUPTED. */
 static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
-    hr_stopwatch_lap(&writer->watch, position);
+    hr_stopwatch_begin_sample(&writer->stopwatch, position);
     atomic_store_explicit(writer->position, position, memory_order_relaxed);
     return !atomic_load_explicit(writer->stop, memory_order_relaxed);
 }
 
 /* Says what the time between samples goes on from here. At first that is collating. */
-static inline void hr_writer_turn_to(hr_writer *writer, hr_task_phase phase) {
-    hr_stopwatch_turn_to(&writer->watch, phase);
+static inline void hr_writer_set_phase(hr_writer *writer, hr_task_phase phase) {
+    hr_stopwatch_set_phase(&writer->stopwatch, phase);
 }
 
 /* Records that the sample at `position` was left out. */

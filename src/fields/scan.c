@@ -39,8 +39,20 @@ static hr_status visit(hr_step *step, const hr_array *array, bool is_whole, hr_e
     return HR_OK;
 }
 
+static hr_status refuse_scans(const hr_step *step, hr_error *err) {
+    if (step->needs_scan)
+        return hr_fail(
+            err, HR_INVALID,
+            "column '%.200s' becomes codes, and a lazy table cannot find its categories; "
+            "give them in its field, or set HR_FIELD_DECODE for a dictionary",
+            step->path);
+    for (size_t i = 0; i < step->n_children; i++) HR_TRY(refuse_scans(&step->children[i], err));
+    return HR_OK;
+}
+
 hr_status hr_steps_scan(hr_step *root, const hr_table *table, hr_error *err) {
-    for (int64_t i = 0; table->resident && i < table->n_chunks; i++)
+    if (!table->resident) return refuse_scans(root, err);
+    for (int64_t i = 0; i < table->n_chunks; i++)
         HR_TRY(visit(root, &table->resident->chunks[i]->array, true, err));
     return HR_OK;
 }

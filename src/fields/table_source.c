@@ -103,7 +103,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     if (count == 0 || count > INT32_MAX)
         return hr_fail(err, HR_INVALID, "a table's batch needs from 1 to %d row numbers",
                        INT32_MAX);
-    if (!hr_writer_at(writer, HR_NOWHERE)) return HR_INTERRUPTED;
+    if (!hr_writer_at(writer, HR_NO_SAMPLE)) return HR_INTERRUPTED;
     const hr_load_failure *failure =
         self->source->table->resident ? NULL : hr_chunk_set_failure(task->owned.object);
     if (failure) return report_failed_load(failure, err);

@@ -16,7 +16,7 @@ void hr_host_shuffle(int64_t *items, int64_t count, uint64_t key) {
 }
 
 static hr_status cut_evenly(int64_t count, int64_t batch_size, hr_bytes *cuts, hr_error *err) {
-    for (hr_cut cut = {0}; cut.first < count; cut.first += cut.count) {
+    for (hr_slice cut = {0}; cut.first < count; cut.first += cut.count) {
         cut.count = count - cut.first < batch_size ? count - cut.first : batch_size;
         HR_TRY(hr_bytes_append(cuts, &cut, sizeof cut, err));
     }
@@ -34,7 +34,7 @@ hr_status hr_host_cut_window(const hr_order_options *options, uint64_t key, int6
 
     int64_t rest = options->last_batch == HR_KEEP_LAST ? 0 : count % options->batch_size;
     int64_t batched = count - rest;
-    out->rolled_over = (hr_cut){batched, options->last_batch == HR_ROLL_OVER ? rest : 0};
+    out->rolled_over = (hr_slice){batched, options->last_batch == HR_ROLL_OVER ? rest : 0};
     if (!options->lengths) return cut_evenly(batched, options->batch_size, &out->cuts, err);
     out->lengths = out->order + count;
     for (int64_t i = 0; i < count; i++) out->lengths[i] = lengths[out->order[i]];

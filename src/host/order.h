@@ -9,10 +9,10 @@ void hr_host_shuffle(int64_t *items, int64_t count, uint64_t key);
 
 /* A window of samples, as batches. */
 typedef struct hr_window_batches {
-    int64_t *order;     /* the samples' indices: first those in batches, then the rest */
-    int64_t *lengths;   /* with buckets, lengths[i] is that of order[i] if it rolls over */
-    hr_bytes cuts;      /* of hr_cut: each batch, as a range of `order` */
-    hr_cut rolled_over; /* the samples that stay for the next window */
+    int64_t *order;       /* the samples' indices: first those in batches, then the rest */
+    int64_t *lengths;     /* with buckets, lengths[i] is that of order[i] if it rolls over */
+    hr_bytes cuts;        /* of hr_slice: each batch, as a range of `order` */
+    hr_slice rolled_over; /* the samples that stay for the next window */
 } hr_window_batches;
 
 /* Shuffles and buckets `count` samples, and cuts them into batches, as the options say.

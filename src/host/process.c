@@ -32,16 +32,16 @@ bool hr_host_serve(hr_source *source, int channel) {
 }
 
 bool hr_host_is_worker(void) {
-    return hr_worker_own_worker_status() != NULL;
+    return hr_own_worker_status() != NULL;
 }
 
 void hr_host_report_wait(int report) {
-    hr_worker_status *status = hr_worker_own_worker_status();
+    hr_worker_status *status = hr_own_worker_status();
     if (status) status->wait_report |= report;
 }
 
 void hr_host_count_remote_lock(int change) {
-    hr_worker_status *status = hr_worker_own_worker_status();
+    hr_worker_status *status = hr_own_worker_status();
     if (status && status->locks.remote + change >= 0) status->locks.remote += change;
 }
 
@@ -52,7 +52,7 @@ static int compare_addresses(const void *address, const void *semaphore) {
 }
 
 hr_held_lock *hr_host_find_lock(uintptr_t address) {
-    hr_worker_status *status = hr_worker_own_worker_status();
+    hr_worker_status *status = hr_own_worker_status();
     if (!status) return NULL;
     if (!semaphores_are_listed) hr_os_list_semaphores(&shared_semaphores);
     semaphores_are_listed = true;

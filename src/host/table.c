@@ -38,7 +38,7 @@ hr_status hr_host_make_batch(hr_source *source, const hr_task *task, hr_slab **o
     if (status == HR_OK)
         *out = slab;
     else
-        hr_slab_cast_off(slab);
+        hr_slab_detach(slab);
     return status;
 }
 

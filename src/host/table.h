@@ -9,7 +9,7 @@
 hr_chunk_set *hr_host_new_chunks(const int64_t *numbers, size_t count);
 
 /* Makes the task's batch on this thread, in a new slab.
- * out: on HR_OK returned owned, for hr_slab_cast_off; otherwise NULL. */
+ * out: on HR_OK returned owned, for hr_slab_detach; otherwise NULL. */
 hr_status hr_host_make_batch(hr_source *source, const hr_task *task, hr_slab **out, hr_error *err);
 
 /* One number of a batch. The integer must fit. */

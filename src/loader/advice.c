@@ -32,25 +32,25 @@ static bool lacks_cpus(const hr_stats *stats) {
     return cpus_wanted(stats) > 0.8 * stats->cpus || stats->queued > work_of(stats) / 4;
 }
 
-static bool takes_turns(const hr_stats *stats, hr_staff staff) {
-    return staff.are_threads && staff.workers > 1 && stats->cpus > 1 && cpus_wanted(stats) > 0.8 &&
+static bool takes_turns(const hr_stats *stats, hr_worker_setup setup) {
+    return setup.are_threads && setup.workers > 1 && stats->cpus > 1 && cpus_wanted(stats) > 0.8 &&
            cpus_wanted(stats) < 1.25 && work_of(stats) > 1.5 * stats->seconds;
 }
 
 /* The first that holds: causes which more workers would not mend come before those they might. */
-static hr_bottleneck diagnose(const hr_stats *stats, hr_staff staff) {
+static hr_bottleneck diagnose(const hr_stats *stats, hr_worker_setup setup) {
     if (stats->batches < FEWEST_BATCHES || 1000 * stats->seconds < FEWEST_MS)
         return HR_BOTTLENECK_UNKNOWN;
     if (stats->waiting < stats->seconds / 10) return HR_BOTTLENECK_NONE;
     if (stats->starting > stats->waiting / 2) /* which is paid only once if they persist */
-        return staff.workers && !staff.persist ? HR_BOTTLENECK_STARTING : HR_BOTTLENECK_UNKNOWN;
+        return setup.workers && !setup.persist ? HR_BOTTLENECK_STARTING : HR_BOTTLENECK_UNKNOWN;
     if (stats->unpacking > stats->waiting / 2) return HR_BOTTLENECK_UNPACKING;
     if (stats->sampling > stats->waiting / 2) return HR_BOTTLENECK_SAMPLER;
     if (has_slow_samples(stats)) return HR_BOTTLENECK_SLOW_SAMPLES;
-    if (staff.workers && stats->idle > work_of(stats))
+    if (setup.workers && stats->idle > work_of(stats))
         return lacks_cpus(stats) ? HR_BOTTLENECK_CPUS : HR_BOTTLENECK_PREFETCH;
     if (stats->collating > 2 * stats->fetching) return HR_BOTTLENECK_COLLATING;
-    if (takes_turns(stats, staff)) return HR_BOTTLENECK_LOCK;
+    if (takes_turns(stats, setup)) return HR_BOTTLENECK_LOCK;
     return lacks_cpus(stats) ? HR_BOTTLENECK_CPUS : HR_BOTTLENECK_WORKERS;
 }
 
@@ -61,8 +61,8 @@ HR_PRINTF(2, 3) static void say(hr_stats *stats, const char *format, ...) {
     va_end(arguments);
 }
 
-void hr_advise(hr_stats *stats, hr_staff staff) {
-    hr_bottleneck bottleneck = diagnose(stats, staff);
+void hr_advise(hr_stats *stats, hr_worker_setup setup) {
+    hr_bottleneck bottleneck = diagnose(stats, setup);
     stats->bottleneck = (int32_t)bottleneck;
     double work = work_of(stats);
     switch (bottleneck) {
@@ -101,7 +101,7 @@ void hr_advise(hr_stats *stats, hr_staff staff) {
     case HR_BOTTLENECK_COLLATING:
         say(stats, "Collation is %.0f%% of the work; make it cheaper%s.",
             percent(stats->collating, work),
-            lacks_cpus(stats) || takes_turns(stats, staff) ? "" : ", or add workers");
+            lacks_cpus(stats) || takes_turns(stats, setup) ? "" : ", or add workers");
         break;
     case HR_BOTTLENECK_PREFETCH:
         say(stats,
@@ -113,7 +113,7 @@ void hr_advise(hr_stats *stats, hr_staff staff) {
         say(stats,
             "The %d threads keep only one CPU busy, as when they take turns at a lock such as "
             "Python's; try processes.",
-            staff.workers);
+            setup.workers);
         break;
     case HR_BOTTLENECK_CPUS:
         say(stats,

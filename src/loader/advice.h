@@ -5,6 +5,6 @@
 #include "pool/statistics.h"
 
 /* Sets `bottleneck` and `advice`, from the other members. */
-void hr_advise(hr_stats *stats, hr_staff staff);
+void hr_advise(hr_stats *stats, hr_worker_setup setup);
 
 #endif

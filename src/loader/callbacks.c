@@ -122,7 +122,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     size_t count = hr_task_count(task, HR_ROWS);
     row->writer = writer;
     HR_TRY(begin_batch(row, count, err));
-    hr_writer_turn_to(writer, HR_FETCHING);
+    hr_writer_set_phase(writer, HR_FETCHING);
     for (int64_t i = 0; i < (int64_t)count; i++) {
         if (hr_task_omits(task, i)) continue;
         if (!hr_writer_at(writer, i)) return HR_INTERRUPTED;
@@ -133,8 +133,8 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
             return hr_context(err, status, "reading index %" PRId64, indices[i]);
         HR_TRY(hr_writer_skip(writer, i, err->message, err));
     }
-    hr_writer_at(writer, HR_NOWHERE);
-    hr_writer_turn_to(writer, HR_COLLATING);
+    hr_writer_at(writer, HR_NO_SAMPLE);
+    hr_writer_set_phase(writer, HR_COLLATING);
     return row->number ? end_batch(row, err) : HR_OK;
 }
 

@@ -99,7 +99,8 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
     hr_statistics_pause(iter->statistics);
     hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
-    if (status == HR_OK && prefetches(iter)) status = submit_tasks(iter, hr_pool_window(pool), err);
+    if (status == HR_OK && prefetches(iter))
+        status = submit_tasks(iter, hr_pool_max_in_flight(pool), err);
     hr_iter_leave(iter);
     hr_statistics_pause(
         iter->statistics); /* frameworks may validate before they take the first batch */
@@ -117,7 +118,7 @@ static hr_status tell(hr_iter *iter, const hr_event *event) {
 }
 
 static hr_status tell_notices(hr_iter *iter) {
-    for (bool is_stall; hr_pool_take_notice(iter->pool, &is_stall, &iter->text);) {
+    for (bool is_stall; hr_pool_take_warning(iter->pool, &is_stall, &iter->text);) {
         hr_event_kind kind = is_stall ? HR_EVENT_STALLED : HR_EVENT_RECOVERED;
         HR_TRY(tell(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
     }
@@ -135,7 +136,7 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
         iter->skips_told += skip->size;
         iter->call.skipped++;
         bool lethal = hr_task_omits(&job->task, skip->position);
-        iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MOST_LETHAL : 1;
+        iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MAX_CRASHING_SAMPLES : 1;
         iter->last_skip.size = 0;
         hr_source_name(hr_pool_source(iter->pool), &job->task, skip->position, &iter->last_skip);
         hr_bytes_print(&iter->last_skip, " is left out: %s", skip->reason);
@@ -151,7 +152,7 @@ static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
     const hr_timing *timing = &hr_outcome_of(job->slab)->timing;
     const hr_listener *listener = &iter->options.listener;
     while (iter->slowest_told < timing->n_slowest) {
-        hr_lap slow = timing->slowest[iter->slowest_told++];
+        hr_sample_time slow = timing->slowest[iter->slowest_told++];
         if (!hr_statistics_is_slow(iter->statistics, slow.time)) break;
         hr_slow sample = {.index = slow.position, .worker = job->made_by, .time = slow.time};
         sample.is_item = hr_pool_source(iter->pool)->is_stream;
@@ -215,7 +216,7 @@ static hr_status wait_a_while(hr_iter *iter, int64_t timeout_ms, int64_t *spent_
 
 static hr_status wait_for_front(hr_iter *iter, int64_t timeout_ms, int64_t *spent_ms, hr_job **job,
                                 hr_error *err) {
-    if (hr_queue_needs_watching(iter->queue))
+    if (hr_queue_needs_supervision(iter->queue))
         HR_TRY(hr_queue_wait(iter->queue, 0, &(hr_waited){0}, err));
     for (;;) {
         *job = hr_queue_front(iter->queue);
@@ -242,7 +243,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
             return hr_fail(err, HR_INVALID, "the loader has been closed");
         if (iter->skips_in_a_row >= MOST_SKIPS_IN_A_ROW)
             return give_up_skipping(iter, "a long run of samples", err);
-        int most_in_flight = hr_pool_window(iter->pool);
+        int most_in_flight = hr_pool_max_in_flight(iter->pool);
         HR_TRY(submit_tasks(iter, most_in_flight, err));
         if (iter->in_flight == 0) {
             HR_TRY(tell_notices(iter));
@@ -304,7 +305,7 @@ void hr_iter_advance(hr_iter *iter, hr_job *job) {
     if (fatal)
         hr_iter_close(iter, false);
     else if (iter->queue && hr_iter_is_complete(iter))
-        hr_queue_rest(iter->queue);
+        hr_queue_trim(iter->queue);
 }
 
 void hr_iter_report(hr_iter *iter, hr_bytes *text) {

@@ -32,17 +32,18 @@ static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
     HR_TRY(hr_cursor_prepare(cursor, err));
     HR_TRY(warn_of_repeats(self, err));
-    hr_cut cut = hr_partition_cut(cursor->partition, cursor->order->rank, hr_cursor_step(cursor));
+    hr_slice cut =
+        hr_partition_slice(cursor->partition, cursor->order->rank, hr_cursor_step(cursor));
     int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
     if (!rows) return hr_fail_memory(err, "the rows of a batch");
     hr_partition_read(cursor->partition, cut, rows);
     task->epoch = self->epoch;
-    task->seed = hr_lap_key(cursor->seed, cursor->lap, HR_FOR_ROWS);
+    task->seed = hr_pass_key(cursor->seed, cursor->pass, HR_FOR_ROWS);
     task->batch_seed =
-        hr_random(hr_lap_key(cursor->seed, cursor->lap, HR_FOR_BATCHES), (uint64_t)rows[0]);
+        hr_random(hr_pass_key(cursor->seed, cursor->pass, HR_FOR_BATCHES), (uint64_t)rows[0]);
     const hr_stage *first = (const hr_stage *)cursor->stages.data;
-    hr_sequence_share(&self->sequence, first->world, first->batching.batch_size);
-    hr_sequence_apply(&self->sequence, cursor->lap, rows, (size_t)cut.count);
+    hr_sequence_set_ranks(&self->sequence, first->world, first->batching.batch_size);
+    hr_sequence_apply(&self->sequence, cursor->pass, rows, (size_t)cut.count);
     return HR_OK;
 }
 
@@ -82,7 +83,7 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
         .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
-    const hr_order_options *options = &start->order->rules;
+    const hr_order_options *options = &start->order->options;
     *self = (order_plan){
         .plan = {.ops = &ops,
                  .keeps_step = start->order->is_sharded,

@@ -98,7 +98,7 @@ hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *
 hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *err) {
     HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
     hr_cursor *cursor = schedule->is_peek ? &schedule->start : current_cursor(schedule);
-    if (!cursor->order->rules.batches_per_epoch) HR_TRY(hr_cursor_prepare(cursor, err));
+    if (!cursor->order->options.batches_per_epoch) HR_TRY(hr_cursor_prepare(cursor, err));
     *batches = cursor->batches + hr_cursor_left(cursor);
     return HR_OK;
 }

@@ -70,8 +70,8 @@ static int64_t position_at_weight(const hr_order *order, const hr_shuffled_block
 
 int64_t hr_blocks_draw(const hr_order *order, const hr_shuffled_block *blocks, int64_t position,
                        uint64_t key) {
-    int64_t rows = order->rules.rows;
-    int64_t size = order->rules.window_rows ? order->rules.window_rows : rows;
+    int64_t rows = order->options.rows;
+    int64_t size = order->options.window_rows ? order->options.window_rows : rows;
     uint64_t random = hr_random(key, (uint64_t)position);
     double share = ((double)position + hr_fraction(random)) / (double)rows;
     int64_t first =

@@ -48,10 +48,10 @@ static int64_t next_count(const hr_order_options *options, const entry *entries,
     return count;
 }
 
-static void shuffle(hr_cut *slices, size_t n, uint64_t key) {
+static void shuffle(hr_slice *slices, size_t n, uint64_t key) {
     for (size_t i = 1; i < n; i++) {
-        hr_cut *other = &slices[hr_random(key, i) % (i + 1)];
-        hr_cut moved = *other;
+        hr_slice *other = &slices[hr_random(key, i) % (i + 1)];
+        hr_slice moved = *other;
         *other = slices[i];
         slices[i] = moved;
     }
@@ -76,13 +76,13 @@ hr_status hr_bucket(const hr_order_options *options, uint64_t key, int64_t *item
     size_t n_full = 0;
     hr_status status = HR_OK;
     for (int64_t done = 0; status == HR_OK && done < (int64_t)n;) {
-        hr_cut slice = {first + done, next_count(options, sorted + done, (int64_t)n - done)};
+        hr_slice slice = {first + done, next_count(options, sorted + done, (int64_t)n - done)};
         status = hr_bytes_append(slices, &slice, sizeof slice, err);
         done += slice.count;
         n_full += slice.count >= options->batch_size;
     }
     if (status == HR_OK && options->shuffle)
-        shuffle((hr_cut *)(slices->data + had), n_full, hr_mix(key));
+        shuffle((hr_slice *)(slices->data + had), n_full, hr_mix(key));
     free(memory);
     return status;
 }

@@ -6,10 +6,10 @@
 #include "order/order.h"
 
 /* A range of items, such as those of one batch. */
-typedef struct hr_cut {
+typedef struct hr_slice {
     int64_t first;
     int64_t count;
-} hr_cut;
+} hr_slice;
 
 /* Sorts the items by length, with noise, and appends an hr_slice for each batch to `slices`. The
  * slices number the items from `first`. With options->shuffle the batches are in random order,

@@ -32,10 +32,10 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_partition **part
                         hr_error *err) {
     const hr_bytes *carried = &cursor->carried;
     HR_TRY(hr_ranges_copy(unread, carried, 0, hr_ranges_total(carried), 0, err));
-    HR_TRY(hr_ranges_add(unread, 0, cursor->order->rules.rows, err));
+    HR_TRY(hr_ranges_add(unread, 0, cursor->order->options.rows, err));
     for (const hr_stage *stage = (const hr_stage *)cursor->stages.data;; stage++) {
         hr_partition_release(*partition);
-        HR_TRY(hr_partition_new(cursor->order, cursor->seed, cursor->lap, stage->world,
+        HR_TRY(hr_partition_new(cursor->order, cursor->seed, cursor->pass, stage->world,
                                 stage->batching, unread, partition, err));
         if (stage->steps > (*partition)->steps)
             return hr_fail(err, HR_DATA,
@@ -47,7 +47,7 @@ static hr_status replay(hr_cursor *cursor, hr_bytes *unread, hr_partition **part
 
 hr_status hr_cursor_partition(hr_cursor *cursor, hr_error *err) {
     if (cursor->partition) return HR_OK;
-    hr_stage ours = {cursor->order->world, 0, hr_order_options_batching(&cursor->order->rules)};
+    hr_stage ours = {cursor->order->world, 0, hr_order_options_batching(&cursor->order->options)};
     if (cursor->stages.size == 0 || last_stage(cursor)->world != ours.world ||
         !hr_batching_equals(last_stage(cursor)->batching, ours.batching))
         HR_TRY(hr_bytes_append(&cursor->stages, &ours, sizeof ours, err));
@@ -77,13 +77,13 @@ static hr_status carry(hr_cursor *cursor, const hr_bytes *positions, int64_t cou
 }
 
 static hr_status end_pass(hr_cursor *cursor, hr_error *err) {
-    const hr_order_options *options = &cursor->order->rules;
+    const hr_order_options *options = &cursor->order->options;
     if (options->last_batch == HR_ROLL_OVER) {
         HR_TRY(hr_cursor_partition(cursor, err));
         const hr_bytes *leftover = &cursor->partition->leftover;
         HR_TRY(carry(cursor, leftover, hr_ranges_total(leftover), options->rows, err));
     }
-    cursor->lap++;
+    cursor->pass++;
     cursor->stages.size = 0;
     hr_cursor_drop_partition(cursor);
     if (!options->batches_per_epoch) {
@@ -100,12 +100,12 @@ static bool pass_is_over(const hr_cursor *cursor) {
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
     const hr_order *order = cursor->order;
     HR_TRY(hr_cursor_partition(cursor, err));
-    while (order->rules.batches_per_epoch && pass_is_over(cursor)) {
+    while (order->options.batches_per_epoch && pass_is_over(cursor)) {
         bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->partition->steps == 0;
-        if (is_whole && (order->rules.last_batch != HR_ROLL_OVER || order->rules.rows == 0))
+        if (is_whole && (order->options.last_batch != HR_ROLL_OVER || order->options.rows == 0))
             return hr_fail(err, HR_DATA,
                            "batches_per_epoch cannot be met: %" PRId64 " rows make no batch%s",
-                           order->rules.rows, order->world > 1 ? " for each rank" : "");
+                           order->options.rows, order->world > 1 ? " for each rank" : "");
         HR_TRY(end_pass(cursor, err));
         HR_TRY(hr_cursor_partition(cursor, err));
     }
@@ -117,12 +117,12 @@ int64_t hr_cursor_step(const hr_cursor *cursor) {
 }
 
 int64_t hr_cursor_left(const hr_cursor *cursor) {
-    int64_t wanted = cursor->order->rules.batches_per_epoch;
+    int64_t wanted = cursor->order->options.batches_per_epoch;
     return wanted ? wanted - cursor->batches : cursor->partition->steps - hr_cursor_step(cursor);
 }
 
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
-    int64_t per_epoch = cursor->order->rules.batches_per_epoch;
+    int64_t per_epoch = cursor->order->options.batches_per_epoch;
     for (;;) {
         if (pass_is_over(cursor)) HR_TRY(end_pass(cursor, err));
         if (*steps == 0) return HR_OK;
@@ -143,22 +143,22 @@ static hr_status fail_epoch_range(int64_t epoch, hr_error *err) {
 }
 
 static int64_t rows_per_step(const hr_order *order) {
-    return order->world * order->rules.batch_size;
+    return order->world * order->options.batch_size;
 }
 
 /* Moves from the start of a pass to the start of a later one. */
 static hr_status skip_passes(hr_cursor *cursor, int64_t passes, hr_error *err) {
     const hr_order *order = cursor->order;
     if (passes == 0) return HR_OK;
-    if (order->rules.last_batch == HR_ROLL_OVER) {
-        wide added = (wide)passes * order->rules.rows;
+    if (order->options.last_batch == HR_ROLL_OVER) {
+        wide added = (wide)passes * order->options.rows;
         wide all = hr_ranges_total(&cursor->carried) + added;
         int64_t count = (int64_t)(all % rows_per_step(order));
         int64_t recent = added < count ? (int64_t)added : count;
         HR_TRY(carry(cursor, &cursor->carried, count - recent, recent, err));
         HR_TRY(hr_ranges_add(&cursor->carried, -recent, recent, err));
     }
-    cursor->lap += passes;
+    cursor->pass += passes;
     cursor->stages.size = 0;
     hr_cursor_drop_partition(cursor);
     return HR_OK;
@@ -167,7 +167,7 @@ static hr_status skip_passes(hr_cursor *cursor, int64_t passes, hr_error *err) {
 /* For a cursor at the start of a pass: counts the whole passes in *steps steps, and subtracts their
  * steps from *steps. Counts none if the number cannot be calculated directly. */
 static hr_status count_passes(hr_cursor *cursor, int64_t *steps, wide *passes, hr_error *err) {
-    const hr_order_options *options = &cursor->order->rules;
+    const hr_order_options *options = &cursor->order->options;
     *passes = 0;
     if (*steps == 0 || options->max_tokens || options->rows == 0) return HR_OK;
     if (options->last_batch == HR_ROLL_OVER) {
@@ -186,7 +186,7 @@ static hr_status count_passes(hr_cursor *cursor, int64_t *steps, wide *passes, h
 
 /* With batches_per_epoch: takes all the steps before a later epoch. */
 static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
-    int64_t per_epoch = cursor->order->rules.batches_per_epoch;
+    int64_t per_epoch = cursor->order->options.batches_per_epoch;
     int64_t steps;
     if (__builtin_mul_overflow(epoch - cursor->epoch, per_epoch, &steps))
         return fail_epoch_range(epoch, err);
@@ -200,18 +200,18 @@ static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     }
     wide passes;
     HR_TRY(count_passes(cursor, &steps, &passes, err));
-    if (cursor->lap + passes > HR_MAX_ROWS) return fail_epoch_range(epoch, err);
+    if (cursor->pass + passes > HR_MAX_ROWS) return fail_epoch_range(epoch, err);
     HR_TRY(skip_passes(cursor, (int64_t)passes, err));
     return hr_cursor_advance(cursor, &steps, err);
 }
 
 static hr_status skip_epochs(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     if (epoch == cursor->epoch) return HR_OK;
-    if (cursor->order->rules.batches_per_epoch) {
+    if (cursor->order->options.batches_per_epoch) {
         HR_TRY(skip_steps(cursor, epoch, err));
     } else {
         if (cursor->stages.size) HR_TRY(end_pass(cursor, err));
-        HR_TRY(skip_passes(cursor, epoch - cursor->lap, err));
+        HR_TRY(skip_passes(cursor, epoch - cursor->pass, err));
     }
     cursor->epoch = epoch;
     cursor->batches = 0;
@@ -228,7 +228,7 @@ hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch
 }
 
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err) {
-    if (!abandoned->order->rules.batches_per_epoch)
+    if (!abandoned->order->options.batches_per_epoch)
         return hr_cursor_seek(cursor, abandoned, abandoned->epoch + 1, err);
     HR_TRY(hr_cursor_assign(cursor, abandoned, err));
     cursor->epoch++;

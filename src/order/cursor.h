@@ -19,7 +19,7 @@ typedef struct hr_cursor {
     uint64_t seed;
     int64_t epoch;
     int64_t batches; /* so far in this epoch */
-    int64_t lap;
+    int64_t pass;
     hr_bytes carried;        /* ranges of negative positions, rolled over into this pass */
     hr_bytes stages;         /* of hr_stage: the pass so far */
     hr_partition *partition; /* of the last stage; NULL until it is computed */

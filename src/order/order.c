@@ -98,10 +98,10 @@ static int64_t finish_digest(uint64_t digest) {
 }
 
 static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error *err) {
-    order->lengths = calloc((size_t)order->rules.rows + 1, sizeof *order->lengths);
+    order->lengths = calloc((size_t)order->options.rows + 1, sizeof *order->lengths);
     if (!order->lengths) return hr_fail_memory(err, "the lengths");
     uint64_t digest = 0;
-    for (int64_t row = 0; row < order->rules.rows; row++) {
+    for (int64_t row = 0; row < order->options.rows; row++) {
         if (lengths[row] < 0 || lengths[row] > INT32_MAX)
             return hr_fail(err, HR_INVALID,
                            "the bucket length of row %" PRId64 " is %" PRId64
@@ -110,16 +110,16 @@ static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error 
         order->lengths[row] = (int32_t)lengths[row];
         digest = hr_random(digest, (uint64_t)lengths[row]);
     }
-    order->rules.lengths = finish_digest(digest);
+    order->options.lengths = finish_digest(digest);
     return HR_OK;
 }
 
 static hr_status sum_weights(hr_order *order, const double *weights, hr_error *err) {
-    order->cumulative = calloc((size_t)order->rules.rows + 1, sizeof *order->cumulative);
+    order->cumulative = calloc((size_t)order->options.rows + 1, sizeof *order->cumulative);
     if (!order->cumulative) return hr_fail_memory(err, "the weights");
     uint64_t digest = 0;
     double sum = 0;
-    for (int64_t row = 0; row < order->rules.rows; row++) {
+    for (int64_t row = 0; row < order->options.rows; row++) {
         if (!isfinite(weights[row]) || weights[row] < 0)
             return hr_fail(err, HR_INVALID,
                            "weights has %g for row %" PRId64 "; each must be finite, and 0 or more",
@@ -129,13 +129,13 @@ static hr_status sum_weights(hr_order *order, const double *weights, hr_error *e
         memcpy(&bits, &sum, sizeof bits);
         digest = hr_random(digest, bits);
     }
-    order->rules.weights = finish_digest(digest);
-    if (isnormal(sum) || order->rules.rows == 0) return HR_OK;
+    order->options.weights = finish_digest(digest);
+    if (isnormal(sum) || order->options.rows == 0) return HR_OK;
     return hr_fail(err, HR_INVALID, "the sum of weights is %g, so no row can be drawn", sum);
 }
 
 static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, hr_error *err) {
-    int64_t rows = order->rules.rows;
+    int64_t rows = order->options.rows;
     HR_TRY(hr_check_range("n_blocks", options->n_blocks, rows > 0, rows, err));
     int64_t *starts = order->block_starts = calloc((size_t)options->n_blocks + 1, sizeof *starts);
     if (!starts) return hr_fail_memory(err, "the blocks");
@@ -149,7 +149,7 @@ static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, 
                 "block_starts must start at 0, increase, and stay below the number of rows");
         digest = hr_random(digest, (uint64_t)starts[i]);
     }
-    order->rules.blocks = finish_digest(digest);
+    order->options.blocks = finish_digest(digest);
     return HR_OK;
 }
 
@@ -163,7 +163,7 @@ hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order 
     if (!order) return hr_fail_memory(err, "an order");
     *order = (hr_order){
         .refs = 1,
-        .rules = read_options(rows, options),
+        .options = read_options(rows, options),
         .rank = options->rank,
         .world = options->world_size ? options->world_size : 1,
         .is_sharded = options->world_size > 0,

@@ -53,7 +53,7 @@ typedef struct hr_batching {
 
 typedef struct hr_order {
     hr_refs refs;
-    hr_order_options rules;
+    hr_order_options options;
     int64_t rank;
     int64_t world;
     bool is_sharded;    /* world_size was given, even if it is 1 */
@@ -74,7 +74,7 @@ typedef enum hr_purpose {
     HR_FOR_BATCHES,
 } hr_purpose;
 
-static inline uint64_t hr_lap_key(uint64_t seed, int64_t pass, hr_purpose purpose) {
+static inline uint64_t hr_pass_key(uint64_t seed, int64_t pass, hr_purpose purpose) {
     return hr_random(hr_random(seed, (uint64_t)pass), purpose);
 }
 

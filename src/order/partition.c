@@ -18,7 +18,7 @@ static int64_t divide_up(int64_t count, int64_t divisor) {
 }
 
 static int64_t count_slices(const hr_partition *partition) {
-    return (int64_t)(partition->slices.size / sizeof(hr_cut));
+    return (int64_t)(partition->slices.size / sizeof(hr_slice));
 }
 
 static hr_status sort_into_buckets(hr_partition *partition, const partition_inputs *inputs,
@@ -33,7 +33,7 @@ static hr_status sort_into_buckets(hr_partition *partition, const partition_inpu
     hr_ranges_read(&partition->partitioned, 0, total, partition->sorted);
 
     int64_t *lengths = partition->sorted + total;
-    uint64_t key = hr_lap_key(inputs->seed, inputs->pass, HR_FOR_BUCKETS);
+    uint64_t key = hr_pass_key(inputs->seed, inputs->pass, HR_FOR_BUCKETS);
     hr_sequence sequence;
     hr_status status = hr_sequence_init(&sequence, inputs->order, inputs->seed, err);
     for (int64_t first = 0; status == HR_OK && first < total; first += bucket) {
@@ -53,9 +53,9 @@ static hr_status even_out_buckets(hr_partition *partition, hr_error *err) {
     for (int64_t i = 0;
          count_slices(partition) < partition->partitioned_steps * partition->world;) {
         i = (i ? i : count_slices(partition)) - 1;
-        hr_cut *slice = (hr_cut *)partition->slices.data + i;
+        hr_slice *slice = (hr_slice *)partition->slices.data + i;
         if (slice->count < 2) continue;
-        hr_cut half = {slice->first + slice->count - slice->count / 2, slice->count / 2};
+        hr_slice half = {slice->first + slice->count - slice->count / 2, slice->count / 2};
         slice->count -= half.count;
         HR_TRY(hr_bytes_append(&partition->slices, &half, sizeof half, err));
     }
@@ -102,10 +102,10 @@ hr_status hr_partition_new(const hr_order *order, uint64_t seed, int64_t pass, i
     *out = NULL;
     hr_partition *partition = malloc(sizeof *partition);
     if (!partition) return hr_fail_memory(err, "an epoch's order");
-    const partition_inputs inputs = {order, hr_order_options_with_batching(&order->rules, batching),
-                                     seed, pass, unread};
+    const partition_inputs inputs = {
+        order, hr_order_options_with_batching(&order->options, batching), seed, pass, unread};
     *partition = (hr_partition){
-        .refs = 1, .world = world, .batch_size = batching.batch_size, .rows = order->rules.rows};
+        .refs = 1, .world = world, .batch_size = batching.batch_size, .rows = order->options.rows};
     hr_status status = divide_among_ranks(partition, &inputs, err);
     if (status == HR_OK)
         *out = partition;
@@ -130,17 +130,18 @@ static int64_t start_of(const hr_partition *partition, int64_t rank, int64_t ste
     return first + count - (count - taken + partition->batch_size) / 2;
 }
 
-hr_cut hr_partition_cut(const hr_partition *partition, int64_t rank, int64_t step) {
+hr_slice hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step) {
     /* The slices of the padded step come after the partitioned positions. */
     if (step == partition->partitioned_steps)
-        return (hr_cut){hr_ranges_total(&partition->partitioned) + rank, 1};
+        return (hr_slice){hr_ranges_total(&partition->partitioned) + rank, 1};
     if (partition->sorted)
-        return ((const hr_cut *)partition->slices.data)[rank * partition->partitioned_steps + step];
+        return (
+            (const hr_slice *)partition->slices.data)[rank * partition->partitioned_steps + step];
     int64_t first = start_of(partition, rank, step);
-    return (hr_cut){first, start_of(partition, rank, step + 1) - first};
+    return (hr_slice){first, start_of(partition, rank, step + 1) - first};
 }
 
-void hr_partition_read(const hr_partition *partition, hr_cut slice, int64_t *positions) {
+void hr_partition_read(const hr_partition *partition, hr_slice slice, int64_t *positions) {
     int64_t beyond = slice.first - hr_ranges_total(&partition->partitioned);
     int64_t leftover = hr_ranges_total(&partition->leftover);
     if (beyond >= leftover)
@@ -161,7 +162,7 @@ static hr_status add_unread_of_rank(const hr_partition *partition, int64_t rank,
         return hr_ranges_copy(unread, &partition->partitioned, first, end - first, 0, err);
     }
     for (; step < partition->partitioned_steps; step++) {
-        hr_cut slice = hr_partition_cut(partition, rank, step);
+        hr_slice slice = hr_partition_slice(partition, rank, step);
         for (int64_t i = 0; i < slice.count; i++)
             HR_TRY(hr_ranges_add(unread, partition->sorted[slice.first + i], 1, err));
     }

@@ -32,10 +32,10 @@ hr_status hr_partition_new(const hr_order *order, uint64_t seed, int64_t pass, i
                            hr_batching batching, const hr_bytes *unread, hr_partition **out,
                            hr_error *err);
 
-hr_cut hr_partition_cut(const hr_partition *partition, int64_t rank, int64_t step);
+hr_slice hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step);
 
 /* Writes the slice's positions to `positions`. */
-void hr_partition_read(const hr_partition *partition, hr_cut slice, int64_t *positions);
+void hr_partition_read(const hr_partition *partition, hr_slice slice, int64_t *positions);
 
 /* Replaces `unread` with the positions that remain after every rank has taken `steps` steps. */
 hr_status hr_partition_unread(const hr_partition *partition, int64_t steps, hr_bytes *unread,

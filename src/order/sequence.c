@@ -23,24 +23,24 @@ void hr_sequence_free(hr_sequence *sequence) {
 
 static void select_pass(hr_sequence *self, int64_t pass) {
     if (pass == self->pass) return;
-    const hr_order_options *options = &self->order->rules;
+    const hr_order_options *options = &self->order->options;
     int64_t count = options->block_rows ? options->rows / options->block_rows : options->rows;
-    hr_permutation_init(&self->whole, count, hr_lap_key(self->seed, pass, HR_FOR_SHUFFLE));
+    hr_permutation_init(&self->whole, count, hr_pass_key(self->seed, pass, HR_FOR_SHUFFLE));
     self->short_block =
-        (int64_t)(hr_lap_key(self->seed, pass, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
+        (int64_t)(hr_pass_key(self->seed, pass, HR_FOR_SHORT_BLOCK) % (uint64_t)(count + 1));
     if (self->blocks)
-        hr_blocks_shuffle(self->order, hr_lap_key(self->seed, pass, HR_FOR_SHUFFLE), self->blocks);
+        hr_blocks_shuffle(self->order, hr_pass_key(self->seed, pass, HR_FOR_SHUFFLE), self->blocks);
     self->pass = pass;
     self->window = NONE;
 }
 
-void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size) {
+void hr_sequence_set_ranks(hr_sequence *sequence, int64_t world, int64_t batch_size) {
     const hr_order *order = sequence->order;
     /* With buckets, ranks do not get contiguous spans. Rolled-over rows are read in a later pass,
      * when the world size of their own pass is not known any more. */
-    if (!order->block_starts || order->lengths || order->rules.last_batch == HR_ROLL_OVER) return;
-    int64_t partitioned = order->rules.rows;
-    if (order->rules.last_batch == HR_DROP_LAST_BATCH)
+    if (!order->block_starts || order->lengths || order->options.last_batch == HR_ROLL_OVER) return;
+    int64_t partitioned = order->options.rows;
+    if (order->options.last_batch == HR_DROP_LAST_BATCH)
         partitioned -= partitioned % (world * batch_size);
     if (world != sequence->spans || partitioned != sequence->partitioned) sequence->window = NONE;
     sequence->spans = world;
@@ -49,25 +49,25 @@ void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size)
 
 /* The span of the rank that has this position. The spans are those of a partition, except that the
  * last one also includes the dropped rows. */
-static hr_cut span_of(const hr_sequence *self, int64_t position) {
-    const hr_order_options *options = &self->order->rules;
+static hr_slice span_of(const hr_sequence *self, int64_t position) {
+    const hr_order_options *options = &self->order->options;
     int64_t per_rank = self->partitioned / self->spans;
     int64_t remainder = self->partitioned % self->spans;
-    if (per_rank == 0) return (hr_cut){0, options->rows};
+    if (per_rank == 0) return (hr_slice){0, options->rows};
     int64_t rank = position < remainder * (per_rank + 1) ? position / (per_rank + 1)
                                                          : (position - remainder) / per_rank;
     if (rank >= self->spans) rank = self->spans - 1;
     int64_t first = rank * per_rank + (rank < remainder ? rank : remainder);
-    return (hr_cut){first, rank == self->spans - 1 ? options->rows - first
-                                                   : per_rank + (rank < remainder)};
+    return (hr_slice){first, rank == self->spans - 1 ? options->rows - first
+                                                     : per_rank + (rank < remainder)};
 }
 
 static void enter_window(hr_sequence *self, int64_t position) {
-    int64_t size = self->order->rules.window_rows;
-    hr_cut span = span_of(self, position);
+    int64_t size = self->order->options.window_rows;
+    hr_slice span = span_of(self, position);
     self->window = position - (position - span.first) % size;
     int64_t left = span.first + span.count - self->window;
-    uint64_t key = hr_lap_key(self->seed, self->pass, HR_FOR_WINDOWS);
+    uint64_t key = hr_pass_key(self->seed, self->pass, HR_FOR_WINDOWS);
     key = hr_random(key, (uint64_t)(self->window / size));
     hr_permutation_init(&self->within, left < size ? left : size, key ^ (uint64_t)span.first);
 }
@@ -81,7 +81,7 @@ static int64_t mix_within_window(hr_sequence *self, int64_t position) {
 }
 
 static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
-    const hr_order_options *options = &self->order->rules;
+    const hr_order_options *options = &self->order->options;
     int64_t size = options->block_rows;
     if (options->window_rows) position = mix_within_window(self, position);
     if (size == 0) return hr_blocks_row(self->order, self->blocks, position);
@@ -97,29 +97,29 @@ static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
 /* Returns the first row whose cumulative weight reaches a random point in (0, sum]. That is never a
  * row with zero weight. */
 static int64_t draw(const hr_order *order, uint64_t random) {
-    int64_t last = order->rules.rows - 1;
+    int64_t last = order->options.rows - 1;
     return hr_row_at_weight(order, 0, last, hr_fraction(random) * order->cumulative[last]);
 }
 
 static void apply_in_pass(hr_sequence *self, int64_t pass, int64_t *positions, size_t n) {
     const hr_order *order = self->order;
     if (order->cumulative) {
-        uint64_t key = hr_lap_key(self->seed, pass, HR_FOR_DRAWS);
+        uint64_t key = hr_pass_key(self->seed, pass, HR_FOR_DRAWS);
         if (self->blocks) select_pass(self, pass);
         for (size_t i = 0; i < n; i++)
             positions[i] = self->blocks ? hr_blocks_draw(order, self->blocks, positions[i], key)
                                         : draw(order, hr_random(key, (uint64_t)positions[i]));
-    } else if (order->rules.block_rows || self->blocks) {
+    } else if (order->options.block_rows || self->blocks) {
         select_pass(self, pass);
         for (size_t i = 0; i < n; i++) positions[i] = row_in_blocks(self, positions[i]);
-    } else if (order->rules.shuffle) {
+    } else if (order->options.shuffle) {
         select_pass(self, pass);
         hr_permutation_apply(&self->whole, positions, n);
     }
 }
 
 void hr_sequence_apply(hr_sequence *sequence, int64_t pass, int64_t *positions, size_t n) {
-    int64_t rows = sequence->order->rules.rows;
+    int64_t rows = sequence->order->options.rows;
     for (size_t done = 0, run; done < n; done += run) {
         int64_t back = positions[done] < 0 ? (rows - 1 - positions[done]) / rows : 0;
         positions[done] += back * rows;

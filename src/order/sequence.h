@@ -25,7 +25,7 @@ void hr_sequence_free(hr_sequence *sequence);
 
 /* Sets the world size and batch size with which the pass began. Shuffle windows over uneven blocks
  * then end where the ranks' spans end, so that each rank needs only its own blocks. */
-void hr_sequence_share(hr_sequence *sequence, int64_t world, int64_t batch_size);
+void hr_sequence_set_ranks(hr_sequence *sequence, int64_t world, int64_t batch_size);
 
 /* Replaces each position with its row. A negative position counts back into earlier passes, as far
  * as pass 0. */

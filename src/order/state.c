@@ -127,11 +127,11 @@ static hr_status describe_stages(const hr_cursor *cursor, state *saved, hr_error
 
 static hr_status describe(const hr_cursor *cursor, state *saved, hr_error *err) {
     *saved = (state){
-        .options = cursor->order->rules,
+        .options = cursor->order->options,
         .seed = (int64_t)cursor->seed,
         .epoch = cursor->epoch,
         .batches = cursor->batches,
-        .pass = cursor->lap,
+        .pass = cursor->pass,
     };
     for (size_t i = 0; i < hr_ranges_size(&cursor->carried); i++) {
         hr_position_range each = hr_ranges_begin(&cursor->carried)[i];
@@ -269,7 +269,7 @@ static hr_status fail_digest_mismatch(const char *meaning, hr_error *err) {
 static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_seed,
                          hr_error *err) {
     state ours = *saved;
-    ours.options = cursor->order->rules;
+    ours.options = cursor->order->options;
     for (size_t i = 0; i < N_NUMBERS; i++) {
         if (!numbers[i].meaning || *number_in(saved, i) == *number_in(&ours, i)) continue;
         if (numbers[i].is_digest) return fail_digest_mismatch(numbers[i].meaning, err);
@@ -351,12 +351,12 @@ static bool is_possible(const state *saved, const hr_order_options *ours) {
 }
 
 static hr_status restore(const state *saved, hr_cursor *cursor, hr_error *err) {
-    if (!is_possible(saved, &cursor->order->rules))
+    if (!is_possible(saved, &cursor->order->options))
         return hr_fail(err, HR_DATA, "the state is damaged: its position is out of range");
     cursor->seed = (uint64_t)saved->seed;
     cursor->epoch = saved->epoch;
     cursor->batches = saved->batches;
-    cursor->lap = saved->pass;
+    cursor->pass = saved->pass;
     const int64_t *pairs = (const int64_t *)saved->carried.data;
     for (size_t i = 0; i < saved->carried.size / sizeof *pairs; i += 2)
         HR_TRY(hr_ranges_add(&cursor->carried, -pairs[i], pairs[i + 1], err));

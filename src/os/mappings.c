@@ -63,7 +63,7 @@ hr_memory_kind hr_mappings_find(const hr_mapping *mappings, size_t count, const 
             high = middle;
     }
     bool is_inside = low < count && mappings[low].start <= (uintptr_t)address;
-    return is_inside ? mappings[low].kind : HR_MEMORY_COMMON;
+    return is_inside ? mappings[low].kind : HR_MEMORY_SHARED_OR_READ_ONLY;
 }
 
 bool hr_os_read_memory(void *to, const void *from, size_t size) {

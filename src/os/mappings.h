@@ -10,9 +10,9 @@
 #include <sys/types.h>
 
 typedef enum hr_memory_kind {
-    HR_MEMORY_COMMON,       /* shared or read-only, so a forked child sees the same data */
-    HR_MEMORY_PRIVATE,      /* anonymous, so it is cheap and safe to read */
-    HR_MEMORY_PRIVATE_FILE, /* copied on write; a read may wait for storage, or fault */
+    HR_MEMORY_SHARED_OR_READ_ONLY, /* shared or read-only, so a forked child sees the same data */
+    HR_MEMORY_PRIVATE,             /* anonymous, so it is cheap and safe to read */
+    HR_MEMORY_PRIVATE_FILE,        /* copied on write; a read may wait for storage, or fault */
 } hr_memory_kind;
 
 typedef struct hr_mapping {

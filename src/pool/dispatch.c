@@ -51,7 +51,7 @@ static void collect(hr_pool *pool, hr_job *job, hr_worker_slot *worker) {
         hr_job_fail(job, &outcome->error);
     }
     clear_slot(pool, job, intact, job->status == HR_OK && job->task.kind != HR_TASK_LOAD);
-    if (job->task.kind != HR_TASK_PROBE) worker->has_published = true;
+    if (job->task.kind != HR_TASK_VALIDATE) worker->has_published = true;
     pool->finished_jobs++;
     hr_note_recovery(pool, worker, job);
 }

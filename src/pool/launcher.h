@@ -11,7 +11,7 @@ typedef struct hr_launch {
     int worker;
     int channel;  /* borrowed; the process must get a copy */
     int lifeline; /* the same */
-    bool clean;   /* start a new program instead of forking */
+    bool spawn;   /* start a new program instead of forking */
 } hr_launch;
 
 typedef struct hr_launcher {
@@ -23,18 +23,18 @@ typedef struct hr_launcher {
     /* Optional; set all three or none. `verify` fails if a worker that started now would see
      * different data from the first workers. Its message must continue the sentence "It cannot be
      * replaced, since". */
-    hr_status (*verify)(hr_source *source, bool clean, hr_error *err);
+    hr_status (*verify)(hr_source *source, bool spawn, hr_error *err);
     /* The consumer has done a worker's task. `verify` must ignore any changes that this made to the
      * data. */
     hr_status (*accept_changes)(hr_source *source);
     /* No more workers will be started. */
     void (*stopped)(hr_source *source);
 
-    bool forks;           /* so workers may inherit locks whose owners do not exist */
-    bool can_start_clean; /* and its source can do validation tasks */
-    int stack_signal;     /* if not 0, makes a worker write its stack to its channel */
-    int unwind_signal;    /* if not 0, makes a worker abandon its sample and close */
-    int wait_signal; /* if not 0, makes a worker fill in its wait_report; harmless if unhandled */
+    bool forks;        /* so workers may inherit locks whose owners do not exist */
+    bool can_spawn;    /* and its source can do validation tasks */
+    int stack_signal;  /* if not 0, makes a worker write its stack to its channel */
+    int unwind_signal; /* if not 0, makes a worker abandon its sample and close */
+    int wait_signal;   /* if not 0, makes a worker fill in its wait_report; harmless if unhandled */
     bool expects_locks; /* its workers are likely to take locks that they share with the consumer */
 } hr_launcher;
 

@@ -18,7 +18,7 @@ typedef struct hr_held_lock {
     _Atomic uint64_t id; /* of an hr_named_semaphore */
     atomic_int held;     /* how many times */
     atomic_int changing; /* threads that are taking or releasing it; `held` may be out of date */
-    int most;            /* the semaphore's greatest value */
+    int max_value;       /* the semaphore's greatest value */
     /* A permit may be a token that is consumed and never released. Such a permit counts as `kept`
      * if it outlives its task, or was taken by a call that does not block. */
     bool may_be_token;

@@ -50,8 +50,8 @@ void hr_release_locks_of(hr_pool *pool, hr_worker_slot *worker) {
         sem_t *semaphore = held ? find_semaphore(lock->id) : NULL;
         if (!semaphore) continue;
         worker->left_a_lock = true;
-        if (held > lock->most) held = lock->most; /* a recursive lock is one permit */
-        while (held-- && value_of(semaphore) < lock->most) sem_post(semaphore);
+        if (held > lock->max_value) held = lock->max_value; /* a recursive lock is one permit */
+        while (held-- && value_of(semaphore) < lock->max_value) sem_post(semaphore);
     }
 }
 

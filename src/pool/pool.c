@@ -58,7 +58,7 @@ void hr_pool_drop_ref(hr_pool *pool) {
 static hr_status allocate(hr_pool *pool, hr_error *err) {
     const hr_launcher *launcher = &pool->options.launcher;
     bool shared = launcher->kind == HR_PROCESS;
-    HR_TRY(hr_resources_take_slab_pool(pool->resources, hr_pool_window(pool), shared,
+    HR_TRY(hr_resources_take_slab_pool(pool->resources, hr_pool_max_in_flight(pool), shared,
                                        &pool->slab_pool, err));
     int n_slots = pool->slab_pool->n_slots;
     HR_TRY(hr_task_table_create(&pool->task_table_memory, pool->n_workers, n_slots, shared, err));
@@ -83,8 +83,8 @@ static hr_status start_workers(hr_pool *pool, hr_error *err) {
     const hr_pool_options *options = &pool->options;
     hr_statistics *statistics = pool->resources->statistics;
     bool are_threads = options->launcher.kind == HR_THREAD;
-    hr_statistics_set_workers(statistics,
-                              (hr_staff){options->workers, are_threads, options->persistent});
+    hr_statistics_set_workers(
+        statistics, (hr_worker_setup){options->workers, are_threads, options->persistent});
     hr_statistics_pause(statistics);
     hr_timed_call call = hr_statistics_enter(statistics);
     hr_pool_lock(pool);
@@ -142,7 +142,7 @@ const hr_pool_options *hr_pool_get_options(const hr_pool *pool) {
     return &pool->options;
 }
 
-int hr_pool_window(const hr_pool *pool) {
+int hr_pool_max_in_flight(const hr_pool *pool) {
     return pool->options.workers ? pool->options.workers * pool->options.prefetch : 1;
 }
 

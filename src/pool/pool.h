@@ -17,7 +17,7 @@ enum {
     /* How often dead and stalled workers are looked for. No single wait is longer. */
     HR_HEALTH_CHECK_MS = 100,
     /* If this many samples in a row kill workers, the cause is not in the samples. */
-    HR_MOST_LETHAL = 32,
+    HR_MAX_CRASHING_SAMPLES = 32,
 };
 
 /* Lets a consumer release a lock, such as Python's GIL, while it waits. */
@@ -46,7 +46,7 @@ hr_statistics *hr_pool_statistics(const hr_pool *pool);
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 
 /* The greatest number of batches that an iterator has submitted but not delivered. */
-int hr_pool_window(const hr_pool *pool);
+int hr_pool_max_in_flight(const hr_pool *pool);
 
 /* Whether this is a forked child's copy of the pool. A copy can only be released or adopted. */
 bool hr_pool_is_inherited(const hr_pool *pool);
@@ -73,7 +73,7 @@ hr_pool *hr_pool_retain(hr_pool *pool);
 void hr_pool_release(hr_pool *pool, bool hurry);
 
 /* Moves the oldest unread warning to `text`. Returns false if there is none. */
-bool hr_pool_take_notice(hr_pool *pool, bool *is_stall, hr_bytes *text);
+bool hr_pool_take_warning(hr_pool *pool, bool *is_stall, hr_bytes *text);
 
 /* Appends each busy worker's sample and stack. */
 void hr_pool_report(hr_pool *pool, hr_bytes *text);
@@ -109,11 +109,11 @@ hr_status hr_queue_wait(hr_queue *queue, int timeout_ms, hr_waited *waited, hr_e
 bool hr_queue_fills_pool(hr_queue *queue);
 
 /* Whether supervision is overdue. That happens when batches are always ready, so nobody waits. */
-bool hr_queue_needs_watching(hr_queue *queue);
+bool hr_queue_needs_supervision(hr_queue *queue);
 
 /* Frees the surplus slabs. Call it after the last job is popped, because the queue may stay open
  * for a long time. */
-void hr_queue_rest(hr_queue *queue);
+void hr_queue_trim(hr_queue *queue);
 
 /* Jobs for a particular worker are still done, because they may advance its random generators. */
 void hr_queue_close(hr_queue *queue);

@@ -138,7 +138,7 @@ bool hr_queue_fills_pool(hr_queue *queue) {
     return idle == 0;
 }
 
-bool hr_queue_needs_watching(hr_queue *queue) {
+bool hr_queue_needs_supervision(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
     bool overdue =
@@ -148,7 +148,7 @@ bool hr_queue_needs_watching(hr_queue *queue) {
     return overdue;
 }
 
-void hr_queue_rest(hr_queue *queue) {
+void hr_queue_trim(hr_queue *queue) {
     hr_pool *pool = queue->pool;
     hr_pool_lock(pool);
     if (hr_supervision_begin(pool, 0)) hr_supervision_end(pool);

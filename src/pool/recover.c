@@ -54,7 +54,7 @@ void hr_reject_spawn(hr_pool *pool, hr_worker_slot *worker, const char *why) {
 
 void hr_note_recovery(hr_pool *pool, const hr_worker_slot *worker, hr_job *job) {
     bool first_batch = job->task.kind == HR_TASK_BATCH && pool->safe_task.iterator == 0;
-    if (first_batch && job->status == HR_OK && pool->options.launcher.can_start_clean &&
+    if (first_batch && job->status == HR_OK && pool->options.launcher.can_spawn &&
         hr_task_count(&job->task, HR_OMITTED) == 0 &&
         hr_task_copy(&pool->safe_task, &job->task, NULL) != HR_OK)
         pool->safe_task.iterator = 0;
@@ -89,7 +89,7 @@ static bool try_fallback(hr_pool *pool, hr_worker_slot *worker, hr_job *job, con
         (job->task.attempt > options->retries || pool->resources->spawn_crashes_too))
         return false;
 
-    if (options->launcher.can_start_clean && pool->spawn_verdict != HR_SPAWN_REJECTED &&
+    if (options->launcher.can_spawn && pool->spawn_verdict != HR_SPAWN_REJECTED &&
         known != HR_START_INLINE) {
         worker->start_mode = HR_START_SPAWN;
         job->tries_spawn = true;
@@ -101,8 +101,8 @@ static bool try_fallback(hr_pool *pool, hr_worker_slot *worker, hr_job *job, con
 }
 
 static bool skip_sample(hr_pool *pool, hr_job *job, const loss *lost) {
-    if (!pool->options.may_skip || pool->source->is_stream || lost->position == HR_NOWHERE ||
-        hr_task_count(&job->task, HR_OMITTED) >= HR_MOST_LETHAL ||
+    if (!pool->options.may_skip || pool->source->is_stream || lost->position == HR_NO_SAMPLE ||
+        hr_task_count(&job->task, HR_OMITTED) >= HR_MAX_CRASHING_SAMPLES ||
         hr_bytes_append(&job->task.parts[HR_OMITTED], &lost->position, sizeof lost->position,
                         NULL) != HR_OK)
         return false;
@@ -119,7 +119,8 @@ static void fail_job(hr_pool *pool, hr_queue *queue, hr_job *job, const loss *lo
     int tries = job->task.attempt;
     job->state = HR_FINISHED;
     job->status = HR_WORKER;
-    job->is_fatal = !lost->had_task || hr_task_count(&job->task, HR_OMITTED) >= HR_MOST_LETHAL;
+    job->is_fatal =
+        !lost->had_task || hr_task_count(&job->task, HR_OMITTED) >= HR_MAX_CRASHING_SAMPLES;
     hr_bytes_print(
         &job->report, "%s. This batch was tried on %d worker%s%s%s, and is given up.%s%s",
         hr_bytes_text(&lost->description), tries, tries == 1 ? "" : "s",
@@ -147,7 +148,7 @@ static void retry_or_fail(hr_pool *pool, hr_worker_slot *worker, hr_queue *queue
     if (try_fallback(pool, worker, job, lost)) return;
     /* To skip a sample, we must know which one it is. That is worth two more attempts. */
     bool is_unsure = pool->options.may_skip && !pool->source->is_stream && lost->had_task &&
-                     (!same_sample || lost->position == HR_NOWHERE);
+                     (!same_sample || lost->position == HR_NO_SAMPLE);
     bool tries_again = job->task.attempt - (is_unsure ? 2 : 0) <= pool->options.retries &&
                        !(spawn_failed && lost->deadlocked);
     if (tries_again && !spawn_failed) return;

@@ -15,7 +15,7 @@ void hr_pool_warn(hr_pool *pool, bool is_stall, const hr_bytes *text) {
     hr_bytes_print(&pool->warnings, "%c%s%c", is_stall ? 's' : 'r', hr_bytes_text(text), '\0');
 }
 
-bool hr_pool_take_notice(hr_pool *pool, bool *is_stall, hr_bytes *text) {
+bool hr_pool_take_warning(hr_pool *pool, bool *is_stall, hr_bytes *text) {
     hr_pool_lock(pool);
     hr_bytes *warnings = &pool->warnings;
     bool any = warnings->size > 0;
@@ -69,7 +69,7 @@ void hr_describe_work(hr_pool *pool, const hr_worker_slot *worker, hr_bytes *tex
     }
     hr_job *job = hr_job_retain(pool->posted[slot]);
     int64_t position = worker_status->position;
-    hr_bytes_print(text, position == HR_NOWHERE ? "while making " : "while fetching ");
+    hr_bytes_print(text, position == HR_NO_SAMPLE ? "while making " : "while fetching ");
     hr_pool_unlock(pool);
     hr_source_name(pool->source, &job->task, position, text);
     hr_job_release(job);

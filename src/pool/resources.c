@@ -34,7 +34,7 @@ hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight
                             err);
 }
 
-void hr_resources_leave_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
+void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
     if (slab_pool) hr_slab_pool_trim(slab_pool);
     hr_slab_pool_free(swap_slab_pool(resources, slab_pool));
 }
@@ -46,7 +46,7 @@ hr_resources *hr_resources_retain(hr_resources *resources) {
 
 void hr_resources_release(hr_resources *resources) {
     if (!resources || !hr_refs_drop(&resources->refs)) return;
-    hr_resources_leave_slab_pool(resources, NULL);
+    hr_resources_store_slab_pool(resources, NULL);
     hr_statistics_release(resources->statistics);
     free(resources);
 }

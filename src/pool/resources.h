@@ -31,7 +31,7 @@ hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight
 
 /* Stores a slab pool for the next epoch, and frees the one stored before.
  * slab_pool: taken; may be NULL. */
-void hr_resources_leave_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool);
+void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool);
 
 hr_resources *hr_resources_retain(hr_resources *resources);
 void hr_resources_release(hr_resources *resources); /* accepts NULL */

@@ -109,7 +109,7 @@ static void return_slab_pool(hr_pool *pool) {
     hr_slab_pool *slab_pool = pool->slab_pool;
     pool->slab_pool = NULL;
     hr_free_finished_jobs(pool);
-    hr_resources_leave_slab_pool(pool->resources, slab_pool);
+    hr_resources_store_slab_pool(pool->resources, slab_pool);
 }
 
 void hr_shut_down(hr_pool *pool) {

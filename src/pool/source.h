@@ -57,7 +57,7 @@ struct hr_source {
  * example, the end of the epoch. Gives `err` a message if the callback did not. */
 hr_status hr_callback_failure(hr_status status, hr_error *err);
 
-/* Appends, say, "index 17", or for HR_NOWHERE "the batch of indices [16, 17]". */
+/* Appends, say, "index 17", or for HR_NO_SAMPLE "the batch of indices [16, 17]". */
 void hr_source_name(hr_source *source, const hr_task *task, int64_t position, hr_bytes *text);
 
 #endif

@@ -50,7 +50,7 @@ struct hr_statistics {
     bin bins[BINS];
     hr_slow slowest[HR_MOST_SLOWEST]; /* slowest first; a time of zero ends them */
 
-    hr_staff setup;
+    hr_worker_setup setup;
     int64_t setup_since; /* on the loop's clock */
     int n_workers;
     worker_totals workers[HR_MAX_WORKERS];
@@ -151,7 +151,7 @@ static int64_t on_the_clock(const hr_statistics *self, int64_t from, int64_t to)
            between(from > self->resumed_at ? from : self->resumed_at, to);
 }
 
-static int count_workers(hr_staff setup) {
+static int count_workers(hr_worker_setup setup) {
     return setup.workers ? setup.workers : 1;
 }
 
@@ -160,7 +160,7 @@ static int64_t available(const hr_statistics *self, int worker) {
     return self->workers[worker].available + (is_in_use ? self->clock - self->setup_since : 0);
 }
 
-void hr_statistics_set_workers(hr_statistics *self, hr_staff setup) {
+void hr_statistics_set_workers(hr_statistics *self, hr_worker_setup setup) {
     lock(self);
     for (int i = 0; i < self->n_workers; i++) self->workers[i].available = available(self, i);
     self->setup = setup;
@@ -279,7 +279,7 @@ static void read_samples(const hr_statistics *self, hr_stats *stats) {
     }
 }
 
-hr_staff hr_statistics_read(hr_statistics *self, hr_stats *stats) {
+hr_worker_setup hr_statistics_read(hr_statistics *self, hr_stats *stats) {
     int cpus = hr_os_usable_cpus();
     int64_t now = hr_os_now_ns();
     lock(self);
@@ -309,7 +309,7 @@ hr_staff hr_statistics_read(hr_statistics *self, hr_stats *stats) {
         stats->idle += worker.idle;
     }
     read_samples(self, stats);
-    hr_staff setup = self->setup;
+    hr_worker_setup setup = self->setup;
     unlock(self);
     if (stats->peak_slab_bytes < stats->slab_bytes) stats->peak_slab_bytes = stats->slab_bytes;
     if (stats->seconds > 0) stats->rows_per_second = (double)stats->rows / stats->seconds;

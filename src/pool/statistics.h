@@ -37,14 +37,14 @@ void hr_statistics_pause(hr_statistics *self);
 
 /* The workers' side. */
 
-typedef struct hr_staff {
+typedef struct hr_worker_setup {
     int workers; /* 0 if the consumer does the work */
     bool are_threads;
     bool persist;
-} hr_staff;
+} hr_worker_setup;
 
 /* Records the workers that are in use from now on. */
-void hr_statistics_set_workers(hr_statistics *self, hr_staff setup);
+void hr_statistics_set_workers(hr_statistics *self, hr_worker_setup setup);
 
 void hr_statistics_add_start(hr_statistics *self, int worker, int64_t began_at, int64_t ready_at);
 void hr_statistics_add_task(hr_statistics *self, int worker, const hr_outcome *outcome);
@@ -76,7 +76,7 @@ hr_slow_keys hr_statistics_keys(hr_statistics *self);
 /* Reading. */
 
 /* Fills in everything except the advice, and returns the latest worker setup. */
-hr_staff hr_statistics_read(hr_statistics *self, hr_stats *stats);
+hr_worker_setup hr_statistics_read(hr_statistics *self, hr_stats *stats);
 
 /* False if there has been no such worker. */
 bool hr_statistics_read_worker(hr_statistics *self, int worker, hr_worker_stats *stats);

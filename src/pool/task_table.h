@@ -55,7 +55,7 @@ typedef struct hr_worker_status {
     atomic_bool asleep;
     atomic_bool in_validation; /* it may take only tasks that are posted for it alone */
     hr_identity identity;
-    uint64_t memo[HR_MEMO_WORDS];
+    uint64_t recovery_data[HR_RECOVERY_WORDS];
     hr_error error;         /* why it stopped working, if it failed */
     atomic_int wait_report; /* HR_WAIT_ bits, which the consumer clears */
     hr_lock_record locks;

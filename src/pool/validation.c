@@ -9,7 +9,7 @@
  * is known to be safe, and otherwise a sample next to the one that kills workers. */
 static const hr_task *choose_test_sample(hr_pool *pool, const hr_job *failed_job,
                                          bool is_safe_in_consumer, int64_t *test_sample) {
-    *test_sample = HR_NOWHERE;
+    *test_sample = HR_NO_SAMPLE;
     if (is_safe_in_consumer) return &failed_job->task;
     if (pool->safe_task.iterator && !pool->source->is_stream) return &pool->safe_task;
     bool first_is_safe = failed_job->lost_at > 0 && !hr_task_omits(&failed_job->task, 0);
@@ -32,7 +32,7 @@ void hr_validation_begin(hr_pool *pool, hr_worker_slot *worker, const hr_job *fa
         worker->validation_job = NULL;
         return;
     }
-    validation->kind = HR_TASK_PROBE;
+    validation->kind = HR_TASK_VALIDATE;
     validation->worker = worker->id;
     validation->test_sample = test_sample;
     pool->has_backlog = true;

@@ -17,7 +17,7 @@ void hr_worker_init(hr_worker *worker, hr_task_table *task_table, hr_worker_stat
     worker->writer.is_local = worker_status->identity.kind != HR_PROCESS;
     worker->writer.position = &worker_status->position;
     worker->writer.stop = &task_table->stop;
-    worker->writer.memo = worker_status->memo;
+    worker->writer.recovery_data = worker_status->recovery_data;
 }
 
 static hr_status open_source(hr_worker *worker) {
@@ -32,7 +32,7 @@ static hr_status open_source(hr_worker *worker) {
                         worker_status->identity.info.id);
     worker->has_opened = true;
     worker->opened = status;
-    worker->writer.watch.timing.ready_at = hr_os_now_ns();
+    worker->writer.stopwatch.timing.ready_at = hr_os_now_ns();
     worker_status->phase = HR_READY;
     return HR_OK;
 }
@@ -59,11 +59,11 @@ hr_status hr_worker_do(hr_worker *worker, hr_slab *slab) {
     hr_status status = hr_region_grow(&slab->memory, hr_outcome_of(slab)->used, err);
     if (status == HR_OK)
         status = hr_task_read(&worker->task, slab->memory.base + HR_TASK_OFFSET, err);
-    hr_stopwatch_start(&writer->watch, worker->task.kind == HR_TASK_LOAD);
+    hr_stopwatch_start(&writer->stopwatch, worker->task.kind == HR_TASK_LOAD);
     if (status == HR_OK) status = perform(worker, err);
     if (status == HR_INTERRUPTED) return status;
-    hr_writer_at(writer, HR_NOWHERE);
-    hr_stopwatch_stop(&writer->watch);
+    hr_writer_at(writer, HR_NO_SAMPLE);
+    hr_stopwatch_stop(&writer->stopwatch);
     hr_writer_end(writer, status);
     return HR_OK;
 }
@@ -193,6 +193,6 @@ hr_status hr_worker_serve(hr_source *source, int channel) {
     return status;
 }
 
-hr_worker_status *hr_worker_own_worker_status(void) {
+hr_worker_status *hr_own_worker_status(void) {
     return own_fork_depth == hr_os_fork_depth() ? own_worker_status : NULL;
 }

@@ -53,6 +53,6 @@ hr_status hr_worker_serve(hr_source *source, int channel);
 
 /* In a process that has called hr_worker_serve, returns its worker status. Returns NULL in any
  * other process, including its children. */
-hr_worker_status *hr_worker_own_worker_status(void);
+hr_worker_status *hr_own_worker_status(void);
 
 #endif

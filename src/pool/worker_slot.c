@@ -94,7 +94,7 @@ static void clear_worker_status(hr_pool *pool, hr_worker_slot *worker, hr_worker
         memset(worker->sent, 0, (size_t)pool->task_table->n_slots * sizeof *worker->sent);
     worker_status->identity =
         (hr_identity){{worker->id, pool->options.workers}, kind, worker->generation};
-    worker_status->position = HR_NOWHERE;
+    worker_status->position = HR_NO_SAMPLE;
     worker_status->phase = HR_STARTING;
     worker_status->asleep = false;
     worker_status->error.message[0] = '\0';

@@ -75,7 +75,7 @@ void load_state(reader *self, const char *state) {
 
 void reopen_reader(reader *self, hr_loader_options options) {
     reader successor;
-    open_reader(&successor, self->schedule.start.order->rules.rows, options);
+    open_reader(&successor, self->schedule.start.order->options.rows, options);
     load_state(&successor, state_of(self));
     close_reader(self);
     *self = successor;

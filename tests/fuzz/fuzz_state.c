@@ -57,17 +57,17 @@ static hr_batching draw_batching(const hr_order_options *rules) {
 static void write_any_position(hr_order *order, hr_bytes *text) {
     hr_cursor cursor = {.order = hr_order_retain(order)};
     cursor.epoch = draw_number(3);
-    cursor.lap = draw(8) == 7 ? draw_number(3) : cursor.epoch;
+    cursor.pass = draw(8) == 7 ? draw_number(3) : cursor.epoch;
     hr_status status = HR_OK;
     for (int stages = draw(4); stages-- && status == HR_OK;) {
         hr_stage stage = {.world = draw_number(4)};
         stage.steps = draw_number(3);
-        stage.batching = draw_batching(&order->rules);
+        stage.batching = draw_batching(&order->options);
         cursor.batches += stage.steps % 16;
         status = hr_bytes_append(&cursor.stages, &stage, sizeof stage, NULL);
     }
     if (draw(8) == 7) cursor.batches = draw_number(9);
-    if (status == HR_OK && draw(order->rules.last_batch == HR_ROLL_OVER ? 2 : 16) == 1) {
+    if (status == HR_OK && draw(order->options.last_batch == HR_ROLL_OVER ? 2 : 16) == 1) {
         int64_t back = draw_number(ROWS);
         status = hr_ranges_add(&cursor.carried, -back, draw_number(9), NULL);
     }

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 
 from headrace._base import options
 from headrace._errors import DataError
-from headrace._fields.classes import Json
 from headrace._fields.dtypes import without_tensors
+from headrace._fields.image import Stacked
+from headrace._fields.values import Json
 from headrace._formats.parquet.reader import read_parquet
 from headrace._io.stores import local_path
 from headrace._table import arrays
-from headrace._table.images import Stacked
 from headrace._table.rows import Decoded
 from headrace._table.storage import Memory, Storage
 from headrace._table.table import Table

@@ -13,7 +13,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._fields.classes import Codes, Field, Pad
+from headrace._fields.codes import Codes
+from headrace._fields.field import Field
+from headrace._fields.pad import Pad
 from headrace._order.options import OrderOptions
 from headrace._table import arrays, categories
 from headrace._table.storage import Positions, Storage

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from headrace._base.locks import Lock
+from headrace._fields.field import Field
 from headrace._table import ordering
 from headrace._table.storage import Positions, Storage
 
@@ -57,7 +58,7 @@ class ChunkCache:
 
 
 @dataclasses.dataclass(frozen=True)
-class Decoded:
+class Decoded(Field):
     """A field that the worker applies in Python, to a column's values in their default form.
 
     The function also takes the loader's output, "numpy" or "torch".

@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._base import seeding
-from headrace._fields.image import Image
 from headrace._order.options import OrderOptions
 from headrace._table import choosing, describe, ordering, rows, stacked_copy
 from headrace._table.detect import Chunking, Exported
@@ -37,7 +36,7 @@ class TableSource:
         self._storage = storage
         self._fields = fields
         self._memo: dict[Any, Any] = {}
-        self.is_random = any(isinstance(f, Image) and f._is_random for f in fields.values())
+        self.is_random = any(f._is_random for f in fields.values())
 
     def _once(self, key: Any, make: Callable[[], Any]) -> Any:
         """Not functools.cached_property, whose lock a fork may copy while it is held."""

@@ -11,7 +11,7 @@ import numpy as np
 from headrace._errors import DataError
 from headrace._fields import dtypes
 from headrace._fields.values import Stack
-from headrace._table import arrays
+from headrace._table import user_data
 from headrace._table.derived import Extended, Selected
 from headrace._table.storage import Positions, Storage
 
@@ -42,7 +42,7 @@ def with_stacks_copied(
         made = gather(Selected(storage, list(columns)), stacks, np.arange(len(storage)))
     except DataError:  # the batch that has the bad row reports it, or skips the row
         return storage, fields
-    extended = Extended(storage, {name: arrays.as_one_array(made[name]) for name in stacks})
+    extended = Extended(storage, {name: user_data.as_one_array(made[name]) for name in stacks})
     stored = set(extended.schema.names)
     others = {name: field for name, field in fields.items() if name not in stacks}
     return Selected(extended, [name for name in names if name in stored]), others

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
-from headrace._fields.classes import Field
+from headrace._fields.field import Field
 from headrace._table import agreement, arrays, choosing, field_choice, reprs, rows, user_data, var
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.joined import Joined

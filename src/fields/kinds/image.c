@@ -187,7 +187,7 @@ static hr_status gather(hr_gatherer *self, const hr_step *step, const hr_runs *r
         for (int64_t i = 0; status == HR_OK && i < run->count; i++)
             status = add(self, &all, run, run->start + i, err);
     hr_image_scratch_trim(hr_gather_scratch(self, step));
-    if (status == HR_OK) hr_writer_at(self->writer, HR_NOWHERE);
+    if (status == HR_OK) hr_writer_at(self->writer, HR_NO_SAMPLE);
     return status;
 }
 

@@ -224,7 +224,7 @@ static void note_the_job(const job *self, account *book) {
 static void enter_step(job *self, account *book) {
     note_the_job(self, book);
     /* The seed of a task's rows tells its pass. */
-    while (self->ranks->task.seed != hr_lap_key(self->options.seed, book->pass, HR_FOR_ROWS)) {
+    while (self->ranks->task.seed != hr_pass_key(self->options.seed, book->pass, HR_FOR_ROWS)) {
         REQUIRE(self, book->pass < 1000000);
         close_lap(self, book);
         open_lap(self, book);

@@ -200,7 +200,8 @@ static void test_the_struct_may_be_older_or_newer_than_the_library(void **state)
     hr_loader_release(loader);
 }
 
-static void expect_advice(hr_stats stats, hr_staff setup, hr_bottleneck kind, const char *words) {
+static void expect_advice(hr_stats stats, hr_worker_setup setup, hr_bottleneck kind,
+                          const char *words) {
     hr_advise(&stats, setup);
     expect_text(stats.advice, words);
     assert_int_equal(stats.bottleneck, kind);
@@ -223,7 +224,7 @@ static void test_advice_follows_from_the_figures(void **state) {
     (void)state;
     static const struct {
         hr_stats given;
-        hr_staff setup;
+        hr_worker_setup setup;
         hr_bottleneck kind;
         const char *words;
     } cases[] = {

@@ -413,6 +413,36 @@ static void forked_workers_and_positions_are_refused(void **state) {
     hr_table_release(table);
 }
 
+static void codes_need_their_categories(void **state) {
+    (void)state;
+    hr_table_reader reader = new_reader(0);
+    hr_field_options codes = {sizeof codes, "x", HR_FIELD_CODES, .unknown = &(int64_t){9}};
+    hr_table_options options = {sizeof options, .fields = (const hr_field_options *[]){&codes},
+                                .n_fields = 1};
+    hr_table *table;
+    hr_source *source;
+    hr_loader *loader;
+    hr_error err;
+    assert_int_equal(hr_table_from_reader(&reader, &table, NULL), HR_OK);
+    assert_int_equal(hr_source_from_table(table, &options, &source, &err), HR_INVALID);
+    expect_text(err.message, "column 'x' becomes codes");
+
+    codes.n_categories = 2;
+    codes.category_bytes = (const char *)(int64_t[]){6, 0};
+    codes.category_offsets = (int64_t[]){0, 8, 16};
+    hr_loader_options loading = {sizeof loading, .batch_size = 3};
+    expect_ok(hr_source_from_table(table, &options, &source, &err), &err);
+    expect_ok(hr_loader_new(source, &loading, &loader, &err), &err);
+    hr_iter *iter = new_iter(loader);
+    hr_batch *batch = next_batch(iter);
+    assert_memory_equal(hr_batch_values(batch, 0), ((int64_t[]){1, 9, 0}), 3 * sizeof(int64_t));
+    hr_batch_release(batch);
+    hr_iter_release(iter);
+    hr_source_release(source);
+    hr_table_release(table);
+    close_loader(loader);
+}
+
 static void expect_refused(hr_table_reader reader, hr_status status, const char *message) {
     hr_table *table;
     hr_error err;
@@ -526,6 +556,7 @@ int main(void) {
         TEST(a_forked_child_can_iterate_over_the_loader),
         TEST(a_table_without_rows_has_no_batches),
         TEST(forked_workers_and_positions_are_refused),
+        TEST(codes_need_their_categories),
         TEST(a_bad_reader_is_refused_and_not_destroyed),
         TEST(an_epoch_is_right_or_the_lack_of_memory_is_reported),
         TEST(a_schema_is_exported_or_the_lack_of_memory_is_reported),

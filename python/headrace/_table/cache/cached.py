@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError, warn
-from headrace._fields.classes import Field
+from headrace._fields.field import Field
 from headrace._io import stores, temporary_files
 from headrace._table import categories, describe
 from headrace._table.cache import file_format
