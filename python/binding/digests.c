@@ -20,7 +20,7 @@ enum {
     COSTLY_EVERY = 4, /* items, for the values that only their repr describes */
 };
 
-/* The layout is that of SUMMARY in _digest.py. */
+/* The layout is that of SUMMARY in _order/item_digests.py. */
 typedef struct summary {
     uint64_t count;
     uint64_t total;   /* of the digests, in any order */

@@ -228,8 +228,8 @@ static int start(iterator *self, hr_iter_options options) {
 }
 
 static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"pool",    "plan",          "listener", "timeout", "ordered",
-                            "in_turn", "dataset_epoch", "marks",    NULL};
+    static char *names[] = {"pool",    "plan",          "listener",  "timeout", "ordered",
+                            "in_turn", "dataset_epoch", "positions", NULL};
     module_state *state = PyType_GetModuleState(type);
     PyObject *given[5];
     int ordered;

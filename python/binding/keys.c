@@ -32,7 +32,7 @@ static int put_rows(PyObject *list, hr_task *task) {
 }
 
 static int put_pickle(module_state *state, PyObject *keys, hr_task *task) {
-    PyObject *pickle = PyObject_CallMethod(state->wire, "dumps", "(O)", keys);
+    PyObject *pickle = PyObject_CallMethod(state->pickling, "dumps", "(O)", keys);
     if (!pickle) return -1;
     hr_status status = hr_bytes_assign(&task->parts[HR_KEYS], PyBytes_AsString(pickle),
                                        (size_t)PyBytes_Size(pickle), NULL);
@@ -67,7 +67,7 @@ PyObject *get_keys(module_state *state, const hr_task *task) {
         return Py_NewRef((PyObject *)task->owned.object);
     const hr_bytes *pickle = &task->parts[HR_KEYS];
     if (pickle->size)
-        return PyObject_CallMethod(state->wire, "loads", "y#", pickle->data,
+        return PyObject_CallMethod(state->pickling, "loads", "y#", pickle->data,
                                    (Py_ssize_t)pickle->size);
     const int64_t *rows = hr_task_numbers(task, HR_ROWS);
     Py_ssize_t count = (Py_ssize_t)hr_task_count(task, HR_ROWS);

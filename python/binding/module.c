@@ -180,10 +180,10 @@ static int execute(PyObject *module) {
                  import_from("headrace._errors", "DataError", &state->data_error) == 0 &&
                  import_from("headrace._errors", "WorkerError", &state->worker_error) == 0 &&
                  import_from("headrace._worker.failure", "Failure", &state->failure_type) == 0 &&
-                 import_from("headrace._worker.failure", "tidy_stacks", &state->tidy_stacks) == 0 &&
+                 import_from("headrace._worker.stacks", "tidy", &state->tidy_stacks) == 0 &&
                  import_from("headrace._order.plans", "Rows", &state->rows_type) == 0 &&
                  import_from("collections", "deque", &state->deque_type) == 0 &&
-                 (state->wire = PyImport_ImportModule("headrace._worker.pickling")) != NULL &&
+                 (state->pickling = PyImport_ImportModule("headrace._worker.pickling")) != NULL &&
                  PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
                  add_features(module) == 0 &&

@@ -34,7 +34,7 @@ typedef struct module_state {
     PyObject *tidy_stacks;
     PyObject *rows_type;
     PyObject *deque_type;
-    PyObject *wire; /* the module that pickles */
+    PyObject *pickling; /* the module that pickles */
 
     /* NULL until torch is first needed. */
     PyObject *tensor_type;

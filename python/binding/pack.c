@@ -145,7 +145,7 @@ PyObject *new_packer(module_state *state) {
     self->arrays = PyList_New(0);
     self->numbers = PyDict_New();
     PyObject *pickler = self->arrays && self->numbers
-                            ? PyObject_CallMethod(state->wire, "BatchWriter", "O", self)
+                            ? PyObject_CallMethod(state->pickling, "BatchWriter", "O", self)
                             : NULL;
     return Py_BuildValue("NN", self, pickler);
 }
@@ -183,7 +183,8 @@ PyObject *unpack(module_state *state, hr_iter *iter, hr_job *job) {
     PyObject *pickle =
         PyBytes_FromStringAndSize(base + head->pickle.offset, (Py_ssize_t)head->pickle.size);
     PyObject *batch =
-        pickle ? PyObject_CallMethodObjArgs(state->wire, state->load, pickle, arrays, NULL) : NULL;
+        pickle ? PyObject_CallMethodObjArgs(state->pickling, state->load, pickle, arrays, NULL)
+               : NULL;
     Py_XDECREF(pickle);
     Py_DECREF(arrays);
     return batch;

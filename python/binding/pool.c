@@ -198,7 +198,7 @@ static PyObject *pool_is_usable(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return PyBool_FromLong(hr_pool_is_usable(((pool_object *)self)->pool));
 }
 
-static PyObject *pool_children(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+static PyObject *pool_exit_codes(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     hr_pool *pool = ((pool_object *)self)->pool;
     PyObject *children = PyDict_New();
     for (int worker = 0; children && worker < hr_pool_get_options(pool)->workers; worker++) {
@@ -248,7 +248,7 @@ static void pool_dealloc(PyObject *object) {
 }
 
 static PyMethodDef pool_methods[] = {
-    {"children", pool_children, METH_NOARGS, NULL},
+    {"exit_codes", pool_exit_codes, METH_NOARGS, NULL},
     {"is_usable", pool_is_usable, METH_NOARGS, NULL},
     {"stop", pool_stop, METH_O, NULL},
     {0},

@@ -95,6 +95,10 @@ static PyObject *memory_file(PyObject *module, PyObject *Py_UNUSED(nothing)) {
     return number;
 }
 
+static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(hr_os_usable_cpus());
+}
+
 PyMethodDef process_functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"count_remote_lock", count_remote_lock, METH_VARARGS, NULL},
@@ -106,5 +110,6 @@ PyMethodDef process_functions[] = {
     {"serve", serve, METH_VARARGS, NULL},
     {"survive_signals", survive_signals, METH_O, NULL},
     {"survived_signals", survived_signals, METH_NOARGS, NULL},
+    {"usable_cpus", usable_cpus, METH_NOARGS, NULL},
     {0},
 };

@@ -89,11 +89,11 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
     return refuse(type, status, &err);
 }
 
-static PyObject *schedule_settle(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+static PyObject *schedule_decide_start(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     int64_t epoch;
     uint64_t seed;
     hr_error err;
-    hr_status status = hr_loader_settle(loader_of(self), &epoch, &seed, &err);
+    hr_status status = hr_loader_decide_start(loader_of(self), &epoch, &seed, &err);
     if (status != HR_OK) return refuse(Py_TYPE(self), status, &err);
     return Py_BuildValue("LK", (long long)epoch, (unsigned long long)seed);
 }
@@ -181,7 +181,7 @@ static PyMethodDef schedule_methods[] = {
     {"save", schedule_save, METH_NOARGS, NULL},
     {"save_next", schedule_save_next, METH_NOARGS, NULL},
     {"set_epoch", schedule_set_epoch, METH_O, NULL},
-    {"settle", schedule_settle, METH_NOARGS, NULL},
+    {"decide_start", schedule_decide_start, METH_NOARGS, NULL},
     {0},
 };
 

@@ -38,24 +38,24 @@ static bool read_object(PyObject *context, const char *name, PyObject **out) {
 static bool read_context(fetcher *self) {
     PyObject *context = self->context;
     hr_order_options *order = &self->order;
-    PyObject *manner = PyObject_GetAttrString(context, "manner");
-    bool read =
-        manner &&
-        PyArg_ParseTuple(manner, "pppL(LLLLLL)", &self->batched, &self->gathers, &self->is_scoped,
-                         &self->worker_stream, &order->rows, &order->batch_size, &order->shuffle,
-                         &order->last_batch, &order->max_tokens, &order->bucket_noise) &&
-        read_object(context, "failure", &self->failure) &&
-        read_object(context, "dataset", &self->dataset) &&
-        read_object(context, "getitems", &self->getitems) &&
-        read_object(context, "subsets", &self->subsets) &&
-        read_object(context, "collate", &self->collate) &&
-        read_object(context, "reseed", &self->reseed) &&
-        read_object(context, "seed_rows", &self->seed_rows) &&
-        read_object(context, "length_of", &self->length_of) &&
-        read_object(context, "gatherer", &self->gatherer) &&
-        read_object(context, "transform", &self->transform) &&
-        (!self->gatherer || open_table(self) == 0);
-    Py_XDECREF(manner);
+    PyObject *fetch_options = PyObject_GetAttrString(context, "fetch_options");
+    bool read = fetch_options &&
+                PyArg_ParseTuple(fetch_options, "pppL(LLLLLL)", &self->batched, &self->gathers,
+                                 &self->is_scoped, &self->worker_stream, &order->rows,
+                                 &order->batch_size, &order->shuffle, &order->last_batch,
+                                 &order->max_tokens, &order->bucket_noise) &&
+                read_object(context, "failure", &self->failure) &&
+                read_object(context, "dataset", &self->dataset) &&
+                read_object(context, "getitems", &self->getitems) &&
+                read_object(context, "subsets", &self->subsets) &&
+                read_object(context, "collate", &self->collate) &&
+                read_object(context, "reseed", &self->reseed) &&
+                read_object(context, "seed_rows", &self->seed_rows) &&
+                read_object(context, "length_of", &self->length_of) &&
+                read_object(context, "gatherer", &self->gatherer) &&
+                read_object(context, "transform", &self->transform) &&
+                (!self->gatherer || open_table(self) == 0);
+    Py_XDECREF(fetch_options);
     order->lengths = self->length_of != NULL;
     return read;
 }
@@ -157,7 +157,8 @@ static PyObject *catch_in_task(fetcher *self, const hr_task *task, hr_writer *wr
 /* It comes before a batch, since afterwards the slab must not grow. */
 static int prepare_dataset(fetcher *self, const hr_task *task, hr_writer *writer) {
     if (task->dataset_epoch != self->dataset_epoch) {
-        PyObject *told = PyObject_CallMethod(self->context, "tell_epoch", "L", task->dataset_epoch);
+        PyObject *told =
+            PyObject_CallMethod(self->context, "set_dataset_epoch", "L", task->dataset_epoch);
         if (!told) return -1;
         Py_DECREF(told);
         self->dataset_epoch = task->dataset_epoch;
@@ -296,7 +297,7 @@ static void name_sample(hr_source *source, const hr_task *task, int64_t position
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *keys = position < 0 ? get_keys(state, task) : get_key(state, task, position);
     hr_bytes_print(text, position < 0 ? "the batch of indices " : "index ");
-    print_string(text, PyObject_CallMethod(state->wire, "describe_keys", "(N)", keys));
+    print_string(text, PyObject_CallMethod(state->pickling, "describe_keys", "(N)", keys));
     PyGILState_Release(gil);
 }
 

@@ -89,7 +89,7 @@ static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *t
 
 static int begin_pass(fetcher *self, stream *from, const hr_task *task) {
     if (reseed(self, key_of(self, from, task, HR_FOR_DRAWS)) < 0) return -1;
-    from->items = PyObject_CallMethod(from->pass, "begin_lap", "L", (long long)from->pass_number);
+    from->items = PyObject_CallMethod(from->pass, "begin_pass", "L", (long long)from->pass_number);
     return from->items ? 0 : -1;
 }
 
@@ -139,7 +139,7 @@ static int take(fetcher *self, stream *from, hr_writer *writer) {
     if (!sample && !PyErr_Occurred()) {
         hr_stopwatch_cancel_sample(&writer->stopwatch);
         Py_CLEAR(from->items);
-        return discard(PyObject_CallMethod(from->pass, "end_lap", NULL));
+        return discard(PyObject_CallMethod(from->pass, "end_pass", NULL));
     }
     int64_t position = from->count++;
     Py_CLEAR(from->skipped);
@@ -249,8 +249,9 @@ static bool catch_up(fetcher *self, stream *from, const hr_task *task, hr_writer
 
 /* Sends, with the batch, the mark from which another worker would go on after it. */
 static int save(const stream *from, hr_writer *writer) {
-    PyObject *answer = PyObject_CallMethod(from->pass, "mark", "LLL", (long long)from->count,
-                                           (long long)from->taken, (long long)from->made);
+    PyObject *answer =
+        PyObject_CallMethod(from->pass, "report_position", "LLL", (long long)from->count,
+                            (long long)from->taken, (long long)from->made);
     const char *mark;
     Py_ssize_t size;
     const char *doubt;

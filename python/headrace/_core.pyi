@@ -1,11 +1,13 @@
 import collections.abc
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal, NoReturn, Self, final
+from typing import Any, Literal, NoReturn, Self, TypeAlias, final
 
-from headrace._formats.cells.matrices import Selection, Stored
-from headrace._order.plans import Plan
-from headrace._worker.config import Broken, WorkerConfig
-from headrace._worker.launcher import Launcher
+# The extension is the lowest layer, so it names no class of the layers that call it.
+_Config: TypeAlias = object  # a WorkerConfig, from _worker/config.py
+_Launcher: TypeAlias = object  # from _worker/launcher.py
+_Plan: TypeAlias = tuple[Any, ...]  # one of the named tuples in _order/plans.py
+_Selection: TypeAlias = tuple[Any, ...]  # this and the next are in _formats/cells/matrices.py
+_Stored: TypeAlias = tuple[Any, ...]
 
 version: str
 MAX_WORKERS: int
@@ -72,7 +74,7 @@ class Schedule:
         bucket_noise: float,
         block_starts: memoryview | None,
     ) -> Self: ...
-    def settle(self) -> tuple[int, int]:
+    def decide_start(self) -> tuple[int, int]:
         """Decide where the next plan begins, and give its epoch and seed."""
     def batches(self) -> Batches: ...
     def set_epoch(self, epoch: int, /) -> None: ...
@@ -121,7 +123,7 @@ class Digests:
     def latest(self) -> bytes:
         """Of the latest item."""
     def summaries(self) -> bytes:
-        """Of the items that this object has had, as records of SUMMARY in _digest.py."""
+        """Of the items so far, as records of SUMMARY in _order/item_digests.py."""
     def await_item(self, latest: bytes, /) -> None: ...
     def is_awaiting(self) -> bool: ...
 
@@ -147,8 +149,8 @@ class Pool:
     def __new__(
         cls,
         resources: SharedResources,
-        config: WorkerConfig,
-        process_launcher: Launcher | None,
+        config: _Config,
+        process_launcher: _Launcher | None,
         method: str,  # "inline", "thread", or a start method
         workers: int,
         prefetch: int,
@@ -158,7 +160,7 @@ class Pool:
         stall_ms: int,
         signals: tuple[int, int],  # that ask a worker process for its stack, and to unwind
     ) -> Self: ...
-    def children(self) -> dict[int, int | None]:
+    def exit_codes(self) -> dict[int, int | None]:
         """The pid and exit code of the latest process in each worker slot."""
     def is_usable(self) -> bool: ...
     def stop(self, hurry: bool, /) -> None: ...
@@ -170,13 +172,15 @@ class Iterator:
     def __new__(
         cls,
         pool: Pool,
-        plan: Plan,
+        plan: _Plan,
         listener: Callable[[Literal["skipped", "warning", "advice"], str, Any], None],
         timeout: float,
         ordered: bool,
         in_turn: bool,  # batch k is for worker k mod W
         dataset_epoch: int,  # for the set_epoch of a map-style dataset in the workers, or -1
-        marks: list[Any],  # of a stream, kept up to date: each worker's last, then the next worker
+        positions: list[
+            Any
+        ],  # of a stream, kept up to date: each worker's last, then the next worker
     ) -> Self: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
@@ -191,12 +195,12 @@ def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) 
 
 # These give the capsules of an Arrow array. The arguments are those of headrace/sparse.h.
 def sparse_from_coo(
-    selection: Selection, dtype: int, pieces: Iterable[Any], /
+    selection: _Selection, dtype: int, pieces: Iterable[Any], /
 ) -> tuple[object, ...]: ...
 def sparse_from_csr(
-    selection: Selection, columns: int, offsets: Any, indices: Stored, values: Stored, /
+    selection: _Selection, columns: int, offsets: Any, indices: _Stored, values: _Stored, /
 ) -> tuple[object, ...]: ...
-def sparse_from_dense(selection: Selection, matrix: Stored, /) -> tuple[object, ...]: ...
+def sparse_from_dense(selection: _Selection, matrix: _Stored, /) -> tuple[object, ...]: ...
 def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""
@@ -236,7 +240,7 @@ def fork(lifeline: int, signals: tuple[int, int], /) -> int:
     """As os.fork, but the child has become a worker."""
 
 def become_worker(lifeline: int, signals: tuple[int, int], /) -> None: ...
-def serve(config: WorkerConfig | Broken, channel: int, /) -> bool:
+def serve(config: _Config, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""
 
 def report_wait(report: int, /) -> None:
@@ -247,3 +251,5 @@ def count_remote_lock(change: int, /) -> None:
 
 def exit(code: int, /) -> NoReturn: ...
 def memory_file() -> int: ...
+def usable_cpus() -> int:
+    """How many CPUs this process can use, given its affinity mask and its cgroups' quotas."""

@@ -44,6 +44,16 @@ def _callers_in(*modules: str) -> Iterator[Any]:
 # Hugging Face datasets. Its streams are also found inside a user's dataset that wraps them.
 
 
+def hf_arrow_table(dataset: Any) -> Any:
+    """The Arrow table that holds the rows of a datasets.Dataset, or None."""
+    return getattr(getattr(dataset, "__dict__", {}).get("_data"), "table", None)
+
+
+def hf_selected_rows(dataset: Any) -> Any:
+    """The positions in that table after select(), shuffle() or filter(); None means all rows."""
+    return None if dataset._indices is None else dataset._indices.column(0)
+
+
 def hf_stream_class() -> Any:
     """datasets.IterableDataset, or an empty tuple if the library has not been imported."""
     kind = getattr(sys.modules.get("datasets"), "IterableDataset", None)

@@ -15,12 +15,20 @@ from headrace._order.indexed import IndexedOrder
 from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.stream import StreamOrder
-from headrace._table.detect import is_table, table_if_frame
+from headrace._table.detect import is_frame, is_table
 from headrace._worker.group import WorkerGroup
 from headrace._worker.runtime import Runtime
 from headrace._worker.stats import Stats
 
 _FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(OrderOptions))})
+
+
+def table_if_frame(dataset: Any, *, default_collation: bool) -> Any:
+    if not is_frame(dataset, default_collation=default_collation):
+        return dataset
+    from headrace._formats.in_memory import from_arrow  # which needs pyarrow
+
+    return from_arrow(dataset)
 
 
 class BaseLoader:
@@ -193,7 +201,7 @@ class Loader(BaseLoader):
         dataset = table_if_frame(dataset, default_collation=is_collated and collate_fn is None)
         is_stream = _is_stream(dataset)
         if num_workers is None:
-            num_workers = 1 if is_stream else options.usable_cpus()
+            num_workers = 1 if is_stream else _core.usable_cpus()
         if batch_size is not None:
             options.whole_number("batch_size", batch_size, 1)
         order_options = OrderOptions(

@@ -7,20 +7,13 @@ None of the user's code runs, and no data is read.
 import multiprocessing
 import numbers
 import types
-from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
 from headrace._base.options import RETRIES
 from headrace._order.options import Blocks, Bucket
 from headrace._table.detect import is_table
-
-if TYPE_CHECKING:
-    from headrace._table.table import Table
-
-T = TypeVar("T")
-
-MAX_ITEMS = 8
-MAX_CHARACTERS = 60  # of an item
+from headrace._table.reprs import name_of
 
 # Each of these options is shown unless it is None or one of the listed values.
 _DEFAULTS: dict[str, tuple[Any, ...]] = {
@@ -47,35 +40,6 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
 _WORDS = ("keep", "drop", "rollover", "numpy", "torch", "arrow", "raise", "skip")
 
 
-def _name_of(thing: Any) -> str:
-    is_named = type(thing) in (
-        types.FunctionType,
-        types.BuiltinFunctionType,
-        types.MethodType,
-        type,
-    )
-    return str(getattr(thing, "__name__", "method") if is_named else type(thing).__name__)
-
-
-def _listed(items: Collection[T], show: Callable[[T], str]) -> str:
-    texts = [show(item) for item, _ in zip(items, range(MAX_ITEMS), strict=False)]
-    texts = [t if len(t) <= MAX_CHARACTERS else f"{t[: MAX_CHARACTERS - 3]}..." for t in texts]
-    more = len(items) - len(texts)
-    return ", ".join([*texts, f"and {more:,} more"] if more else texts)
-
-
-def of_table(table: "Table") -> str:
-    parts = [
-        f"headrace.Table of {len(table):,} rows",
-        _listed(table.schema, lambda column: f"{column.name}: {column.type}"),
-    ]
-    if fields := table._fields.items():
-        parts.append("fields " + _listed(fields, lambda each: f"{each[0]}={_name_of(each[1])}"))
-    if table._transform is not None:
-        parts.append("transform " + _listed(table._transform.functions, _name_of))
-    return f"<{'; '.join(filter(None, parts))}>"
-
-
 def _shown(value: Any, words: Collection[str]) -> str:
     """A string is shown only if it is one of the words."""
     kind = type(value)
@@ -92,7 +56,7 @@ def _shown(value: Any, words: Collection[str]) -> str:
             if each is not getattr(kind, name, None)
         )
         return f"{kind.__name__}({', '.join(options)})"
-    return f"<{_name_of(value)}>"
+    return f"<{name_of(value)}>"
 
 
 def _is_default(name: str, value: Any) -> bool:
@@ -116,7 +80,7 @@ def of_loader(loader: Any) -> str:
     )
     name = f"headrace.{kind.__name__}" if kind.__module__ == "headrace" else kind.__name__
     dataset, words = members.get("dataset"), [*_WORDS, *multiprocessing.get_all_start_methods()]
-    source = _name_of(dataset)
+    source = name_of(dataset)
     if is_table(dataset):
         source, words = f"a table of {len(dataset):,} rows", words + dataset.schema.names
     options = {"batch_size": members.get("batch_size"), **_order_of(members)}

@@ -15,7 +15,7 @@ hr_status hr_loader_iter_on(hr_loader *loader, hr_pool *pool, const hr_iter_opti
 hr_status hr_loader_plan(hr_loader *loader, hr_plan **out, hr_error *err);
 
 /* Decides where the next iterator begins, and gives its epoch and seed. */
-hr_status hr_loader_settle(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err);
+hr_status hr_loader_decide_start(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err);
 
 /* As hr_loader_save_state, but gives the state at which the next iterator would begin. */
 hr_status hr_loader_save_next_state(hr_loader *loader, const char **state, hr_error *err);

@@ -127,8 +127,8 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     return status;
 }
 
-hr_status hr_loader_settle(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err) {
-    HR_TRY(hr_schedule_settle(&loader->schedule, err));
+hr_status hr_loader_decide_start(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err) {
+    HR_TRY(hr_schedule_decide_start(&loader->schedule, err));
     *epoch = loader->schedule.start.epoch;
     *seed = loader->schedule.start.seed;
     return HR_OK;

@@ -52,7 +52,7 @@ static hr_cursor *current_cursor(hr_schedule *self) {
     return self->follows ? &self->now : &self->start;
 }
 
-hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err) {
+hr_status hr_schedule_decide_start(hr_schedule *schedule, hr_error *err) {
     HR_TRY(catch_up(schedule, PASS_FAILURES, err));
     if (schedule->follows && !schedule->is_peek)
         HR_TRY(hr_cursor_next_epoch(&schedule->start, &schedule->now, err));
@@ -62,7 +62,7 @@ hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err) {
 
 hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) {
     *out = NULL;
-    HR_TRY(hr_schedule_settle(schedule, err));
+    HR_TRY(hr_schedule_decide_start(schedule, err));
     hr_schedule_forget_plan(schedule);
     HR_TRY(hr_cursor_prepare(&schedule->start, err));
     HR_TRY(hr_cursor_assign(&schedule->now, &schedule->start, err));
@@ -119,7 +119,7 @@ hr_status hr_schedule_save_next(hr_schedule *schedule, const char **state, hr_er
     if (twin.tally) hr_refs_add(&twin.tally->refs);
     hr_status status = hr_cursor_assign(&twin.start, &schedule->start, err);
     if (status == HR_OK && twin.tally) status = hr_cursor_assign(&twin.now, &schedule->now, err);
-    if (status == HR_OK) status = hr_schedule_settle(&twin, err);
+    if (status == HR_OK) status = hr_schedule_decide_start(&twin, err);
     if (status == HR_OK) status = hr_state_write(&twin.start, &schedule->text, err);
     hr_schedule_free(&twin);
     *state = status == HR_OK ? schedule->text.data : NULL;

@@ -28,7 +28,7 @@ hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_
 
 /* Decides where the next plan begins, which `start` then shows: at the next epoch, or after a peek
  * under sharding at the same position as the last plan. */
-hr_status hr_schedule_settle(hr_schedule *schedule, hr_error *err);
+hr_status hr_schedule_decide_start(hr_schedule *schedule, hr_error *err);
 
 /* Settles, and makes that plan. */
 hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err);

@@ -55,6 +55,15 @@ def test_datasets_ex_iterables_holds_the_inputs_of_an_interleaved_stream(stream)
     assert _frameworks.has_partial_state(mixed)
 
 
+def test_datasets_data_holds_the_arrow_table_and_indices_the_selected_rows():
+    dataset = datasets.Dataset.from_dict({"n": ROWS})
+    chosen = dataset.select([5, 2])
+    assert chosen._data.table is _frameworks.hf_arrow_table(chosen)
+    assert _frameworks.hf_arrow_table(chosen)["n"].to_pylist() == ROWS
+    assert dataset._indices is None
+    assert _frameworks.hf_selected_rows(chosen).to_pylist() == [5, 2]
+
+
 def test_datasets_distributed_has_the_world_size(stream):
     assert stream._distributed is None
     assert split_dataset_by_node(stream, 0, 2)._distributed.world_size == 2

@@ -5,8 +5,6 @@ import multiprocessing
 import multiprocessing.context
 import numbers
 import operator
-import os
-from pathlib import Path
 from typing import Any
 
 from headrace import _core
@@ -73,13 +71,3 @@ def check_workers(loader: Any, *, is_stream: bool) -> None:
             "threads option allows an iterable dataset only one worker: torch's worker info is "
             "one global, so each thread would yield every row"
         )
-
-
-def usable_cpus() -> int:
-    """Those that we may run on, or fewer if our container is allowed less time than that."""
-    cpus = len(os.sched_getaffinity(0))
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cpus, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):
-        return cpus

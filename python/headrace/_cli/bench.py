@@ -20,7 +20,6 @@ from typing import Any
 
 import headrace
 from headrace import _core
-from headrace._base.options import usable_cpus
 from headrace._cli import sources
 from headrace._cli.comparison import BATCH_SIZE, Comparison
 from headrace._cli.failures import CommandError
@@ -90,7 +89,7 @@ def _maker(options: argparse.Namespace) -> Callable[[], Any]:
 
 
 def _usual_counts() -> list[int]:
-    cpus = usable_cpus()
+    cpus = _core.usable_cpus()
     return sorted({0, cpus, *(2**n for n in range(cpus.bit_length()))})
 
 

@@ -10,7 +10,6 @@ import resource
 from pathlib import Path
 
 from headrace import _core
-from headrace._base import options
 from headrace._cli.report import Report, aligned, size_of
 
 PACKAGES = ("numpy", "torch", "pyarrow", "pillow", "h5py", "anndata", "tiledbsoma")
@@ -51,7 +50,7 @@ def make_report(_: argparse.Namespace) -> Report:
         "features": _core.FEATURES,
         "packages": {name: _version_of(name) for name in PACKAGES},
         "machine": {
-            "cpus": options.usable_cpus(),
+            "cpus": _core.usable_cpus(),
             "memory": min(memory, int(_found_in("/sys/fs/cgroup/memory.max", r"(\d+)") or memory)),
             "open_files": _limit(resource.RLIMIT_NOFILE),
             "processes": _limit(resource.RLIMIT_NPROC),

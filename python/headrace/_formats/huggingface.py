@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from headrace._errors import DataError
+from headrace._frameworks import hf_arrow_table, hf_selected_rows
 from headrace._table import arrays, choosing, class_names
 from headrace._table.convert import convert
 from headrace._table.derived import Taken
@@ -82,7 +83,7 @@ def _with_types(table: pa.Table, features: Mapping[str, Any]) -> pa.Table:
 
 
 def _is_dataset(data: Any) -> bool:
-    return isinstance(getattr(getattr(data, "__dict__", {}).get("_data"), "table", None), pa.Table)
+    return isinstance(hf_arrow_table(data), pa.Table)
 
 
 def storage_of(data: Any) -> Storage | None:
@@ -104,6 +105,5 @@ def storage_of(data: Any) -> Storage | None:
     wanted = set(data.column_names if chosen["output_all_columns"] else chosen["columns"])
     names = [name for name in data.column_names if name in wanted]
     rows = Memory(_with_types(data.data.table.select(names), data.features.to_dict()))
-    if data._indices is None:
-        return rows
-    return Taken(rows, choosing.by_position(data._indices.column(0), len(rows)))
+    selected = hf_selected_rows(data)
+    return rows if selected is None else Taken(rows, choosing.by_position(selected, len(rows)))

@@ -138,7 +138,7 @@ class IndexedOrder(BatchOrder):
                 "state was loaded, so the epoch starts again."
             )
         self._shape, self._schedule = shape, self._reshaped(shape)
-        epoch, seed = self._schedule.settle()
+        epoch, seed = self._schedule.decide_start()
         return Start(epoch, seeding.derive(seed, epoch), seed=seed, shard=self._shape[1])
 
     def open(self, workers: Workers, start: Start) -> Batches:
@@ -184,7 +184,7 @@ class IndexedOrder(BatchOrder):
         self._follow_sampler()
         schedule = self._reshaped(shape := self._current_shape())
         schedule.load(text, self.options.seed is None)
-        self._shape, self._schedule, (_, self.seed) = shape, schedule, schedule.settle()
+        self._shape, self._schedule, (_, self.seed) = shape, schedule, schedule.decide_start()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_schedule": self._schedule.save_next()}

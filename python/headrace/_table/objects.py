@@ -9,7 +9,7 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._fields.values import parse_json
 from headrace._table import arrays, categories, sparse
-from headrace._table.detect import Exported
+from headrace._table.base import Exported
 from headrace._table.json_type import JSON
 from headrace._table.storage import Path
 

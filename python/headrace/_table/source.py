@@ -11,7 +11,7 @@ from headrace import _core
 from headrace._base import seeding
 from headrace._order.options import OrderOptions
 from headrace._table import choosing, describe, ordering, rows, stacked_copy
-from headrace._table.detect import Chunking, Exported
+from headrace._table.base import Chunking, Exported
 from headrace._table.storage import Resident, Storage, starts_of
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._errors import DataError
-from headrace._table.detect import Exported
+from headrace._table.base import Exported
 
 MOST_WIDTH = 2**31 - 1
 _WIDTH_KEY = b"headrace.sparse.width"

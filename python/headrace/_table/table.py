@@ -11,6 +11,7 @@ from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
 from headrace._fields.field import Field
 from headrace._table import agreement, arrays, choosing, field_choice, reprs, rows, user_data, var
+from headrace._table.base import BaseTable
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.joined import Joined
 from headrace._table.mapped import Mapped
@@ -19,7 +20,7 @@ from headrace._table.storage import Storage
 from headrace._table.transforms import Transform, compose
 
 
-class Table:
+class Table(BaseTable):
     """Rows of Arrow data. A loader batches them as dicts of columns, with no Python per row.
 
     A table is immutable and lazy: its methods return new tables, and read only what they need. Its

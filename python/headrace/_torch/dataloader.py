@@ -16,14 +16,14 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampl
 from headrace import _frameworks
 from headrace._base import options
 from headrace._frameworks import AccelerateWrapper, TrainerLoop
-from headrace._loader import BaseLoader
+from headrace._loader import BaseLoader, table_if_frame
 from headrace._order import ranks
 from headrace._order.base import BatchOrder
 from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.states import State
 from headrace._order.stream import StreamOrder
-from headrace._table.detect import is_table, table_if_frame
+from headrace._table.detect import is_table
 from headrace._torch import choose_order, prepared, samplers, trainer
 from headrace._torch.iterator import TorchIterator
 from headrace._worker.runtime import Runtime

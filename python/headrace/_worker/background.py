@@ -209,7 +209,7 @@ class ProcessContext(BackgroundContext):
         set_role(self.role(self._recorded(self._info)), whole_process=True)
         set_torch_info(self.torch_info())
 
-    def tell_epoch(self, epoch: int) -> None:
+    def set_dataset_epoch(self, epoch: int) -> None:
         if epoch != self._dataset_epoch:
             self._dataset_epoch = epoch
             # If set_epoch draws from the global generators, every worker must draw the same.

@@ -88,10 +88,10 @@ class WorkerConfig:
         return "\n" + "".join(traceback.format_stack(frame)) if frame else ""
 
 
-class Broken:
+class BrokenConfig:
     """Replaces a config that a worker could not unpickle, and also acts as its context."""
 
-    manner = (False, False, False, 0, BatchSizes())
+    fetch_options = (False, False, False, 0, BatchSizes())
     dataset = getitems = subsets = collate = reseed = length_of = gatherer = transform = None
     seed_rows = None
 
@@ -99,7 +99,7 @@ class Broken:
         self.is_stream = is_stream
         self.failure = Failure(error, f"in DataLoader worker process {worker} while starting")
 
-    def open(self, *_: object) -> "Broken":
+    def open(self, *_: object) -> "BrokenConfig":
         return self
 
     def digest(self, *_: object) -> bytes:

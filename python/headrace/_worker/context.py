@@ -15,9 +15,9 @@ from headrace._fields.collate import choose_collation, unchanged
 from headrace._order.base import set_dataset_epoch
 from headrace._order.stream_options import Batching
 from headrace._order.stream_positions import WorkerPosition
-from headrace._table.detect import FailedLoad, is_table
+from headrace._table.detect import is_table
 from headrace._worker.config import WorkerConfig
-from headrace._worker.failure import Failure
+from headrace._worker.failure import FailedLoad, Failure
 from headrace._worker.restarts import RestartChecks, WorkerHistory
 from headrace._worker.seeded_transform import gather_for_rows
 from headrace._worker.stream_reader import StreamReader
@@ -97,7 +97,7 @@ class WorkerContext:
         self._is_scoped = is_scoped
         self._sizes, self.length_of = config.batching or Batching()
         stream_id = config.rank * max(config.num_workers, 1) + self._worker
-        self.manner = (config.batched, gathers, is_scoped, stream_id, self._sizes)
+        self.fetch_options = (config.batched, gathers, is_scoped, stream_id, self._sizes)
 
     def role(self, info: WorkerInfo | None) -> Role:
         rank, ranks = self.config.stream_ranks
@@ -122,7 +122,7 @@ class WorkerContext:
             self.root,
             WorkerPosition.unpack(position, pass_number),
             open_pass,
-            self.tell_epoch,
+            self.set_dataset_epoch,
             self._asked,
             RestartChecks(self._history, loaded, iterator, memo),
             saves_generators=config.seed is None and not self._shares_generators,
@@ -132,7 +132,7 @@ class WorkerContext:
         items: Iterator[Any] = iter(self.root)
         return items
 
-    def tell_epoch(self, epoch: int) -> None:
+    def set_dataset_epoch(self, epoch: int) -> None:
         """Call the dataset's set_epoch, unless the training process has done so."""
         if epoch != self.config.dataset_epoch:
             self.config.dataset_epoch = epoch

@@ -1,15 +1,13 @@
 """An exception on its way from the dataset to the training loop."""
 
 import contextlib
+import copy
 import pickle
 import traceback
 from typing import Any
 
 from headrace._base import pickler
 from headrace._errors import DataError, WorkerError
-from headrace._worker import stacks
-
-tidy_stacks = stacks.tidy  # the binding imports it from here
 
 
 def _add_note(error: BaseException, note: str) -> None:
@@ -68,18 +66,23 @@ class _Verbatim(str):
         return str(self)
 
 
+def _blank(kind: type[BaseException]) -> BaseException:
+    """An instance, made without running the class's own constructor."""
+    base: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
+    return base.__new__(kind)  # type: ignore[no-any-return]
+
+
 def _rebuild(pickled: bytes, pickled_kind: bytes, attributes: dict[str, bytes]) -> BaseException:
     kind: type[BaseException] = pickle.loads(pickled_kind)
     with contextlib.suppress(Exception):
         if type(error := pickle.loads(pickled)) is kind:
             return error
     # Pickle would call the class with its args, which a custom __init__ may not take.
-    base: Any = next(base for base in kind.__mro__ if base.__module__ == "builtins")
-    error = base.__new__(kind)
+    error = _blank(kind)
     for name, value in attributes.items():
         with contextlib.suppress(Exception):
             vars(error)[name] = pickle.loads(value)
-    return error  # type: ignore[no-any-return]
+    return error
 
 
 def _set_message(error: BaseException, message: str) -> None:
@@ -100,3 +103,29 @@ def _receive(pickled: bytes, kind: bytes, attributes: dict[str, bytes], message:
     except Exception:
         error = WorkerError(message)
     return Failure(error, "")
+
+
+def _without_frames(error: BaseException, causes: int = 4) -> BaseException:
+    try:
+        twin = copy.copy(error)
+    except Exception:  # its __init__ does not take its args
+        twin = _blank(type(error))
+    vars(twin).update(vars(error), __notes__=list(getattr(error, "__notes__", ())))
+    cause = _without_frames(error.__cause__, causes - 1) if error.__cause__ and causes else None
+    for name, value in (("args", error.args), ("__cause__", cause)):
+        BaseException.__setattr__(twin, name, value)  # it may be a frozen dataclass
+    return twin
+
+
+class FailedLoad:
+    """Gives each batch that needs a chunk its own copy of the error. A chunk must keep no frames:
+    they lead to the iterator that holds the chunk, in a cycle that the collector cannot see."""
+
+    def __init__(self, error: BaseException) -> None:
+        stack = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        self._error = _without_frames(error)
+        if stack:
+            self._error.__notes__.append(f"Raised while loading a chunk, at:\n{stack}")
+
+    def __call__(self) -> Failure:
+        return Failure(_without_frames(self._error), "")

@@ -61,7 +61,7 @@ class WorkerHandle:
     @property
     def exitcode(self) -> int | None:
         """A worker that has been replaced counts as killed."""
-        return self._pool.children().get(self.pid, -signal.SIGKILL)
+        return self._pool.exit_codes().get(self.pid, -signal.SIGKILL)
 
     def is_alive(self) -> bool:
         return self.exitcode is None
@@ -130,7 +130,7 @@ class WorkerGroup:
             signals=(main.STACK_SIGNAL, main.UNWIND_SIGNAL),
             **self._options,
         )
-        self._first_pids = set(self.pool.children())
+        self._first_pids = set(self.pool.exit_codes())
         self._restarts = self._shared.resources.stats()["restarts"] if self.config.is_stream else 0
 
     def handles(self) -> list[WorkerHandle]:
@@ -138,13 +138,13 @@ class WorkerGroup:
         if self._stopper is None:
             self._stopper = weakref.finalize(self, self.pool.stop, False)
             self._stopper.atexit = False
-        return [WorkerHandle(self.pool, pid) for pid in self.pool.children()]
+        return [WorkerHandle(self.pool, pid) for pid in self.pool.exit_codes()]
 
     def is_usable(self) -> bool:
         """Whether these workers can run another epoch."""
         if self.config.is_stream and self.size > 1 and self.pool.is_usable() and not self.is_stale:
             # Epochs may change each copy of a stream, and a replacement would lack those changes.
-            exit_codes = self.pool.children()
+            exit_codes = self.pool.exit_codes()
             lost = [pid for pid, code in exit_codes.items() if code is not None]
             self.is_stale = bool(lost) or exit_codes.keys() != self._first_pids
             if lost and self._shared.resources.stats()["restarts"] == self._restarts:

@@ -101,9 +101,9 @@ class InProcessWorker(BackgroundContext):
             self.initialise("the training process, as DataLoader worker")
         self.prepare(is_scoped=True, may_seed=True)
 
-    def tell_epoch(self, epoch: int) -> None:
+    def set_dataset_epoch(self, epoch: int) -> None:
         if self.root is self.config.dataset:
-            super().tell_epoch(epoch)
+            super().set_dataset_epoch(epoch)
         else:
             set_dataset_epoch(self.root, epoch)
 

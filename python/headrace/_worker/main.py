@@ -14,7 +14,7 @@ from headrace import _core
 from headrace._base import cpython
 from headrace._base.references import is_users_module
 from headrace._worker import signals, stacks
-from headrace._worker.config import Broken, WorkerConfig
+from headrace._worker.config import BrokenConfig, WorkerConfig
 from headrace._worker.deadlock import waits
 from headrace._worker.signals import Survived
 
@@ -79,7 +79,7 @@ def _close_files(files: list[Any]) -> None:
                 file.close()
 
 
-def _release(config: WorkerConfig | Broken) -> None:
+def _release(config: WorkerConfig | BrokenConfig) -> None:
     """Finalise the dataset, and then the program's modules, as the end of an interpreter does."""
     torch_worker = sys.modules.get("torch.utils.data._utils.worker")
     if info := torch_worker and torch_worker.get_worker_info():
@@ -92,7 +92,7 @@ def _release(config: WorkerConfig | Broken) -> None:
 
 
 def _finish(
-    code: int, files: list[Any], owned: WorkerConfig | Broken | None, *, is_orderly: bool
+    code: int, files: list[Any], owned: WorkerConfig | BrokenConfig | None, *, is_orderly: bool
 ) -> NoReturn:
     """Exit as an interpreter does, but without its teardown, which is slow with torch."""
     try:
@@ -111,7 +111,7 @@ def _finish(
 
 
 def _work(
-    config: WorkerConfig | Broken, channel: int, files: list[Any], *, releases: bool
+    config: WorkerConfig | BrokenConfig, channel: int, files: list[Any], *, releases: bool
 ) -> NoReturn:
     code, is_orderly = 1, False
     try:
@@ -164,7 +164,7 @@ def run_spawned(info: SpawnInfo) -> NoReturn:
                 _take_over_signals(channel, info.survived)
             config = payload.load(descriptors)
         except Exception as error:
-            config = Broken(error, info.worker, is_stream=info.is_stream)
+            config = BrokenConfig(error, info.worker, is_stream=info.is_stream)
     files = _new_files()
     gc.freeze()
     _work(config, channel, files, releases=info.releases)

@@ -136,7 +136,7 @@ class StreamReader:
         sums = self._digests.sums()
         return RestartPoint(self._pass_number, items, False, state, generators, sums)
 
-    def begin_lap(self, number: int) -> Iterator[Any]:
+    def begin_pass(self, number: int) -> Iterator[Any]:
         if self.position.sets_epochs and number != self._pass_number:
             self.set_epoch(number)
         resumed, self._resumed = self._resumed if number == self._pass_number else None, None
@@ -161,7 +161,7 @@ class StreamReader:
         """Called for each of the first few items."""
         self.restarts.note_item(self._digests, self._dataset_state)
 
-    def end_lap(self) -> None:
+    def end_pass(self) -> None:
         self.restarts.end_pass(self._digests)
 
     def begin_window(self, items: int, taken: int, made: int) -> None:
@@ -176,7 +176,7 @@ class StreamReader:
             is_idle = point.generators and point.generators == self._older.point.generators
             self._spacing = WIDE_SPACING if is_idle else MIN_ITEMS
 
-    def mark(self, items: int, taken: int, made: int) -> tuple[bytes, str | None]:
+    def report_position(self, items: int, taken: int, made: int) -> tuple[bytes, str | None]:
         """The position after the current batch, and any reason why a new worker cannot use it.
 
         Even the end of a pass is reached by reading, so that every copy of the dataset runs the

@@ -14,7 +14,7 @@ from headrace._formats.json.scan import FileScan
 from headrace._formats.text_files import TextFiles
 from headrace._io.files import File
 from headrace._io.finder import JSON_LINES, Paths
-from headrace._table.detect import Exported
+from headrace._table.base import Exported
 from headrace._table.json_type import JSON, as_written
 from headrace._table.table import Table
 
