@@ -27,7 +27,6 @@ def tokenize(text):
 # A page gets those that its prose introduces, as inline code.
 NAMES = {
     "dataset": lambda: torch.utils.data.TensorDataset(torch.rand(ROWS, 4), torch.arange(ROWS)),
-    "model": lambda: torch.nn.Linear(4, 1),
     "tokenize": lambda: tokenize,
 }
 
@@ -91,7 +90,6 @@ FILES = {
     "atlas.h5ad": _write_h5ad,
     "atlas.soma": _write_soma,
     "corpus.jsonl": _write_lines([json.dumps({"text": text}) for text in TEXTS]),
-    "corpus.txt": _write_lines(TEXTS),
     "examples/": lambda path: shutil.copytree(Path(__file__).parents[2] / "examples", path),
     "pets.parquet": _write_pets_table,
     "pets/": _write_pets,

@@ -53,7 +53,7 @@ def test_python_names_are_public(page):
 
 def test_c_names_are_in_the_sources():
     name = re.compile(r"\b(?:hr|HR)_\w+")
-    files = [*ROOT.glob("include/*/*.h"), *ROOT.glob("src/*/*.h")]
+    files = [*ROOT.glob("include/*/*.h"), *ROOT.glob("src/**/*.h")]
     known = {found for file in files for found in name.findall(file.read_text())}
     assert set(name.findall("\n".join(manual.PAGES.values()))) <= known
 
