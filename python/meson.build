@@ -10,6 +10,7 @@ python.extension_module(
   '_core',
   files(
     'binding/array.c',
+    'binding/categories.c',
     'binding/collate.c',
     'binding/columns.c',
     'binding/digests.c',

@@ -23,8 +23,8 @@ enum {
  * - Decimals of scale 0 become int64, and others float64. Their fractions may round, but it is an
  *   error if the hundredths would change.
  * - Strings and binary become Arrow's large types, and keep their nulls. Text must be UTF-8.
- * - Dictionaries become int64 codes, numbered in the order in which the values first appear in the
- *   chunks. A null is -1.
+ * - Dictionaries become int64 codes. Their values, also unused ones, are numbered in the order in
+ *   which they first appear in the dictionaries of the chunks that have rows. A null is -1.
  * - Lists and maps become large lists, and keep their nulls.
  * - Fixed-size lists and structs keep their type. A null makes each of its parts null. */
 
@@ -63,8 +63,9 @@ typedef struct hr_field_options {
     const char *mask;    /* names a column of bools to add after this one: false for padding */
 
     /* Category i is category_bytes from category_offsets[i] to category_offsets[i + 1]: a string,
-     * or a number in the column's type. By default the categories are the column's values, in the
-     * order of the table. NaN counts as null unless it is a given category, and -0.0 as 0.0. */
+     * or a number in the column's type. By default the categories are the column's distinct values,
+     * sorted (strings by their bytes), or a dictionary's values in their own order; see
+     * hr_source_categories. NaN counts as null unless it is a given category, and -0.0 as 0.0. */
     int64_t n_categories;
     const char *category_bytes;
     const int64_t *category_offsets;

@@ -56,7 +56,8 @@ typedef struct hr_table_reader {
      *
      * Worker threads call it at the same time, and may ask for the same chunk again. It must give
      * the same rows each time. With no workers, hr_iter_next calls it. A forked child that iterates
-     * over the loader calls it too, with the child's copy of the context.
+     * over the loader calls it too, with the child's copy of the context. hr_source_from_table
+     * calls it if it has to find categories.
      *
      * request: borrowed.
      * array:   starts released. The library takes it, also on failure, and checks its structure.
@@ -104,13 +105,29 @@ typedef struct hr_table_options {
 
 /* Makes a source of the table's rows. Use HR_THREADS with it: threads are faster here, and a lazy
  * table does not support forked workers.
+ *
+ * If a column becomes codes and its field gives no categories, this call finds them in all of the
+ * table's rows, also those that `positions` leaves out. For a lazy table it then reads every chunk
+ * once, on this thread, and releases each array before the next read.
+ *
  * table:   borrowed; the source takes its own reference.
  * options: may be NULL.
  * out:     on HR_OK returned owned; otherwise NULL.
  * Returns HR_DATA, naming the column, if a chosen column cannot be batched. For a lazy table,
- * returns HR_INVALID if `positions` is set, or if a column becomes codes and has no categories. */
+ * returns HR_INVALID if `positions` is set, and the reader's failure if a read fails. */
 HR_API HR_NODISCARD hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
                                                    hr_source **out, hr_error *err);
+
+/* Gives the categories that hr_source_from_table found for a column: code i stands for element i.
+ * They have the type of the column's values, but strings and binary have Arrow's large types ("U"
+ * and "Z"). The array has no nulls and no offset. Any thread may call this.
+ * path:          the column's name; for a member of a struct, "column.member".
+ * array, schema: on HR_OK returned owned, and may outlive the source; otherwise marked released.
+ * Returns HR_INVALID if the source has no such column of codes, or if its field gives the
+ * categories. */
+HR_API HR_NODISCARD hr_status hr_source_categories(const hr_source *source, const char *path,
+                                                   struct ArrowArray *array,
+                                                   struct ArrowSchema *schema, hr_error *err);
 
 #ifdef __cplusplus
 }

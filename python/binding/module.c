@@ -220,7 +220,8 @@ static void free_module(void *module) {
     clear(module);
 }
 
-static PyMethodDef functions[] = {{"permutation", make_permutation, METH_VARARGS, NULL},
+static PyMethodDef functions[] = {{"find_categories", find_categories, METH_VARARGS, NULL},
+                                  {"permutation", make_permutation, METH_VARARGS, NULL},
                                   {"read_image_folder", read_image_folder, METH_VARARGS, NULL},
                                   {"read_json_chunk", read_json_chunk, METH_VARARGS, NULL},
                                   {"skip_batches", skip_batches, METH_VARARGS, NULL},

@@ -70,6 +70,7 @@ extern PyType_Spec schedule_spec;
 extern PyMethodDef matrix_functions[];
 extern PyMethodDef process_functions[];
 
+PyObject *find_categories(PyObject *module, PyObject *arguments);
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
 PyObject *read_json_chunk(PyObject *module, PyObject *arguments);
 PyObject *take_fingerprint(PyObject *module, PyObject *arguments);
@@ -84,11 +85,12 @@ static inline PyObject *raise_error(module_state *state, hr_status status, const
 /* Clears the current exception and returns it, owned and with its traceback; or NULL if none. */
 PyObject *take_exception(void);
 
-/* Sets it again, in place of any other. exception: taken; may be NULL. */
+/* Sets it again, and replaces any other. exception: taken; may be NULL. */
 void restore_exception(PyObject *exception);
 
 /* Whether the current exception says something of the work that raised it, and so may be reported
- * in its place or skipped. Ctrl-C and what a signal handler raises are for the training loop. */
+ * as that work's result or skipped. Ctrl-C and what a signal handler raises are for the training
+ * loop. */
 bool is_ordinary_error(void);
 
 /* Clears the current exception, and appends "Type: message". */

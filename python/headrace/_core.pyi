@@ -201,6 +201,11 @@ def sparse_from_csr(
     selection: _Selection, columns: int, offsets: Any, indices: _Stored, values: _Stored, /
 ) -> tuple[object, ...]: ...
 def sparse_from_dense(selection: _Selection, matrix: _Stored, /) -> tuple[object, ...]: ...
+def find_categories(
+    chunks: collections.abc.Iterable[Any], schema: object, members: list[int], keep_order: bool, /
+) -> tuple[object, object] | None:
+    """Returns Arrow's capsules, or None if values of that type cannot be categories."""
+
 def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""

@@ -14,7 +14,7 @@ bool hr_convert_filling(void *to, hr_type to_type, const void *from, hr_type fro
                         size_t count, const void *fill);
 
 /* As hr_convert, for one decimal: a little-endian two's complement integer of 4, 8, 16 or 32 bytes,
- * over 10^scale. Beyond 15 digits or a scale of 22, a double may be off by one last place. */
+ * over 10^scale. Beyond 15 digits or a scale of 22, a double may be off in its last bit. */
 bool hr_convert_decimal(void *to, hr_type to_type, const char *from, size_t size, int scale);
 
 /* Whether the double that a decimal has become has its digits, at least down to the hundredths. */

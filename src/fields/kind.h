@@ -45,9 +45,6 @@ struct hr_field_kind {
     size_t plan_size;
     void (*free_plan)(void *plan); /* frees what it points to; it may be half built */
 
-    /* If `plan` has set step->needs_scan, receives each value of the table; see scan.h. */
-    hr_status (*scan)(hr_step *step, hr_value value, hr_error *err);
-
     /* Writes the step's nodes, once for each batch. No run of data contains a null. The first
      * node already has its length, and its validity bitmap if step->has_bitmap is set. */
     hr_status (*gather)(hr_gatherer *self, const hr_step *step, const hr_runs *runs, hr_error *err);

@@ -1,4 +1,5 @@
 sources += files(
+  'categories.c',
   'columns.c',
   'convert.c',
   'filter.c',

@@ -1,58 +1,88 @@
 #include "fields/scan.h"
 
-#include "fields/kind.h"
+#include "fields/categories.h"
+#include "pool/source.h"
 
-/* Whether the step, or one below it that is not inside a dictionary, needs the scan. */
-static bool needs_rows(const hr_step *step) {
-    if (step->from->layout == HR_DICTIONARY) return false;
+typedef struct scan {
+    const hr_table *table;
+    const hr_step *root;
+    size_t members[HR_MAX_NESTING + 1]; /* the path to the step that is being visited */
+} scan;
+
+static bool needs_values(const hr_step *step) {
     for (size_t i = 0; i < step->n_children; i++)
-        if (needs_rows(&step->children[i])) return true;
-    return step->needs_scan;
+        if (needs_values(&step->children[i])) return true;
+    return step->categories && step->from->layout != HR_NULLS;
 }
 
-/* Follows the rows down, so that values outside a slice or beneath a null do not count. */
-static hr_status scan_range(hr_step *step, const hr_array *array, hr_range elements,
-                            hr_error *err) {
-    const hr_arrow_type *from = step->from;
-    if (!needs_rows(step)) return HR_OK;
-    for (int64_t i = elements.start; elements.count--; i++) {
-        if (hr_array_is_null(from, array, i)) continue;
-        if (step->needs_scan) HR_TRY(step->kind->scan(step, hr_array_value(from, array, i), err));
-        for (size_t k = 0; k < step->n_children; k++) {
-            hr_range parts = from->layout == HR_STRUCTS ? (hr_range){array->offset + i, 1}
-                                                        : hr_array_range(from, array, i);
-            hr_step *child = &step->children[k];
-            HR_TRY(scan_range(child, array->children[child->member], parts, err));
-        }
+/* Gives the chunk to the step and its descendants. depth: the number of structs above the step. */
+static hr_status add_chunk(scan *self, const hr_step *step, size_t depth, const hr_array *chunk,
+                           hr_error *err) {
+    if (step->categories)
+        return hr_categories_add(step->categories, &self->table->type, self->members, chunk, err);
+    bool is_struct = step->from->layout == HR_STRUCTS;
+    for (size_t i = 0; !step->has_inputs && i < step->n_children; i++) {
+        if (is_struct) self->members[depth] = step->children[i].member;
+        HR_TRY(add_chunk(self, &step->children[i], depth + is_struct, chunk, err));
     }
     return HR_OK;
 }
 
-/* is_whole: the array is a chunk or a dictionary, so all of its elements count. */
-static hr_status visit(hr_step *step, const hr_array *array, bool is_whole, hr_error *err) {
-    if (is_whole) HR_TRY(scan_range(step, array, (hr_range){0, array->length}, err));
-    for (size_t i = 0; i < step->n_children; i++) {
-        hr_step *child = &step->children[i];
-        HR_TRY(visit(child, hr_array_child(step->from, array, child->member),
-                     step->from->layout == HR_DICTIONARY, err));
+static hr_status scan_resident(scan *self, hr_error *err) {
+    for (int64_t i = 0; i < self->table->n_chunks; i++) {
+        const hr_array *chunk = &self->table->resident->chunks[i]->array;
+        if (chunk->length) HR_TRY(add_chunk(self, self->root, 0, chunk, err));
     }
     return HR_OK;
 }
 
-static hr_status refuse_scans(const hr_step *step, hr_error *err) {
-    if (step->needs_scan)
-        return hr_fail(
-            err, HR_INVALID,
-            "column '%.200s' becomes codes, and a lazy table cannot find its categories; "
-            "give them in its field, or set HR_FIELD_DECODE for a dictionary",
-            step->path);
-    for (size_t i = 0; i < step->n_children; i++) HR_TRY(refuse_scans(&step->children[i], err));
+static hr_status scan_request(scan *self, const hr_read_request *request, hr_error *err) {
+    hr_array rows;
+    hr_error failure;
+    hr_status status = hr_table_read(self->table, request, &rows, &failure);
+    if (status == HR_OK) {
+        status = add_chunk(self, self->root, 0, &rows, err);
+        rows.release(&rows);
+        return status;
+    }
+    if (status != HR_INTERRUPTED) status = hr_callback_failure(status, &failure);
+    failure.status = status;
+    hr_name_chunks(&failure, request->chunks[0], request->chunks[request->n_chunks - 1]);
+    if (err) *err = failure;
+    return hr_context(err, status, "finding the categories");
+}
+
+/* numbers: an empty buffer, which the caller frees. */
+static hr_status scan_lazy(scan *self, hr_bytes *numbers, hr_error *err) {
+    const hr_table *table = self->table;
+    hr_read_request request = {.struct_size = sizeof request};
+    for (int64_t i = 0; i < table->n_chunks; i++) {
+        int64_t rows = hr_table_chunk_rows(table, i);
+        if (rows == 0) continue;
+        HR_TRY(hr_bytes_append(numbers, &i, sizeof i, err));
+        request.chunks = (const int64_t *)numbers->data;
+        request.n_chunks++;
+        request.rows += rows;
+        bool is_last = hr_table_starts(table)[i + 1] == hr_table_rows(table);
+        if (request.rows < table->load_rows && !is_last) continue;
+        HR_TRY(scan_request(self, &request, err));
+        request = (hr_read_request){.struct_size = sizeof request};
+        numbers->size = 0;
+    }
     return HR_OK;
 }
 
-hr_status hr_steps_scan(hr_step *root, const hr_table *table, hr_error *err) {
-    if (!table->resident) return refuse_scans(root, err);
-    for (int64_t i = 0; i < table->n_chunks; i++)
-        HR_TRY(visit(root, &table->resident->chunks[i]->array, true, err));
-    return HR_OK;
+static hr_status finish(const hr_step *step, hr_error *err) {
+    for (size_t i = 0; i < step->n_children; i++) HR_TRY(finish(&step->children[i], err));
+    return step->categories ? hr_categories_finish(step->categories, err) : HR_OK;
+}
+
+hr_status hr_steps_scan(const hr_step *root, const hr_table *table, hr_error *err) {
+    if (!needs_values(root)) return HR_OK;
+    scan self = {.table = table, .root = root};
+    hr_bytes numbers = {0};
+    hr_status status =
+        table->resident ? scan_resident(&self, err) : scan_lazy(&self, &numbers, err);
+    hr_bytes_free(&numbers);
+    return status == HR_OK ? finish(root, err) : status;
 }

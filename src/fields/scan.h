@@ -1,13 +1,11 @@
-/* A pass over the table before the first batch, for steps that depend on all of their values. Codes
- * use it to find their categories. */
+/* A pass over the table before the first batch, which finds the categories that were not given. */
 #ifndef HR_FIELDS_SCAN_H
 #define HR_FIELDS_SCAN_H
 
 #include "fields/steps.h"
 
-/* Gives each step that has needs_scan its values, apart from nulls, in the order of the table's
- * resident chunks. Inside a dictionary, the step gets all of the dictionary's values.
- * Returns HR_INVALID if the table is lazy and some step needs the scan. */
-hr_status hr_steps_scan(hr_step *root, const hr_table *table, hr_error *err);
+/* Fills in the `categories` of each step that has them. If there is such a step, it reads every
+ * chunk of a lazy table once, and holds one read at a time. Empty chunks do not count. */
+hr_status hr_steps_scan(const hr_step *root, const hr_table *table, hr_error *err);
 
 #endif

@@ -68,6 +68,14 @@ hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_o
     return status == HR_OK ? hr_steps_scan(&steps->root, table, err) : status;
 }
 
+const struct hr_categories *hr_step_categories(const hr_step *step, const char *path) {
+    if (step->categories) return strcmp(step->path, path) == 0 ? step->categories : NULL;
+    const struct hr_categories *found = NULL;
+    for (size_t i = 0; !found && i < step->n_children; i++)
+        found = hr_step_categories(&step->children[i], path);
+    return found;
+}
+
 static void free_step(hr_step *step) {
     for (size_t i = 0; i < step->n_children; i++) free_step(&step->children[i]);
     if (step->plan && step->kind->free_plan) step->kind->free_plan(step->plan);

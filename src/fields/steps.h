@@ -19,7 +19,10 @@ typedef struct hr_step {
     bool has_inputs;  /* it makes a new column from others, so it reads the table's whole rows */
     bool keeps_nulls; /* nulls may stay null in the batch */
     bool has_bitmap;  /* its first node gets a validity bitmap; by default, if it keeps nulls */
-    bool needs_scan;  /* see scan.h */
+
+    /* If the scan must find the step's categories (see scan.h), they are here, inside `plan`. */
+    struct hr_categories *categories;
+
     size_t n_children;
     struct hr_step *children;
 } hr_step;
@@ -36,6 +39,9 @@ typedef struct hr_steps {
  * table: must outlast the steps. */
 hr_status hr_steps_plan(hr_steps *steps, const hr_table *table, const hr_table_options *options,
                         hr_schema *schema, hr_error *err);
+
+/* The categories that were found for the column or member with this path; or NULL. */
+const struct hr_categories *hr_step_categories(const hr_step *step, const char *path);
 
 void hr_steps_free(hr_steps *steps);
 

@@ -2,6 +2,7 @@
 #include <headrace/loader.h>
 
 #include "base/options.h"
+#include "fields/categories.h"
 #include "fields/gather.h"
 #include "pool/source.h"
 
@@ -25,11 +26,8 @@ typedef struct worker {
 
 static hr_status report_failed_load(const hr_load_failure *failure, hr_error *err) {
     *err = failure->error;
-    if (failure->first_chunk == failure->last_chunk)
-        return hr_context(err, failure->error.status, "reading chunk %" PRId64,
-                          failure->first_chunk);
-    return hr_context(err, failure->error.status, "reading chunks between %" PRId64 " and %" PRId64,
-                      failure->first_chunk, failure->last_chunk);
+    hr_name_chunks(err, failure->first_chunk, failure->last_chunk);
+    return failure->error.status;
 }
 
 /* A failure is kept in the chunks, so that exactly the batches that hold them report it. */
@@ -202,4 +200,22 @@ hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
     else
         hr_source_release(&self->source);
     return status;
+}
+
+hr_status hr_source_categories(const hr_source *source, const char *path, struct ArrowArray *array,
+                               struct ArrowSchema *schema, hr_error *err) {
+    if (array) array->release = NULL;
+    if (schema) schema->release = NULL;
+    if (!source || !path || !array || !schema)
+        return hr_fail(err, HR_INVALID,
+                       "hr_source_categories needs source, path, array and schema");
+    if (source->ops->destroy != destroy)
+        return hr_fail(err, HR_INVALID, "only the source of a table has categories");
+    const hr_categories *found =
+        hr_step_categories(&((const table_source *)source)->steps.root, path);
+    if (found) return hr_categories_export(found, array, schema, err);
+    return hr_fail(err, HR_INVALID,
+                   "no categories were found for '%.200s': the source has no such column of codes, "
+                   "or the column's field gives the categories",
+                   path);
 }

@@ -1,8 +1,10 @@
-/* Tables, for a host language: batches that are made without a loader, and reading their values. */
+/* Tables, for a host language: batches that are made without a loader, reading their values, and
+ * the category finder. */
 #ifndef HR_HOST_TABLE_H
 #define HR_HOST_TABLE_H
 
 #include "batch/batch.h"
+#include "fields/categories.h"
 #include "table/table.h"
 
 /* New chunks with these numbers, for hr_chunk_set_read; NULL if memory ran out. */

@@ -5,7 +5,8 @@
 
 #include <stdlib.h>
 
-/* An array's or a schema's children are followed by its dictionary, and then by their pointers. */
+/* An array's or a schema's children are followed by its dictionary, and then by their pointers.
+ * A schema's format comes last. */
 
 typedef struct array_parts {
     const void *buffers[3];
@@ -90,10 +91,12 @@ static void release_schema(struct ArrowSchema *schema) {
 hr_status hr_arrow_schema_make(struct ArrowSchema *out, const char *format, const char *name,
                                size_t n_children, hr_error *err) {
     *out = (struct ArrowSchema){0};
-    struct ArrowSchema *children = calloc(n_children + 1, sizeof *out + sizeof(void *));
+    size_t size = (n_children + 1) * (sizeof *out + sizeof(void *));
+    size_t format_size = strlen(format) + 1;
+    struct ArrowSchema *children = calloc(1, size + format_size);
     if (!children) return hr_fail_memory(err, "an Arrow schema");
     *out = (struct ArrowSchema){
-        .format = format,
+        .format = memcpy((char *)children + size, format, format_size),
         .name = name,
         .flags = ARROW_FLAG_NULLABLE,
         .n_children = (int64_t)n_children,

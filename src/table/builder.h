@@ -9,7 +9,7 @@
 hr_status hr_array_make(hr_array *out, int64_t length, int n_buffers, size_t n_children,
                         hr_error *err);
 
-/* Gives an array that hr_array_make made a buffer, in place of any other.
+/* Gives an array that hr_array_make made a buffer, and frees the one that it had.
  * memory: from malloc; taken. */
 void hr_array_give(hr_array *array, int buffer, void *memory);
 
@@ -20,7 +20,9 @@ hr_array *hr_array_add_dictionary(hr_array *array);
  * their children, so nobody may move those out. */
 hr_status hr_array_share(hr_array *whole, hr_range elements, hr_array *part, hr_error *err);
 
-/* format, name: must be static. On failure it is marked released. */
+/* On failure it is marked released.
+ * format: copied.
+ * name:   must be static. */
 hr_status hr_arrow_schema_make(struct ArrowSchema *out, const char *format, const char *name,
                                size_t n_children, hr_error *err);
 

@@ -33,16 +33,6 @@ hr_chunk_set *hr_chunk_set_new(size_t room) {
     return calloc(1, sizeof(hr_chunk_set) + room * sizeof(hr_chunk *));
 }
 
-static hr_status check_types(const hr_table *table, const struct ArrowSchema *schema,
-                             hr_error *err) {
-    hr_arrow_type type;
-    hr_status status = hr_arrow_type_parse(schema, &type, err);
-    if (status == HR_OK && !hr_arrow_type_equals(&type, &table->type))
-        status = hr_fail(err, HR_DATA, "its types are not the table's");
-    hr_arrow_type_free(&type);
-    return status;
-}
-
 static int64_t count_rows(const hr_chunk_set *chunk_set, const hr_table *table) {
     int64_t rows = 0;
     for (size_t i = 0; i < chunk_set->count; i++)
@@ -55,6 +45,15 @@ static void release_result(hr_read_result *result) {
     if (result->schema.release) result->schema.release(&result->schema);
 }
 
+static hr_status call_reader(const hr_table *table, const hr_read_request *request,
+                             hr_read_result *out, hr_error *err) {
+    err->os_error = 0;
+    err->message[0] = '\0';
+    hr_status status = table->read(table->context, request, &out->array, &out->schema, err);
+    if (status != HR_OK) release_result(out);
+    return status;
+}
+
 hr_status hr_chunk_set_read(const hr_chunk_set *chunk_set, const hr_table *table,
                             hr_read_result *out, hr_error *err) {
     *out = (hr_read_result){0};
@@ -63,18 +62,15 @@ hr_status hr_chunk_set_read(const hr_chunk_set *chunk_set, const hr_table *table
     for (size_t i = 0; i < chunk_set->count; i++) numbers[i] = chunk_set->chunks[i]->number;
     hr_read_request request = {sizeof request, numbers, chunk_set->count,
                                count_rows(chunk_set, table)};
-    err->os_error = 0;
-    err->message[0] = '\0';
-    hr_status status = table->read(table->context, &request, &out->array, &out->schema, err);
+    hr_status status = call_reader(table, &request, out, err);
     free(numbers);
-    if (status != HR_OK) release_result(out);
     return status;
 }
 
 static hr_status check(const hr_table *table, int64_t rows, const hr_read_result *result,
                        hr_error *err) {
     if (!result->array.release) return hr_fail(err, HR_DATA, "the reader returned no array");
-    if (result->schema.release) HR_TRY(check_types(table, &result->schema, err));
+    if (result->schema.release) HR_TRY(hr_arrow_type_check(&table->type, &result->schema, err));
     if (result->array.length == rows) return hr_array_check(&table->type, &result->array, err);
     return hr_fail(err, HR_DATA, "it has %" PRId64 " rows, and should have %" PRId64,
                    result->array.length, rows);
@@ -93,6 +89,26 @@ hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table, hr_r
     if (status == HR_OK) return HR_OK;
     return hr_context(err, status, "the chunk from row %" PRId64,
                       hr_table_starts(table)[chunk_set->chunks[0]->number]);
+}
+
+hr_status hr_table_read(const hr_table *table, const hr_read_request *request, hr_array *out,
+                        hr_error *err) {
+    hr_read_result result = {0};
+    HR_TRY(call_reader(table, request, &result, err));
+    hr_status status = check(table, request->rows, &result, err);
+    if (status == HR_OK) {
+        *out = result.array;
+        result.array.release = NULL;
+    }
+    release_result(&result);
+    return status;
+}
+
+void hr_name_chunks(hr_error *err, int64_t first, int64_t last) {
+    if (first == last)
+        hr_error_prefix(err, "reading chunk %" PRId64, first);
+    else
+        hr_error_prefix(err, "reading chunks between %" PRId64 " and %" PRId64, first, last);
 }
 
 bool hr_chunk_set_fail(hr_chunk_set *chunk_set, const hr_error *error) {

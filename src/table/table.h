@@ -88,6 +88,15 @@ hr_status hr_chunk_set_read(const hr_chunk_set *chunk_set, const hr_table *table
 hr_status hr_chunk_set_fill(hr_chunk_set *chunk_set, const hr_table *table, hr_read_result *result,
                             hr_error *err);
 
+/* Calls the table's reader and checks its result, for rows that no batch will use.
+ * out: on HR_OK returned owned.
+ * err: must not be NULL. */
+hr_status hr_table_read(const hr_table *table, const hr_read_request *request, hr_array *out,
+                        hr_error *err);
+
+/* Adds the numbers of the chunks to the message of a failed read. */
+void hr_name_chunks(hr_error *err, int64_t first, int64_t last);
+
 /* Records in each chunk that its load has failed. False if memory ran out. */
 bool hr_chunk_set_fail(hr_chunk_set *chunk_set, const hr_error *error);
 void hr_chunk_set_clear_failure(hr_chunk_set *chunk_set);

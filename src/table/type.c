@@ -122,6 +122,16 @@ bool hr_arrow_type_equals(const hr_arrow_type *a, const hr_arrow_type *b) {
     return equal;
 }
 
+hr_status hr_arrow_type_check(const hr_arrow_type *type, const struct ArrowSchema *schema,
+                              hr_error *err) {
+    hr_arrow_type theirs;
+    hr_status status = hr_arrow_type_parse(schema, &theirs, err);
+    if (status == HR_OK && !hr_arrow_type_equals(&theirs, type))
+        status = hr_fail(err, HR_DATA, "its types are not the table's");
+    hr_arrow_type_free(&theirs);
+    return status;
+}
+
 void hr_arrow_type_free(hr_arrow_type *type) {
     for (size_t i = 0; i < type->n_children; i++) hr_arrow_type_free(&type->children[i]);
     free(type->children);

@@ -41,6 +41,10 @@ hr_status hr_arrow_type_parse(const struct ArrowSchema *schema, hr_arrow_type *t
 /* Whether arrays of one can be read as the other. */
 bool hr_arrow_type_equals(const hr_arrow_type *a, const hr_arrow_type *b);
 
+/* Returns HR_DATA unless arrays with that schema can be read as the type. */
+hr_status hr_arrow_type_check(const hr_arrow_type *type, const struct ArrowSchema *schema,
+                              hr_error *err);
+
 void hr_arrow_type_free(hr_arrow_type *type);
 
 #endif

@@ -60,7 +60,7 @@ endforeach
 
 foreach path : [
   'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse',
-  'loader/chunk_plan', 'formats/json', 'table/lazy',
+  'loader/chunk_plan', 'formats/json', 'table/lazy', 'fields/categories',
 ]
   name = fs.name(path)
   test(

@@ -83,7 +83,7 @@ static void damage(hr_bytes *text) {
     if (draw(4) == 0) text->size = at + 1;
 }
 
-/* Without a byte to spare, so that a sanitizer sees any read past its end. */
+/* With no extra byte, so that a sanitizer sees any read past its end. */
 static char *exact_copy(hr_value text) {
     char *copy = malloc(text.size ? text.size : 1);
     require(copy, "no memory");
@@ -100,7 +100,7 @@ static void metadata_scan_in_steps(result *out, hr_value text, size_t step) {
         out->status = hr_json_metadata_scan_read(out->metadata_scan, (hr_value){copy, end - start},
                                                  end == text.size, &done, NULL);
         free(copy);
-        require(done.used <= done.fault && done.fault <= end - start, "a place outside the text");
+        require(done.used <= done.fault && done.fault <= end - start, "an offset outside the text");
         out->chunk_rows[out->n_chunks] = done.rows;
         out->chunks[out->n_chunks++] = (hr_value){text.data + start, done.used};
         out->rows += done.rows;

@@ -45,10 +45,10 @@ static void open_schedule(hr_schedule *schedule) {
     require(hr_schedule_init(schedule, ROWS, &options, NULL) == HR_OK, "an order was refused");
 }
 
-static hr_batching draw_batching(const hr_order_options *rules) {
-    hr_batching batching = hr_order_options_batching(rules);
+static hr_batching draw_batching(const hr_order_options *options) {
+    hr_batching batching = hr_order_options_batching(options);
     if (draw(2)) batching.batch_size = draw_number(4);
-    if (rules->lengths && draw(2)) batching.bucket_rows = 12;
+    if (options->lengths && draw(2)) batching.bucket_rows = 12;
     if (draw(8) == 7) batching.bucket_rows = draw_number(24);
     if (draw(8) == 7) batching = (hr_batching){0, draw_number(30), batching.bucket_rows};
     return batching;

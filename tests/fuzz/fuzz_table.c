@@ -254,6 +254,18 @@ static void read_epoch(hr_source *source) {
     hr_loader_release(loader);
 }
 
+static void check_categories(const hr_source *source, const char *path) {
+    struct ArrowArray array;
+    struct ArrowSchema type;
+    hr_error err;
+    hr_status status = hr_source_categories(source, path, &array, &type, &err);
+    require(status == HR_OK || status == HR_INVALID, err.message);
+    if (status != HR_OK) return;
+    require(array.null_count == 0 && array.n_children == 0, "categories are not plain values");
+    array.release(&array);
+    type.release(&type);
+}
+
 static void use(hr_table *table) {
     static const char *const paths[] = {"a", "b", "c", "a.a", "a.b", "b.a", "a.a.a"};
     hr_field_options fields[COUNT(paths) + 1];
@@ -274,6 +286,7 @@ static void use(hr_table *table) {
     hr_error err;
     hr_status status = hr_source_from_table(table, &options, &source, &err);
     require(status == HR_OK || status == HR_DATA || status == HR_INVALID, err.message);
+    for (size_t i = 0; status == HR_OK && i < COUNT(paths); i++) check_categories(source, paths[i]);
     if (status == HR_OK) read_epoch(source);
     hr_source_release(source);
 }

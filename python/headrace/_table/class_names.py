@@ -5,23 +5,21 @@ from collections.abc import Mapping
 
 import pyarrow as pa
 
-from headrace._table.storage import Path
-
 _KEY = b"headrace.class_names"
 
 
-def attached(field: pa.Field, names: Mapping[Path, list[str]]) -> pa.Field:
+def attached(field: pa.Field, names: Mapping[tuple[str, ...], list[str]]) -> pa.Field:
     """names: by the path of members within the column, which is empty for the column itself."""
     return field.with_metadata({**(field.metadata or {}), _KEY: json.dumps(list(names.items()))})
 
 
-def of_column(field: pa.Field) -> dict[Path, list[str]]:
+def of_column(field: pa.Field) -> dict[tuple[str, ...], list[str]]:
     return {
         tuple(path): names for path, names in json.loads((field.metadata or {}).get(_KEY, "[]"))
     }
 
 
-def find(schema: pa.Schema, path: Path) -> list[str] | None:
+def find(schema: pa.Schema, path: tuple[str, ...]) -> list[str] | None:
     return of_column(schema.field(path[0])).get(path[1:])
 
 

@@ -1,81 +1,126 @@
 """Compiles a table's fields into the options that the C library takes for each column."""
 
 import collections
-import contextlib
+import datetime
 import functools
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from headrace import _core
 from headrace._errors import DataError
+from headrace._fields import dtypes
 from headrace._fields.codes import Codes
-from headrace._fields.field import Field, Finisher
-from headrace._fields.sparse import Dense
-from headrace._table import categories, objects, sparse
-from headrace._table.leaves import Leaf, LeafColumn, holds_plain_numbers, number_type
-from headrace._table.storage import Path, Storage
+from headrace._fields.field import Compiled, Field, Finisher
+from headrace._fields.values import Json
+from headrace._table import arrays, leaves, objects, sparse
+from headrace._table.codes import encoding
+from headrace._table.leaves import Leaf, number_type, prefixes, time_type_of
+from headrace._table.storage import Storage
 
-AS_STORED = 32  # in enum hr_field_flags
-
-
-def _leaves_of(kind: pa.DataType, path: Path, whole: Container[str] = ()) -> Iterator[Leaf]:
-    """Structs that are named in `whole` count as leaves."""
-    layers = tuple(categories.layers(kind))
-    if sparse.width_of(kind) or ".".join(path) in whole:
-        yield Leaf(path, kind, False, layers)
-    elif pa.types.is_struct(layers[-1]) and len(path) < _core.MAX_NESTING:
-        for member in layers[-1]:
-            yield from _leaves_of(member.type, (*path, member.name), whole)
-    else:
-        yield Leaf(path, *categories.leaf_type(kind, ()), layers)
+DECODE, AS_STORED = 2, 32  # in enum hr_field_flags
 
 
-def all_leaves(schema: pa.Schema, whole: Container[str] = ()) -> list[Leaf]:
-    return [leaf for column in schema for leaf in _leaves_of(column.type, (column.name,), whole)]
+def _ticks(value: Any, kind: pa.DataType) -> int:
+    """A time as a count of the column's units."""
+    try:
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            return int(pa.scalar(value, kind).value)
+        stored = np.array(value, time_type_of(kind))
+        given = (
+            stored if isinstance(value, int | np.integer) else np.array(value, stored.dtype.char)
+        )
+        if not np.isnat(given) and stored.astype(given.dtype) != given:
+            raise OverflowError  # NumPy wraps around silently
+        return int(stored.astype(np.int64))
+    except (pa.ArrowException, TypeError, ValueError, OverflowError):
+        raise DataError(f"cannot pad or fill {kind} with {value!r}") from None
 
 
-def _prefixes(path: Path) -> list[str]:
-    """The names of the column, and of each member on the way."""
-    return [".".join(path[:depth]) for depth in range(1, len(path) + 1)]
+def _shape_tensors(kind: pa.FixedShapeTensorType, inner: Finisher | None, flat: Any) -> Any:
+    shaped = (inner(flat) if inner else flat).reshape((*flat.shape[:-1], *kind.shape))
+    if kind.permutation is None:
+        return shaped
+    outer = flat.ndim - 1
+    axes = (*range(outer), *(outer + axis for axis in kind.permutation))
+    return shaped.transpose(axes) if isinstance(shaped, np.ndarray) else shaped.permute(axes)
 
 
-def names_in(schema: pa.Schema) -> set[str]:
-    """The names of the columns, and of their members at any depth."""
-    return {*schema.names, *(name for leaf in all_leaves(schema) for name in _prefixes(leaf.path))}
+class LeafColumn:
+    """Implements the protocol `Column`."""
+
+    def __init__(self, leaf: Leaf, storage: Storage, output: str) -> None:
+        self._leaf, self._storage = leaf, storage
+        self.name, self.output = leaf.name, output
+
+    def sparse_width(self) -> int:
+        if width := sparse.width_of(self._leaf.kind):
+            return width
+        raise DataError(f"it holds {self._leaf.layers[0]}, and no sparse rows")
+
+    def _refuse_sparse_rows(self) -> None:
+        if sparse.width_of(self._leaf.kind):
+            raise DataError("it holds sparse rows, whose fields are Dense and Sparse")
+
+    def as_text(self) -> dict[str, Any]:
+        self._refuse_sparse_rows()
+        if number_type(self._leaf.kind):
+            raise DataError(f"it holds {self._leaf.kind}, and no JSON text")
+        return {"flags": DECODE} if self._leaf.is_dictionary else {}
+
+    def as_values(
+        self, *, codes: Any = None, dtype: Any = None, fill: Any = None, padding: Any = None
+    ) -> Compiled:
+        self._refuse_sparse_rows()
+        leaf, kind = self._leaf, self._leaf.kind
+        if leaf.is_json:
+            if codes or any(option is not None for option in (dtype, fill, padding)):
+                raise DataError(leaves.NOT_ONE_TYPE)
+            return Json()._compile(self)
+        options: dict[str, Any] = {"flags": DECODE} if leaf.is_dictionary else {}
+        name = "int64" if pa.types.is_null(kind) else number_type(kind)
+        time_type, finisher = time_type_of(kind), None
+        if codes or (leaf.is_dictionary and codes is None):
+            options, fill = encoding(self._storage, leaf.path, kind, codes or Codes())
+            name, time_type = "int64", None
+        if dtype is not None:
+            name, time_type = dtypes.name_of(dtype), None
+            options["type"] = dtypes.hr_type(name, self.output)
+        elif time_type and self.output != "arrow":
+            name, options["type"] = "int64", _core.TYPES["int64"]
+            if self.output == "numpy":
+                finisher = functools.partial(np.ndarray.view, dtype=time_type)
+        for option, value in (("fill", fill), ("padding", padding)):
+            if value is None:
+                continue
+            if name is None:
+                raise DataError(f"it holds {kind}, and no numbers; make Codes of it")
+            options[option] = dtypes.bytes_of(_ticks(value, kind) if time_type else value, name)
+        tensor = self._tensor_type(is_padded=padding is not None)
+        if tensor is not None and name and ("type" in options or not pa.types.is_null(kind)):
+            finisher = functools.partial(_shape_tensors, tensor, finisher)
+        return Compiled(options, finisher)
+
+    def _tensor_type(self, *, is_padded: bool) -> pa.FixedShapeTensorType | None:
+        """The type of the innermost lists, if they are tensors and are not the padded ones."""
+        layers = self._leaf.layers
+        lists = [at for at, kind in enumerate(layers) if arrays.is_list(kind)]
+        kind = layers[lists[-1] - 1] if len(lists) > is_padded else None
+        return kind if isinstance(kind, pa.FixedShapeTensorType) else None
 
 
-def codes_in(field: Field | None) -> Codes | None:
-    return field._codes if field else None
-
-
-def check_inputs(schema: pa.Schema, field: Field) -> None:
-    for name in field._inputs:
-        kind = schema.field(name).type
-        field._check_input(name, kind, holds_numbers=holds_plain_numbers(kind))
-
-
-def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field:
-    """The leaf's own field, or one that it inherits from a struct, or else the default."""
-    if leaf.name in fields:
-        return fields[leaf.name]
-    for name in reversed(_prefixes(leaf.path)):
-        if name in fields and fields[name]._on_structs == "members" and number_type(leaf.kind):
-            return fields[name]
-    return Dense() if sparse.width_of(leaf.kind) else Field()
-
-
-def _check_names(leaves: list[Leaf], names: set[str], fields: Mapping[str, Field]) -> None:
+def _check_names(all_leaves: list[Leaf], names: set[str], fields: Mapping[str, Field]) -> None:
     if unfit := sorted(name for name in names if "\0" in name):
         raise DataError(f"column {unfit[0]!r} has a NUL in its name; select the other columns")
-    for name, count in collections.Counter(leaf.name for leaf in leaves).items():
+    for name, count in collections.Counter(leaf.name for leaf in all_leaves).items():
         if count > 1:
             raise DataError(
                 f"there are {count} columns or members named {name!r}; rename them, "
                 "or select the other columns"
             )
-    for leaf in leaves:
+    for leaf in all_leaves:
         if (field := fields.get(leaf.name)) and field._mask is not None:
             mask = ".".join((*leaf.path[:-1], field._mask))
             if mask in names:
@@ -83,12 +128,12 @@ def _check_names(leaves: list[Leaf], names: set[str], fields: Mapping[str, Field
             names.add(mask)
 
 
-def _as_dicts(schema: pa.Schema, leaves: list[Leaf], fields: Mapping[str, Field]) -> set[str]:
+def _as_dicts(schema: pa.Schema, all_leaves: list[Leaf], fields: Mapping[str, Field]) -> set[str]:
     """The names of the columns and members whose structs each come as a dict."""
     asked = {name for name, field in fields.items() if field._on_structs == "dicts"}
     with_fields = {name for name in fields if name not in asked}
-    for leaf in leaves:
-        names = _prefixes(leaf.path)
+    for leaf in all_leaves:
+        names = prefixes(leaf.path)
         has_own = leaf.name in fields and not (leaf.is_json and leaf.name in asked)
         if has_own or any(name in fields and name not in asked for name in names):
             with_fields.update(names)
@@ -97,14 +142,6 @@ def _as_dicts(schema: pa.Schema, leaves: list[Leaf], fields: Mapping[str, Field]
         for column in schema
         for path in objects.as_dicts(column.type, (column.name,), asked, with_fields)
     }
-
-
-@contextlib.contextmanager
-def _naming(column: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise DataError(f"column {column!r}: {error}") from error.__cause__
 
 
 def describe(
@@ -118,24 +155,28 @@ def describe(
         for column in storage.schema
         if column.name not in new and (column.name in fields or column.name not in inputs)
     )
-    leaves = all_leaves(schema, {n for n, f in fields.items() if f._on_structs == "whole"})
-    _check_names(leaves, names_in(schema) | new.keys(), fields)
-    as_dicts = set() if output == "arrow" else _as_dicts(schema, leaves, fields)
+    all_leaves = leaves.all_leaves(
+        schema, {n for n, f in fields.items() if f._on_structs == "whole"}
+    )
+    _check_names(all_leaves, leaves.names_in(schema) | new.keys(), fields)
+    as_dicts = set() if output == "arrow" else _as_dicts(schema, all_leaves, fields)
     described = [{"path": name, "flags": AS_STORED} for name in as_dicts]
     finishers: dict[str | None, Finisher] = {}
     # A new column has no stored values, so its leaf has the null type.
-    for leaf in [*(Leaf((name,), pa.null(), False, (pa.null(),)) for name in new), *leaves]:
-        with _naming(leaf.name):
-            if as_dicts.isdisjoint(_prefixes(leaf.path)):
-                field = field_of(leaf, fields)
-                check_inputs(storage.schema, field)
+    for leaf in [*(Leaf((name,), pa.null(), False, (pa.null(),)) for name in new), *all_leaves]:
+        try:
+            if as_dicts.isdisjoint(prefixes(leaf.path)):
+                field = leaves.field_of(leaf, fields)
+                leaves.check_inputs(storage.schema, field)
                 options, finisher = field._compile(LeafColumn(leaf, storage, output))
             else:
                 options, finisher = {}, objects.finisher(leaf.name, leaf.layers)
+        except ValueError as error:
+            raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
         if options or leaf.name in inputs:
             described.append({"path": leaf.name, **options})
         if finisher:
             finishers[leaf.name] = finisher
-    if output == "arrow" and (paths := {leaf.path for leaf in leaves if leaf.is_json}):
+    if output == "arrow" and (paths := {leaf.path for leaf in all_leaves if leaf.is_json}):
         finishers[None] = functools.partial(objects.with_json_types, paths)
     return tuple(described), finishers

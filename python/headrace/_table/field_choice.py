@@ -8,8 +8,8 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._fields.field import Field
 from headrace._fields.values import Values
-from headrace._table import codes, describe, json_type
-from headrace._table.leaves import NOT_ONE_TYPE, Leaf
+from headrace._table import codes, json_type
+from headrace._table.leaves import NOT_ONE_TYPE, Leaf, all_leaves, check_inputs, names_in
 from headrace._table.storage import Storage
 
 MOST_LISTED = 50
@@ -36,10 +36,10 @@ def _columns_with(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
 
 def _leaf(schema: pa.Schema, name: str) -> Leaf:
     columns = _columns_with(schema, [name])
-    for leaf in describe.all_leaves(columns):
+    for leaf in all_leaves(columns):
         if leaf.name == name:
             return leaf
-    if name in describe.names_in(columns):
+    if name in names_in(columns):
         raise _holds_structs(name)
     raise no_such_column(schema, name)
 
@@ -59,13 +59,13 @@ def changed(
     schema: pa.Schema, fields: Mapping[str, Field], changes: Mapping[str, Field | None]
 ) -> dict[str, Field]:
     columns = _columns_with(schema, changes)
-    names, leaves = describe.names_in(columns), {leaf.name for leaf in describe.all_leaves(columns)}
+    names, leaves = names_in(columns), {leaf.name for leaf in all_leaves(columns)}
     for name, field in changes.items():
         if not isinstance(field, Field | None):
             raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
         if field and field._inputs:
             _check_stored(schema, field._inputs)
-            describe.check_inputs(schema, field)
+            check_inputs(schema, field)
             if name in names and schema.get_field_index(name) < 0:
                 kind = type(field).__name__
                 raise ValueError(f"{name!r} is a member of a struct; give the {kind} another name")
@@ -96,7 +96,7 @@ def kept(
     if not fields:
         return {}
     stored = set(schema.names)
-    names = stored | describe.names_in(_columns_with(schema, fields.keys() - stored))
+    names = stored | names_in(_columns_with(schema, fields.keys() - stored))
     chosen = None if selected is None else set(selected)
     new = {
         name: fields[name]
@@ -121,4 +121,4 @@ def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
     leaf = _leaf(storage.schema, name)
     if leaf.is_json:
         raise DataError(f"column {name!r}: {NOT_ONE_TYPE}")
-    return codes.by_code(storage, leaf.path, leaf.kind, describe.codes_in(fields.get(name)))
+    return codes.by_code(storage, leaf.path, leaf.kind, fields.get(name, Field())._codes)

@@ -1,5 +1,6 @@
 /* Values of any type, as their codes among the categories. */
 #include "base/options.h"
+#include "fields/categories.h"
 #include "fields/convert.h"
 #include "fields/kinds/numbers.h"
 
@@ -12,7 +13,7 @@ enum {
 
 typedef struct codes_plan {
     hr_numbers numbers; /* the type of the codes, and what nulls and padding become */
-    hr_vocabulary categories;
+    hr_categories categories;
     bool has_unknown;
     int64_t unknown;
 } codes_plan;
@@ -37,14 +38,6 @@ static bool applies(const hr_arrow_type *from, const hr_request *request) {
     return wants_codes(request) || request->options->category_offsets || request->options->unknown;
 }
 
-/* The bytes by which a value is looked up: the same for both zeros, and for every NaN. */
-static hr_value key_of(const hr_arrow_type *type, hr_value value) {
-    double number = hr_value_as_float(type, value);
-    if (number == 0) value.data = "\0\0\0\0\0\0\0\0";
-    if (isnan(number)) value.data = "\xff\xff\xff\xff\xff\xff\xff\xff";
-    return value;
-}
-
 static hr_status add_given_categories(codes_plan *codes, const hr_field_options *options,
                                       hr_error *err) {
     const int64_t *offsets = options->category_offsets;
@@ -54,8 +47,8 @@ static hr_status add_given_categories(codes_plan *codes, const hr_field_options 
             return hr_fail(err, HR_INVALID, "category_offsets must rise, within category_bytes");
         hr_value value = {size ? options->category_bytes + offsets[i] : "", (size_t)size};
         int64_t code = options->category_codes ? options->category_codes[i] : i;
-        HR_TRY(
-            hr_vocabulary_add(&codes->categories, key_of(codes->numbers.from, value), code, err));
+        hr_value key = hr_category_key(codes->numbers.from, value);
+        HR_TRY(hr_vocabulary_add(&codes->categories.codes, key, code, err));
     }
     return HR_OK;
 }
@@ -72,20 +65,15 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     codes->has_unknown = options->unknown;
     if (options->unknown) codes->unknown = *options->unknown;
     step->has_bitmap &= !codes->numbers.has_fill;
-    step->needs_scan = !options->category_offsets && step->from->layout != HR_NULLS;
+    codes->categories =
+        (hr_categories){.type = step->from, .is_dictionary = request->is_dictionary};
+    if (!options->category_offsets) step->categories = &codes->categories;
     HR_TRY(add_given_categories(codes, options, err));
     return hr_schema_add(planner->schema, request->name, hr_field_of(to), err);
 }
 
 static void free_plan(void *codes) {
-    hr_vocabulary_free(&((codes_plan *)codes)->categories);
-}
-
-static hr_status scan(hr_step *step, hr_value value, hr_error *err) {
-    hr_vocabulary *categories = &((codes_plan *)step->plan)->categories;
-    if (isnan(hr_value_as_float(step->from, value))) return HR_OK;
-    return hr_vocabulary_add(categories, key_of(step->from, value), (int64_t)categories->count,
-                             err);
+    hr_vocabulary_free(&((codes_plan *)codes)->categories.codes);
 }
 
 static hr_status write_code(const codes_plan *codes, hr_value value, char *to, hr_error *err) {
@@ -93,8 +81,8 @@ static hr_status write_code(const codes_plan *codes, hr_value value, char *to, h
     const hr_numbers *numbers = &codes->numbers;
     const hr_arrow_type *from = numbers->from;
     bool is_float = hr_types[from->element].kind == 'f';
-    const int64_t *code =
-        hr_vocabulary_find(&codes->categories, is_float ? key_of(from, value) : value);
+    const int64_t *code = hr_vocabulary_find(&codes->categories.codes,
+                                             is_float ? hr_category_key(from, value) : value);
     if (!code && isnan(hr_value_as_float(from, value))) {
         if (numbers->has_fill) return memcpy(to, numbers->fill, hr_types[numbers->to].size), HR_OK;
         code = &null_code;
@@ -139,6 +127,5 @@ const hr_field_kind hr_codes_kind = {
     .plan = plan,
     .plan_size = sizeof(codes_plan),
     .free_plan = free_plan,
-    .scan = scan,
     .gather = gather,
 };

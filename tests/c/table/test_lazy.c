@@ -413,7 +413,7 @@ static void forked_workers_and_positions_are_refused(void **state) {
     hr_table_release(table);
 }
 
-static void codes_need_their_categories(void **state) {
+static void given_categories_need_no_read(void **state) {
     (void)state;
     hr_table_reader reader = new_reader(0);
     hr_field_options codes = {sizeof codes, "x", HR_FIELD_CODES, .unknown = &(int64_t){9}};
@@ -424,14 +424,12 @@ static void codes_need_their_categories(void **state) {
     hr_loader *loader;
     hr_error err;
     assert_int_equal(hr_table_from_reader(&reader, &table, NULL), HR_OK);
-    assert_int_equal(hr_source_from_table(table, &options, &source, &err), HR_INVALID);
-    expect_text(err.message, "column 'x' becomes codes");
-
     codes.n_categories = 2;
     codes.category_bytes = (const char *)(int64_t[]){6, 0};
     codes.category_offsets = (int64_t[]){0, 8, 16};
     hr_loader_options loading = {sizeof loading, .batch_size = 3};
     expect_ok(hr_source_from_table(table, &options, &source, &err), &err);
+    assert_int_equal(seen.calls, 0);
     expect_ok(hr_loader_new(source, &loading, &loader, &err), &err);
     hr_iter *iter = new_iter(loader);
     hr_batch *batch = next_batch(iter);
@@ -543,6 +541,83 @@ static void a_schema_is_exported_or_the_lack_of_memory_is_reported(void **state)
     hr_table_release(table);
 }
 
+static hr_status find_categories(hr_table_reader reader, hr_error *err) {
+    hr_field_options codes = {sizeof codes, "x", .flags = HR_FIELD_CODES};
+    hr_table_options options = {sizeof options, .fields = (const hr_field_options *[]){&codes},
+                                .n_fields = 1};
+    hr_table *table;
+    hr_source *source = NULL;
+    struct ArrowArray found;
+    struct ArrowSchema type;
+    hr_status status = hr_table_from_reader(&reader, &table, err);
+    if (status == HR_OK) status = hr_source_from_table(table, &options, &source, err);
+    assert_int_equal(seen.rows_in_memory + seen.schemas + seen.bad_requests, 0);
+    if (status == HR_OK) status = hr_source_categories(source, "x", &found, &type, err);
+    hr_source_release(source);
+    hr_table_release(table);
+    if (status != HR_OK) return status;
+    assert_string_equal(type.format, "l");
+    assert_int_equal(found.length, starts[reader.n_chunks]);
+    for (int64_t i = 0; i < found.length; i++)
+        assert_int_equal(((const int64_t *)found.buffers[1])[i], 3 * i);
+    found.release(&found);
+    type.release(&type);
+    return HR_OK;
+}
+
+static void finding_categories_reads_each_chunk_once_and_holds_one_read(void **state) {
+    (void)state;
+    hr_error err;
+    for (int load_rows = 0; load_rows <= 7 * CHUNK_ROWS; load_rows += 7 * CHUNK_ROWS) {
+        expect_ok(find_categories(new_reader(load_rows), &err), &err);
+        for (int i = 0; i < CHUNKS; i++) assert_int_equal(seen.reads[i], i != 7);
+        assert_int_equal(seen.calls, load_rows ? CHUNKS / 7 + 1 : CHUNKS - 1);
+        assert_int_equal(seen.most_rows, load_rows ? load_rows : 2 * CHUNK_ROWS);
+    }
+}
+
+static void a_failed_read_ends_the_search_for_categories(void **state) {
+    (void)state;
+    const hr_status wanted[] = {
+        [FAILS] = HR_SYSTEM,
+        [SAYS_END] = HR_DATA,
+        [IS_INTERRUPTED_ONCE] = HR_INTERRUPTED,
+        [RETURNS_NOTHING] = HR_DATA,
+        [RETURNS_TOO_FEW] = HR_DATA,
+        [RETURNS_ANOTHER_TYPE] = HR_DATA,
+    };
+    for (mistake each = FAILS; each <= RETURNS_ANOTHER_TYPE; each++) {
+        hr_table_reader reader = new_reader(0);
+        hr_error err;
+        seen.mistake = each;
+        assert_int_equal(find_categories(reader, NULL), wanted[each]);
+        seen.was_interrupted = false;
+        assert_int_equal(find_categories(reader, &err), wanted[each]);
+        assert_int_equal(err.status, wanted[each]);
+        assert_int_equal(err.os_error, each == FAILS ? EIO : 0);
+        expect_text(err.message, "finding the categories: reading chunk 20: ");
+        assert_int_equal(seen.reads[BAD_CHUNK + 1], 0);
+    }
+}
+
+static void categories_are_found_or_the_lack_of_memory_is_reported(void **state) {
+    (void)state;
+    for (int variant = 0; variant < 4; variant++) {
+        fault next = {.kind = FAULT_ALLOCATION, .from_then_on = variant & 1};
+        for (bool struck = true; struck;) {
+            hr_table_reader reader = new_reader(variant & 2 ? 3 * CHUNK_ROWS : 0);
+            reader.n_chunks = 8; /* the last is empty */
+            hr_error err = {0};
+            next.nth++;
+            arm_fault(next);
+            hr_status status = find_categories(reader, &err);
+            struck = disarm_fault();
+            assert_int_equal(status, struck ? HR_NO_MEMORY : HR_OK);
+        }
+        assert_true(next.nth > 30);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(without_shuffling_rows_come_in_order_from_a_few_chunks),
@@ -556,7 +631,10 @@ int main(void) {
         TEST(a_forked_child_can_iterate_over_the_loader),
         TEST(a_table_without_rows_has_no_batches),
         TEST(forked_workers_and_positions_are_refused),
-        TEST(codes_need_their_categories),
+        TEST(given_categories_need_no_read),
+        TEST(finding_categories_reads_each_chunk_once_and_holds_one_read),
+        TEST(a_failed_read_ends_the_search_for_categories),
+        TEST(categories_are_found_or_the_lack_of_memory_is_reported),
         TEST(a_bad_reader_is_refused_and_not_destroyed),
         TEST(an_epoch_is_right_or_the_lack_of_memory_is_reported),
         TEST(a_schema_is_exported_or_the_lack_of_memory_is_reported),
