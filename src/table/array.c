@@ -22,18 +22,8 @@ static view view_at(const hr_arrow_type *type, const hr_array *data, int64_t i) 
     return found;
 }
 
-hr_value hr_array_value(const hr_arrow_type *type, const hr_array *data, int64_t i) {
-    static const char booleans[] = {0, 1};
-    if (type->layout == HR_BITS)
-        return (hr_value){booleans + hr_bit(data->buffers[1], data->offset + i), 1};
-    if (type->layout == HR_VARYING_BYTES) {
-        hr_range range = hr_array_range(type, data, i);
-        const char *bytes = range.count ? (const char *)data->buffers[2] + range.start : "";
-        return (hr_value){bytes, (size_t)range.count};
-    }
-    if (type->width == 0) return (hr_value){"", 0};
+hr_value hr_array_viewed_value(const hr_arrow_type *type, const hr_array *data, int64_t i) {
     const char *at = hr_array_at(type, data, 1, i);
-    if (type->layout != HR_BYTE_VIEWS) return (hr_value){at, (size_t)type->width};
     view found = view_at(type, data, i);
     if (found.size <= MOST_INLINE) return (hr_value){at + sizeof found.size, (size_t)found.size};
     const char *bytes = data->buffers[FIRST_VIEWED + found.buffer];

@@ -69,8 +69,22 @@ static inline hr_range hr_array_range(const hr_arrow_type *type, const hr_array 
                       hr_read_signed(hr_array_at(type, data, 1, i + 1), type->width) - start};
 }
 
+/* hr_array_value, for string and binary views. */
+hr_value hr_array_viewed_value(const hr_arrow_type *type, const hr_array *data, int64_t i);
+
 /* The bytes of a value that has no parts, and is not null. A bool is one byte. */
-hr_value hr_array_value(const hr_arrow_type *type, const hr_array *data, int64_t i);
+static inline hr_value hr_array_value(const hr_arrow_type *type, const hr_array *data, int64_t i) {
+    static const char booleans[] = {0, 1};
+    if (type->layout == HR_VARYING_BYTES) {
+        hr_range range = hr_array_range(type, data, i);
+        const char *bytes = range.count ? (const char *)data->buffers[2] + range.start : "";
+        return (hr_value){bytes, (size_t)range.count};
+    }
+    if (type->layout == HR_BITS)
+        return (hr_value){booleans + hr_bit(data->buffers[1], data->offset + i), 1};
+    if (type->layout == HR_BYTE_VIEWS) return hr_array_viewed_value(type, data, i);
+    return (hr_value){type->width ? hr_array_at(type, data, 1, i) : "", (size_t)type->width};
+}
 
 /* A dictionary's index, which may be out of range. */
 int64_t hr_array_index(const hr_arrow_type *type, const hr_array *data, int64_t i);

@@ -19,9 +19,7 @@ class Vocabulary(dict[Any, int]):
     def __missing__(self, token: Any) -> int:
         if token is None:
             return NULL_CODE
-        if getattr(token, "ndim", None) == 0 and hash(token) == id(
-            token
-        ):  # such as a scalar tensor
+        if getattr(token, "ndim", None) == 0 and hash(token) == id(token):  # a scalar tensor
             return self[token.item()]
         if self.unknown is None:
             raise DataError(f"{token!r:.200} is not among the categories; give Codes an unknown=")

@@ -9,7 +9,7 @@ from headrace._errors import DataError
 from headrace._fields.field import Field
 from headrace._fields.values import Values
 from headrace._table import codes, json_type
-from headrace._table.leaves import NOT_ONE_TYPE, Leaf, all_leaves, check_inputs, names_in
+from headrace._table.leaves import NOT_ONE_TYPE, all_leaves, check_inputs, names_in
 from headrace._table.storage import Storage
 
 MOST_LISTED = 50
@@ -32,16 +32,6 @@ def _columns_with(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     parts = (name.split(".") for name in names)
     prefixes = {".".join(part[:end]) for part in parts for end in range(1, len(part) + 1)}
     return pa.schema(schema.field(n) for n in prefixes if schema.get_field_index(n) >= 0)
-
-
-def _leaf(schema: pa.Schema, name: str) -> Leaf:
-    columns = _columns_with(schema, [name])
-    for leaf in all_leaves(columns):
-        if leaf.name == name:
-            return leaf
-    if name in names_in(columns):
-        raise _holds_structs(name)
-    raise no_such_column(schema, name)
 
 
 def _inputs_of(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
@@ -116,9 +106,11 @@ def kept(
 
 def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
     """The value of each code: a list, or a dict if the codes are negative or far apart."""
-    if not isinstance(name, str):
-        raise no_such_column(storage.schema, name)
-    leaf = _leaf(storage.schema, name)
+    columns = _columns_with(storage.schema, [name] if isinstance(name, str) else [])
+    leaf = next((leaf for leaf in all_leaves(columns) if leaf.name == name), None)
+    if leaf is None:
+        is_struct = len(columns) and name in names_in(columns)
+        raise _holds_structs(name) if is_struct else no_such_column(storage.schema, name)
     if leaf.is_json:
         raise DataError(f"column {name!r}: {NOT_ONE_TYPE}")
     return codes.by_code(storage, leaf.path, leaf.kind, fields.get(name, Field())._codes)

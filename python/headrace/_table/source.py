@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,8 @@ from headrace._order.options import OrderOptions
 from headrace._table import choosing, describe, ordering, rows, stacked_copy
 from headrace._table.base import Chunking, Exported
 from headrace._table.storage import Resident, Storage, starts_of
+
+T = TypeVar("T")
 
 
 def _record_batch(schema: object, array: object) -> pa.RecordBatch:
@@ -38,19 +40,15 @@ class TableSource:
         self._memo: dict[Any, Any] = {}
         self.is_random = any(f._is_random for f in fields.values())
 
-    def _once(self, key: Any, make: Callable[[], Any]) -> Any:
+    def _once(self, key: Any, make: Callable[[], T]) -> T:
         """Not functools.cached_property, whose lock a fork may copy while it is held."""
         if key not in self._memo:
             self._memo[key] = make()
-        return self._memo[key]
+        return self._memo[key]  # type: ignore[no-any-return]
 
     @property
     def resident(self) -> Resident | None:
-        storage = self._storage
-        found: Resident | None = self._once(
-            "resident", lambda: storage.resident(storage.schema.names)
-        )
-        return found
+        return self._once("resident", lambda: self._storage.resident(self._storage.schema.names))
 
     def with_arrays(self, order_options: OrderOptions) -> OrderOptions:
         return ordering.with_arrays(order_options, self._storage, self._fields)
@@ -74,12 +72,11 @@ class TableSource:
             storage, fields = stacked_copy.with_stacks_copied(self._storage, self._fields, gather)
             return None if storage is self._storage else TableSource(storage, fields)
 
-        return (self.resident and self._once("for shuffling", make)) or self
+        return (self._once("for shuffling", make) or self) if self.resident else self
 
     def gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
         key = output, self._storage.load_rows and block_rows
-        found: _core.Gatherer = self._once(key, lambda: self._new_gatherer(*key))
-        return found
+        return self._once(key, lambda: self._new_gatherer(*key))
 
     def _new_gatherer(self, output: str, block_rows: int) -> _core.Gatherer:
         storage, chunks, positions = self._storage, None, None

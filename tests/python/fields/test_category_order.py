@@ -132,3 +132,9 @@ def test_a_chunk_of_another_type_is_refused():
 def test_a_part_that_does_not_fit_a_narrow_decimal_is_refused():
     with pytest.raises(pa.ArrowInvalid, match="does not fit"):
         categories.merge([SORTED["decimal128(38, 2)"]], pa.decimal32(9, 1), is_dictionary=False)
+
+
+def test_many_categories_of_many_lengths():
+    texts = [f"{n}{'x' * (n % 20)}" for n in np.random.default_rng(0).integers(0, 20000, 50000)]
+    wanted = sorted(set(texts))
+    check([texts[:30000], texts[30000:]], wanted, np.searchsorted(wanted, texts).tolist())
