@@ -152,7 +152,7 @@ hr_status hr_categories_finish(hr_categories *self, hr_error *err) {
 
 /* Gives the array a zeroed buffer. NULL if memory ran out. */
 static void *add_buffer(hr_array *array, int buffer, size_t size) {
-    void *memory = calloc(size ? size : 1, 1);
+    void *memory = calloc(size + 1, 1); /* calloc may return NULL for 0 bytes */
     hr_array_give(array, buffer, memory);
     return memory;
 }

@@ -170,7 +170,10 @@ def describe(
                 leaves.check_inputs(storage.schema, field)
                 options, finisher = field._compile(LeafColumn(leaf, storage, output))
             else:
-                options, finisher = {}, objects.finisher(leaf.name, leaf.layers)
+                options, finisher = (
+                    {},
+                    objects.finisher(leaf.name, leaf.layers, is_json=leaf.is_json),
+                )
         except ValueError as error:
             raise DataError(f"column {leaf.name!r}: {error}") from error.__cause__
         if options or leaf.name in inputs:

@@ -9,7 +9,8 @@ import pyarrow as pa
 from headrace import _core
 from headrace._fields.field import Field
 from headrace._fields.sparse import Dense
-from headrace._table import categories, objects, sparse
+from headrace._table import categories, sparse
+from headrace._table.json_type import JSON
 from headrace._table.storage import Path
 
 NOT_ONE_TYPE = "it holds JSON values of more than one type; use map to make a column of one type"
@@ -27,7 +28,7 @@ class Leaf(NamedTuple):
 
     @property
     def is_json(self) -> bool:
-        return objects.holds_json(self.layers)
+        return any(isinstance(kind, type(JSON)) for kind in self.layers)
 
 
 def time_type_of(kind: pa.DataType) -> np.dtype[Any] | None:

@@ -1,7 +1,7 @@
 """Columns that come as Python objects: JSON, and lists of structs."""
 
 import functools
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -12,10 +12,6 @@ from headrace._table import arrays, categories, sparse
 from headrace._table.base import Exported
 from headrace._table.json_type import JSON
 from headrace._table.storage import Path
-
-
-def holds_json(layers: Iterable[pa.DataType]) -> bool:
-    return any(isinstance(kind, type(JSON)) for kind in layers)
 
 
 def as_dicts(
@@ -49,9 +45,11 @@ def _from_storage(column: str, kind: pa.DataType, stored: pa.DataType, values: l
         ) from None
 
 
-def finisher(column: str, layers: tuple[pa.DataType, ...]) -> Callable[[Any], Any] | None:
+def finisher(
+    column: str, layers: tuple[pa.DataType, ...], *, is_json: bool
+) -> Callable[[Any], Any] | None:
     """For a leaf inside such dicts: turns the numbers or bytes from C into Python's values."""
-    if holds_json(layers):
+    if is_json:
         return functools.partial(parse_json, column)
     kind = stored = layers[-1]
     if pa.types.is_decimal(kind):
