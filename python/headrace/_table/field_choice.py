@@ -8,8 +8,8 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._fields.field import Field
 from headrace._fields.values import Values
-from headrace._table import codes, describe, json_type
-from headrace._table.leaves import NOT_ONE_TYPE, Leaf
+from headrace._table import codes, json_type
+from headrace._table.leaves import NOT_ONE_TYPE, all_leaves, check_inputs, names_in
 from headrace._table.storage import Storage
 
 MOST_LISTED = 50
@@ -34,16 +34,6 @@ def _columns_with(schema: pa.Schema, names: Iterable[str]) -> pa.Schema:
     return pa.schema(schema.field(n) for n in prefixes if schema.get_field_index(n) >= 0)
 
 
-def _leaf(schema: pa.Schema, name: str) -> Leaf:
-    columns = _columns_with(schema, [name])
-    for leaf in describe.all_leaves(columns):
-        if leaf.name == name:
-            return leaf
-    if name in describe.names_in(columns):
-        raise _holds_structs(name)
-    raise no_such_column(schema, name)
-
-
 def _inputs_of(fields: Mapping[str, Field]) -> dict[str, tuple[str, ...]]:
     """The inputs of each field that makes a new column."""
     return {name: field._inputs for name, field in fields.items() if field._inputs}
@@ -59,13 +49,13 @@ def changed(
     schema: pa.Schema, fields: Mapping[str, Field], changes: Mapping[str, Field | None]
 ) -> dict[str, Field]:
     columns = _columns_with(schema, changes)
-    names, leaves = describe.names_in(columns), {leaf.name for leaf in describe.all_leaves(columns)}
+    names, leaves = names_in(columns), {leaf.name for leaf in all_leaves(columns)}
     for name, field in changes.items():
         if not isinstance(field, Field | None):
             raise TypeError(f"{name} should be a field such as headrace.Pad, but got {field!r}")
         if field and field._inputs:
             _check_stored(schema, field._inputs)
-            describe.check_inputs(schema, field)
+            check_inputs(schema, field)
             if name in names and schema.get_field_index(name) < 0:
                 kind = type(field).__name__
                 raise ValueError(f"{name!r} is a member of a struct; give the {kind} another name")
@@ -96,7 +86,7 @@ def kept(
     if not fields:
         return {}
     stored = set(schema.names)
-    names = stored | describe.names_in(_columns_with(schema, fields.keys() - stored))
+    names = stored | names_in(_columns_with(schema, fields.keys() - stored))
     chosen = None if selected is None else set(selected)
     new = {
         name: fields[name]
@@ -116,9 +106,11 @@ def kept(
 
 def categories(storage: Storage, fields: Mapping[str, Field], name: str) -> Any:
     """The value of each code: a list, or a dict if the codes are negative or far apart."""
-    if not isinstance(name, str):
-        raise no_such_column(storage.schema, name)
-    leaf = _leaf(storage.schema, name)
+    columns = _columns_with(storage.schema, [name] if isinstance(name, str) else [])
+    leaf = next((leaf for leaf in all_leaves(columns) if leaf.name == name), None)
+    if leaf is None:
+        is_struct = len(columns) and name in names_in(columns)
+        raise _holds_structs(name) if is_struct else no_such_column(storage.schema, name)
     if leaf.is_json:
         raise DataError(f"column {name!r}: {NOT_ONE_TYPE}")
-    return codes.by_code(storage, leaf.path, leaf.kind, describe.codes_in(fields.get(name)))
+    return codes.by_code(storage, leaf.path, leaf.kind, fields.get(name, Field())._codes)
