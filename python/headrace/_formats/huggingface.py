@@ -15,12 +15,10 @@ from headrace._table.derived import Taken
 from headrace._table.json_type import JSON
 from headrace._table.storage import Memory, Path, Storage
 
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-
 
 def _shaped(kind: pa.DataType, shape: list[int | None]) -> pa.DataType:
     kind = getattr(kind, "storage_type", kind)
-    if not (shape and isinstance(kind, _LISTS)):
+    if not (shape and isinstance(kind, arrays.LISTS)):
         return kind
     return pa.list_(_shaped(kind.value_type, shape[1:]), shape[0] or -1)
 
@@ -41,7 +39,7 @@ def _type_for(
         case {"_type": "Json"} if getattr(kind, "extension_name", None) == "arrow.json":
             return JSON if feature.get("decode", True) else kind
         case [inner] | {"_type": "List" | "LargeList" | "Sequence", "feature": inner}:
-            if isinstance(kind, _LISTS):
+            if isinstance(kind, arrays.LISTS):
                 return arrays.with_element(kind, _type_for(inner, kind.value_type, path, classes))
             if isinstance(inner, dict):  # a Sequence of a dict is stored as a dict of lists
                 return _type_for({n: [member] for n, member in inner.items()}, kind, path, classes)

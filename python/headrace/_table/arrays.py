@@ -1,6 +1,6 @@
 """Operations that pyarrow lacks or gets wrong, for arrays of any type."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,34 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 
+LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+
 
 def is_list(kind: pa.DataType) -> bool:
-    views = pa.ListViewType | pa.LargeListViewType
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.MapType | views
-    )
+    return isinstance(kind, (*LISTS, pa.MapType, pa.ListViewType, pa.LargeListViewType))
+
+
+def children(kind: pa.DataType) -> Iterable[pa.Field]:
+    """The members of a struct, or the one element field of a list or map."""
+    return map(kind.field, range(kind.num_fields))
+
+
+def with_children(kind: pa.DataType, fields: Sequence[pa.Field]) -> pa.DataType:
+    """The same kind of struct, map or list, with other children."""
+    if pa.types.is_struct(kind):
+        return pa.struct(fields)
+    if pa.types.is_map(kind):
+        return pa.map_(*fields[0].type, kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(fields[0], kind.list_size)
+    makers = (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
+    return next(made for make in makers if (made := make(fields[0])).id == kind.id)
+
+
+def with_child_arrays(array: pa.Array, kind: pa.DataType, inner: list[pa.Array]) -> pa.Array:
+    """The structs or lists of an array that has no offset, around other values."""
+    buffers = array.buffers()[: kind.num_buffers]
+    return pa.Array.from_buffers(kind, len(array), buffers, children=inner)
 
 
 def element_type(kind: pa.DataType) -> pa.DataType:
@@ -26,14 +48,12 @@ def contains_type(kind: pa.DataType, test: Callable[[pa.DataType], bool]) -> boo
     """Whether the type, or any type nested in it, passes the test."""
     if isinstance(kind, pa.BaseExtensionType):
         return contains_type(kind.storage_type, test)
-    return test(kind) or any(
-        contains_type(kind.field(i).type, test) for i in range(kind.num_fields)
-    )
+    return test(kind) or any(contains_type(child.type, test) for child in children(kind))
 
 
 def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
-    """The same kind of list (plain, large or fixed-size) with another element type."""
-    item = kind.value_field.with_type(element)
+    """A plain, large or fixed-size list with another element type. A map gives a plain list."""
+    item = kind.field(0).with_type(element)
     if pa.types.is_large_list(kind):
         return pa.large_list(item)
     return pa.list_(item, getattr(kind, "list_size", -1))
@@ -41,10 +61,6 @@ def with_element(kind: pa.DataType, element: pa.DataType) -> pa.DataType:
 
 def without_views(kind: pa.DataType) -> pa.DataType:
     """Replaces string and binary views, because pyarrow cannot `take` from them."""
-
-    def plain(field: pa.Field) -> pa.Field:
-        return field.with_type(without_views(field.type))
-
     if isinstance(kind, pa.BaseExtensionType):
         storage = without_views(kind.storage_type)
         return kind if storage == kind.storage_type else storage
@@ -52,12 +68,8 @@ def without_views(kind: pa.DataType) -> pa.DataType:
         return pa.large_string()
     if pa.types.is_binary_view(kind):
         return pa.large_binary()
-    if pa.types.is_struct(kind):
-        return pa.struct(map(plain, kind))
-    if pa.types.is_map(kind):
-        return pa.map_(plain(kind.key_field), plain(kind.item_field), kind.keys_sorted)
-    if isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
-        return with_element(kind, without_views(kind.value_type))
+    if isinstance(kind, (pa.StructType, pa.MapType, *LISTS)):
+        return with_children(kind, [f.with_type(without_views(f.type)) for f in children(kind)])
     return kind
 
 
@@ -73,18 +85,16 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
     return result
 
 
-def _depth_of_fixed_lists(kind: pa.DataType) -> int:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _depth_of_fixed_lists(kind.storage_type)
-    inner = (_depth_of_fixed_lists(kind.field(i).type) for i in range(kind.num_fields))
-    return max(inner, default=0) + isinstance(kind, pa.FixedSizeListType)
+def _nests_fixed_lists(kind: pa.DataType) -> bool:
+    is_fixed = pa.types.is_fixed_size_list
+    return contains_type(kind, lambda k: is_fixed(k) and contains_type(k.value_type, is_fixed))
 
 
 def _take(array: pa.Array, rows: Any) -> pa.Array:
     """Casts only the views themselves, because pyarrow's cast damages some nested types."""
     kind = array.type
     if without_views(kind) == kind:
-        if _depth_of_fixed_lists(kind) > 1:  # pyarrow misreads their offsets; a copy has none
+        if _nests_fixed_lists(kind):  # pyarrow misreads their offsets; a copy has none
             array = pa.concat_arrays([array])
         return array.take(rows)
     if isinstance(kind, pa.BaseExtensionType):
@@ -96,17 +106,10 @@ def _take(array: pa.Array, rows: Any) -> pa.Array:
         return pa.StructArray.from_arrays(members, fields=list(kind), mask=mask)
     if not is_list(kind):
         return cast(array.cast(without_views(kind)).take(rows), kind)
-
-    def lists(of: pa.DataType, like: pa.Array, elements: pa.Array) -> pa.Array:
-        buffers = like.buffers()[: kind.num_buffers]
-        return pa.Array.from_buffers(of, len(like), buffers, children=[elements])
-
     array = pa.concat_arrays([array])  # the copy has no offset and no unused elements
-    numbers = pa.list_(pa.int64(), getattr(kind, "list_size", -1))
-    if pa.types.is_large_list(kind):
-        numbers = pa.large_list(pa.int64())
-    taken = lists(numbers, array, pa.array(np.arange(len(array.values)))).take(rows)
-    return lists(kind, taken, _take(array.values, taken.values))
+    numbers = pa.array(np.arange(len(array.values)))
+    taken = with_child_arrays(array, with_element(kind, numbers.type), [numbers]).take(rows)
+    return with_child_arrays(taken, kind, [_take(array.values, taken.values)])
 
 
 def take(batch: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:

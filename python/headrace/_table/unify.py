@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._table import arrays, class_names, json_type, sparse
-from headrace._table.arrays import contains_type
+from headrace._table.arrays import children, contains_type
 from headrace._table.json_type import JSON
 
 _TEXT = (pa.string(), pa.large_string(), pa.string_view())
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 
 
 class ConflictError(Exception):
@@ -22,24 +21,21 @@ class ConflictError(Exception):
 
 
 def _fits_json(kind: pa.DataType) -> bool:
-    if isinstance(kind, (pa.StructType, *_LISTS)):
-        return all(_fits_json(kind.field(i).type) for i in range(kind.num_fields))
+    if isinstance(kind, (pa.StructType, *arrays.LISTS)):
+        return all(_fits_json(child.type) for child in children(kind))
     tests = (pa.types.is_null, pa.types.is_boolean, pa.types.is_integer, pa.types.is_floating)
     return kind in (JSON, *_TEXT) or any(test(kind) for test in tests)
 
 
 def _common_plain_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
-    def either(test: object) -> bool:
-        return any(map(test, (a, b)))  # type: ignore[call-overload]
-
     if (a in _TEXT) != (b in _TEXT):  # pyarrow would make bytes of the text
         raise ConflictError
-    if either(pa.types.is_decimal):
-        if either(pa.types.is_floating):
+    if any(map(pa.types.is_decimal, (a, b))):
+        if any(map(pa.types.is_floating, (a, b))):
             raise ConflictError
         # pyarrow leaves too few digits for an int64.
         a, b = (pa.decimal128(20) if pa.types.is_integer(each) else each for each in (a, b))
-    if pa.uint64() in (a, b) and either(pa.types.is_signed_integer):
+    if pa.uint64() in (a, b) and any(map(pa.types.is_signed_integer, (a, b))):
         return pa.uint64()  # writers use it for values that int64 cannot hold
     if pa.types.is_timestamp(a) and pa.types.is_timestamp(b) and a.tz and b.tz:
         b = pa.timestamp(b.unit, a.tz)  # the same instants
@@ -107,7 +103,7 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
     if both(pa.MapType):
         keys = _common_field(a.key_field, b.key_field)
         return pa.map_(keys, _common_field(a.item_field, b.item_field))
-    return _common_list_type(a, b) if both(_LISTS) else _common_plain_type(a, b)
+    return _common_list_type(a, b) if both(arrays.LISTS) else _common_plain_type(a, b)
 
 
 def _would_gain_keys(a: pa.Field, kind: pa.DataType) -> bool:

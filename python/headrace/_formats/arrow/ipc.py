@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import pyarrow as pa
 import pyarrow.feather
 
-from headrace._table.arrays import contains_type
+from headrace._table.arrays import LISTS, children, contains_type, with_children
 
 _END = b"\xff\xff\xff\xff\0\0\0\0"
 _BINARY = {
@@ -17,20 +17,12 @@ _BINARY = {
 
 def _layout_only(kind: pa.DataType) -> pa.DataType:
     """The same layout without rules for values, because validating text would read every byte."""
-
-    def bare(field: pa.Field) -> pa.Field:
-        return pa.field(field.name, _layout_only(field.type))
-
     if isinstance(kind, pa.BaseExtensionType):
         return _layout_only(kind.storage_type)
     if pa.types.is_decimal(kind) or pa.types.is_date(kind) or pa.types.is_time(kind):
         return pa.binary(kind.bit_width // 8)
-    if pa.types.is_struct(kind):
-        return pa.struct(map(bare, kind))
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(bare(kind.value_field), kind.list_size)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(bare(kind.value_field))
+    if isinstance(kind, (pa.StructType, *LISTS)):
+        return with_children(kind, [pa.field(f.name, _layout_only(f.type)) for f in children(kind)])
     return _BINARY.get(kind, kind)
 
 

@@ -17,18 +17,6 @@ def _is_view(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string_view(kind) or pa.types.is_binary_view(kind))
 
 
-def _with_members(kind: pa.DataType, children: list[pa.Array]) -> pa.DataType:
-    fields = [kind.field(i).with_type(child.type) for i, child in enumerate(children)]
-    if pa.types.is_struct(kind):
-        return pa.struct(fields)
-    if pa.types.is_map(kind):
-        return pa.map_(*fields[0].type, kind.keys_sorted)
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(fields[0], kind.list_size)
-    makers = (pa.list_, pa.large_list, pa.list_view, pa.large_list_view)
-    return next(made for make in makers if (made := make(fields[0])).id == kind.id)
-
-
 def _with_dictionary(array: pa.DictionaryArray, path: Path, values: pa.Array) -> pa.Array:
     kind, own = array.type, array.dictionary.cast(values.type)
     fits = len(values) - 1 <= np.iinfo(kind.index_type.to_pandas_dtype()).max
@@ -70,7 +58,6 @@ def recode(array: pa.Array, path: Path, categories: Categories) -> pa.Array:
         children = [recode(array.values, path, categories)]
     else:
         return array
-    buffers = array.buffers()[: kind.num_buffers]
-    return pa.Array.from_buffers(
-        _with_members(kind, children), len(array), buffers, children=children
-    )
+    pairs = zip(arrays.children(kind), children, strict=True)
+    kind = arrays.with_children(kind, [field.with_type(child.type) for field, child in pairs])
+    return arrays.with_child_arrays(array, kind, children)
