@@ -9,7 +9,7 @@ from headrace._errors import DataError
 from headrace._formats import huggingface
 from headrace._io.files import File
 from headrace._table import arrays, unify
-from headrace._table.convert import convert
+from headrace._table.convert import to_batch
 
 UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 ADVICE = "to leave the column out, name the others in columns="
@@ -95,13 +95,6 @@ class FileColumns:
         )
 
 
-def _column(stored: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
-    if not isinstance(stored, pa.ChunkedArray):
-        return convert(stored, kind)
-    parts = [convert(part, kind) for part in stored.chunks]
-    return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
-
-
 def conform(
     data: pa.RecordBatch | pa.Table | None,
     rows: int,
@@ -113,18 +106,7 @@ def conform(
     if data is not None and data.num_rows != rows:
         raise DataError(f"{file.name} is damaged: it has {data.num_rows} rows instead of {rows}")
     stored = {} if data is None else arrays.columns_of(data)
-    keys, columns = file.partitions, []
-    for field in schema:
-        column = stored.get(field.name)
-        if column is None and keys.get(field.name) is None:
-            column = pa.nulls(rows, field.type)
-        elif column is None:
-            column = pa.repeat(pa.scalar(keys[field.name]).cast(file.key_type(field.name)), rows)
-        try:
-            columns.append(_column(column, field.type))
-        except pa.ArrowException as error:
-            raise DataError(
-                f"column {field.name!r} of {file.name} holds {column.type}, and does not fit the "
-                f"dataset's {field.type}: {error}; {advice}"
-            ) from error
-    return pa.RecordBatch.from_arrays(columns, schema=schema)
+    for key, value in file.partitions.items():
+        if key not in stored and value is not None and schema.get_field_index(key) >= 0:
+            stored[key] = pa.repeat(pa.scalar(value).cast(file.key_type(key)), rows)
+    return to_batch(stored, rows, schema, file.name, advice)

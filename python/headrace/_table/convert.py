@@ -1,8 +1,11 @@
-"""Converts an array to another type, and raises if a value would change."""
+"""Converts arrays to other types, and raises if a value would change."""
+
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace._errors import DataError
 from headrace._table import arrays, json_type
 
 
@@ -28,8 +31,7 @@ def _to_lists(array: pa.Array, kind: pa.DataType, *, may_add: bool) -> pa.Array:
     if array.offset or len(array.values) > _count_elements(array):
         array = pa.concat_arrays([array])  # the copy has no unused elements
     elements = convert(array.values, arrays.element_type(kind), may_add=may_add)
-    buffers = array.buffers()[: kind.num_buffers]
-    return pa.Array.from_buffers(kind, len(array), buffers, children=[elements])
+    return arrays.with_child_arrays(array, kind, [elements])
 
 
 def _count_elements(lists: pa.Array) -> int:
@@ -64,8 +66,7 @@ def convert(array: pa.Array, kind: pa.DataType, *, may_add: bool = True) -> pa.A
     if pa.types.is_null(kind):
         raise pa.ArrowInvalid("it has values other than nulls")
     if kind == json_type.JSON:
-        is_text = getattr(own, "extension_name", None) == "arrow.json"
-        if is_text:
+        if isinstance(own, pa.JsonType):
             return kind.wrap_array(convert(array.storage, kind.storage_type))
         return json_type.encode(array.to_pylist())
     if own == json_type.JSON:
@@ -86,3 +87,25 @@ def convert(array: pa.Array, kind: pa.DataType, *, may_add: bool = True) -> pa.A
     if arrays.is_list(kind):
         return _to_lists(array, kind, may_add=may_add)
     return _to_plain(array, kind)
+
+
+def to_batch(
+    stored: Mapping[str, pa.Array | pa.ChunkedArray],
+    rows: int,
+    schema: pa.Schema,
+    where: str,
+    advice: str,
+) -> pa.RecordBatch:
+    """Converts the columns of one part of a dataset to its schema. A missing column is null."""
+    columns = []
+    for field in schema:
+        column = stored[field.name] if field.name in stored else pa.nulls(rows, field.type)
+        try:
+            parts = [convert(part, field.type) for part in getattr(column, "chunks", [column])]
+            columns.append(parts[0] if len(parts) == 1 else pa.concat_arrays(parts))
+        except pa.ArrowException as error:
+            raise DataError(
+                f"column {field.name!r} of {where} holds {column.type}, and does not fit the "
+                f"dataset's {field.type}: {error}; {advice}"
+            ) from error
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

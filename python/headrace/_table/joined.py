@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace._errors import DataError
 from headrace._table import categories, unify
 from headrace._table.arrays import assemble, columns_of
-from headrace._table.convert import convert
+from headrace._table.convert import convert, to_batch
 from headrace._table.json_type import JSON
 from headrace._table.storage import (
     Path,
@@ -20,6 +19,8 @@ from headrace._table.storage import (
     part_containing,
     starts_of,
 )
+
+_ADVICE = "select the other columns, or change one with map"
 
 
 class _Conformed(Storage):
@@ -35,16 +36,8 @@ class _Conformed(Storage):
         return [name for name in names if name in self._types]
 
     def _conformed(self, batch: pa.RecordBatch | None, rows: int, names: Sequence[str]) -> Any:
-        stored, schema, columns = columns_of(batch) if batch else {}, self.schema_of(names), []
-        for field in schema:
-            try:
-                column = stored[field.name] if field.name in stored else pa.nulls(rows)
-                columns.append(convert(column, field.type))
-            except pa.ArrowException as error:
-                raise DataError(
-                    f"column {field.name!r} of {self._where} does not fit {field.type}: {error}"
-                ) from None
-        return pa.RecordBatch.from_arrays(columns, schema=schema)
+        stored = columns_of(batch) if batch else {}
+        return to_batch(stored, rows, self.schema_of(names), self._where, _ADVICE)
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         stored, rows = self._stored(names), self.chunk_length(number)
@@ -81,7 +74,7 @@ class _Conformed(Storage):
 
 
 def _in_one_schema(parts: Sequence[Storage]) -> tuple[pa.Schema, list[Storage]]:
-    unifier = unify.Unifier("select the other columns, or change one with map")
+    unifier = unify.Unifier(_ADVICE)
     for number, part in enumerate(parts):
         unify.check_related(f"table {number}", part.schema.names, "table 0", unifier.names)
         unifier.add(f"table {number}", part.schema)
