@@ -30,6 +30,7 @@ class FileChunks(Storage, Generic[T]):
     """
 
     max_decoders = 4  # blocks that may stay open between reads
+    _row_bytes: dict[str, float]  # set by a subclass; a column that it leaves out counts as 8
 
     def __init__(
         self, schema: pa.Schema, files: Sequence[File], layout: Sequence[list[list[int]]]
@@ -74,6 +75,9 @@ class FileChunks(Storage, Generic[T]):
         which = part_containing(self._first_blocks, part_containing(self._first_chunks, number))
         data = self._read_stored(which, number, names)
         return conform(data, self.chunk_length(number), self._files[which], self.schema_of(names))
+
+    def row_bytes(self, names: Sequence[str]) -> float:
+        return sum(self._row_bytes.get(name, 8) for name in names)
 
     def sources(self) -> list[Any]:
         return [sources_of(self._files), self.schema.names]

@@ -97,7 +97,7 @@ class DecodedFiles(FileChunks[pa.Table]):
 
     def __init__(self, files: Sequence[File], chosen: Chosen) -> None:
         self._chosen = chosen
-        self._totals: dict[str, float] = collections.defaultdict(float)
+        totals: dict[str, float] = collections.defaultdict(float)
         self._batches: list[range] = []  # of each chunk, numbered within its file
         columns, layout = file_columns.FileColumns(files, chosen), []
         scans = map_files(files, lambda n: files[n].read(_scan_metadata))
@@ -106,8 +106,9 @@ class DecodedFiles(FileChunks[pa.Table]):
             layout.append(blocks_of(found.rows, can_seek=found.can_seek))
             self._batches += itertools.starmap(range, itertools.pairwise([0, *found.ends]))
             for name, size in found.row_bytes.items():
-                self._totals[name] += size * sum(found.rows)
+                totals[name] += size * sum(found.rows)
         super().__init__(columns.schema(), files, layout)
+        self._row_bytes = {name: size / len(self) for name, size in totals.items()}
 
     def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[pa.Table]:
         runs, wanted = [self._batches[number] for number in self._chunks_of(block)], set(names)
@@ -117,9 +118,6 @@ class DecodedFiles(FileChunks[pa.Table]):
             batches = ipc.Reader(opened, columns).batches(range(runs[0].start, runs[-1].stop))
             for run in runs:
                 yield pa.Table.from_batches(itertools.islice(batches, len(run)))
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return sum(self._totals[n] / len(self) if n in self._totals else 8 for n in names)
 
     def sources(self) -> list[Any]:
         return [*sources_of(self._files), *(self._chosen or ())]

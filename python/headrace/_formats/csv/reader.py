@@ -1,5 +1,6 @@
 """CSV and TSV files as a table, whose chunks are parsed on demand."""
 
+import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
@@ -9,7 +10,7 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._formats.csv.headers import UNNAMED
 from headrace._formats.csv.options import Options, type_of
-from headrace._formats.csv.scan import MetadataScan, Piece, is_empty
+from headrace._formats.csv.scan import MetadataScan, is_empty
 from headrace._formats.dataset import open_dataset
 from headrace._formats.file_columns import FileColumns, chosen_columns, strings_of
 from headrace._formats.text_files import TextFiles
@@ -29,8 +30,7 @@ class CsvFiles(TextFiles):
             raise DataError(f"types names {min(unknown)!r}, but {files[0].name} has no such column")
         self._options = options
         self._converters = scan.converters(names)
-        self._sizes = scan.sizes
-        self._chunks = [chunk for _, found in scanned for _, chunk in found]
+        self._pieces = [piece for _, found in scanned for _, piece in found]
         kept = set(options.columns or filter(self._is_column, names))
         columns = FileColumns(files, options.columns)
         for file, (header, found) in zip(files, scanned, strict=True):
@@ -38,6 +38,8 @@ class CsvFiles(TextFiles):
             columns.add(file, pa.schema(fields), sum(span.rows for span, _ in found))
         spans = [[span for span, _ in found] for _, found in scanned]
         super().__init__(columns.schema(), files, spans)
+        texts = (field.name for field in self.schema if field.type == pa.string())
+        self._row_bytes = {name: scan.sizes[name] / max(len(self), 1) for name in texts}
 
     def _is_column(self, name: str) -> bool:
         """An unnamed column is left out if it is empty, or if it holds pandas's row numbers."""
@@ -46,12 +48,12 @@ class CsvFiles(TextFiles):
         return not is_index and not (name.startswith(UNNAMED) and kind == pa.null())
 
     def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
-        header, line, skips = self._chunks[number]
-        numbers = {name: n for n, name in enumerate(header.names)}
+        piece = self._pieces[number]
+        numbers = {name: n for n, name in enumerate(piece.header.names)}
         if not (stored := {name: numbers[name] for name in names if name in numbers}):
             return None
-        piece = Piece(self._files[which], header, line, self._decoded(number))
-        if skips:
+        piece = dataclasses.replace(piece, text=self._decoded(number))
+        if piece.skips:
             every = piece.cells()
             is_kept = pa.array(~is_empty(every))
             columns = [every[n].filter(is_kept) for n in stored.values()]
@@ -65,11 +67,6 @@ class CsvFiles(TextFiles):
         except pa.ArrowInvalid:
             raise piece.file.changed() from None
         return pa.record_batch(values, list(stored))
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        texts = [name for name in names if self.schema.field(name).type == pa.string()]
-        text_bytes = sum(self._sizes[name] for name in texts) / max(len(self), 1)
-        return text_bytes + 8 * (len(names) - len(texts))
 
     def sources(self) -> list[Any]:
         return [*super().sources(), repr(self._options)]

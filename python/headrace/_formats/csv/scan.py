@@ -7,7 +7,6 @@ import dataclasses
 import functools
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -43,22 +42,15 @@ def is_empty(columns: Sequence[pa.Array]) -> NDArray[np.bool_]:
     return np.asarray(functools.reduce(pc.and_, (column.is_null() for column in columns)))
 
 
-class Chunk(NamedTuple):
-    """What is needed to parse a span."""
-
-    header: Header
-    line: int  # the number of its first line
-    skips: bool  # it has empty rows that are left out
-
-
 @dataclasses.dataclass
 class Piece:
-    """Text that contains whole rows of a file."""
+    """Text that contains whole rows of a file. A table keeps its pieces without their text."""
 
     file: File
     header: Header
-    line: int
+    line: int  # the number of its first line
     text: bytes
+    skips: bool = False  # it has empty rows that are left out
 
     def cells(self, wanted: Sequence[int] | None = None) -> list[pa.Array]:
         width = len(self.header.names)
@@ -116,7 +108,7 @@ class MetadataScan:
         self._examples: dict[str, str] = {}  # a column's first number with a point or comma
         self._has_semicolons = False
 
-    def add(self, file: File) -> tuple[Header, list[tuple[Span, Chunk]]]:
+    def add(self, file: File) -> tuple[Header, list[tuple[Span, Piece]]]:
         encoding = headers.encoding_of(file, self._options.encoding)
         try:
             return self._add(file, encoding)
@@ -124,7 +116,7 @@ class MetadataScan:
             cause = f"it is not in {encoding}, or is damaged ({error}). Check encoding="
             raise DataError(f"cannot read {file.name}: {cause}") from None
 
-    def _add(self, file: File, encoding: str) -> tuple[Header, list[tuple[Span, Chunk]]]:
+    def _add(self, file: File, encoding: str) -> tuple[Header, list[tuple[Span, Piece]]]:
         options = self._options
         with open_text(file, encoding) as stream:
             top = headers.read_top(stream, options)
@@ -137,13 +129,9 @@ class MetadataScan:
                     "to rename them, or columns= to leave them out"
                 )
         self._has_semicolons |= header.dialect.delimiter == ";"
-        text, start, spans = Text(file, encoding), header.end, []
         with open_text(file, encoding) as stream:
-            for size, rows, chunk in self._chunks(self._pieces(file, header, stream)):
-                if rows:
-                    spans.append((Span(text, start, start + size, rows), chunk))
-                start += size
-        return header, spans
+            pieces = self._pieces(file, header, stream)
+            return header, list(self._spans(Text(file, encoding), header.end, pieces))
 
     def _pieces(self, file: File, header: Header, stream: pa.NativeFile) -> Iterator[Piece]:
         line = 1 + parsing.count_lines(stream.read(header.end))
@@ -168,8 +156,10 @@ class MetadataScan:
         except BadTextError as error:
             raise DataError(f"{file.name}, line {line}: {error}") from None
 
-    def _chunks(self, pieces: Iterator[Piece]) -> Iterator[tuple[int, int, Chunk]]:
-        """Checks each piece, and yields its size in bytes, its number of rows and its `Chunk`."""
+    def _spans(
+        self, text: Text, start: int, pieces: Iterator[Piece]
+    ) -> Iterator[tuple[Span, Piece]]:
+        """Checks each piece, and yields those that have rows. The first is at `start`."""
         options, first_empty, total = self._options, "", ""
         for piece in pieces:
             columns = piece.cells()
@@ -188,7 +178,10 @@ class MetadataScan:
             if len(filled) and options.skip_footer is None:
                 total = piece.location_of(filled[-1]) if _is_total(columns, filled[-1]) else ""
             rows = len(empty) if options.empty_rows == "keep" else len(filled)
-            yield len(piece.text), rows, Chunk(piece.header, piece.line, rows < len(empty))
+            span = Span(text, start, start + len(piece.text), rows)
+            if rows:
+                yield span, dataclasses.replace(piece, text=b"", skips=rows < len(empty))
+            start = span.end
         if total:
             raise DataError(
                 f"{total}: the last row looks like a row of totals. Pass skip_footer=1 to leave it "

@@ -18,7 +18,6 @@ from headrace._table.base import Exported
 from headrace._table.json_type import JSON, as_written
 from headrace._table.table import Table
 
-PARTITION_BYTES = 8  # per row, in a column that comes from the name of a folder
 NULL_BYTES = 4  # per row, in a column that the row does not have
 
 
@@ -38,8 +37,8 @@ class JsonLines(TextFiles):
             columns.add(file, schemas[numbers], sum(span.rows for span in spans))
             self._stored.append(schemas[numbers])
         super().__init__(columns.schema(), files, [spans for spans, _ in found])
-        self._sizes = {
-            field.name: size + NULL_BYTES * (len(self) - values)
+        self._row_bytes = {
+            field.name: (size + NULL_BYTES * (len(self) - values)) / max(len(self), 1)
             for field, (values, size) in zip(fields, scan.totals(), strict=True)
         }
         if len(self) and not self.schema:
@@ -54,10 +53,6 @@ class JsonLines(TextFiles):
             return pa.record_batch(Exported(*_core.read_json_chunk(text, schema)))
         except DataError:
             raise self._files[which].changed() from None
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        rows = max(len(self), 1)
-        return sum(self._sizes.get(name, PARTITION_BYTES * rows) for name in names) / rows
 
 
 def read_jsonl(

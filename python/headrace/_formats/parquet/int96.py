@@ -5,7 +5,7 @@ Its microseconds hold any year. The footer has no statistics for this type, so t
 to find the unit that changes no value.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -19,18 +19,13 @@ class NeedsMicrosecondsError(Exception):
 
 
 def check(
-    reader: pq.ParquetReader,
+    footer: pq.FileMetaData,
     reader_in: Callable[[str], pq.ParquetReader],
-    chosen: Collection[str] | None,
+    chosen: list[int],
     unit: str,
 ) -> None:
-    """Raises unless a file's chosen columns can be read in this unit, "ns" or "us"."""
-    footer = reader.metadata
-    leaves = [
-        leaf
-        for leaf, path in enumerate(reader.column_paths)
-        if footer.schema.column(leaf).physical_type == "INT96" and (not chosen or path[0] in chosen)
-    ]
+    """Raises unless a file's chosen leaves can be read in this unit, "ns" or "us"."""
+    leaves = [leaf for leaf in chosen if footer.schema.column(leaf).physical_type == "INT96"]
     if not (leaves and footer.num_rows):
         return
     if _SPARK_KEY in (footer.metadata or {}):  # Spark writes only microseconds

@@ -58,10 +58,10 @@ class _Footers:
         return reader
 
 
-def _leaves(reader: pq.ParquetReader, names: Iterable[str]) -> list[int]:
+def _leaves(reader: pq.ParquetReader, names: Iterable[str] | None) -> list[int]:
     """Selects by number, because pyarrow would also read the name "a.b" as a struct's member."""
-    wanted = set(names)
-    return [leaf for leaf, path in enumerate(reader.column_paths) if path[0] in wanted]
+    wanted = None if names is None else set(names)
+    return [n for n, path in enumerate(reader.column_paths) if wanted is None or path[0] in wanted]
 
 
 def _range_indexes(schema: pa.Schema, rows: int) -> dict[str, range]:
@@ -91,10 +91,11 @@ def _scan_metadata(
 
         reader = reader_in(footers.int96_unit)
         is_sampled = number % -(-len(files) // SAMPLED_FILES) == 0
-        sizes = measure(reader, chosen and set(chosen), sample=is_sampled)
+        leaves = _leaves(reader, chosen)
+        sizes = measure(reader, leaves, sample=is_sampled)
         if sizes.rows.sum(dtype=np.float64) > MAX_ROWS:
             raise OSError("its counts of rows are damaged")
-        int96.check(reader, reader_in, chosen, footers.int96_unit)
+        int96.check(reader.metadata, reader_in, leaves, footers.int96_unit)
         return reader.schema_arrow, sizes
 
     return files[number].read(scan)
@@ -175,9 +176,6 @@ class ParquetFiles(FileChunks[pa.Table]):
                     left -= count
                     del part
                     yield _move_to_table(parts)
-
-    def row_bytes(self, names: Sequence[str]) -> float:
-        return sum(self._row_bytes.get(name, 8) for name in names)
 
     def _find_categories(self, path: Path) -> pa.Array:
         kind, firsts = self.schema.field(path[0]).type, self._first_chunks[self._first_blocks]

@@ -2,7 +2,7 @@
 
 import collections
 import io
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ def _is_all_null(footer: pq.FileMetaData, group: int, leaf: int) -> bool:
     return bool(column.is_stats_set and column.statistics.null_count == column.num_values)
 
 
-def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample: bool) -> Sizes:
+def measure(reader: pq.ParquetReader, leaves: list[int], *, sample: bool) -> Sizes:
     """Examines only the row group with the most rows, because footers can be very long."""
     footer = reader.metadata
     groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
@@ -89,7 +89,6 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
     largest = int(rows.argmax())
     row_bytes: dict[str, float] = collections.defaultdict(float)
     names = [path[0] for path in reader.column_paths]
-    leaves = [leaf for leaf, name in enumerate(names) if chosen is None or name in chosen]
     _check_columns(footer, largest, leaves)
     repeating, all_null = [], []
     for leaf in leaves:
@@ -104,18 +103,11 @@ def measure(reader: pq.ParquetReader, chosen: Collection[str] | None, *, sample:
         if kind == "DOUBLE" and is_column and _is_all_null(footer, largest, leaf):
             all_null.append(leaf)
         row_bytes[names[leaf]] += max(size, 0) / int(rows[largest])
-    relative_size = np.array([group.total_byte_size for group in groups], np.float64).clip(
-        1
-    ) / rows.clip(1)
+    stored_size = np.array([max(g.total_byte_size, 1) for g in groups], np.float64) / rows.clip(1)
     sampled = dict(_sample(reader, largest, repeating)) if sample and repeating else {}
     for group in np.flatnonzero(rows).tolist():
         if all_null:
             _check_columns(footer, group, all_null)
             all_null = [leaf for leaf in all_null if _is_all_null(footer, group, leaf)]
-    return Sizes(
-        rows,
-        relative_size / relative_size[largest],
-        row_bytes,
-        sampled,
-        frozenset(names[n] for n in all_null),
-    )
+    null_names = frozenset(names[leaf] for leaf in all_null)
+    return Sizes(rows, stored_size / stored_size[largest], row_bytes, sampled, null_names)
