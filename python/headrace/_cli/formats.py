@@ -86,19 +86,14 @@ def _of_files(where: str, found: list[files.File]) -> str | None:
     return kind
 
 
-def _is_folder(store: stores.Store, key: str) -> bool:
-    try:
-        return store.entry(key).is_folder
-    except (
-        files.READ_ERRORS
-    ):  # it may be a pattern; if not, finding its files will say what is wrong
-        return False
-
-
 def detect(path: str, storage_options: dict[str, Any]) -> str:
     store, key = stores.locate(path, storage_options)
     where = store.name(key)  # without a URL's secrets
-    if _is_folder(store, key):
+    try:
+        is_folder = store.entry(key).is_folder
+    except files.READ_ERRORS:  # it may be a pattern; if not, the finder will say what is wrong
+        is_folder = False
+    if is_folder:
         kind = _of_folder(store, key)
     else:
         kind = _of_files(where, finder.Dataset(path, finder.ANY, None, storage_options).files)

@@ -1,6 +1,5 @@
 """Numbered shards, such as train-00000-of-00003.parquet, whose names show when one is missing."""
 
-import collections
 import dataclasses
 import fnmatch
 import itertools
@@ -14,10 +13,8 @@ NAME = re.compile(r"(?P<stem>.*?)(?P<number>\d+)(?P<of>[-_]of[-_](?P<count>\d+))
 _VERSION = re.compile(r"^-[0-9a-f]{16}(?=\.)|\..*")  # the Hub's hash of the contents, and suffixes
 
 
-def _gaps(listing: Listing, file: File, glob: str) -> Iterator[File]:
+def _gaps(listing: Listing, file: File, parts: re.Match[str], glob: str) -> Iterator[File]:
     """Yields the first missing shard of the file's series, among those that the glob matches."""
-    parts = NAME.fullmatch(file.basename)
-    assert parts is not None
     others = filter(None, map(NAME.fullmatch, listing.children(file.folder)))
     series = parts["stem"], parts["of"]
     present = {int(each["number"]) for each in others if (each["stem"], each["of"]) == series}
@@ -31,17 +28,14 @@ def _gaps(listing: Listing, file: File, glob: str) -> Iterator[File]:
             return
 
 
-def _other_versions(series: list[File]) -> Iterator[File]:
+def _other_versions(series: list[tuple[File, re.Match[str]]]) -> Iterator[File]:
     """Yields the shards that have another total than the first, or that repeat a shard number."""
     numbers: dict[str, File] = {}
-    totals: dict[str, File] = {}
-    for file in series:
-        name = NAME.fullmatch(file.basename)
-        assert name is not None
+    first, first_name = series[0]
+    for file, name in series:
         earlier = numbers.setdefault(name["number"] + _VERSION.sub("", name["rest"]), file)
-        totals.setdefault(name["count"], file)
-        if earlier is not file or len(totals) > 1:
-            other = series[0] if earlier is file else earlier
+        if earlier is not file or name["count"] != first_name["count"]:
+            other = first if earlier is file else earlier
             advice = "Remove the older version, or pass a glob of one version"
             problem = f"and {other.basename} are shards of two versions of the data. {advice}"
             yield dataclasses.replace(file, problem=problem)
@@ -52,12 +46,12 @@ def with_gaps(listing: Listing, files: list[File], glob: str) -> list[File]:
 
     `glob` is the pattern that the file names had to match.
     """
-    series: dict[tuple[str, str, str | None], list[File]] = collections.defaultdict(list)
+    series: dict[tuple[str, str, str | None], list[tuple[File, re.Match[str]]]] = {}
     for file in files:
         if (found := NAME.fullmatch(file.basename)) and not file.problem:
-            series[file.folder, found["stem"], file.split].append(file)
+            series.setdefault((file.folder, found["stem"], file.split), []).append((file, found))
     problems: list[File] = []
     for members in series.values():
         problems += itertools.islice(_other_versions(members), 1)
-        problems += _gaps(listing, members[0], glob)
+        problems += _gaps(listing, *members[0], glob)
     return [*files, *problems]

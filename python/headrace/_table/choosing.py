@@ -51,9 +51,8 @@ def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
     """The columns that an expression uses. pyarrow does not say, so this tries leaving out each."""
     text = str(expression)
     mentioned = [name for name in schema.names if name in text]
-    if "FieldPath(" in text or _filter_error(
-        expression, schema, mentioned
-    ):  # it may use column numbers
+    # An expression may refer to columns by number.
+    if "FieldPath(" in text or _filter_error(expression, schema, mentioned):
         if reason := _filter_error(expression, schema, schema.names):
             for name in mentioned:
                 if schema.field(name).type == json_type.JSON:

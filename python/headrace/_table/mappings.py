@@ -2,6 +2,7 @@
 
 import bisect
 import dataclasses
+import functools
 import os
 import stat
 from typing import NamedTuple
@@ -81,13 +82,11 @@ class Mappings:
     def __init__(self) -> None:
         with open("/proc/self/maps", "rb") as maps:
             self._regions = list(filter(None, map(_region_in, maps.read().splitlines())))
-        self._files: dict[_Region, MappedFile | None] = {}
+        self._file_of = functools.cache(_file_of)
 
     def find(self, address: int, size: int) -> Span | None:
         after = bisect.bisect_right(self._regions, address, key=lambda region: region.start)
         if not (size and after) or address + size > (region := self._regions[after - 1]).end:
             return None
-        if region not in self._files:
-            self._files[region] = _file_of(region)
-        file = self._files[region]
+        file = self._file_of(region)
         return Span(file, region.offset + address - region.start, size) if file else None

@@ -72,14 +72,6 @@ def _all_sources(source: Any) -> Iterator[Any]:
             yield from _all_sources(each)
 
 
-def _is_subset(source: Any) -> bool:
-    return isinstance(source, Storage) and source.is_subset
-
-
-def _is_file(source: Any, path: str) -> bool:
-    return isinstance(source, str) and os.path.isabs(source) and os.path.realpath(source) == path
-
-
 def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
     """The columns whose categories must be found from their values."""
     return [
@@ -117,11 +109,12 @@ def cached(
     if isinstance(storage, Cached) and storage.path == path:
         return storage
     sources = list(_all_sources(storage))
-    if any(_is_file(source, path) for source in sources):
+    files = (each for each in sources if isinstance(each, str) and os.path.isabs(each))
+    if path in map(os.path.realpath, files):
         raise DataError(
             f"{path} is a source of this table, so it cannot be its cache; use another path"
         )
-    is_subset = any(map(_is_subset, sources))
+    is_subset = any(isinstance(each, Storage) and each.is_subset for each in sources)
     coded = _coded(storage, fields) if is_subset else []
     wanted = _fingerprint_of(storage, path, key)
 
@@ -162,9 +155,8 @@ def _publish(
         if (result := usable()) is not None:
             return result
         temporary.sync()
-        contents = file_format.read(
-            temporary.name
-        )  # another writer may replace it after the rename
+        # It is mapped before the rename, because another writer may replace it afterwards.
+        contents = file_format.read(temporary.name)
         if contents is None:
             raise FileNotFoundError(errno.ENOENT, "its temporary file was removed or damaged", path)
         if temporary.publish(instead_of=version):
