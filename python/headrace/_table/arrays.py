@@ -81,7 +81,8 @@ def cast(array: pa.Array, kind: pa.DataType) -> pa.Array:
         # Some versions give short views a null data buffer, and crash when they export it.
         nulls, views, *data = result.buffers()
         buffers = [nulls, views, *(pa.py_buffer(b"") if each is None else each for each in data)]
-        return pa.Array.from_buffers(kind, len(result), buffers, offset=result.offset)
+        # Without the count of nulls, some versions abort if these are the keys of a map.
+        return pa.Array.from_buffers(kind, len(result), buffers, result.null_count, result.offset)
     return result
 
 

@@ -402,3 +402,9 @@ REFUSALS = {
 def test_bad_arguments_are_refused_with_the_cause(call, kind, words):
     with pytest.raises(kind, match=words):
         call(hr.from_arrow(arrow_table()))
+
+
+def test_rows_can_be_taken_from_a_map_whose_keys_are_views():
+    maps = pa.array([[("a", 0)], None, [("c", 2)]], pa.map_(pa.string_view(), pa.int8()))
+    taken = hr.from_arrow(pa.table({"m": maps})).take([2, 1, 0])
+    assert pa.table(taken)["m"].to_pylist() == [[("c", 2)], None, [("a", 0)]]
