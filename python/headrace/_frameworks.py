@@ -315,13 +315,13 @@ class TrainerLoop:
     def total_steps(self) -> int:
         return int(self.raw.epoch_loop.batch_progress.total.processed)
 
-    def batch_counter(self) -> Callable[[], int] | None:
-        """A function like total_steps that does not keep the loop alive. None under
-        dataloader_iter, where a step may take any number of batches."""
+    def batch_counter(self, first_step: int) -> Callable[[int], int] | None:
+        """A function for ReadAhead, which counts the steps since `first_step` without keeping the
+        loop alive. None under dataloader_iter, where a step may take any number of batches."""
         if type(self.raw._data_fetcher).__name__ != "_PrefetchDataFetcher":
             return None
         progress = self.raw.epoch_loop.batch_progress
-        return lambda: progress.total.processed
+        return lambda _taken: progress.total.processed - first_step
 
     def checkpoint(self) -> Checkpoint | None:
         """None unless the Trainer is resuming."""

@@ -1,9 +1,11 @@
 """Loader, which needs no torch, and the base class that it shares with DataLoader."""
 
 import dataclasses
+import multiprocessing
 import random
 import sys
 from collections.abc import Callable, Iterator
+from multiprocessing.context import BaseContext
 from typing import Any, Literal, Self
 
 from numpy.typing import ArrayLike
@@ -38,6 +40,12 @@ class BaseLoader:
     dataset: Any
     num_workers: int
     in_order: bool
+    seed: int | None
+    shard: Shard | None
+    last_batch: LastBatch | None
+    batches_per_epoch: int | None
+    bucket: Bucket | None
+    weights: ArrayLike | None
     _has_seed = False  # the user has given seed=
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -97,7 +105,7 @@ class BaseLoader:
 
     def stats(self) -> Stats:
         """Whether the loader is the bottleneck, and why. Any thread may call this at any time."""
-        return self._runtime.stats()
+        return self._runtime.shared.stats()
 
     def close(self) -> None:
         """Stop the workers of every iterator, and free the memory. Batches stay valid."""
@@ -172,6 +180,8 @@ class Loader(BaseLoader):
 
     __module__ = "headrace"
 
+    batch_size: int | None
+    shuffle: bool | Blocks
     in_order = True
 
     def __init__(
@@ -207,9 +217,9 @@ class Loader(BaseLoader):
         order_options = OrderOptions(
             batch_size, shuffle, seed, shard, last_batch, batches_per_epoch, bucket, weights
         )
+        for name, value in vars(order_options).items():
+            setattr(self, name, value)
         self.dataset = dataset
-        self.batch_size = batch_size
-        self.shuffle = shuffle
         self.num_workers = num_workers
         self.collate_fn = collate_fn
         self.timeout = timeout
@@ -217,12 +227,6 @@ class Loader(BaseLoader):
         self.persistent_workers = persistent_workers
         self.multiprocessing_context = multiprocessing_context
         self.output = output
-        self.seed = seed
-        self.shard = shard
-        self.last_batch = last_batch
-        self.batches_per_epoch = batches_per_epoch
-        self.bucket = bucket
-        self.weights = weights
         self.retries = retries
         self.on_error = on_error
         self.threads = threads
@@ -241,7 +245,9 @@ class Loader(BaseLoader):
         options.one_of("output", self.output, outputs)
         if self.output == "arrow" and (self.collate_fn or not (self.batch_size or self.bucket)):
             raise ValueError("output='arrow' needs a batch_size, and no collate_fn")
-        options.start_context(self.multiprocessing_context)
+        if not isinstance(self.multiprocessing_context, BaseContext):
+            methods = (None, *multiprocessing.get_all_start_methods())
+            options.one_of("multiprocessing_context", self.multiprocessing_context, methods)
         options.check_workers(self, is_stream=self._is_stream)
         if self.output == "torch":
             import torch  # noqa: F401  (to fail now, and not to be imported by each worker)

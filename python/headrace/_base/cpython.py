@@ -8,6 +8,7 @@ import random
 import sys
 import threading
 from collections.abc import Callable, Iterator
+from multiprocessing import forkserver, resource_tracker
 from multiprocessing.reduction import ForkingPickler
 from types import FrameType
 from typing import Any
@@ -49,14 +50,10 @@ def multiprocessing_reducer(kind: type) -> Callable[[Any], Any] | None:
 
 def resource_tracker_fd() -> int | None:
     """None if no tracker is running. This does not start one."""
-    from multiprocessing import resource_tracker
-
     return resource_tracker._resource_tracker._fd  # type: ignore[attr-defined, no-any-return]
 
 
 def fork_server_preloads() -> list[str]:
-    from multiprocessing import forkserver
-
     return forkserver._forkserver._preload_modules  # type: ignore[attr-defined, no-any-return]
 
 

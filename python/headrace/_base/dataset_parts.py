@@ -2,15 +2,11 @@
 
 import collections
 import itertools
-import random
 import sys
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-import numpy as np
-
-from headrace._base import seeding
 from headrace._base.references import Reader, names_in
 
 MAX_PARTS = 256
@@ -37,18 +33,6 @@ def parts_of(dataset: Any, *, stop_at: Any = ()) -> Iterator[tuple[str, Any]]:
         yield path, part
         if not issubclass(type(part), stop_at):
             waiting += (member[:2] for member in _members_of(reader, path, part))
-
-
-def generators_in(dataset: Any) -> dict[str, Any]:
-    """The dataset's random generators by path, without the global ones."""
-    torch = sys.modules.get("torch")
-    kinds = (random.Random, np.random.Generator, np.random.RandomState, torch and torch.Generator)
-    shared = seeding.global_generators().values()
-    return {
-        path: part
-        for path, part in parts_of(dataset)
-        if type(part) in kinds and not any(part is each for each in shared)
-    }
 
 
 def names_used_by(dataset: Any, *, stop_at: Any = ()) -> set[str]:

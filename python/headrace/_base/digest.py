@@ -13,10 +13,6 @@ import numpy as np
 class _Canonical(pickle.Pickler):
     """Writes only values, and no addresses, strides, hash order or module names."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, 4)
-        self.fast = True  # with a memo, equal objects would differ from identical ones
-
     def persistent_id(self, value: Any) -> Any:
         torch = sys.modules.get("torch")
         if isinstance(value, type | types.FunctionType):
@@ -34,5 +30,7 @@ class _Canonical(pickle.Pickler):
 
 def digest(sample: object) -> bytes:
     file = io.BytesIO()
-    _Canonical(file).dump(sample)
+    pickler = _Canonical(file, 4)
+    pickler.fast = True  # with a memo, equal objects would differ from identical ones
+    pickler.dump(sample)
     return hashlib.sha256(file.getbuffer()).digest()

@@ -1,8 +1,6 @@
 """Checking a loader's arguments, so that a bad one raises at once and the error names it."""
 
 import math
-import multiprocessing
-import multiprocessing.context
 import numbers
 import operator
 from typing import Any
@@ -41,11 +39,6 @@ def number_of_seconds(name: str, value: Any) -> None:
         raise TypeError(f"{name} should be a number of seconds, but got {name}={value!r}")
     if math.isnan(value) or float(value) < 0:
         raise ValueError(f"{name} option should be non-negative, but got {name}={value!r}")
-
-
-def start_context(value: Any) -> None:
-    if not isinstance(value, multiprocessing.context.BaseContext):
-        one_of("multiprocessing_context", value, (None, *multiprocessing.get_all_start_methods()))
 
 
 def check_workers(loader: Any, *, is_stream: bool) -> None:

@@ -49,23 +49,22 @@ def _reduce_tensor(tensor: Any) -> Any:
     return _with_typed_storages(tensor.__reduce_ex__(PROTOCOL))
 
 
-def reduce_torch(value: Any, *, keep_shared: bool) -> Any:
-    """Pickle a CPU storage as an array of its bytes, which can travel out of band.
+def reduce_instance(value: Any, *, keep_shared: bool) -> Any:
+    """As multiprocessing would, but a CPU storage becomes an array that can travel out of band.
 
     Otherwise pickle would copy it three times, or multiprocessing would move it to /dev/shm.
-    Returns None for a value that is not a tensor or a storage.
     """
     torch = sys.modules.get("torch")
-    if torch is None or not isinstance(value, torch.Tensor | torch.UntypedStorage):
-        return None
-    if value.device.type != "cpu":
-        reducer = multiprocessing_reducer(type(value))
-        return reducer(value) if reducer and value.device.type != "meta" else NotImplemented
-    if isinstance(value, torch.Tensor):
-        return _reduce_tensor(value)
-    if keep_shared and value.is_shared():
-        return None
-    return _storage_of, (torch.empty(0, dtype=torch.uint8, device="cpu").set_(value).numpy(),)
+    if torch and isinstance(value, torch.Tensor | torch.UntypedStorage):
+        if value.device.type == "meta":
+            return NotImplemented
+        if value.device.type == "cpu" and isinstance(value, torch.Tensor):
+            return _reduce_tensor(value)
+        if value.device.type == "cpu" and not (keep_shared and value.is_shared()):
+            as_bytes = torch.empty(0, dtype=torch.uint8, device="cpu").set_(value)
+            return _storage_of, (as_bytes.numpy(),)
+    reducer = multiprocessing_reducer(type(value))
+    return reducer(value) if reducer else NotImplemented
 
 
 def _reduce_slice(value: Any) -> Any:
@@ -136,11 +135,8 @@ class Pickler(pickle.Pickler):
         if isinstance(value, type | types.FunctionType):
             by_name = value.__module__ == "builtins" or is_importable(value)
             return NotImplemented if by_name else _reduce_unimportable(value)
-        reduced = _reduce_slice(value) or reduce_torch(value, keep_shared=False)
-        if reduced is not None:
-            return reduced
-        reducer = multiprocessing_reducer(type(value))
-        return reducer(value) if reducer else NotImplemented
+        compact = _reduce_slice(value)
+        return reduce_instance(value, keep_shared=False) if compact is None else compact
 
 
 def dumps(value: object) -> bytes:

@@ -1,22 +1,19 @@
-"""The global generators of Python, NumPy and, if it has been imported, torch."""
+"""The random generators of Python, NumPy and, if it has been imported, torch."""
 
 import contextlib
-import functools
-import itertools
 import math
 import random
 import struct
 import sys
-from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import numpy.random  # NumPy imports this lazily, which each forked worker would repeat
 
 from headrace._base.cpython import GLOBAL_RANDOM
+from headrace._base.dataset_parts import parts_of
 
 State = tuple[Any, Any, Any]
-T = TypeVar("T")
 
 # Python's generator, NumPy's position and the cached Gaussians. Saved stream states hold this.
 _PACKED = struct.Struct("<625Iidid")
@@ -28,6 +25,18 @@ def _torch_generator() -> Any:
 
 def global_generators() -> dict[str, Any]:
     return {"random": GLOBAL_RANDOM, "numpy": np.random.mtrand._rand, "torch": _torch_generator()}
+
+
+def generators_in(dataset: Any) -> dict[str, Any]:
+    """The dataset's random generators by path, without the global ones."""
+    torch = sys.modules.get("torch")
+    kinds = (random.Random, np.random.Generator, np.random.RandomState, torch and torch.Generator)
+    shared = global_generators().values()
+    return {
+        path: part
+        for path, part in parts_of(dataset)
+        if type(part) in kinds and not any(part is each for each in shared)
+    }
 
 
 def get_state() -> State:
@@ -70,8 +79,8 @@ def set_packed_state(packed: bytes) -> None:
     _torch_generator().set_state(sys.modules["torch"].from_numpy(of_torch.copy()))
 
 
-class PrivateGenerators:
-    """A separate state for the global generators, which they use inside a ``with`` block."""
+class PrivateGenerators(contextlib.ContextDecorator):
+    """A separate state for the global generators, in a ``with`` block or a decorated function."""
 
     def __init__(self, value: int | None = None) -> None:
         """Start from the seed `value`, or else from a copy of the current state."""
@@ -87,18 +96,6 @@ class PrivateGenerators:
     def __exit__(self, *_: object) -> None:
         self._own = get_state()
         set_state(self._outer)
-
-
-def call_with(
-    generators: PrivateGenerators | None, function: Callable[..., T], *arguments: Any
-) -> T:
-    with generators or contextlib.nullcontext():
-        return function(*arguments)
-
-
-def items_with(generators: PrivateGenerators, items: Iterator[T]) -> Iterator[T]:
-    """The same items, each made with those generators. It can continue after an exception."""
-    return map(functools.partial(call_with, generators, next), itertools.repeat(items))
 
 
 def seed(value: int) -> None:

@@ -9,6 +9,7 @@ from torch.utils import data
 import headrace
 from headrace._cli.failures import CommandError
 from headrace._loader import _is_stream
+from headrace._table.base import BaseTable
 from headrace._table.detect import is_table
 
 REAP_SECONDS = 1
@@ -28,7 +29,7 @@ class _Stream(data.IterableDataset[Any]):
 class _WholeBatches(data.Dataset[Any]):
     """Returns a table's batches whole, so that PyTorch does not split and collate them again."""
 
-    def __init__(self, table: "headrace.Table") -> None:
+    def __init__(self, table: BaseTable) -> None:
         self._table = table
 
     def __getitem__(self, rows: list[int]) -> Any:

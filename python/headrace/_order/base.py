@@ -101,23 +101,29 @@ class BatchOrder(abc.ABC):
 class ReadAhead:
     """Keeps the state before each recent batch, for a framework that takes batches early.
 
-    It does not refer to the iterator, so keeping it keeps no worker running.
+    It does not refer to the iterator, so keeping it keeps no worker running. `count_used` takes
+    the number of batches taken, and returns how many of them the training loop has used.
     """
 
-    def __init__(self, order: BatchOrder, depth: int) -> None:
-        self.taken = 0
+    def __init__(self, order: BatchOrder, depth: int, count_used: Callable[[int], int]) -> None:
+        self.depth = depth
+        self._taken = 0
         self._order = order
+        self._count_used = count_used
         self._before: collections.deque[Callable[[], State]] = collections.deque(maxlen=depth)
 
     def take(self, batches: Any) -> Any:
         save = self._order.save_lazily()
         batch = next(batches)
         self._before.append(save)
-        self.taken += 1
+        self._taken += 1
         return batch
 
-    def state_after(self, used: int) -> State:
-        unused = min(self.taken - used, len(self._before))
+    def used(self) -> int:
+        return self._count_used(self._taken)
+
+    def state(self) -> State:
+        unused = min(self._taken - self.used(), len(self._before))
         return self._before[-unused]() if unused > 0 else self._order.save()
 
 

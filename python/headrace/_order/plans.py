@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from headrace._core import Schedule
 
 Plan = NewType("Plan", tuple[Any, ...])
-GOOD = 2  # see new_tally
+GOOD = 2  # see new_progress
 
 
 class Rows(list[int]):
@@ -18,7 +18,7 @@ class Rows(list[int]):
     seeds: tuple[int, int]  # the seed of the batch, and the seed of the epoch's rows
 
 
-def new_tally(batches: int = 0, digest: int = 0) -> "array[int]":
+def new_progress(batches: int = 0, digest: int = 0) -> "array[int]":
     """The number of a sampler's batches that were delivered or failed, and a digest of their rows.
     Index GOOD starts a second such pair, which leaves out the failed batches at the end."""
     return array("Q", (batches, digest) * 2)
@@ -32,7 +32,7 @@ def of_order(schedule: "Schedule") -> Plan:
 def of_sampler(
     epoch: int,
     keys: Iterator[Any],
-    tally: "array[int]",
+    progress: "array[int]",
     *,
     rows_seed: int,
     seed_of: Callable[[int, Any], tuple[int, int]] | None,
@@ -49,7 +49,7 @@ def of_sampler(
         keeps_step: Other ranks take the same steps, so no batch may be skipped.
     """
     batching = (batched, *(cut or (0, False)), keeps_step)
-    return Plan(("sampler", epoch, rows_seed, keys, seed_of, *batching, tally))
+    return Plan(("sampler", epoch, rows_seed, keys, seed_of, *batching, progress))
 
 
 def of_stream(pass_number: int, seed: int, positions: Sequence[bytes], turn: int) -> Plan:

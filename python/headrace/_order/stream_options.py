@@ -35,7 +35,7 @@ def _measure(key: str, sample: Any) -> int:
     return int(item) if is_number else len(item)
 
 
-def _check(options: OrderOptions) -> None:
+def batching_for(options: OrderOptions) -> Batching:
     if options.weights is not None:
         raise ValueError("weights option needs a dataset with __len__ and __getitem__")
     if options.shuffle is True and not options.bucket:
@@ -48,10 +48,6 @@ def _check(options: OrderOptions) -> None:
             "bucket's by should be a function or a key for an iterable dataset, "
             f"but got a {type(options.bucket.by).__name__}"
         )
-
-
-def batching_for(options: OrderOptions) -> Batching:
-    _check(options)
     bucket, max_tokens = options.bucket, options.max_tokens or 0
     step = 1 if max_tokens else min(options.batch_size or 1, 2**48)
     rows = options.shuffle.window if isinstance(options.shuffle, Blocks) else 0

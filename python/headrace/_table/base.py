@@ -1,13 +1,23 @@
 """The few types that tables share with code that must work without pyarrow."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 
 class BaseTable:
-    """The base class of Table, by which a loader recognises one."""
+    """What a loader uses of a Table, which defines and describes these members."""
+
+    schema: Any
+    _source: Any
+    _transform: Any
+    __len__: Callable[[], int]
+    _twin: Callable[[], "BaseTable"]
+    _seed_rows: Callable[[int], None]
+    _batch: Callable[[str, Any], Any]
+    _finisher: Callable[[str], Callable[[Any], Any] | None]
 
 
 class Chunking(NamedTuple):

@@ -1,15 +1,12 @@
 """What the loaders know of tables, without importing pyarrow."""
 
 import sys
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, TypeGuard
 
 from headrace._table.base import BaseTable
 
-if TYPE_CHECKING:
-    from headrace._table.table import Table
 
-
-def is_table(dataset: Any) -> TypeGuard["Table"]:
+def is_table(dataset: Any) -> TypeGuard[BaseTable]:
     return isinstance(dataset, BaseTable)
 
 
@@ -18,12 +15,13 @@ def users_part(dataset: Any) -> Any:
     return dataset._transform and dataset._transform.functions if is_table(dataset) else dataset
 
 
-def _indexes_as(dataset: Any, module: str, name: str) -> bool:
-    """A subclass that has its own way to give samples is a dataset like any other."""
+def indexes_as(dataset: Any, module: str, name: str) -> bool:
+    """Whether it is of that class, or of a subclass that gets its samples in the same way."""
     stock: Any = getattr(sys.modules.get(module), name, ())
-    kind = type(dataset)
-    is_stock = isinstance(dataset, stock) and kind.__getitem__ is stock.__getitem__
-    return is_stock and not hasattr(kind, "__getitems__")
+    return isinstance(dataset, stock) and all(
+        getattr(type(dataset), method, None) is getattr(stock, method, None)
+        for method in ("__getitem__", "__getitems__")
+    )
 
 
 def is_frame(dataset: Any, *, default_collation: bool) -> bool:
@@ -34,4 +32,4 @@ def is_frame(dataset: Any, *, default_collation: bool) -> bool:
     kinds = [("pandas", "DataFrame"), ("pyarrow", "Table"), ("pyarrow", "RecordBatch")]
     if default_collation:
         kinds.append(("polars", "DataFrame"))
-    return any(_indexes_as(dataset, *kind) for kind in kinds)
+    return any(indexes_as(dataset, *kind) for kind in kinds)

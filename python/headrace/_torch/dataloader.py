@@ -18,7 +18,7 @@ from headrace._base import options
 from headrace._frameworks import AccelerateWrapper, TrainerLoop
 from headrace._loader import BaseLoader, table_if_frame
 from headrace._order import ranks
-from headrace._order.base import BatchOrder
+from headrace._order.base import BatchOrder, ReadAhead
 from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.states import State
@@ -65,12 +65,6 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
 
     __module__ = "headrace"
 
-    seed: int | None
-    shard: Shard | None
-    last_batch: LastBatch | None
-    batches_per_epoch: int | None
-    bucket: Bucket | None
-    weights: ArrayLike | None
     _training: trainer.Training
 
     def __init__(
@@ -254,7 +248,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         self._training.forget()
 
     def stats(self) -> Stats:
-        return self._in_use()._runtime.stats()
+        return self._in_use()._runtime.shared.stats()
 
     def __iter__(self) -> Any:
         if TrainerLoop.is_interrupted(self):  # the state must stay that of the training loop
@@ -299,7 +293,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
 class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
     """The loader that a framework builds from ours. Its wrapper counts epochs and reads ahead."""
 
-    _wrapped: prepared.WrappedEpoch | None = None
+    _ahead: ReadAhead | None = None  # of the latest iterator
     _epoch: int | None = None  # of the latest iterator
 
     def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
@@ -314,9 +308,9 @@ class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
 
     def _state(self) -> State:
         self._require_in_order()
-        if self._runtime.loaded is not None or self._wrapped is None:
+        if self._runtime.loaded is not None or self._ahead is None:
             return self._batch_order().save()
-        return self._wrapped.state()
+        return self._ahead.state()
 
     def _choose_epoch(self, wrapper: AccelerateWrapper) -> None:
         order, epoch = self._batch_order(), wrapper.epoch
@@ -324,9 +318,9 @@ class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
             order.load(state, self.num_workers)  # again, since the wrapper has set its own epoch
             if epoch in (0, self._epoch):  # the program has not chosen another epoch
                 epoch = order.save()["epoch"]
-        elif self._wrapped and epoch == self._epoch and order.seed is not None:
+        elif self._ahead and epoch == self._epoch and order.seed is not None:
             # The wrapper counts only finished epochs, but PyTorch's shuffle would have changed.
-            epoch += self._wrapped.is_more_than_a_peek()
+            epoch += self._ahead.used() > self._ahead.depth  # it was more than a peek
         if epoch != wrapper.epoch:
             wrapper.set_epoch(epoch)
         order.set_epoch(epoch, propagate=order.seed is not None)
@@ -335,11 +329,11 @@ class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
     def __iter__(self) -> Any:
         if wrapper := AccelerateWrapper.calling(self):
             self._choose_epoch(wrapper)
-        iterator, self._wrapped = super().__iter__(), None
+        iterator, self._ahead = super().__iter__(), None
         if wrapper:
-            self._wrapped = prepared.WrappedEpoch(self._batch_order(), wrapper)
-            iterator.read_ahead = self._wrapped.read_ahead
+            order, depth = self._batch_order(), wrapper.batches_per_step
+            self._ahead = iterator.read_ahead = ReadAhead(order, depth, wrapper.count_used)
         return iterator
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_wrapped": None}
+        return super().__getstate__() | {"_ahead": None}

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from headrace import _core
 from headrace._base import cpython, options
-from headrace._worker import stats
+from headrace._worker.group import Shared
 from headrace._worker.runtime import Runtime
 
 MODULE = "torch.utils.data.dataloader"
@@ -33,7 +32,7 @@ def _get_iterator(loader: Any) -> Any:
 def _stats(loader: Any) -> Any:
     """As ``headrace.DataLoader.stats``."""
     runtime = vars(loader).get("_headrace_runtime")
-    return runtime.stats() if runtime else stats.read(_core.SharedResources(), [])
+    return (runtime.shared if runtime else Shared()).stats()
 
 
 def _patch(module: Any) -> None:

@@ -6,9 +6,7 @@ from torch.utils.data import DistributedSampler
 
 from headrace import _frameworks
 from headrace._errors import warn
-from headrace._frameworks import AccelerateWrapper, Rebuild
-from headrace._order.base import BatchOrder, ReadAhead
-from headrace._order.states import State
+from headrace._frameworks import Rebuild
 from headrace._order.stream import StreamOrder
 from headrace._torch.sampler_parts import samplers_in
 from headrace._torch.samplers import order_in
@@ -69,20 +67,3 @@ def missing_options(original: Any, given: dict[str, Any]) -> dict[str, Any]:
     if given.get("batch_sampler") is None and given.get("sampler") is None:
         options["sampler"] = original.sampler  # the loader has no batch size
     return options | {"seed": None if order.plans_rows else order.seed}
-
-
-class WrappedEpoch:
-    """One iterator of a loader whose wrapper counts the epochs and reads ahead."""
-
-    def __init__(self, order: BatchOrder, wrapper: AccelerateWrapper) -> None:
-        self._wrapper = wrapper
-        self.read_ahead = ReadAhead(order, wrapper.batches_per_step)
-
-    def _count_used(self) -> int:
-        return self._wrapper.count_used(self.read_ahead.taken)
-
-    def is_more_than_a_peek(self) -> bool:
-        return self._count_used() > self._wrapper.batches_per_step
-
-    def state(self) -> State:
-        return self.read_ahead.state_after(self._count_used())

@@ -78,7 +78,7 @@ class SamplerOrder(BatchOrder):
 
     def _warn_of_fixed_epoch(self) -> None:
         self._has_moved_on |= bool(self._sampler_epoch()) or self.is_managed
-        if self._has_moved_on or not self._pass or self._pass.tally[0] < 2:
+        if self._has_moved_on or not self._pass or self._pass.progress[0] < 2:
             return
         if any(map(_shuffles_by_epoch, samplers_in(self.sampler))):
             self._has_moved_on = True
@@ -124,7 +124,7 @@ class SamplerOrder(BatchOrder):
         plan = plans.of_sampler(
             start.epoch,
             current.keys,
-            current.tally,
+            current.progress,
             rows_seed=of_rows,
             seed_of=None if seed is None else seed_of,
             batched=self.is_batched,
@@ -143,7 +143,7 @@ class SamplerOrder(BatchOrder):
         self._check_loaded()
         if self._loaded:
             return int(self._loaded["batches"])
-        return 0 if self._pass is None or self._is_over() else self._pass.tally[0]
+        return 0 if self._pass is None or self._is_over() else self._pass.progress[0]
 
     def set_epoch(self, epoch: int, *, propagate: bool = True) -> None:
         self._next_epoch, self._has_moved_on = epoch, True
@@ -184,7 +184,7 @@ class SamplerOrder(BatchOrder):
         length = self._resumed_length or self._description.get("length")
         if current.has_ended and not current.cut:
             length = current.drawn
-        return length == current.tally[plans.GOOD]
+        return length == current.progress[plans.GOOD]
 
     def save_lazily(self) -> Callable[[], State]:
         self._check_loaded()
@@ -196,7 +196,7 @@ class SamplerOrder(BatchOrder):
         members["persistent"] = self._had_persistent
         now = values.to_save(values.take()) if self._is_over() else None
         if current and not (now is not None and current.has_ended):  # its end may still change it
-            record, (batches, digest) = current.record(), current.tally[plans.GOOD :]
+            record, (batches, digest) = current.record(), current.progress[plans.GOOD :]
             members |= {"epoch": self._epoch, "batches": batches, "digest": f"{digest:x}"}
             members["sampler_epochs"] = self._pass_epochs[:1]
             members["stages"] = sampler_state.stages_after(current.stages, members["of"], batches)
@@ -227,8 +227,8 @@ class SamplerOrder(BatchOrder):
         replay = self._begin(state["epoch"], record := record_in(state))
         replay.skip_delivered(batched=self.is_batched)
         self._check_rank(state, record, replay)
-        is_same = self._is_foreign(state) or state["digest"] == f"{replay.tally[1]:x}"
-        if not is_same or replay.tally[0] != state["batches"]:
+        is_same = self._is_foreign(state) or state["digest"] == f"{replay.progress[1]:x}"
+        if not is_same or replay.progress[0] != state["batches"]:
             raise states.mismatch(
                 "when it is replayed, the sampler does not give the batches that were delivered. "
                 "The sampler needs the same arguments, and whatever the program had changed in it. "

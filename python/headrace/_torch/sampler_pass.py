@@ -4,6 +4,7 @@ The replay record holds the sampler's values and the global generators at two mo
 call of iter() if that runs any of the sampler's code, and "first", the first call of next().
 """
 
+import contextlib
 import copy
 import inspect
 import itertools
@@ -117,10 +118,10 @@ class SamplerPass:
     def __init__(
         self,
         values: SamplerValues,
-        generators: seeding.PrivateGenerators | None = None,
+        generators: seeding.PrivateGenerators | None,
         *,
-        is_seeded: bool = False,
-        replay: ReplayRecord | None = None,
+        is_seeded: bool,
+        replay: ReplayRecord | None,
     ) -> None:
         sampler = values.sampler
         self._values = values
@@ -130,7 +131,7 @@ class SamplerPass:
         self._after: Snapshot | None = None  # the latest moment
         self._seed = replay.seed
         self.stages = replay.stages
-        self.tally = plans.new_tally()
+        self.progress = plans.new_progress()
         self.drawn = 0  # batches, which with workers are more than have been delivered
         self.has_ended = False
         self.has_drawn_globally = False
@@ -145,12 +146,14 @@ class SamplerPass:
         elif inspect.isgeneratorfunction(getattr(type(sampler), "__iter__", None)):
             keys = iter(sampler)
         else:
-            keys = seeding.call_with(generators, self._at, "iter", iter, sampler)
+            with generators or contextlib.nullcontext():
+                keys = self._at("iter", iter, sampler)
         keys = map(next, itertools.repeat(keys))  # iter() on some iterators rewinds them
-        keys = itertools.chain(self._first_of(keys), values.tracking_each(keys))
+        later = map(values.tracking_assignments(next), itertools.repeat(keys))
+        keys = itertools.chain(self._first_of(keys), later)
         self.keys: Iterator[Any] = itertools.chain(map(self._count, keys), self._end())
-        if generators:
-            self.keys = seeding.items_with(generators, self.keys)
+        if generators:  # unlike a generator function, map can continue after an exception
+            self.keys = map(generators(next), itertools.repeat(self.keys))
 
     def _runs(self, sampler: RandomSampler | SequentialSampler) -> Runs:
         rows = len(sampler.data_source)
@@ -207,10 +210,10 @@ class SamplerPass:
         yield from ()
 
     def skip_delivered(self, *, batched: bool) -> None:
-        """Skip the stages' batches, which the tally then counts."""
+        """Skip the stages' batches, and count them in `progress`."""
         delivered = sum(stage.batches for stage in self.stages)
         skipped = (delivered, 0) if self.cut else _core.skip_batches(self.keys, batched, delivered)
-        self.tally = plans.new_tally(*skipped)
+        self.progress = plans.new_progress(*skipped)
 
     def has_more(self) -> bool:
         """This consumes the pass."""

@@ -6,12 +6,12 @@ Whatever else the sampler refers to belongs to the program, and is neither saved
 
 import contextlib
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from headrace._order.indexed import IndexedOrder
+from headrace._order.stream_positions import has_state
 from headrace._torch.sampler_parts import is_stock_part, parts_of
 from headrace._torch.serialisation import (
     GENERATORS,
@@ -33,9 +33,7 @@ Values = dict[str, tuple[Serialised, bool]]  # each with whether it is written i
 def _state_methods(part: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]] | None:
     if isinstance(order := getattr(part, "__dict__", {}).get("batch_order"), IndexedOrder):
         return order.save_next, functools.partial(order.load, num_workers=0)
-    if hasattr(part, "state_dict") and hasattr(part, "load_state_dict"):
-        return part.state_dict, part.load_state_dict
-    return None
+    return (part.state_dict, part.load_state_dict) if has_state(part) else None
 
 
 def _load_own_state(part: Any, state: Any) -> None:
@@ -112,9 +110,6 @@ class SamplerValues:
                         self._own |= {path + key: False for key in assigned}
 
         return call if holders else function
-
-    def tracking_each(self, keys: Iterator[Any]) -> Iterator[Any]:
-        return map(self.tracking_assignments(next), itertools.repeat(keys))
 
     def note_changes(self, before: Snapshot) -> Snapshot:
         """Record the changes, and return a new snapshot. Only the sampler may have run since."""

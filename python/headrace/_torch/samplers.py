@@ -13,10 +13,8 @@ from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
 from headrace import _frameworks
 from headrace._order import ranks
-from headrace._order.base import BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import OrderOptions
-from headrace._order.stream import StreamOrder
 from headrace._table.detect import is_table
 from headrace._torch.sampler_parts import samplers_in
 
@@ -26,17 +24,20 @@ def new_order(dataset: Any, options: OrderOptions, seed: int, sampler: Any = Non
     return IndexedOrder(dataset, table, options, seed, sampler)
 
 
-def _set_epoch(order: BatchOrder, epoch: int) -> None:
-    """Ignore the Trainer's call: it comes after the first iter(), and may be wrong on a resume."""
-    if not (order.is_managed and _frameworks.is_trainer_setting_epoch()):
-        order.set_epoch(epoch)
+class _OrderSampler(Sampler[Any]):
+    def __init__(self, batch_order: Any) -> None:
+        self.batch_order = batch_order
+
+    def set_epoch(self, epoch: int) -> None:
+        """Ignore the Trainer's call: it follows the first iter(), and may be wrong on a resume."""
+        if not (self.batch_order.is_managed and _frameworks.is_trainer_setting_epoch()):
+            self.batch_order.set_epoch(epoch)
 
 
-class RowSampler(Sampler[int]):
+class RowSampler(_OrderSampler):
     """The rows of our order."""
 
-    def __init__(self, batch_order: IndexedOrder) -> None:
-        self.batch_order = batch_order
+    batch_order: IndexedOrder
 
     def __iter__(self) -> Iterator[int]:
         yield from itertools.chain.from_iterable(self.batch_order.rows())
@@ -46,9 +47,6 @@ class RowSampler(Sampler[int]):
             return self.batch_order.length()
         rank, world_size = ranks.resolve(self.batch_order.options.shard) or (0, 1)
         return len(range(rank, len(self.batch_order.dataset), world_size))
-
-    def set_epoch(self, epoch: int) -> None:
-        _set_epoch(self.batch_order, epoch)
 
 
 def order_in(sampler: Any) -> IndexedOrder | None:
@@ -117,14 +115,8 @@ def is_rebuilt(batch_sampler: Any) -> bool:
     return any(type(part) is OrderBatchSampler for part in samplers_in(batch_sampler))
 
 
-class StreamSampler(Sampler[None]):
+class StreamSampler(_OrderSampler):
     """Like PyTorch's sampler for a stream, but a framework can set its epoch."""
-
-    def __init__(self, batch_order: StreamOrder) -> None:
-        self.batch_order = batch_order
 
     def __iter__(self) -> Iterator[None]:
         return itertools.repeat(None)
-
-    def set_epoch(self, epoch: int) -> None:
-        _set_epoch(self.batch_order, epoch)

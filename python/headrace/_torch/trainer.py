@@ -85,15 +85,11 @@ class Training:
         self.has_resumed = False
         self._is_loading = False
         self._unloaded: State = {}  # the loader's state before the checkpoint was loaded
-        self._ahead: tuple[ReadAhead, Callable[[], int], int] | None = None
+        self.ahead: ReadAhead | None = None
 
     def forget(self) -> None:
         """The program has changed the loader's position itself."""
-        self._ahead = self.length = None
-
-    def follow(self, ahead: ReadAhead, loop: TrainerLoop, first_step: int) -> None:
-        count_steps = loop.batch_counter()
-        self._ahead = (ahead, count_steps, first_step) if count_steps else None
+        self.ahead = self.length = None
 
     def state(self, loader: Any) -> State:
         """The state after the batches that the Trainer has used, not those that it has taken."""
@@ -101,11 +97,7 @@ class Training:
         if loop and loader.num_workers and not loader.in_order:
             return dict(OUT_OF_ORDER)
         loader._require_in_order()
-        if self._ahead:
-            ahead, count_steps, first_step = self._ahead
-            state = ahead.state_after(count_steps() - first_step)
-        else:
-            state = loader._batch_order().save()
+        state: State = self.ahead.state() if self.ahead else loader._batch_order().save()
         if not loop or state["kind"] == "order":
             return state
         return _gather_states(loop, state if _is_plain(state) else without_dataset_states(state))
@@ -155,7 +147,7 @@ class Training:
     def _resume(self, loader: Any, loop: TrainerLoop, state: Any, at: Checkpoint | None) -> None:
         order = loader._batch_order()
         self.checkpoint, self.has_resumed = at, True
-        self._unloaded, self._ahead = order.save(), None
+        self._unloaded, self.ahead = order.save(), None
         obstacle: object = None
         if state is None:
             obstacle = "the checkpoint has no state of the loader"
@@ -229,7 +221,10 @@ class TrainerIterator(_BaseDataLoaderIter):
         if not loop.is_training:
             return
         workers = max(loader.num_workers, 1)
-        ahead = self._inner.read_ahead = ReadAhead(order, workers + 2)
+        holds_one = self._is_cycled and not loop.has_length()
+        first_step = checkpoint.total_steps if checkpoint else loop.total_steps() + holds_one
+        count_used = loop.batch_counter(first_step)
+        self._inner.read_ahead = count_used and ReadAhead(order, workers + 2, count_used)
         is_mid_epoch = bool(checkpoint and checkpoint.is_mid_epoch)
         self._has_ended = is_mid_epoch and loop.waits_for_longest and not order.delivered()
         has_position = is_mid_epoch or (checkpoint and order.keeps_workers)
@@ -239,11 +234,8 @@ class TrainerIterator(_BaseDataLoaderIter):
             self._held.clear()
             self._inner = self._begin()
             self._left = _count_left(order)
-            ahead = self._inner.read_ahead = ReadAhead(order, 2)
-        holds_one = self._is_cycled and not loop.has_length()
-        first_step = checkpoint.total_steps if checkpoint else loop.total_steps() + holds_one
-        training.follow(ahead, loop, first_step)
-        training.checkpoint = None
+            self._inner.read_ahead = count_used and ReadAhead(order, 2, count_used)
+        training.ahead, training.checkpoint = self._inner.read_ahead, None
 
     def _take_one_from_each(self, workers: int) -> ResumeError | None:
         """A stream's worker checks its position when it makes its first batch."""

@@ -10,7 +10,7 @@ from typing import Any
 
 from headrace import _frameworks
 from headrace._base import seeding
-from headrace._base.dataset_parts import generators_in, names_used_by
+from headrace._base.dataset_parts import names_used_by
 from headrace._base.digest import digest
 from headrace._base.worker_info import WorkerInfo, recording_reads, set_role
 from headrace._errors import DataError
@@ -128,8 +128,7 @@ class BackgroundContext(WorkerContext):
             raise self.failure.exception()
         if self.seed_rows:
             self.seed_rows(TEST_SEED)
-        with seeding.PrivateGenerators():
-            seeding.seed(TEST_SEED)
+        with seeding.PrivateGenerators(TEST_SEED):
             return digest(self._test_sample(keys, is_batch=is_batch))
 
 
@@ -157,7 +156,9 @@ class _CopiedGenerators:
 
     def __init__(self, dataset: Any) -> None:
         """Call this before worker_init_fn."""
-        self._copied = {path: (g, _state_of(g)) for path, g in generators_in(dataset).items()}
+        self._copied = {
+            path: (g, _state_of(g)) for path, g in seeding.generators_in(dataset).items()
+        }
         if self._copied and not names_used_by(dataset).isdisjoint(("seed", "manual_seed")):
             self._copied = {}  # it may seed them for each sample
 

@@ -5,7 +5,6 @@ The fetch loop in C reads a context's attributes once, and then calls its method
 
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,7 +14,7 @@ from headrace._fields.collate import choose_collation, unchanged
 from headrace._order.base import set_dataset_epoch
 from headrace._order.stream_options import Batching
 from headrace._order.stream_positions import WorkerPosition
-from headrace._table.detect import is_table
+from headrace._table.detect import indexes_as, is_table
 from headrace._worker.config import WorkerConfig
 from headrace._worker.failure import FailedLoad, Failure
 from headrace._worker.restarts import RestartChecks, WorkerHistory
@@ -28,13 +27,6 @@ def seed_datapipe(datapipe: Any, seed: int) -> None:
     from torch.utils.data.graph_settings import apply_random_seed
 
     apply_random_seed(datapipe, torch.Generator().manual_seed(seed))
-
-
-def _behaves_as(dataset: Any, stock: type) -> bool:
-    return isinstance(dataset, stock) and all(
-        getattr(type(dataset), name, None) is getattr(stock, name, None)
-        for name in ("__getitem__", "__getitems__")
-    )
 
 
 class WorkerContext:
@@ -60,8 +52,7 @@ class WorkerContext:
     def _unwrap_stock_datasets(self) -> bool:
         """Let C skip the Python code of Subsets. Returns whether it can gather a TensorDataset."""
         inner, subsets = self.dataset, []
-        data = sys.modules.get("torch.utils.data")
-        while data and _behaves_as(inner, data.Subset):
+        while indexes_as(inner, "torch.utils.data", "Subset"):
             subsets.append(inner)
             inner = inner.dataset
         if getattr(inner, "__getitems__", None):
@@ -69,7 +60,7 @@ class WorkerContext:
             return False
         self.dataset, self.subsets = inner, tuple(subsets) or None
         is_default = self.config.collate_fn is None
-        return is_default and data is not None and _behaves_as(inner, data.TensorDataset)
+        return is_default and indexes_as(inner, "torch.utils.data", "TensorDataset")
 
     def prepare(self, *, is_scoped: bool, may_seed: bool) -> None:
         """Set the attributes that the fetch loop reads."""

@@ -12,13 +12,15 @@ import weakref
 from typing import Any
 
 from headrace import _core
-from headrace._base.dataset_parts import generators_in, names_used_by
+from headrace._base import seeding
+from headrace._base.dataset_parts import names_used_by
 from headrace._errors import warn
 from headrace._order.plans import Plan
 from headrace._table.detect import users_part
 from headrace._worker import main, stacks
 from headrace._worker.config import WorkerConfig
 from headrace._worker.launcher import Launcher
+from headrace._worker.stats import SlowSample, Stats, WorkerStats
 
 STALL_SECONDS = 60.0
 
@@ -27,7 +29,7 @@ logger = logging.getLogger("headrace")
 
 def _varies_by_worker(dataset: Any, worker_init_fn: Any) -> bool:
     """Whether a batch may depend on which worker makes it, and on that worker's earlier batches."""
-    if worker_init_fn is not None or generators_in(dataset):
+    if worker_init_fn is not None or seeding.generators_in(dataset):
         return True
     return not names_used_by(dataset).isdisjoint(("get_worker_info", "worker_info"))
 
@@ -37,13 +39,19 @@ class Shared:
 
     def __init__(self) -> None:
         self.resources = _core.SharedResources()
-        self.skipped: list[Any] = []
+        self._skipped: list[Any] = []
         self._has_advised = False
+
+    def stats(self) -> Stats:
+        figures = self.resources.stats()
+        figures["workers"] = [WorkerStats(*each) for each in figures["workers"]]
+        figures["slowest"] = [SlowSample(*each) for each in figures["slowest"]]
+        return Stats(**figures, skipped=list(self._skipped))
 
     def on_event(self, kind: str, message: str, key: Any) -> None:
         if kind == "skipped":
             logger.warning("%s", stacks.tidy(message))
-            self.skipped.append(key)
+            self._skipped.append(key)
         elif kind == "warning":
             warn(stacks.tidy(message))
         elif not self._has_advised:

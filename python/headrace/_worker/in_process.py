@@ -7,7 +7,6 @@ import io
 import os
 import sys
 import weakref
-from collections.abc import Iterator
 from typing import Any
 
 from headrace._base import seeding
@@ -112,25 +111,22 @@ class InProcessWorker(BackgroundContext):
             set_role(self.role(self._recorded(self._info)))
             set_torch_info(self.torch_info())
 
-    def enter(self, epoch: int) -> None:
-        self.set_info_epoch(epoch)
+    def _as_worker(self) -> contextlib.ExitStack:
+        """Act as the worker until the result is closed."""
         self._scope = scope = contextlib.ExitStack()
+        scope.callback(setattr, self, "_scope", None)
         scope.enter_context(self._generators)
         scope.callback(set_role, set_role(self.role(self._recorded(self._info))))
         scope.callback(set_torch_info, set_torch_info(self.torch_info()))
+        return scope
+
+    def enter(self, epoch: int) -> None:
+        self.set_info_epoch(epoch)
+        self._as_worker()
 
     def leave(self) -> None:
-        scope, self._scope = self._scope, None
-        if scope:
-            scope.close()
-
-    @contextlib.contextmanager
-    def _as_worker(self) -> Iterator[None]:
-        self.enter(self._info.epoch)
-        try:
-            yield
-        finally:
-            self.leave()
+        if self._scope:
+            self._scope.close()
 
     def digest(self, keys: Any, is_batch: bool) -> bytes:
         root = self.root

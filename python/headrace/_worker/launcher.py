@@ -5,7 +5,7 @@ call Process.start: only the engine supervises and reaps workers, and it may run
 """
 
 import contextlib
-import functools
+import gc
 import multiprocessing
 import os
 import pickle
@@ -14,6 +14,7 @@ import sys
 import textwrap
 import threading
 from collections.abc import Iterator
+from multiprocessing import forkserver, resource_tracker, spawn
 from typing import TYPE_CHECKING, Any
 
 from headrace import _core
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 NO_FD = -1
 MAIN_KEYS = ("init_main_from_name", "init_main_from_path")
+
+# We have our own server, because it blocks signals and the program's server must not.
+_fork_server = forkserver.ForkServer()
 
 
 def start_method(context: Any) -> str:
@@ -50,8 +54,6 @@ def _starting(worker: int) -> Iterator[None]:
 
 def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
     """Returns the pid, NO_FD, and a pipe from which the process reads its instructions."""
-    from multiprocessing import spawn
-
     # Starting a tracker would leave a process behind; but if there is one, it must be shared.
     tracker = cpython.resource_tracker_fd()
     theirs, ours = os.pipe()
@@ -70,22 +72,12 @@ def _spawn(descriptors: list[int]) -> tuple[int, int, int]:
     return process.pid, NO_FD, ours
 
 
-@functools.cache
-def _fork_server() -> Any:
-    """We have our own server, because it blocks signals and the program's server must not."""
-    from multiprocessing import forkserver
-
-    return forkserver.ForkServer()
-
-
 def _reaches_fork_server() -> bool:
     """Start the server. False in a fork of the process that started it, which cannot use it."""
-    from multiprocessing import resource_tracker
-
-    _fork_server().set_forkserver_preload(cpython.fork_server_preloads())
+    _fork_server.set_forkserver_preload(cpython.fork_server_preloads())
     try:
         # The server may outlast any of the program's handlers, so it blocks all that it can.
-        for helper in (resource_tracker, _fork_server()):
+        for helper in (resource_tracker, _fork_server):
             with signals.blocked(signals.BLOCKABLE):
                 helper.ensure_running()
     except ChildProcessError:
@@ -95,9 +87,7 @@ def _reaches_fork_server() -> bool:
 
 def _ask_fork_server(descriptors: list[int]) -> tuple[int, int, int]:
     """Returns the pid, a pipe for the exit code, and a pipe like that of _spawn."""
-    from multiprocessing import forkserver
-
-    status, ours = _fork_server().connect_to_new_process(descriptors)
+    status, ours = _fork_server.connect_to_new_process(descriptors)
     try:
         return forkserver.read_signed(status), status, ours
     except BaseException:
@@ -179,7 +169,8 @@ class Launcher:
         if pid == 0:
             try:
                 waits.note_lost(threads)
-                main.forget_parent()
+                gc.freeze()  # do not finalise the parent's objects, or copy their pages
+                cpython.clear_exit_handlers()
                 cpython.run_forked_process(process, lifeline)
             finally:
                 _core.exit(1)
@@ -188,8 +179,6 @@ class Launcher:
     def _start_spawned(
         self, worker: int, channel: int, lifeline: int, *, clean: bool
     ) -> tuple[int, int]:
-        from multiprocessing import spawn
-
         from headrace._worker import payload
 
         preparation = spawn.get_preparation_data(f"DataLoaderWorker-{worker}")

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import traceback
+from multiprocessing import forkserver, spawn
 from typing import Any, NamedTuple, NoReturn
 
 from headrace import _core
@@ -38,12 +39,6 @@ def flush_standard_streams() -> None:
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()
-
-
-def forget_parent() -> None:
-    """In a forked worker: leave the parent's objects and exit handlers alone."""
-    gc.freeze()  # the collector must not finalise those objects, or copy their pages
-    cpython.clear_exit_handlers()
 
 
 def _take_over_signals(channel: int, survived: Survived) -> None:
@@ -149,8 +144,6 @@ class SpawnInfo(NamedTuple):
 
 def run_spawned(info: SpawnInfo) -> NoReturn:
     """Runs in a new interpreter, or in a fork of the fork server."""
-    from multiprocessing import forkserver, spawn
-
     from headrace._worker import payload
 
     channel, lifeline, *descriptors = info.descriptors or forkserver.get_inherited_fds() or []

@@ -14,7 +14,7 @@ from typing import IO, Any
 import cloudpickle
 
 from headrace import _core
-from headrace._base import cpython, pickler
+from headrace._base import pickler
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 
@@ -77,14 +77,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return (
                 NotImplemented if in_main and self._runs_main else super().reducer_override(value)
             )
-        reduced = pickler.reduce_torch(value, keep_shared=True)
-        if reduced is not None:
-            return reduced
-        reducer = cpython.multiprocessing_reducer(type(value))
-        if reducer is None:
-            return NotImplemented
-        reduced = reducer(value)
-        if getattr(reduced[0], "__name__", None) == "rebuild_storage_filename":
+        reduced = pickler.reduce_instance(value, keep_shared=True)
+        rebuild = reduced[0] if type(reduced) is tuple else None
+        if getattr(rebuild, "__name__", None) == "rebuild_storage_filename":
             # Torch counts on one reader for each pickle, and this one has any number of them.
             value._shared_decref()
             return _open_shared_storage, reduced[1][1:]

@@ -8,7 +8,6 @@ from headrace._order import ranks
 from headrace._order.base import BatchOrder, Start
 from headrace._order.states import State
 from headrace._table.detect import is_table
-from headrace._worker import stats
 from headrace._worker.background import ProcessContext, ThreadContext
 from headrace._worker.config import WorkerConfig
 from headrace._worker.group import Shared, WorkerGroup
@@ -51,7 +50,7 @@ class Runtime:
 
     def __init__(self, order: BatchOrder) -> None:
         self.order = order
-        self._shared = Shared()
+        self.shared = Shared()
         self._groups: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
         self._kept: WorkerGroup | None = None
         self._loaded_items: dict[int, list[bytes]] = {}
@@ -103,7 +102,7 @@ class Runtime:
             adjust(config)
         if is_table(config.dataset):
             _configure_table(config, self.order, method, loader._has_seed)
-        group = WorkerGroup(loader, config, method, self._shared)
+        group = WorkerGroup(loader, config, method, self.shared)
         self._groups.add(group)
         self._kept = group if keep else None
         return group
@@ -114,10 +113,7 @@ class Runtime:
         for group in list(self._groups):
             group.forward_epoch(epoch)
 
-    def stats(self) -> stats.Stats:
-        return stats.read(self._shared.resources, self._shared.skipped)
-
     def close(self) -> None:
         for group in list(self._groups):
             group.pool.stop(False)
-        self._shared.resources.free_slabs()
+        self.shared.resources.free_slabs()

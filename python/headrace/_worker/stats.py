@@ -5,8 +5,6 @@ import textwrap
 from dataclasses import dataclass
 from typing import Any
 
-from headrace import _core
-
 MAX_WORKERS_SHOWN = 8
 MAX_KEYS_SHOWN = 3
 WIDTH = 88
@@ -103,10 +101,3 @@ def _table(workers: list[WorkerStats]) -> list[str]:
         return [line("worker", columns), mean(f"mean of {len(workers)}", workers)]
     rows = [mean(str(number), [worker]) for number, worker in enumerate(workers)]
     return [line("worker", columns), *rows] if rows else []
-
-
-def read(resources: _core.SharedResources, skipped: list[Any]) -> Stats:
-    figures = resources.stats()
-    figures["workers"] = [WorkerStats(*each) for each in figures["workers"]]
-    figures["slowest"] = [SlowSample(*each) for each in figures["slowest"]]
-    return Stats(**figures, skipped=list(skipped))
