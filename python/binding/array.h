@@ -7,7 +7,7 @@
 #include "base/copy.h"
 
 enum {
-    /* An array up to this size gets memory of its own, so that a kept label pins no slab. */
+    /* An array up to this size gets memory of its own, so that keeping it holds no slab. */
     SMALL_ARRAY = 32 << 10,
 };
 
@@ -19,18 +19,19 @@ typedef struct array {
 
 int import_numpy(void);
 
-/* Makes tensors known if torch has been imported, or with `import` in any case. */
+/* Looks up torch's tensor type if torch has been imported. With `import`, imports torch first. */
 int find_torch(module_state *state, bool import);
 
 /* True for exactly an ndarray or a Tensor whose values are simply the numbers in its memory: not
  * for subclasses, other devices, sparse or lazily negated tensors, or those that need gradients.
- * The description lasts while the object is unchanged. Never fails. */
+ * `out` is valid while the object is unchanged. Never fails. */
 bool read_array(module_state *state, PyObject *object, array *out);
 
 /* True for any ndarray or Tensor, those of subclasses included. */
 bool is_any_array(module_state *state, PyObject *object);
 
-/* Where its elements are, whatever they mean; false if that is not in this process. Never fails. */
+/* Finds an array's memory, whatever its type. False if the memory is not in this process. Never
+ * fails. */
 bool read_memory(module_state *state, PyObject *object, hr_strided *out);
 
 /* True if it is known that Python or NumPy has allocated its elements. */
@@ -49,7 +50,7 @@ bool numpy_has_type(dl_type type);
 void make_contiguous(hr_strided *memory);
 
 /* A new array or tensor. With a slab it is a view of description->memory.data and takes a lease;
- * without, it gets undefined memory of its own, to which `data` is set. It must be dense. */
+ * without a slab it gets new, uninitialised memory, and `data` is set to that. It must be dense. */
 PyObject *new_array(module_state *state, array *description, hr_slab *slab);
 
 /* Whether an array in a slab should get memory of its own, and not be a view. */

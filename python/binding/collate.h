@@ -13,7 +13,7 @@ typedef struct collator {
     int native;
     int in_slab;
     PyObject *whole;  /* or NULL */
-    size_t most_room; /* that a batch of `whole` has asked for */
+    size_t most_room; /* the most bytes that a batch of `whole` has asked for */
 
     /* While a batch is being collated: the part of its slab that is set aside for arrays. */
     hr_writer *writer;
@@ -25,28 +25,28 @@ typedef struct collator {
 /* samples: a list that nothing else changes. */
 PyObject *collate_batch(collator *self, PyObject *samples, hr_writer *writer);
 
-/* What collating the given rows of a tuple of tensors would give; Py_NotImplemented unless they
- * are plain tensors that have those rows. */
+/* Gathers rows from a tuple of tensors, with the same result as collating those rows. Returns
+ * Py_NotImplemented unless all are plain tensors that have those rows. */
 PyObject *gather_batch(collator *self, PyObject *tensors, const int64_t *rows, size_t count,
                        hr_writer *writer);
 
 /* The rest is shared by collate.c, stack.c, pad.c and gather.c. */
 
-/* What an array of this size takes of the slab: nothing, if it would only be copied out again. */
+/* The bytes that an array of this size needs in the slab; 0 if it would be copied out again. */
 size_t room_for(const collator *self, size_t size);
 
-/* The slab cannot grow while there are views of it, so all of their room is taken beforehand. */
+/* The slab cannot grow while there are views of it, so this reserves all their room first. */
 int set_room_aside(collator *self, size_t room);
 
 /* Makes an array of `count` times `row`, whose memory is then at out->memory.data. */
 PyObject *new_column(collator *self, const array *row, size_t count, array *out);
 
-/* As read_array, but false too if the batch's kind of array has no such type. */
+/* As read_array, but also false if the batch is of NumPy arrays and NumPy lacks the type. */
 static inline bool read_leaf(const collator *self, PyObject *object, array *out) {
     return read_array(self->state, object, out) && (self->as_tensors || numpy_has_type(out->type));
 }
 
-/* Whether torch.stack might give such samples a channels-last batch, which is then left to it.
+/* Whether torch.stack might give such samples a channels-last batch. If so, torch stacks them.
  * A worker process's batch is contiguous in any case, as in PyTorch. */
 static inline bool may_be_channels_last(const collator *self, const hr_strided *sample) {
     return self->as_tensors && (sample->ndim == 4 || sample->ndim == 5) &&

@@ -7,21 +7,21 @@
 
 /* One iterator's pass over an iterable dataset. */
 typedef struct stream {
-    uint64_t iterator; /* 0 once that has gone, and left samples to roll over */
+    uint64_t iterator; /* 0 if it has been deleted, and has left samples to roll over */
     bool has_begun;
-    PyObject *pass;    /* its Pass object */
-    PyObject *digests; /* the Pass's */
+    PyObject *reader;  /* a StreamReader */
+    PyObject *digests; /* the reader's */
     PyObject *items;   /* NULL once they have run out */
     int64_t pass_number;
     int64_t count;     /* of items taken in this pass */
-    int64_t taken;     /* items, and */
-    int64_t made;      /* batches, since the Pass started */
+    int64_t taken;     /* items taken since the reader started */
+    int64_t made;      /* batches made since then */
     PyObject *skipped; /* the exception of the last item, if that was skipped */
     window window;
 
-    /* To take it up where another left it, so many items and then batches are passed over. */
-    int64_t stale_items;
-    int64_t stale_batches;
+    /* To resume at a position, the worker skips this many items, and then this many batches. */
+    int64_t items_to_skip;
+    int64_t batches_to_skip;
 } stream;
 
 /* One worker's state. The objects are those of its WorkerContext; None becomes NULL. */
@@ -29,7 +29,7 @@ typedef struct fetcher {
     module_state *state;
     hr_source *source;
     hr_identity worker;
-    struct fetcher *next; /* of the source */
+    struct fetcher *next; /* in the source's list */
     bool is_busy;
     PyThreadState *thread; /* of a worker thread, between its tasks */
     PyObject *packer;      /* of a worker process */
@@ -48,8 +48,8 @@ typedef struct fetcher {
     int is_scoped;
     int64_t epoch;
     int64_t dataset_epoch;
-    int checks_left; /* of the dataset's own generators */
-    hr_bytes rows;   /* of int64_t, through the subsets */
+    int checks_left; /* how many more times to check the dataset's own generators */
+    hr_bytes rows;   /* of int64_t: the task's rows, mapped through the subsets */
 
     PyObject *gatherer; /* of a table */
     PyObject *transform;
@@ -61,8 +61,8 @@ typedef struct fetcher {
 } fetcher;
 
 /* These return a batch; or NULL with an exception; or NULL without one if there is no batch,
- * because its samples were skipped or the pool is stopping. A failure leaves the writer at its
- * sample. */
+ * because its samples were skipped or the pool is stopping. After a failure, the writer's position
+ * is that of the sample that failed. */
 PyObject *fetch_rows(fetcher *self, const hr_task *task, hr_writer *writer);
 PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer);
 
@@ -75,23 +75,22 @@ PyObject *finish_batch(fetcher *self, PyObject *samples, hr_writer *writer);
 /* Seeds the global generators, if this worker does that for each batch. */
 int reseed(const fetcher *self, uint64_t seed);
 
-/* If the current exception is one to skip a sample for, clears and records it. */
+/* If the sample may be skipped for the current exception, records that and clears the exception. */
 bool skip_sample(hr_writer *writer, int64_t position);
 
 int open_table(fetcher *self);
 void close_table(fetcher *self);
 
-/* Needs no GIL. Unless the batch is done, finish_from_table gives it, or the Failure in its place.
- */
+/* Needs no GIL. If `is_done` is false, finish_from_table gives the batch or a Failure. */
 hr_status gather_from_table(fetcher *self, const hr_task *task, hr_writer *writer, bool *is_done,
                             hr_error *err);
 PyObject *finish_from_table(fetcher *self, const hr_task *task, hr_writer *writer);
 
-/* A source's `load`, which the table's source does. Needs no GIL. If the load fails, its exception
- * stays with the chunks, for the batches that need them. */
+/* The source's `load` function, which calls that of the table's source. Needs no GIL. If the load
+ * fails, its exception stays with the chunks, for the batches that need them. */
 hr_status load_from_table(void *state, const hr_task *task, hr_error *err);
 
-/* Whether some thread is in the table's reader. It may be this worker's. */
+/* Whether any thread, including this worker's, is running the table's reader. */
 bool is_reading_table(const fetcher *self);
 
 stream *find_stream(fetcher *self, const hr_task *task);

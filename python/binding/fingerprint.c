@@ -1,4 +1,4 @@
-/* A hash of a value's plain data, at a bounded cost, to tell later whether that has changed.
+/* A hash of a value's plain data, at a bounded cost, to detect later changes.
  *
  * Costs are counted in words that are read in sequence. What does not fit a budget is sampled, at
  * the same positions each time. No Python code runs, and the items of a container are only read: a

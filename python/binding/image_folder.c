@@ -1,4 +1,4 @@
-/* Listing a folder of images, without the GIL but within reach of Ctrl-C. */
+/* Listing a folder of images, without the GIL. Ctrl-C interrupts it. */
 #include "module.h"
 
 #include "host/images.h"

@@ -7,7 +7,7 @@
 #include <headrace/image.h>
 
 /* function: takes an image's bytes, and returns its height, width, hr_colours and pixels.
- * Borrowed: it must outlast whatever uses the options. */
+ * Borrowed: it must outlive every use of the options. */
 void use_python_decoder(hr_image_options *options, PyObject *function);
 
 #endif

@@ -20,7 +20,8 @@ typedef struct iterator {
     PyObject *gatherer; /* of a table, or None */
     PyObject *finisher; /* a SeededTransform, or None */
     PyObject *peeked;   /* the batch at the front, if it has been unpacked */
-    PyObject *marks;    /* of a stream: each worker's last mark, then the next worker's number */
+    PyObject
+        *positions; /* of a stream: each worker's last position, then the next worker's number */
 
     unsigned long owner; /* the thread whose turn it is, or 0; guarded by the GIL */
     bool must_close;
@@ -120,7 +121,7 @@ static PyObject *unpack_job(iterator *self, hr_job *job) {
                          &(gathered){job->slab, outcome, self->iter, job});
 }
 
-/* The batch, or the Failure that came in its place. */
+/* The batch, or the Failure that replaces it. */
 static PyObject *open_job(iterator *self, hr_job *job) {
     if (self->peeked) return Py_NewRef(self->peeked);
     PyObject *made = unpack_job(self, job);
@@ -129,15 +130,15 @@ static PyObject *open_job(iterator *self, hr_job *job) {
                                  (unsigned long long)job->task.batch_seed);
 }
 
-static int note_mark(iterator *self, const hr_job *job) {
+static int note_position(iterator *self, const hr_job *job) {
     hr_span span = job->slab ? hr_outcome_of(job->slab)->state : (hr_span){0};
     if (span.size == 0) return 0;
-    PyObject *mark =
+    PyObject *position =
         PyBytes_FromStringAndSize(job->slab->memory.base + span.offset, (Py_ssize_t)span.size);
-    if (!mark) return -1;
-    PyList_SetItem(self->marks, job->task.worker, mark);
+    if (!position) return -1;
+    PyList_SetItem(self->positions, job->task.worker, position);
     PyObject *next = PyLong_FromLong(job->task.worker + 1);
-    return next ? PyList_SetItem(self->marks, PyList_Size(self->marks) - 1, next) : -1;
+    return next ? PyList_SetItem(self->positions, PyList_Size(self->positions) - 1, next) : -1;
 }
 
 static int pass_on_warning(iterator *self, const hr_job *job) {
@@ -161,7 +162,7 @@ static PyObject *deliver(iterator *self) {
     if (pass_on_warning(self, job) < 0) return NULL;
     PyObject *batch = open_job(self, job);
     if (!batch && !is_ordinary_error()) return NULL; /* it keeps its turn */
-    if (batch && !is_failure(self, batch) && note_mark(self, job) < 0) Py_CLEAR(batch);
+    if (batch && !is_failure(self, batch) && note_position(self, job) < 0) Py_CLEAR(batch);
     if (job->status == HR_OK && (!batch || is_failure(self, batch))) job->status = HR_DATA;
     PyObject *exception = take_exception();
     Py_CLEAR(self->peeked);
@@ -246,7 +247,7 @@ static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject 
     self->plan = Py_NewRef(given[1]);
     self->listener = Py_NewRef(given[2]);
     self->timeout = Py_NewRef(given[3]);
-    self->marks = Py_NewRef(given[4]);
+    self->positions = Py_NewRef(given[4]);
     hr_iter_options options = {
         .ordered = ordered, .in_turn = in_turn, .dataset_epoch = dataset_epoch};
     if (start(self, options) < 0) Py_CLEAR(self);
@@ -278,7 +279,7 @@ static void iterator_dealloc(PyObject *object) {
     Py_DECREF(self->plan);
     Py_DECREF(self->listener);
     Py_DECREF(self->timeout);
-    Py_DECREF(self->marks);
+    Py_DECREF(self->positions);
     Py_XDECREF(self->gatherer);
     Py_XDECREF(self->finisher);
     free_instance(object);

@@ -1,4 +1,4 @@
-/* Surveying and parsing JSON, without the GIL. */
+/* Scanning and parsing JSON, without the GIL. */
 #include "module.h"
 
 #include "formats/json.h"

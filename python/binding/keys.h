@@ -1,5 +1,5 @@
-/* A sampler's keys in a task. Plain integers travel as rows. Anything else is pickled, or within
- * one process handed over as it is. */
+/* A sampler's keys in a task. Plain integers travel as rows. Other keys are pickled for a worker
+ * process, and passed by reference within one process. */
 #ifndef HR_BINDING_KEYS_H
 #define HR_BINDING_KEYS_H
 

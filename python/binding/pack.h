@@ -1,5 +1,5 @@
-/* Batches between processes: a pickle of the batch, in which each array is only a number, and the
- * arrays themselves, which lie in the slab and are not read again on the way. */
+/* Sending batches between processes. The batch is pickled with a number instead of each array. The
+ * arrays stay in the slab, and are not copied. */
 #ifndef HR_BINDING_PACK_H
 #define HR_BINDING_PACK_H
 

@@ -23,7 +23,7 @@ typedef struct sampler_plan {
     long long epoch;
     unsigned long long seed; /* of the epoch's rows, unless seed_of gives another */
     PyObject *seed_of;       /* borrowed: gives a batch's seeds from its number and keys; or None */
-    Py_buffer tally;         /* four uint64_t; see Python's new_tally */
+    Py_buffer progress;      /* four uint64_t; see Python's new_progress */
     uint64_t planned;
 
     int batched; /* it yields a batch of keys, not one key */
@@ -159,20 +159,20 @@ static hr_status next_rows(hr_plan *plan, hr_task *task, hr_error *err) {
     return finish(self, more < 0 ? NULL : Py_None, task, err);
 }
 
-static void count_batch(uint64_t tally[2], const hr_task *task) {
-    tally[0]++;
-    if (task) tally[1] = hr_random(tally[1], task->digest);
+static void count_batch(uint64_t progress[2], const hr_task *task) {
+    progress[0]++;
+    if (task) progress[1] = hr_random(progress[1], task->digest);
 }
 
 /* The program has gone on, so the failed batches are behind it. */
 static void ended(hr_plan *plan) {
-    uint64_t *tally = ((sampler_plan *)plan)->tally.buf;
-    memcpy(tally + 2, tally, 2 * sizeof *tally);
+    uint64_t *progress = ((sampler_plan *)plan)->progress.buf;
+    memcpy(progress + 2, progress, 2 * sizeof *progress);
 }
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     sampler_plan *self = (sampler_plan *)plan;
-    count_batch(self->tally.buf, self->batch_size ? NULL : task); /* runs are sure to repeat */
+    count_batch(self->progress.buf, self->batch_size ? NULL : task); /* runs are sure to repeat */
     if (status == HR_OK) ended(plan);
 }
 
@@ -181,22 +181,22 @@ PyObject *skip_batches(PyObject *module, PyObject *arguments) {
     int batched;
     unsigned long long wanted;
     if (!PyArg_ParseTuple(arguments, "OpK", &iterator, &batched, &wanted)) return NULL;
-    uint64_t tally[2] = {0};
-    for (PyObject *keys; tally[0] < wanted && !PyErr_Occurred() && PyErr_CheckSignals() == 0 &&
+    uint64_t progress[2] = {0};
+    for (PyObject *keys; progress[0] < wanted && !PyErr_Occurred() && PyErr_CheckSignals() == 0 &&
                          (keys = PyIter_Next(iterator));) {
         hr_task task = {0};
         if (take_keys(PyModule_GetState(module), keys, batched, true, &task) == 0)
-            count_batch(tally, &task);
+            count_batch(progress, &task);
         hr_task_free(&task);
         Py_DECREF(keys);
     }
     if (PyErr_Occurred()) return NULL;
-    return Py_BuildValue("KK", (unsigned long long)tally[0], (unsigned long long)tally[1]);
+    return Py_BuildValue("KK", (unsigned long long)progress[0], (unsigned long long)progress[1]);
 }
 
 static void destroy(hr_plan *plan) {
     PyBuffer_Release(&((sampler_plan *)plan)->run);
-    PyBuffer_Release(&((sampler_plan *)plan)->tally);
+    PyBuffer_Release(&((sampler_plan *)plan)->progress);
     free(plan);
 }
 
@@ -215,13 +215,13 @@ static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
     int keeps_step;
     if (!PyArg_ParseTuple(description, "OLKOOpnppw*", &kind, &self->epoch, &self->seed,
                           &self->iterator, &self->seed_of, &self->batched, &self->batch_size,
-                          &self->drop_last, &keeps_step, &self->tally)) {
+                          &self->drop_last, &keeps_step, &self->progress)) {
         free(self);
         return NULL;
     }
     self->plan.ops = self->batch_size ? &runs_ops : &keys_ops;
     self->plan.keeps_step = keeps_step;
-    self->planned = *(const uint64_t *)self->tally.buf;
+    self->planned = *(const uint64_t *)self->progress.buf;
     if (ordered && !self->is_local && self->seed_of == Py_None) self->turns = pool->workers;
     return &self->plan;
 }
@@ -229,16 +229,16 @@ static hr_plan *new_sampler_plan(module_state *state, PyObject *description,
 static hr_plan *new_stream_plan(module_state *state, PyObject *description, bool ordered) {
     hr_stream_options options = {.in_turn = ordered};
     PyObject *kind;
-    PyObject *marks;
+    PyObject *positions;
     if (!PyArg_ParseTuple(description, "OLKO!i", &kind, &options.epoch, &options.seed,
-                          &PyTuple_Type, &marks, &options.first))
+                          &PyTuple_Type, &positions, &options.first))
         return NULL;
-    options.worker_streams = (int)PyTuple_Size(marks);
+    options.worker_streams = (int)PyTuple_Size(positions);
     hr_bytes *resume = calloc((size_t)options.worker_streams, sizeof *resume);
     if (!resume) return (hr_plan *)PyErr_NoMemory();
     for (int i = 0; i < options.worker_streams; i++) {
-        PyObject *mark = PyTuple_GetItem(marks, i);
-        resume[i] = (hr_bytes){PyBytes_AsString(mark), (size_t)PyBytes_Size(mark), 0};
+        PyObject *position = PyTuple_GetItem(positions, i);
+        resume[i] = (hr_bytes){PyBytes_AsString(position), (size_t)PyBytes_Size(position), 0};
     }
     options.resume = resume;
     hr_plan *plan;

@@ -1,4 +1,4 @@
-/* The SharedResources and Pool types, and the launcher that has Python start processes. */
+/* The SharedResources and Pool types, and the launcher, which calls Python to start processes. */
 #include "pool.h"
 
 #include "stats.h"

@@ -13,7 +13,7 @@ typedef struct pool_object {
     hr_pool *pool;
 } pool_object;
 
-/* Whether the program is being ended by Ctrl-C or sys.exit, and should not be kept waiting. */
+/* Whether the program is being ended by Ctrl-C or sys.exit, so that workers must stop at once. */
 bool is_in_a_hurry(void);
 
 #endif

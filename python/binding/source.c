@@ -79,7 +79,8 @@ static void free_fetcher(fetcher *self) {
 }
 
 static fetcher *new_fetcher(python_source *source, const hr_identity *worker) {
-    if (!source->config) return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader is gone");
+    if (!source->config)
+        return (fetcher *)PyErr_Format(PyExc_RuntimeError, "the loader has been deleted");
     fetcher *self = malloc(sizeof *self);
     if (!self) return (fetcher *)PyErr_NoMemory();
     *self = (fetcher){

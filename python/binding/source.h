@@ -4,8 +4,9 @@
 
 #include "module.h"
 
-/* Its owner keeps the objects alive, and sets them to NULL, under the GIL, before it lets go: so
- * the garbage collector sees every reference, and a thread that outlives the owner finds none. */
+/* The owner keeps these objects alive. Before it releases them, it sets them to NULL under the GIL.
+ * So the garbage collector sees every reference, and a thread that outlives the owner finds NULL.
+ */
 typedef struct python_source {
     hr_source source;
     module_state *state;
@@ -16,7 +17,7 @@ typedef struct python_source {
 
 python_source *new_source(module_state *state, PyObject *config, PyObject *process_launcher);
 
-/* Ends the owner's part. Accepts NULL. */
+/* The owner calls this to release the source. Accepts NULL. */
 void disown_source(python_source *self);
 
 /* Clears the current exception, and describes it as a worker's failure. If the exception must end
@@ -27,7 +28,7 @@ hr_status fail_from_exception(hr_worker_kind kind, hr_error *err);
  * is "". */
 PyObject *catch_failure(module_state *state, const char *where);
 
-/* Shows the collector what idle workers in this process hold, which may lead back to their pool.
+/* For tp_traverse: visits the objects of this process's idle workers, which may refer to the pool.
  * self: may be NULL. */
 int visit_workers(const python_source *self, visitproc visit, void *arg);
 

@@ -9,10 +9,10 @@
 /* A dict; see SharedResources.stats in _core.pyi. */
 PyObject *read_stats(hr_statistics *statistics);
 
-/* Gives a slow sample its key. False if that cannot be had; only an interruption is left set. */
+/* Sets a slow sample's key. False on failure; only an interruption is then left set. */
 bool identify_sample(module_state *state, const hr_task *task, int64_t position, hr_slow *sample);
 
-/* Shows the collector the keys, which may lead back to their loader. */
+/* For tp_traverse: visits the keys, which may refer to their loader. */
 int visit_slow_keys(hr_statistics *statistics, visitproc visit, void *arg);
 
 #endif

@@ -1,11 +1,11 @@
-/* Batches of an iterable dataset. A mark is a saved position in its stream. */
+/* Batches of an iterable dataset. */
 #include "digests.h"
 #include "fetch.h"
 
 enum {
     /* A stream that only fails is left for the consumer to judge. */
     MOST_SKIPS_IN_A_ROW = 1024,
-    /* The Pass hears of these, one by one. */
+    /* The StreamReader is called for each of these. */
     FIRST_ITEMS = 4,
 };
 
@@ -20,9 +20,9 @@ static stream *stream_of(const fetcher *self, uint64_t iterator) {
     return NULL;
 }
 
-static bool is_at(const stream *left, const hr_bytes *mark) {
-    PyObject *answer =
-        PyObject_CallMethod(left->pass, "is_at", "y#", mark->data, (Py_ssize_t)mark->size);
+static bool is_at(const stream *left, const hr_bytes *position) {
+    PyObject *answer = PyObject_CallMethod(left->reader, "is_at", "y#", position->data,
+                                           (Py_ssize_t)position->size);
     Py_XDECREF(answer);
     return answer == Py_True;
 }
@@ -30,10 +30,10 @@ static bool is_at(const stream *left, const hr_bytes *mark) {
 stream *find_stream(fetcher *self, const hr_task *task) {
     stream *found = stream_of(self, task->iterator);
     if (found) return found;
-    /* What the pass before left over is at hand, and need not be read again. */
-    const hr_bytes *mark = &task->parts[HR_RESUME];
-    found = mark->size ? stream_of(self, 0) : NULL;
-    if (!found || found->pass_number != task->epoch - 1 || !is_at(found, mark)) {
+    /* The previous pass's leftover samples are still here, and need not be read again. */
+    const hr_bytes *position = &task->parts[HR_RESUME];
+    found = position->size ? stream_of(self, 0) : NULL;
+    if (!found || found->pass_number != task->epoch - 1 || !is_at(found, position)) {
         if (PyErr_Occurred()) return NULL;
         found = hr_bytes_extend(&self->streams, sizeof *found);
         if (!found) return (stream *)PyErr_NoMemory();
@@ -49,7 +49,7 @@ static void remove_stream(fetcher *self, stream *which) {
     *which = ((stream *)self->streams.data)[count_streams(self) - 1];
     self->streams.size -= sizeof gone;
     Py_XDECREF(gone.items);
-    Py_XDECREF(gone.pass);
+    Py_XDECREF(gone.reader);
     Py_XDECREF(gone.digests);
     Py_XDECREF(gone.skipped);
     window_free(&gone.window);
@@ -58,7 +58,7 @@ static void remove_stream(fetcher *self, stream *which) {
 void forget_stream(fetcher *self, uint64_t iterator) {
     remove_stream(self, stream_of(self, 0));
     stream *found = stream_of(self, iterator);
-    if (found && found->pass && !found->items && self->order.last_batch == HR_ROLL_OVER)
+    if (found && found->reader && !found->items && self->order.last_batch == HR_ROLL_OVER)
         found->iterator = 0;
     else
         remove_stream(self, found);
@@ -72,7 +72,7 @@ void forget_streams(fetcher *self) {
 int visit_streams(const fetcher *self, visitproc visit, void *arg) {
     for (size_t i = 0; i < count_streams(self); i++) {
         const stream *each = (const stream *)self->streams.data + i;
-        PyObject *held[] = {each->pass, each->items, each->skipped, each->window.samples,
+        PyObject *held[] = {each->reader, each->items, each->skipped, each->window.samples,
                             each->window.ready};
         for (size_t j = 0; j < sizeof held / sizeof *held; j++) Py_VISIT(held[j]);
     }
@@ -89,7 +89,8 @@ static uint64_t key_of(const fetcher *self, const stream *from, const hr_task *t
 
 static int begin_pass(fetcher *self, stream *from, const hr_task *task) {
     if (reseed(self, key_of(self, from, task, HR_FOR_DRAWS)) < 0) return -1;
-    from->items = PyObject_CallMethod(from->pass, "begin_pass", "L", (long long)from->pass_number);
+    from->items =
+        PyObject_CallMethod(from->reader, "begin_pass", "L", (long long)from->pass_number);
     return from->items ? 0 : -1;
 }
 
@@ -99,7 +100,7 @@ static int discard(PyObject *result) {
     return result ? 0 : -1;
 }
 
-/* Has the Pass make its next attempt to reach its mark. If there is none, the stream is over. */
+/* Starts the reader's next attempt to reach its position. If none is left, the stream is over. */
 static int start(fetcher *self, stream *from, const hr_task *task) {
     Py_CLEAR(from->items);
     Py_CLEAR(from->skipped);
@@ -107,30 +108,30 @@ static int start(fetcher *self, stream *from, const hr_task *task) {
     window_free(&from->window);
     from->taken = from->made = 0;
     PyObject *plan =
-        window_init(&from->window) == 0 ? PyObject_CallMethod(from->pass, "start", NULL) : NULL;
+        window_init(&from->window) == 0 ? PyObject_CallMethod(from->reader, "start", NULL) : NULL;
     PyObject *digests;
     int is_over = 0;
     if (plan &&
         PyArg_ParseTuple(plan, "O!LLLLp", self->state->digests_type, &digests, &from->pass_number,
-                         &from->count, &from->stale_items, &from->stale_batches, &is_over))
+                         &from->count, &from->items_to_skip, &from->batches_to_skip, &is_over))
         from->digests = Py_NewRef(digests);
     Py_XDECREF(plan);
     if (from->digests && (is_over || begin_pass(self, from, task) == 0)) return 0;
-    if (!from->digests || from->stale_batches) Py_CLEAR(from->pass);
+    if (!from->digests || from->batches_to_skip) Py_CLEAR(from->reader);
     return -1;
 }
 
 static int begin(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
-    const hr_bytes *mark = &task->parts[HR_RESUME];
+    const hr_bytes *position = &task->parts[HR_RESUME];
     from->has_begun = true;
     PyObject *memo =
         PyMemoryView_FromMemory((char *)writer->recovery_data,
                                 HR_RECOVERY_WORDS * sizeof *writer->recovery_data, PyBUF_WRITE);
-    from->pass =
+    from->reader =
         PyObject_CallMethod(self->context, "begin_stream", "KLy#KN", (unsigned long long)task->seed,
-                            (long long)task->epoch, mark->size ? mark->data : NULL,
-                            (Py_ssize_t)mark->size, (unsigned long long)task->iterator, memo);
-    return from->pass ? start(self, from, task) : -1;
+                            (long long)task->epoch, position->size ? position->data : NULL,
+                            (Py_ssize_t)position->size, (unsigned long long)task->iterator, memo);
+    return from->reader ? start(self, from, task) : -1;
 }
 
 /* Takes one item into the window. Returns 1 if it was skipped instead. */
@@ -139,7 +140,7 @@ static int take(fetcher *self, stream *from, hr_writer *writer) {
     if (!sample && !PyErr_Occurred()) {
         hr_stopwatch_cancel_sample(&writer->stopwatch);
         Py_CLEAR(from->items);
-        return discard(PyObject_CallMethod(from->pass, "end_pass", NULL));
+        return discard(PyObject_CallMethod(from->reader, "end_pass", NULL));
     }
     int64_t position = from->count++;
     Py_CLEAR(from->skipped);
@@ -148,7 +149,7 @@ static int take(fetcher *self, stream *from, hr_writer *writer) {
         restore_exception(Py_NewRef(from->skipped));
     } else if (add_item(from->digests, sample, position) < 0 ||
                (from->taken++ < FIRST_ITEMS &&
-                discard(PyObject_CallMethod(from->pass, "note_item", NULL)) < 0)) {
+                discard(PyObject_CallMethod(from->reader, "note_item", NULL)) < 0)) {
         Py_DECREF(sample);
         Py_CLEAR(from->items); /* the rest cannot be trusted, so this is no item to skip */
         return -1;
@@ -193,29 +194,30 @@ static bool next_pass(fetcher *self, stream *from, const hr_task *task, hr_write
     }
     if (from->pass_number >= task->epoch) return false;
     from->pass_number++;
-    from->count = from->stale_items = 0;
+    from->count = from->items_to_skip = 0;
     return begin_pass(self, from, task) == 0;
 }
 
 /* Stale items are read in the windows that they first came in, and so under the same seeds. Samples
  * that had rolled over made the first of those short. */
-static int64_t stale_limit(const fetcher *self, const stream *from) {
-    int64_t first = from->stale_items % self->order.rows;
+static int64_t replay_limit(const fetcher *self, const stream *from) {
+    int64_t first = from->items_to_skip % self->order.rows;
     bool is_short = self->order.last_batch == HR_ROLL_OVER && from->count < first;
-    return is_short ? first : from->stale_items;
+    return is_short ? first : from->items_to_skip;
 }
 
 static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     while (PyList_Size(from->window.ready) == 0) {
         if (!from->items && !next_pass(self, from, task, writer)) return NULL;
-        bool is_stale = from->count < from->stale_items;
-        if (!is_stale && PyList_Size(from->window.samples) == 0 &&
-            discard(PyObject_CallMethod(from->pass, "begin_window", "LLL", (long long)from->count,
+        bool is_replay = from->count < from->items_to_skip;
+        if (!is_replay && PyList_Size(from->window.samples) == 0 &&
+            discard(PyObject_CallMethod(from->reader, "begin_window", "LLL", (long long)from->count,
                                         (long long)from->taken, (long long)from->made)) < 0)
             return NULL;
-        if (!fill_window(self, from, is_stale ? stale_limit(self, from) : INT64_MAX, task, writer))
+        if (!fill_window(self, from, is_replay ? replay_limit(self, from) : INT64_MAX, task,
+                         writer))
             return NULL;
-        if (is_stale) {
+        if (is_replay) {
             window_discard_samples(&from->window);
             writer->skips.size = 0;
         } else if (window_cut(&from->window, &self->order,
@@ -227,36 +229,37 @@ static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, 
     return window_take(&from->window);
 }
 
-/* Makes the batches that were delivered before, and has the Pass compare their items with those
- * that came then. False if the stream has yet to reach its mark. */
+/* Makes the batches that were delivered before, and has the StreamReader compare their items with
+ * those that came then. False if the stream has yet to reach its position. */
 static bool catch_up(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
-    while (from->stale_batches) {
+    while (from->batches_to_skip) {
         PyObject *samples = next_samples(self, from, task, writer);
         writer->skips.size = 0;
         if (!samples && (PyErr_Occurred() || from->items)) return false;
-        from->stale_batches = samples ? from->stale_batches - 1 : 0;
+        from->batches_to_skip = samples ? from->batches_to_skip - 1 : 0;
         Py_XDECREF(samples);
-        if (from->stale_batches) continue;
-        PyObject *is_same = PyObject_CallMethod(from->pass, "verify", "L", (long long)from->count);
+        if (from->batches_to_skip) continue;
+        PyObject *is_same =
+            PyObject_CallMethod(from->reader, "verify", "L", (long long)from->count);
         Py_XDECREF(is_same);
         if (!is_same || (is_same == Py_False && start(self, from, task) < 0)) {
-            Py_CLEAR(from->pass);
+            Py_CLEAR(from->reader);
             return false;
         }
     }
     return true;
 }
 
-/* Sends, with the batch, the mark from which another worker would go on after it. */
+/* Sends, with the batch, the position from which another worker would continue after it. */
 static int save(const stream *from, hr_writer *writer) {
     PyObject *answer =
-        PyObject_CallMethod(from->pass, "report_position", "LLL", (long long)from->count,
+        PyObject_CallMethod(from->reader, "report_position", "LLL", (long long)from->count,
                             (long long)from->taken, (long long)from->made);
-    const char *mark;
+    const char *position;
     Py_ssize_t size;
-    const char *doubt;
-    if (answer && PyArg_ParseTuple(answer, "y#z", &mark, &size, &doubt) &&
-        hr_writer_state(writer, mark, (size_t)size, doubt, NULL) != HR_OK)
+    const char *obstacle;
+    if (answer && PyArg_ParseTuple(answer, "y#z", &position, &size, &obstacle) &&
+        hr_writer_state(writer, position, (size_t)size, obstacle, NULL) != HR_OK)
         PyErr_NoMemory();
     Py_XDECREF(answer);
     return PyErr_Occurred() ? -1 : 0;
@@ -264,8 +267,8 @@ static int save(const stream *from, hr_writer *writer) {
 
 PyObject *fetch_stream(fetcher *self, stream *from, const hr_task *task, hr_writer *writer) {
     if (!from->has_begun && begin(self, from, task, writer) < 0) return NULL;
-    if (!from->pass) Py_CLEAR(from->items);
-    if (!from->pass || !catch_up(self, from, task, writer)) return NULL;
+    if (!from->reader) Py_CLEAR(from->items);
+    if (!from->reader || !catch_up(self, from, task, writer)) return NULL;
     PyObject *samples = next_samples(self, from, task, writer);
     if (!samples) return NULL;
     writer->outcome.rows = PyList_Size(samples);

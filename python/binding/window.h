@@ -20,11 +20,11 @@ int window_add(window *self, PyObject *sample, PyObject *length_of);
 
 void window_discard_samples(window *self);
 
-/* Moves the samples into batches, which must have run out. Those that would make a short batch are
- * dropped, or stay, if the options say so. */
+/* Divides the samples into batches. `ready` must be empty. The options say whether the samples of a
+ * short last batch are delivered, dropped, or kept for the next window. */
 int window_cut(window *self, const hr_order_options *options, uint64_t key);
 
-/* The next batch, which must be there; returned owned. */
+/* The next batch; returned owned. `ready` must not be empty. */
 PyObject *window_take(window *self);
 
 void window_free(window *self); /* accepts a zeroed one */

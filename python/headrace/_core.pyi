@@ -5,7 +5,7 @@ from typing import Any, Literal, NoReturn, Self, TypeAlias, final
 # The extension is the lowest layer, so it names no class of the layers that call it.
 _Config: TypeAlias = object  # a WorkerConfig, from _worker/config.py
 _Launcher: TypeAlias = object  # from _worker/launcher.py
-_Plan: TypeAlias = tuple[Any, ...]  # one of the named tuples in _order/plans.py
+_Plan: TypeAlias = tuple[Any, ...]  # a Plan, from _order/plans.py
 _Selection: TypeAlias = tuple[Any, ...]  # this and the next are in _formats/cells/matrices.py
 _Stored: TypeAlias = tuple[Any, ...]
 
@@ -22,7 +22,7 @@ TYPES: dict[str, int]  # enum hr_type, by name
 
 @final
 class Collator:
-    """Default collation. What it does not know goes to fallback(collator, samples)."""
+    """Default collation. Other types go to fallback(collator, samples)."""
 
     def __new__(
         cls,
@@ -178,20 +178,18 @@ class Iterator:
         ordered: bool,
         in_turn: bool,  # batch k is for worker k mod W
         dataset_epoch: int,  # for the set_epoch of a map-style dataset in the workers, or -1
-        positions: list[
-            Any
-        ],  # of a stream, kept up to date: each worker's last, then the next worker
+        positions: list[Any],  # updated for a stream: each worker's position, then the turn
     ) -> Self: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
     def peek(self) -> Any:
-        """The very object that comes next, if it is ready; otherwise None."""
+        """The object that next() will return, if it is ready; otherwise None."""
     def is_complete(self) -> bool:
-        """Whether every batch has had its turn; it may end before that."""
+        """Whether every batch has been delivered or has failed. An iterator may end sooner."""
     def close(self) -> None: ...
 
 def skip_batches(keys: collections.abc.Iterator[Any], batched: bool, n: int, /) -> tuple[int, int]:
-    """Pass over up to n of a sampler's batches, and give their tally."""
+    """Skip up to n of a sampler's batches. Returns their count, and a digest of their rows."""
 
 # These give the capsules of an Arrow array. The arguments are those of headrace/sparse.h.
 def sparse_from_coo(
@@ -244,7 +242,7 @@ def serve(config: _Config, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""
 
 def report_wait(report: int, /) -> None:
-    """In a worker process: tell the supervisor what is known of its wait."""
+    """In a worker process: report to the supervisor what it is waiting for."""
 
 def count_remote_lock(change: int, /) -> None:
     """In a worker process: it has taken (1) or released (-1) a lock in another process."""

@@ -15,7 +15,7 @@ struct hr_batch {
     int64_t epoch;
 };
 
-/* Takes references of its own to a slab that has been lent, and to its schema. */
+/* slab: must have been lent. The batch takes its own references to the slab and the schema. */
 hr_status hr_batch_new(hr_slab *slab, const hr_outcome *outcome, hr_schema *schema, hr_batch **out,
                        hr_error *err);
 

@@ -11,7 +11,7 @@ enum {
     HR_ANY_WORKER = -1,
 };
 
-/* An object that passes between the consumer and a worker of the same process as it is. */
+/* An object that is passed by pointer between the consumer and a worker in the same process. */
 typedef struct hr_owned_ptr {
     void *object;
     void (*drop)(void *object); /* called with none of our locks held */
@@ -30,24 +30,24 @@ typedef enum hr_task_part {
     HR_KEYS,    /* or keys that only the plan and the source understand */
     HR_NEEDS,   /* int64_t: loads, planned earlier, that must be done first */
     HR_OMITTED, /* int64_t: positions not to fetch, since they kill workers */
-    HR_RESUME,  /* a state from which to take up a stream */
+    HR_RESUME,  /* the state from which a stream resumes */
     HR_TASK_PARTS,
 } hr_task_part;
 
 typedef struct hr_task {
     hr_task_kind kind;
     int32_t worker;  /* or HR_ANY_WORKER */
-    int32_t attempt; /* how many workers it has cost */
+    int32_t attempt; /* how many workers have died on it */
     uint32_t tag;    /* from the plan to the source */
     uint64_t iterator;
     int64_t sequence; /* among the iterator's batches */
     int64_t epoch;
     int64_t dataset_epoch; /* from the iterator's options to the source */
     uint64_t seed;         /* the same for all of an epoch's rows */
-    uint64_t batch_seed;   /* of this batch, whoever makes it and however often */
-    uint64_t digest;       /* of its keys, which waits here for a plan until it is delivered */
-    int64_t chunk;         /* by which a load is known */
-    int64_t test_sample;   /* of a probe */
+    uint64_t batch_seed;   /* the same for any worker and any attempt */
+    uint64_t digest;       /* of its keys; the plan reads it when the batch is delivered */
+    int64_t chunk;         /* identifies a load */
+    int64_t test_sample;   /* for HR_TASK_VALIDATE */
     hr_owned_ptr owned;
     hr_bytes parts[HR_TASK_PARTS];
 } hr_task;
@@ -65,8 +65,8 @@ int64_t *hr_task_add_rows(hr_task *task, size_t count);
 
 bool hr_task_omits(const hr_task *task, int64_t position);
 
-/* A task travels as hr_task_size bytes. Reading reuses the memory of `task`, which only borrows
- * the owned pointer; so does a copy. */
+/* A task travels as hr_task_size bytes. Reading or copying reuses the memory of `task`, and only
+ * borrows the owned pointer. */
 size_t hr_task_size(const hr_task *task);
 void hr_task_write(const hr_task *task, char *to);
 hr_status hr_task_read(hr_task *task, const char *from, hr_error *err);

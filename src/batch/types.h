@@ -1,4 +1,4 @@
-/* What is known of each hr_type. */
+/* The properties of each hr_type. */
 #ifndef HR_BATCH_TYPES_H
 #define HR_BATCH_TYPES_H
 

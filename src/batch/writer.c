@@ -52,11 +52,11 @@ bool hr_writer_has_skipped(const hr_writer *writer, size_t since, int64_t positi
     return false;
 }
 
-hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,
+hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *obstacle,
                           hr_error *err) {
     HR_TRY(hr_bytes_assign(&writer->state, state, size, err));
-    writer->outcome.can_resume = !doubt;
-    return doubt ? hr_fail(&writer->outcome.error, HR_OK, "%s", doubt) : HR_OK;
+    writer->outcome.can_resume = !obstacle;
+    return obstacle ? hr_fail(&writer->outcome.error, HR_OK, "%s", obstacle) : HR_OK;
 }
 
 void hr_writer_begin(hr_writer *writer, hr_slab *slab) {

@@ -2,7 +2,7 @@
  *
  *     [ outcome | the task, and then over it whatever the source reserves ... ]
  *
- * Everything in a slab is found by its offset, since each process maps it elsewhere. */
+ * Everything in a slab is found by its offset, since its address differs between processes. */
 #ifndef HR_BATCH_WRITER_H
 #define HR_BATCH_WRITER_H
 
@@ -20,13 +20,13 @@ typedef struct hr_span {
     size_t size;
 } hr_span;
 
-/* Stands at the start of the slab, and counts only once the worker has published it. */
+/* Is at the start of the slab. It is valid only after the worker has published it. */
 typedef struct hr_outcome {
-    hr_status status; /* HR_OK, HR_END for a stream that is over, or a failure told in `error` */
+    hr_status status; /* HR_OK, HR_END for a stream that is over, or a failure (see `error`) */
     int64_t rows;
     size_t used;        /* bytes of the slab */
     hr_span root;       /* the source's own description of the batch */
-    bool has_nodes;     /* that is, an hr_node for each field of its schema */
+    bool has_nodes;     /* the root is an hr_node for each node of the schema */
     hr_span state;      /* of a stream, after this batch */
     bool can_resume;    /* from that state; if not, the message of `error` says why */
     hr_span warning;    /* a text for the user, about the source */
@@ -45,7 +45,7 @@ typedef struct hr_skip {
 typedef struct hr_writer {
     hr_slab *slab;
     hr_outcome outcome; /* the source sets rows, root and owned pointer */
-    bool may_skip;      /* bad rows are to be left out, not to fail the batch */
+    bool may_skip;      /* a bad row is left out, and does not fail the batch */
     bool is_local;      /* the consumer is this process */
     hr_bytes skips;
     hr_bytes state;
@@ -60,7 +60,7 @@ typedef struct hr_writer {
 #define HR_TASK_OFFSET hr_round_up(sizeof(hr_outcome), HR_ALIGNMENT)
 
 /* Sets `size` bytes aside, aligned to HR_ALIGNMENT. This may move the slab, so pointers from
- * hr_writer_memory do not outlast it. */
+ * hr_writer_memory become invalid. */
 hr_status hr_writer_reserve(hr_writer *writer, size_t size, size_t *offset, hr_error *err);
 
 /* Reserves, and copies data there. */
@@ -79,7 +79,7 @@ static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
     return !atomic_load_explicit(writer->stop, memory_order_relaxed);
 }
 
-/* Says what the time between samples goes on from here. At first that is collating. */
+/* Sets the phase to which the time between samples is added. At first that is HR_COLLATING. */
 static inline void hr_writer_set_phase(hr_writer *writer, hr_task_phase phase) {
     hr_stopwatch_set_phase(&writer->stopwatch, phase);
 }
@@ -90,9 +90,9 @@ hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason
 /* Whether that has been recorded since `skips` had the size `since`. */
 bool hr_writer_has_skipped(const hr_writer *writer, size_t since, int64_t position);
 
-/* Sets what a new worker would need to go on with the stream after this batch.
- * doubt: NULL, or why that worker could not be sure of getting the same rows. */
-hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *doubt,
+/* Sets what a new worker would need to continue the stream after this batch.
+ * obstacle: NULL, or the reason why that worker might not get the same rows. */
+hr_status hr_writer_state(hr_writer *writer, const void *state, size_t size, const char *obstacle,
                           hr_error *err);
 
 /* Moves the skips and the state into the slab, as the end of a fill does. A source that hands out

@@ -1,7 +1,8 @@
 /* Grouping entries by row, with a counting sort.
  *
- * Each piece is narrowed as it comes, while it is in the cache, so that its reader can use the
- * memory again. Entries mostly come in runs of one row, and it is the runs that are sorted. */
+ * Each piece is converted to narrower types at once, while it is in the cache, so that its reader
+ * can reuse the memory. Consecutive entries mostly have the same row, so we sort runs of entries.
+ */
 #include "formats/sparse.h"
 #include "os/buffer_cache.h"
 

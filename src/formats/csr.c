@@ -128,7 +128,7 @@ static hr_status reserve(csr_reader *self, hr_error *err) {
         if (offsets[0] < least || offsets[1] < offsets[0] || offsets[1] > stored)
             return hr_fail(err, HR_DATA,
                            "row %" PRId64 ": its offsets, %" PRId64 " and %" PRId64
-                           ", do not rise within %" PRId64 " entries",
+                           ", must not decrease or exceed %" PRId64 " entries",
                            selection->rows[i], offsets[0], offsets[1], stored);
         total += offsets[1] - offsets[0];
         least = offsets[1];

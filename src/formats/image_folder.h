@@ -5,7 +5,7 @@
 
 #include "formats/image_listing.h"
 
-/* hr_image_folder_read, for a caller that may have to give up. */
+/* hr_image_folder_read, for a caller that may be interrupted. */
 hr_status hr_image_folder_read_until(const char *folder, hr_interruption interruption,
                                      struct ArrowArrayStream *out, char ***classes, hr_error *err);
 

@@ -133,7 +133,7 @@ static hr_status read_entries(DIR *stream, folder *here, hr_interruption interru
     for (const folder *above = here->parent; above; above = above->parent)
         if (above->device == here->device && above->inode == here->inode) return HR_OK;
     for (;;) {
-        if (interruption.has_come && interruption.has_come(interruption.context))
+        if (interruption.must_stop && interruption.must_stop(interruption.context))
             return hr_fail(err, HR_INTERRUPTED, "interrupted");
         errno = 0;
         const struct dirent *entry = readdir(stream);

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* As Arrow's large strings lie. */
+/* Strings, in the layout of Arrow's large_utf8. */
 typedef struct hr_names {
     int64_t count;
     hr_bytes offsets; /* of int64_t */
@@ -21,9 +21,9 @@ typedef struct hr_image_listing {
     hr_bytes labels;  /* of int32_t, one for each path */
 } hr_image_listing;
 
-/* Asked before each entry of a folder; true ends the listing with HR_INTERRUPTED. */
+/* Called before each entry of a folder; true ends the listing with HR_INTERRUPTED. */
 typedef struct hr_interruption {
-    bool (*has_come)(void *context); /* may be NULL */
+    bool (*must_stop)(void *context); /* may be NULL */
     void *context;
 } hr_interruption;
 

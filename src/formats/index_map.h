@@ -13,7 +13,7 @@ typedef struct hr_index_map {
     hr_vocabulary distant; /* if the numbers lie far apart */
 } hr_index_map;
 
-/* numbers: each once, but for negative ones, which are passed over. NULL means 0, 1, 2 and so on.
+/* numbers: must be distinct; negative ones are ignored. NULL means 0, 1, 2 and so on.
  * On failure `map` is half built. */
 hr_status hr_index_map_make(hr_index_map *map, const int64_t *numbers, int32_t count,
                             hr_error *err);

@@ -25,13 +25,13 @@ typedef struct hr_json_progress {
 
 typedef struct hr_json_column {
     int64_t values; /* how many rows have the key */
-    int64_t bytes;  /* about what they take as Arrow */
+    int64_t bytes;  /* their approximate size in Arrow */
 } hr_json_column;
 
 hr_status hr_json_metadata_scan_new(hr_json_metadata_scan **out, hr_error *err);
 void hr_json_metadata_scan_free(hr_json_metadata_scan *metadata_scan);
 
-/* Makes a key one of the only columns; the others are then just checked. Call it before reading. */
+/* Selects a key as a column. Other keys are then only checked. Call it before reading. */
 hr_status hr_json_metadata_scan_choose(hr_json_metadata_scan *metadata_scan, hr_value key,
                                        hr_error *err);
 
@@ -42,11 +42,11 @@ void hr_json_metadata_scan_begin(hr_json_metadata_scan *metadata_scan);
 hr_status hr_json_metadata_scan_read(hr_json_metadata_scan *metadata_scan, hr_value text,
                                      bool is_last, hr_json_progress *progress, hr_error *err);
 
-/* The numbers of the columns that this file has, as they first came. Valid until the next call. */
+/* The numbers of this file's columns, in order of appearance. Valid until the next call. */
 const size_t *hr_json_metadata_scan_present(const hr_json_metadata_scan *metadata_scan,
                                             size_t *count);
 
-/* Of all files so far. Columns are numbered as they first came. */
+/* Of all files so far. Columns are numbered in order of appearance. */
 size_t hr_json_metadata_scan_count_columns(const hr_json_metadata_scan *metadata_scan);
 hr_json_column hr_json_metadata_scan_column(const hr_json_metadata_scan *metadata_scan,
                                             size_t number);

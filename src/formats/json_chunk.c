@@ -99,7 +99,7 @@ static hr_status resize(builder *self, int64_t length, hr_error *err) {
 }
 
 static hr_status mismatch(hr_error *err) {
-    return hr_fail(err, HR_DATA, "the JSON is not what was surveyed");
+    return hr_fail(err, HR_DATA, "the JSON has changed since it was scanned");
 }
 
 static hr_status append_number(builder *self, const hr_json_token *number, hr_error *err) {

@@ -1,7 +1,7 @@
 /* Reading JSON a token at a time. It accepts what Python's json module does, NaN and Infinity
  * included, if it is UTF-8.
  *
- * A failure stays: from then on the functions read nothing, so that loops over them end. */
+ * After a failure the functions read nothing more, so loops that call them end. */
 #ifndef HR_FORMATS_JSON_SCANNER_H
 #define HR_FORMATS_JSON_SCANNER_H
 
@@ -24,7 +24,7 @@ typedef enum hr_json_kind {
     HR_JSON_OBJECT,
 } hr_json_kind;
 
-/* What a token has. */
+/* The flags of a token. */
 enum {
     HR_JSON_TRUE = 1 << 0,
     HR_JSON_ESCAPES = 1 << 1,
@@ -54,7 +54,7 @@ typedef struct hr_json_scanner {
     hr_bytes key;
 } hr_json_scanner;
 
-/* Records a status, unless there is a failure already. Returns whether all is still well. */
+/* Records a status, unless there is a failure already. Returns true if nothing has failed. */
 static inline bool hr_json_check(hr_json_scanner *scanner, hr_status status) {
     if (scanner->status == HR_OK) scanner->status = status;
     return scanner->status == HR_OK;
@@ -65,7 +65,7 @@ static inline bool hr_json_check(hr_json_scanner *scanner, hr_status status) {
     ((scanner)->status == HR_OK &&                                                                 \
      hr_json_check(scanner, hr_fail((scanner)->err, HR_DATA, __VA_ARGS__)))
 
-/* Passes over white space, and returns the next byte, which stays; -1 at the end. */
+/* Skips white space, and returns the next byte without consuming it; -1 at the end. */
 static inline int hr_json_peek(hr_json_scanner *scanner) {
     for (; scanner->at < scanner->end; scanner->at++) {
         unsigned char byte = (unsigned char)*scanner->at;
@@ -75,14 +75,15 @@ static inline int hr_json_peek(hr_json_scanner *scanner) {
     return -1;
 }
 
-/* Also passes over byte-order marks, which joining files leaves between rows. */
+/* Also skips byte-order marks, which concatenated files may have between rows. */
 int hr_json_peek_between_rows(hr_json_scanner *scanner);
 
-/* Reads a value that has no parts, or the bracket that opens one that has. */
+/* Reads a scalar value, or the bracket that opens an array or an object. */
 hr_json_kind hr_json_read(hr_json_scanner *scanner, hr_json_token *token);
 
-/* These go on to the value of that number, from 0, in the array or object that is open. If there is
- * none they close it, and return false. A key's text has no escapes, and lasts until the next. */
+/* These advance to the next value of the open array or object. `number` is its index, from 0. At
+ * the end they read the closing bracket, and return false. A key's text has no escapes, and is
+ * valid until the next key is read. */
 bool hr_json_next_element(hr_json_scanner *scanner, size_t number);
 bool hr_json_next_member(hr_json_scanner *scanner, size_t number, hr_json_token *key);
 

@@ -19,7 +19,7 @@ typedef struct hr_json_shape {
 hr_status hr_json_shape_name(hr_json_shape *shape, hr_value name, hr_error *err);
 
 /* Reads a value of the column, and returns about how many bytes it takes as Arrow. If the scanner
- * fails since its text ends, the same value may be read again.
+ * fails because its text ends, the same value may be read again.
  * room: how many more parts there may be in all columns; it is kept up to date. */
 int64_t hr_json_shape_add(hr_json_shape *column, hr_json_scanner *scanner, size_t *room);
 

@@ -25,7 +25,7 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
     HR_TRY(hr_options_read(ours, sizeof *ours, selection, "hr_selection", err));
     HR_TRY(check_selection(ours, rows, columns, err));
     if (type < HR_INT8 || type > HR_FLOAT64)
-        return hr_fail(err, HR_INVALID, "a matrix's type must be one of numbers");
+        return hr_fail(err, HR_INVALID, "a matrix's type must be numeric");
     sparse->value_size = hr_types[type].size;
     sparse->index_type = ours->width <= UINT16_MAX + 1 ? HR_UINT16 : HR_INT32;
     sparse->offsets = calloc((size_t)ours->n_rows + 1, sizeof *sparse->offsets);
@@ -82,7 +82,7 @@ hr_status hr_sparse_end(hr_sparse *sparse, hr_status status, struct ArrowArray *
     if (array) array->release = NULL;
     if (schema) schema->release = NULL;
     if (status == HR_OK && (!array || !schema))
-        status = hr_fail(err, HR_INVALID, "sparse rows need an array and a schema to go to");
+        status = hr_fail(err, HR_INVALID, "sparse rows need an output array and schema");
     if (status == HR_OK) status = export_array(sparse, array, err);
     if (status == HR_OK) status = export_schema(sparse, schema, err);
     if (status != HR_OK && array && array->release) array->release(array);

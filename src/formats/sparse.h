@@ -1,4 +1,4 @@
-/* Sparse rows in the making, from a matrix of any layout. */
+/* Building sparse rows from a matrix of any layout. */
 #ifndef HR_FORMATS_SPARSE_H
 #define HR_FORMATS_SPARSE_H
 
@@ -26,7 +26,7 @@ hr_status hr_sparse_begin(hr_sparse *sparse, const hr_selection *selection, int6
 /* Makes room, once, for at most that many entries. */
 hr_status hr_sparse_reserve(hr_sparse *sparse, int64_t entries, hr_error *err);
 
-/* Sets one entry. With a constant size, it is two moves. */
+/* Sets one entry. With a constant `size`, this compiles to two stores. */
 HR_ALWAYS_INLINE void hr_sparse_set(const hr_sparse *sparse, int64_t entry, int32_t index,
                                     const char *value, size_t size) {
     if (sparse->index_type == HR_UINT16)
@@ -36,7 +36,7 @@ HR_ALWAYS_INLINE void hr_sparse_set(const hr_sparse *sparse, int64_t entry, int3
     memcpy(sparse->values + (size_t)entry * size, value, size);
 }
 
-/* Exports the rows if `status` is HR_OK, frees the rest, and returns how all of it went. */
+/* Exports the rows if `status` is HR_OK, frees the rest, and returns the final status. */
 hr_status hr_sparse_end(hr_sparse *sparse, hr_status status, struct ArrowArray *array,
                         struct ArrowSchema *schema, hr_error *err);
 

@@ -40,7 +40,7 @@ hr_status hr_reader_open(hr_reader *reader, const hr_stored_array *array, hr_err
     hr_stored_array *ours = &reader->array;
     HR_TRY(hr_options_read(ours, sizeof *ours, array, "hr_stored_array", err));
     if (ours->type < HR_INT8 || ours->type > HR_FLOAT64)
-        return hr_fail(err, HR_INVALID, "a stored array's type must be one of numbers");
+        return hr_fail(err, HR_INVALID, "a stored array's type must be numeric");
     reader->number_size = hr_types[ours->type].size;
     if (!ours->columns) ours->columns = 1;
     HR_TRY(hr_check_range("columns", ours->columns, 1, INT32_MAX, err));
@@ -83,7 +83,7 @@ static hr_status hold(hr_reader *self, int64_t number, size_t size, hr_error *er
     const hr_stored_chunk *chunk = &self->array.chunks[number];
     if (self->held == number) return HR_OK;
     if (size > HR_MAX_CHUNK_BYTES)
-        return hr_fail(err, HR_DATA, "its chunks have %zu bytes, and may have 1 GiB", size);
+        return hr_fail(err, HR_DATA, "its chunks have %zu bytes, but the limit is 1 GiB", size);
     self->held = -1;
     if (chunk->filters & HR_DEFLATED) {
         HR_TRY(read_into(&self->packed, self->array.fd, chunk, err));
@@ -114,7 +114,7 @@ static hr_status read_piece(hr_reader *self, piece part, char *to, hr_error *err
     size_t stride = (size_t)array->chunk_columns;
     size_t total = (size_t)array->chunk_rows * stride;
     if (chunk->size && !is_sound(chunk, total * size))
-        return hr_fail(err, HR_DATA, "the place or the size of its chunk is damaged");
+        return hr_fail(err, HR_DATA, "the offset or the size of its chunk is damaged");
     if (array->chunk_columns == array->columns) { /* then the rows lie end to end on both sides */
         if (chunk->size && !chunk->filters) return read_directly(self, part, to, err);
         part.columns *= part.count;
@@ -175,7 +175,7 @@ void hr_reader_close(hr_reader *reader) {
 hr_status hr_stored_read(const hr_stored_array *array, const hr_stored_range *ranges,
                          size_t n_ranges, void *to, hr_error *err) {
     if (n_ranges && (!ranges || !to))
-        return hr_fail(err, HR_INVALID, "hr_stored_read needs ranges, and somewhere to put them");
+        return hr_fail(err, HR_INVALID, "hr_stored_read needs ranges and a destination");
     hr_reader reader;
     HR_TRY(hr_reader_open(&reader, array, err));
     for (size_t i = 0; i < n_ranges; i++) {

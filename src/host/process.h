@@ -22,7 +22,7 @@ bool hr_host_serve(hr_source *source, int channel);
  * are for one thread at a time. */
 bool hr_host_is_worker(void);
 
-/* Tells the consumer what the worker is waiting for, by adding bits to its wait_report. */
+/* Reports to the consumer what the worker is waiting for, by adding bits to its wait_report. */
 void hr_host_report_wait(int report);
 
 /* Counts a lock in another process that the worker has taken (1) or released (-1). */

@@ -67,7 +67,7 @@ void hr_advise(hr_stats *stats, hr_worker_setup setup) {
     double work = work_of(stats);
     switch (bottleneck) {
     case HR_BOTTLENECK_UNKNOWN:
-        say(stats, "Too little has been seen to tell; ask again after more batches.");
+        say(stats, "There are too few batches to find a bottleneck; ask again later.");
         break;
     case HR_BOTTLENECK_NONE:
         say(stats, "The loader is not the bottleneck: the loop waited for %.0f%% of its time.",

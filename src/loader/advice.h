@@ -1,4 +1,4 @@
-/* From a loader's figures to what holds it back. */
+/* Finding a loader's bottleneck from its statistics. */
 #ifndef HR_LOADER_ADVICE_H
 #define HR_LOADER_ADVICE_H
 

@@ -111,24 +111,24 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
     return status;
 }
 
-static hr_status tell(hr_iter *iter, const hr_event *event) {
+static hr_status report_event(hr_iter *iter, const hr_event *event) {
     const hr_listener *listener = &iter->options.listener;
     if (listener->on_event) listener->on_event(listener->context, event);
     return listener->check ? listener->check(listener->context) : HR_OK;
 }
 
-static hr_status tell_notices(hr_iter *iter) {
+static hr_status report_warnings(hr_iter *iter) {
     for (bool is_stall; hr_pool_take_warning(iter->pool, &is_stall, &iter->text);) {
         hr_event_kind kind = is_stall ? HR_EVENT_STALLED : HR_EVENT_RECOVERED;
-        HR_TRY(tell(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
+        HR_TRY(report_event(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
     }
     hr_bytes *warning = &iter->plan->warning;
     if (warning->size == 0) return HR_OK;
     warning->size = 0;
-    return tell(iter, &(hr_event){HR_EVENT_UNEVEN, -1, warning->data});
+    return report_event(iter, &(hr_event){HR_EVENT_UNEVEN, -1, warning->data});
 }
 
-static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
+static hr_status report_skips(hr_iter *iter, const hr_job *job) {
     hr_span records = hr_outcome_of(job->slab)->skips;
     while (iter->skips_told < records.size) {
         const hr_skip *skip =
@@ -143,7 +143,7 @@ static hr_status tell_skips(hr_iter *iter, const hr_job *job) {
         bool is_row = (size_t)skip->position < hr_task_count(&job->task, HR_ROWS);
         int64_t index = is_row ? hr_task_numbers(&job->task, HR_ROWS)[skip->position] : -1;
         hr_event event = {HR_EVENT_SKIPPED, index, hr_bytes_text(&iter->last_skip)};
-        HR_TRY(tell(iter, &(hr_skip_event){event, &job->task, skip->position}.event));
+        HR_TRY(report_event(iter, &(hr_skip_event){event, &job->task, skip->position}.event));
     }
     return HR_OK;
 }
@@ -176,7 +176,7 @@ static void note_start(hr_iter *iter, const hr_job *job) {
 
 static hr_status review(hr_iter *iter, const hr_job *job) {
     note_start(iter, job);
-    HR_TRY(tell_skips(iter, job));
+    HR_TRY(report_skips(iter, job));
     return list_slow_samples(iter, job);
 }
 
@@ -220,7 +220,7 @@ static hr_status wait_for_front(hr_iter *iter, int64_t timeout_ms, int64_t *spen
         HR_TRY(hr_queue_wait(iter->queue, 0, &(hr_waited){0}, err));
     for (;;) {
         *job = hr_queue_front(iter->queue);
-        HR_TRY(tell_notices(iter));
+        HR_TRY(report_warnings(iter));
         if (*job) return HR_OK;
         HR_TRY(wait_a_while(iter, timeout_ms, spent_ms, err));
     }
@@ -238,7 +238,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
         if (hr_pool_is_inherited(iter->pool))
             return hr_fail(err, HR_INVALID,
                            "this iterator belongs to the process that made it; after a fork, "
-                           "iterate over the loader anew");
+                           "start a new iterator from the loader");
         if (!hr_pool_is_usable(iter->pool))
             return hr_fail(err, HR_INVALID, "the loader has been closed");
         if (iter->skips_in_a_row >= MOST_SKIPS_IN_A_ROW)
@@ -246,7 +246,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
         int most_in_flight = hr_pool_max_in_flight(iter->pool);
         HR_TRY(submit_tasks(iter, most_in_flight, err));
         if (iter->in_flight == 0) {
-            HR_TRY(tell_notices(iter));
+            HR_TRY(report_warnings(iter));
             /* A stream may have been taken up near its end, and says itself if it only fails. */
             if (iter->last_skip.size && !iter->any_row_came &&
                 !hr_pool_source(iter->pool)->is_stream)

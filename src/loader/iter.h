@@ -1,4 +1,4 @@
-/* An iterator: feeds a plan's tasks to a pool, and hands their results over in turn. */
+/* An iterator: feeds a plan's tasks to a pool, and delivers their results. */
 #ifndef HR_LOADER_ITER_H
 #define HR_LOADER_ITER_H
 
@@ -7,7 +7,7 @@
 #include "loader/plan.h"
 #include "pool/pool.h"
 
-/* A sample that was skipped, as a host that has keys of its own needs to know it. */
+/* A skipped sample, with the details that a host needs to find its key. */
 typedef struct hr_skip_event {
     hr_event event;
     const hr_task *task;
@@ -18,11 +18,12 @@ typedef struct hr_skip_event {
 typedef struct hr_listener {
     /* An event of the kind HR_EVENT_SKIPPED is the first member of an hr_skip_event. */
     void (*on_event)(void *context, const hr_event *event);
-    /* Called after each event and each wait, which a signal handler then does not end by itself.
-     * Returns HR_OK, or HR_INTERRUPTED to have the iterator return that, with nothing lost. */
+    /* Called after each event and each wait. If this is set, a signal alone does not end a wait.
+     * Returns HR_OK, or HR_INTERRUPTED, which the iterator then returns without losing a batch. */
     hr_status (*check)(void *context);
     void *context;
-    /* Sets the key of a slow sample that is no row, or returns false. A check follows. */
+    /* Sets the key of a slow sample that has no row number, or returns false. Then `check` is
+     * called. */
     bool (*identify)(void *context, const hr_task *task, int64_t position, hr_slow *sample);
 } hr_listener;
 
@@ -32,7 +33,7 @@ typedef struct hr_iter_options {
     bool ordered;
     bool in_turn; /* batch k goes to worker k mod W, even if the plan lets any worker take it */
     int64_t dataset_epoch;   /* goes with each task */
-    bool timeout_is_for_any; /* any finished batch starts the timeout afresh, as in PyTorch */
+    bool timeout_is_for_any; /* any finished batch restarts the timeout, as in PyTorch */
 } hr_iter_options;
 
 /* Submits the first tasks.
@@ -45,14 +46,14 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
 void hr_iter_enter(hr_iter *iter);
 void hr_iter_leave(hr_iter *iter);
 
-/* As hr_iter_next, but gives the job, which stays the iterator's until hr_iter_advance. A job whose
- * status is not HR_OK is given too. */
+/* As hr_iter_next, but gives the job, even if it has failed. The job is borrowed until
+ * hr_iter_advance. */
 hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error *err);
 
 /* The job that hr_iter_wait will give, if that is known without waiting or planning; or NULL. */
 hr_job *hr_iter_peek(hr_iter *iter);
 
-/* Whether every batch of the plan has had its turn; an iterator may end before that. */
+/* Whether every batch of the plan has been delivered or has failed. An iterator may end sooner. */
 bool hr_iter_is_complete(const hr_iter *iter);
 
 /* See hr_slab_lend. */

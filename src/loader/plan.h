@@ -10,42 +10,43 @@ typedef struct hr_plan hr_plan;
 
 /* These are called by the iterator's thread, with none of our locks held. */
 typedef struct hr_plan_ops {
-    /* Describes the next task, in one that is blank but for its sequence number. Returns HR_OK;
+    /* Describes the next task, in `task`, which has only its sequence number set. Returns HR_OK;
      * HR_END; HR_TIMEOUT if there is none until another batch is delivered; HR_INTERRUPTED; or a
-     * failure, which is reported in this batch's turn. Loads take no sequence number. */
+     * failure, which is reported when this batch is due. Loads take no sequence number. */
     hr_status (*next)(hr_plan *plan, hr_task *task, hr_error *err);
 
-    /* Optional. The batch has had its turn; `status` is HR_END if its stream was over. */
+    /* Optional. The batch was delivered or failed. `status` is HR_END if its stream was over. */
     void (*delivered)(hr_plan *plan, const hr_task *task, hr_status status);
 
     void (*destroy)(hr_plan *plan);
 
-    /* Optional. The program has asked for a batch after the last, and is told that none is left. */
+    /* Optional. The program has asked for a batch after the last. */
     void (*ended)(hr_plan *plan);
 } hr_plan_ops;
 
 struct hr_plan {
     const hr_plan_ops *ops;
-    bool keeps_step;     /* with other ranks, so that no batch may be passed over */
-    int64_t window_rows; /* within which it mixes rows, or 0 */
-    bool may_skim;       /* it takes windows in turn, but perhaps just a few rows of each */
+    bool keeps_step;     /* with other ranks, so no batch may be skipped */
+    int64_t window_rows; /* the size of its shuffle window, or 0 */
+    bool may_skim;       /* it may take only a few rows of each window */
     bool pool_is_busy;   /* set by the iterator: no worker is free for a task that could wait */
-    hr_bytes warning;    /* of rows that it repeats; emptied by whoever tells the user */
+    hr_bytes warning;    /* about repeated rows; whoever reports it empties it */
 };
 
-/* How far the program has come through a plan. Each is written after those above it. */
-typedef struct hr_tally {
+/* How far the program has come through a plan. The members are updated in this order. */
+typedef struct hr_plan_progress {
     hr_refs refs;
-    _Atomic int64_t delivered; /* the batches that have had their turn */
-    _Atomic int64_t passed;    /* those, but for failures that nothing else has followed yet */
+    _Atomic int64_t delivered; /* the batches that were delivered or failed */
+    _Atomic int64_t passed;    /* the same, without the failed batches at the end */
     _Atomic bool has_ended;
-} hr_tally;
+} hr_plan_progress;
 
-void hr_tally_release(hr_tally *tally); /* accepts NULL */
+void hr_plan_progress_release(hr_plan_progress *progress); /* accepts NULL */
 
 /* Our order, from a prepared cursor to the end of its epoch. Any worker takes any batch.
- * out, tally: on HR_OK returned owned. */
-hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err);
+ * out, progress: on HR_OK returned owned. */
+hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
+                        hr_error *err);
 
 /* Another plan's batches of a lazy table, and the loads that they need. Each task owns the
  * hr_chunk_set of its chunks. A load is identified by the number of its first chunk.

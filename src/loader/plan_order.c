@@ -11,7 +11,7 @@ typedef struct order_plan {
     int64_t left;
     int64_t epoch;
     hr_sequence sequence;
-    hr_tally *tally;
+    hr_plan_progress *progress;
     bool has_warned;
 } order_plan;
 
@@ -58,27 +58,28 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
 
 static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     (void)task;
-    hr_tally *tally = ((order_plan *)plan)->tally;
-    int64_t count = ++tally->delivered;
-    if (status == HR_OK) tally->passed = count;
+    hr_plan_progress *progress = ((order_plan *)plan)->progress;
+    int64_t count = ++progress->delivered;
+    if (status == HR_OK) progress->passed = count;
 }
 
 static void ended(hr_plan *plan) {
-    hr_tally *tally = ((order_plan *)plan)->tally;
-    tally->passed = tally->delivered;
-    tally->has_ended = true;
+    hr_plan_progress *progress = ((order_plan *)plan)->progress;
+    progress->passed = progress->delivered;
+    progress->has_ended = true;
 }
 
 static void destroy(hr_plan *plan) {
     order_plan *self = (order_plan *)plan;
     hr_sequence_free(&self->sequence);
     hr_cursor_free(&self->cursor);
-    hr_tally_release(self->tally);
+    hr_plan_progress_release(self->progress);
     hr_bytes_free(&plan->warning);
     free(self);
 }
 
-hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally, hr_error *err) {
+hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
+                        hr_error *err) {
     static const hr_plan_ops ops = {
         .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
     order_plan *self = malloc(sizeof *self);
@@ -93,21 +94,21 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_tally **tally,
                                                                             : options->bucket_rows},
         .left = hr_cursor_left(start),
         .epoch = start->epoch,
-        .tally = malloc(sizeof *self->tally),
+        .progress = malloc(sizeof *self->progress),
     };
-    if (self->tally) *self->tally = (hr_tally){.refs = 1};
-    if (!self->tally || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
+    if (self->progress) *self->progress = (hr_plan_progress){.refs = 1};
+    if (!self->progress || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
         hr_sequence_init(&self->sequence, start->order, start->seed, err) != HR_OK ||
         warn_of_repeats(self, err) != HR_OK) {
         destroy(&self->plan);
         return hr_fail_memory(err, "a plan");
     }
-    hr_refs_add(&self->tally->refs);
-    *tally = self->tally;
+    hr_refs_add(&self->progress->refs);
+    *progress = self->progress;
     *out = &self->plan;
     return HR_OK;
 }
 
-void hr_tally_release(hr_tally *tally) {
-    if (tally && hr_refs_drop(&tally->refs)) free(tally);
+void hr_plan_progress_release(hr_plan_progress *progress) {
+    if (progress && hr_refs_drop(&progress->refs)) free(progress);
 }

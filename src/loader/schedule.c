@@ -12,8 +12,8 @@ hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_
 }
 
 void hr_schedule_forget_plan(hr_schedule *schedule) {
-    hr_tally_release(schedule->tally);
-    schedule->tally = NULL;
+    hr_plan_progress_release(schedule->progress);
+    schedule->progress = NULL;
     schedule->follows = false;
 }
 
@@ -31,9 +31,10 @@ static bool is_peek(const hr_schedule *self, bool has_ended) {
 
 /* Counts what has been delivered. The end of the plan's epoch is the start of the next plan. */
 static hr_status catch_up(hr_schedule *self, failures latest, hr_error *err) {
-    if (!self->tally) return HR_OK;
-    bool has_ended = self->tally->has_ended; /* first, so that the counts are final if it is set */
-    int64_t reached = latest == PASS_FAILURES ? self->tally->delivered : self->tally->passed;
+    if (!self->progress) return HR_OK;
+    bool has_ended =
+        self->progress->has_ended; /* first, so that the counts are final if it is set */
+    int64_t reached = latest == PASS_FAILURES ? self->progress->delivered : self->progress->passed;
     if (reached >= self->counted && self->now.epoch == self->epoch) {
         int64_t steps = reached - self->counted;
         self->follows |= steps > 0;
@@ -66,7 +67,7 @@ hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) 
     hr_schedule_forget_plan(schedule);
     HR_TRY(hr_cursor_prepare(&schedule->start, err));
     HR_TRY(hr_cursor_assign(&schedule->now, &schedule->start, err));
-    HR_TRY(hr_plan_order(&schedule->start, out, &schedule->tally, err));
+    HR_TRY(hr_plan_order(&schedule->start, out, &schedule->progress, err));
     schedule->counted = 0;
     schedule->length = hr_cursor_left(&schedule->start);
     schedule->epoch = schedule->start.epoch;
@@ -116,9 +117,9 @@ hr_status hr_schedule_save_next(hr_schedule *schedule, const char **state, hr_er
     hr_schedule twin = *schedule;
     twin.start = twin.loaded = twin.now = (hr_cursor){0};
     twin.text = (hr_bytes){0};
-    if (twin.tally) hr_refs_add(&twin.tally->refs);
+    if (twin.progress) hr_refs_add(&twin.progress->refs);
     hr_status status = hr_cursor_assign(&twin.start, &schedule->start, err);
-    if (status == HR_OK && twin.tally) status = hr_cursor_assign(&twin.now, &schedule->now, err);
+    if (status == HR_OK && twin.progress) status = hr_cursor_assign(&twin.now, &schedule->now, err);
     if (status == HR_OK) status = hr_schedule_decide_start(&twin, err);
     if (status == HR_OK) status = hr_state_write(&twin.start, &schedule->text, err);
     hr_schedule_free(&twin);
@@ -143,7 +144,7 @@ void hr_schedule_free(hr_schedule *schedule) {
     hr_cursor_free(&schedule->start);
     hr_cursor_free(&schedule->loaded);
     hr_cursor_free(&schedule->now);
-    hr_tally_release(schedule->tally);
+    hr_plan_progress_release(schedule->progress);
     hr_bytes_free(&schedule->text);
     *schedule = (hr_schedule){0};
 }

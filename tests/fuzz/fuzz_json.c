@@ -1,5 +1,5 @@
 /* A text is refused, or its chunks can be read with the types that the metadata scan found. Where
- * the text is cut makes no difference, and a text that was not surveyed does no harm.
+ * the text is cut makes no difference, and a text that was not scanned does no harm.
  *
  * Most texts are valid rows with a few bytes changed. Some are the input itself. */
 #include "formats/json.h"

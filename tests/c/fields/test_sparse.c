@@ -73,13 +73,14 @@ static void damage_to_a_stored_matrix_names_its_row(void **state) {
     else
         expect_refusal(csr, HR_INVALID, "this build cannot inflate");
     chunk->size = -1;
-    expect_refusal(csr, HR_DATA, "row 2: the place or the size of its chunk is damaged");
+    expect_refusal(csr, HR_DATA, "row 2: the offset or the size of its chunk is damaged");
 
     indices[2] = 0x1p32;
     csr = store_sample((storage){0});
     expect_refusal(csr, HR_DATA, "row 2: its index 4294967296 is out of range for 9 columns");
     offsets[5] = 9;
-    expect_refusal(csr, HR_DATA, "row 4: its offsets, 7 and 9, do not rise within 8 entries");
+    expect_refusal(csr, HR_DATA,
+                   "row 4: its offsets, 7 and 9, must not decrease or exceed 8 entries");
     offsets[4] = 3;
     expect_refusal(csr, HR_DATA, "row 3: its offsets, 4 and 3,");
 

@@ -80,7 +80,7 @@ static void check_needs(const hr_table *table, const hr_task *task) {
 }
 
 /* As an iterator would, which delivers a failure in a batch's turn. `plain` has the same order. */
-static void follow(hr_plan *plan, const hr_table *table, const hr_tally *tally,
+static void follow(hr_plan *plan, const hr_table *table, const hr_plan_progress *progress,
                    const int64_t *plain) {
     for (hr_status status = HR_OK; status != HR_END;) {
         hr_task task = {0};
@@ -93,7 +93,8 @@ static void follow(hr_plan *plan, const hr_table *table, const hr_tally *tally,
         } else if (status != HR_END) {
             if (status == HR_OK) {
                 check_needs(table, &task);
-                assert_memory_equal(task.parts[HR_ROWS].data, plain + tally->delivered * BATCH_ROWS,
+                assert_memory_equal(task.parts[HR_ROWS].data,
+                                    plain + progress->delivered * BATCH_ROWS,
                                     task.parts[HR_ROWS].size);
                 seen.batches++;
             }
@@ -135,8 +136,8 @@ static bool run(hr_loader_options options, int64_t n_chunks, int64_t load_rows, 
     memset(&seen, 0, sizeof seen);
     arm_fault(wanted);
     if (hr_plan_chunks(order.plan, table, EARLY_LOADS, &plan, NULL) == HR_OK) {
-        follow(plan, table, order.schedule.tally, plain + taken * BATCH_ROWS);
-        assert_int_equal(order.schedule.tally->delivered, batches);
+        follow(plan, table, order.schedule.progress, plain + taken * BATCH_ROWS);
+        assert_int_equal(order.schedule.progress->delivered, batches);
         assert_in_range(seen.batches, batches - shared->fired, batches);
         plan->ops->destroy(plan);
     }

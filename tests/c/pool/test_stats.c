@@ -228,10 +228,13 @@ static void test_advice_follows_from_the_figures(void **state) {
         hr_bottleneck kind;
         const char *words;
     } cases[] = {
-        {{.batches = 7}, {.workers = 2}, HR_BOTTLENECK_UNKNOWN, "Too little"},
+        {{.batches = 7}, {.workers = 2}, HR_BOTTLENECK_UNKNOWN, "too few batches"},
         {{.waiting = 0.3}, {.workers = 2}, HR_BOTTLENECK_NONE, "waited for 3%"},
         {{.starting = 6}, {.workers = 2}, HR_BOTTLENECK_STARTING, "75% of the wait"},
-        {{.starting = 6}, {.workers = 2, .persist = true}, HR_BOTTLENECK_UNKNOWN, "Too little"},
+        {{.starting = 6},
+         {.workers = 2, .persist = true},
+         HR_BOTTLENECK_UNKNOWN,
+         "too few batches"},
         {{.unpacking = 6}, {.workers = 2}, HR_BOTTLENECK_UNPACKING, "75% of the wait"},
         {{.sampling = 6}, {.workers = 2}, HR_BOTTLENECK_SAMPLER, "75% of the wait"},
         {{.outliers = 3, .outlier_seconds = 15, .n_slowest = 3},

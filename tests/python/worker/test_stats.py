@@ -83,7 +83,7 @@ def test_a_new_loader_has_seen_nothing():
     assert (stats.rows, stats.seconds, stats.waiting_share, stats.slab_bytes) == (0, 0, 0, 0)
     assert (stats.workers, stats.slowest, stats.bottleneck) == ([], [], "unknown")
     assert str(stats).endswith(stats.advice)
-    assert stats.advice.startswith("Too little has been seen")
+    assert stats.advice.startswith("There are too few batches")
 
 
 @pytest.mark.parametrize("make", [hr.Loader, hr.DataLoader])
