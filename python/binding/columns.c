@@ -22,27 +22,27 @@ static dl_type dl_type_of(hr_type type) {
 }
 
 static int64_t width_of(const converter *self, size_t field) {
-    if (!self->fields[field].is_padded) return self->fields[field].width;
+    if (!self->schema_nodes[field].is_padded) return self->schema_nodes[field].width;
     return self->nodes[field].length ? ((const int64_t *)buffer_of(self, field, 1))[1] : 0;
 }
 
-static bool has_one_length(const hr_field *field) {
+static bool has_one_length(const hr_schema_node *field) {
     return field->is_padded || field->format[1] == 'w';
 }
 
 /* If the field is a rectangular array, finds its shape and returns its numbers' field; else 0. */
 static size_t find_rectangle(const converter *self, size_t field, hr_strided *shape) {
     *shape = (hr_strided){.ndim = 1, .shape = {self->nodes[field].length}};
-    for (; has_one_length(&self->fields[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
+    for (; has_one_length(&self->schema_nodes[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
         shape->shape[shape->ndim++] = width_of(self, field);
-    shape->item_size = hr_types[self->fields[field].type].size;
+    shape->item_size = hr_types[self->schema_nodes[field].type].size;
     return shape->item_size ? field : 0;
 }
 
 /* An array of the leaf's numbers from `start`, in the shape that `out` has. */
 static PyObject *make_array(const converter *self, size_t leaf, int64_t start, array *out) {
     module_state *state = self->gatherer->state;
-    hr_type type = self->fields[leaf].type;
+    hr_type type = self->schema_nodes[leaf].type;
     out->is_tensor = self->gatherer->as_tensors;
     out->type = dl_type_of(type);
     make_contiguous(&out->memory);
@@ -60,7 +60,7 @@ static PyObject *make_image(const converter *self, size_t field, int64_t i) {
     const int64_t *offsets = buffer_of(self, field + HR_IMAGE_DATA, 1);
     const int32_t *sides = (const int32_t *)buffer_of(self, field + HR_IMAGE_SIDES, 1) + 3 * i;
     size_t leaf = field + HR_IMAGE_NUMBERS;
-    array image = {.memory = {.item_size = hr_types[self->fields[leaf].type].size,
+    array image = {.memory = {.item_size = hr_types[self->schema_nodes[leaf].type].size,
                               .ndim = 3,
                               .shape = {sides[0], sides[1], sides[2]}}};
     return make_array(self, leaf, offsets[i], &image);
@@ -91,8 +91,9 @@ static PyObject *slice(PyObject *whole, int64_t start, int64_t end) {
 
 static PyObject *make_list(const converter *self, size_t field, PyObject *elements, int64_t i) {
     if (is_null(self, field, i)) Py_RETURN_NONE;
-    int64_t width = self->fields[field].width;
-    if (self->fields[field].n_buffers == 1) return slice(elements, i * width, (i + 1) * width);
+    int64_t width = self->schema_nodes[field].width;
+    if (self->schema_nodes[field].n_buffers == 1)
+        return slice(elements, i * width, (i + 1) * width);
     const int64_t *offsets = buffer_of(self, field, 1);
     return slice(elements, offsets[i], offsets[i + 1]);
 }
@@ -110,7 +111,7 @@ PyObject *make_lists(const converter *self, size_t field, PyObject *elements) {
 static PyObject *make_dict(const converter *self, size_t field) {
     PyObject *dict = PyDict_New();
     size_t member = field + 1;
-    for (size_t i = 0; dict && i < self->fields[field].n_children; i++) {
+    for (size_t i = 0; dict && i < self->schema_nodes[field].n_children; i++) {
         PyObject *name = PyTuple_GetItem(self->gatherer->names, (Py_ssize_t)member);
         PyObject *value = convert(self, member);
         if (!value || PyDict_SetItem(dict, name, value) < 0) Py_CLEAR(dict);
@@ -127,15 +128,16 @@ static PyObject *make_sparse(const converter *self, size_t field) {
 }
 
 static PyObject *convert(const converter *self, size_t field) {
-    if (self->fields[field].is_as_stored) return make_objects(self, field);
-    if (self->fields[field].is_sparse) return finish(self, field, make_sparse(self, field));
-    if (self->fields[field].is_images)
+    if (self->schema_nodes[field].is_as_stored) return make_objects(self, field);
+    if (self->schema_nodes[field].is_sparse) return finish(self, field, make_sparse(self, field));
+    if (self->schema_nodes[field].is_images)
         return finish(self, field, make_each(self, field, make_image));
-    if (hr_field_is_struct(&self->fields[field])) return make_dict(self, field);
+    if (hr_schema_node_is_struct(&self->schema_nodes[field])) return make_dict(self, field);
     array rectangle;
     size_t leaf = find_rectangle(self, field, &rectangle.memory);
     if (leaf) return finish(self, leaf, make_array(self, leaf, 0, &rectangle));
-    if (self->fields[field].type) return finish(self, field, make_each(self, field, make_string));
+    if (self->schema_nodes[field].type)
+        return finish(self, field, make_each(self, field, make_string));
     return make_lists(self, field, convert(self, field + 1));
 }
 
@@ -159,6 +161,6 @@ static PyObject *export(gatherer *self, const gathered *from) {
 PyObject *convert_batch(gatherer *self, const gathered *batch) {
     const hr_node *nodes =
         (const hr_node *)(batch->slab->memory.base + batch->outcome->root.offset);
-    converter whole = {self, batch, hr_schema_fields(self->source->schema), nodes};
+    converter whole = {self, batch, hr_schema_nodes(self->source->schema), nodes};
     return finish(&whole, 0, self->from_arrow ? export(self, batch) : make_dict(&whole, 0));
 }

@@ -7,7 +7,7 @@
 typedef struct converter {
     gatherer *gatherer;
     const gathered *batch;
-    const hr_field *fields;
+    const hr_schema_node *schema_nodes;
     const hr_node *nodes;
 } converter;
 

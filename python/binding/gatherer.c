@@ -83,7 +83,7 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
 
 /* Fills in the names and finishers of a field and its descendants. Returns the next field, or 0. */
 static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *finishers) {
-    const hr_field *fields = hr_schema_fields(self->source->schema);
+    const hr_schema_node *fields = hr_schema_nodes(self->source->schema);
     PyObject *name = decode_text(fields[index].name);
     if (!name) return 0;
     bool is_whole = fields[index].type || fields[index].is_sparse || fields[index].is_images;
@@ -94,7 +94,7 @@ static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *f
     size_t next = index + 1;
     for (size_t i = 0; next && i < fields[index].n_children; i++) {
         PyObject *inner =
-            hr_field_is_struct(&fields[index])
+            hr_schema_node_is_struct(&fields[index])
                 ? PyUnicode_FromFormat(index ? "%U.%s" : "%U%s", path, fields[next].name)
                 : Py_NewRef(path);
         next = inner ? describe(self, next, inner, finishers) : 0;

@@ -6,45 +6,69 @@
 import importlib
 from typing import TYPE_CHECKING
 
-# "name as name" tells type checkers that a name is public.
-from headrace import _core
-from headrace._base.worker_info import shard_iterable as shard_iterable
-from headrace._base.worker_info import worker_info as worker_info
-from headrace._errors import DataError as DataError
-from headrace._errors import Error as Error
-from headrace._errors import WorkerError as WorkerError
-from headrace._fields.codes import Codes as Codes
-from headrace._fields.collate import collate as collate
-from headrace._fields.image import Image as Image
-from headrace._fields.image import RandomCrop as RandomCrop
-from headrace._fields.pad import Pad as Pad
-from headrace._fields.sparse import Dense as Dense
-from headrace._fields.sparse import Sparse as Sparse
-from headrace._fields.values import Json as Json
-from headrace._fields.values import Stack as Stack
-from headrace._fields.values import Values as Values
-from headrace._loader import Loader as Loader
-from headrace._order.options import Blocks as Blocks
-from headrace._order.options import Bucket as Bucket
-from headrace._torch.install import install as install
-from headrace._torch.install import uninstall as uninstall
-from headrace._worker.stats import Stats as Stats
+from headrace._base.worker_info import shard_iterable, worker_info
+from headrace._core import version as __version__
+from headrace._errors import DataError, Error, WorkerError
+from headrace._fields.codes import Codes
+from headrace._fields.collate import collate
+from headrace._fields.image import Image, RandomCrop
+from headrace._fields.pad import Pad
+from headrace._fields.sparse import Dense, Sparse
+from headrace._fields.values import Json, Stack, Values
+from headrace._loader import Loader
+from headrace._order.options import Blocks, Bucket
+from headrace._torch.install import install, uninstall
+from headrace._worker.stats import Stats
 
 if TYPE_CHECKING:
-    from headrace._formats.arrow.reader import read_arrow as read_arrow
-    from headrace._formats.cells.h5ad import read_h5ad as read_h5ad
-    from headrace._formats.cells.soma import read_soma as read_soma
-    from headrace._formats.csv.reader import read_csv as read_csv
-    from headrace._formats.image_folder import read_images as read_images
-    from headrace._formats.in_memory import from_arrow as from_arrow
-    from headrace._formats.json.reader import read_jsonl as read_jsonl
-    from headrace._formats.parquet.reader import read_parquet as read_parquet
-    from headrace._formats.pixeltable import read_pixeltable as read_pixeltable
-    from headrace._table.table import Table as Table
-    from headrace._table.table import concat as concat
-    from headrace._torch.dataloader import DataLoader as DataLoader
+    from headrace._formats.arrow.reader import read_arrow
+    from headrace._formats.cells.h5ad import read_h5ad
+    from headrace._formats.cells.soma import read_soma
+    from headrace._formats.csv.reader import read_csv
+    from headrace._formats.image_folder import read_images
+    from headrace._formats.in_memory import from_arrow
+    from headrace._formats.json.reader import read_jsonl
+    from headrace._formats.parquet.reader import read_parquet
+    from headrace._formats.pixeltable import read_pixeltable
+    from headrace._table.table import Table, concat
+    from headrace._torch.dataloader import DataLoader
 
-__version__ = _core.version
+__all__ = [
+    "Blocks",
+    "Bucket",
+    "Codes",
+    "DataError",
+    "DataLoader",
+    "Dense",
+    "Error",
+    "Image",
+    "Json",
+    "Loader",
+    "Pad",
+    "RandomCrop",
+    "Sparse",
+    "Stack",
+    "Stats",
+    "Table",
+    "Values",
+    "WorkerError",
+    "__version__",
+    "collate",
+    "concat",
+    "from_arrow",
+    "install",
+    "read_arrow",
+    "read_csv",
+    "read_h5ad",
+    "read_images",
+    "read_jsonl",
+    "read_parquet",
+    "read_pixeltable",
+    "read_soma",
+    "shard_iterable",
+    "uninstall",
+    "worker_info",
+]
 
 # These import torch or pyarrow, so they are imported on first use.
 _MODULES = {
@@ -72,8 +96,6 @@ _ADVICE = {
 }
 
 if not TYPE_CHECKING:
-    _imported = [name for name, value in globals().items() if callable(value)]
-    __all__ = [*_imported, *_MODULES, "__version__"]  # noqa: PLE0604
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

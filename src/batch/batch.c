@@ -50,27 +50,28 @@ size_t hr_batch_find_column(const hr_batch *batch, const char *name) {
     return hr_schema_find_column(batch->schema, name);
 }
 
-/* The column's index among the fields; 0, the index of their parent, if there is none. */
-static size_t field_of_column(const hr_batch *batch, size_t column) {
-    if (column >= hr_schema_fields(batch->schema)[0].n_children) return 0;
+/* The column's index among the nodes; 0, the index of their parent, if there is none. */
+static size_t node_of_column(const hr_batch *batch, size_t column) {
+    if (column >= hr_schema_nodes(batch->schema)[0].n_children) return 0;
     return ((const size_t *)batch->schema->columns.data)[column];
 }
 
 void *hr_batch_values(const hr_batch *batch, size_t column) {
-    const hr_field *fields = hr_schema_fields(batch->schema);
-    size_t field = field_of_column(batch, column);
-    if (!field) return NULL;
-    while (fields[field].n_children == 1) field++;
-    hr_type type = fields[field].type;
-    return type ? hr_batch_buffer(batch, field, type == HR_BOOL ? 2 : fields[field].n_buffers - 1)
+    const hr_schema_node *schema_nodes = hr_schema_nodes(batch->schema);
+    size_t node = node_of_column(batch, column);
+    if (!node) return NULL;
+    while (schema_nodes[node].n_children == 1) node++;
+    hr_type type = schema_nodes[node].type;
+    return type ? hr_batch_buffer(batch, node,
+                                  type == HR_BOOL ? 2 : schema_nodes[node].n_buffers - 1)
                 : NULL;
 }
 
 const int64_t *hr_batch_offsets(const hr_batch *batch, size_t column) {
-    size_t field = field_of_column(batch, column);
-    const hr_field *described = &hr_schema_fields(batch->schema)[field];
+    size_t node = node_of_column(batch, column);
+    const hr_schema_node *described = &hr_schema_nodes(batch->schema)[node];
     bool has_offsets = described->n_buffers == (described->type ? 3 : 2);
-    return has_offsets ? hr_batch_buffer(batch, field, 1) : NULL;
+    return has_offsets ? hr_batch_buffer(batch, node, 1) : NULL;
 }
 
 hr_batch *hr_batch_retain(hr_batch *batch) {

@@ -22,8 +22,8 @@ hr_status hr_batch_new(hr_slab *slab, const hr_outcome *outcome, hr_schema *sche
 /* Records the task's epoch, and moves its row numbers to the batch, without the skipped ones. */
 void hr_batch_take_row_numbers(hr_batch *batch, hr_task *task);
 
-static inline void *hr_batch_buffer(const hr_batch *batch, size_t field, int buffer) {
-    size_t offset = batch->nodes[field].buffers[buffer];
+static inline void *hr_batch_buffer(const hr_batch *batch, size_t node, int buffer) {
+    size_t offset = batch->nodes[node].buffers[buffer];
     return offset ? batch->slab->memory.base + offset : NULL;
 }
 

@@ -33,21 +33,21 @@ static void release_schema(struct ArrowSchema *schema) {
     schema->release = NULL;
 }
 
-/* Both of these advance *index past the field's descendants. On failure `out` is half built. */
+/* Both of these advance *index past the node's descendants. On failure `out` is half built. */
 
 static bool export_array(hr_batch *batch, size_t *index, struct ArrowArray *out) {
-    const hr_field *field = &hr_schema_fields(batch->schema)[*index];
+    const hr_schema_node *described = &hr_schema_nodes(batch->schema)[*index];
     const hr_node *node = &batch->nodes[*index];
-    size_t n = field->n_children;
+    size_t n = described->n_children;
     array_holder *holder = calloc(1, sizeof *holder + n * (sizeof *out + sizeof(void *)));
     if (!holder) return false;
     holder->batch = hr_batch_retain(batch);
-    for (int i = 0; i < field->n_buffers; i++)
+    for (int i = 0; i < described->n_buffers; i++)
         holder->buffers[i] = hr_batch_buffer(batch, *index, i);
     *out = (struct ArrowArray){
         .length = node->length,
         .null_count = node->null_count,
-        .n_buffers = field->n_buffers,
+        .n_buffers = described->n_buffers,
         .n_children = (int64_t)n,
         .buffers = holder->buffers,
         .children = (struct ArrowArray **)(holder->children + n),
@@ -63,14 +63,14 @@ static bool export_array(hr_batch *batch, size_t *index, struct ArrowArray *out)
 }
 
 static bool export_schema(hr_schema *schema, size_t *index, struct ArrowSchema *out) {
-    const hr_field *field = &hr_schema_fields(schema)[(*index)++];
-    size_t n = field->n_children;
+    const hr_schema_node *described = &hr_schema_nodes(schema)[(*index)++];
+    size_t n = described->n_children;
     schema_holder *holder = calloc(1, sizeof *holder + n * (sizeof *out + sizeof(void *)));
     if (!holder) return false;
     holder->schema = hr_schema_retain(schema);
     *out = (struct ArrowSchema){
-        .format = field->format,
-        .name = field->name,
+        .format = described->format,
+        .name = described->name,
         .flags = ARROW_FLAG_NULLABLE,
         .n_children = (int64_t)n,
         .children = (struct ArrowSchema **)(holder->children + n),

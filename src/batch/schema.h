@@ -1,9 +1,9 @@
 /* The columns of a batch, in Arrow's terms.
  *
- * Here a field is Arrow's: a column, or a part of one. A schema lists its fields in depth-first
+ * A schema node is a column, or a part of one. A schema lists its nodes in depth-first
  * order, starting with the struct that holds the columns.
  *
- * The root of a batch that has a schema is one hr_node for each field, in the same order. */
+ * The root of a batch that has a schema is one hr_node for each schema node, in the same order. */
 #ifndef HR_BATCH_SCHEMA_H
 #define HR_BATCH_SCHEMA_H
 
@@ -15,7 +15,7 @@
 
 #include <stdint.h>
 
-typedef struct hr_field {
+typedef struct hr_schema_node {
     const char *name;
     const char *format; /* Arrow's */
     hr_type type;       /* of its values; 0 if it has children instead */
@@ -26,10 +26,10 @@ typedef struct hr_field {
     bool is_sparse;    /* its lists are the rows of a sparse matrix */
     bool is_images;    /* its structs are images, whose shapes may differ */
     bool is_map;       /* its lists hold structs of a key and a value */
-    bool is_as_stored; /* it has HR_FIELD_AS_STORED, or is within a field that has */
-} hr_field;
+    bool is_as_stored; /* it has HR_FIELD_AS_STORED, or is within a node that has */
+} hr_schema_node;
 
-/* The fields that follow such a struct. */
+/* The nodes that follow such a struct. */
 enum {
     HR_IMAGE_DATA = 1,
     HR_IMAGE_NUMBERS,
@@ -37,13 +37,13 @@ enum {
     HR_IMAGE_SIDES,
 };
 
-static inline hr_field hr_field_of(hr_type type) {
-    return (hr_field){
+static inline hr_schema_node hr_schema_node_of(hr_type type) {
+    return (hr_schema_node){
         .format = hr_types[type].format, .type = type, .n_buffers = hr_types[type].size ? 2 : 3};
 }
 
-static inline bool hr_field_is_struct(const hr_field *field) {
-    return field->format[0] == '+' && field->format[1] == 's';
+static inline bool hr_schema_node_is_struct(const hr_schema_node *node) {
+    return node->format[0] == '+' && node->format[1] == 's';
 }
 
 typedef struct hr_node {
@@ -54,28 +54,28 @@ typedef struct hr_node {
 
 typedef struct hr_schema {
     hr_refs refs;
-    hr_bytes fields;  /* of hr_field */
-    hr_bytes columns; /* of size_t: the index of each child of the first field */
+    hr_bytes nodes;   /* of hr_schema_node */
+    hr_bytes columns; /* of size_t: the index of each child of the first node */
 } hr_schema;
 
 hr_status hr_schema_new(hr_schema **out, hr_error *err);
 
-/* The name, and the field's format, are copied. */
-hr_status hr_schema_add(hr_schema *schema, const char *name, hr_field field, hr_error *err);
+/* The name, and the node's format, are copied. */
+hr_status hr_schema_add(hr_schema *schema, const char *name, hr_schema_node node, hr_error *err);
 
-/* After the last field has been added. */
+/* After the last node has been added. */
 hr_status hr_schema_finish(hr_schema *schema, hr_error *err);
 
-static inline const hr_field *hr_schema_fields(const hr_schema *schema) {
-    return (const hr_field *)schema->fields.data;
+static inline const hr_schema_node *hr_schema_nodes(const hr_schema *schema) {
+    return (const hr_schema_node *)schema->nodes.data;
 }
 
 static inline size_t hr_schema_size(const hr_schema *schema) {
-    return schema->fields.size / sizeof(hr_field);
+    return schema->nodes.size / sizeof(hr_schema_node);
 }
 
-/* The index that follows a field and all of its descendants. */
-size_t hr_schema_after(const hr_schema *schema, size_t field);
+/* The index that follows a node and all of its descendants. */
+size_t hr_schema_after(const hr_schema *schema, size_t node);
 
 /* As hr_batch_find_column. */
 size_t hr_schema_find_column(const hr_schema *schema, const char *name);

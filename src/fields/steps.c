@@ -29,7 +29,8 @@ hr_status hr_step_plan(hr_planner *planner, hr_step *step, const hr_request *req
     if (!step->path || (kind->plan_size && !step->plan))
         return hr_fail_memory(err, "a table's fields");
     HR_TRY(kind->plan(planner, step, request, err));
-    ((hr_field *)planner->schema->fields.data)[step->node].is_as_stored = hr_is_as_stored(request);
+    ((hr_schema_node *)planner->schema->nodes.data)[step->node].is_as_stored =
+        hr_is_as_stored(request);
     return HR_OK;
 }
 
@@ -51,7 +52,7 @@ hr_status hr_planner_add_fixed_lists(hr_planner *planner, const char *name, int6
                                      hr_error *err) {
     char format[32];
     snprintf(format, sizeof format, "+w:%d", (int)width);
-    hr_field lists = {.format = format, .n_buffers = 1, .n_children = 1, .width = width};
+    hr_schema_node lists = {.format = format, .n_buffers = 1, .n_children = 1, .width = width};
     return hr_schema_add(planner->schema, name, lists, err);
 }
 

@@ -86,7 +86,7 @@ static hr_status end_batch(hr_row *row, hr_error *err) {
     root->size = hr_schema_size(row->source->source.schema) * sizeof(hr_node);
     HR_TRY(hr_writer_reserve(writer, root->size, &root->offset, err));
     *(hr_node *)hr_writer_memory(writer, root->offset) = (hr_node){.length = rows};
-    for (size_t i = 0, field = 1; i < row->source->callbacks.n_columns; i++) {
+    for (size_t i = 0, node = 1; i < row->source->callbacks.n_columns; i++) {
         const hr_column *column = &row->source->columns[i];
         const column_state *state = &row->columns[i];
         hr_node leaf = {.length = rows, .buffers[1] = state->offset};
@@ -98,10 +98,10 @@ static hr_status end_batch(hr_row *row, hr_error *err) {
         }
         hr_node *nodes = hr_writer_memory(writer, root->offset);
         if (column->width) {
-            nodes[field++] = (hr_node){.length = rows};
+            nodes[node++] = (hr_node){.length = rows};
             leaf.length *= column->width;
         }
-        nodes[field++] = leaf;
+        nodes[node++] = leaf;
     }
     writer->outcome.rows = rows;
     writer->outcome.has_nodes = true;
@@ -179,17 +179,18 @@ static hr_status add_column(hr_schema *schema, const hr_column *column, hr_error
     bool varies = hr_types[column->type].size == 0;
     if (column->width < 0 || (column->width && varies))
         return hr_fail(err, HR_INVALID, "its type cannot have a width of %d", (int)column->width);
-    if (!column->width) return hr_schema_add(schema, column->name, hr_field_of(column->type), err);
+    if (!column->width)
+        return hr_schema_add(schema, column->name, hr_schema_node_of(column->type), err);
     char list[16];
     snprintf(list, sizeof list, "+w:%d", (int)column->width);
-    hr_field field = {.format = list, .n_buffers = 1, .n_children = 1, .width = column->width};
-    HR_TRY(hr_schema_add(schema, column->name, field, err));
-    return hr_schema_add(schema, "item", hr_field_of(column->type), err);
+    hr_schema_node node = {.format = list, .n_buffers = 1, .n_children = 1, .width = column->width};
+    HR_TRY(hr_schema_add(schema, column->name, node, err));
+    return hr_schema_add(schema, "item", hr_schema_node_of(column->type), err);
 }
 
 static hr_status describe(callback_source *self, const hr_callbacks *callbacks, hr_error *err) {
     HR_TRY(hr_schema_new(&self->source.schema, err));
-    hr_field root = {.format = "+s", .n_buffers = 1, .n_children = callbacks->n_columns};
+    hr_schema_node root = {.format = "+s", .n_buffers = 1, .n_children = callbacks->n_columns};
     HR_TRY(hr_schema_add(self->source.schema, "", root, err));
     for (size_t i = 0; i < callbacks->n_columns; i++) {
         const hr_column *column = &callbacks->columns[i];

@@ -1,6 +1,6 @@
-"""The few types that tables share with code that must work without pyarrow."""
+"""What tables share with code that must work without pyarrow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,3 +35,18 @@ class Exported:
 
     def __arrow_c_array__(self, requested_schema: object = None) -> tuple[object, ...]:
         return self._capsules
+
+
+def split_rows(batch: Any, count: int) -> list[Any]:
+    """Each row's part of every column."""
+    if isinstance(batch, Mapping):
+        columns = [split_rows(column, count) for column in batch.values()]
+        rows = zip(*columns, strict=True) if columns else [()] * count
+        return [dict(zip(batch, row, strict=True)) for row in rows]
+    if isinstance(batch, tuple):
+        return list(zip(*(split_rows(column, count) for column in batch), strict=True))
+    if hasattr(batch, "tocsr") and batch.shape[0] == count:
+        return [batch[row : row + 1] for row in range(count)]
+    if not hasattr(batch, "__len__") or len(batch) != count:
+        raise TypeError(f"cannot take {count} rows from a batch that has {batch!r:.60}")
+    return list(batch)

@@ -1,4 +1,4 @@
-"""A table as an ordinary dataset: any rows at any time, and batches taken apart into rows."""
+"""A table as an ordinary dataset: any rows at any time."""
 
 import collections
 import dataclasses
@@ -69,18 +69,3 @@ class Decoded(Field):
 
 def decode(decoded: Mapping[str, Decoded], output: str, batch: Any) -> Any:
     return batch | {name: field.function(batch[name], output) for name, field in decoded.items()}
-
-
-def split(batch: Any, count: int) -> list[Any]:
-    """Each row's part of every column."""
-    if isinstance(batch, Mapping):
-        columns = [split(column, count) for column in batch.values()]
-        rows = zip(*columns, strict=True) if columns else [()] * count
-        return [dict(zip(batch, row, strict=True)) for row in rows]
-    if isinstance(batch, tuple):
-        return list(zip(*(split(column, count) for column in batch), strict=True))
-    if hasattr(batch, "tocsr") and batch.shape[0] == count:
-        return [batch[row : row + 1] for row in range(count)]
-    if not hasattr(batch, "__len__") or len(batch) != count:
-        raise TypeError(f"cannot take {count} rows from a batch that has {batch!r:.60}")
-    return list(batch)

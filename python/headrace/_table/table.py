@@ -10,8 +10,8 @@ import pyarrow as pa
 from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
 from headrace._fields.field import Field
-from headrace._table import agreement, arrays, choosing, field_choice, reprs, rows, user_data, var
-from headrace._table.base import BaseTable
+from headrace._table import agreement, arrays, choosing, field_choice, reprs, user_data, var
+from headrace._table.base import BaseTable, split_rows
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.joined import Joined
 from headrace._table.mapped import Mapped
@@ -84,7 +84,7 @@ class Table(BaseTable):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         output = "torch" if self._transform is not None and wants_tensors() else "numpy"
-        return rows.split(self._batch(output, indices), len(indices)) if len(indices) else []
+        return split_rows(self._batch(output, indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         chunks = self._storage.chunks(self.schema.names)

@@ -11,6 +11,7 @@ from typing import Any
 from headrace._base import seeding
 from headrace._base.worker_info import giving_tensors
 from headrace._fields.collate import FieldCollation, choose_collation
+from headrace._table.base import split_rows
 from headrace._worker.failure import Failure
 
 
@@ -33,12 +34,10 @@ class SeededTransform:
                 self._collate = functools.partial(collate_fn.apply, self._collate)
 
     def _finish(self, made: Any) -> Any:
-        from headrace._table.rows import split
-
         if self._collate is None:
             return self._transform(made)
         batch, count = made
-        rows = split(self._transform(batch), count)
+        rows = split_rows(self._transform(batch), count)
         return self._collate(rows if self._is_batched else rows[0])
 
     def __call__(self, made: Any, seed: int) -> Any:

@@ -21,7 +21,7 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     if (wants_numbers(request))
         return hr_fail(err, HR_DATA, "it holds no numbers; make codes of it");
     step->has_bitmap = true;
-    hr_field node = hr_field_of(type_in_batch(step->from, request));
+    hr_schema_node node = hr_schema_node_of(type_in_batch(step->from, request));
     return hr_schema_add(planner->schema, request->name, node, err);
 }
 

@@ -69,7 +69,7 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
         (hr_categories){.type = step->from, .is_dictionary = request->is_dictionary};
     if (!options->category_offsets) step->categories = &codes->categories;
     HR_TRY(add_given_categories(codes, options, err));
-    return hr_schema_add(planner->schema, request->name, hr_field_of(to), err);
+    return hr_schema_add(planner->schema, request->name, hr_schema_node_of(to), err);
 }
 
 static void free_plan(void *codes) {

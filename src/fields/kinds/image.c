@@ -215,7 +215,7 @@ static hr_status plan_images(hr_planner *planner, hr_step *step, const hr_reques
     if (status != HR_OK) return hr_context(err, status, "the field for '%.200s'", step->path);
     planner->steps->has_images = true;
     hr_schema *schema = planner->schema;
-    hr_field numbers = hr_field_of(plan->options.type);
+    hr_schema_node numbers = hr_schema_node_of(plan->options.type);
     if (hr_image_has_fixed_shape(plan)) {
         for (int axis = 0; axis < 3; axis++)
             HR_TRY(hr_planner_add_fixed_lists(planner, axis ? "item" : request->name,
@@ -223,13 +223,13 @@ static hr_status plan_images(hr_planner *planner, hr_step *step, const hr_reques
         return hr_schema_add(schema, "item", numbers, err);
     }
     step->has_bitmap = true;
-    hr_field images = {.format = "+s", .n_buffers = 1, .n_children = 2, .is_images = true};
+    hr_schema_node images = {.format = "+s", .n_buffers = 1, .n_children = 2, .is_images = true};
     HR_TRY(hr_schema_add(schema, request->name, images, err));
-    hr_field data = {.format = "+L", .n_buffers = 2, .n_children = 1};
+    hr_schema_node data = {.format = "+L", .n_buffers = 2, .n_children = 1};
     HR_TRY(hr_schema_add(schema, "data", data, err));
     HR_TRY(hr_schema_add(schema, "item", numbers, err));
     HR_TRY(hr_planner_add_fixed_lists(planner, "shape", 3, err));
-    return hr_schema_add(schema, "item", hr_field_of(HR_INT32), err);
+    return hr_schema_add(schema, "item", hr_schema_node_of(HR_INT32), err);
 }
 
 static void free_scratch(void *scratch) {

@@ -9,7 +9,8 @@ static hr_status plan_elements(hr_planner *planner, hr_step *step, const hr_requ
 
 hr_status hr_list_plan(hr_planner *planner, hr_step *step, const hr_request *request,
                        bool is_padded, hr_error *err) {
-    hr_field lists = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_padded = is_padded};
+    hr_schema_node lists = {
+        .format = "+L", .n_buffers = 2, .n_children = 1, .is_padded = is_padded};
     lists.is_map = strcmp(step->from->format, "+m") == 0;
     HR_TRY(hr_schema_add(planner->schema, request->name, lists, err));
     return plan_elements(planner, step, request, is_padded, err);

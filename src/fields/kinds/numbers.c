@@ -133,7 +133,7 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     numbers->checks_digits = from->layout == HR_DECIMALS && to == HR_FLOAT64 && !options->type;
     hr_numbers_choose_fill(numbers, options, NAN);
     step->has_bitmap &= !numbers->has_fill;
-    hr_field node = hr_field_of(to);
+    hr_schema_node node = hr_schema_node_of(to);
     if (!options->type && from->layout == HR_NUMBERS) node.format = from->format; /* as for times */
     return hr_schema_add(planner->schema, request->name, node, err);
 }

@@ -38,9 +38,9 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     HR_TRY(hr_list_plan(planner, step, request, true, err));
     if (!options->mask) return HR_OK;
     padded->mask = hr_schema_size(planner->schema);
-    hr_field lists = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_padded = true};
+    hr_schema_node lists = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_padded = true};
     HR_TRY(hr_schema_add(planner->schema, options->mask, lists, err));
-    return hr_schema_add(planner->schema, "item", hr_field_of(HR_BOOL), err);
+    return hr_schema_add(planner->schema, "item", hr_schema_node_of(HR_BOOL), err);
 }
 
 static hr_status write_offsets(hr_gatherer *self, size_t node, int64_t lists, int64_t width,

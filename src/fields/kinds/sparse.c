@@ -209,7 +209,7 @@ static hr_status plan_dense(hr_planner *planner, hr_step *step, const hr_request
     const hr_sparse_plan *plan = step->plan;
     HR_TRY(plan_rows(step, request->options, err));
     HR_TRY(hr_planner_add_fixed_lists(planner, request->name, plan->width, err));
-    return hr_schema_add(planner->schema, "item", hr_field_of(plan->type), err);
+    return hr_schema_add(planner->schema, "item", hr_schema_node_of(plan->type), err);
 }
 
 const hr_field_kind hr_dense_kind = {
@@ -232,12 +232,12 @@ static hr_status plan_sparse(hr_planner *planner, hr_step *step, const hr_reques
                              hr_error *err) {
     const hr_sparse_plan *plan = step->plan;
     HR_TRY(plan_rows(step, request->options, err));
-    hr_field rows = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_sparse = true};
+    hr_schema_node rows = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_sparse = true};
     HR_TRY(hr_schema_add(planner->schema, request->name, rows, err));
-    hr_field pairs = {.format = "+s", .n_buffers = 1, .n_children = 2};
+    hr_schema_node pairs = {.format = "+s", .n_buffers = 1, .n_children = 2};
     HR_TRY(hr_schema_add(planner->schema, "item", pairs, err));
-    HR_TRY(hr_schema_add(planner->schema, "index", hr_field_of(HR_INT32), err));
-    return hr_schema_add(planner->schema, "value", hr_field_of(plan->type), err);
+    HR_TRY(hr_schema_add(planner->schema, "index", hr_schema_node_of(HR_INT32), err));
+    return hr_schema_add(planner->schema, "value", hr_schema_node_of(plan->type), err);
 }
 
 const hr_field_kind hr_sparse_kind = {

@@ -274,7 +274,7 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     }
     step->has_bitmap = false;
     HR_TRY(hr_planner_add_fixed_lists(planner, request->name, (int64_t)stack->n_inputs, err));
-    return hr_schema_add(planner->schema, "item", hr_field_of(stack->type), err);
+    return hr_schema_add(planner->schema, "item", hr_schema_node_of(stack->type), err);
 }
 
 static void free_plan(void *stack) {

@@ -53,7 +53,8 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     bool is_root = step == &planner->steps->root;
     step->has_bitmap &= !is_root;
     hr_schema *schema = planner->schema;
-    HR_TRY(hr_schema_add(schema, request->name, (hr_field){.format = "+s", .n_buffers = 1}, err));
+    HR_TRY(hr_schema_add(schema, request->name, (hr_schema_node){.format = "+s", .n_buffers = 1},
+                         err));
     size_t count = is_root ? planner->columns.n_chosen : step->from->n_children;
     HR_TRY(hr_step_add_children(step, count, err));
     for (size_t i = 0; i < count; i++) {
@@ -61,7 +62,7 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
         /* A child may add several members, such as its own and a mask. */
         size_t node = step->children[i].node;
         for (; node < hr_schema_size(schema); node = hr_schema_after(schema, node))
-            ((hr_field *)schema->fields.data)[step->node].n_children++;
+            ((hr_schema_node *)schema->nodes.data)[step->node].n_children++;
     }
     return HR_OK;
 }

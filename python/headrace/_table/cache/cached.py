@@ -10,7 +10,7 @@ import pyarrow as pa
 from headrace._errors import DataError, warn
 from headrace._fields.field import Field
 from headrace._io import stores, temporary_files
-from headrace._table import categories, describe
+from headrace._table import categories, leaves
 from headrace._table.cache import file_format
 from headrace._table.cache.fingerprint import fingerprint
 from headrace._table.storage import Memory, Path, Storage
@@ -76,8 +76,8 @@ def _coded(storage: Storage, fields: Mapping[str, Field]) -> list[Path]:
     """The columns whose categories must be found from their values."""
     return [
         leaf.path
-        for leaf in describe.all_leaves(storage.schema)
-        if (codes := describe.codes_in(describe.field_of(leaf, fields)))
+        for leaf in leaves.all_leaves(storage.schema)
+        if (codes := leaves.field_of(leaf, fields)._codes)
         and codes.categories is None
         and not leaf.is_dictionary
     ]
