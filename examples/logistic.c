@@ -4,7 +4,7 @@
  *     ./logistic data.bin 1000            # writes 1,000 chunks of random examples: 280 MB
  *     (ulimit -d 50000; ./logistic data.bin)    # trains on them within 50 MB
  */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L // NOLINT(bugprone-reserved-identifier): for pread
 
 #include <headrace/headrace.h>
 
@@ -22,13 +22,18 @@ enum {
     EPOCHS = 2,
 };
 
-#define LEARNING_RATE 0.5f
+#define LEARNING_RATE 0.5F
 
 /* The file is a sequence of these. */
 typedef struct stored_chunk {
     float features[CHUNK_ROWS][FEATURES];
     float labels[CHUNK_ROWS];
 } stored_chunk;
+
+/* Between -1 and 1. The sequence is the same in every run. */
+static float random_feature(void) {
+    return 2 * (float)rand() / (float)RAND_MAX - 1; // NOLINT(misc-predictable-rand)
+}
 
 /* A label is 1 if the even features have a larger sum than the odd ones. */
 static int write_file(const char *path, long chunks) {
@@ -38,10 +43,10 @@ static int write_file(const char *path, long chunks) {
         for (int row = 0; row < CHUNK_ROWS; row++) {
             float sum = 0;
             for (int i = 0; i < FEATURES; i++) {
-                chunk.features[row][i] = 2.0f * (float)rand() / (float)RAND_MAX - 1;
+                chunk.features[row][i] = random_feature();
                 sum += i % 2 ? -chunk.features[row][i] : chunk.features[row][i];
             }
-            chunk.labels[row] = sum > 0;
+            chunk.labels[row] = sum > 0 ? 1 : 0;
         }
         fwrite(&chunk, sizeof chunk, 1, file);
     }
@@ -85,7 +90,7 @@ static hr_status read_chunk(void *context, const hr_read_request *request, struc
     chunk->items[0] = &chunk->numbers;
     chunk->columns[0] = &chunk->features;
     chunk->columns[1] = &chunk->labels;
-    chunk->numbers = new_array(CHUNK_ROWS * FEATURES, 2, chunk->number_buffers, 0, NULL);
+    chunk->numbers = new_array((int64_t)CHUNK_ROWS * FEATURES, 2, chunk->number_buffers, 0, NULL);
     chunk->features = new_array(CHUNK_ROWS, 1, chunk->no_nulls, 1, chunk->items);
     chunk->labels = new_array(CHUNK_ROWS, 2, chunk->label_buffers, 0, NULL);
     *array = new_array(CHUNK_ROWS, 1, chunk->no_nulls, 2, chunk->columns);
@@ -150,7 +155,7 @@ static int64_t train_on(const hr_batch *batch, float weights[FEATURES]) {
         for (int i = 0; i < FEATURES; i++) logit += weights[i] * features[i];
         float error = 1 / (1 + expf(-logit)) - labels[row];
         for (int i = 0; i < FEATURES; i++) gradient[i] += error * features[i];
-        correct += fabsf(error) < 0.5f;
+        correct += fabsf(error) < 0.5F;
     }
     for (int i = 0; i < FEATURES; i++) weights[i] -= LEARNING_RATE * gradient[i] / (float)rows;
     return correct;
@@ -216,7 +221,7 @@ static hr_status train(int *fd, hr_error *err) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 3) return write_file(argv[1], atol(argv[2]));
+    if (argc == 3) return write_file(argv[1], strtol(argv[2], NULL, 10));
     if (argc != 2) {
         fprintf(stderr, "usage: %s FILE [CHUNKS_TO_WRITE]\n", argv[0]);
         return 2;

@@ -73,7 +73,8 @@ typedef struct hr_loader_options {
     int64_t batches_per_epoch;
 
     /* With HR_SHUFFLE: blocks of block_rows adjacent rows are shuffled first, and then the rows
-     * within each window of window_rows. By default all rows are shuffled freely.
+     * within each window of window_rows. By default all rows are shuffled freely. With block_rows
+     * alone, the rows of a block stay in order.
      *
      * A lazy table has other defaults, which keep its memory bounded. Its chunks are the blocks.
      * The window is 8 times the largest chunk (or load_rows, if that is more), or fewer times if it

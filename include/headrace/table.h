@@ -63,7 +63,8 @@ typedef struct hr_table_reader {
      * array:   starts released. The library takes it, also on failure, and checks its structure.
      *          Any thread may release it, even after `destroy`. Batches do not point into it.
      * schema:  starts released, and may stay so. If it is filled, the library takes it and checks
-     *          that its types are the table's. Otherwise the array is trusted to have those types.
+     *          that its columns have the table's names and types, in the table's order. Otherwise
+     *          the array is trusted to have those columns.
      *
      * A failure fails every batch that needs one of the chunks, even with HR_SKIP_ERRORS. One case
      * is special: with no workers, hr_iter_next passes HR_INTERRUPTED on, and its next call repeats

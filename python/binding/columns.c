@@ -3,14 +3,14 @@
 
 #include <stdlib.h>
 
-static PyObject *convert(const converter *self, size_t field);
+static PyObject *convert(const converter *self, size_t node);
 
 static hr_status lend(const gathered *batch, hr_error *err) {
     return batch->job ? hr_iter_lend(batch->iter, batch->job, err) : hr_slab_lend(batch->slab, err);
 }
 
-PyObject *finish(const converter *self, size_t field, PyObject *value) {
-    PyObject *finisher = PyTuple_GetItem(self->gatherer->finishers, (Py_ssize_t)field);
+PyObject *finish(const converter *self, size_t node, PyObject *value) {
+    PyObject *finisher = PyTuple_GetItem(self->gatherer->finishers, (Py_ssize_t)node);
     if (!value || finisher == Py_None) return value;
     return PyObject_CallFunction(finisher, "(N)", value);
 }
@@ -21,22 +21,22 @@ static dl_type dl_type_of(hr_type type) {
     return (dl_type){type == HR_BOOL ? DL_BOOL : code, (uint8_t)(8 * hr_types[type].size), 1};
 }
 
-static int64_t width_of(const converter *self, size_t field) {
-    if (!self->schema_nodes[field].is_padded) return self->schema_nodes[field].width;
-    return self->nodes[field].length ? ((const int64_t *)buffer_of(self, field, 1))[1] : 0;
+static int64_t width_of(const converter *self, size_t node) {
+    if (!self->schema_nodes[node].is_padded) return self->schema_nodes[node].width;
+    return self->nodes[node].length ? ((const int64_t *)buffer_of(self, node, 1))[1] : 0;
 }
 
-static bool has_one_length(const hr_schema_node *field) {
-    return field->is_padded || field->format[1] == 'w';
+static bool has_one_length(const hr_schema_node *node) {
+    return node->is_padded || node->format[1] == 'w';
 }
 
-/* If the field is a rectangular array, finds its shape and returns its numbers' field; else 0. */
-static size_t find_rectangle(const converter *self, size_t field, hr_strided *shape) {
-    *shape = (hr_strided){.ndim = 1, .shape = {self->nodes[field].length}};
-    for (; has_one_length(&self->schema_nodes[field]) && shape->ndim < HR_MAX_DIMS - 1; field++)
-        shape->shape[shape->ndim++] = width_of(self, field);
-    shape->item_size = hr_types[self->schema_nodes[field].type].size;
-    return shape->item_size ? field : 0;
+/* If the node is a rectangular array, finds its shape and returns its numbers' node; else 0. */
+static size_t find_rectangle(const converter *self, size_t node, hr_strided *shape) {
+    *shape = (hr_strided){.ndim = 1, .shape = {self->nodes[node].length}};
+    for (; has_one_length(&self->schema_nodes[node]) && shape->ndim < HR_MAX_DIMS - 1; node++)
+        shape->shape[shape->ndim++] = width_of(self, node);
+    shape->item_size = hr_types[self->schema_nodes[node].type].size;
+    return shape->item_size ? node : 0;
 }
 
 /* An array of the leaf's numbers from `start`, in the shape that `out` has. */
@@ -55,22 +55,22 @@ static PyObject *make_array(const converter *self, size_t leaf, int64_t start, a
                            : raise_error(state, status, &err);
 }
 
-static PyObject *make_image(const converter *self, size_t field, int64_t i) {
-    if (is_null(self, field, i)) Py_RETURN_NONE;
-    const int64_t *offsets = buffer_of(self, field + HR_IMAGE_DATA, 1);
-    const int32_t *sides = (const int32_t *)buffer_of(self, field + HR_IMAGE_SIDES, 1) + 3 * i;
-    size_t leaf = field + HR_IMAGE_NUMBERS;
+static PyObject *make_image(const converter *self, size_t node, int64_t i) {
+    if (is_null(self, node, i)) Py_RETURN_NONE;
+    const int64_t *offsets = buffer_of(self, node + HR_IMAGE_DATA, 1);
+    const int32_t *sides = (const int32_t *)buffer_of(self, node + HR_IMAGE_SIDES, 1) + 3 * i;
+    size_t leaf = node + HR_IMAGE_NUMBERS;
     array image = {.memory = {.item_size = hr_types[self->schema_nodes[leaf].type].size,
                               .ndim = 3,
                               .shape = {sides[0], sides[1], sides[2]}}};
     return make_array(self, leaf, offsets[i], &image);
 }
 
-PyObject *make_each(const converter *self, size_t field,
-                    PyObject *(*make)(const converter *self, size_t field, int64_t i)) {
-    PyObject *list = PyList_New(self->nodes[field].length);
-    for (int64_t i = 0; list && i < self->nodes[field].length; i++) {
-        PyObject *item = make(self, field, i);
+PyObject *make_each(const converter *self, size_t node,
+                    PyObject *(*make)(const converter *self, size_t node, int64_t i)) {
+    PyObject *list = PyList_New(self->nodes[node].length);
+    for (int64_t i = 0; list && i < self->nodes[node].length; i++) {
+        PyObject *item = make(self, node, i);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;
@@ -89,29 +89,28 @@ static PyObject *slice(PyObject *whole, int64_t start, int64_t end) {
     return part;
 }
 
-static PyObject *make_list(const converter *self, size_t field, PyObject *elements, int64_t i) {
-    if (is_null(self, field, i)) Py_RETURN_NONE;
-    int64_t width = self->schema_nodes[field].width;
-    if (self->schema_nodes[field].n_buffers == 1)
-        return slice(elements, i * width, (i + 1) * width);
-    const int64_t *offsets = buffer_of(self, field, 1);
+static PyObject *make_list(const converter *self, size_t node, PyObject *elements, int64_t i) {
+    if (is_null(self, node, i)) Py_RETURN_NONE;
+    int64_t width = self->schema_nodes[node].width;
+    if (self->schema_nodes[node].n_buffers == 1) return slice(elements, i * width, (i + 1) * width);
+    const int64_t *offsets = buffer_of(self, node, 1);
     return slice(elements, offsets[i], offsets[i + 1]);
 }
 
-PyObject *make_lists(const converter *self, size_t field, PyObject *elements) {
-    PyObject *lists = elements ? PyList_New(self->nodes[field].length) : NULL;
-    for (int64_t i = 0; lists && i < self->nodes[field].length; i++) {
-        PyObject *list = make_list(self, field, elements, i);
+PyObject *make_lists(const converter *self, size_t node, PyObject *elements) {
+    PyObject *lists = elements ? PyList_New(self->nodes[node].length) : NULL;
+    for (int64_t i = 0; lists && i < self->nodes[node].length; i++) {
+        PyObject *list = make_list(self, node, elements, i);
         if (!list || PyList_SetItem(lists, i, list) < 0) Py_CLEAR(lists);
     }
     Py_XDECREF(elements);
     return lists;
 }
 
-static PyObject *make_dict(const converter *self, size_t field) {
+static PyObject *make_dict(const converter *self, size_t node) {
     PyObject *dict = PyDict_New();
-    size_t member = field + 1;
-    for (size_t i = 0; dict && i < self->schema_nodes[field].n_children; i++) {
+    size_t member = node + 1;
+    for (size_t i = 0; dict && i < self->schema_nodes[node].n_children; i++) {
         PyObject *name = PyTuple_GetItem(self->gatherer->names, (Py_ssize_t)member);
         PyObject *value = convert(self, member);
         if (!value || PyDict_SetItem(dict, name, value) < 0) Py_CLEAR(dict);
@@ -122,23 +121,23 @@ static PyObject *make_dict(const converter *self, size_t field) {
 }
 
 /* Its finisher gets the bytes of the offsets, and a dict of the indices and the values. */
-static PyObject *make_sparse(const converter *self, size_t field) {
-    Py_ssize_t size = (self->nodes[field].length + 1) * (Py_ssize_t)sizeof(int64_t);
-    return Py_BuildValue("(y#N)", buffer_of(self, field, 1), size, convert(self, field + 1));
+static PyObject *make_sparse(const converter *self, size_t node) {
+    Py_ssize_t size = (self->nodes[node].length + 1) * (Py_ssize_t)sizeof(int64_t);
+    return Py_BuildValue("(y#N)", buffer_of(self, node, 1), size, convert(self, node + 1));
 }
 
-static PyObject *convert(const converter *self, size_t field) {
-    if (self->schema_nodes[field].is_as_stored) return make_objects(self, field);
-    if (self->schema_nodes[field].is_sparse) return finish(self, field, make_sparse(self, field));
-    if (self->schema_nodes[field].is_images)
-        return finish(self, field, make_each(self, field, make_image));
-    if (hr_schema_node_is_struct(&self->schema_nodes[field])) return make_dict(self, field);
+static PyObject *convert(const converter *self, size_t node) {
+    if (self->schema_nodes[node].is_as_stored) return make_objects(self, node);
+    if (self->schema_nodes[node].is_sparse) return finish(self, node, make_sparse(self, node));
+    if (self->schema_nodes[node].is_images)
+        return finish(self, node, make_each(self, node, make_image));
+    if (hr_schema_node_is_struct(&self->schema_nodes[node])) return make_dict(self, node);
     array rectangle;
-    size_t leaf = find_rectangle(self, field, &rectangle.memory);
+    size_t leaf = find_rectangle(self, node, &rectangle.memory);
     if (leaf) return finish(self, leaf, make_array(self, leaf, 0, &rectangle));
-    if (self->schema_nodes[field].type)
-        return finish(self, field, make_each(self, field, make_string));
-    return make_lists(self, field, convert(self, field + 1));
+    if (self->schema_nodes[node].type)
+        return finish(self, node, make_each(self, node, make_string));
+    return make_lists(self, node, convert(self, node + 1));
 }
 
 static PyObject *export(gatherer *self, const gathered *from) {

@@ -11,27 +11,27 @@ typedef struct converter {
     const hr_node *nodes;
 } converter;
 
-static inline const void *buffer_of(const converter *self, size_t field, int buffer) {
-    return self->batch->slab->memory.base + self->nodes[field].buffers[buffer];
+static inline const void *buffer_of(const converter *self, size_t node, int buffer) {
+    return self->batch->slab->memory.base + self->nodes[node].buffers[buffer];
 }
 
-static inline bool is_null(const converter *self, size_t field, int64_t i) {
-    return self->nodes[field].null_count && !hr_bit(buffer_of(self, field, 0), i);
+static inline bool is_null(const converter *self, size_t node, int64_t i) {
+    return self->nodes[node].null_count && !hr_bit(buffer_of(self, node, 0), i);
 }
 
-/* Applies the field's finisher, if it has one. value: taken; may be NULL. */
-PyObject *finish(const converter *self, size_t field, PyObject *value);
+/* Applies the node's finisher, if it has one. value: taken; may be NULL. */
+PyObject *finish(const converter *self, size_t node, PyObject *value);
 
-/* A list of what `make` gives for each of the field's values. */
-PyObject *make_each(const converter *self, size_t field,
-                    PyObject *(*make)(const converter *self, size_t field, int64_t i));
+/* A list of what `make` gives for each of the node's values. */
+PyObject *make_each(const converter *self, size_t node,
+                    PyObject *(*make)(const converter *self, size_t node, int64_t i));
 
-/* A list of the field's lists, each a slice of the elements. elements: taken; may be NULL. */
-PyObject *make_lists(const converter *self, size_t field, PyObject *elements);
+/* A list of the node's lists, each a slice of the elements. elements: taken; may be NULL. */
+PyObject *make_lists(const converter *self, size_t node, PyObject *elements);
 
-PyObject *make_string(const converter *self, size_t field, int64_t i);
+PyObject *make_string(const converter *self, size_t node, int64_t i);
 
-/* A list of the field's values, as numbers, strings, lists, dicts and None. */
-PyObject *make_objects(const converter *self, size_t field);
+/* A list of the node's values, as numbers, strings, lists, dicts and None. */
+PyObject *make_objects(const converter *self, size_t node);
 
 #endif

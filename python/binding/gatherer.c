@@ -81,21 +81,21 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
     return raise_unless_ok(self, hr_table_from_stream(stream, &self->table, &err), &err);
 }
 
-/* Fills in the names and finishers of a field and its descendants. Returns the next field, or 0. */
+/* Fills in the names and finishers of a node and its descendants. Returns the next node, or 0. */
 static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *finishers) {
-    const hr_schema_node *fields = hr_schema_nodes(self->source->schema);
-    PyObject *name = decode_text(fields[index].name);
+    const hr_schema_node *nodes = hr_schema_nodes(self->source->schema);
+    PyObject *name = decode_text(nodes[index].name);
     if (!name) return 0;
-    bool is_whole = fields[index].type || fields[index].is_sparse || fields[index].is_images;
+    bool is_whole = nodes[index].type || nodes[index].is_sparse || nodes[index].is_images;
     PyObject *finisher = is_whole ? PyDict_GetItem(finishers, path) : NULL;
     if (index == 0) finisher = PyDict_GetItem(finishers, Py_None);
     PyTuple_SetItem(self->names, (Py_ssize_t)index, name);
     PyTuple_SetItem(self->finishers, (Py_ssize_t)index, Py_NewRef(finisher ? finisher : Py_None));
     size_t next = index + 1;
-    for (size_t i = 0; next && i < fields[index].n_children; i++) {
+    for (size_t i = 0; next && i < nodes[index].n_children; i++) {
         PyObject *inner =
-            hr_schema_node_is_struct(&fields[index])
-                ? PyUnicode_FromFormat(index ? "%U.%s" : "%U%s", path, fields[next].name)
+            hr_schema_node_is_struct(&nodes[index])
+                ? PyUnicode_FromFormat(index ? "%U.%s" : "%U%s", path, nodes[next].name)
                 : Py_NewRef(path);
         next = inner ? describe(self, next, inner, finishers) : 0;
         Py_XDECREF(inner);

@@ -17,7 +17,7 @@ typedef struct gatherer {
     int as_tensors;
     PyObject *from_arrow; /* makes a batch of Arrow's capsules; or NULL, for a dict of columns */
     PyObject *fields;     /* their descriptions, which hold the images' decoders */
-    PyObject *names;      /* a tuple, by field of the source's schema */
+    PyObject *names;      /* a tuple, by node of the source's schema */
     PyObject *finishers;  /* likewise: None, or a function of what is made of a leaf or the root */
 } gatherer;
 

@@ -8,7 +8,7 @@
 #define STREAM "arrow_array_stream"
 
 static bool handler_has_raised(void *context) {
-    PyThreadState **thread = context;
+    PyThreadState **thread = (PyThreadState **)context;
     PyEval_RestoreThread(*thread);
     bool has_raised = PyErr_CheckSignals() < 0;
     *thread = PyEval_SaveThread();
@@ -41,7 +41,8 @@ PyObject *read_image_folder(PyObject *module, PyObject *arguments) {
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM);
     hr_error err;
     PyThreadState *thread = PyEval_SaveThread();
-    hr_status status = hr_host_read_image_folder(folder, handler_has_raised, &thread, stream, &err);
+    hr_status status =
+        hr_host_read_image_folder(folder, handler_has_raised, (void *)&thread, stream, &err);
     PyEval_RestoreThread(thread);
     if (status == HR_OK) return capsule;
     Py_DECREF(capsule);

@@ -36,7 +36,7 @@ static const char *find_conflict(const hr_loader_options *options) {
     if (options->block_starts && options->block_rows)
         return "block_starts and block_rows cannot both be set";
     if (has_blocks && options->weights && !options->block_starts)
-        return "weights cannot be drawn in blocks, unless block_starts gives the blocks";
+        return "weights cannot be drawn in blocks of a fixed size";
     if ((options->flags & HR_DROP_LAST) && (options->flags & HR_ROLLOVER))
         return "a last batch cannot be both dropped and rolled over";
     if (options->max_tokens && (options->flags & (HR_DROP_LAST | HR_ROLLOVER)))

@@ -33,8 +33,8 @@ static hr_status check_reader(const hr_table_reader *reader, hr_error *err) {
     HR_TRY(hr_check_range("n_chunks", reader->n_chunks, 0, INT32_MAX, err));
     HR_TRY(hr_check_range("load_rows", reader->load_rows, 0, INT32_MAX, err));
     const int64_t *starts = reader->chunk_starts;
-    if (!starts || starts[0] != 0)
-        return hr_fail(err, HR_INVALID, "chunk_starts must begin with 0");
+    if (!starts) return hr_fail(err, HR_INVALID, "chunk_starts is NULL, and must begin with 0");
+    if (starts[0] != 0) return hr_fail(err, HR_INVALID, "chunk_starts must begin with 0");
     for (int64_t i = 1; i <= reader->n_chunks; i++)
         if (starts[i] < starts[i - 1] || starts[i] > HR_MAX_ROWS)
             return hr_fail(err, HR_INVALID,

@@ -114,20 +114,41 @@ hr_status hr_arrow_type_parse(const struct ArrowSchema *schema, hr_arrow_type *t
     return parse(schema, type, 0, &(int64_t){HR_MAX_FIELDS}, err);
 }
 
+/* Libraries disagree on what they call a list's elements and a map's keys, so only the names of a
+ * struct's members count. */
+static hr_status compare(const hr_arrow_type *ours, const hr_arrow_type *theirs, bool is_map_entry,
+                         hr_error *err) {
+    if (ours->layout != theirs->layout || strcmp(ours->format, theirs->format) != 0)
+        return hr_fail(err, HR_DATA, "the Arrow format is '%s', and should be '%s'", theirs->format,
+                       ours->format);
+    if (ours->n_children != theirs->n_children)
+        return hr_fail(err, HR_DATA, "there are %zu children, and there should be %zu",
+                       theirs->n_children, ours->n_children);
+    bool has_names = !is_map_entry && strcmp(ours->format, "+s") == 0;
+    for (size_t i = 0; i < ours->n_children; i++) {
+        const hr_arrow_type *child = &ours->children[i];
+        if (has_names && strcmp(child->name, theirs->children[i].name) != 0)
+            return hr_fail(err, HR_DATA, "child %zu is named '%s', and should be '%s'", i,
+                           theirs->children[i].name, child->name);
+        hr_status status =
+            compare(child, &theirs->children[i], strcmp(ours->format, "+m") == 0, err);
+        if (status != HR_OK)
+            return has_names ? hr_context(err, status, "in '%s'", child->name) : status;
+    }
+    return HR_OK;
+}
+
 bool hr_arrow_type_equals(const hr_arrow_type *a, const hr_arrow_type *b) {
-    bool equal = a->layout == b->layout && a->n_children == b->n_children &&
-                 strcmp(a->format, b->format) == 0;
-    for (size_t i = 0; equal && i < a->n_children; i++)
-        equal = hr_arrow_type_equals(&a->children[i], &b->children[i]);
-    return equal;
+    hr_error err;
+    return compare(a, b, false, &err) == HR_OK;
 }
 
 hr_status hr_arrow_type_check(const hr_arrow_type *type, const struct ArrowSchema *schema,
                               hr_error *err) {
     hr_arrow_type theirs;
     hr_status status = hr_arrow_type_parse(schema, &theirs, err);
-    if (status == HR_OK && !hr_arrow_type_equals(&theirs, type))
-        status = hr_fail(err, HR_DATA, "its types are not the table's");
+    if (status == HR_OK && compare(type, &theirs, false, err) != HR_OK)
+        status = hr_context(err, HR_DATA, "its types are not the table's");
     hr_arrow_type_free(&theirs);
     return status;
 }

@@ -232,8 +232,8 @@ def test_any_measurement_may_be_read(tmp_path):
     ("options", "error", "words"),
     [
         ({"layer": None}, hr.DataError, r"layers \['full', 'none', 'raw'\]; choose one"),
-        ({"layer": "X"}, hr.DataError, "has no layer 'X', but"),
-        ({"measurement": "rna"}, hr.DataError, r"no measurement 'rna', but \['ATAC', 'RNA'\]"),
+        ({"layer": "X"}, hr.DataError, "has no layer 'X'; it has"),
+        ({"measurement": "rna"}, hr.DataError, r"no measurement 'rna'; it has \['ATAC', 'RNA'\]"),
         ({"measurement": "ATAC"}, hr.DataError, "has no layer, and so no matrix"),
         ({"obs": ["sex"]}, hr.DataError, "has no obs column 'sex'"),
         ({"obs_filter": "sex == 1"}, hr.DataError, "sex"),

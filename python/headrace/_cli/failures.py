@@ -33,6 +33,8 @@ def explain(error: BaseException) -> str:
     if "\nOriginal Traceback" in message:  # from a worker, ours or PyTorch's
         message = _STACK.split(message)[-1].partition(": ")[2]
     message, line = one_line(message), _source_line(error)
+    if isinstance(error, headrace.DataError):  # the library's advice names its keyword argument
+        message = message.replace("with split=", "with --split=")
     is_clear = isinstance(error, CommandError | headrace.Error) or (
         not line and isinstance(error, OSError | ImportError | TypeError | ValueError)
     )

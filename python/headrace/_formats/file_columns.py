@@ -87,7 +87,7 @@ class FileColumns:
         known = self._unifier.names
         for name in self._chosen or ():
             if name not in known:
-                others = f", but {list(known)!s:.2000}" if known else ""
+                others = f"; it has {list(known)!s:.2000}" if known else ""
                 raise DataError(f"{self._first.name} has no column {name!r}{others}")
         fields = self._unifier.schema()
         return pa.schema(

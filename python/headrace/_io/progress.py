@@ -1,7 +1,9 @@
 """A progress bar for terminals and notebooks. A log or a pipe gets nothing."""
 
 import contextlib
+import os
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 
 
@@ -24,7 +26,8 @@ def progress(title: str, total: int, unit: str = "rows") -> Iterator[Callable[[i
     if not _is_interactive():
         yield lambda _: None
         return
-    from tqdm.auto import tqdm
+    with warnings.catch_warnings(action="ignore"):  # that a notebook lacks ipywidgets
+        from tqdm.auto import tqdm
     from tqdm.std import TqdmDefaultWriteLock
 
     class Bar(tqdm):  # type: ignore[misc]
@@ -33,5 +36,8 @@ def progress(title: str, total: int, unit: str = "rows") -> Iterator[Callable[[i
         monitor_interval = 0
 
     Bar.set_lock(TqdmDefaultWriteLock.th_lock)  # the program's own bars take this lock too
-    with Bar(desc=printable(title), total=total, unit=f" {unit}", miniters=1) as bar:
+    # tqdm draws nothing on a terminal that reports a size of zero.
+    has_no_size = sys.stderr.isatty() and not os.get_terminal_size(sys.stderr.fileno()).lines
+    size = {"ncols": 79, "nrows": 24} if has_no_size else {}
+    with Bar(desc=printable(title), total=total, unit=f" {unit}", miniters=1, **size) as bar:
         yield bar.update

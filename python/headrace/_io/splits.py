@@ -90,5 +90,5 @@ def resolve(names: list[str], split: str, where: str) -> list[str]:
     meaning = _SYNONYMS.get(split.lower())
     alike = [n for n in names if meaning and meaning in map(_SYNONYMS.get, _words_in(n)[-1:])]
     if len(alike) != 1:
-        raise DataError(f"{where} has no split {split!r}, but {names}")
+        raise DataError(f"{where} has no split {split!r}; it has {names}")
     return alike

@@ -96,7 +96,9 @@ class LeafColumn:
             if value is None:
                 continue
             if name is None:
-                raise DataError(f"it holds {kind}, and no numbers; make Codes of it")
+                raise DataError(
+                    f"it holds {kind}, and no numbers; use hr.Codes to number its values"
+                )
             options[option] = dtypes.bytes_of(_ticks(value, kind) if time_type else value, name)
         tensor = self._tensor_type(is_padded=padding is not None)
         if tensor is not None and name and ("type" in options or not pa.types.is_null(kind)):

@@ -20,7 +20,9 @@ def no_such_column(schema: pa.Schema, name: str) -> ValueError:
     if schema.get_field_index(column) >= 0 and schema.field(column).type == json_type.JSON:
         return ValueError(f"column {column!r} has no member for {name!r}: {json_type.ADVICE}")
     rest = f" and {len(schema) - MOST_LISTED:,} more" if len(schema) > MOST_LISTED else ""
-    return ValueError(f"the table has no column {name!r}, but {schema.names[:MOST_LISTED]}{rest}")
+    return ValueError(
+        f"the table has no column {name!r}; it has {schema.names[:MOST_LISTED]}{rest}"
+    )
 
 
 def _holds_structs(name: str) -> ValueError:

@@ -52,7 +52,7 @@ def window_rows(storage: Storage) -> int:
 
 def _over_column(storage: Storage, name: str, measure: Callable[[pa.Array], Any]) -> NDArray[Any]:
     if name not in storage.schema.names:
-        raise ValueError(f"the table has no column {name!r}, but {storage.schema.names}")
+        raise ValueError(f"the table has no column {name!r}; it has {storage.schema.names}")
     if resident := storage.resident([name]):
         table, positions = resident
         columns = table.column(0).chunks

@@ -237,7 +237,6 @@ static void a_load_is_shared_out_and_released_with_its_last_chunk(void **state) 
         arm_fault((fault){variant == 1 ? FAULT_ALLOCATION : FAULT_NONE, .nth = 1});
         hr_read_result result = {.array = batch};
         hr_status status = hr_chunk_set_fill(chunk_set, table, &result, &err);
-        batch = result.array;
         disarm_fault();
         assert_int_equal(status, ((hr_status[]){HR_DATA, HR_NO_MEMORY, HR_OK})[variant]);
         if (variant == 0) expect_text(err.message, "row 0: it has 4 rows, and should have 6");

@@ -171,7 +171,7 @@ static void put_bytes(const char *name, const char *data, size_t size) {
     }
     remove(path); /* some file systems flush a file that is truncated and rewritten */
     FILE *file = fopen(path, "w");
-    assert_non_null(file);
+    if (!file) abort();
     assert_int_equal(fwrite(data, 1, size, file), size);
     assert_int_equal(fclose(file), 0);
 }

@@ -25,6 +25,7 @@ typedef enum mistake {
     IS_INTERRUPTED_ONCE,
     RETURNS_NOTHING,
     RETURNS_TOO_FEW,
+    RETURNS_ANOTHER_NAME,
     RETURNS_ANOTHER_TYPE,
 } mistake;
 
@@ -49,7 +50,8 @@ static void release_type(struct ArrowSchema *type) {
 
 static struct ArrowSchema integers = {.format = "l", .name = "x", .release = release_type};
 static struct ArrowSchema doubles = {.format = "g", .name = "x", .release = release_type};
-static struct ArrowSchema *columns[] = {&integers, &doubles};
+static struct ArrowSchema renamed = {.format = "l", .name = "y", .release = release_type};
+static struct ArrowSchema *columns[] = {&integers, &doubles, &renamed};
 static const struct ArrowSchema table_type = {
     .format = "+s", .name = "", .n_children = 1, .children = columns, .release = release_type};
 
@@ -114,6 +116,7 @@ static hr_status read_chunks(void *context, const hr_read_request *request,
         seen.schemas++;
     }
     if (now == RETURNS_ANOTHER_TYPE) schema->children++;
+    if (now == RETURNS_ANOTHER_NAME) schema->children += 2;
     if (now == RETURNS_TOO_FEW) array->length--;
     if (now != FAILS) return HR_OK;
     status = hr_fail(err, HR_SYSTEM, "the disk is gone");
@@ -262,7 +265,7 @@ static void weights_buckets_and_a_smaller_window_keep_memory_bounded(void **stat
         {.weights = weights},
         {.lengths = lengths},
         {.lengths = lengths, .flags = HR_SHUFFLE},
-        {.window_rows = 2 * CHUNK_ROWS, .flags = HR_SHUFFLE},
+        {.window_rows = INT64_C(2) * CHUNK_ROWS, .flags = HR_SHUFFLE},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         hr_loader *loader = lazy_loader(0, cases[i]);
@@ -278,7 +281,7 @@ static void weights_buckets_and_a_smaller_window_keep_memory_bounded(void **stat
 static void load_rows_joins_chunks_in_one_call(void **state) {
     (void)state;
     hr_loader_options options = {.flags = HR_SHUFFLE | HR_THREADS, .workers = 2};
-    hr_loader *loader = lazy_loader(4 * CHUNK_ROWS, options);
+    hr_loader *loader = lazy_loader(INT64_C(4) * CHUNK_ROWS, options);
     take_epoch(loader, &got);
     expect_each_row_once(&got);
     expect_each_chunk_read_once();
@@ -320,10 +323,12 @@ static void a_failed_load_fails_its_batches_with_the_chunk_and_the_reason(void *
         {SAYS_END, HR_DATA, "reading chunk 20: the callback gave no reason"},
         {RETURNS_NOTHING, HR_DATA, "chunk 20: the chunk from row 1000: the reader returned no"},
         {RETURNS_TOO_FEW, HR_DATA, "it has 49 rows, and should have 50"},
-        {RETURNS_ANOTHER_TYPE, HR_DATA, "its types are not the table's"},
+        {RETURNS_ANOTHER_NAME, HR_DATA, "child 0 is named 'y', and should be 'x'"},
+        {RETURNS_ANOTHER_TYPE, HR_DATA, "table's: in 'x': the Arrow format is 'g', and should be"},
     };
     for (size_t i = 0; i < 2 * sizeof cases / sizeof *cases; i++) {
-        hr_loader_options options = {.flags = HR_THREADS | HR_SKIP_ERRORS, .workers = i % 2 * 2};
+        hr_loader_options options = {.flags = HR_THREADS | HR_SKIP_ERRORS,
+                                     .workers = i % 2 ? 2 : 0};
         hr_loader *loader = lazy_loader(0, options);
         seen.mistake = cases[i / 2].mistake;
         take_epoch(loader, &got);
@@ -341,13 +346,13 @@ static void a_failed_load_fails_its_batches_with_the_chunk_and_the_reason(void *
 
 static void a_failed_load_of_several_chunks_names_their_range(void **state) {
     (void)state;
-    hr_loader *loader = lazy_loader(4 * CHUNK_ROWS, (hr_loader_options){0});
+    hr_loader *loader = lazy_loader(INT64_C(4) * CHUNK_ROWS, (hr_loader_options){0});
     seen.mistake = FAILS;
     take_epoch(loader, &got);
-    long long first;
-    long long last;
-    assert_int_equal(
-        sscanf(got.error.message, "reading chunks between %lld and %lld", &first, &last), 2);
+    expect_text(got.error.message, "reading chunks between ");
+    char *rest;
+    long long first = strtoll(got.error.message + strlen("reading chunks between "), &rest, 10);
+    long long last = strtoll(rest + strlen(" and "), NULL, 10);
     assert_true(first < last && first <= BAD_CHUNK && BAD_CHUNK <= last);
     assert_in_range(got.failures, 5, 11);
     close_loader(loader);
@@ -584,6 +589,7 @@ static void a_failed_read_ends_the_search_for_categories(void **state) {
         [IS_INTERRUPTED_ONCE] = HR_INTERRUPTED,
         [RETURNS_NOTHING] = HR_DATA,
         [RETURNS_TOO_FEW] = HR_DATA,
+        [RETURNS_ANOTHER_NAME] = HR_DATA,
         [RETURNS_ANOTHER_TYPE] = HR_DATA,
     };
     for (mistake each = FAILS; each <= RETURNS_ANOTHER_TYPE; each++) {

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -143,7 +144,7 @@ def test_inspect_shows_rows_chunks_and_shapes(command):
 def test_inspect_needs_a_split_as_python_does(command):
     parquet("train.parquet")
     pq.write_table(ROWS[:2], "test.parquet")
-    assert "several splits" in command.error("inspect", ".")
+    assert re.search("several splits.*--split=", command.error("inspect", "."))
     assert command.json("inspect", ".", "--split", "test")["rows"] == 2
 
 

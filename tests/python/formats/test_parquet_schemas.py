@@ -43,7 +43,7 @@ def test_columns_come_in_the_order_asked_for_and_dots_are_only_letters(tmp_path)
 @each(
     "case",
     {
-        "unknown": (["y"], r"a\.parquet has no column 'y', but \['id', 'x'\]"),
+        "unknown": (["y"], r"a\.parquet has no column 'y'; it has \['id', 'x'\]"),
         "none": ([], "one or more"),
         "twice": (["id", "id"], "each once"),
     },

@@ -80,7 +80,7 @@ def test_every_reader_keeps_splits_apart(files):
     assert files.column(split="train") == [1]
     assert files.column(split="validation") == files.column(split="val") == [2]
     assert files.column(split="all") == [0, 1, 2]
-    with pytest.raises(hr.DataError, match=r"no split 'extra', but \['test', 'train', 'val'\]"):
+    with pytest.raises(hr.DataError, match=r"no split 'extra'; it has \['test', 'train', 'val'\]"):
         files.column(split="extra")
 
 

@@ -310,12 +310,13 @@ def test_memory_is_bounded(path):
     assert max(held) - peak < path.stat().st_size / 5
 
 
-def test_a_terminal_gets_a_progress_bar_and_a_log_gets_nothing(path, capfd):
+@pytest.mark.parametrize("size", [(24, 80), (0, 0)])
+def test_a_terminal_gets_a_progress_bar_and_a_log_gets_nothing(path, capfd, size):
     table_with().cache(path)
     assert capfd.readouterr() == ("", "")
     path.unlink()
     ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 80))
+    termios.tcsetwinsize(theirs, size)
     with open(ours, "rb", 0) as screen, open(theirs, "w") as terminal:
         with contextlib.redirect_stderr(terminal):
             table_with().cache(path)

@@ -102,8 +102,8 @@ def _scan_metadata(
     if "obs" not in root:
         raise DataError(f"{file.name} has no obs, so it is not an h5ad file")
     if layer not in (matrices := _matrices_in(root)):
-        others = f"but {list(matrices)}" if matrices else "nor any other"
-        raise DataError(f"{file.name} has no matrix {layer!r}, {others}")
+        others = f"; it has {list(matrices)}" if matrices else ", nor any other"
+        raise DataError(f"{file.name} has no matrix {layer!r}{others}")
     matrix = h5ad_matrices.find(file, root, matrices[layer][0])
     obs, genes = _read_frame(root, "obs", names), _read_frame(root, matrices[layer][1])
     if matrix.shape != (len(obs), len(genes)) or not len(genes):

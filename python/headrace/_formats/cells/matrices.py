@@ -136,7 +136,7 @@ def obs_names(obs: str | Iterable[str], own: str) -> list[str]:
 def check_obs_names(where: str, names: Sequence[str], present: Sequence[str]) -> None:
     for name in names:
         if name not in present:
-            raise DataError(f"{where} has no obs column {name!r}, but {list(present)}")
+            raise DataError(f"{where} has no obs column {name!r}; it has {list(present)}")
 
 
 def as_obs_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -124,7 +124,7 @@ def _member(where: str, what: str, collection: Any, name: str | None) -> Any:
     if name is None and len(names) > 1:
         raise DataError(f"{where} has the {what}s {names}; choose one with {what}=")
     if name is not None and name not in names:
-        raise DataError(f"{where} has no {what} {name!r}, but {names}")
+        raise DataError(f"{where} has no {what} {name!r}; it has {names}")
     return collection[name or names[0]]
 
 

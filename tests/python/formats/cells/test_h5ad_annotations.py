@@ -83,7 +83,7 @@ def test_obs_may_be_one_name_or_repeat_itself(path):
 
 
 def test_a_wrong_name_is_answered_with_the_right_ones(path):
-    with pytest.raises(hr.DataError, match=r"c.h5ad has no obs column 'Kind', but \['kind', "):
+    with pytest.raises(hr.DataError, match=r"c.h5ad has no obs column 'Kind'; it has \['kind', "):
         hr.read_h5ad(path, obs=["Kind"])
     with pytest.raises(ValueError, match="'X' is the name of the matrix"):
         hr.read_h5ad(path, obs=["X"])

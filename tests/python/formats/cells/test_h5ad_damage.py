@@ -155,7 +155,9 @@ def test_parts_that_do_not_fit_are_refused_at_opening(path, name, value, message
 def test_a_missing_layer_is_answered_with_those_that_there_are(path):
     write(path, MATRIX, layers={"counts": MATRIX})
     for layer in ("raw/X", "counts"):
-        with pytest.raises(hr.DataError, match=re.escape(f"{layer!r}, but ['X', 'layers/counts']")):
+        with pytest.raises(
+            hr.DataError, match=re.escape(f"{layer!r}; it has ['X', 'layers/counts']")
+        ):
             hr.read_h5ad(path, layer)
 
 
