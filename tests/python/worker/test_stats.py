@@ -160,7 +160,9 @@ def test_a_stream_that_goes_on_across_epochs_pauses_between_them(make):
 
 def test_two_iterators_at_once_share_one_clock():
     loader = hr.Loader(Rows(4), num_workers=0)
-    elapsed = run(zip(loader, loader, strict=True), 0.01)
+    start = time.monotonic()  # zip makes the iterators, which starts the loader's clock
+    run(zip(loader, loader, strict=True), 0.01)
+    elapsed = time.monotonic() - start
     assert loader.stats().rows == 8
     assert 0.04 <= loader.stats().seconds <= elapsed
 
