@@ -50,8 +50,9 @@ test-install: dist $(VENV)/.lint
 	tools/require-packages g++
 	pytest --quiet --numprocesses=2 --dist=loadfile tests/packaging
 
+# conda-forge's torch needs its own libstdc++, and a wheel would load the system's older one first.
 test-oldest: $(OLDEST)/.headrace
-	PATH="$(abspath $(OLDEST))/bin:$$PATH" \
+	PATH="$(abspath $(OLDEST))/bin:$$PATH" LD_PRELOAD="$(abspath $(OLDEST))/lib/libstdc++.so.6" \
 	    pytest --quiet --numprocesses=3 tests/python tests/integration/test_*soma*.py
 
 test-newest: dist

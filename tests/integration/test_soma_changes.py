@@ -2,6 +2,7 @@
 
 import pickle
 import shutil
+import time
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,7 @@ def atlas(original, tmp_path):
 
 
 def add_an_entry(atlas):
+    time.sleep(0.002)  # a reader sees the writes of the millisecond in which it was opened
     write_entries(atlas / "ms/RNA/X/raw", [0], [0], np.float32([5]))
 
 
