@@ -208,6 +208,7 @@ def permutation(count: int, seed: int, /) -> bytes: ...
 def read_image_folder(folder: bytes, /) -> object:
     """The capsule of an Arrow stream."""
 
+@final
 class JsonMetadataScan:
     """See formats/json_metadata_scan.h. One thread at a time."""
 
