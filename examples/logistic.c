@@ -85,6 +85,15 @@ static hr_status read_chunk(void *context, const hr_read_request *request, struc
     (void)schema; /* the types are always the table's */
     loaded_chunk *chunk = calloc(1, sizeof *chunk);
     if (!chunk) return hr_fail(err, HR_NO_MEMORY, "out of memory");
+    ssize_t size = (ssize_t)sizeof chunk->data;
+    ssize_t got = pread(*(int *)context, &chunk->data, (size_t)size, request->chunks[0] * size);
+    if (got != size) {
+        hr_status status = got < 0 ? hr_fail(err, HR_DATA, "pread failed with error %d", errno)
+                                   : hr_fail(err, HR_DATA, "the file ends too soon");
+        free(chunk);
+        return status;
+    }
+
     chunk->number_buffers[1] = chunk->data.features;
     chunk->label_buffers[1] = chunk->data.labels;
     chunk->items[0] = &chunk->numbers;
@@ -94,13 +103,8 @@ static hr_status read_chunk(void *context, const hr_read_request *request, struc
     chunk->features = new_array(CHUNK_ROWS, 1, chunk->no_nulls, 1, chunk->items);
     chunk->labels = new_array(CHUNK_ROWS, 2, chunk->label_buffers, 0, NULL);
     *array = new_array(CHUNK_ROWS, 1, chunk->no_nulls, 2, chunk->columns);
-    array->private_data = chunk; /* the loader releases the array, even if we fail */
-
-    ssize_t size = (ssize_t)sizeof chunk->data;
-    ssize_t got = pread(*(int *)context, &chunk->data, (size_t)size, request->chunks[0] * size);
-    if (got == size) return HR_OK;
-    if (got >= 0) return hr_fail(err, HR_DATA, "the file ends too soon");
-    return hr_fail(err, HR_DATA, "pread failed with error %d", errno);
+    array->private_data = chunk;
+    return HR_OK;
 }
 
 static void release_type(struct ArrowSchema *type) {
