@@ -2,6 +2,7 @@
 
 import dataclasses
 import multiprocessing
+import os
 import random
 import sys
 from collections.abc import Callable, Iterator
@@ -207,6 +208,8 @@ class Loader(BaseLoader):
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
     ) -> None:
+        if isinstance(dataset, str | os.PathLike):  # a str would be batched as its characters
+            raise TypeError("dataset is a path; open it first, for example with hr.read_parquet")
         is_collated = batch_size is not None or bucket is not None
         dataset = table_if_frame(dataset, default_collation=is_collated and collate_fn is None)
         is_stream = _is_stream(dataset)

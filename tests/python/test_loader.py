@@ -299,3 +299,9 @@ def test_a_torch_without_the_dlpack_exchange_table_gives_the_same_batches(tmp_pa
         print(hasattr(torch.Tensor, "__dlpack_c_exchange_api__"))
     """
     assert run_script(tmp_path, script) == "False\n"
+
+
+def test_a_path_is_refused_and_not_batched_as_characters(tmp_path):
+    for path in ("train.parquet", tmp_path):
+        with pytest.raises(TypeError, match="dataset is a path"):
+            hr.Loader(path, 4)
