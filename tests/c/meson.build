@@ -4,6 +4,7 @@ libm = meson.get_compiler('c').find_library('m', required: false)
 support = static_library(
   'support',
   'arrays.c',
+  'lazy_reader.c',
   'matrices.c',
   'reader.c',
   'support.c',
@@ -60,7 +61,7 @@ endforeach
 
 foreach path : [
   'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse',
-  'loader/chunk_plan', 'formats/json', 'table/lazy', 'fields/categories',
+  'loader/chunk_plan', 'formats/json', 'table/lazy', 'table/lazy_categories', 'fields/categories',
 ]
   name = fs.name(path)
   test(

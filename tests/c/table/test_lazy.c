@@ -1,6 +1,6 @@
-/* Lazy tables, through the public interface. The one column holds three times each row's number. */
+/* Loading lazy tables, through the public interface. */
 #include "faults.h"
-#include "support.h"
+#include "lazy_reader.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -8,139 +8,6 @@
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    CHUNKS = 120,
-    CHUNK_ROWS = 50, /* on average; chunk 7 is empty, and chunk 8 has twice as many */
-    ROWS = CHUNKS * CHUNK_ROWS,
-    WINDOW_ROWS = 8 * 2 * CHUNK_ROWS,
-    BAD_CHUNK = 20,
-    BATCH_ROWS = 20,
-};
-
-typedef enum mistake {
-    NO_MISTAKE,
-    FAILS,
-    SAYS_END,
-    IS_INTERRUPTED_ONCE,
-    RETURNS_NOTHING,
-    RETURNS_TOO_FEW,
-    RETURNS_ANOTHER_NAME,
-    RETURNS_ANOTHER_TYPE,
-} mistake;
-
-static int64_t starts[CHUNKS + 1];
-
-static struct {
-    mistake mistake; /* of the read of BAD_CHUNK */
-    atomic_bool was_interrupted;
-    atomic_int calls;
-    atomic_int reads[CHUNKS];
-    atomic_int bad_requests;
-    atomic_int schemas; /* not yet released */
-    _Atomic int64_t rows_in_memory;
-    _Atomic int64_t most_rows;
-    atomic_int destroys;
-} seen;
-
-static void release_type(struct ArrowSchema *type) {
-    if (type->private_data) seen.schemas--;
-    type->release = NULL;
-}
-
-static struct ArrowSchema integers = {.format = "l", .name = "x", .release = release_type};
-static struct ArrowSchema doubles = {.format = "g", .name = "x", .release = release_type};
-static struct ArrowSchema renamed = {.format = "l", .name = "y", .release = release_type};
-static struct ArrowSchema *columns[] = {&integers, &doubles, &renamed};
-static const struct ArrowSchema table_type = {
-    .format = "+s", .name = "", .n_children = 1, .children = columns, .release = release_type};
-
-typedef struct loaded {
-    struct ArrowArray column, *children[1];
-    const void *buffers[2];
-    int64_t values[];
-} loaded;
-
-static void release_array(struct ArrowArray *array) {
-    loaded *self = array->private_data;
-    if (self) seen.rows_in_memory -= self->column.length;
-    free(self);
-    array->release = NULL;
-}
-
-static hr_status make_array(const hr_read_request *request, struct ArrowArray *array,
-                            hr_error *err) {
-    loaded *self = calloc(1, sizeof *self + (size_t)request->rows * sizeof(int64_t));
-    if (!self) return hr_fail(err, HR_NO_MEMORY, "no memory in the reader");
-    int64_t count = 0;
-    for (size_t i = 0; i < request->n_chunks; i++) {
-        int64_t chunk = request->chunks[i];
-        seen.reads[chunk]++;
-        seen.bad_requests += starts[chunk] == starts[chunk + 1];
-        seen.bad_requests += i > 0 && chunk <= request->chunks[i - 1];
-        for (int64_t row = starts[chunk]; row < starts[chunk + 1]; row++)
-            self->values[count++] = 3 * row;
-    }
-    seen.bad_requests += count != request->rows;
-    self->buffers[1] = self->values;
-    self->children[0] = &self->column;
-    self->column = (struct ArrowArray){
-        .length = count, .n_buffers = 2, .buffers = self->buffers, .release = release_array};
-    *array = self->column;
-    array->n_buffers = array->n_children = 1;
-    array->children = self->children;
-    array->private_data = self;
-    int64_t now = seen.rows_in_memory += count;
-    for (int64_t most = seen.most_rows;
-         now > most && !atomic_compare_exchange_weak(&seen.most_rows, &most, now);) {
-    }
-    return HR_OK;
-}
-
-static hr_status read_chunks(void *context, const hr_read_request *request,
-                             struct ArrowArray *array, struct ArrowSchema *schema, hr_error *err) {
-    seen.calls++;
-    seen.bad_requests += context != &seen || array->release || schema->release;
-    mistake now = NO_MISTAKE;
-    for (size_t i = 0; i < request->n_chunks; i++)
-        if (request->chunks[i] == BAD_CHUNK) now = seen.mistake;
-    if (now == RETURNS_NOTHING) return HR_OK;
-    if (now == SAYS_END) return HR_END;
-    if (now == IS_INTERRUPTED_ONCE && !atomic_exchange(&seen.was_interrupted, true))
-        return hr_fail(err, HR_INTERRUPTED, "a signal came");
-    hr_status status = make_array(request, array, err);
-    if (status != HR_OK) return status;
-    if (request->chunks[0] % 2 || now != NO_MISTAKE) {
-        *schema = table_type;
-        schema->private_data = &seen;
-        seen.schemas++;
-    }
-    if (now == RETURNS_ANOTHER_TYPE) schema->children++;
-    if (now == RETURNS_ANOTHER_NAME) schema->children += 2;
-    if (now == RETURNS_TOO_FEW) array->length--;
-    if (now != FAILS) return HR_OK;
-    status = hr_fail(err, HR_SYSTEM, "the disk is gone");
-    err->os_error = EIO;
-    return status;
-}
-
-static void destroy(void *context) {
-    (void)context;
-    seen.destroys++;
-}
-
-static hr_table_reader new_reader(int64_t load_rows) {
-    memset(&seen, 0, sizeof seen);
-    for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = (i == 8 ? 7 : i) * CHUNK_ROWS;
-    return (hr_table_reader){sizeof(hr_table_reader),
-                             &table_type,
-                             starts,
-                             CHUNKS,
-                             load_rows,
-                             &seen,
-                             read_chunks,
-                             destroy};
-}
 
 static hr_status open_loader(hr_table_reader reader, hr_loader_options options, hr_loader **out,
                              hr_error *err) {
@@ -546,84 +413,6 @@ static void a_schema_is_exported_or_the_lack_of_memory_is_reported(void **state)
     hr_table_release(table);
 }
 
-static hr_status find_categories(hr_table_reader reader, hr_error *err) {
-    hr_field_options codes = {sizeof codes, "x", .flags = HR_FIELD_CODES};
-    hr_table_options options = {sizeof options, .fields = (const hr_field_options *[]){&codes},
-                                .n_fields = 1};
-    hr_table *table;
-    hr_source *source = NULL;
-    struct ArrowArray found;
-    struct ArrowSchema type;
-    hr_status status = hr_table_from_reader(&reader, &table, err);
-    if (status == HR_OK) status = hr_source_from_table(table, &options, &source, err);
-    assert_int_equal(seen.rows_in_memory + seen.schemas + seen.bad_requests, 0);
-    if (status == HR_OK) status = hr_source_categories(source, "x", &found, &type, err);
-    hr_source_release(source);
-    hr_table_release(table);
-    if (status != HR_OK) return status;
-    assert_string_equal(type.format, "l");
-    assert_int_equal(found.length, starts[reader.n_chunks]);
-    for (int64_t i = 0; i < found.length; i++)
-        assert_int_equal(((const int64_t *)found.buffers[1])[i], 3 * i);
-    found.release(&found);
-    type.release(&type);
-    return HR_OK;
-}
-
-static void finding_categories_reads_each_chunk_once_and_holds_one_read(void **state) {
-    (void)state;
-    hr_error err;
-    for (int load_rows = 0; load_rows <= 7 * CHUNK_ROWS; load_rows += 7 * CHUNK_ROWS) {
-        expect_ok(find_categories(new_reader(load_rows), &err), &err);
-        for (int i = 0; i < CHUNKS; i++) assert_int_equal(seen.reads[i], i != 7);
-        assert_int_equal(seen.calls, load_rows ? CHUNKS / 7 + 1 : CHUNKS - 1);
-        assert_int_equal(seen.most_rows, load_rows ? load_rows : 2 * CHUNK_ROWS);
-    }
-}
-
-static void a_failed_read_ends_the_search_for_categories(void **state) {
-    (void)state;
-    const hr_status wanted[] = {
-        [FAILS] = HR_SYSTEM,
-        [SAYS_END] = HR_DATA,
-        [IS_INTERRUPTED_ONCE] = HR_INTERRUPTED,
-        [RETURNS_NOTHING] = HR_DATA,
-        [RETURNS_TOO_FEW] = HR_DATA,
-        [RETURNS_ANOTHER_NAME] = HR_DATA,
-        [RETURNS_ANOTHER_TYPE] = HR_DATA,
-    };
-    for (mistake each = FAILS; each <= RETURNS_ANOTHER_TYPE; each++) {
-        hr_table_reader reader = new_reader(0);
-        hr_error err;
-        seen.mistake = each;
-        assert_int_equal(find_categories(reader, NULL), wanted[each]);
-        seen.was_interrupted = false;
-        assert_int_equal(find_categories(reader, &err), wanted[each]);
-        assert_int_equal(err.status, wanted[each]);
-        assert_int_equal(err.os_error, each == FAILS ? EIO : 0);
-        expect_text(err.message, "finding the categories: reading chunk 20: ");
-        assert_int_equal(seen.reads[BAD_CHUNK + 1], 0);
-    }
-}
-
-static void categories_are_found_or_the_lack_of_memory_is_reported(void **state) {
-    (void)state;
-    for (int variant = 0; variant < 4; variant++) {
-        fault next = {.kind = FAULT_ALLOCATION, .from_then_on = variant & 1};
-        for (bool struck = true; struck;) {
-            hr_table_reader reader = new_reader(variant & 2 ? 3 * CHUNK_ROWS : 0);
-            reader.n_chunks = 8; /* the last is empty */
-            hr_error err = {0};
-            next.nth++;
-            arm_fault(next);
-            hr_status status = find_categories(reader, &err);
-            struck = disarm_fault();
-            assert_int_equal(status, struck ? HR_NO_MEMORY : HR_OK);
-        }
-        assert_true(next.nth > 30);
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(without_shuffling_rows_come_in_order_from_a_few_chunks),
@@ -638,9 +427,6 @@ int main(void) {
         TEST(a_table_without_rows_has_no_batches),
         TEST(forked_workers_and_positions_are_refused),
         TEST(given_categories_need_no_read),
-        TEST(finding_categories_reads_each_chunk_once_and_holds_one_read),
-        TEST(a_failed_read_ends_the_search_for_categories),
-        TEST(categories_are_found_or_the_lack_of_memory_is_reported),
         TEST(a_bad_reader_is_refused_and_not_destroyed),
         TEST(an_epoch_is_right_or_the_lack_of_memory_is_reported),
         TEST(a_schema_is_exported_or_the_lack_of_memory_is_reported),
