@@ -31,6 +31,7 @@ ABANDONED_SECONDS = 3600.0  # a temporary file this old is removed; far more tha
 RENAME_SECONDS = 10.0  # a writer that takes longer to rename its file is assumed dead
 
 _STOPPED = ".stopped.draft"
+_SINGLE_USE = "-single.draft"
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 # Unlike flock, a lockf lock does not survive in the children of a killed writer. But it belongs to
@@ -81,6 +82,10 @@ def version_of(path: str) -> FileVersion:
     return found.st_ino, found.st_size, found.st_mtime_ns
 
 
+def is_single_use(name: str) -> bool:
+    return name.endswith(_SINGLE_USE)
+
+
 def _open_no_link(name: str, flags: int) -> int:
     return os.open(name, flags | os.O_NOFOLLOW, 0o666)
 
@@ -114,6 +119,13 @@ class TemporaryFile(io.FileIO):
             with contextlib.suppress(OSError):
                 if os.stat(self.name).st_mtime - os.lstat(name).st_mtime > 4 * TOUCH_SECONDS:
                     os.unlink(name)
+
+    def make_single_use(self) -> None:
+        """From now on no other writer may continue this file, however this writer ends."""
+        if not is_single_use(self.name):
+            with _errors_naming(self.target):
+                os.rename(self.name, name := self.name.removesuffix(".draft") + _SINGLE_USE)
+            self.name = name
 
     def cut(self, size: int) -> None:
         """Keeps that many bytes, and writes after them from now on."""
@@ -256,7 +268,7 @@ def temporary_file(
             yield temporary
     except BaseException as error:
         with contextlib.suppress(OSError):
-            if keep and os.path.getsize(temporary.name):
+            if keep and not is_single_use(temporary.name) and os.path.getsize(temporary.name):
                 os.replace(temporary.name, name := _stem(path) + _STOPPED)
                 note = f"The next attempt continues from {name}. Remove that file to start again."
                 vars(error).setdefault("__notes__", []).append(note)

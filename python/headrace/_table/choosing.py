@@ -80,7 +80,7 @@ def by_condition(storage: Storage, condition: Any) -> Positions:
         return _by_expression(storage, condition)
     mask = as_numpy(condition, null=False)
     if mask.size and mask.dtype != bool:
-        raise TypeError(f"filter needs bools or a pyarrow expression, but got {condition!r:.60}")
+        raise TypeError(f"filter needs bools, an expression or a function, not {condition!r:.60}")
     if mask.shape != (len(storage),):
         raise ValueError(
             f"the mask has the shape {mask.shape}, but the table has {len(storage)} rows"

@@ -4,7 +4,7 @@ import abc
 import collections
 import contextlib
 import threading
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -219,6 +219,14 @@ class Storage(abc.ABC):
     def _find_categories(self, path: Path) -> pa.Array:
         columns = (chunk.column(0) for chunk in self.chunks(path[:1]))
         return categories.scan(columns, self.schema.field(path[0]).type, path[1:])
+
+
+def all_sources(source: Any) -> Iterator[Any]:
+    """The source itself, and everything that it depends on, at any depth."""
+    yield source
+    if isinstance(source, Storage | list | tuple):
+        for each in source.sources() if isinstance(source, Storage) else source:
+            yield from all_sources(each)
 
 
 class Memory(Storage):

@@ -19,6 +19,9 @@ from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.fields import agreement, field_choice
 from headrace._table.joined import Joined
 from headrace._table.map.deferred import Columns, FromStep, Step
+from headrace._table.map.filter_function import FilterFunction, mask_of
+from headrace._table.map.flat_map_function import FlatMap, FlatMapFunction, Summary
+from headrace._table.map.flat_mapped import FlatMapped
 from headrace._table.map.map_function import MapFunction, Parallel
 from headrace._table.map.mapped import Mapped, sample_of
 from headrace._table.source import TableSource
@@ -143,11 +146,18 @@ class Table(BaseTable):
         return self._over(Taken(self._storage, choosing.by_position(positions, len(self))))
 
     def filter(self, condition: Any) -> "Table":
-        """The rows for which a mask, or a ``pyarrow.compute`` expression, is true."""
+        """The rows for which a mask, a ``pyarrow.compute`` expression or a function is true.
+
+        A function gets record batches, and returns a bool for each row. It sees each row once, in
+        order, when the table is first used.
+        """
+        if callable(condition):
+            mask = Step(_mask_by, self._step or self, FilterFunction(condition), is_costly=True)
+            return _defer(None, _filtered, self, mask)
         if self._step and isinstance(condition, pc.Expression):
             return _defer(None, _filtered, self, Step(_mask, self._step, condition, is_costly=True))
-        if self._step and (mask := np.array(choosing.as_numpy(condition, null=False))).ndim:
-            return _defer(int(np.count_nonzero(mask)), Table.filter, self, mask)
+        if self._step and (copy := np.array(choosing.as_numpy(condition, null=False))).ndim:
+            return _defer(int(np.count_nonzero(copy)), Table.filter, self, copy)
         return self._over(Taken(self._storage, choosing.by_condition(self._storage, condition)))
 
     def split(self, shares: Sequence[float], seed: int = 0) -> list["Table"]:
@@ -189,6 +199,19 @@ class Table(BaseTable):
         mapping = MapFunction(function, parallel)
         sample = Step(_sample, self._step or self, mapping, is_costly=True)
         return _defer(self._length, _mapped, self, mapping, sample)
+
+    def flat_map(
+        self, function: Callable[[pa.RecordBatch], Any], *, parallel: Parallel = None
+    ) -> "Table":
+        """The rows that the function returns for each record batch: fewer, as many or more.
+
+        The function returns a record batch or a dict of columns, and the new table has only those
+        columns. It sees each row once, when the table is first used. Large results are kept in a
+        temporary file. Use ``cache`` to keep them for later runs. ``parallel`` is as for ``map``.
+        """
+        flat_map = FlatMap(FlatMapFunction(function, parallel))
+        summary = Step(_summary, self._step or self, flat_map, is_costly=True)
+        return _defer(None, _flat_mapped, self, flat_map, summary)
 
     def with_fields(self, /, **fields: Field | None) -> "Table":
         """Sets how columns are batched. None restores a column's default."""
@@ -270,6 +293,18 @@ def _mapped(
     table: Table, function: MapFunction, sample: pa.RecordBatch, *, by_call: bool = False
 ) -> Table:
     return table._over(Mapped(table._storage, function, sample, by_call=by_call))
+
+
+def _summary(table: Table, flat_map: FlatMap) -> pa.RecordBatch:
+    return flat_map.run(table._storage)[1].as_batch()
+
+
+def _flat_mapped(table: Table, flat_map: FlatMap, summary: pa.RecordBatch) -> Table:
+    return table._over(FlatMapped(table._storage, flat_map, Summary.from_batch(summary)))
+
+
+def _mask_by(table: Table, function: FilterFunction) -> pa.RecordBatch:
+    return mask_of(table._storage, function)
 
 
 def _mask(table: Table, expression: pc.Expression) -> pa.RecordBatch:

@@ -13,6 +13,7 @@ import pytest
 
 import headrace as hr
 from headrace._io import temporary_files
+from headrace._table.cache import state
 from headrace._table.map import mapped
 from processes import PATIENCE, Tally
 from support import each
@@ -200,24 +201,94 @@ def numbering_words():
     return lambda batch: {"x": [words.setdefault(k, len(words)) for k in batch["kind"].to_pylist()]}
 
 
-@pytest.mark.parametrize("new_function", [counting, marking_repeats, numbering_words])
-def test_a_function_that_depends_on_its_earlier_calls_is_not_continued(source, path, new_function):
-    interrupt(source.map(Function(600, fail)).map(new_function()), path)
-    with pytest.raises(hr.DataError, match=r"depend on its earlier calls.*run the program again"):
-        source.map(Function()).map(new_function()).cache(path)
-    assert os.listdir(path.parent) == []
-    source.map(Function()).map(new_function()).cache(path)
-    check_finished(path, source.map(Function()).map(new_function()))
+def numbering_rare_words():
+    """The calls just before the interruption neither read nor change its state."""
+    words = {}
+    return lambda batch: {
+        "x": [words.setdefault(n, len(words)) if n % 400 == 99 else -1 for n in batch["n"].tolist()]
+    }
 
 
-def test_a_function_whose_state_does_not_affect_its_results_goes_on(source, path):
+def drawing_from_a_seeded_generator():
+    np.random.seed(0)
+    return lambda batch: {"x": np.random.random(len(batch))}
+
+
+STATEFUL = [
+    counting,
+    marking_repeats,
+    numbering_words,
+    numbering_rare_words,
+    drawing_from_a_seeded_generator,
+]
+
+
+@pytest.mark.parametrize("checks", ["after each call", "seldom"])
+@pytest.mark.parametrize("method", ["map", "flat_map"])
+@pytest.mark.parametrize("new_function", STATEFUL)
+def test_a_function_that_depends_on_its_earlier_calls_starts_again(
+    source, path, monkeypatch, new_function, method, checks
+):
+    def table(function):
+        return getattr(source.map(function), method)(new_function())
+
+    if checks == "seldom":
+        monkeypatch.setattr(state, "FREE_SECONDS", -100)
+    interrupt(table(Function(600, fail)), path)
+    assert in_child(lambda: table(Function(800, kill)).cache(path)) == -signal.SIGKILL
+    table(Function()).cache(path)
+    check_finished(path, table(Function()))
+
+
+def test_a_function_that_loads_its_model_in_the_first_call_goes_on(source, path):
+    def table(function):
+        model = {}
+        return source.map(function).map(lambda b: {"x": [model.setdefault("w", 3)] * len(b)})
+
+    interrupt(table(Function(600, fail)), path)
+    table(function := Function()).cache(path)
+    assert set(function.firsts) == {0, 512, 576, 640, 700, 764, 828, 892, 956}
+    check_finished(path, table(Function()))
+
+
+def test_parallel_says_that_a_functions_state_does_not_affect_its_results(source, path):
     def logged(function):
         calls = []
-        return source.map(function).map(lambda b: calls.append(len(b)) or {"x": b["n"]})
+        return source.map(function).map(
+            lambda batch: calls.append(0) or {"x": batch["n"]}, parallel="threads"
+        )
 
     interrupt(logged(Function(600, fail)), path)
     logged(function := Function()).cache(path)
-    assert min(function.firsts) == 512
+    assert min(set(function.firsts) - {0}) == 512
+
+
+def repeated(function):
+    return lambda batch: {"n": np.repeat(function(batch)["m"], batch["n"].to_numpy() % 3)}
+
+
+@each("stop", {"an exception": fail, "a kill": kill})
+def test_a_flat_map_goes_on_and_so_does_a_map_after_it(source, path, stop):
+    def table(first, second):
+        return source.flat_map(repeated(first)).map(second)
+
+    assert in_child(lambda: table(Function(600, stop), Function()).cache(path))
+    interrupt(table(first := Function(), Function(1802, fail)), path)
+    assert first.firsts[0] == 512
+    table(first := Function(), second := Function()).cache(path)
+    assert first.firsts == []
+    assert second.firsts[0] > 1400
+    check_finished(path, table(Function(), Function()))
+
+
+def test_rows_from_two_runs_of_a_random_flat_map_are_never_mixed(source, path):
+    def table(function):
+        return source.flat_map(lambda b: {"n": b["n"], "run": [os.getpid()] * len(b)}).map(function)
+
+    assert in_child(lambda: table(Function(600, kill)).cache(path)) == -signal.SIGKILL
+    (results,) = path.parent.glob("*flat_map*")
+    results.unlink()
+    assert pa.table(table(Function()).cache(path))["run"].unique().tolist() == [os.getpid()]
 
 
 def test_a_random_function_goes_on(source, path):

@@ -365,7 +365,7 @@ REFUSALS = {
     "no step": (lambda t: t[::0], ValueError, "step cannot be zero"),
     "slice of floats": (lambda t: t[:1.5], TypeError, "integers"),
     "short mask": (lambda t: t.filter([True]), ValueError, "20 rows"),
-    "function to filter": (lambda t: t.filter(len), TypeError, "bools or a pyarrow expression"),
+    "text to filter": (lambda t: t.filter("id > 1"), TypeError, "an expression or a function"),
     "unknown in filter": (lambda t: t.filter(pc.field("no") > 1), hr.DataError, "no"),
     "no condition": (lambda t: t.filter(pc.field("id") + 1), hr.DataError, "bool"),
     "unknown column": (lambda t: t.select(["no"]), ValueError, "no column 'no'"),

@@ -1,8 +1,10 @@
 """A storage that is written once to a local file, and then memory-mapped from it."""
 
+import contextlib
 import errno
+import functools
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ from headrace._table import categories
 from headrace._table.cache import file_format, writing
 from headrace._table.cache.origin import Origin, Recipe
 from headrace._table.map.deferred import Step
+from headrace._table.map.flat_map_function import Result, results_in
 from headrace._table.storage import Memory, Path, Storage
 
 
@@ -69,7 +72,7 @@ def _usable(path: str, recipe: Recipe, content_id: str | None = None) -> Cached 
     """The cache at the path, if it is up to date. Without a fingerprint, it must have that id."""
     if (found := file_format.read(path)) is None:
         return None
-    origin = recipe.recall(found.header.results) if found.header else recipe.run({})
+    origin = recipe.recall(found.header) if found.header else recipe.run([])
     if not (origin and found.footer.categories.keys() >= {*origin.coded}):
         return None
     stored = found.header.fingerprints if found.header else [found.footer.fingerprint]
@@ -90,28 +93,47 @@ def cached(
         with temporary_files.writer_lock(path):
             if (result := _usable(path, recipe)) is None:
                 result = _write(path, recipe)
-    temporary_files.remove_abandoned(path)
-    return result, recipe.run({}).table
+    for each in path, *(_flat_map_path(path, n) for n in range(recipe.n_flat_maps)):
+        temporary_files.remove_abandoned(each)
+    return result, recipe.table
+
+
+def _flat_map_path(path: str, number: int) -> str:
+    """No file has this name. Its drafts hold the results of one of the cache's flat_maps."""
+    return f"{path}.flat_map{number + 1}"
+
+
+def _mapped(file: temporary_files.TemporaryFile) -> file_format.Contents:
+    if (contents := file_format.read(file.name)) is None:
+        reason = "its temporary file was removed or damaged"
+        raise FileNotFoundError(errno.ENOENT, reason, file.target)
+    return contents
+
+
+def _store_beside(
+    path: str, files: contextlib.ExitStack, number: int, origin: Origin
+) -> Iterable[Result]:
+    """Writes a flat_map's results as a draft, which stays until the cache is finished."""
+    target = _flat_map_path(path, number)
+    file, _ = files.enter_context(writing.written(target, origin, writing.find_drafts(target)))
+    return results_in(_mapped(file).table.to_batches())
 
 
 def _write(path: str, recipe: Recipe) -> Cached:
     drafts = writing.find_drafts(path)
-    origin = recipe.run({k: v for each in drafts for k, v in each.header.results.items()})
-    if (result := _usable(path, recipe)) is not None:
-        return result
-    wanted = origin.header.fingerprints
-    ours = [each.name for each in drafts if each.header.matches(wanted)]
-    try:
-        with temporary_files.temporary_file(path, ours, keep=bool(wanted)) as temporary:
-            content_id = writing.write(temporary, origin, recipe.has_changed)
-            result = _publish(temporary, path, origin, lambda: _usable(path, recipe, content_id))
-    except OSError:
-        # A writer on another machine may have finished first, and removed our file.
-        if (result := _usable(path, recipe)) is None:
-            raise
-    for name in ours:
-        temporary_files.remove(name)
-    return result
+    with contextlib.ExitStack() as files:
+        store = functools.partial(_store_beside, path, files)
+        origin = recipe.run([each.header for each in drafts], store)
+        if (result := _usable(path, recipe)) is not None:
+            return result
+        try:
+            with writing.written(path, origin, drafts) as (file, content_id):
+                return _publish(file, path, origin, lambda: _usable(path, recipe, content_id))
+        except OSError:
+            # A writer on another machine may have finished first, and removed our file.
+            if (result := _usable(path, recipe)) is None:
+                raise
+            return result
 
 
 def _publish(
@@ -126,9 +148,8 @@ def _publish(
         if (result := usable()) is not None:
             return result
         temporary.sync()
-        # It is mapped before the rename, because another writer may replace it afterwards.
-        contents = file_format.read(temporary.name)
-        if contents is None:
-            raise FileNotFoundError(errno.ENOENT, "its temporary file was removed or damaged", path)
+        contents = _mapped(
+            temporary
+        )  # first, since another writer may replace it once it is renamed
         if temporary.publish(instead_of=version):
             return Cached(path, contents, origin.storage)

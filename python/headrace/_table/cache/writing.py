@@ -3,25 +3,23 @@
 import contextlib
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Generator, Iterator
 from typing import NamedTuple
 
 import pyarrow as pa
 
-from headrace._errors import DataError
 from headrace._io import temporary_files
 from headrace._io.progress import progress
 from headrace._io.temporary_files import TemporaryFile
 from headrace._table import categories
-from headrace._table.cache import processes, reading
+from headrace._table.cache import state
 from headrace._table.cache.file_format import Header, Writer, read_unfinished
 from headrace._table.cache.origin import Origin
 from headrace._table.cache.recoding import Categories, recode
+from headrace._table.map import processes, reading
 from headrace._table.storage import CHUNK_BYTES, Path, part_containing
 from headrace._table.values.arrays import empty_batch
 from headrace._table.var import as_metadata
-
-Pieces = Iterable[list[pa.Array]]  # the columns of each batch
 
 
 class Draft(NamedTuple):
@@ -41,7 +39,8 @@ def _draft(name: str) -> Draft | None:
 def find_drafts(path: str) -> list[Draft]:
     """The largest comes first."""
     sizes = temporary_files.sizes_of_all(path)
-    return list(filter(None, map(_draft, sorted(sizes, key=sizes.__getitem__, reverse=True))))
+    names = itertools.filterfalse(temporary_files.is_single_use, sizes)
+    return list(filter(None, map(_draft, sorted(names, key=sizes.__getitem__, reverse=True))))
 
 
 class _Encoder:
@@ -59,7 +58,7 @@ class _Encoder:
     def new_writer(self) -> Writer:
         schema = self.origin.storage.schema
         fields = (f.with_type(c.type) for f, c in zip(schema, self.no_rows, strict=True))
-        metadata = {**(schema.metadata or {}), **as_metadata(self.origin.table._var)}
+        metadata = {**(schema.metadata or {}), **as_metadata(self.origin.var)}
         return Writer(pa.schema(fields, metadata), self.origin.header)
 
     def pieces(self, first_row: int) -> Generator[list[pa.Array], None, None]:
@@ -88,10 +87,8 @@ def _categories_in(batch: pa.RecordBatch) -> Categories:
     return of_path
 
 
-def _replay(
-    file: TemporaryFile, earlier: str, encoder: _Encoder
-) -> tuple[Writer, pa.RecordBatch | None]:
-    """Returns a writer that has written the draft's good batches, and the batch after them.
+def _replay(file: TemporaryFile, earlier: str, encoder: _Encoder) -> Writer:
+    """Returns a writer that has written the draft's good batches, but for the last.
 
     pyarrow cannot append to a file, so the writer encodes those batches again. That also checks
     them, because each must lead to the digest that the next one holds.
@@ -111,7 +108,7 @@ def _replay(
                         break
                 last = batch
             else:
-                return writer, last
+                return writer
 
 
 def _connect(writer: Writer, file: TemporaryFile) -> None:
@@ -120,67 +117,47 @@ def _connect(writer: Writer, file: TemporaryFile) -> None:
     writer.sink.file = file
 
 
-def _are_equal(columns: list[pa.Array], stored: pa.RecordBatch) -> bool:
-    try:
-        stored.validate(full=True)
-        batch = pa.record_batch(columns, schema=stored.schema)
-    except pa.ArrowException:
-        return False
-    return bool(batch.equals(stored) or batch.serialize().equals(stored.serialize()))  # for NaN
-
-
-def _write_rest(file: TemporaryFile, encoder: _Encoder, writer: Writer, pieces: Pieces) -> str:
+def _write_rest(file: TemporaryFile, encoder: _Encoder, writer: Writer) -> str:
     origin = encoder.origin
+    file.remove_others()
     _connect(writer, file)
-    with progress(os.path.basename(file.target), len(origin.storage)) as advance:
+    with (
+        progress(os.path.basename(file.target), len(origin.storage)) as advance,
+        contextlib.closing(encoder.pieces(writer.rows)) as pieces,
+    ):
         advance(writer.rows)
-        for columns in pieces:
+        for columns in state.checked(pieces, origin.maps, file.make_single_use):
             writer.write(columns)
             advance(len(columns[0]))
     return writer.finish(encoder.no_rows, encoder.coded if origin.is_subset else None)
 
 
-def _continue(file: TemporaryFile, origin: Origin, has_changed: Callable[[], bool]) -> str | None:
-    """Returns None if the draft's rows cannot be kept.
-
-    The draft's last batch is computed again. If that changes the function's variables, it is
-    computed once more. A result that differs from the stored one then shows that the function
-    depends on its earlier calls. Starting again would be wrong too, because of these two calls.
-    """
+def _continue(file: TemporaryFile, origin: Origin) -> str | None:
+    """Returns None if the draft's rows cannot be kept."""
     if not (file.earlier and (draft := _draft(file.earlier))):
         return None
     try:
         draft.first_batch.validate(full=True)
     except pa.ArrowException:
         return None
-    if not draft.header.matches(origin.header.fingerprints):  # it has been replaced since
+    if not origin.continues(draft.header):  # it has been replaced since
         return None
     encoder = _Encoder(origin._replace(header=draft.header), _categories_in(draft.first_batch))
-    writer, last = _replay(file, file.earlier, encoder)
-    if last is None or writer.rows == 0:
-        return None
-    file.remove_others()
-    with contextlib.closing(encoder.pieces(writer.rows)) as pieces:
-        first = list(itertools.islice(pieces, 1))
-        if first and has_changed():
-            with contextlib.closing(encoder.pieces(writer.rows)) as again:
-                is_repeatable = _are_equal(first[0], last) and _are_equal(next(again), last)
-            if not is_repeatable:
-                file.cut(0)
-                raise DataError(
-                    f"cannot continue the interrupted cache {file.target}, because the results of "
-                    "map's function depend on its earlier calls. The unfinished file has been "
-                    "removed, so run the program again"
-                )
-        return _write_rest(file, encoder, writer, itertools.chain(first, pieces))
+    writer = _replay(file, file.earlier, encoder)
+    return _write_rest(file, encoder, writer) if writer.rows else None
 
 
-def write(file: TemporaryFile, origin: Origin, has_changed: Callable[[], bool]) -> str:
-    """Writes the cache, and returns its content id."""
-    with processes.for_maps(origin.maps):
-        if content_id := _continue(file, origin, has_changed):
-            return content_id
-        file.remove_others()
-        encoder = _Encoder(origin, origin.storage.categories)
-        with contextlib.closing(encoder.pieces(0)) as pieces:
-            return _write_rest(file, encoder, encoder.new_writer(), pieces)
+@contextlib.contextmanager
+def written(path: str, origin: Origin, drafts: list[Draft]) -> Iterator[tuple[TemporaryFile, str]]:
+    """Yields a temporary file that holds the whole cache, and the cache's content id."""
+    ours = [each.name for each in drafts if origin.continues(each.header)]
+    with temporary_files.temporary_file(path, ours, keep=True) as file:
+        if not origin.is_continuable:
+            file.make_single_use()
+        with processes.for_maps(origin.maps):
+            if not (content_id := _continue(file, origin)):
+                encoder = _Encoder(origin, origin.storage.categories)
+                content_id = _write_rest(file, encoder, encoder.new_writer())
+        yield file, content_id
+    for name in ours:
+        temporary_files.remove(name)

@@ -1,1 +1,1 @@
-"""`Table.map`: its storage, its calls, and the steps that wait until the table is used."""
+"""Users' functions over record batches, and the steps that wait until the table is used."""

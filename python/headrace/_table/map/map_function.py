@@ -17,6 +17,8 @@ from headrace._table.values.convert import convert
 Parallel = Literal["threads", "processes"] | None
 Types = Mapping[str, pa.DataType]
 
+_VIEWS = (pa.string_view(), pa.binary_view())
+
 
 def _as_column(values: Any, kind: pa.DataType | None, has_json: bool) -> pa.Array:
     if not isinstance(values, list):
@@ -39,7 +41,7 @@ def _own_copy(values: Any) -> Any:
 def _without_views(batch: pa.RecordBatch) -> pa.RecordBatch:
     """Few of pyarrow's functions take string or binary views."""
     for number, field in enumerate(batch.schema):
-        if field.type in (pa.string_view(), pa.binary_view()):
+        if field.type in _VIEWS:
             column = arrays.cast(batch.column(number), arrays.without_views(field.type))
             batch = batch.set_column(number, field.with_type(column.type), column)
     return batch
@@ -56,21 +58,24 @@ delegates: contextvars.ContextVar[Mapping["MapFunction", Compute]] = contextvars
 class MapFunction:
     """Unless `parallel` is "threads", a process makes one call at a time, as tokenizers need."""
 
+    method = "map"  # of Table, for error messages
+
     def __init__(self, function: Callable[[pa.RecordBatch], Any], parallel: Parallel) -> None:
         if not callable(function):
-            raise TypeError(f"map needs a function, but got {function!r}")
+            raise TypeError(f"{self.method} needs a function, but got {function!r}")
         options.one_of("parallel", parallel, (None, "threads", "processes"))
         self.function = function
         self.parallel = parallel
         self._lock = contextlib.nullcontext() if parallel == "threads" else Lock()
 
-    def call(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:
-        """`first` is the number of the batch's first row. `types` are those found so far."""
-        where = f"map's function, for the {len(batch)} rows from {first},"
-        plain = _without_views(batch)
+    def _where(self, batch: pa.RecordBatch, first: int) -> str:
+        return f"{self.method}'s function, for the {len(batch)} rows from {first},"
+
+    def _result(self, batch: pa.RecordBatch, first: int) -> Any:
+        where = self._where(batch, first)
         try:
             with self._lock:
-                result = self.function(plain)
+                result = self.function(_without_views(batch))
                 if isinstance(result, Mapping):
                     result = {name: _own_copy(values) for name, values in result.items()}
         except StopIteration as error:  # it would silently end a loop over the chunks
@@ -78,6 +83,10 @@ class MapFunction:
         except Exception as error:
             vars(error).setdefault("__notes__", []).append(f"Raised by {where[:-1]}.")
             raise
+        return result
+
+    def _columns(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:
+        result, where = self._result(batch, first), self._where(batch, first)
         if isinstance(result, pa.RecordBatch | pa.Table):
             result = columns_of(result)
         if not isinstance(result, Mapping):
@@ -87,15 +96,25 @@ class MapFunction:
             if not isinstance(name, str):
                 raise TypeError(f"{where} should name its columns with strings, not {name!r}")
             try:
-                columns[name] = column = _as_column(values, types.get(name), has_json)
+                columns[name] = _as_column(values, types.get(name), has_json)
             except user_data.CONVERSION_ERRORS as error:
                 raise DataError(f"{where} returned an invalid column {name!r}: {error}") from None
+        for stored in batch.schema:
+            back = columns.get(stored.name)
+            is_view = stored.type in _VIEWS
+            if is_view and back is not None and back.type == arrays.without_views(stored.type):
+                columns[stored.name] = arrays.cast(back, stored.type)  # it stays a view
+        return columns
+
+    def call(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:
+        """`first` is the number of the batch's first row. `types` are those found so far."""
+        columns = self._columns(batch, first, types)
+        for name, column in columns.items():
             if len(column) != len(batch):
-                raise DataError(f"{where} returned {len(column)} values of {name!r}")
-        for given, stored in zip(plain.schema, batch.schema, strict=True):
-            back = columns.get(given.name)
-            if back is not None and back.type == given.type != stored.type:
-                columns[given.name] = arrays.cast(back, stored.type)  # it stays a view
+                raise DataError(
+                    f"{self._where(batch, first)} returned {len(column)} values of {name!r}; "
+                    "to change the number of rows, use flat_map"
+                )
         return columns
 
     def compute(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:

@@ -75,9 +75,18 @@ def sample_of(base: Storage, function: MapFunction) -> pa.RecordBatch:
         probe = function.call(rows[:PROBE_ROWS], 0, {})
         rows = rows[: max(_call_rows(sum(map(bytes_per_row, probe.values()))), PROBE_ROWS)]
     added = function.call(rows, 0, {})
-    sizes = json.dumps([bytes_per_row(column) for column in added.values()])
-    schema = pa.schema([(name, column.type) for name, column in added.items()], {_SIZES: sizes})
-    return arrays.empty_batch(schema)
+    return _sample({name: (column.type, bytes_per_row(column)) for name, column in added.items()})
+
+
+def _sample(columns: dict[str, tuple[pa.DataType, float]]) -> pa.RecordBatch:
+    sizes = json.dumps([size for _, size in columns.values()])
+    kinds = [(name, kind) for name, (kind, _) in columns.items()]
+    return arrays.empty_batch(pa.schema(kinds, {_SIZES: sizes}))
+
+
+def known_sample(name: str, kind: pa.DataType, row_bytes: float) -> pa.RecordBatch:
+    """Like `sample_of`, without a call, for a function that returns this one column."""
+    return _sample({name: (kind, row_bytes)})
 
 
 @dataclasses.dataclass

@@ -113,7 +113,7 @@ def _inherit(duplicate: Any, folder: str) -> ChunkFile:
     return ChunkFile(duplicate.detach(), folder)
 
 
-def _new_file() -> ChunkFile:
+def new_file() -> ChunkFile:
     """Raises OSError, with the reasons, if no temporary folder is on a disk."""
     problems = []
     for folder in dict.fromkeys([os.environ.get("TMPDIR") or tempfile.gettempdir(), SECOND_FOLDER]):
@@ -139,4 +139,4 @@ class ChunkFiles(dict[Hashable, ChunkFile]):
         return ChunkFiles, (dict(self) if is_starting_process() else {},)
 
     def open(self, key: Hashable) -> ChunkFile:
-        return self.get(key) or self.setdefault(key, _new_file())
+        return self.get(key) or self.setdefault(key, new_file())

@@ -1,4 +1,4 @@
-"""Runs copies of a map's function in other processes, for as long as a cache is being written.
+"""Runs copies of a map's function in other processes, while all rows of a table are computed.
 
 Each process is a new interpreter, since the threads of this one make a fork unsafe. A thread that
 needs a call takes an idle process, or starts one.

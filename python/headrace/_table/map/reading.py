@@ -1,4 +1,4 @@
-"""Reads the chunks that a cache stores, in order, on as many CPUs as its maps allow."""
+"""Reads all chunks of a storage in order, on as many CPUs as its maps allow."""
 
 import collections
 import contextlib
@@ -69,3 +69,9 @@ def chunks_of(storage: Storage, maps: Sequence[Mapped], numbers: range) -> Chunk
     size = max(largest, 0 if maps else storage.chunk_bytes(names), 1)
     ahead = max(2, min(2 * cpus, int(AHEAD_BYTES / size)))
     return _on_threads(storage, numbers, min(cpus, ahead), ahead)
+
+
+def maps_in(storage: Storage) -> list[Mapped]:
+    """The maps whose functions may run when the storage is read."""
+    below = [each for base in storage.bases() for each in maps_in(base)]
+    return list(dict.fromkeys([storage, *below] if isinstance(storage, Mapped) else below))
