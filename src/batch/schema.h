@@ -23,6 +23,8 @@ typedef struct hr_schema_node {
     size_t n_children;
     int64_t width;     /* of a fixed-size list */
     bool is_padded;    /* its lists are all of one length, which differs between batches */
+    bool pads_left;    /* of padded lists: the padding comes before their own elements */
+    char padding[8];   /* and is this value, in the type of the numbers inside */
     bool is_sparse;    /* its lists are the rows of a sparse matrix */
     bool is_images;    /* its structs are images, whose shapes may differ */
     bool is_views;     /* its members are views of one image */
