@@ -5,9 +5,20 @@
 
 #include <string.h>
 
+/* A row of Stored.files. */
+typedef struct listed_file {
+    int64_t name; /* where it begins among the names */
+    int64_t size;
+    int64_t modified_ns;
+} listed_file;
+
 typedef struct stored {
     hr_stored_array array;
     PyObject *read;
+    PyObject *fetch;
+    const int32_t *chunk_files;
+    const listed_file *files;
+    const char *names;
 } stored;
 
 /* What the three functions have in common. */
@@ -20,24 +31,49 @@ typedef struct call {
     hr_error err;
 } call;
 
+/* result: taken. It is what a function has returned, and should be a buffer of that size. */
+static hr_status copy_result(PyObject *result, void *to, size_t size, hr_error *err) {
+    Py_buffer view;
+    hr_status status = HR_OK;
+    if (!result || PyObject_GetBuffer(result, &view, PyBUF_SIMPLE) != 0) {
+        status = hr_fail(err, HR_INTERRUPTED, "an exception was raised");
+    } else {
+        if ((size_t)view.len == size)
+            memcpy(to, view.buf, size);
+        else
+            status = hr_fail(err, HR_DATA, "the file ends too soon");
+        PyBuffer_Release(&view);
+    }
+    Py_XDECREF(result);
+    return status;
+}
+
 static hr_status read_in_python(void *context, int64_t first, int64_t count, void *to,
                                 hr_error *err) {
     const stored *self = context;
     size_t size = (size_t)(count * self->array.columns) * hr_types[self->array.type].size;
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *rows = PyObject_CallFunction(self->read, "LL", (long long)first, (long long)count);
-    const char *data;
-    Py_ssize_t found;
-    hr_status status = HR_OK;
-    if (!rows || !PyArg_Parse(rows, "y#", &data, &found))
-        status = hr_fail(err, HR_INTERRUPTED, "an exception was raised");
-    else if ((size_t)found != size)
-        status = hr_fail(err, HR_DATA, "the file has fewer rows than it says");
-    else
-        memcpy(to, data, size);
-    Py_XDECREF(rows);
+    hr_status status = copy_result(rows, to, size, err);
     PyGILState_Release(gil);
     return status;
+}
+
+static hr_status fetch_in_python(void *context, int64_t chunk, int64_t offset, int64_t size,
+                                 void *to, hr_error *err) {
+    const stored *self = context;
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *bytes = PyObject_CallFunction(self->fetch, "LLL", (long long)chunk, (long long)offset,
+                                            (long long)size);
+    hr_status status = copy_result(bytes, to, (size_t)size, err);
+    PyGILState_Release(gil);
+    return status;
+}
+
+static hr_stored_file file_of(void *context, int64_t chunk) {
+    const stored *self = context;
+    const listed_file *file = &self->files[self->chunk_files[chunk]];
+    return (hr_stored_file){self->names + file->name, file->size, file->modified_ns};
 }
 
 /* These two are converters for "O&". */
@@ -45,13 +81,24 @@ static hr_status read_in_python(void *context, int64_t first, int64_t count, voi
 static int parse_stored(PyObject *description, void *out) {
     stored *self = out;
     hr_stored_array *a = &self->array;
-    *a = (hr_stored_array){.struct_size = sizeof *a, .context = self};
-    Py_ssize_t size;
-    if (!PyArg_ParseTuple(description, "iLLOiLLy#", &a->type, &a->rows, &a->columns, &self->read,
-                          &a->fd, &a->chunk_rows, &a->chunk_columns, &a->chunks, &size))
+    *self = (stored){.array = {.struct_size = sizeof *a, .context = self}, .fetch = Py_None};
+    const char *fill = "";
+    Py_ssize_t chunks_size;
+    Py_ssize_t fill_size = 0;
+    Py_ssize_t data_size = 0;
+    Py_ssize_t unused;
+    if (!PyArg_ParseTuple(description, "iLLOiLLy#|y#z#Oz#z#z#z#z#", &a->type, &a->rows, &a->columns,
+                          &self->read, &a->fd, &a->chunk_rows, &a->chunk_columns, &a->chunks,
+                          &chunks_size, &fill, &fill_size, &a->crc32s, &unused, &self->fetch,
+                          &a->data, &data_size, &self->chunk_files, &unused, &self->files, &unused,
+                          &self->names, &unused, &a->folder, &unused))
         return false;
-    a->n_chunks = size / (Py_ssize_t)sizeof *a->chunks;
+    a->n_chunks = chunks_size / (Py_ssize_t)sizeof *a->chunks;
+    a->data_size = data_size;
+    memcpy(a->fill, fill, (size_t)fill_size < sizeof a->fill ? (size_t)fill_size : sizeof a->fill);
     if (self->read != Py_None) a->read = read_in_python;
+    if (self->fetch != Py_None) a->fetch = fetch_in_python;
+    if (self->chunk_files) a->file_of = file_of;
     return true;
 }
 

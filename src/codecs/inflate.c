@@ -1,58 +1,55 @@
 #include "codecs/inflate.h"
 
-#include "base/by_size.h"
-
 #ifdef HR_HAVE_LIBDEFLATE
 #include <libdeflate.h>
 
-static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
+hr_status hr_inflate(bool is_gzip, void *to, size_t size, const void *from, size_t from_size) {
     struct libdeflate_decompressor *state = libdeflate_alloc_decompressor();
     if (!state) return HR_NO_MEMORY;
     enum libdeflate_result result =
-        libdeflate_zlib_decompress(state, from, from_size, to, size, NULL);
+        is_gzip ? libdeflate_gzip_decompress(state, from, from_size, to, size, NULL)
+                : libdeflate_zlib_decompress(state, from, from_size, to, size, NULL);
     libdeflate_free_decompressor(state);
     return result == LIBDEFLATE_SUCCESS ? HR_OK : HR_DATA;
 }
 
+hr_status hr_check_crc32(const void *data, size_t size, uint32_t sum) {
+    return libdeflate_crc32(0, data, size) == sum ? HR_OK : HR_DATA;
+}
+
 #elif defined(HR_HAVE_ZLIB)
+#define ZLIB_CONST
 #include <zlib.h>
 
-static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
-    uLongf made = size;
-    int result = uncompress(to, &made, from, from_size);
+enum {
+    GZIP_WRAPPER = 16, /* added to the bits of the window */
+};
+
+hr_status hr_inflate(bool is_gzip, void *to, size_t size, const void *from, size_t from_size) {
+    z_stream stream = {
+        .next_in = from, .avail_in = (uInt)from_size, .next_out = to, .avail_out = (uInt)size};
+    if (inflateInit2(&stream, MAX_WBITS + (is_gzip ? GZIP_WRAPPER : 0)) != Z_OK)
+        return HR_NO_MEMORY;
+    int result = inflate(&stream, Z_FINISH);
+    inflateEnd(&stream);
     if (result == Z_MEM_ERROR) return HR_NO_MEMORY;
-    return result == Z_OK && made == size ? HR_OK : HR_DATA;
+    return result == Z_STREAM_END && stream.avail_out == 0 ? HR_OK : HR_DATA;
+}
+
+hr_status hr_check_crc32(const void *data, size_t size, uint32_t sum) {
+    return crc32_z(0, data, size) == sum ? HR_OK : HR_DATA;
 }
 
 #else
 
-static hr_status inflate_whole(void *to, size_t size, const void *from, size_t from_size) {
-    (void)to, (void)size, (void)from, (void)from_size;
+hr_status hr_inflate(bool is_gzip, void *to, size_t size, const void *from, size_t from_size) {
+    (void)is_gzip, (void)to, (void)size, (void)from, (void)from_size;
+    return HR_INVALID;
+}
+
+hr_status hr_check_crc32(const void *data, size_t size, uint32_t sum) {
+    (void)data, (void)size, (void)sum;
     return HR_INVALID;
 }
 
 #endif
-
-hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, hr_error *err) {
-    switch (inflate_whole(to, size, from, from_size)) {
-    case HR_OK: return HR_OK;
-    case HR_NO_MEMORY: return hr_fail_memory(err, "inflating");
-    case HR_DATA: return hr_fail(err, HR_DATA, "its compressed data is damaged");
-    default:
-        return hr_fail(err, HR_INVALID,
-                       "this build cannot inflate; install libdeflate-dev or zlib1g-dev, and "
-                       "build it again");
-    }
-}
-
-/* Inlined with a constant size, this becomes a few vector shuffles. */
-HR_ALWAYS_INLINE void interleave(char *restrict to, const char *restrict from, size_t total,
-                                 size_t count, size_t size) {
-    for (size_t i = 0; i < count; i++)
-        for (size_t byte = 0; byte < size; byte++) to[i * size + byte] = from[byte * total + i];
-}
-
-void hr_unshuffle(char *restrict to, const char *restrict from, size_t total, size_t first,
-                  size_t count, size_t number_size) {
-    HR_BY_SIZE(number_size, interleave, to, from + first, total, count);
-}

@@ -11,6 +11,12 @@
 #elif defined(HR_HAVE_ZLIB)
 #include <zlib.h>
 #endif
+#ifdef HR_HAVE_ZSTD
+#include <zstd.h>
+#endif
+#ifdef HR_HAVE_BLOSC
+#include <blosc.h>
+#endif
 
 #define QUOTED(tokens) #tokens
 #define TEXT_OF(macro) QUOTED(macro)
@@ -27,6 +33,12 @@ hr_codec_libraries hr_libraries(void) {
     built.inflate = "libdeflate " LIBDEFLATE_VERSION_STRING;
 #elif defined(HR_HAVE_ZLIB)
     built.inflate = "zlib " ZLIB_VERSION;
+#endif
+#ifdef HR_HAVE_ZSTD
+    built.zstd = "libzstd " ZSTD_VERSION_STRING;
+#endif
+#ifdef HR_HAVE_BLOSC
+    built.blosc = "c-blosc " BLOSC_VERSION_STRING;
 #endif
     return built;
 }

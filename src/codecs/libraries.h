@@ -7,6 +7,8 @@ typedef struct hr_codec_libraries {
     const char *jpeg;
     const char *png;
     const char *inflate;
+    const char *zstd;
+    const char *blosc;
 } hr_codec_libraries;
 
 hr_codec_libraries hr_libraries(void);

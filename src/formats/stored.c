@@ -1,12 +1,10 @@
 #include "formats/stored.h"
 
+#include "base/by_size.h"
 #include "base/options.h"
-#include "codecs/inflate.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MOST_BYTES (INT64_C(1) << 60)
 
@@ -31,6 +29,7 @@ static hr_status check_chunks(hr_reader *self, hr_error *err) {
     HR_TRY(hr_check_range("chunk_rows", array->chunk_rows, 1, most / array->chunk_columns, err));
     self->across = chunks_over(array->columns, array->chunk_columns);
     int64_t wanted = self->across * chunks_over(array->rows, array->chunk_rows);
+    if (array->folder && !array->file_of) return hr_fail(err, HR_INVALID, "folder needs file_of");
     if (array->n_chunks == wanted && (array->chunks || !wanted)) return HR_OK;
     return hr_fail(err, HR_INVALID, "the array needs %" PRId64 " chunks", wanted);
 }
@@ -49,62 +48,75 @@ hr_status hr_reader_open(hr_reader *reader, const hr_stored_array *array, hr_err
     return ours->read ? HR_OK : check_chunks(reader, err);
 }
 
-/* done: the bytes that were read, on failure too. */
-static hr_status read_file(int fd, int64_t offset, size_t size, char *to, size_t *done,
-                           hr_error *err) {
-    for (*done = 0; *done < size;) {
-        ssize_t got = pread(fd, to + *done, size - *done, (off_t)(offset + (int64_t)*done));
-        if (got == 0) return hr_fail(err, HR_DATA, "the file ends too soon");
-        if (got < 0 && errno != EINTR) return hr_fail_os(err, errno, "reading the file");
-        if (got > 0) *done += (size_t)got;
-    }
-    return HR_OK;
-}
-
-static hr_status read_into(hr_bytes *bytes, int fd, const hr_stored_chunk *chunk, hr_error *err) {
-    bytes->size = 0;
-    char *to = hr_bytes_extend(bytes, (size_t)chunk->size);
-    if (!to) return hr_fail_memory(err, "a chunk");
-    return read_file(fd, chunk->offset, (size_t)chunk->size, to, &bytes->size, err);
-}
-
 /* Whole rows without filters go straight to where they are wanted. */
 static hr_status read_directly(hr_reader *self, piece part, char *to, hr_error *err) {
     int64_t offset =
         self->array.chunks[part.number].offset + (int64_t)(part.first * self->row_size);
     size_t done;
-    hr_status status =
-        read_file(self->array.fd, offset, part.count * self->row_size, to, &done, err);
-    self->failed_row += (int64_t)(done / self->row_size);
+    hr_status status = hr_chunk_file_read(&self->file, &self->array, part.number, offset,
+                                          part.count * self->row_size, to, &done, err);
+    if (status != HR_OK && done < part.count * self->row_size)
+        self->failed_row += (int64_t)(done / self->row_size);
     return status;
 }
 
+static uint64_t compressor_of(const hr_stored_chunk *chunk) {
+    return chunk->filters & ~(uint64_t)HR_SHUFFLED;
+}
+
+/* size: of the chunk when it is not compressed. */
 static hr_status hold(hr_reader *self, int64_t number, size_t size, hr_error *err) {
-    const hr_stored_chunk *chunk = &self->array.chunks[number];
+    const hr_stored_array *array = &self->array;
+    const hr_stored_chunk *chunk = &array->chunks[number];
     if (self->held == number) return HR_OK;
     if (size > HR_MAX_CHUNK_BYTES)
         return hr_fail(err, HR_DATA, "its chunks have %zu bytes, but the limit is 1 GiB", size);
     self->held = -1;
-    if (chunk->filters & HR_DEFLATED) {
-        HR_TRY(read_into(&self->packed, self->array.fd, chunk, err));
-        self->plain.size = 0;
-        if (!hr_bytes_extend(&self->plain, size)) return hr_fail_memory(err, "a chunk");
-        HR_TRY(hr_inflate(self->plain.data, size, self->packed.data, self->packed.size, err));
-    } else {
-        HR_TRY(read_into(&self->plain, self->array.fd, chunk, err));
-    }
+    self->decoded = (hr_byte_span){0};
+    self->packed.size = self->plain.size = 0;
+    if (!hr_bytes_extend(&self->packed, (size_t)chunk->size) ||
+        (compressor_of(chunk) && !hr_bytes_extend(&self->plain, size)))
+        return hr_fail_memory(err, "a chunk");
+    size_t done;
+    HR_TRY(hr_chunk_file_read(&self->file, array, number, chunk->offset, self->packed.size,
+                              self->packed.data, &done, err));
+    if (array->crc32s) HR_TRY(hr_verify(&self->packed, array->crc32s[number], err));
     self->held = number;
     return HR_OK;
 }
 
+/* Puts those bytes of the held chunk in `plain`. */
+static hr_status decode(hr_reader *self, hr_byte_span wanted, hr_error *err) {
+    hr_byte_span before = self->decoded;
+    bool continues = before.first <= wanted.first && wanted.first <= before.end;
+    if (continues && wanted.end <= before.end) return HR_OK;
+    if (continues) wanted.first = before.end;
+    self->decoded = (hr_byte_span){0};
+    HR_TRY(hr_decompress(compressor_of(&self->array.chunks[self->held]), &self->packed,
+                         &self->plain, &wanted, err));
+    if (continues && before.first < wanted.first) wanted.first = before.first;
+    self->decoded = wanted;
+    return HR_OK;
+}
+
 static bool is_sound(const hr_stored_chunk *chunk, size_t size) {
-    if (chunk->offset < 0 || chunk->offset > MOST_BYTES || chunk->size < 0 ||
-        chunk->filters > (HR_SHUFFLED | HR_DEFLATED))
-        return false;
-    /* Deflate shrinks by 1,032 times at most, and adds little where it cannot. */
-    if (chunk->filters & HR_DEFLATED)
-        return (size_t)chunk->size >= size / 1032 && (size_t)chunk->size <= 2 * size + 1024;
-    return (size_t)chunk->size == size;
+    if (chunk->offset < 0 || chunk->offset > MOST_BYTES || chunk->size < 0) return false;
+    /* Deflate shrinks by 1,032 times at most. Each compressor adds little where it cannot. */
+    bool is_small = (size_t)chunk->size <= 2 * size + 1024;
+    switch (compressor_of(chunk)) {
+    case 0: return (size_t)chunk->size == size;
+    case HR_DEFLATED:
+    case HR_GZIP: return is_small && (size_t)chunk->size >= size / 1032;
+    case HR_ZSTD:
+    case HR_BLOSC: return is_small;
+    default: return false;
+    }
+}
+
+HR_ALWAYS_INLINE void repeat(char *to, const uint8_t *number, size_t count, size_t size) {
+    uint64_t copy; /* which no store can alias */
+    memcpy(&copy, number, sizeof copy);
+    for (size_t i = 0; i < count; i++) memcpy(to + i * size, &copy, size);
 }
 
 static hr_status read_piece(hr_reader *self, piece part, char *to, hr_error *err) {
@@ -113,21 +125,28 @@ static hr_status read_piece(hr_reader *self, piece part, char *to, hr_error *err
     size_t size = self->number_size;
     size_t stride = (size_t)array->chunk_columns;
     size_t total = (size_t)array->chunk_rows * stride;
+    bool is_shuffled = chunk->filters & HR_SHUFFLED;
+    hr_byte_span wanted = {part.first * stride * size, (part.first + part.count) * stride * size};
     if (chunk->size && !is_sound(chunk, total * size))
         return hr_fail(err, HR_DATA, "the offset or the size of its chunk is damaged");
+    HR_TRY(hr_chunk_file_open(&self->file, array, part.number, err));
     if (array->chunk_columns == array->columns) { /* then the rows lie end to end on both sides */
-        if (chunk->size && !chunk->filters) return read_directly(self, part, to, err);
+        if (chunk->size && !chunk->filters && !array->crc32s)
+            return read_directly(self, part, to, err);
         part.columns *= part.count;
         part.count = 1;
     }
     if (chunk->size) HR_TRY(hold(self, part.number, total * size, err));
+    if (chunk->size && compressor_of(chunk))
+        HR_TRY(decode(self, is_shuffled ? (hr_byte_span){0, total * size} : wanted, err));
+    const char *numbers = compressor_of(chunk) ? self->plain.data : self->packed.data;
     for (size_t row = part.first; row < part.first + part.count; row++, to += self->row_size) {
         if (chunk->size == 0)
-            memset(to, 0, part.columns * size);
-        else if (chunk->filters & HR_SHUFFLED)
-            hr_unshuffle(to, self->plain.data, total, row * stride, part.columns, size);
+            HR_BY_SIZE(size, repeat, to, array->fill, part.columns);
+        else if (is_shuffled)
+            hr_unshuffle(to, numbers, total, row * stride, part.columns, size);
         else
-            memcpy(to, self->plain.data + row * stride * size, part.columns * size);
+            memcpy(to, numbers + row * stride * size, part.columns * size);
     }
     return HR_OK;
 }
@@ -146,7 +165,11 @@ static hr_status read_strip(hr_reader *self, int64_t strip, hr_stored_range rang
         self->failed_row = row;
         piece part = {row / array->chunk_rows * self->across + strip, (size_t)first, (size_t)count,
                       (size_t)columns};
-        HR_TRY(read_piece(self, part, to + (size_t)(row - range.first) * self->row_size, err));
+        hr_status status =
+            read_piece(self, part, to + (size_t)(row - range.first) * self->row_size, err);
+        if (status != HR_OK && array->file_of)
+            hr_error_prefix(err, "%s", array->file_of(array->context, part.number).name);
+        HR_TRY(status);
     }
     return HR_OK;
 }
@@ -168,6 +191,7 @@ hr_status hr_reader_read(hr_reader *reader, const hr_stored_range *ranges, size_
 }
 
 void hr_reader_close(hr_reader *reader) {
+    hr_chunk_file_close(&reader->file);
     hr_bytes_free(&reader->packed);
     hr_bytes_free(&reader->plain);
 }

@@ -6,6 +6,8 @@
 
 #include "base/bytes.h"
 #include "batch/types.h"
+#include "codecs/filters.h"
+#include "formats/stored_bytes.h"
 
 /* For one thread. It keeps the chunk that it read last. A zeroed one can be closed. */
 typedef struct hr_reader {
@@ -13,7 +15,9 @@ typedef struct hr_reader {
     size_t number_size;
     size_t row_size;
     int64_t across; /* chunks side by side */
-    int64_t held;   /* the chunk in `plain`, or -1 */
+    hr_chunk_file file;
+    int64_t held;         /* the chunk whose stored bytes are in `packed`, or -1 */
+    hr_byte_span decoded; /* the part of it that is in `plain`, if it is compressed */
     hr_bytes packed;
     hr_bytes plain;
     int64_t failed_row;

@@ -33,6 +33,6 @@ hr_status hr_host_read_image_folder(const char *folder, bool (*must_stop)(void *
 
 hr_features hr_host_features(void) {
     hr_codec_libraries built = hr_libraries();
-    return (hr_features){built.jpeg, built.png, built.inflate,
-                         hr_cpu_has_avx2() ? "AVX2" : "scalar"};
+    return (hr_features){built.jpeg, built.png,   built.inflate,
+                         built.zstd, built.blosc, hr_cpu_has_avx2() ? "AVX2" : "scalar"};
 }

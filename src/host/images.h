@@ -19,6 +19,8 @@ typedef struct hr_features {
     const char *jpeg;
     const char *png;
     const char *inflate;
+    const char *zstd;
+    const char *blosc;
     const char *kernels; /* the instruction set in use: "AVX2" or "scalar" */
 } hr_features;
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from headrace import _core
 from headrace._cli.report import Report, aligned, size_of
 
-PACKAGES = ("numpy", "torch", "pyarrow", "pillow", "h5py", "anndata", "tiledbsoma")
+PACKAGES = ("numpy", "torch", "pyarrow", "pillow", "h5py", "anndata", "zarr", "tiledbsoma")
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -91,10 +91,10 @@ def test_a_bad_command_line_is_explained(command, arguments, complaint):
 def test_info_names_the_libraries_and_the_kernels(command):
     features = command.json("info")["features"]
     assert features.pop("kernels") in ("AVX2", "scalar")
-    assert list(features) == ["jpeg", "png", "inflate"]
+    assert list(features) == ["jpeg", "png", "inflate", "zstd", "blosc"]
     text = command.text("info")
     for library in features.values():
-        assert re.fullmatch(r"(libjpeg-turbo|libpng|libdeflate|zlib) \d+\.\d\S*", library)
+        assert re.fullmatch(r"(libjpeg-turbo|libpng|libdeflate|zlib|libzstd|c-blosc) \d+\.\d\S*", library)
         assert library in text
 
 
