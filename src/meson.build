@@ -20,6 +20,8 @@ codecs = {
   'PNG': dependency('libpng', version: '>=1.6', required: get_option('png')),
   'LIBDEFLATE': dependency('libdeflate', required: get_option('libdeflate')),
   'ZLIB': dependency('zlib', required: get_option('zlib')),
+  'ZSTD': dependency('libzstd', required: get_option('zstd')),
+  'BLOSC': dependency('blosc', version: '>=1.21', required: get_option('blosc')),
 }
 if codecs['JPEG'].found() and not meson.get_compiler('c').has_header_symbol(
   'jpeglib.h',

@@ -151,8 +151,9 @@ static int add_types_of_numbers(PyObject *module) {
 
 static int add_features(PyObject *module) {
     hr_features built = hr_host_features();
-    PyObject *features = Py_BuildValue("{szszszss}", "jpeg", built.jpeg, "png", built.png,
-                                       "inflate", built.inflate, "kernels", built.kernels);
+    PyObject *features = Py_BuildValue("{szszszszszss}", "jpeg", built.jpeg, "png", built.png,
+                                       "inflate", built.inflate, "zstd", built.zstd, "blosc",
+                                       built.blosc, "kernels", built.kernels);
     int result = PyModule_AddObjectRef(module, "FEATURES", features);
     Py_XDECREF(features);
     return result;

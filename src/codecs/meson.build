@@ -1,5 +1,6 @@
 sources += files(
   'exif.c',
+  'filters.c',
   'inflate.c',
   'jpeg.c',
   'jpeg_markers.c',

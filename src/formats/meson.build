@@ -12,6 +12,7 @@ sources += files(
   'parquet_footer.c',
   'sparse.c',
   'stored.c',
+  'stored_bytes.c',
   'tar_header.c',
   'tar_samples.c',
   'tar_scan.c',
