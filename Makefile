@@ -23,7 +23,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # conda-forge's torch needs its own libstdc++, and a wheel would load the system's older one first.
 in_conda = PATH="$(abspath $1)/bin:$$PATH" LD_PRELOAD="$(abspath $1)/lib/libstdc++.so.6"
 
-CODECS := libdeflate-dev libjpeg-dev libpng-dev zlib1g-dev
+CODECS := libblosc-dev libdeflate-dev libjpeg-dev libpng-dev libzstd-dev zlib1g-dev
 C_FILES := $(shell find include src python tests examples -name '*.[ch]')
 PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.build pyproject.toml
 
@@ -139,8 +139,7 @@ format: $(VENV)/.lint
 clean:
 	rm -rf build
 
-tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging $(VENV)/bin/weed \
-       $(VISION)/.installed $(OLDEST)/.installed
+tools: $(VENV)/.lint $(VENV)/.integration $(VENV)/.packaging $(VENV)/bin/weed $(VISION)/.installed
 
 $(VENV)/.created:
 	PYTHON=$(PYTHON) tools/require-packages compiler python pkg-config $(CODECS)
