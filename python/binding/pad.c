@@ -14,8 +14,11 @@ static const dl_type FLOAT32 = {DL_FLOAT, 32, 1};
 typedef struct padder {
     hr_padding padding;
     PyObject *codes; /* a mapping that the elements of lists go through, or NULL */
-    array row;       /* of the result; its first dimension is the width */
+    array row;       /* of the result */
+    int axis;        /* of the row. It may count from the end until the items have been measured. */
     bool has_type;
+    int wants_mask;
+    int wants_lengths;
 } padder;
 
 static bool is_list(PyObject *object) {
@@ -26,10 +29,12 @@ static PyObject *element_of(PyObject *list, Py_ssize_t i) {
     return PyList_CheckExact(list) ? PyList_GetItem(list, i) : PyTuple_GetItem(list, i);
 }
 
-static bool fits_row(const array *item, const array *row) {
-    return same_type(item->type, row->type) && item->memory.ndim == row->memory.ndim &&
-           memcmp(item->memory.shape + 1, row->memory.shape + 1,
-                  (size_t)(row->memory.ndim - 1) * sizeof *row->memory.shape) == 0;
+static bool fits_row(const array *item, const padder *how) {
+    const hr_strided *row = &how->row.memory;
+    if (!same_type(item->type, how->row.type) || item->memory.ndim != row->ndim) return false;
+    for (int d = 0; d < row->ndim; d++)
+        if (d != how->axis && item->memory.shape[d] != row->shape[d]) return false;
+    return true;
 }
 
 /* The next two functions set the row's type and shape, with the longest item's length as its width.
@@ -39,17 +44,19 @@ static bool measure_arrays(const collator *self, PyObject *items, padder *how) {
     hr_strided *row = &how->row.memory;
     for (Py_ssize_t i = 0; i < PyTuple_Size(items); i++) {
         array item;
-        if (!read_leaf(self, PyTuple_GetItem(items, i), &item) || item.memory.ndim == 0)
-            return false;
+        if (!read_leaf(self, PyTuple_GetItem(items, i), &item)) return false;
         if (i == 0) *row = item.memory;
         if (i == 0 && !how->has_type) how->row.type = item.type;
-        if (!fits_row(&item, &how->row)) return false;
-        if (item.memory.shape[0] > row->shape[0]) row->shape[0] = item.memory.shape[0];
+        if (how->axis < 0) how->axis += row->ndim;
+        if (how->axis < 0 || how->axis >= row->ndim || !fits_row(&item, how)) return false;
+        int64_t length = item.memory.shape[how->axis];
+        if (length > row->shape[how->axis]) row->shape[how->axis] = length;
     }
     return true;
 }
 
 static bool measure_lists(PyObject *items, padder *how) {
+    if (how->axis != 0 && how->axis != -1) return false;
     hr_strided *row = &how->row.memory;
     bool has_floats = false;
     *row = (hr_strided){.ndim = 1};
@@ -57,12 +64,14 @@ static bool measure_lists(PyObject *items, padder *how) {
         PyObject *list = PyTuple_GetItem(items, i);
         if (!is_list(list)) return false;
         if (Py_SIZE(list) > row->shape[0]) row->shape[0] = Py_SIZE(list);
+        if (Py_SIZE(list) && PyList_CheckExact(element_of(list, 0))) return false;
         for (Py_ssize_t j = 0; !how->codes && j < Py_SIZE(list); j++) {
             PyObject *number = element_of(list, j);
             has_floats |= PyFloat_CheckExact(number);
             if (!PyLong_CheckExact(number) && !PyFloat_CheckExact(number)) return false;
         }
     }
+    how->axis = 0;
     if (!how->has_type) how->row.type = has_floats ? FLOAT64 : INT64;
     dl_type type = how->row.type;
     row->item_size = type.bits / 8;
@@ -117,30 +126,82 @@ static int write_list(const collator *self, PyObject *list, int64_t length, PyOb
     return 0;
 }
 
-static int write_rows(const collator *self, PyObject *items, const padder *how, char *values,
-                      char *mask) {
-    const hr_padding *padding = &how->padding;
-    int64_t width = how->row.memory.shape[0];
+/* Writes the item's dimensions from `d` on, and returns the end of what it wrote.
+ * part: its dimensions from the padded one on, truncated. */
+static char *write_array(const padder *how, const hr_strided *item, int d, hr_strided *part,
+                         size_t line_size, hr_copy_fn *copy, char *to) {
+    if (d == how->axis) {
+        int64_t width = how->row.memory.shape[d];
+        hr_copy_strided(
+            hr_pad_row(&how->padding, to, part->shape[0], width, line_size / (size_t)width), part,
+            copy);
+        return to + line_size;
+    }
+    const char *start = part->data;
+    for (int64_t i = 0; i < item->shape[d]; i++) {
+        part->data = start + i * item->strides[d];
+        to = write_array(how, item, d + 1, part, line_size, copy, to);
+    }
+    return to;
+}
+
+static void pad_array(const padder *how, const hr_strided *item, int64_t length, hr_copy_fn *copy,
+                      char *to) {
+    hr_strided part;
+    part.data = item->data;
+    part.item_size = item->item_size;
+    part.ndim = item->ndim - how->axis;
+    part.shape[0] = length;
+    size_t line_size = item->item_size;
+    for (int d = how->axis; d < item->ndim; d++) {
+        if (d > how->axis) part.shape[d - how->axis] = item->shape[d];
+        part.strides[d - how->axis] = item->strides[d];
+        line_size *= (size_t)how->row.memory.shape[d];
+    }
+    if (line_size) write_array(how, item, 0, &part, line_size, copy, to);
+}
+
+/* Returns the item's length after truncation, or -1 with an exception. */
+static int64_t write_row(const collator *self, PyObject *item, const padder *how, hr_copy_fn *copy,
+                         char *to) {
+    int64_t width = how->row.memory.shape[how->axis];
+    array each;
+    bool is_array = !is_list(item);
+    /* Python code has run since the items were measured, and so have other threads. */
+    if (is_array && !(read_array(self->state, item, &each) && fits_row(&each, how)))
+        return refuse_change(self);
+    int64_t length =
+        hr_pad_length(&how->padding, is_array ? each.memory.shape[how->axis] : Py_SIZE(item));
+    if (length > width) return refuse_change(self);
+    if (is_array) {
+        pad_array(how, &each.memory, length, copy, to);
+        return length;
+    }
+    to = hr_pad_row(&how->padding, to, length, width, how->row.memory.item_size);
+    return write_list(self, item, length, how->codes, how->row.type, to) < 0 ? -1 : length;
+}
+
+/* The memory of the result's arrays. The last two may be NULL. */
+typedef struct outputs {
+    char *values;
+    char *mask;
+    char *lengths;
+} outputs;
+
+static int write_rows(const collator *self, PyObject *items, const padder *how, outputs to) {
+    int64_t width = how->row.memory.shape[how->axis];
     size_t row_size = hr_strided_size(&how->row.memory);
     Py_ssize_t count = PyTuple_Size(items);
     hr_copy_fn *copy = hr_copier(row_size * (size_t)count);
-    for (Py_ssize_t i = 0; width && i < count; i++) {
-        PyObject *item = PyTuple_GetItem(items, i);
-        array each;
-        bool is_array = !is_list(item);
-        /* Python code has run since the items were measured, and so have other threads. */
-        if (is_array && !(read_array(self->state, item, &each) && fits_row(&each, &how->row)))
-            return refuse_change(self);
-        int64_t length = hr_pad_length(padding, is_array ? each.memory.shape[0] : Py_SIZE(item));
-        if (length > width) return refuse_change(self);
-        char *to = hr_pad_row(padding, values + (size_t)i * row_size, length, width,
-                              row_size / (size_t)width);
-        if (mask) hr_pad_mask(padding, mask + i * width, length, width);
-        each.memory.shape[0] = length;
-        if (is_array)
-            hr_copy_strided(to, &each.memory, copy);
-        else if (write_list(self, item, length, how->codes, how->row.type, to) < 0)
-            return -1;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        int64_t length = 0;
+        if (width) {
+            length = write_row(self, PyTuple_GetItem(items, i), how, copy,
+                               to.values + (size_t)i * row_size);
+            if (length < 0) return -1;
+            if (to.mask) hr_pad_mask(&how->padding, to.mask + i * width, length, width);
+        }
+        if (to.lengths) memcpy(to.lengths + (size_t)i * sizeof length, &length, sizeof length);
     }
     return 0;
 }
@@ -155,22 +216,34 @@ static int find_value(PyObject *value_as, padder *how) {
     return 0;
 }
 
-static PyObject *pad_items(collator *self, PyObject *items, padder *how, bool wants_mask) {
+/* Appends a new array of `count` rows to the list. */
+static bool add_column(collator *self, PyObject *list, const array *row, size_t count,
+                       char **memory) {
+    array made;
+    PyObject *column = new_column(self, row, count, &made);
+    if (!column) return false;
+    *memory = (char *)made.memory.data;
+    bool is_added = PyList_Append(list, column) == 0;
+    Py_DECREF(column);
+    return is_added;
+}
+
+static PyObject *pad_items(collator *self, PyObject *items, padder *how) {
     size_t count = (size_t)PyTuple_Size(items);
-    int64_t width = hr_pad_width(&how->padding, how->row.memory.shape[0]);
-    how->row.memory.shape[0] = width;
-    array mask_row = {.type = {DL_BOOL, 8, 1},
-                      .memory = {.item_size = 1, .ndim = 1, .shape = {width}}};
-    array values;
-    array mask;
-    mask.memory.data = NULL;
-    PyObject *padded = new_column(self, &how->row, count, &values);
-    if (!padded) return NULL;
-    PyObject *masked = wants_mask ? new_column(self, &mask_row, count, &mask) : Py_NewRef(Py_None);
-    if (masked &&
-        write_rows(self, items, how, (char *)values.memory.data, (char *)mask.memory.data) < 0)
-        Py_CLEAR(masked);
-    return Py_BuildValue("NN", padded, masked);
+    int64_t *width = &how->row.memory.shape[how->axis];
+    *width = hr_pad_width(&how->padding, *width);
+    array mask = {.type = {DL_BOOL, 8, 1},
+                  .memory = {.item_size = 1, .ndim = 1, .shape = {*width}}};
+    array length = {.type = INT64, .memory.item_size = sizeof(int64_t)};
+    outputs to = {0};
+    PyObject *columns = PyList_New(0);
+    if (columns &&
+        !(add_column(self, columns, &how->row, count, &to.values) &&
+          (!how->wants_mask || add_column(self, columns, &mask, count, &to.mask)) &&
+          (!how->wants_lengths || add_column(self, columns, &length, count, &to.lengths)) &&
+          write_rows(self, items, how, to) == 0))
+        Py_CLEAR(columns);
+    return columns;
 }
 
 PyObject *collator_pad(PyObject *object, PyObject *arguments) {
@@ -179,11 +252,10 @@ PyObject *collator_pad(PyObject *object, PyObject *arguments) {
     PyObject *items;
     PyObject *value_as;
     int on_left;
-    int wants_mask;
-    if (!PyArg_ParseTuple(arguments, "O!O(bb)pLLpO", &PyTuple_Type, &items, &value_as,
-                          &how.row.type.code, &how.row.type.bits, &on_left,
-                          &how.padding.multiple_of, &how.padding.max_length, &wants_mask,
-                          &how.codes))
+    if (!PyArg_ParseTuple(arguments, "O!O(bb)ipLLppO", &PyTuple_Type, &items, &value_as,
+                          &how.row.type.code, &how.row.type.bits, &how.axis, &on_left,
+                          &how.padding.multiple_of, &how.padding.max_length, &how.wants_mask,
+                          &how.wants_lengths, &how.codes))
         return NULL;
     how.padding.on_left = on_left;
     how.has_type = how.row.type.bits != 0;
@@ -193,8 +265,8 @@ PyObject *collator_pad(PyObject *object, PyObject *arguments) {
         !(measure_lists(items, &how) || (!how.codes && measure_arrays(self, items, &how))))
         Py_RETURN_NOTIMPLEMENTED;
     /* Empty lists have no type of their own, so they cannot refuse the padding value. */
-    if (how.row.memory.shape[0] && find_value(value_as, &how) < 0) return NULL;
-    return pad_items(self, items, &how, wants_mask);
+    if (how.row.memory.shape[how.axis] && find_value(value_as, &how) < 0) return NULL;
+    return pad_items(self, items, &how);
 }
 
 PyObject *collator_encode(PyObject *self, PyObject *arguments) {

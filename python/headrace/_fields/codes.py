@@ -82,7 +82,7 @@ class Codes(CollateField):
     def _compile(self, column: Column) -> Compiled:
         return column.as_values(codes=self)
 
-    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> list[Any]:
         assert self._vocabulary is not None
         with as_data_error("cannot give codes to these"):
-            return collation.collator.encode(items, self._vocabulary), None
+            return [collation.collator.encode(items, self._vocabulary)]

@@ -57,24 +57,25 @@ def _apply_to_items(collator: Collator, output: str, fields: Any, samples: tuple
         if lengths != [len(fields)]:
             raise DataError(f"there are {len(fields)} fields, but samples of {lengths} items")
         by_key = dict(enumerate(fields))
-    batch, masks, collation = {}, [], Collation(collator, output, by_key, first)
+    batch, collation = {}, Collation(collator, output, by_key, first)
+    added: list[tuple[tuple[str, str], Any]] = []
     for key, field in by_key.items():
         collation.key = key
         try:
             if isinstance(field, CollateField):
-                batch[key], mask = field._collate(collation, _column(samples, key))
-                masks += [(field._mask, mask)] if field._mask is not None else []
+                batch[key], *others = field._collate(collation, _column(samples, key))
+                added += zip(field._added.items(), others, strict=True)
             else:
                 batch[key] = _apply(collator, output, field, _column(samples, key))
         except DataError as error:
             raise DataError(f"item {key!r}: {error}") from None
     if not isinstance(fields, Mapping):
-        values = [*batch.values(), *(mask for _, mask in masks)]
-        return type(first)(*values) if hasattr(first, "_fields") and not masks else values
-    for name, mask in masks:
+        values = [*batch.values(), *(array for _, array in added)]
+        return type(first)(*values) if hasattr(first, "_fields") and not added else values
+    for (what, name), array in added:
         if name in batch:
-            raise DataError(f"cannot add the mask {name!r}, since the batch has such an item")
-        batch[name] = mask
+            raise DataError(f"cannot add the {what} {name!r}, since the batch has such an item")
+        batch[name] = array
     return batch
 
 
@@ -83,8 +84,8 @@ def _apply(collator: Collator, output: str, fields: Any, samples: Sequence[Any])
     if fields is None:
         return collator.collate(list(samples))
     if isinstance(fields, CollateField):
-        batch, mask = fields._collate(Collation(collator, output, {}, {None: samples[0]}), samples)
-        return batch if mask is None else [batch, mask]
+        arrays = fields._collate(Collation(collator, output, {}, {None: samples[0]}), samples)
+        return arrays if fields._added else arrays[0]
     if callable(fields):
         return fields(list(samples))
     return _apply_to_items(collator, output, fields, samples)
@@ -121,8 +122,8 @@ def collate(fields: Any) -> Callable[[Sequence[Any]], Any]:
 
     A field is a ``Pad``; a ``Codes``; an ``Image``, ``Views`` or ``Mask``; None, for default
     collation, which a dict's other items get too; a function of the list of values, such as
-    ``list``; or a tuple or dict of fields. The masks of padding are added to a dict under their
-    names, and to a tuple at its end.
+    ``list``; or a tuple or dict of fields. The masks and lengths of padding are added to a dict
+    under their names, and to a tuple at its end.
     """
     return FieldCollation(fields)
 

@@ -2,7 +2,7 @@
 
 import abc
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 from headrace._base import seeding
@@ -39,8 +39,14 @@ class Column(Protocol):
     def axes(self) -> Axes | None:
         """The shape of its values, if they are arrays of numbers."""
 
-    def sparse_width(self) -> int:
-        """The number of columns of its sparse rows."""
+    def matrix_width(self, name: str | None, *, may_read: bool) -> int | None:
+        """The number of columns of its sparse or dense rows, or of those of the named column.
+
+        For lists of any length it is the first one's, if it may read, and otherwise None.
+        """
+
+    def check_padded_axis(self, axis: int) -> None:
+        """Raises DataError if that axis of its rows is within a tensor that is stored flat."""
 
     def as_text(self) -> dict[str, Any]:
         """The options that give its strings."""
@@ -73,9 +79,13 @@ class Field:
         """Raises DataError if one of those columns has an Arrow type that does not suit."""
 
     @property
-    def _mask(self) -> str | None:
-        """The name of a mask that the field adds to the batch."""
-        return None
+    def _added(self) -> dict[str, str]:
+        """The names of the arrays that the field adds after its own: "mask" and "lengths"."""
+        return {}
+
+    def _for_genes(self, find_names: Callable[[], list[Any] | None]) -> "Field":
+        """The field to keep for a table. The function gives the names of the table's genes."""
+        return self
 
     @property
     def _codes(self) -> Any:
@@ -123,8 +133,8 @@ class CollateField(Field, abc.ABC):
     """A field that also works in ``collate``, on Python objects."""
 
     @abc.abstractmethod
-    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> tuple[Any, Any]:
-        """The batch of the items, and its mask or None."""
+    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> Sequence[Any]:
+        """The batch of the items, followed by the arrays that `_added` names."""
 
 
 @contextlib.contextmanager

@@ -94,7 +94,7 @@ class ImageField(CollateField):
                     "random choices; return it once, and use headrace.Views for several crops"
                 )
 
-    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> tuple[Any, Any]:
+    def _collate(self, collation: Collation, items: tuple[Any, ...]) -> list[Any]:
         if self._is_random:
             self._refuse_twin(collation)
         leader, key = self._leader(collation.fields), getattr(self, "like", collation.key)
@@ -114,7 +114,7 @@ class ImageField(CollateField):
         )
         collation.check_sizes(key, sizes)
         are_views = isinstance(leader or self, Views)
-        return self._finish(dict(enumerate(batches)) if are_views else batches[0]), None
+        return [self._finish(dict(enumerate(batches)) if are_views else batches[0])]
 
 
 @dataclass(frozen=True)

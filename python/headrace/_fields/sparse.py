@@ -1,4 +1,4 @@
-"""The fields for a table's sparse rows."""
+"""The fields that give the rows of a matrix as a dense array or as a CSR matrix."""
 
 import functools
 import math
@@ -12,19 +12,21 @@ import numpy as np
 from headrace._base import options
 from headrace._errors import DataError
 from headrace._fields import dtypes
-from headrace._fields.field import Column, Compiled, Field
+from headrace._fields.field import Column, Compiled
+from headrace._fields.matrix import MatrixField
 
 SPARSE, LOG1P = 8, 16  # in enum hr_field_flags
 
 
 @dataclass(frozen=True, eq=False)
-class _SparseRows(Field):
+class _SparseRows(MatrixField):
     dtype: Any = "float32"
     _: KW_ONLY
     normalize: float | None = None
     log1p: bool = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         name, total = dtypes.name_of(self.dtype), self.normalize
         if isinstance(total, bool) or not isinstance(total, numbers.Real | None):
             raise TypeError(f"normalize should be a row's total, such as 1e4, but got {total!r}")
@@ -35,25 +37,31 @@ class _SparseRows(Field):
             raise ValueError(f"normalize and log1p need a dtype of floats, but got {name}")
 
     def _compile(self, column: Column) -> Compiled:
-        own = {"width": column.sparse_width(), "normalize": self.normalize}
+        own = self._matrix_options(column) | {"normalize": self.normalize}
         number = dtypes.hr_type(dtypes.name_of(self.dtype), column.output)
         return Compiled(own | {"type": number, "flags": LOG1P * self.log1p})
 
 
 class Dense(_SparseRows):
-    """A table's sparse rows as one array, with zeros.
+    """The rows of a table's sparse or dense matrix as one array, with zeros.
 
     Args:
         dtype: Of the array. Floats may round; any other change of a value is an error.
         normalize: The sum to which each row is scaled, unless its own is 0.
         log1p: Whether each value then becomes log(1 + x).
+        values: The column to read, if the field makes a new one. It then leaves the batch, unless
+            it has a field of its own.
+        indices: A column of lists with the index of each of those values. It needs ``width``.
+        width: The number of columns of the matrix.
+        marker: With ``indices``, whether a negative first value is a marker to leave out, as in
+            Tahoe-100M, or is data. With None it is an error.
     """
 
     __module__ = "headrace"
 
 
 class Sparse(_SparseRows):
-    """A table's sparse rows as a CSR matrix: SciPy's, or torch's. The arguments are Dense's."""
+    """The rows of a table's matrix as SciPy's or torch's CSR. The arguments are Dense's."""
 
     __module__ = "headrace"
 

@@ -1,9 +1,7 @@
-/* Two kinds for a column of sparse rows: `dense` writes their zeros too, and `sparse` does not. */
+/* Two kinds for the rows of a matrix: `dense` writes their zeros too, and `sparse` does not. */
 #include "base/by_size.h"
 #include "base/copy.h"
-#include "base/options.h"
-#include "fields/kind.h"
-#include "fields/sparse_row.h"
+#include "fields/matrix_input.h"
 
 #include <math.h>
 
@@ -12,37 +10,8 @@ enum {
     TILE = 64 * LINE, /* small enough to fill one while the last goes out to memory */
 };
 
-static hr_status find_entries(const hr_step *step, const hr_run *run, int64_t i,
-                              hr_entries *entries, hr_error *err) {
-    const hr_arrow_type *pair = step->from->children;
-    *entries = (hr_entries){.index_type = pair->children[0].element,
-                            .value_type = pair->children[1].element};
-    if (run->kind != HR_DATA_RUN) return HR_OK;
-    hr_range range = hr_array_range(step->from, run->array, run->start + i);
-    if (range.count == 0) return HR_OK;
-    const hr_array *pairs = run->array->children[0];
-    hr_array *const *members = pairs->children;
-    bool has_nulls = hr_array_has_nulls(pair, pairs) ||
-                     hr_array_has_nulls(&pair->children[0], members[0]) ||
-                     hr_array_has_nulls(&pair->children[1], members[1]);
-    for (int64_t k = range.start; has_nulls && k < range.start + range.count; k++)
-        if (hr_array_is_null(pair, pairs, k) ||
-            hr_array_is_null(&pair->children[0], members[0], pairs->offset + k) ||
-            hr_array_is_null(&pair->children[1], members[1], pairs->offset + k))
-            return hr_fail(err, HR_DATA, "one of its entries is null");
-    entries->indices = hr_array_at(&pair->children[0], members[0], 1, pairs->offset + range.start);
-    entries->values = hr_array_at(&pair->children[1], members[1], 1, pairs->offset + range.start);
-    entries->count = (size_t)range.count;
-    return HR_OK;
-}
-
-static hr_status finish_row(hr_gatherer *self, const hr_step *step, const hr_run *run, int64_t i,
-                            hr_sparse_row *row, hr_error *err) {
-    hr_entries entries;
-    hr_status status = find_entries(step, run, i, &entries, err);
-    if (status == HR_OK)
-        status = hr_sparse_row_finish(step->plan, entries, hr_gather_scratch(self, step), row, err);
-    return status == HR_OK ? HR_OK : hr_gather_blame(self, step->path, run, status);
+static const hr_sparse_plan *rows_of(const hr_step *step) {
+    return &((const hr_matrix_input *)step->plan)->rows;
 }
 
 /* The parts of the next row that have not been prefetched yet. */
@@ -51,9 +20,8 @@ typedef struct lookahead {
 } lookahead;
 
 static lookahead look_ahead(const hr_step *step, const hr_runs *runs, const hr_run *run) {
-    hr_entries next;
-    if (run + 1 == hr_runs_end(runs) || find_entries(step, run + 1, 0, &next, NULL) != HR_OK)
-        return (lookahead){0};
+    if (run + 1 == hr_runs_end(runs)) return (lookahead){0};
+    hr_entries next = hr_matrix_peek(step->plan, run + 1);
     return (lookahead){{{next.indices, next.count * hr_types[next.index_type].size},
                         {next.values, next.count * hr_types[next.value_type].size}}};
 }
@@ -86,7 +54,7 @@ HR_ALWAYS_INLINE void write_dense(char *to, hr_sparse_row row, size_t width, hr_
 
 static hr_status gather_dense(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                               hr_error *err) {
-    const hr_sparse_plan *plan = step->plan;
+    const hr_sparse_plan *plan = rows_of(step);
     size_t width = (size_t)plan->width;
     size_t size = hr_types[plan->type].size;
     size_t total;
@@ -101,7 +69,7 @@ static hr_status gather_dense(hr_gatherer *self, const hr_step *step, const hr_r
         hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++, to += width * size) {
             hr_sparse_row row;
-            HR_TRY(finish_row(self, step, run, i, &row, err));
+            HR_TRY(hr_matrix_read(self, step, run, i, &row, err));
             HR_BY_SIZE(size, write_dense, to, row, width, drain, look_ahead(step, runs, run));
         }
     }
@@ -117,13 +85,15 @@ enum {
 
 static hr_status reserve_sparse(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                                 hr_error *err) {
-    const hr_sparse_plan *plan = step->plan;
+    const hr_sparse_plan *plan = rows_of(step);
     size_t count = 0;
-    for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++)
-        for (int64_t i = 0; run->kind == HR_DATA_RUN && i < run->count; i++)
-            if ((count += (size_t)hr_array_range(step->from, run->array, run->start + i).count) >
-                SIZE_MAX / 16)
-                return hr_fail_memory(err, "a batch");
+    for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
+        for (int64_t i = 0; i < run->count; i++) {
+            hr_entries entries;
+            HR_TRY(hr_matrix_entries(self, step, run, i, &entries, err));
+            if ((count += entries.count) > SIZE_MAX / 16) return hr_fail_memory(err, "a batch");
+        }
+    }
     for (size_t part = PAIRS; part <= VALUES; part++) self->nodes[step->node + part] = (hr_node){0};
     void *memory;
     size_t size = (size_t)(runs->total + 1) * sizeof(int64_t);
@@ -135,7 +105,7 @@ static hr_status reserve_sparse(hr_gatherer *self, const hr_step *step, const hr
 
 static hr_status gather_sparse(hr_gatherer *self, const hr_step *step, const hr_runs *runs,
                                hr_error *err) {
-    const hr_sparse_plan *plan = step->plan;
+    const hr_sparse_plan *plan = rows_of(step);
     HR_TRY(reserve_sparse(self, step, runs, err));
     hr_node *nodes = &self->nodes[step->node];
     int64_t *offset = hr_writer_memory(self->writer, nodes->buffers[1]);
@@ -146,7 +116,7 @@ static hr_status gather_sparse(hr_gatherer *self, const hr_step *step, const hr_
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
         for (int64_t i = 0; i < run->count; i++, offset++) {
             hr_sparse_row row;
-            HR_TRY(finish_row(self, step, run, i, &row, err));
+            HR_TRY(hr_matrix_read(self, step, run, i, &row, err));
             offset[1] = *offset + (int64_t)row.count;
             if (row.count == 0) continue;
             memcpy(indices + *offset, row.indices, row.count * sizeof *indices);
@@ -162,41 +132,30 @@ static hr_status check(hr_given_field *field, hr_error *err) {
     hr_field_options own = {.flags = options->flags & (HR_FIELD_SPARSE | HR_FIELD_LOG1P),
                             .type = options->type,
                             .width = options->width,
-                            .normalize = options->normalize};
+                            .normalize = options->normalize,
+                            .inputs = options->inputs};
     if (!own.width && (own.flags || own.normalize != 0))
         return hr_fail(err, HR_INVALID,
                        "normalize, HR_FIELD_SPARSE and HR_FIELD_LOG1P need a width");
-    if (own.width && !hr_field_has_only(options, own))
+    if (own.width && !options->ranks && !hr_field_has_only(options, own))
         return hr_fail(err, HR_INVALID,
                        "sparse rows take no codes, fill, padding or options of other fields");
     if (!(own.normalize >= 0 && isfinite(own.normalize)))
         return hr_fail(err, HR_INVALID, "normalize must be finite, and not negative");
-    return hr_check_range("width", own.width, 0, INT32_MAX, err);
+    return hr_matrix_check(field, err);
 }
 
-static bool holds_sparse_rows(const hr_arrow_type *type) {
-    if (type->layout != HR_LISTS && type->layout != HR_LIST_VIEWS) return false;
-    const hr_arrow_type *pair = type->children;
-    return pair->layout == HR_STRUCTS && pair->n_children == 2 &&
-           pair->children[0].layout == HR_NUMBERS && pair->children[1].layout == HR_NUMBERS &&
-           hr_types[pair->children[0].element].kind != 'f';
+static hr_type type_of(const hr_field_options *options) {
+    return options->type ? options->type : HR_FLOAT32;
 }
 
-static hr_status plan_rows(hr_step *step, const hr_field_options *options, hr_error *err) {
-    if (!holds_sparse_rows(step->from))
-        return hr_fail(err, HR_DATA,
-                       "sparse rows are lists of an index and a value, and it has another type");
-    hr_sparse_plan *plan = step->plan;
-    *plan = (hr_sparse_plan){options->width, options->type ? options->type : HR_FLOAT32,
-                             options->normalize, options->flags & HR_FIELD_LOG1P};
-    if (plan->type == HR_BOOL ||
-        (hr_types[plan->type].kind != 'f' && (plan->total != 0 || plan->takes_log1p)))
-        return hr_fail(err, HR_DATA, "these sparse rows cannot be %s", hr_types[plan->type].name);
-    return HR_OK;
-}
-
-static void free_scratch(void *scratch) {
-    hr_sparse_scratch_free(scratch);
+static hr_status plan_rows(hr_planner *planner, hr_step *step, const hr_field_options *options,
+                           hr_error *err) {
+    hr_type type = type_of(options);
+    bool changes_values = options->normalize != 0 || (options->flags & HR_FIELD_LOG1P);
+    if (type == HR_BOOL || (hr_types[type].kind != 'f' && changes_values))
+        return hr_fail(err, HR_DATA, "these sparse rows cannot be %s", hr_types[type].name);
+    return hr_matrix_plan(planner, step, options, type, err);
 }
 
 static bool wants_dense(const hr_arrow_type *from, const hr_request *request) {
@@ -206,10 +165,10 @@ static bool wants_dense(const hr_arrow_type *from, const hr_request *request) {
 
 static hr_status plan_dense(hr_planner *planner, hr_step *step, const hr_request *request,
                             hr_error *err) {
-    const hr_sparse_plan *plan = step->plan;
-    HR_TRY(plan_rows(step, request->options, err));
-    HR_TRY(hr_planner_add_fixed_lists(planner, request->name, plan->width, err));
-    return hr_schema_add(planner->schema, "item", hr_schema_node_of(plan->type), err);
+    const hr_field_options *options = request->options;
+    HR_TRY(plan_rows(planner, step, options, err));
+    HR_TRY(hr_planner_add_fixed_lists(planner, request->name, options->width, err));
+    return hr_schema_add(planner->schema, "item", hr_schema_node_of(type_of(options)), err);
 }
 
 const hr_field_kind hr_dense_kind = {
@@ -217,10 +176,10 @@ const hr_field_kind hr_dense_kind = {
     .check = check,
     .applies = wants_dense,
     .plan = plan_dense,
-    .plan_size = sizeof(hr_sparse_plan),
+    .plan_size = sizeof(hr_matrix_input),
     .gather = gather_dense,
-    .scratch_size = sizeof(hr_sparse_scratch),
-    .free_scratch = free_scratch,
+    .scratch_size = sizeof(hr_matrix_scratch),
+    .free_scratch = hr_matrix_scratch_free,
 };
 
 static bool wants_sparse(const hr_arrow_type *from, const hr_request *request) {
@@ -230,23 +189,22 @@ static bool wants_sparse(const hr_arrow_type *from, const hr_request *request) {
 
 static hr_status plan_sparse(hr_planner *planner, hr_step *step, const hr_request *request,
                              hr_error *err) {
-    const hr_sparse_plan *plan = step->plan;
-    HR_TRY(plan_rows(step, request->options, err));
+    const hr_field_options *options = request->options;
+    HR_TRY(plan_rows(planner, step, options, err));
     hr_schema_node rows = {.format = "+L", .n_buffers = 2, .n_children = 1, .is_sparse = true};
     HR_TRY(hr_schema_add(planner->schema, request->name, rows, err));
     hr_schema_node pairs = {.format = "+s", .n_buffers = 1, .n_children = 2};
     HR_TRY(hr_schema_add(planner->schema, "item", pairs, err));
     HR_TRY(hr_schema_add(planner->schema, "index", hr_schema_node_of(HR_INT32), err));
-    return hr_schema_add(planner->schema, "value", hr_schema_node_of(plan->type), err);
+    return hr_schema_add(planner->schema, "value", hr_schema_node_of(type_of(options)), err);
 }
 
 const hr_field_kind hr_sparse_kind = {
     .flags = HR_FIELD_SPARSE,
-    .check = check,
     .applies = wants_sparse,
     .plan = plan_sparse,
-    .plan_size = sizeof(hr_sparse_plan),
+    .plan_size = sizeof(hr_matrix_input),
     .gather = gather_sparse,
-    .scratch_size = sizeof(hr_sparse_scratch),
-    .free_scratch = free_scratch,
+    .scratch_size = sizeof(hr_matrix_scratch),
+    .free_scratch = hr_matrix_scratch_free,
 };

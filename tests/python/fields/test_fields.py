@@ -103,7 +103,7 @@ def test_the_tokens_of_a_string_are_its_characters():
     assert hr.collate(hr.Pad(0, of=hr.Codes("_abc")))(["ab", "c"]).tolist() == IDS.tolist()
 
 
-@pytest.mark.parametrize(("token", "words"), [("z", "'z' is not among"), ([], "unhashable")])
+@pytest.mark.parametrize(("token", "words"), [("z", "'z' is not among"), ({}, "unhashable")])
 @each("pads", {"Codes": False, "Pad": True})
 def test_an_unknown_token_is_named(pads, token, words):
     codes = hr.Codes(["a"])

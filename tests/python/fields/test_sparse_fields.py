@@ -182,7 +182,7 @@ def test_a_collate_fn_gets_sparse_rows(kind):
         (lambda: {"X": hr.Sparse("int32", log1p=True)}, ValueError, "need a dtype of floats"),
         (lambda: {"X": hr.Sparse("float16")}, hr.DataError, "SciPy's matrices cannot hold"),
         (lambda: {"X": hr.Dense("complex64")}, hr.DataError, "cannot give complex64"),
-        (lambda: {"X": hr.Pad(0)}, hr.DataError, "whose fields are Dense and Sparse"),
+        (lambda: {"X": hr.Pad(0)}, hr.DataError, "whose fields are Dense, Sparse"),
         (lambda: {"id": hr.Dense()}, hr.DataError, "'id': it holds int64, and no sparse rows"),
     ],
 )

@@ -123,7 +123,6 @@ def test_a_type_that_cannot_be_batched_is_refused_and_the_rest_can_be_selected(n
         "bfloat16": ([1], hr.Values("bfloat16"), "cannot give bfloat16 with output='numpy'"),
         "padded scalars": ([1], hr.Pad(0), "no lists"),
         "padded text": ([["a"]], hr.Pad(0), "no numbers"),
-        "padded twice": ([[[1]]], hr.Pad(0), "only its outermost lists"),
         "pad that does not fit": ([[1]], hr.Pad(0.5), "cannot hold"),
         "JSON of numbers": ([1], hr.Json(), "no JSON text"),
         "other categories": ([1], hr.Codes(["a"]), "the categories are not"),

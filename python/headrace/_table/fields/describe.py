@@ -67,14 +67,24 @@ class LeafColumn:
     def axes(self) -> Axes | None:
         return leaves.axes_of(self._leaf, self._storage)
 
-    def sparse_width(self) -> int:
-        if width := sparse.width_of(self._leaf.kind):
-            return width
-        raise DataError(f"it holds {self._leaf.layers[0]}, and no sparse rows")
+    def matrix_width(self, name: str | None, *, may_read: bool) -> int | None:
+        leaf = self._leaf if name is None else leaves.whole_column(self._storage.schema, name)
+        return leaves.matrix_width(leaf, self._storage if may_read else None)
+
+    def check_padded_axis(self, axis: int) -> None:
+        layers = self._leaf.layers
+        for at, kind in enumerate(layers):
+            if isinstance(kind, pa.FixedShapeTensorType) and len(kind.shape) > 1:
+                outer = sum(map(arrays.is_list, layers[:at]))
+                if not 0 <= axis < outer:
+                    raise DataError(
+                        f"its tensors have the fixed shape {kind.shape}, so only the lists around "
+                        "them can be padded, by an axis that is not negative"
+                    )
 
     def _refuse_sparse_rows(self) -> None:
         if sparse.width_of(self._leaf.kind):
-            raise DataError("it holds sparse rows, whose fields are Dense and Sparse")
+            raise DataError("it holds sparse rows, whose fields are Dense, Sparse and Ranks")
 
     def as_text(self) -> dict[str, Any]:
         self._refuse_sparse_rows()
@@ -134,12 +144,13 @@ def _check_names(all_leaves: list[Leaf], names: set[str], fields: Mapping[str, F
                 f"there are {count} columns or members named {name!r}; rename them, "
                 "or select the other columns"
             )
-    for leaf in all_leaves:
-        if (field := fields.get(leaf.name)) and field._mask is not None:
-            mask = ".".join((*leaf.path[:-1], field._mask))
-            if mask in names:
-                raise DataError(f"cannot add the mask {mask!r}: the batch has such a column")
-            names.add(mask)
+    new = [(name,) for name, field in fields.items() if field._inputs]
+    for path in [*new, *(leaf.path for leaf in all_leaves)]:
+        for what, name in fields.get(".".join(path), Field())._added.items():
+            added = ".".join((*path[:-1], name))
+            if added in names:
+                raise DataError(f"cannot add the {what} {added!r}: the batch has such a column")
+            names.add(added)
 
 
 def _as_dicts(schema: pa.Schema, all_leaves: list[Leaf], fields: Mapping[str, Field]) -> set[str]:

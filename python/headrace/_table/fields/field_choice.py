@@ -7,7 +7,9 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._fields.field import Field
+from headrace._fields.sparse import Dense
 from headrace._fields.values import Values
+from headrace._table import sparse, var
 from headrace._table.fields import codes
 from headrace._table.fields.leaves import NOT_ONE_TYPE, all_leaves, check_inputs, names_in
 from headrace._table.storage import Storage
@@ -49,8 +51,12 @@ def _check_stored(schema: pa.Schema, names: Iterable[str]) -> None:
 
 
 def changed(
-    schema: pa.Schema, fields: Mapping[str, Field], changes: Mapping[str, Field | None]
+    schema: pa.Schema,
+    fields: Mapping[str, Field],
+    changes: Mapping[str, Field | None],
+    genes: bytes | None,
 ) -> dict[str, Field]:
+    """`genes` is the table's packed var."""
     columns = _columns_with(schema, changes)
     names, leaves = names_in(columns), {leaf.name for leaf in all_leaves(columns)}
     for name, field in changes.items():
@@ -67,7 +73,12 @@ def changed(
                 raise no_such_column(schema, name)
         elif name not in leaves and field and not field._on_structs:
             raise _holds_structs(name)
-    return {name: field for name, field in {**fields, **changes}.items() if field is not None}
+
+    def gene_names() -> list[Any] | None:
+        return var.unpack(genes).index.tolist() if genes else None
+
+    new = {name: field and field._for_genes(gene_names) for name, field in changes.items()}
+    return {name: field for name, field in {**fields, **new}.items() if field is not None}
 
 
 def columns_for(schema: pa.Schema, fields: Mapping[str, Field], names: Sequence[str]) -> list[str]:
@@ -101,7 +112,8 @@ def kept(
         # A column that is an input stays in the batch only if it has a field of its own.
         for name in (name for field in new.values() for name in field._inputs):
             if name in chosen:
-                own.setdefault(name, Values())
+                is_sparse = sparse.width_of(schema.field(name).type)
+                own.setdefault(name, Dense() if is_sparse else Values())
             else:
                 own.pop(name, None)
     return own | new

@@ -105,6 +105,26 @@ def axes_of(leaf: Leaf, storage: Storage) -> Axes | None:
     return Axes(shape, is_flat=False)
 
 
+def whole_column(schema: pa.Schema, name: str) -> Leaf:
+    return next(_leaves_of(schema.field(name).type, (name,), {name}))
+
+
+def matrix_width(leaf: Leaf, storage: Storage | None) -> int | None:
+    """If the type does not give the width, the first row does; without a storage it is None."""
+    if width := sparse.width_of(leaf.layers[0]):
+        return width
+    lists = [kind for kind in leaf.layers if arrays.is_list(kind)]
+    shapes = [kind.shape for kind in leaf.layers if isinstance(kind, pa.FixedShapeTensorType)]
+    values = leaf.layers[-1]
+    is_flat = len(lists) == 1 and all(len(shape) == 1 for shape in shapes)
+    if not (is_flat and number_type(values)) or time_type_of(values) or leaf.is_dictionary:
+        raise DataError(f"it holds {leaf.layers[0]}, and no sparse rows or lists of numbers")
+    if pa.types.is_fixed_size_list(lists[0]):
+        return int(lists[0].list_size)
+    axes = axes_of(leaf, storage) if storage is not None else None
+    return axes.shape[0] if axes else None
+
+
 def check_inputs(schema: pa.Schema, field: Field) -> None:
     for name in field._inputs:
         kind = schema.field(name).type

@@ -88,6 +88,17 @@ def _is_tensor(value: Any) -> bool:
     return hasattr(value, "detach") or (isinstance(value, np.ndarray) and value.ndim > 1)
 
 
+def _nested_lists(rows: list[NDArray[Any]]) -> pa.Array:
+    """Arrays of one rank and of any shapes, with a level of lists for each dimension."""
+    column = arrays.combined(_flat(np.concatenate([row.reshape(-1) for row in rows]), None))
+    shapes = np.array([row.shape for row in rows], np.int64)
+    for depth in reversed(range(shapes.shape[1])):
+        lengths = np.repeat(shapes[:, depth], shapes[:, :depth].prod(axis=1))
+        kind = pa.ListArray if len(column) < 2**31 else pa.LargeListArray
+        column = kind.from_arrays(np.append(0, lengths.cumsum()), column)
+    return column
+
+
 def as_array(values: Any) -> Column:
     """Makes a column from Arrow data, an array or tensor of any rank, a SciPy matrix or a list."""
     if isinstance(values, pa.Array | pa.ChunkedArray):
@@ -106,6 +117,8 @@ def as_array(values: Any) -> Column:
         rows = [np.asarray(as_numpy(row)) for row in values]
         if len({row.shape for row in rows}) == 1:
             return as_array(np.stack(rows))
+        if len({row.ndim for row in rows}) == 1 and rows[0].ndim > 1:
+            return _nested_lists(rows)
         return pa.array([row if row.ndim == 1 else row.tolist() for row in rows])
     return python_values.as_array(values) if isinstance(values, list | tuple) else pa.array(values)
 
