@@ -44,6 +44,17 @@ def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:
     return pa.LargeListArray.from_arrays(rows.offsets, entries, kind)
 
 
+def from_arrays(offsets: Any, indices: pa.Array, values: pa.Array, width: int) -> pa.Array:
+    """CSR's three arrays as sparse rows. They keep their types, so that none is copied."""
+    entries = pa.StructArray.from_arrays([indices, values], ["index", "value"])
+    item = type_of(width, values.type).value_field.with_type(entries.type)
+    if offsets.dtype == np.int32:
+        return pa.ListArray.from_arrays(offsets, entries, pa.list_(item))
+    return pa.LargeListArray.from_arrays(
+        np.asarray(offsets, np.int64), entries, pa.large_list(item)
+    )
+
+
 def from_scipy(matrix: Any) -> pa.Array:
     if matrix.ndim != 2:
         raise DataError(f"a sparse matrix needs two dimensions, and has the shape {matrix.shape}")

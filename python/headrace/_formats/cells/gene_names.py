@@ -1,24 +1,74 @@
-"""Matching genes by name."""
+"""Choosing genes, and matching them between files by name."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from headrace._errors import DataError
-from headrace._table import choosing
+from headrace._table import choosing, var
 from headrace._table.storage import Positions
 
 
-def as_index(genes: Any) -> pd.Index:
-    """Checks a user's list of genes."""
+class Mask(NamedTuple):
+    """A bool for each gene. `names` is the index of a Series that names its genes."""
+
+    values: NDArray[np.bool_]
+    names: pd.Index | None = None
+
+    def positions_in(self, where: str, present: pd.Index) -> Positions:
+        """Where the chosen genes are, in increasing order."""
+        if self.names is not None and not self.names.equals(present):
+            chosen = self.names[self.values]
+            if len(doubtful := chosen.intersection(self.names[~self.values])):
+                raise ValueError(f"the mask of genes is both true and false for {_some(doubtful)}")
+            found = positions(where, present, chosen.unique())
+            check_found(where, chosen.unique(), [found])
+            return np.sort(found)
+        if len(self.values) != len(present):
+            raise DataError(
+                f"the mask of genes has {len(self.values):,} values, "
+                f"but {where} has {len(present):,} genes"
+            )
+        return np.flatnonzero(self.values)
+
+
+Genes = Mask | pd.Index | str | None
+
+
+def _as_mask(values: NDArray[np.bool_], index: pd.Index | None) -> Mask:
+    if values.ndim != 1 or not values.any():
+        raise ValueError("a mask of genes should have one dimension, and choose at least one gene")
+    if index is None or index.dtype.kind not in "iu":
+        return Mask(values, index)
+    if not np.array_equal(np.sort(index), np.arange(len(index))):
+        raise ValueError(
+            "the index of a mask of genes should have their names, or every position once; "
+            "to ignore the index, pass mask.to_numpy()"
+        )
+    return Mask(values[np.argsort(index.to_numpy())])
+
+
+def checked(genes: Any) -> Genes:
+    """Checks the `genes` argument. What a string means depends on the reader."""
+    if isinstance(genes, str | None):
+        return genes
     if isinstance(genes, set | frozenset):
         raise TypeError("genes should be in a fixed order, which a set is not: sort it")
     is_array = any(hasattr(genes, name) for name in ("__array__", "__arrow_c_stream__"))
-    wanted = pd.Index(choosing.as_numpy(genes if is_array else list(genes)))
-    if len(wanted) == 0:
+    index = genes.index if isinstance(genes, pd.Series) else None
+    if isinstance(genes, pd.Series | pd.api.extensions.ExtensionArray):
+        if genes.isna().any():
+            raise ValueError("genes should have no missing values; for a mask, use fillna(False)")
+        genes = np.asarray(genes.tolist())
+    values = choosing.as_numpy(genes if is_array else list(genes))
+    if len(values) == 0:
         raise ValueError("genes should name at least one")
+    if pd.api.types.infer_dtype(values, skipna=False) == "boolean":
+        return _as_mask(values.astype(bool), index)
+    wanted = pd.Index(values)
     if wanted.has_duplicates:
         raise ValueError(
             f"genes should be unique, but has {_some(wanted[wanted.duplicated()])} twice"
@@ -46,9 +96,7 @@ def check_found(where: str, wanted: pd.Index, found: Sequence[Positions]) -> Non
         raise DataError(f"{where} has no gene {_some(missing)}")
 
 
-def _choose(files: Sequence[str], names: Sequence[pd.Index], genes: Any) -> pd.Index:
-    if genes is not None and not isinstance(genes, str):
-        return as_index(genes)
+def _merged(files: Sequence[str], names: Sequence[pd.Index], genes: str | None) -> pd.Index:
     wanted = names[0].unique()
     for where, present in zip(files[1:], names[1:], strict=True):
         if genes == "union":
@@ -58,7 +106,8 @@ def _choose(files: Sequence[str], names: Sequence[pd.Index], genes: Any) -> pd.I
         elif len(odd := wanted.symmetric_difference(present)):
             raise DataError(
                 f"only one of {files[0]} and {where} has {_some(odd)}; "
-                "set genes to 'union', 'intersection' or a list"
+                "set genes to 'union', 'intersection', a list of names, or a mask that is a Series "
+                "indexed by name"
             )
     if len(wanted) == 0:
         raise DataError("the files have no gene in common")
@@ -81,18 +130,57 @@ def _joined(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(part[shared] for part in parts)
 
 
+def _choose(files: Sequence[str], names: Sequence[pd.Index], genes: Genes) -> pd.Index:
+    if isinstance(genes, str | None):
+        return _merged(files, names, genes)
+    if not isinstance(genes, Mask):
+        return genes
+    present = _merged(files, names, None if genes.names is None else "union")
+    return present[genes.positions_in("each of the files", present)]
+
+
+def _by_name(files: Sequence[str], frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
+    """Indexes the frames by a column of names, where their own index only numbers the genes."""
+    distinct = list({id(frame): frame for frame in frames}.values())
+    column = var.name_column(distinct)
+    named = {}
+    for where, frame in zip(files, frames, strict=True):
+        if id(frame) in named:
+            continue
+        if own := column or var.name_column([frame]):
+            named[id(frame)] = frame.set_axis(pd.Index(frame[own].astype(str).to_numpy()))
+        elif var.has_default_index(frame):
+            raise DataError(
+                f"the genes of {where} are numbered '0', '1' and so on, which does not say how "
+                f"they match those of the other files; set its var_names, or give its var a "
+                f"column of names that is called one of {list(var.NAME_COLUMNS)}"
+            )
+    return [named.get(id(frame), frame) for frame in frames]
+
+
+def _are_in_index(genes: pd.Index | Mask, frame: pd.DataFrame) -> bool:
+    names = genes.names if isinstance(genes, Mask) else genes
+    return names is None or bool(names.isin(frame.index).any())
+
+
 def match(
-    files: Sequence[str], frames: Sequence[pd.DataFrame], genes: Any
+    files: Sequence[str], frames: Sequence[pd.DataFrame], genes: Genes
 ) -> tuple[pd.DataFrame, list[Positions | None]]:
-    """Merges the var frames of several files.
+    """Merges the var frames of several files. Files that have the same genes share one frame.
 
     Also returns each file's positions of the merged genes, or None where they are unchanged.
     """
-    if isinstance(genes, str) and genes not in ("union", "intersection"):
-        raise ValueError(f"genes should be a list, 'union' or 'intersection', but got {genes!r}")
-    names = [frame.index for frame in frames]
-    if isinstance(genes, str | None) and all(names[0].equals(each) for each in names):
+    if any(frame is not frames[0] for frame in frames):
+        frames = _by_name(files, frames)
+    elif isinstance(genes, str | None):
         return frames[0], [None] * len(frames)
+    else:
+        if not _are_in_index(genes, frames[0]) and var.name_column(frames[:1]):
+            frames = _by_name(files[:1], frames[:1]) * len(frames)
+        if isinstance(genes, Mask):
+            at = genes.positions_in(files[0], frames[0].index)
+            return frames[0].iloc[at], [None if len(at) == len(frames[0]) else at] * len(frames)
+    names = [frame.index for frame in frames]
     wanted = _choose(files, names, genes)
     by_index: dict[int, Positions] = {}  # files may share one
     for where, each in zip(files, names, strict=True):
@@ -102,9 +190,27 @@ def match(
     check_found(files[0] if len(files) == 1 else "each of the files", wanted, found)
     first = np.argmax(np.greater_equal(found, 0), axis=0)  # the file whose annotations a gene gets
     parts = [frames[n].iloc[found[n][first == n]] for n in np.unique(first)]
-    var = parts[0] if len(parts) == 1 else _joined(parts).loc[wanted]
+    merged = parts[0] if len(parts) == 1 else _joined(parts).loc[wanted]
     in_order = np.arange(len(wanted))
-    return var, [
+    return merged, [
         None if len(each) == len(wanted) and np.array_equal(at, in_order) else at
         for each, at in zip(names, found, strict=True)
     ]
+
+
+def in_layers(
+    where: str, raw: pd.Index, chosen: Positions | None, present: pd.Index
+) -> Positions | None:
+    """Turns positions among the genes of raw into positions among those of the layers."""
+    if raw.equals(present):
+        return chosen
+    chosen = np.arange(len(raw)) if chosen is None else chosen
+    wanted = raw[chosen[chosen >= 0]]
+    found = np.full(len(chosen), -1)
+    found[chosen >= 0] = own = positions(where, present, wanted)
+    if len(missing := wanted[own < 0]):
+        raise DataError(
+            f"{where} has {_some(missing)} in raw but not in its layers; "
+            "set genes to those that the layers have"
+        )
+    return found

@@ -1,38 +1,30 @@
-"""HDF5 datasets as stored arrays. h5py finds the chunks, and reads only what C cannot."""
+"""An HDF5 file as a tree. h5py finds the chunks, and reads only what C cannot."""
 
 import contextlib
-import dataclasses
 import functools
+import io
+import math
 import os
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._formats.cells.matrices import Stored, type_number
+from headrace._formats.cells.stored import DEFLATED, SHUFFLED, Stored, type_number
+from headrace._formats.cells.tree import Array, Node, RowSpans, Tree, UnreadableError, number_type
 from headrace._io import forks
-from headrace._io.files import File
+from headrace._io.files import File, Range
 
-T = TypeVar("T")
-
-SHUFFLED, DEFLATED = 1, 2  # enum hr_chunk_filters
 _FILTERS = {h5py.h5z.FILTER_SHUFFLE: SHUFFLED, h5py.h5z.FILTER_DEFLATE: DEFLATED}
 MAX_CHUNKS = 1 << 26  # h5py reads an array that has more chunks
 H5PY_CACHE_BYTES = 32 << 20
 
 forks.decoding.register()  # h5py takes its lock before a fork
-
-
-class UnreadableError(ValueError):
-    """h5py cannot read an array from that position on."""
-
-    def __init__(self, reason: str, position: int) -> None:
-        super().__init__(reason)
-        self.position = position
 
 
 @functools.cache
@@ -41,80 +33,29 @@ def _register_plugins() -> None:
         import hdf5plugin  # noqa: F401  (it brings zstd and other filters)
 
 
-class OpenFile(contextlib.ExitStack):
-    """A file during one read. Its descriptor and its h5py handle are opened on first use."""
-
-    def __init__(self, file: File) -> None:
-        super().__init__()
-        self._file = file
-        self._fd: int | None = None
-        self._root: h5py.File | None = None
-
-    def fd(self) -> int:
-        if self._fd is None:
-            self._fd = os.open(self._file.name, os.O_RDONLY)
-            self.callback(os.close, self._fd)
-        return self._fd
-
-    def root(self) -> h5py.File:
-        if self._root is None:
-            _register_plugins()
-            file = self._file
-            source = file.name if file.is_local else self.enter_context(file.open())
-            self._root = self.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
-        return self._root
-
-
-def read_file(file: File, action: Callable[[OpenFile], T]) -> T:
-    """Converts errors, because h5py and anndata raise almost any type for a damaged file."""
-
-    def read_once() -> T:
-        try:
-            with OpenFile(file) as opened:
-                return action(opened)
-        except (OSError, ValueError, MemoryError, Warning):
-            raise
-        except Exception as error:
-            raise ValueError(f"{type(error).__name__}: {error}") from error
-
-    return file.attempt(read_once)
-
-
-def number_type(dataset: h5py.Dataset) -> np.dtype[Any]:
-    kind: np.dtype[Any] = dataset.dtype
-    if kind.kind == "b":
-        return np.dtype(np.uint8)
-    if kind.kind not in "iuf" or kind.itemsize > 8:
-        raise DataError(f"{dataset.name} holds {kind}, which is not a supported number type")
-    return np.dtype(kind.name)
-
-
-def _filter_ids(dataset: h5py.Dataset) -> list[int]:
+def _filters_of(dataset: h5py.Dataset) -> list[tuple[Any, ...]]:
+    """The id, the flags and the settings of each filter, in order."""
     plist = dataset.id.get_create_plist()
-    return [plist.get_filter(i)[0] for i in range(plist.get_nfilters())]
+    return [plist.get_filter(i)[:3] for i in range(plist.get_nfilters())]
 
 
-def _filters_of(dataset: h5py.Dataset) -> list[int] | None:
-    """Returns the dataset's filters in order, or None if the C library cannot read it."""
-    plist, kind = dataset.id.get_create_plist(), number_type(dataset)
-    filters = [_FILTERS.get(each, 0) for each in _filter_ids(dataset)]
-    is_plain = (
-        filters in ([], [SHUFFLED], [DEFLATED], [SHUFFLED, DEFLATED])
-        and (DEFLATED not in filters or _core.FEATURES["inflate"])
+def _list_chunks(root: h5py.File, dataset: h5py.Dataset) -> NDArray[np.int64] | None:
+    """The offset, the size and the skipped filters of each chunk, or None if h5py must find them."""
+    plist = dataset.id.get_create_plist()
+    is_here = (
+        dataset.size
+        and dataset.file.filename == root.filename
         and plist.get_layout() in (h5py.h5d.CONTIGUOUS, h5py.h5d.CHUNKED)
         and plist.get_external_count() == 0
-        and dataset.id.get_type() == h5py.h5t.py_create(kind)
+        and dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
         and dataset.fillvalue == 0
         and dataset.file.userblock_size == 0  # versions differ on whether offsets count it
     )
-    return filters if is_plain else None
-
-
-def _list_chunks(dataset: h5py.Dataset, filters: list[int]) -> NDArray[np.int64] | None:
+    if not is_here:
+        return None
     if dataset.chunks is None:
-        return np.array(
-            [[dataset.id.get_offset() or 0, dataset.id.get_storage_size(), 0]], np.int64
-        )
+        offset = dataset.id.get_offset()
+        return np.array([[offset, dataset.id.get_storage_size(), 0]], np.int64) if offset else None
     if dataset.maxshape[0] is not None and None in dataset.maxshape:
         return None  # HDF5 reports wrong chunk positions if only the columns can grow
     grid = -(-np.array(dataset.shape) // dataset.chunks)
@@ -124,51 +65,177 @@ def _list_chunks(dataset: h5py.Dataset, filters: list[int]) -> NDArray[np.int64]
     dataset.id.chunk_iter(lambda c: found.append((c.byte_offset, c.size, c.filter_mask, *c[0])))
     listed = np.array(found, np.uint64).astype(np.int64).reshape(-1, 3 + dataset.ndim)
     listed = listed[(listed[:, 3:] < dataset.shape).all(axis=1)]
-    skipped = listed[:, 2].copy()  # one bit for each filter that this chunk skips
-    listed[:, 2] = sum(bit * (~skipped >> n & 1) for n, bit in enumerate(filters))
     chunks[tuple((listed[:, 3:] // dataset.chunks).T)] = listed[:, :3]
     return chunks
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Array:
-    """The layout of a dataset with one or two dimensions."""
+def _read_at(opened: pa.NativeFile, offset: int, size: int) -> pa.Buffer:
+    opened.seek(offset)
+    if (data := opened.read_buffer(size)).size < size:
+        raise OSError("the file ends too soon")
+    return data
 
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    chunk_shape: tuple[int, ...]
-    chunks: NDArray[np.int64] | None
 
-    @classmethod
-    def find(cls, root: h5py.File, name: str, ndim: int, *, is_local: bool) -> "Array":
-        dataset = root[name]
-        if not isinstance(dataset, h5py.Dataset) or dataset.ndim != ndim:
-            raise DataError(f"{name} should be an array of {ndim} dimensions")
-        for each in _filter_ids(dataset):
-            if not h5py.h5z.filter_avail(each):
-                raise DataError(f"it needs HDF5's filter {each}; installing hdf5plugin adds most")
-        is_here = is_local and dataset.size and dataset.file.filename == root.filename
-        filters = _filters_of(dataset) if is_here else None
-        chunks = None if filters is None else _list_chunks(dataset, filters)
-        return cls(name, number_type(dataset), dataset.shape, dataset.chunks or (0, 0), chunks)
+class _Dataset(Array):
+    """A dataset that h5py reads."""
 
-    def stored(self, opened: OpenFile) -> Stored:
-        stored = Stored(type_number(self.dtype), *(*self.shape, 1)[:2])
-        if self.chunks is None:
-            return stored._replace(read=functools.partial(self._read, opened.root()[self.name]))
-        chunk_rows, chunk_columns = (*self.chunk_shape, 0)[:2]
-        return stored._replace(
-            fd=opened.fd(), chunk_rows=chunk_rows, chunk_columns=chunk_columns, chunks=self.chunks
-        )
+    def __init__(self, file: File, name: str, dataset: h5py.Dataset) -> None:
+        self._file, self._name = file, name
+        self.dtype, self.shape = number_type(dataset.name, dataset.dtype), dataset.shape
+        self._chunk_shape: tuple[int, ...] = dataset.chunks or dataset.shape
+        self._filters = _filters_of(dataset)
+        self.decoded_rows = self._chunk_shape[0] if self._filters else 1
+
+    def identity(self) -> Any:
+        return self._file.identity()
+
+    def _stored(self, **source: Any) -> Stored:
+        return Stored(type_number(self.dtype), *(*self.shape, 1)[:2], **source)
+
+    @contextlib.contextmanager
+    def open(self, spans: RowSpans) -> Iterator[Stored]:
+        with Hdf5Tree(self._file).open() as root:
+            yield self._stored(read=functools.partial(self._read, root[self._name]))
 
     def _read(self, dataset: h5py.Dataset, first: int, count: int) -> NDArray[Any]:
         try:
             return np.ascontiguousarray(dataset[first : first + count], self.dtype)
         except OSError as error:
-            step = self.chunk_shape[0] or self.shape[0]
+            step = self._chunk_shape[0]
             with contextlib.suppress(OSError):  # h5py does not say which chunk it was
                 for start in range(first - first % step, first + count, step):
                     first = max(first, start)
                     dataset[first]
             raise UnreadableError(str(error), first) from error
+
+
+class _Located(_Dataset):
+    """A dataset whose chunks have been listed. A contiguous dataset is one chunk."""
+
+    def __init__(
+        self, file: File, name: str, dataset: h5py.Dataset, chunks: NDArray[np.int64]
+    ) -> None:
+        super().__init__(file, name, dataset)
+        self._file_type: np.dtype[Any] = dataset.dtype
+        self._chunks = chunks.reshape(len(chunks), -1, 3)  # by row and column
+        self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
+        self._reads_parts = not self._filters and self._chunk_shape[1:] == self.shape[1:]
+
+    def _by_chunk(self, spans: RowSpans) -> tuple[NDArray[np.int64], RowSpans]:
+        """Cuts the spans where chunks end. Gives the row of chunks of each, and its rows there."""
+        height = self._chunk_shape[0]
+        firsts = spans[:, 0] // height
+        counts = (spans[:, 1] - 1) // height - firsts + 1
+        numbers = np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+        return numbers, (spans.repeat(counts, axis=0) - numbers[:, None] * height).clip(0, height)
+
+    def _byte_spans(self, spans: RowSpans) -> list[tuple[int, int]]:
+        numbers, within = self._by_chunk(spans)
+        offsets, sizes, _ = self._chunks[numbers].reshape(-1, 3).T
+        parts = within.T * self._row_bytes if self._reads_parts else (0, sizes)
+        starts, ends = ((offsets + each)[sizes > 0].tolist() for each in parts)
+        return list(zip(starts, ends, strict=True))
+
+    def remote_ranges(self, spans: RowSpans) -> list[Range]:
+        return [Range(self._file, *each) for each in self._byte_spans(spans)]
+
+
+class _ForC(_Located):
+    """A dataset that the C library decodes."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        skipped = self._chunks[..., 2].copy()  # one bit for each filter that a chunk skips
+        bits = (_FILTERS[each[0]] for each in self._filters)
+        self._chunks[..., 2] = sum(bit * (~skipped >> n & 1) for n, bit in enumerate(bits))
+
+    @staticmethod
+    def can_read(dataset: h5py.Dataset) -> bool:
+        filters = [_FILTERS.get(each[0], 0) for each in _filters_of(dataset)]
+        return (
+            filters in ([], [SHUFFLED], [DEFLATED], [SHUFFLED, DEFLATED])
+            and (DEFLATED not in filters or _core.FEATURES["inflate"])
+            and dataset.dtype == number_type(dataset.name, dataset.dtype)
+        )
+
+    @contextlib.contextmanager
+    def open(self, spans: RowSpans) -> Iterator[Stored]:
+        rows, columns = (*self._chunk_shape, 0)[:2]
+        stored = self._stored(chunk_rows=rows, chunk_columns=columns, chunks=self._chunks)
+        descriptor = os.open(self._file.name, os.O_RDONLY)
+        try:
+            yield stored._replace(fd=descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class _RemoteContiguous(_Located):
+    @contextlib.contextmanager
+    def open(self, spans: RowSpans) -> Iterator[Stored]:
+        def read(first: int, count: int) -> NDArray[Any]:
+            offset = int(self._chunks[0, 0, 0]) + first * self._row_bytes
+            data = _read_at(opened, offset, count * self._row_bytes)
+            return np.asarray(np.frombuffer(data, self._file_type), self.dtype)
+
+        with self._file.open(self._byte_spans(spans)) as opened:
+            yield self._stored(read=read)
+
+
+class _RemoteChunks(_Located):
+    """h5py decodes the fetched chunks from a file in memory, so it never waits for the network."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._reads_parts = False
+
+    def _create(self, root: h5py.File) -> h5py.h5d.DatasetID:
+        plist = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        plist.set_chunk(self._chunk_shape)
+        for each in self._filters:
+            plist.set_filter(*each)
+        space = h5py.h5s.create_simple(self.shape, (h5py.h5s.UNLIMITED,) * len(self.shape))
+        kind = h5py.h5t.py_create(self._file_type, logical=True)
+        return h5py.h5d.create(root.id, b"copy", kind, space, plist)
+
+    @contextlib.contextmanager
+    def open(self, spans: RowSpans) -> Iterator[Stored]:
+        _register_plugins()
+        with h5py.File(io.BytesIO(), "w", rdcc_nbytes=H5PY_CACHE_BYTES) as root:
+            copy = self._create(root)
+            with self._file.open(self._byte_spans(spans)) as opened:
+                for row in np.unique(self._by_chunk(spans)[0]).tolist():
+                    for column, (offset, size, skipped) in enumerate(self._chunks[row].tolist()):
+                        corner = [
+                            n * step
+                            for n, step in zip((row, column), self._chunk_shape, strict=False)
+                        ]
+                        if size:
+                            copy.write_direct_chunk(corner, _read_at(opened, offset, size), skipped)
+            copy.close()  # an open dataset misreads which filters its last chunk skips
+            yield self._stored(read=functools.partial(self._read, root["copy"]))
+
+
+class Hdf5Tree(Tree):
+    @contextlib.contextmanager
+    def open(self) -> Iterator[Node]:
+        _register_plugins()
+        with contextlib.ExitStack() as stack:
+            source = self.file.name if self.file.is_local else stack.enter_context(self.file.open())
+            yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
+
+    def array(self, root: Node, name: str) -> Array:
+        file, dataset = self.file, root[name]
+        for each, *_ in _filters_of(dataset):
+            if not h5py.h5z.filter_avail(each):
+                raise DataError(f"it needs HDF5's filter {each}; installing hdf5plugin adds most")
+        kind: type[_Located]
+        if _ForC.can_read(dataset) and file.is_local:
+            kind = _ForC
+        elif file.is_local:
+            return _Dataset(file, name, dataset)
+        else:
+            kind = _RemoteChunks if dataset.chunks else _RemoteContiguous
+        chunks = _list_chunks(root, dataset)
+        return (
+            _Dataset(file, name, dataset) if chunks is None else kind(file, name, dataset, chunks)
+        )

@@ -1,20 +1,18 @@
-"""Cells as a storage: their annotations in memory, and a matrix whose rows are read as needed."""
+"""Cells as a storage: their annotations in memory, and matrices whose rows are read as needed."""
 
 import abc
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from headrace import _core
 from headrace._errors import DataError
+from headrace._io.files import Range
 from headrace._table import categories, sparse
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.values import arrays
 from headrace._table.values.arrays import assemble, columns_of
-from headrace._table.var import MATRIX
 
 MAX_SHARED_CATEGORIES = 1 << 14
 
@@ -27,48 +25,94 @@ class Selection(NamedTuple):
     width: int
 
 
-class Stored(NamedTuple):
-    """The Python form of hr_stored_array."""
-
-    type: int
-    rows: int
-    columns: int
-    read: Any = None  # gives an array of `count` rows from `first`
-    fd: int = -1
-    chunk_rows: int = 0
-    chunk_columns: int = 0
-    chunks: Any = b""  # int64: an offset, a size and the filters of each
-
-
-def type_number(dtype: np.dtype[Any]) -> int:
-    return _core.TYPES[dtype.name]
-
-
 class Matrix(abc.ABC):
-    """Selected genes of each cell. Any thread may use it, and its pickle refers to its files."""
+    """A column with a row for each cell. Any thread may use it. Its pickle refers to its files."""
 
-    kind: pa.DataType  # of its sparse rows
+    kind: pa.DataType
     load_rows: int
+    is_remote = False
 
     @abc.abstractmethod
-    def read(self, rows: Positions) -> tuple[object, ...]:
-        """Returns Arrow capsules for increasing rows. The values may have a narrower type."""
+    def read(self, rows: Positions) -> pa.Array:
+        """Reads one or more increasing rows."""
+
+    def take(self, wanted: Positions) -> pa.Array:
+        """Reads any rows. It does so in pieces, because unselected genes may need memory too."""
+        if not len(wanted):
+            return pa.nulls(0, self.kind)
+        rows, inverse = np.unique(wanted, return_inverse=True)
+        pieces = list(map(self.read, np.array_split(rows, max(len(rows) // self.load_rows, 1))))
+        found = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+        return found if np.array_equal(rows, wanted) else found.take(inverse)
+
+    def remote_ranges(self, rows: Positions) -> list[Range]:
+        """The bytes that a read of these increasing rows would fetch."""
+        return []
 
     @abc.abstractmethod
-    def entries_per_row(self) -> float:
+    def row_bytes(self) -> float:
         """An estimate that depends only on the data."""
 
     @abc.abstractmethod
     def sources(self) -> list[Any]: ...
 
 
-class Cells(Storage):
-    def __init__(self, matrix: Matrix, obs: pa.RecordBatch) -> None:
-        starts = np.append(np.arange(0, len(obs), matrix.load_rows), len(obs))
-        schema = pa.schema([(MATRIX, matrix.kind), *obs.schema])
-        super().__init__(schema, starts, load_rows=matrix.load_rows)
+class WithZeros(Matrix):
+    """The sparse rows of another matrix as lists of a fixed size. Embeddings are held so."""
+
+    def __init__(self, matrix: Matrix) -> None:
         self._matrix = matrix
+        self.kind = pa.list_(matrix.kind.value_type[1].type, sparse.width_of(matrix.kind))
+        self.load_rows, self.is_remote = matrix.load_rows, matrix.is_remote
+
+    def read(self, rows: Positions) -> pa.Array:
+        lists, width = self._matrix.read(rows), self.kind.list_size
+        indices, values = (member.to_numpy() for member in lists.flatten().flatten())
+        lengths = np.diff(lists.offsets.to_numpy())
+        if (lengths != width).any() or (indices.reshape(-1, width) != np.arange(width)).any():
+            entries, values = values, np.zeros(len(rows) * width, values.dtype)
+            np.add.at(values, np.repeat(np.arange(len(rows)) * width, lengths) + indices, entries)
+        return pa.FixedSizeListArray.from_arrays(values, type=self.kind)
+
+    def remote_ranges(self, rows: Positions) -> list[Range]:
+        return self._matrix.remote_ranges(rows)
+
+    def row_bytes(self) -> float:
+        return float(self.kind.list_size * self.kind.value_type.byte_width)
+
+    def sources(self) -> list[Any]:
+        return self._matrix.sources()
+
+
+class Cells(Storage):
+    """The columns of the matrices, and then those of obs.
+
+    Args:
+        rows: The row of the matrices for each cell; by default, cell i has row i.
+        var: The packed genes. A cache stores them, so it depends on them too.
+    """
+
+    def __init__(
+        self,
+        matrices: Mapping[str, Matrix],
+        obs: pa.RecordBatch,
+        rows: Positions | None = None,
+        var: bytes = b"",
+    ) -> None:
+        load_rows = min((each.load_rows for each in matrices.values()), default=max(len(obs), 1))
+        starts = np.append(np.arange(0, len(obs), load_rows), len(obs))
+        schema = pa.schema([*((name, each.kind) for name, each in matrices.items()), *obs.schema])
+        super().__init__(schema, starts, load_rows=load_rows)
+        self._matrices = dict(matrices)
         self._obs = obs
+        self._rows = rows
+        self._var = var
+
+    def _of_obs(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if name not in self._matrices]
+
+    def _matrices_in(self, names: Iterable[str]) -> dict[str, Matrix]:
+        return {name: self._matrices[name] for name in names if name in self._matrices}
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         return self._read(self.rows_of(number), names)
@@ -77,36 +121,37 @@ class Cells(Storage):
         batch = self._read(wanted, names)
         return pa.record_batch(list(map(_compacted, batch.columns)), schema=batch.schema)
 
-    def _read(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
-        columns = columns_of(arrays.take(self._obs.select(_of_obs(names)), wanted))
-        if MATRIX in names:
-            rows, inverse = np.unique(wanted, return_inverse=True)
-            found = self._read_matrix(rows)
-            columns[MATRIX] = found if np.array_equal(rows, wanted) else found.take(inverse)
-        return assemble(self.schema_of(names), columns)
+    def read_all(self, names: Sequence[str]) -> pa.RecordBatch:
+        return self._read(np.arange(len(self)), names)
 
-    def _read_matrix(self, rows: Positions) -> pa.Array:
-        """Reads in pieces, because a read may also need memory for unselected genes."""
-        pieces = [
-            sparse.with_type(sparse.imported(self._matrix.read(piece)), self._matrix.kind)
-            for piece in np.array_split(rows, max(len(rows) // self.load_rows, 1))
-        ]
-        return pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
+    def _read(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
+        annotations = columns_of(arrays.take(self._obs.select(self._of_obs(names)), wanted))
+        rows = wanted if self._rows is None else self._rows[wanted]
+        matrices = {name: each.take(rows) for name, each in self._matrices_in(names).items()}
+        return assemble(self.schema_of(names), annotations, matrices)
+
+    @property
+    def is_remote(self) -> bool:
+        return any(each.is_remote for each in self._matrices.values())
+
+    def remote_ranges(self, rows: Positions, names: Sequence[str]) -> list[Range]:
+        rows = np.unique(rows if self._rows is None else self._rows[rows])
+        remote = (each for each in self._matrices_in(names).values() if each.is_remote)
+        return [found for each in remote for found in each.remote_ranges(rows)] if len(rows) else []
 
     def row_bytes(self, names: Sequence[str]) -> float:
-        size = sum(bytes_per_row(self._obs.column(name)) for name in _of_obs(names))
-        if MATRIX not in names:
-            return size
-        return size + self._matrix.entries_per_row() * sparse.entry_bytes(self._matrix.kind)
+        size = sum(bytes_per_row(self._obs.column(name)) for name in self._of_obs(names))
+        return size + sum(each.row_bytes() for each in self._matrices_in(names).values())
 
     def sources(self) -> list[Any]:
-        return [self._matrix.sources(), str(self._matrix.kind), self._obs]
+        matrices = [[each.sources(), str(each.kind)] for each in self._matrices.values()]
+        return [matrices, self._obs, self._rows, self._var]
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        return None if MATRIX in names else (pa.table(self._obs.select(names)), None)
+        return None if self._matrices_in(names) else (pa.table(self._obs.select(names)), None)
 
     def _find_categories(self, path: Path) -> pa.Array:
-        if path[0] == MATRIX:
+        if path[0] in self._matrices:
             raise DataError("a matrix has no categories")
         column = self._obs.column(path[0])
         return categories.scan([column], column.type, path[1:])
@@ -120,36 +165,3 @@ def _compacted(column: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(
         used.indices.cast(column.type.index_type), column.dictionary.take(used.dictionary)
     )
-
-
-def _of_obs(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name != MATRIX]
-
-
-def obs_names(obs: str | Iterable[str], own: str) -> list[str]:
-    """Checks the `obs` argument, and removes `own`, the column that is always included."""
-    names = [name for name in dict.fromkeys([obs] if isinstance(obs, str) else obs) if name != own]
-    if MATRIX in names:
-        raise ValueError(f"{MATRIX!r} is the name of the matrix, and cannot be that of obs too")
-    return names
-
-
-def check_obs_names(where: str, names: Sequence[str], present: Sequence[str]) -> None:
-    for name in names:
-        if name not in present:
-            raise DataError(f"{where} has no obs column {name!r}; it has {list(present)}")
-
-
-def as_obs_column(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Converts text to a dictionary of its sorted values, and dictionaries to one common type."""
-    column = arrays.combined(column)
-    is_dictionary = pa.types.is_dictionary(column.type)
-    values = column.dictionary if is_dictionary else column
-    if values.type in (pa.string(), pa.large_string()) or pa.types.is_null(values.type):
-        values = values.cast(pa.large_string())
-    elif not is_dictionary:
-        return column
-    if is_dictionary:
-        return pa.DictionaryArray.from_arrays(column.indices.cast(pa.int32()), values)
-    found = categories.merge([values], values.type, is_dictionary=False)
-    return pa.DictionaryArray.from_arrays(pc.index_in(values, found), found)

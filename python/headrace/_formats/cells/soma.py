@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._formats.cells import gene_names, matrices, tiledb
+from headrace._formats.cells import annotations, column_choice, gene_names, matrices, tiledb
+from headrace._formats.cells.stored import Stored, type_number
 from headrace._table import choosing, sparse, var
 from headrace._table.storage import CHUNK_BYTES, Positions
 from headrace._table.table import Table
@@ -32,29 +33,29 @@ SAMPLED_ROWS = 16
 
 class _Layer(matrices.Matrix):
     def __init__(
-        self, array: Any, location: tiledb.Location, ids: Positions, genes: pd.DataFrame
+        self, array: Any, location: tiledb.Location, ids: Positions, columns: Positions
     ) -> None:
         self._handle = tiledb.Handle(location, location.commits())
         self._ids = ids
-        self._genes = np.ascontiguousarray(genes[JOIN_ID], np.int64)
-        self.var = var.pack(genes)
+        self._genes = columns
         self._height = array.shape[0]
         stored = array.schema.field("soma_data").type
         values = pa.uint8() if stored == pa.bool_() else stored
         self._dtype = np.dtype(values.to_pandas_dtype())
-        self.kind = sparse.type_of(len(genes), values)
+        self.kind = sparse.type_of(len(columns), values)
 
     def sources(self) -> list[Any]:
         location = self._handle.location
-        return [location.name, self._handle.commits or location.timestamp_ms, self.var]
+        return [location.name, self._handle.commits or location.timestamp_ms, self._genes]
 
-    def read(self, rows: Positions) -> tuple[object, ...]:
+    def read(self, rows: Positions) -> pa.Array:
         ids = self._ids[rows]
         location = self._handle.location
         where = f"the cells from {ids[0]} to {ids[-1]} of {location.name}"
         with tiledb.reading(where, location.secrets):
             selection = matrices.Selection(ids, self._genes, len(self._genes))
-            return self._read(self._handle.get(), selection)
+            capsules = self._read(self._handle.get(), selection)
+        return sparse.with_type(sparse.imported(capsules), self.kind)
 
     @abc.abstractmethod
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]: ...
@@ -79,15 +80,15 @@ class _SparseLayer(_Layer):
             for table in tables
             for batch in table.select(["soma_dim_0", "soma_dim_1", "soma_data"]).to_batches()
         )
-        return _core.sparse_from_coo(selection, matrices.type_number(self._dtype), pieces)
+        return _core.sparse_from_coo(selection, type_number(self._dtype), pieces)
 
-    def entries_per_row(self) -> float:
+    def row_bytes(self) -> float:
         """Estimates from a sample, because TileDB's own count may read the whole array."""
         if self._entries_per_row is None and (count := len(self._ids)):
             firsts = (2 * np.arange(SAMPLED_RANGES) + 1) * count // (2 * SAMPLED_RANGES)
             rows = np.unique((firsts[:, None] + np.arange(SAMPLED_ROWS)) % count)
-            self._entries_per_row = len(sparse.imported(self.read(rows)).values) / len(rows)
-        return self._entries_per_row or 0
+            self._entries_per_row = len(self.read(rows).values) / len(rows)
+        return (self._entries_per_row or 0) * sparse.entry_bytes(self.kind)
 
 
 class _DenseLayer(_Layer):
@@ -109,18 +110,31 @@ class _DenseLayer(_Layer):
                 start, band = first, np.ascontiguousarray(found.to_numpy(), self._dtype)
             return band[first - start : first - start + count]
 
-        stored = matrices.Stored(
-            matrices.type_number(self._dtype), self._height, self._columns, read
-        )
+        stored = Stored(type_number(self._dtype), self._height, self._columns, read)
         return _core.sparse_from_dense(selection, stored)
 
-    def entries_per_row(self) -> float:
-        return len(self._genes)
+    def row_bytes(self) -> float:
+        return len(self._genes) * sparse.entry_bytes(self.kind)
+
+
+def _layer_of(
+    array: Any, experiment: tiledb.Location, ids: Positions, columns: Positions
+) -> matrices.Matrix:
+    own = dataclasses.replace(experiment, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms)
+    return (_SparseLayer if array.is_sparse else _DenseLayer)(array, own, ids, columns)
+
+
+def _obsm_columns(where: str, array: Any) -> Positions:
+    """Before TileDB-SOMA 1.15, the shape of a sparse array was only how large it could become."""
+    if array.ndim != 2:
+        raise DataError(f"{where} has {array.ndim} dimensions, and obsm= takes those with two")
+    is_exact = not array.is_sparse or array.tiledbsoma_has_upgraded_shape
+    return np.arange(array.shape[1] if is_exact else array.non_empty_domain()[1][1] + 1)
 
 
 def _member(where: str, what: str, collection: Any, name: str | None) -> Any:
     names = sorted(collection)
-    if not names:
+    if not names and what != "obsm":
         raise DataError(f"{where} has no {what}, and so no matrix")
     if name is None and len(names) > 1:
         raise DataError(f"{where} has the {what}s {names}; choose one with {what}=")
@@ -171,7 +185,7 @@ def _read_obs(
 def _choose_cells(
     where: str, obs: Any, query: Any, names: list[str], condition: str | None, ids: Positions | None
 ) -> pa.RecordBatch:
-    matrices.check_obs_names(where, names, obs.schema.names)
+    annotations.check_names(where, names, obs.schema.names)
     if query is None:
         found = _read_obs(where, obs, [*names, JOIN_ID], condition, ids)
     else:
@@ -180,7 +194,7 @@ def _choose_cells(
             kept = _ids_in(_read_obs(where, obs, [JOIN_ID], condition, ids))
             found = _with_ids(found, kept)
     found = _by_id(found)
-    columns = {name: matrices.as_obs_column(found[name]) for name in names}
+    columns = {name: annotations.coded(found[name]) for name in names}
     return pa.record_batch(columns | {JOIN_ID: arrays.combined(found[JOIN_ID])})
 
 
@@ -193,17 +207,20 @@ def _in_order(where: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame
     return frame.iloc[found]
 
 
-def _choose_genes(where: str, all_genes: Any, query: Any, genes: Any) -> pd.DataFrame:
+def _choose_genes(where: str, all_genes: Any, query: Any, genes: gene_names.Genes) -> pd.DataFrame:
     condition = genes if isinstance(genes, str) else None
     frame = _by_id(all_genes.read(value_filter=condition).concat()).to_pandas(ignore_metadata=True)
     if query is not None:
         frame = frame[np.isin(frame[JOIN_ID], query.var_joinids())]
-    if not isinstance(genes, str | None):
+    name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
+    frame = frame.set_axis(frame[name].to_numpy())
+    if isinstance(genes, gene_names.Mask):
+        frame = frame.iloc[genes.positions_in(where, frame.index)]
+    elif not isinstance(genes, str | None):
         frame = _in_order(where, frame, genes)
     if len(frame) == 0:
         raise DataError(f"none of the genes of {where} is chosen")
-    name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
-    return frame.set_axis(frame[name].to_numpy())
+    return frame
 
 
 def _locate(source: Any, options: Mapping[str, Any] | None) -> tiledb.Location:
@@ -228,11 +245,13 @@ def read_soma(
     obs: Iterable[str] = (),
     obs_filter: str | None = None,
     obs_ids: Any = None,
-    genes: Iterable[str] | Iterable[int] | str | None = None,
+    genes: Any = None,
     *,
+    obsm: Iterable[str] = (),
+    layers: Iterable[str] = (),
     storage_options: Mapping[str, Any] | None = None,
 ) -> Table:
-    """A table of an experiment's cells, by rising id: "X", the obs columns, and "soma_joinid".
+    """A table of cells, by rising id: "X", the chosen layers, obsm and obs, and "soma_joinid".
 
     Args:
         uri_or_experiment_or_query: A path or URL, an open ``Experiment``, or its ``axis_query``.
@@ -242,15 +261,16 @@ def read_soma(
         obs: The columns to give. Those of text or categories come as codes.
         obs_filter: A value filter, such as ``"tissue == 'lung'"``.
         obs_ids: The only ``soma_joinid``s to take.
-        genes: Their names or ids, in order; or a value filter for var.
+        genes: Their names or ids, in order; a mask; or a value filter for var.
+        obsm: The keys to give, each as a column.
+        layers: More layers of X to give, each as a column with the genes of "X".
         storage_options: As for ``read_parquet``; a key with a dot is a setting of TileDB's.
     """
-    source, names = uri_or_experiment_or_query, matrices.obs_names(obs, JOIN_ID)
+    source, choice = uri_or_experiment_or_query, column_choice.checked(obs, layers, obsm, JOIN_ID)
     ids = None if obs_ids is None else _as_ids(obs_ids)
     if not isinstance(obs_filter, str | None):
         raise TypeError(f"obs_filter should be a value filter, but got {obs_filter!r:.60}")
-    if not isinstance(genes, str | None):
-        genes = gene_names.as_index(genes)
+    genes = gene_names.checked(genes)
     query = source if hasattr(source, "var_joinids") else None  # not every version exports its type
     location = _locate(source if query is None else query.experiment, storage_options)
     where = location.name
@@ -259,13 +279,15 @@ def read_soma(
             raise DataError(f"{where} is a {experiment.soma_type}, and has no matrix of cells")
         name = measurement if query is None else query.measurement_name
         chosen = _member(where, "measurement", experiment.get("ms", {}), name)
-        array = _member(where, "layer", chosen.get("X", {}), layer)
-        annotations = _choose_cells(where, experiment["obs"], query, names, obs_filter, ids)
+        keys = {var.MATRIX: layer} | choice.layers
+        stored = {n: _member(where, "layer", chosen.get("X", {}), key) for n, key in keys.items()}
+        cells = _choose_cells(where, experiment["obs"], query, choice.obs, obs_filter, ids)
         frame = _choose_genes(where, chosen["var"], query, genes)
-        matrix = (_SparseLayer if array.is_sparse else _DenseLayer)(
-            array,
-            dataclasses.replace(location, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms),
-            annotations[JOIN_ID].to_numpy(),
-            frame,
-        )
-    return Table(matrices.Cells(matrix, annotations), _var=matrix.var)
+        rows, columns = _ids_in(cells), np.ascontiguousarray(frame[JOIN_ID], np.int64)
+        found = {n: _layer_of(array, location, rows, columns) for n, array in stored.items()}
+        for name, key in choice.obsm.items():
+            array = _member(where, "obsm", chosen.get("obsm", {}), key)
+            own = _obsm_columns(f"obsm {key!r} of {where}", array)
+            found[name] = matrices.WithZeros(_layer_of(array, location, rows, own))
+    packed = var.pack(frame)
+    return Table(matrices.Cells(found, cells, var=packed), _var=packed)

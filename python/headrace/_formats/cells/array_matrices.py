@@ -1,0 +1,248 @@
+"""A matrix of an AnnData, made of arrays in a tree or in memory: dense, CSR or CSC."""
+
+import abc
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from headrace import _core
+from headrace._base.locks import Lock
+from headrace._errors import DataError
+from headrace._formats.cells.matrices import Matrix, Selection
+from headrace._formats.cells.stored import Stored, type_number
+from headrace._formats.cells.tree import Array, RowSpans, Tree, UnreadableError, number_type
+from headrace._io.files import Range
+from headrace._table import sparse
+from headrace._table.storage import CHUNK_BYTES, Positions
+
+MAX_LOAD_ROWS = 1 << 14
+
+
+class InMemory(Array):
+    """A NumPy array of any layout. It is not copied."""
+
+    def __init__(self, name: str, values: NDArray[Any]) -> None:
+        self._values = values
+        self.dtype, self.shape = number_type(name, values.dtype), values.shape
+
+    @contextlib.contextmanager
+    def open(self, spans: RowSpans) -> Iterator[Stored]:
+        def read(first: int, count: int) -> NDArray[Any]:
+            return np.ascontiguousarray(self._values[first : first + count], self.dtype)
+
+        yield Stored(type_number(self.dtype), *(*self.shape, 1)[:2], read=read)
+
+    def identity(self) -> Any:
+        return self._values
+
+    def shared(self) -> pa.Array | None:
+        values = self._values
+        if not (values.flags.c_contiguous and values.flags.aligned and values.dtype.isnative):
+            return None
+        return pa.array(values.reshape(-1).view(self.dtype))
+
+
+def _spans_of(rows: Positions) -> RowSpans:
+    breaks = np.flatnonzero(np.diff(rows) != 1)
+    return np.stack([rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)] + 1], axis=1)
+
+
+class ArrayMatrix(Matrix):
+    """Sparse rows. `choose` must be called before they are read.
+
+    Args:
+        tree: Which has the arrays; None if they are in memory.
+    """
+
+    def __init__(
+        self, tree: Tree | None, name: str, shape: tuple[int, int], *arrays: Array
+    ) -> None:
+        self.tree, self.name, self.shape, self._arrays = tree, name, shape, arrays
+        self.dtype = arrays[-1].dtype
+        self.entries = int(np.prod(arrays[-1].shape, dtype=object))  # at most
+        self.is_remote = tree is not None and not tree.file.is_local
+        self.width = shape[1]
+        self._columns: Positions | None = None
+
+    def select(self, columns: Positions | None) -> None:
+        """Keeps these of the columns that it has now. -1 gives an empty column."""
+        if columns is not None:
+            earlier = self._columns
+            self._columns = columns if earlier is None else np.append(earlier, -1)[columns]
+            self.width = len(columns)
+
+    def choose(self, dtype: np.dtype[Any]) -> None:
+        """Sets the type of the values, which also depends on the other files."""
+        self.kind = sparse.type_of(self.width, pa.from_numpy_dtype(dtype))
+        row_bytes = max(self.entries / max(self.shape[0], 1) * sparse.entry_bytes(self.kind), 1)
+        self.load_rows = max(1, min(int(CHUNK_BYTES / row_bytes), MAX_LOAD_ROWS))
+
+    def row_bytes(self) -> float:
+        entries = min(self.entries / max(self.shape[0], 1), self.width)
+        return entries * sparse.entry_bytes(self.kind)
+
+    def sources(self) -> list[Any]:
+        return [[each.identity() for each in self._arrays], self.name, self._columns]
+
+    def _spans(self, rows: Positions) -> RowSpans:
+        """The parts of the arrays that hold these rows."""
+        return _spans_of(rows)
+
+    def remote_ranges(self, rows: Positions) -> list[Range]:
+        spans = self._spans(rows)
+        return [found for each in self._arrays for found in each.remote_ranges(spans)]
+
+    def read(self, rows: Positions) -> pa.Array:
+        def read() -> tuple[object, ...]:
+            return self._read(Selection(rows, self._columns, self.width))
+
+        try:
+            capsules = self.tree.attempt(read) if self.tree else read()
+        except DataError as error:
+            if str(error).startswith("row "):
+                where = self.tree.file.name if self.tree else "the AnnData"
+                raise DataError(f"{where}, {self.name}, {error}") from None
+            raise DataError(f"rows {rows[0]} to {rows[-1]} of {self.name}: {error}") from error
+        return sparse.with_type(sparse.imported(capsules), self.kind)
+
+    @abc.abstractmethod
+    def _read(self, selection: Selection) -> tuple[object, ...]: ...
+
+    @abc.abstractmethod
+    def shared(self) -> pa.Array | None:
+        """All rows in their own layout and types, if they are in memory and need no copy."""
+
+    def _shared_arrays(self) -> list[pa.Array] | None:
+        found = [each.shared() if isinstance(each, InMemory) else None for each in self._arrays]
+        return found if self._columns is None and all(each is not None for each in found) else None
+
+
+class DenseMatrix(ArrayMatrix):
+    def __init__(self, tree: Tree | None, name: str, values: Array) -> None:
+        rows, columns = values.shape
+        super().__init__(tree, name, (rows, columns), values)
+        self.decoded_rows = min(values.decoded_rows, rows)
+
+    def _read(self, selection: Selection) -> tuple[object, ...]:
+        try:
+            with self._arrays[0].open(self._spans(selection.rows)) as values:
+                return _core.sparse_from_dense(selection, values)
+        except UnreadableError as error:
+            raise DataError(f"row {error.position}: {error}") from None
+
+    def shared(self) -> pa.Array | None:
+        found = self._shared_arrays()
+        return found and pa.FixedSizeListArray.from_arrays(found[0], self.width)
+
+
+def _checked_offsets(indptr: NDArray[Any], count: int, entries: int, line: str) -> Positions:
+    """32-bit offsets wrap around if there are too many entries."""
+    if indptr.dtype.kind not in "iu" or indptr.shape != (count + 1,):
+        raise DataError(
+            f"its indptr should be {count + 1} integers, and is {indptr.shape} of {indptr.dtype}"
+        )
+    offsets: Positions = indptr.astype(np.int64)
+    if indptr.dtype.itemsize == 4 and entries >= 2**31:
+        offsets = np.cumsum(np.diff(offsets, prepend=0).astype(np.int32), dtype=np.int64)
+    problems = {
+        "does not start at 0": offsets[:1] != 0,
+        f"goes beyond the {entries:,} entries": offsets[1:] > entries,
+        "falls": offsets[1:] < offsets[:-1],
+    }
+    for problem, is_bad in problems.items():
+        if is_bad.any():
+            raise DataError(f"{line} {np.argmax(is_bad)}: its indptr {problem}")
+    if offsets[-1] != entries:
+        last = max(count - 1, 0)
+        raise DataError(f"{line} {last}: its indptr ends before the {entries:,} entries do")
+    return offsets
+
+
+class CsrMatrix(ArrayMatrix):
+    _AXIS = 0  # that is compressed
+
+    def __init__(
+        self,
+        tree: Tree | None,
+        name: str,
+        shape: tuple[int, int],
+        indptr: NDArray[Any],
+        indices: Array,
+        values: Array,
+    ) -> None:
+        super().__init__(tree, name, shape, indices, values)
+        if indices.shape != values.shape or indices.dtype.kind == "f":
+            raise DataError("its indices should be integers, one for each of its values")
+        line = ("row", "column")[self._AXIS]
+        offsets = _checked_offsets(indptr, shape[self._AXIS], self.entries, line)
+        # SciPy changes the three arrays together, so a copy of only one would be out of step.
+        self._offsets = offsets if tree else indptr
+
+    def sources(self) -> list[Any]:
+        return [*super().sources(), self._offsets]
+
+    def _spans(self, rows: Positions) -> RowSpans:
+        spans: RowSpans = self._offsets[_spans_of(rows)]
+        return spans[spans[:, 0] < spans[:, 1]]
+
+    def _read(self, selection: Selection) -> tuple[object, ...]:
+        spans, width = self._spans(selection.rows), self.shape[1 - self._AXIS]
+        offsets = np.ascontiguousarray(self._offsets, np.int64)
+        try:
+            with self._arrays[0].open(spans) as indices, self._arrays[1].open(spans) as values:
+                return _core.sparse_from_csr(selection, width, offsets, indices, values)
+        except UnreadableError as error:
+            row = np.searchsorted(offsets, error.position, side="right") - 1
+            raise DataError(f"row {row}: {error}") from None
+
+    def shared(self) -> pa.Array | None:
+        found = self._shared_arrays()
+        return found and sparse.from_arrays(self._offsets, found[0], found[1], self.width)
+
+
+class CscMatrix(CsrMatrix):
+    """A CSC matrix in a tree. It is transposed on first read, and again after unpickling."""
+
+    _AXIS = 1
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.dtype == np.float16:  # which SciPy lacks
+            self.dtype = np.dtype(np.float32)
+        self.is_remote = False  # it is fetched once, and whole
+        self._transposed: CsrMatrix | None = None
+        self._lock = Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_transposed": None}
+
+    def _transpose(self) -> CsrMatrix:
+        import scipy.sparse
+
+        rows, columns = self.shape
+        by_column = Selection(np.arange(columns), None, rows)
+        try:  # the C library checks the indices, which SciPy would trust
+            lists = sparse.imported(super()._read(by_column))
+        except DataError as error:
+            message = str(error).replace("row", "column", 1).replace(" columns", " rows")
+            raise ValueError(message) from None
+        indices, values = (member.to_numpy() for member in lists.values.flatten())
+        matrix = (values.astype(self.dtype, copy=False), indices, self._offsets)
+        csr = scipy.sparse.csc_array(matrix, self.shape).tocsr()
+        csr.indptr = csr.indptr.astype(np.int64)
+        return of_scipy(self.name, csr)
+
+    def _read(self, selection: Selection) -> tuple[object, ...]:
+        with self._lock:
+            self._transposed = self._transposed or self._transpose()
+        return self._transposed._read(selection)
+
+
+def of_scipy(name: str, csr: Any) -> CsrMatrix:
+    used = slice(max(csr.indptr[-1], 0))  # the arrays may have room to spare
+    parts = InMemory(name, csr.indices[used]), InMemory(name, csr.data[used])
+    return CsrMatrix(None, name, csr.shape, csr.indptr, *parts)
