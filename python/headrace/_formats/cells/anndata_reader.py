@@ -16,6 +16,7 @@ from headrace._formats.cells.anndata_object import ObjectSource
 from headrace._formats.cells.anndata_source import OBS_NAME, Part, scan
 from headrace._formats.cells.column_choice import Choice
 from headrace._formats.cells.hdf5 import Hdf5Tree
+from headrace._formats.cells.matrices import as_table
 from headrace._formats.cells.tree import Tree
 from headrace._formats.dataset import with_shared_categories
 from headrace._io import finder
@@ -108,7 +109,7 @@ def _read(
     dense = [
         name for name in counts if pa.types.is_fixed_size_list(storage.schema.field(name).type)
     ]
-    return Table(storage, dict.fromkeys(dense, Dense()), _var=var.pack(frame))
+    return as_table(storage, frame, dict.fromkeys(dense, Dense()))
 
 
 def read_anndata(

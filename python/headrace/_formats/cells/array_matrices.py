@@ -66,6 +66,7 @@ class ArrayMatrix(Matrix):
         self.entries = int(np.prod(arrays[-1].shape, dtype=object))  # at most
         self.is_remote = tree is not None and not tree.file.is_local
         self.width = shape[1]
+        self.decoded_rows = 1  # how many rows the average compressed chunk has
         self._columns: Positions | None = None
 
     def select(self, columns: Positions | None) -> None:
@@ -109,6 +110,13 @@ class ArrayMatrix(Matrix):
             raise DataError(f"rows {rows[0]} to {rows[-1]} of {self.name}: {error}") from error
         return sparse.with_type(sparse.imported(capsules), self.kind)
 
+    def inflated_bytes(self) -> int:
+        return self.entries * sum(each.dtype.itemsize for each in self._arrays)
+
+    @abc.abstractmethod
+    def chunk_starts(self) -> Positions:
+        """The first row that begins in each compressed chunk."""
+
     @abc.abstractmethod
     def _read(self, selection: Selection) -> tuple[object, ...]: ...
 
@@ -125,7 +133,10 @@ class DenseMatrix(ArrayMatrix):
     def __init__(self, tree: Tree | None, name: str, values: Array) -> None:
         rows, columns = values.shape
         super().__init__(tree, name, (rows, columns), values)
-        self.decoded_rows = min(values.decoded_rows, rows)
+        self.decoded_rows = max(1, min(values.decoded_rows, rows))
+
+    def chunk_starts(self) -> Positions:
+        return np.arange(0, self.shape[0], self.decoded_rows)
 
     def _read(self, selection: Selection) -> tuple[object, ...]:
         try:
@@ -181,6 +192,13 @@ class CsrMatrix(ArrayMatrix):
         offsets = _checked_offsets(indptr, shape[self._AXIS], self.entries, line)
         # SciPy changes the three arrays together, so a copy of only one would be out of step.
         self._offsets = offsets if tree else indptr
+        self._chunk_entries = max(indices.decoded_rows, values.decoded_rows)
+        if self._chunk_entries > 1:
+            self.decoded_rows = max(1, shape[0] // max(-(-self.entries // self._chunk_entries), 1))
+
+    def chunk_starts(self) -> Positions:
+        firsts = np.searchsorted(self._offsets, np.arange(0, self.entries + 1, self._chunk_entries))
+        return np.unique(firsts[firsts < self.shape[0]])
 
     def sources(self) -> list[Any]:
         return [*super().sources(), self._offsets]
@@ -213,7 +231,7 @@ class CscMatrix(CsrMatrix):
         super().__init__(*arguments)
         if self.dtype == np.float16:  # which SciPy lacks
             self.dtype = np.dtype(np.float32)
-        self.is_remote = False  # it is fetched once, and whole
+        self.is_remote, self.decoded_rows = False, 1  # it is read once, and whole
         self._transposed: CsrMatrix | None = None
         self._lock = Lock()
 

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import math
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,14 +12,26 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from headrace import _core
 from headrace._errors import DataError
-from headrace._formats.cells.stored import DEFLATED, SHUFFLED, Stored, type_number
+from headrace._formats.cells.stored import (
+    BLOSC,
+    DEFLATED,
+    SHUFFLED,
+    ZSTD,
+    Stored,
+    can_decode,
+    type_number,
+)
 from headrace._formats.cells.tree import Array, Node, RowSpans, Tree, UnreadableError, number_type
 from headrace._io import forks
 from headrace._io.files import File, Range
 
-_FILTERS = {h5py.h5z.FILTER_SHUFFLE: SHUFFLED, h5py.h5z.FILTER_DEFLATE: DEFLATED}
+_FILTERS = {
+    h5py.h5z.FILTER_SHUFFLE: SHUFFLED,
+    h5py.h5z.FILTER_DEFLATE: DEFLATED,
+    32001: BLOSC,
+    32015: ZSTD,
+}
 MAX_CHUNKS = 1 << 26  # h5py reads an array that has more chunks
 H5PY_CACHE_BYTES = 32 << 20
 
@@ -40,7 +51,7 @@ def _filters_of(dataset: h5py.Dataset) -> list[tuple[Any, ...]]:
 
 
 def _list_chunks(root: h5py.File, dataset: h5py.Dataset) -> NDArray[np.int64] | None:
-    """The offset, the size and the skipped filters of each chunk, or None if h5py must find them."""
+    """The offset, the size and the skipped filters of each chunk; None if h5py must find them."""
     plist = dataset.id.get_create_plist()
     is_here = (
         dataset.size
@@ -116,7 +127,6 @@ class _Located(_Dataset):
         self, file: File, name: str, dataset: h5py.Dataset, chunks: NDArray[np.int64]
     ) -> None:
         super().__init__(file, name, dataset)
-        self._file_type: np.dtype[Any] = dataset.dtype
         self._chunks = chunks.reshape(len(chunks), -1, 3)  # by row and column
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._reads_parts = not self._filters and self._chunk_shape[1:] == self.shape[1:]
@@ -139,6 +149,9 @@ class _Located(_Dataset):
     def remote_ranges(self, spans: RowSpans) -> list[Range]:
         return [Range(self._file, *each) for each in self._byte_spans(spans)]
 
+    def _open_remote(self, spans: RowSpans) -> contextlib.AbstractContextManager[pa.NativeFile]:
+        return self._file.open(self._byte_spans(spans))
+
 
 class _ForC(_Located):
     """A dataset that the C library decodes."""
@@ -152,9 +165,10 @@ class _ForC(_Located):
     @staticmethod
     def can_read(dataset: h5py.Dataset) -> bool:
         filters = [_FILTERS.get(each[0], 0) for each in _filters_of(dataset)]
+        codecs = filters[1:] if filters[:1] == [SHUFFLED] else filters
         return (
-            filters in ([], [SHUFFLED], [DEFLATED], [SHUFFLED, DEFLATED])
-            and (DEFLATED not in filters or _core.FEATURES["inflate"])
+            codecs in ([], [DEFLATED], [ZSTD], [BLOSC])
+            and can_decode(sum(codecs))
             and dataset.dtype == number_type(dataset.name, dataset.dtype)
         )
 
@@ -162,30 +176,22 @@ class _ForC(_Located):
     def open(self, spans: RowSpans) -> Iterator[Stored]:
         rows, columns = (*self._chunk_shape, 0)[:2]
         stored = self._stored(chunk_rows=rows, chunk_columns=columns, chunks=self._chunks)
-        descriptor = os.open(self._file.name, os.O_RDONLY)
-        try:
-            yield stored._replace(fd=descriptor)
-        finally:
-            os.close(descriptor)
-
-
-class _RemoteContiguous(_Located):
-    @contextlib.contextmanager
-    def open(self, spans: RowSpans) -> Iterator[Stored]:
-        def read(first: int, count: int) -> NDArray[Any]:
-            offset = int(self._chunks[0, 0, 0]) + first * self._row_bytes
-            data = _read_at(opened, offset, count * self._row_bytes)
-            return np.asarray(np.frombuffer(data, self._file_type), self.dtype)
-
-        with self._file.open(self._byte_spans(spans)) as opened:
-            yield self._stored(read=read)
+        if self._file.is_local:
+            with open(self._file.name, "rb", buffering=0) as local:
+                yield stored._replace(fd=local.fileno())
+        else:
+            with self._open_remote(spans) as remote:
+                yield stored._replace(fetch=lambda _, offset, size: _read_at(remote, offset, size))
 
 
 class _RemoteChunks(_Located):
     """h5py decodes the fetched chunks from a file in memory, so it never waits for the network."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self, file: File, name: str, dataset: h5py.Dataset, chunks: NDArray[np.int64]
+    ) -> None:
+        super().__init__(file, name, dataset, chunks)
+        self._file_type: np.dtype[Any] = dataset.dtype
         self._reads_parts = False
 
     def _create(self, root: h5py.File) -> h5py.h5d.DatasetID:
@@ -202,7 +208,7 @@ class _RemoteChunks(_Located):
         _register_plugins()
         with h5py.File(io.BytesIO(), "w", rdcc_nbytes=H5PY_CACHE_BYTES) as root:
             copy = self._create(root)
-            with self._file.open(self._byte_spans(spans)) as opened:
+            with self._open_remote(spans) as opened:
                 for row in np.unique(self._by_chunk(spans)[0]).tolist():
                     for column, (offset, size, skipped) in enumerate(self._chunks[row].tolist()):
                         corner = [
@@ -225,17 +231,11 @@ class Hdf5Tree(Tree):
 
     def array(self, root: Node, name: str) -> Array:
         file, dataset = self.file, root[name]
+        if _ForC.can_read(dataset) and (chunks := _list_chunks(root, dataset)) is not None:
+            return _ForC(file, name, dataset, chunks)
         for each, *_ in _filters_of(dataset):
             if not h5py.h5z.filter_avail(each):
                 raise DataError(f"it needs HDF5's filter {each}; installing hdf5plugin adds most")
-        kind: type[_Located]
-        if _ForC.can_read(dataset) and file.is_local:
-            kind = _ForC
-        elif file.is_local:
+        if file.is_local or not dataset.chunks or (chunks := _list_chunks(root, dataset)) is None:
             return _Dataset(file, name, dataset)
-        else:
-            kind = _RemoteChunks if dataset.chunks else _RemoteContiguous
-        chunks = _list_chunks(root, dataset)
-        return (
-            _Dataset(file, name, dataset) if chunks is None else kind(file, name, dataset, chunks)
-        )
+        return _RemoteChunks(file, name, dataset, chunks)

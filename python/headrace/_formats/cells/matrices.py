@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._io.files import Range
-from headrace._table import categories, sparse
+from headrace._table import categories, sparse, var
+from headrace._table.derived import Selected
 from headrace._table.storage import Path, Positions, Resident, Storage, bytes_per_row
+from headrace._table.table import Table
 from headrace._table.values import arrays
 from headrace._table.values.arrays import assemble, columns_of
 
@@ -85,19 +87,13 @@ class WithZeros(Matrix):
 
 
 class Cells(Storage):
-    """The columns of the matrices, and then those of obs.
-
-    Args:
-        rows: The row of the matrices for each cell; by default, cell i has row i.
-        var: The packed genes. A cache stores them, so it depends on them too.
-    """
+    """`rows` has the row of the matrices for each cell; by default, cell i has row i."""
 
     def __init__(
         self,
         matrices: Mapping[str, Matrix],
         obs: pa.RecordBatch,
         rows: Positions | None = None,
-        var: bytes = b"",
     ) -> None:
         load_rows = min((each.load_rows for each in matrices.values()), default=max(len(obs), 1))
         starts = np.append(np.arange(0, len(obs), load_rows), len(obs))
@@ -106,7 +102,6 @@ class Cells(Storage):
         self._matrices = dict(matrices)
         self._obs = obs
         self._rows = rows
-        self._var = var
 
     def _of_obs(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self._matrices]
@@ -145,7 +140,7 @@ class Cells(Storage):
 
     def sources(self) -> list[Any]:
         matrices = [[each.sources(), str(each.kind)] for each in self._matrices.values()]
-        return [matrices, self._obs, self._rows, self._var]
+        return [matrices, self._obs, self._rows]
 
     def resident(self, names: Sequence[str]) -> Resident | None:
         return None if self._matrices_in(names) else (pa.table(self._obs.select(names)), None)
@@ -155,6 +150,22 @@ class Cells(Storage):
             raise DataError("a matrix has no categories")
         column = self._obs.column(path[0])
         return categories.scan([column], column.type, path[1:])
+
+
+class _WithGenes(Selected):
+    """A cache stores var, and so depends on it."""
+
+    def __init__(self, base: Storage, packed: bytes) -> None:
+        super().__init__(base, base.schema.names)
+        self._packed = packed
+
+    def sources(self) -> list[Any]:
+        return [self._base, self._packed]
+
+
+def as_table(cells: Storage, genes: Any, fields: Mapping[str, Any] | None = None) -> Table:
+    packed = var.pack(genes)
+    return Table(_WithGenes(cells, packed), fields, _var=packed)
 
 
 def _compacted(column: pa.Array) -> pa.Array:

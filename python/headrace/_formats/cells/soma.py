@@ -289,5 +289,4 @@ def read_soma(
             array = _member(where, "obsm", chosen.get("obsm", {}), key)
             own = _obsm_columns(f"obsm {key!r} of {where}", array)
             found[name] = matrices.WithZeros(_layer_of(array, location, rows, own))
-    packed = var.pack(frame)
-    return Table(matrices.Cells(found, cells, var=packed), _var=packed)
+    return matrices.as_table(matrices.Cells(found, cells), frame)

@@ -1,4 +1,4 @@
-"""Dense matrices whose compressed chunks have many more rows than a shuffled block.
+"""Matrices whose compressed chunks have many more rows than a shuffled block.
 
 Reading blocks from them would inflate each chunk many times in an epoch. Instead, a row of chunks
 is inflated once, and its sparse rows are kept in a temporary file.
@@ -17,32 +17,38 @@ from headrace._formats.cells.array_matrices import ArrayMatrix, DenseMatrix
 from headrace._formats.cells.matrices import Matrix
 from headrace._io.files import Range
 from headrace._table.ordering import BLOCK_ROWS
-from headrace._table.storage import Positions, Storage, part_containing, starts_of
+from headrace._table.storage import CHUNK_BYTES, Positions, Storage, part_containing, starts_of
 from headrace._table.temporary import row_store
 
-MIN_BYTES = 1 << 20  # of dense rows that are inflated together; smaller matrices need no file
-MAX_BYTES = 256 << 20  # a larger row of chunks is inflated once for each such part of it
+MIN_BYTES = 1 << 20  # that are inflated together; smaller matrices need no file
+MAX_BYTES = 256 << 20  # a larger row of dense chunks is inflated once for each such part of it
+CSR_CHUNKS = 8  # that are inflated together at most; the last row ends in the next one
 MOST_WASTE = 0.25  # the share of all rows that may be inflated in vain before the file is used
 
 _NAMES = ["rows"]
 
 
-def _dense_row_bytes(matrix: DenseMatrix) -> int:
-    return matrix.shape[1] * matrix.dtype.itemsize
+def _is_tall(matrix: ArrayMatrix) -> bool:
+    """A block of CSR rows usually needs two chunks, however small they are."""
+    return matrix.decoded_rows > BLOCK_ROWS * (1 if isinstance(matrix, DenseMatrix) else 2)
 
 
-def _starts_in(matrix: DenseMatrix) -> Positions:
-    height, size = matrix.decoded_rows, matrix.decoded_rows * _dense_row_bytes(matrix)
+def _starts_in(matrix: ArrayMatrix) -> Positions:
+    """The first of each run of rows that is inflated together."""
+    firsts, height = matrix.chunk_starts(), matrix.decoded_rows
+    size = max(matrix.inflated_bytes() * height // matrix.shape[0], 1)
+    together = max(1, MIN_BYTES // size)
+    if not isinstance(matrix, DenseMatrix):
+        return firsts[:: max(together, min(CHUNK_BYTES // size, CSR_CHUNKS))]
     parts = min(-(-size // MAX_BYTES), height)
-    firsts = np.arange(0, matrix.shape[0], height * max(1, MIN_BYTES // size))
-    starts: Positions = (firsts[:, None] + np.arange(parts) * height // parts).reshape(-1)
+    starts: Positions = (firsts[::together, None] + np.arange(parts) * height // parts).reshape(-1)
     return starts[starts < matrix.shape[0]]
 
 
 class _Inflated(Storage):
     """The rows of several matrices, so that they share one file. A chunk is a row of theirs."""
 
-    def __init__(self, matrices: Sequence[DenseMatrix]) -> None:
+    def __init__(self, matrices: Sequence[ArrayMatrix]) -> None:
         self._matrices = matrices
         self._firsts = starts_of([each.shape[0] for each in matrices])
         starts = [_starts_in(each) + at for each, at in zip(matrices, self._firsts, strict=False)]
@@ -53,7 +59,7 @@ class _Inflated(Storage):
         with contextlib.suppress(OSError):  # it is opened now, so that new processes share it
             row_store.open_file(self, _NAMES)
 
-    def _locate(self, rows: Positions) -> tuple[DenseMatrix, Positions]:
+    def _locate(self, rows: Positions) -> tuple[ArrayMatrix, Positions]:
         number = part_containing(self._firsts, rows[0])
         return self._matrices[number], rows - self._firsts[number]
 
@@ -81,8 +87,9 @@ class _Inflated(Storage):
 
     def rows_of_matrix(self, number: int, rows: Positions) -> pa.Array:
         matrix = self._matrices[number]
-        height = matrix.decoded_rows
-        self._wasted_rows += max(len(np.unique(rows // height)) * height - len(rows), 0)
+        inflated = len(np.unique(rows // matrix.decoded_rows)) * matrix.decoded_rows
+        if inflated > 1.5 * len(rows):
+            self._wasted_rows += inflated - len(rows)
         if self._has_room and self._wasted_rows > MOST_WASTE * len(self):
             try:
                 store = self._once("store", lambda: row_store.RowStore(self, (self, None), _NAMES))
@@ -96,7 +103,7 @@ class _Inflated(Storage):
                 return found
         return matrix.read(rows)
 
-    def _give_up(self, matrix: DenseMatrix) -> None:
+    def _give_up(self, matrix: ArrayMatrix) -> None:
         with self._lock:
             had_room, self._has_room = self._has_room, False
             self._memo.clear()
@@ -110,7 +117,7 @@ class _Inflated(Storage):
 
 
 class _Tall(Matrix):
-    def __init__(self, matrix: DenseMatrix, inflated: _Inflated, number: int) -> None:
+    def __init__(self, matrix: ArrayMatrix, inflated: _Inflated, number: int) -> None:
         self._matrix, self._inflated, self._number = matrix, inflated, number
         self.kind, self.load_rows, self.is_remote = matrix.kind, matrix.load_rows, matrix.is_remote
 
@@ -126,8 +133,8 @@ class _Tall(Matrix):
 
 def inflated_once(matrices: Sequence[ArrayMatrix]) -> list[Matrix]:
     """The same matrices, which are the parts of one column."""
-    tall = [m for m in matrices if isinstance(m, DenseMatrix) and m.decoded_rows > BLOCK_ROWS]
-    if sum(each.shape[0] * _dense_row_bytes(each) for each in tall) <= MIN_BYTES:
+    tall = list(filter(_is_tall, matrices))
+    if sum(each.inflated_bytes() for each in tall) <= MIN_BYTES:
         return list(matrices)
     inflated = _Inflated(tall)
     wrapped: dict[Matrix, Matrix] = {m: _Tall(m, inflated, n) for n, m in enumerate(tall)}

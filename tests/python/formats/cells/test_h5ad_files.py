@@ -150,7 +150,7 @@ def test_numbers_are_widened(tmp_path):
     np.testing.assert_array_equal(whole(table)["n"], [1, 0.5, np.nan, 3])
 
 
-@pytest.mark.parametrize("columns", [[[1], ["t"]], [[-1], np.uint64([2**63])]])
+@pytest.mark.parametrize("columns", [[[0.5], [2**53 + 1]], [[-1], np.uint64([2**63])]])
 def test_a_column_that_is_unlike_the_others_names_its_file(tmp_path, columns):
     with pytest.raises(hr.DataError, match=r"column 'n' .*[01].h5ad.* out of obs="):
         with_columns(tmp_path, columns)
