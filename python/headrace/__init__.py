@@ -25,7 +25,7 @@ from headrace._worker.stats import Stats
 
 if TYPE_CHECKING:
     from headrace._formats.arrow.reader import read_arrow
-    from headrace._formats.cells.h5ad import read_h5ad
+    from headrace._formats.cells.anndata_reader import read_anndata, read_h5ad
     from headrace._formats.cells.soma import read_soma
     from headrace._formats.csv.reader import read_csv
     from headrace._formats.image_folder import read_images
@@ -66,6 +66,7 @@ __all__ = [
     "concat",
     "from_arrow",
     "install",
+    "read_anndata",
     "read_arrow",
     "read_csv",
     "read_h5ad",
@@ -86,9 +87,10 @@ _MODULES = {
     "Table": "_table.table",
     "concat": "_table.table",
     "from_arrow": "_formats.in_memory",
+    "read_anndata": "_formats.cells.anndata_reader",
     "read_arrow": "_formats.arrow.reader",
     "read_csv": "_formats.csv.reader",
-    "read_h5ad": "_formats.cells.h5ad",
+    "read_h5ad": "_formats.cells.anndata_reader",
     "read_images": "_formats.image_folder",
     "read_jsonl": "_formats.json.reader",
     "read_parquet": "_formats.parquet.reader",
