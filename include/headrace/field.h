@@ -14,6 +14,7 @@ extern "C" {
 
 enum {
     HR_MAX_STACKED = 1 << 20,
+    HR_MAX_PADDED_AXES = 30,
 };
 
 /* A column that has no field is batched as follows.
@@ -56,7 +57,34 @@ typedef struct hr_views_options {
     size_t n_images; /* from 1 to HR_MAX_VIEWS */
 } hr_views_options;
 
-/* How one column is batched. If the column holds lists, the padding applies to the outermost ones,
+/* What it means if the first value of a row is negative. Tahoe-100M begins each cell that way. */
+typedef enum hr_marker {
+    HR_MARKER_REFUSED, /* the batch fails with HR_INVALID, even if bad rows are skipped */
+    HR_MARKER_DROPPED, /* the entry is a marker, and is left out */
+    HR_MARKER_ABSENT,  /* it is an ordinary value */
+} hr_marker;
+
+/* The columns from which a field with a width makes a new one. There is either one column of sparse
+ * or dense rows, or else a column of lists of indices and then one of lists of values. In each row
+ * those two lists must have the same length, and a null list is empty. */
+typedef struct hr_matrix_inputs {
+    size_t struct_size;
+    const char *const *columns;
+    int32_t n_columns; /* 1 or 2 */
+    hr_marker marker;  /* only with two columns */
+} hr_matrix_inputs;
+
+/* A row becomes a list of the tokens of its non-zero values, by falling score, and by rising index
+ * where scores are equal. A score is value / scale, in float64. A value of NaN is an error. */
+typedef struct hr_ranks_options {
+    size_t struct_size;
+    const int32_t *tokens; /* one for each index below the width; if negative, it is left out */
+    const double *scales;  /* as many, positive and finite where there is a token; NULL for 1 */
+    const int32_t *first;  /* a token that begins each list, or NULL */
+    const int32_t *last;   /* one that ends it. Truncation keeps both. */
+} hr_ranks_options;
+
+/* How one column is batched. If the column holds lists, the padding applies to those of one axis,
  * and the type, the fill, the categories and the image apply to the values inside. */
 typedef struct hr_field_options {
     size_t struct_size;
@@ -81,10 +109,11 @@ typedef struct hr_field_options {
     const int64_t *category_codes; /* by default, category i has the code i */
     const int64_t *unknown;        /* the code of any other value, which is otherwise an error */
 
-    /* With a width, the column holds sparse rows: lists of structs of an index and a value, in any
-     * order. Values with the same index are added up, and a null row is empty. The rows become
-     * fixed-size lists, of float32 by default. With HR_FIELD_SPARSE they stay lists of structs,
-     * with int32 indices in increasing order. */
+    /* With a width, the column holds the rows of a matrix. Sparse rows are lists of structs of an
+     * index and a value, in any order; values with the same index are added up. Dense rows are
+     * lists of `width` numbers. A null row is all zeros. The rows become fixed-size lists, of
+     * float32 by default. With HR_FIELD_SPARSE they become lists of structs, with int32 indices in
+     * increasing order. */
     int64_t width;    /* at most INT32_MAX */
     double normalize; /* each row is scaled to this sum, unless its own sum is 0 */
 
@@ -97,6 +126,17 @@ typedef struct hr_field_options {
     const hr_stack_options *stack;
 
     const hr_views_options *views; /* instead of `image` */
+
+    /* These two need `padding`. The axis counts levels of lists: 0 is the outermost, and -1 the
+     * innermost. On every other axis, all lists of a batch must have one length. A null or empty
+     * row is all padding. The mask has only the padded axis. */
+    int64_t pad_axis;
+    const char *lengths; /* names a column of int64 to add after the mask: the truncated lengths */
+
+    /* These two need a width. With inputs, the field makes a new column as a stack does. With
+     * ranks, it takes a type, which is int64 by default, and the options for padding. */
+    const hr_matrix_inputs *inputs;
+    const hr_ranks_options *ranks;
 } hr_field_options;
 
 #ifdef __cplusplus

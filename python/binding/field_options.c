@@ -89,6 +89,21 @@ static const member stack_members[] = {
     END(hr_stack_options),
 };
 
+static const member inputs_members[] = {
+    MEMBER(hr_matrix_inputs, columns, read_texts),
+    MEMBER(hr_matrix_inputs, n_columns, read_integer),
+    MEMBER(hr_matrix_inputs, marker, read_integer),
+    END(hr_matrix_inputs),
+};
+
+static const member ranks_members[] = {
+    MEMBER(hr_ranks_options, tokens, read_bytes),
+    MEMBER(hr_ranks_options, scales, read_bytes),
+    MEMBER(hr_ranks_options, first, read_bytes),
+    MEMBER(hr_ranks_options, last, read_bytes),
+    END(hr_ranks_options),
+};
+
 static const member field_members[] = {
     MEMBER(hr_field_options, path, read_text),
     MEMBER(hr_field_options, flags, read_integer),
@@ -108,6 +123,10 @@ static const member field_members[] = {
     OPTIONS(hr_field_options, image, image_members),
     OPTIONS(hr_field_options, stack, stack_members),
     OPTIONS(hr_field_options, views, views_members),
+    MEMBER(hr_field_options, pad_axis, read_integer),
+    MEMBER(hr_field_options, lengths, read_text),
+    OPTIONS(hr_field_options, inputs, inputs_members),
+    OPTIONS(hr_field_options, ranks, ranks_members),
     END(hr_field_options),
 };
 

@@ -15,6 +15,7 @@ from headrace._fields.collate import collate
 from headrace._fields.crops import PaddedCrop, RandomCrop
 from headrace._fields.image import Image, Mask, Views
 from headrace._fields.pad import Pad
+from headrace._fields.ranks import Ranks
 from headrace._fields.sparse import Dense, Sparse
 from headrace._fields.values import Json, Stack, Values
 from headrace._loader import Loader
@@ -52,6 +53,7 @@ __all__ = [
     "Pad",
     "PaddedCrop",
     "RandomCrop",
+    "Ranks",
     "Sparse",
     "Stack",
     "Stats",

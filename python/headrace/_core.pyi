@@ -43,14 +43,16 @@ class Collator:
         items: tuple[Any, ...],
         value_as: Callable[[int, int], bytes],  # the padding, in a type
         dtype: tuple[int, int],  # (0, 0) for the items' own
+        axis: int,
         on_left: bool,
         multiple_of: int,
         max_length: int,
         wants_mask: bool,
+        wants_lengths: bool,
         codes: Mapping[Any, int] | None,  # for the elements of lists
         /,
-    ) -> tuple[Any, Any]:
-        """An array and its mask; NotImplemented unless the items are all of one plain kind."""
+    ) -> list[Any]:
+        """The wanted arrays; NotImplemented unless the items are all of one plain kind."""
     def encode(self, tokens: tuple[Any, ...], codes: Mapping[Any, int], /) -> Any: ...
     def add_image(self, processor: ImageProcessor, /) -> bool:
         """Write its result into the batch that is being fetched, if it is like those before."""

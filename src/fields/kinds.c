@@ -6,6 +6,7 @@
 static const hr_field_kind *const kinds[] = {
     /* These take a whole column. */
     &hr_stack_kind,
+    &hr_ranks_kind,
     &hr_sparse_kind,
     &hr_dense_kind,
 
@@ -16,6 +17,7 @@ static const hr_field_kind *const kinds[] = {
     &hr_dictionary_kind,
     &hr_padded_kind,
     &hr_fixed_list_kind,
+    &hr_even_list_kind,
     &hr_list_kind,
 
     /* These take the values inside any lists. The last applies to everything. */

@@ -217,7 +217,7 @@ class Table(BaseTable):
         """Sets how columns are batched. None restores a column's default."""
         if self._step:
             return _defer(self._length, _with_fields, self, fields)
-        chosen = field_choice.changed(self.schema, self._fields, fields)
+        chosen = field_choice.changed(self.schema, self._fields, fields, self._var)
         return Table(self._storage, chosen, self._transform, self._var)
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Table":
