@@ -5,22 +5,6 @@
 
 #include <stdlib.h>
 
-#define STREAM "arrow_array_stream"
-
-static bool handler_has_raised(void *context) {
-    PyThreadState **thread = (PyThreadState **)context;
-    PyEval_RestoreThread(*thread);
-    bool has_raised = PyErr_CheckSignals() < 0;
-    *thread = PyEval_SaveThread();
-    return has_raised;
-}
-
-static void free_stream(PyObject *capsule) {
-    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM);
-    if (stream->release) stream->release(stream);
-    free(stream);
-}
-
 /* As the other readers do, it raises FileNotFoundError if there is nothing to read. */
 static void raise_failure(PyObject *module, hr_status status, const hr_error *err) {
     if (status == HR_SYSTEM)
@@ -47,9 +31,9 @@ PyObject *read_image_folder(PyObject *module, PyObject *arguments) {
     const char *folder;
     int wants_metadata;
     if (!PyArg_ParseTuple(arguments, "yp", &folder, &wants_metadata)) return NULL;
-    PyObject *capsule = new_capsule(sizeof(struct ArrowArrayStream), STREAM, free_stream);
+    struct ArrowArrayStream *stream;
+    PyObject *capsule = new_stream_capsule(&stream);
     if (!capsule) return NULL;
-    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, STREAM);
     hr_error err;
     char **metadata = NULL;
     PyThreadState *thread = PyEval_SaveThread();

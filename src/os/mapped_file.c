@@ -19,6 +19,7 @@ static pthread_once_t once = PTHREAD_ONCE_INIT;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static hr_bytes open_files; /* of hr_mapped_file *, by falling address, as the kernel gives them */
 static atomic_long least_shared_bytes; /* since pages were last released */
+static size_t exempt_bytes;            /* of the files that keep their pages; needs the lock */
 static atomic_bool is_in_use;
 static atomic_bool has_set_handler; /* in this process */
 static struct sigaction earlier_action;
@@ -137,6 +138,7 @@ static void forget(const hr_mapped_file *file) {
         memmove((void *)(files + at), (void *)(files + at + 1), (count - at - 1) * sizeof *files);
         open_files.size -= sizeof *files;
     }
+    if (file->keeps_pages) exempt_bytes -= file->size;
     if (open_files.size == 0) hr_bytes_free(&open_files);
     release_lock();
 }
@@ -144,6 +146,7 @@ static void forget(const hr_mapped_file *file) {
 static hr_status map(hr_mapped_file *file, int fd, hr_error *err) {
     if (fstat(fd, &file->as_mapped) != 0) return hr_fail_os(err, errno, "examining a file");
     file->size = (size_t)file->as_mapped.st_size;
+    if (file->size == 0 && S_ISREG(file->as_mapped.st_mode)) return HR_OK;
     void *data = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
         return hr_fail_os(err, errno,
@@ -177,6 +180,13 @@ void hr_mapped_file_close(hr_mapped_file *file) {
         munmap(file->data, file->size);
     }
     free(file);
+}
+
+void hr_mapped_file_keep_pages(hr_mapped_file *file) {
+    take_lock();
+    file->keeps_pages = file->size <= HR_MOST_KEPT_BYTES - exempt_bytes;
+    if (file->keeps_pages) exempt_bytes += file->size;
+    release_lock();
 }
 
 hr_mapped_file *hr_mapped_file_at(const void *address) {
@@ -267,17 +277,47 @@ static void release_pages(void) {
 }
 
 hr_status hr_file_guard_begin(hr_file_guard *guard, hr_error *err) {
-    if (guard->files.size == 0) return HR_OK;
-    remove_repeats(&guard->files);
-    HR_TRY(check(guard, err));
-    set_handler();
+    if (!is_in_use) return HR_OK;
+    if (guard->files.size) {
+        remove_repeats(&guard->files);
+        HR_TRY(check(guard, err));
+        set_handler();
+    }
     return pthread_setspecific(guard_key, guard) == 0 ? HR_OK : hr_fail_memory(err, "a guard");
 }
 
+/* The guard's files stay in the order of remove_repeats. */
+hr_status hr_file_guard_extend(hr_mapped_file *file, hr_error *err) {
+    if (file->size == 0) return HR_OK;
+    hr_file_guard *guard = pthread_getspecific(guard_key);
+    if (!guard) return hr_fail(err, HR_INVALID, "%s is being read without a guard", file->path);
+    size_t count = count_of(&guard->files);
+    size_t at = 0;
+    for (size_t end = count; at < end;) {
+        size_t middle = at + (end - at) / 2;
+        const hr_mapped_file *other = files_in(&guard->files)[middle];
+        if (other == file) return HR_OK;
+        if ((uintptr_t)other < (uintptr_t)file)
+            at = middle + 1;
+        else
+            end = middle;
+    }
+    if (count == 0) set_handler();
+    HR_TRY(hr_file_guard_add(guard, file, err));
+    hr_mapped_file **files = files_in(&guard->files);
+    memmove((void *)(files + at + 1), (void *)(files + at), (count - at) * sizeof *files);
+    files[at] = file;
+    return HR_OK;
+}
+
 hr_status hr_file_guard_end(const hr_file_guard *guard, hr_error *err) {
-    if (guard->files.size == 0) return HR_OK;
+    if (!is_in_use) return HR_OK;
     pthread_setspecific(guard_key, NULL);
-    for (size_t i = 0; i < count_of(&guard->files); i++) files_in(&guard->files)[i]->is_read = true;
-    release_pages();
+    bool may_release = false;
+    for (size_t i = 0; i < count_of(&guard->files); i++) {
+        hr_mapped_file *file = files_in(&guard->files)[i];
+        if (!file->keeps_pages) file->is_read = may_release = true;
+    }
+    if (may_release) release_pages();
     return check(guard, err);
 }

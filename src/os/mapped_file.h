@@ -9,21 +9,31 @@
 #include "base/bytes.h"
 
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <sys/stat.h>
+
+enum {
+    HR_MOST_KEPT_BYTES = 1 << 30, /* see hr_mapped_file_keep_pages */
+};
 
 /* It holds no descriptor. Any thread may use it. */
 typedef struct hr_mapped_file {
-    char *data;
+    char *data; /* NULL if it is empty */
     size_t size;
     struct stat as_mapped;
     atomic_bool is_lost; /* a read has faulted, and the mapping holds zeros */
     atomic_bool is_read; /* since its pages were last released */
+    bool keeps_pages;
     char path[];
 } hr_mapped_file;
 
 /* out: on HR_OK returned owned; otherwise NULL. */
 hr_status hr_mapped_file_open(const char *path, hr_mapped_file **out, hr_error *err);
 void hr_mapped_file_close(hr_mapped_file *file); /* accepts NULL */
+
+/* Exempts the file's pages from being released, unless the files that are exempt would then have
+ * more than HR_MOST_KEPT_BYTES together. Call it once, before other threads use the file. */
+void hr_mapped_file_keep_pages(hr_mapped_file *file);
 
 /* The open file whose mapping has this address, or NULL. The caller must keep the memory alive. */
 hr_mapped_file *hr_mapped_file_at(const void *address);
@@ -40,6 +50,10 @@ hr_status hr_file_guard_add(hr_file_guard *guard, hr_mapped_file *file, hr_error
  * replaced by a rename, is still whole. After HR_OK, the same thread must call hr_file_guard_end.
  */
 hr_status hr_file_guard_begin(hr_file_guard *guard, hr_error *err);
+
+/* Adds a file to the guard that this thread has begun, for code that learns only as it goes which
+ * files it needs. Call it before each read of the file; it is quick. */
+hr_status hr_file_guard_extend(hr_mapped_file *file, hr_error *err);
 
 /* Returns HR_DATA if what was read since hr_file_guard_begin may be wrong, and otherwise leaves
  * `err` as it is. From time to time it releases the pages that have been read, of all files. */

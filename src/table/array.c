@@ -1,5 +1,7 @@
 #include "table/array.h"
 
+#include "table/computed.h"
+
 #include <inttypes.h>
 
 enum {
@@ -144,6 +146,7 @@ static hr_status check_elements(const hr_arrow_type *type, const hr_array *data,
 /* Only what can be reached is checked, since many chunks may be slices of one large array. */
 static hr_status check(const hr_arrow_type *type, const hr_array *data, hr_range elements,
                        hr_error *err) {
+    if (type->layout == HR_COMPUTED) return hr_computed_check(type, data, err);
     HR_TRY(check_shape(type, data, err));
     if (elements.start + elements.count > data->length)
         return hr_fail(err, HR_DATA, "an array is shorter than its parent");

@@ -8,6 +8,7 @@
 #include "base/refs.h"
 #include "batch/task.h"
 #include "table/array.h"
+#include "table/computed.h"
 
 /* Why a load failed. The chunks of that load share it. */
 typedef struct hr_load_failure {
@@ -24,6 +25,7 @@ typedef struct hr_load_failure {
 typedef struct hr_chunk {
     hr_refs refs;
     int64_t number;
+    size_t part;              /* in a mixture, the index of the source whose table has the chunk */
     uint64_t iterator;        /* see hr_read_request */
     hr_array array;           /* released until it has been loaded */
     hr_load_failure *failure; /* or NULL */

@@ -1,5 +1,7 @@
 #include "table/type.h"
 
+#include "table/computed.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -58,6 +60,8 @@ static void read_format(hr_arrow_type *type) {
     for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
         if (matches(format, formats[i].format))
             set_layout(type, formats[i].layout, formats[i].element, formats[i].width);
+
+    if (strcmp(format, HR_COMPUTED_FORMAT) == 0) type->layout = HR_COMPUTED;
 
     long n[3] = {0, 0, 128};
     bool is_list = matches(format, "+w:*");

@@ -21,6 +21,7 @@ typedef enum hr_layout {
     HR_FIXED_LISTS,
     HR_STRUCTS,
     HR_DICTIONARY, /* its one child is the type of the values */
+    HR_COMPUTED,   /* likewise; see table/computed.h */
 } hr_layout;
 
 /* A zeroed one can be freed. */

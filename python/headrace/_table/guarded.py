@@ -3,14 +3,17 @@
 import pyarrow as pa
 
 from headrace import _core
+from headrace._table.computed import ComputedTable
 
 
-def is_guarded(table: pa.Table) -> bool:
+def is_guarded(table: pa.Table | ComputedTable) -> bool:
     """Whether only the batches of a gatherer should read it. Other code should use `Storage.read`.
 
     Only a gatherer notices that a file has changed. Also, each slice of such a column refers to a
-    whole file, which Arrow's writers would copy.
+    whole file, which Arrow's writers would copy. A computed table has no arrays at all.
     """
+    if isinstance(table, ComputedTable):
+        return True
     views = (pa.binary_view(), pa.string_view())
     chunks = (chunk for column in table.columns if column.type in views for chunk in column.chunks)
     firsts = (buffer for chunk in chunks for buffer in chunk.buffers()[2:3] if buffer is not None)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from headrace._io.files import Range
 from headrace._table import categories
+from headrace._table.computed import ComputedTable, concatenated
 from headrace._table.derived import Selected, copy_with
 from headrace._table.guarded import is_guarded
 from headrace._table.storage import (
@@ -77,7 +78,7 @@ class _Conformed(Storage):
 
     def resident(self, names: Sequence[str]) -> Resident | None:
         found = self._base.resident(self._stored(names) or self._base.schema.names[:1])
-        if found is None:
+        if found is None or isinstance(found[0], ComputedTable):
             return None
         is_converted = any(self._types[n] != self.schema.field(n).type for n in self._stored(names))
         if is_converted and is_guarded(found[0]):  # converting would copy all of its files
@@ -191,8 +192,8 @@ class Joined(Storage):
             if (found := part.resident(names)) is None:
                 return None
             pairs.append(found)
-        schema = self.schema_of(names)
-        table = pa.concat_tables(pa.table(each.columns, schema=schema) for each, _ in pairs)
+        if (table := concatenated([each for each, _ in pairs], self.schema_of(names))) is None:
+            return None
         if all(positions is None for _, positions in pairs):
             return table, None
         firsts = starts_of([each.num_rows for each, _ in pairs])

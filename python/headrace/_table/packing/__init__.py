@@ -1,0 +1,1 @@
+"""Token files as documents, packing documents into rows, and flattened batches."""

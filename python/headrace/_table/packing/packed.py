@@ -1,0 +1,170 @@
+"""The storage that `pack` makes. C plans and writes its rows; see include/headrace/tokens.h."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from headrace import _core
+from headrace._base import options as checks
+from headrace._errors import DataError
+from headrace._table import flat
+from headrace._table.derived import Selected
+from headrace._table.fields.field_choice import no_such_column
+from headrace._table.map.deferred import Step
+from headrace._table.packing.computed_storage import ComputedStorage
+from headrace._table.packing.document_copy import DocumentCopy
+from headrace._table.packing.token_files import COLUMN, TokenFiles
+from headrace._table.storage import Storage
+from headrace._table.values import arrays
+
+MAX_LENGTH = 1 << 24
+WHOLE, SHIFT, SHUFFLE, FLATTEN = 1, 2, 4, 8  # enum hr_pack_flags
+
+_MADE = ("input_ids", "labels", "position_ids")
+_MASK = "attention_mask"  # with one, a model ignores the positions and attends across documents
+
+
+class Options(NamedTuple):
+    length: int
+    column: str
+    flags: int
+    pad: int
+    seed: int
+
+
+def checked(
+    length: int, column: str, pad: int, seed: int | None, *, split: bool, shift: bool, flatten: bool
+) -> Options:
+    for name, value in ("split", split), ("shift", shift), ("flatten", flatten):
+        if not isinstance(value, bool | np.bool_):
+            raise TypeError(f"{name} should be True or False, but got {name}={value!r}")
+    return Options(
+        checks.whole_number("length", length, 1, MAX_LENGTH),
+        column,
+        int(WHOLE * (not split) + SHIFT * shift + SHUFFLE * (seed is not None) + FLATTEN * flatten),
+        checks.whole_number("pad", pad, -(2**63), 2**63 - 1),
+        0 if seed is None else checks.whole_number("seed", seed, 0, 2**64 - 1),
+    )
+
+
+def _element_of(kind: pa.DataType) -> pa.DataType | None:
+    """The type of the elements, for a list of numbers or bools."""
+    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    item = arrays.element_type(kind) if arrays.is_list(kind) else pa.null()
+    is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or item == pa.bool_()
+    return item if is_number else None
+
+
+def other_columns(schema: pa.Schema, column: str) -> dict[str, pa.DataType]:
+    """The columns that are packed like the tokens, and the types of their elements.
+
+    Raises if the tokens or the labels cannot be packed.
+    """
+    if not isinstance(column, str) or column not in schema.names:
+        raise no_such_column(schema, column)
+    if column == _MASK:
+        raise ValueError(f"column should name the tokens, but got column={column!r}")
+    found = {field.name: kind for field in schema if (kind := _element_of(field.type)) is not None}
+    has_labels = "labels" in schema.names and arrays.is_list(schema.field("labels").type)
+    for name in [column, "labels"] if has_labels else [column]:
+        if not pa.types.is_integer(found.get(name, pa.null())):
+            kind = schema.field(name).type
+            raise DataError(f"pack needs lists of integers, but column {name!r} holds {kind}")
+    left_out = {column, "input_ids", "position_ids", _MASK}
+    return {name: kind for name, kind in found.items() if name not in left_out}
+
+
+def _without_mask(chunk: pa.RecordBatch) -> pa.RecordBatch:
+    if _MASK not in chunk.schema.names:
+        return chunk
+    if pc.min(pc.list_flatten(chunk[_MASK])).as_py() == 0:
+        raise DataError(
+            f"column {_MASK!r} has zeros, so the documents have been padded, and pack would treat "
+            "their padding as tokens; tokenise them without padding"
+        )
+    return chunk.drop_columns([_MASK])
+
+
+def is_at_hand(storage: Storage, column: str) -> bool:
+    """Whether it can be packed without a copy. If not, packing waits for the table's first use."""
+    return storage.resident([column, *other_columns(storage.schema, column)]) is not None
+
+
+def unread_files(step: Step | None) -> TokenFiles | None:
+    """If the step is the one with which `read_tokens` will scan its files, those files."""
+    files = step.arguments[0] if step and step.value is None else None
+    return files if isinstance(files, TokenFiles) else None
+
+
+class Packed(ComputedStorage):
+    """The documents of a storage, or of token files that have not been scanned.
+
+    Args:
+        rows: Their number, if it is known. The documents are then read only when rows are.
+    """
+
+    def __init__(
+        self, documents: Storage | TokenFiles, options: Options, rows: int | None = None
+    ) -> None:
+        is_storage = isinstance(documents, Storage)
+        stored = documents.schema if is_storage else pa.schema({COLUMN: pa.list_(pa.int64())})
+        others = other_columns(stored, options.column)
+        self._documents, self._options, self._others = documents, options, list(others)
+        self._copy = DocumentCopy()
+        if is_storage:  # tables that pack the same documents share their copy
+            key = "documents to pack", options.column
+            self._copy = documents._memo.setdefault(key, self._copy)
+        table = None
+        if rows is None:
+            table, rows = self._pack()
+        made = dict.fromkeys(_MADE, pa.int64())
+        schema = pa.schema(
+            flat.marked(pa.field(name, pa.large_list(kind)))
+            if options.flags & FLATTEN
+            else pa.field(name, pa.list_(kind, options.length))
+            for name, kind in (made | others | made).items()
+        )
+        super().__init__(schema, rows, options.length, table)
+
+    def _exported(self) -> tuple[object, Any]:
+        """The documents' capsule, and the positions of those to pack."""
+        documents = self._documents
+        if isinstance(documents, TokenFiles):
+            return documents.opened, None
+        names, schema = [self._options.column, *self._others], documents.schema
+        has_mask = _MASK in schema.names and _element_of(schema.field(_MASK).type) is not None
+        masks = [_MASK] if has_mask else []
+        if (resident := documents.resident(names)) is None:
+            copy = self._copy.table(Selected(documents, names + masks), _without_mask)
+            return copy.__arrow_c_stream__(), None
+        for chunk in documents.chunks(masks) if masks else ():
+            _without_mask(chunk)
+        table, positions = resident
+        if positions is None:
+            return table.__arrow_c_stream__(), None
+        return table.__arrow_c_stream__(), np.ascontiguousarray(positions, np.int64).data
+
+    def _pack(self) -> tuple[object, int]:
+        length, column, flags, pad, seed = self._options
+        others = tuple(name.encode() for name in self._others)
+        data, positions = self._exported()
+        made = _core.pack_table(data, positions, column.encode(), others, flags, length, pad, seed)
+        return made[:2]
+
+    def _compute(self) -> object:
+        table, rows = self._pack()
+        if rows != len(self):
+            raise DataError(
+                f"the documents had to be read again, and now fill {rows} rows instead of "
+                f"{len(self)}; if a map gives other results each time, call cache before pack"
+            )
+        return table
+
+    def sources(self) -> list[Any]:
+        documents = self._documents
+        return [
+            documents if isinstance(documents, Storage) else documents.sources(),
+            *self._options,
+        ]

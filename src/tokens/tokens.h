@@ -1,0 +1,34 @@
+/* Token files as one run of tokens. A position counts the tokens of all the files before it.
+ *
+ * Call the functions that return a status inside an hr_file_guard. Their errors name the file. */
+#ifndef HR_TOKENS_TOKENS_H
+#define HR_TOKENS_TOKENS_H
+
+#include <headrace/tokens.h>
+
+#include "table/computed.h"
+
+hr_tokens *hr_tokens_retain(hr_tokens *tokens);
+
+hr_status hr_tokens_copy(const hr_tokens *tokens, hr_range range, void *to, hr_type type,
+                         hr_error *err);
+
+/* What the last call of hr_tokens_document_end has found. A zeroed one knows nothing. */
+typedef struct hr_tokens_cursor {
+    int64_t file;
+    int64_t document; /* in that file's index */
+    int64_t end;      /* of that document, as a position; or 0 */
+} hr_tokens_cursor;
+
+/* Finds where the document ends that has the token at `position`. It gives `limit` instead if that
+ * is lower, and reads no further. The positions that share a cursor must rise. */
+hr_status hr_tokens_document_end(const hr_tokens *tokens, hr_tokens_cursor *cursor,
+                                 int64_t position, int64_t limit, int64_t *end, hr_error *err);
+
+/* If hr_table_from_tokens has made these rows, its files; otherwise NULL. */
+hr_tokens *hr_tokens_behind(const hr_computed *rows);
+
+/* Where one of those rows is. */
+hr_status hr_tokens_of_row(const hr_computed *rows, int64_t row, hr_range *range, hr_error *err);
+
+#endif
