@@ -11,8 +11,6 @@
 #include <blosc.h>
 #endif
 
-#define INFLATE_PACKAGES "libdeflate-dev or zlib1g-dev"
-
 static hr_status undo_zstd(const hr_bytes *packed, hr_bytes *plain) {
 #ifdef HR_HAVE_ZSTD
     size_t made = ZSTD_decompress(plain->data, plain->size, packed->data, packed->size);
@@ -55,11 +53,11 @@ static hr_status undo_blosc(const hr_bytes *packed, hr_bytes *plain, hr_byte_spa
 #endif
 }
 
-static hr_status explain(hr_status status, const char *package, const char *damage, hr_error *err) {
+static hr_status explain(hr_status status, const char *package, hr_error *err) {
     switch (status) {
     case HR_OK: return HR_OK;
     case HR_NO_MEMORY: return hr_fail_memory(err, "decompressing");
-    case HR_DATA: return hr_fail(err, HR_DATA, "%s", damage);
+    case HR_DATA: return hr_fail(err, HR_DATA, HR_DAMAGED_STREAM);
     default:
         return hr_fail(err, HR_INVALID,
                        "this build cannot decode the chunk; install %s, and build it again",
@@ -69,19 +67,13 @@ static hr_status explain(hr_status status, const char *package, const char *dama
 
 hr_status hr_decompress(uint64_t compressor, const hr_bytes *packed, hr_bytes *plain,
                         hr_byte_span *wanted, hr_error *err) {
-    static const char damage[] = "its compressed data is damaged";
     if (compressor == HR_BLOSC)
-        return explain(undo_blosc(packed, plain, wanted), "libblosc-dev", damage, err);
+        return explain(undo_blosc(packed, plain, wanted), "libblosc-dev", err);
     *wanted = (hr_byte_span){0, plain->size};
-    if (compressor == HR_ZSTD) return explain(undo_zstd(packed, plain), "libzstd-dev", damage, err);
-    hr_status status =
-        hr_inflate(compressor == HR_GZIP, plain->data, plain->size, packed->data, packed->size);
-    return explain(status, INFLATE_PACKAGES, damage, err);
-}
-
-hr_status hr_verify(const hr_bytes *stored, uint32_t crc32, hr_error *err) {
-    return explain(hr_check_crc32(stored->data, stored->size, crc32), INFLATE_PACKAGES,
-                   "its chunk is damaged: the CRC-32 does not match", err);
+    if (compressor == HR_ZSTD) return explain(undo_zstd(packed, plain), "libzstd-dev", err);
+    if (compressor == HR_GZIP)
+        return hr_gunzip(plain->data, plain->size, packed->data, packed->size, err);
+    return hr_inflate(plain->data, plain->size, packed->data, packed->size, err);
 }
 
 /* Inlined with a constant size, this becomes a few vector shuffles. */

@@ -18,9 +18,6 @@ typedef struct hr_byte_span {
 hr_status hr_decompress(uint64_t compressor, const hr_bytes *packed, hr_bytes *plain,
                         hr_byte_span *wanted, hr_error *err);
 
-/* Returns HR_DATA unless that is the CRC-32 of the bytes. */
-hr_status hr_verify(const hr_bytes *stored, uint32_t crc32, hr_error *err);
-
 /* Undoes HDF5's shuffle filter, which stores the first bytes of all `total` numbers, then their
  * second bytes, and so on. Writes `count` numbers, starting with number `first`.
  * number_size: 1, 2, 4 or 8. */

@@ -2,6 +2,7 @@
 
 #include "base/by_size.h"
 #include "base/options.h"
+#include "codecs/inflate.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -80,7 +81,8 @@ static hr_status hold(hr_reader *self, int64_t number, size_t size, hr_error *er
     size_t done;
     HR_TRY(hr_chunk_file_read(&self->file, array, number, chunk->offset, self->packed.size,
                               self->packed.data, &done, err));
-    if (array->crc32s) HR_TRY(hr_verify(&self->packed, array->crc32s[number], err));
+    if (array->crc32s)
+        HR_TRY(hr_check_crc32(self->packed.data, self->packed.size, array->crc32s[number], err));
     self->held = number;
     return HR_OK;
 }
