@@ -6,7 +6,7 @@ import lzma
 import os
 import posixpath
 import urllib.parse
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -37,7 +37,10 @@ READ_ERRORS = (OSError, EOFError, ValueError, lzma.LZMAError, pa.ArrowException)
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class File:
-    """A file as it was when it was found. It holds no file descriptor."""
+    """A file as it was when it was found. It holds no file descriptor.
+
+    It is a folder if a format, such as Zarr, takes a folder as one file of a dataset.
+    """
 
     _store: Store
     _entry: Entry
@@ -70,6 +73,50 @@ class File:
     @property
     def size(self) -> int:
         return self._entry.size
+
+    @property
+    def modified_ns(self) -> int:
+        return self._entry.modified_ns
+
+    @property
+    def is_folder(self) -> bool:
+        return self._entry.is_folder
+
+    @property
+    def has_listings(self) -> bool:
+        return self._store.has_listings
+
+    def _key_of(self, path: str) -> str:
+        path = path if self.has_listings else urllib.parse.quote(path)
+        return posixpath.join(self._entry.key, path).rstrip("/")
+
+    def child(self, path: str) -> "File | None":
+        """The file at a path within this folder. Raises DataError unless it is there or absent."""
+        key = self._key_of(path)
+        try:
+            entry = self._store.entry(key)
+        except (FileNotFoundError, NotADirectoryError):
+            if self.is_local and os.path.islink(key):
+                raise DataError(f"{key} has vanished: it is a broken link") from None
+            return None
+        except READ_ERRORS as error:
+            cause = self._store.explain(error)
+            raise DataError(f"cannot read {self._store.name(key)}: {cause}") from error
+        if entry.is_folder:
+            raise DataError(f"{self._store.name(key)} should be a file, but is a folder")
+        return File(self._store, entry)
+
+    def listed(self, path: str, *, recursive: bool) -> dict[str, "File"]:
+        """What a folder within this one holds, by the paths from there."""
+        store, key = self._store, self._key_of(path)
+
+        def find() -> Iterable[Entry]:
+            try:
+                return list(store.descendants(key) if recursive else store.children(key))
+            except FileNotFoundError:  # an object store has no empty folders
+                return []
+
+        return {each.key[len(key) :].lstrip("/"): File(store, each) for each in self._call(find)}
 
     @property
     def tag(self) -> str:
@@ -122,6 +169,18 @@ class File:
 
         return self.attempt(read_once)
 
+    def read_bytes(self, start: int, end: int) -> pa.Buffer:
+        """Returns exactly those bytes."""
+
+        def read_once() -> pa.Buffer:
+            with self.open([(start, end)]) as opened:
+                opened.seek(start)
+                if (data := opened.read_buffer(end - start)).size < end - start:
+                    raise EOFError("the file ends too soon")
+                return data
+
+        return self.attempt(read_once)
+
     def open(self, spans: Spans = ()) -> pa.NativeFile:
         """Opens a handle that lasts for several reads. Open it and use it only inside `attempt`.
 
@@ -155,6 +214,10 @@ class File:
         return DataError(f"{self.name} has changed since the table was opened")
 
     def _check(self) -> Entry:
+        if self.is_folder:  # only its files have versions
+            if self.is_local:
+                self._store.entry(self._entry.key)
+            return Entry(self._entry.key, True, 0, 0)
         if isinstance(self._store, stores.Remote):
             return self._store.current(self._entry, self._state)
         if (now := self._store.entry(self._entry.key)) != self._entry:

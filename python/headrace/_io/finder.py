@@ -14,6 +14,8 @@ from headrace._errors import DataError, warn
 from headrace._io import dataset_cards, manifests, shards, splits, stores, tasks
 from headrace._io.files import CODECS, READ_ERRORS, File, map_files
 from headrace._io.listing import Listing
+from headrace._io.zarr_stores import ZarrListing
+from headrace._io.zarr_stores import is_zarr as is_zarr
 
 OnePath = str | os.PathLike[str]
 Paths = OnePath | Iterable[OnePath]
@@ -38,6 +40,7 @@ def _text_format(*suffixes: str) -> Format:
 
 
 ANY = Format(("",), is_text=True)
+ANNDATA = Format((".h5ad", ".zarr", ".zarr.zip"))  # and any folder that is a Zarr group
 ARROW = Format((".arrow", ".arrows", ".feather", ".ipc"), b"ARROW1")
 CSV = _text_format(".csv", ".tsv", ".tab", ".psv")
 H5AD = Format((".h5ad",))
@@ -47,7 +50,7 @@ PARQUET = Format((".parquet", ".parq", ".pq"), b"PAR1")
 
 def _has_format(kind: Format, file: File) -> bool:
     name = file.basename.lower()
-    if name.endswith(kind.suffixes):
+    if name.endswith(kind.suffixes) or file.is_folder:
         return True
     if kind.is_text:
         return bool(_TEXT_PART.fullmatch(os.path.splitext(name)[0] if file.codec else name))
@@ -71,13 +74,14 @@ def _partition_folders(folder: str) -> tuple[tuple[str, ...], str]:
 def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> list[File]:
     store = listing.store
     start, pattern = listing.start_of(key)
-    top = start.key if start.is_folder else posixpath.dirname(start.key)
+    is_searched = listing.is_searched(start)
+    top = start.key if is_searched else posixpath.dirname(start.key)
     found = [
         File(store, entry, tuple(filter(None, posixpath.dirname(entry.key)[len(top) :].split("/"))))
         for entry in listing.files(start, pattern)
     ]
     files = found
-    if start.is_folder:
+    if is_searched:
         fits = list(map_files(found, lambda number: _has_format(kind, found[number])))
         files = [file for file, is_fit in zip(found, fits, strict=True) if is_fit]
         files = files or (found if pattern else [])  # the user's glob overrides the format
@@ -94,12 +98,11 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
         plain = [suffix for suffix in kind.suffixes if suffix.count(".") == 1]
         kinds = "" if pattern else f" named *{' or *'.join(plain)}"
         raise FileNotFoundError(f"there are no files{kinds} at {store.name(key)}")
-    is_url = isinstance(store, stores.Remote) and not store.has_listings
-    keys, above = _partition_folders(urllib.parse.unquote(top) if is_url else top)
+    keys, above = _partition_folders(top if store.has_listings else urllib.parse.unquote(top))
     if is_listed:
         files = [dataclasses.replace(file, folders=keys + file.folders) for file in files]
     files = splits.named(files, above)
-    return shards.with_gaps(listing, files, glob) if start.is_folder else files
+    return shards.with_gaps(listing, files, glob) if is_searched else files
 
 
 def _as_list(path: Paths) -> tuple[list[str], bool]:
@@ -140,14 +143,14 @@ def readable(kind: Format, files: list[File]) -> list[File]:
             raise DataError(f"{file.name} is a ZIP archive; unpack it, and remove the archive")
         if file.problem or file.size < 0:
             raise DataError(f"{file.name} {file.problem or 'has vanished: it is a broken link'}")
-    empty = [] if kind.is_text else [file for file in files if not file.size]
+    empty = [] if kind.is_text else [f for f in files if not (f.size or f.is_folder)]
     for file in empty:
         if len(empty) == len(files) or shards.NAME.fullmatch(file.basename):
             raise DataError(f"cannot read {file.name}: it has no bytes")
     if empty:
         others = f", as are {len(empty) - 1} more" if empty[1:] else ""
         warn(f"{empty[0].name} has no bytes and is skipped{others}")
-    return [file for file in files if file.size] if empty else files
+    return [file for file in files if file.size or file.is_folder] if empty else files
 
 
 def _find(
@@ -155,9 +158,10 @@ def _find(
 ) -> tuple[str, list[File]]:
     """Returns the path as errors show it, and its files."""
     store, key = stores.locate(path, options, filesystem)
-    listing = Listing(store)
+    listing = ZarrListing(store) if kind is ANNDATA else Listing(store)
     try:
-        listing.ask_early(key, dataset_cards.cards_above)
+        if kind is not ANNDATA:  # this would list the files of its stores
+            listing.ask_early(key, dataset_cards.cards_above)
         return store.name(key), _at_path(listing, key, kind, is_listed=is_listed)
     except (FileNotFoundError, DataError):
         raise

@@ -53,6 +53,10 @@ class Listing:
         for task in self._answers.values():
             task.cancel()
 
+    def is_searched(self, entry: Entry) -> bool:
+        """Whether it is a folder that may hold files of the dataset."""
+        return entry.is_folder
+
     def entry(self, key: str) -> Entry:
         return self._ask(self.store.entry, key)
 
@@ -90,12 +94,14 @@ class Listing:
                 pattern.insert(0, last)
 
     def _matches(self, entry: Entry, pattern: Sequence[str]) -> Iterator[Entry]:
-        if not pattern:
-            yield from self.below(entry) if entry.is_folder else [entry]
-        elif entry.is_folder and pattern[0] == "**":
-            for folder in [entry, *(each for each in self.below(entry) if each.is_folder)]:
+        if not self.is_searched(entry):
+            yield from [] if pattern else [entry]
+        elif not pattern:
+            yield from self.below(entry)
+        elif pattern[0] == "**":
+            for folder in [entry, *filter(self.is_searched, self.below(entry))]:
                 yield from self._matches(folder, pattern[1:])
-        elif entry.is_folder:
+        else:
             for name, child in self.children(entry.key).items():
                 is_visible = is_hidden(pattern[0]) or not is_hidden(name)
                 if is_visible and fnmatch.fnmatchcase(name, pattern[0]):
@@ -103,4 +109,4 @@ class Listing:
 
     def files(self, start: Entry, pattern: Sequence[str]) -> list[Entry]:
         """Returns the matching files and all files in the matching folders, sorted."""
-        return sorted({entry for entry in self._matches(start, pattern) if not entry.is_folder})
+        return sorted({entry for entry in self._matches(start, pattern) if not self.is_searched(entry)})

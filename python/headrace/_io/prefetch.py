@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from headrace._io import tasks
 from headrace._io.pieces import PIECE_BYTES, Fetchable, Piece, Reading, current_reading, cut, joined
+from headrace._io.remote_file import announced_pieces
 
 T = TypeVar("T")
 
@@ -158,6 +159,24 @@ class Prefetcher:
                     piece.discard()
             self._chunks.clear()
             self._waiting.clear()
+
+
+@contextlib.contextmanager
+def fetching(ranges: Sequence[Range]) -> Iterator[None]:
+    """Requests at once the ranges that were not announced. Files opened in this block use them."""
+    outer = current_reading.get(Reading((), tasks.cancellation(), weakref.WeakValueDictionary()))
+    missing = [each for each in ranges if not announced_pieces(each.file, [each[1:]])]
+    is_small = sum(each.end - each.start for each in missing) <= MAX_CHUNK_BYTES
+    pieces = _pieces_of([missing])[0] if is_small else []
+    token = current_reading.set(outer._replace(pieces=[*outer.pieces, *pieces]))
+    try:
+        for piece in pieces:
+            piece.request()
+        yield
+    finally:
+        current_reading.reset(token)
+        for piece in pieces:
+            piece.discard()
 
 
 def read_in_order(

@@ -80,6 +80,9 @@ class Remote:
     def name(self, key: str) -> str:
         return redacted(key) if "://" in key else f"{self.address}/{key.lstrip('/')}"
 
+    def resolved(self, key: str) -> str:
+        return key
+
     def explain(self, error: BaseException) -> str:
         """Adds the usual cause if a bucket has refused every request."""
         client, text = self.own.get(), self.secrets.explain(error)

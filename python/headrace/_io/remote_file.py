@@ -60,7 +60,7 @@ def _containing(parts: Sequence[Piece | _Stream], position: int) -> int | None:
     return number if number >= 0 and position < parts[number].end else None
 
 
-def _announced(file: Fetchable, spans: Spans) -> list[Piece]:
+def announced_pieces(file: Fetchable, spans: Spans) -> list[Piece]:
     """The pieces that were requested for the chunk that is being read, if they have all spans."""
     reading = current_reading.get(None)
     pieces = [piece for piece in reading.pieces if piece.file is file] if reading else []
@@ -82,7 +82,7 @@ class RemoteFile(io.RawIOBase):
         self._run = 0, 0  # the bytes that the latest reads have covered without a seek
         self._rest = _Stream(file, 0, file.size, 0)
         self._own: Sequence[Piece | _Stream] = []
-        self._parts: Sequence[Piece | _Stream] = _announced(file, spans)
+        self._parts: Sequence[Piece | _Stream] = announced_pieces(file, spans)
         if not self._parts:
             self._parts = self._own = self._plan(spans)
         for part in self._own:

@@ -23,8 +23,13 @@ def is_hidden(name: str) -> bool:
 class Local:
     """The local file system. Its keys are absolute paths."""
 
+    has_listings = True
+
     def name(self, key: str) -> str:
         return key
+
+    def resolved(self, key: str) -> str:
+        return os.path.realpath(key)
 
     def entry(self, key: str) -> Entry:
         found = os.stat(key)
@@ -36,7 +41,7 @@ class Local:
         return [self.entry(p) if os.path.exists(p) else Entry(p, False, -1, 0) for p in paths]
 
     def descendants(self, key: str, above: tuple[str, ...] = ()) -> Iterator[Entry]:
-        if (real := os.path.realpath(key)) in above:
+        if (real := self.resolved(key)) in above:
             return
         for child in self.children(key):
             yield child
