@@ -6,6 +6,8 @@ and 3 GB of disk.
 """
 
 import argparse
+import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ import pandas as pd
 import pyarrow as pa
 import scipy.sparse
 import tiledbsoma as soma
+from cell_loaders import GZIP, PLAIN, SOMA
 
 CELLS = 100_000
 GENES = 20_000
@@ -121,23 +124,34 @@ def write_soma(atlas: anndata.AnnData, path: Path) -> None:
             matrix.write(values, platform_config=soma.TileDBWriteOptions(sort_coords=False))
 
 
-def generate(folder: Path, cells: int) -> None:
+def generate(cells: int) -> anndata.AnnData:
     random = np.random.default_rng(0)
     obs = make_obs(cells, random)
     var = pd.DataFrame(index=[f"gene-{i}" for i in range(GENES)])
-    atlas = anndata.AnnData(make_counts(obs["cell_type"].cat.codes.to_numpy(), random), obs, var)
-    folder.mkdir(parents=True, exist_ok=True)
-    atlas.write_h5ad(folder / "plain.h5ad")
-    write_soma(atlas, folder / "census.soma")
-    atlas.write_h5ad(folder / "gzip.h5ad", compression="gzip")
+    return anndata.AnnData(make_counts(obs["cell_type"].cat.codes.to_numpy(), random), obs, var)
+
+
+WRITERS: dict[str, Callable[[anndata.AnnData, Path], None]] = {
+    PLAIN: anndata.AnnData.write_h5ad,
+    GZIP: functools.partial(anndata.AnnData.write_h5ad, compression="gzip"),
+    SOMA: write_soma,
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--cells", type=int, default=CELLS)
+    parser.add_argument("--stores", nargs="+", choices=WRITERS, default=list(WRITERS))
+    parser.add_argument("--cells", type=int, default=CELLS, help="unless the folder has an atlas")
     arguments = parser.parse_args()
-    generate(arguments.folder, arguments.cells)
+    folder = arguments.folder
+    missing = [name for name in {PLAIN, *arguments.stores} if not (folder / name).exists()]
+    if missing:
+        folder.mkdir(parents=True, exist_ok=True)
+        is_new = PLAIN in missing
+        atlas = generate(arguments.cells) if is_new else anndata.read_h5ad(folder / PLAIN)
+        for name in missing:
+            WRITERS[name](atlas, folder / name)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ epoch that has not begun. Only that epoch is timed, and it includes opening the 
 import dataclasses
 import importlib
 import json
+import shutil
 import sys
 import time
 from collections import deque
@@ -23,6 +24,10 @@ COLUMN = "dataset_id"
 SOMA, PLAIN, GZIP = "census.soma", "plain.h5ad", "gzip.h5ad"
 CACHE, ZARR = "cache.arrow", "annbatch.zarr"
 
+# These hold links to the atlas, so that an epoch has it several times.
+COPIES = 8
+LONG_PLAIN, LONG_ZARR = "long-plain", "long-annbatch.zarr"
+
 Batch = tuple[Any, Any]  # the dense matrix, and each cell's dataset
 Epoch = Iterator[Batch]
 
@@ -32,16 +37,17 @@ def open_table(path: Path) -> Any:
 
     if path.name == CACHE:
         return open_table(path.with_name(SOMA)).cache(path)
-    return (hr.read_soma if path.name == SOMA else hr.read_h5ad)(path, obs=[COLUMN])
+    return (hr.read_soma if path.name == SOMA else hr.read_anndata)(path, obs=[COLUMN])
 
 
 def by_headrace(path: Path, seed: int, *, block: int = BLOCK, window: int | None = None) -> Epoch:
+    import headrace
     from headrace import Blocks, DataLoader
 
     # headrace imports these, and their libraries, only when it needs them.
-    getattr(
-        importlib.import_module("headrace"), "read_h5ad" if path.suffix == ".h5ad" else "read_soma"
-    )
+    getattr(headrace, "read_soma" if path.name in (SOMA, CACHE) else "read_anndata")
+    if path.suffix == ".zarr":
+        importlib.import_module("headrace._formats.cells.zarr_tree")
 
     def epoch() -> Epoch:
         shuffle = Blocks(block, window) if window else True
@@ -203,12 +209,24 @@ def time_epoch(epoch: Epoch) -> Figures:
     return Figures(cells, cells / seconds, first_seconds, peak, float(mixing))
 
 
+def link_copies(path: Path, original: Path, name: str) -> None:
+    path.mkdir(exist_ok=True)
+    for link in (path / name.format(number) for number in range(COPIES)):
+        link.unlink(missing_ok=True)
+        link.symlink_to(original.resolve())
+
+
 def convert(path: Path) -> None:
-    """Writes a loader's own copy of the atlas, unless it is there. annbatch shuffles its copy."""
+    """Makes a store from the atlas, unless it is there. annbatch shuffles its copy."""
     if path.name == CACHE:
         open_table(path)
-    elif (collection := open_collection(path)).is_empty:
-        collection.add_adatas([path.with_name(PLAIN)], rng=np.random.default_rng(0))
+    elif path.name == LONG_PLAIN:
+        link_copies(path, path.with_name(PLAIN), "{}.h5ad")
+    else:
+        if (collection := open_collection(short := path.with_name(ZARR))).is_empty:
+            collection.add_adatas([path.with_name(PLAIN)], rng=np.random.default_rng(0))
+        link_copies(path, short / "dataset_0", "dataset_{}")
+        shutil.copy(short / "zarr.json", path)
 
 
 def main(job: str, path: str, settings: str = "{}") -> None:

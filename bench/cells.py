@@ -2,8 +2,10 @@
 
 Every contender makes one epoch of shuffled dense float32 batches of 256 with the dataset column, in
 a process of its own, from files in the page cache. The time includes opening them, but no imports.
-A round times each in turn, and a figure is the median over the rounds. Run it with nothing else
-running; it needs 10 GB of memory and 6 GB of disk.
+The stores whose names begin with "long" have the atlas 8 times, so that opening them and getting
+memory are a small part of the time; `--only long` runs just those. A round times each contender in
+turn, and a figure is the median over the rounds. Run it with nothing else running; it needs 10 GB
+of memory and 6 GB of disk.
 """
 
 import argparse
@@ -17,11 +19,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import chart
 import psutil
-from cell_loaders import CACHE, GZIP, PLAIN, SOMA, ZARR, Figures
+from cell_loaders import CACHE, COPIES, GZIP, LONG_PLAIN, LONG_ZARR, PLAIN, SOMA, ZARR, Figures
 
 HERE = Path(__file__).parent
 SAMPLING_SECONDS = 0.1
@@ -33,6 +36,10 @@ class Contender:
     store: str
     settings: dict[str, int]
 
+    @property
+    def copies(self) -> int:
+        return COPIES if self.store in (LONG_PLAIN, LONG_ZARR) else 1
+
     def __str__(self) -> str:
         settings = (f"{name}={value}" for name, value in self.settings.items())
         return " ".join([self.loader, self.store, *settings])
@@ -40,7 +47,8 @@ class Contender:
 
 # Blocks of 64 cells, unless stated, are shuffled within a window. headrace's cache and SciPy are
 # shuffled fully, as is annbatch's store when it is written. A peer's first window is the one its
-# makers advise. tiledbsoma-ml with 2 workers is slower, mixes less and needs 13 GB.
+# makers advise, and headrace without one has its default settings. tiledbsoma-ml with 2 workers is
+# slower, mixes less and needs 13 GB.
 CONTENDERS = [
     Contender("headrace", SOMA, {"window": 65_536}),
     Contender("tiledbsoma-ml", SOMA, {"window": 65_536, "workers": 0}),
@@ -54,10 +62,14 @@ CONTENDERS = [
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 0}),
     Contender("scDataset", PLAIN, {"window": 16_384, "workers": 2}),
     Contender("headrace", CACHE, {}),
-    Contender("annbatch", ZARR, {"block": 32, "window": 8_192}),
-    Contender("annbatch", ZARR, {"block": 512, "window": 2_048}),
     Contender("SciPy", PLAIN, {"threads": 1}),
     Contender("SciPy", PLAIN, {"threads": 2}),
+    Contender("headrace", LONG_PLAIN, {}),
+    Contender("headrace", LONG_PLAIN, {"window": 20_480}),
+    Contender("headrace", LONG_ZARR, {}),
+    Contender("headrace", LONG_ZARR, {"block": 512, "window": 2_048}),
+    Contender("annbatch", LONG_ZARR, {"block": 32, "window": 8_192}),
+    Contender("annbatch", LONG_ZARR, {"block": 512, "window": 2_048}),
 ]
 
 # headrace's store, and the peer with its store.
@@ -66,9 +78,15 @@ PAIRS = [
     (GZIP, "scDataset", GZIP),
     (PLAIN, "scDataset", PLAIN),
     (CACHE, "tiledbsoma-ml", SOMA),
-    (CACHE, "annbatch", ZARR),
+    (CACHE, "annbatch", LONG_ZARR),
     (CACHE, "SciPy", PLAIN),
 ]
+
+# headrace has its default settings in these. The peer is the fastest other contender of its name.
+DEFAULT_PAIRS = [(LONG_ZARR, "annbatch"), (LONG_PLAIN, "headrace")]
+
+# What each store is made from, unless atlas.py writes it.
+SOURCES = {CACHE: SOMA, LONG_PLAIN: PLAIN, LONG_ZARR: PLAIN}
 
 
 def resident_bytes(root: psutil.Process) -> int:
@@ -95,19 +113,22 @@ class Bench:
     annbatch_python: str
 
     def command(self, job: str, store: str) -> list[str | Path]:
-        python = self.annbatch_python if store == ZARR else sys.executable
+        is_annbatchs = store == LONG_ZARR and job != "headrace"
+        python = self.annbatch_python if is_annbatchs else sys.executable
         return [python, HERE / "cell_loaders.py", job, self.folder / store]
 
     def prepare(self, stores: set[str], cells: int) -> None:
-        if not (self.folder / GZIP).exists():
-            generate = [sys.executable, HERE / "atlas.py", self.folder, f"--cells={cells}"]
-            subprocess.run(generate, check=True)
-        for store in stores & {CACHE, ZARR}:
+        written = {SOURCES.get(store, store) for store in stores}
+        generate = [sys.executable, HERE / "atlas.py", self.folder, f"--cells={cells}"]
+        subprocess.run([*generate, "--stores", *written], check=True)
+        for store in stores & SOURCES.keys():
             subprocess.run(self.command("convert", store), check=True)
         os.sync()
 
     def time(self, contender: Contender, seed: int) -> Figures:
-        warm(self.folder / contender.store)
+        warm(
+            self.folder / {LONG_PLAIN: PLAIN, LONG_ZARR: ZARR}.get(contender.store, contender.store)
+        )
         settings = json.dumps(contender.settings | {"seed": seed})
         command = [*self.command(contender.loader, contender.store), settings]
         with psutil.Popen(command, stdout=subprocess.PIPE) as process:
@@ -122,7 +143,7 @@ class Bench:
 
     def measure(self, contenders: list[Contender], rounds: int) -> dict[Contender, Figures]:
         timings = [{each: self.time(each, seed) for each in contenders} for seed in range(rounds)]
-        if len({figures.cells for timing in timings for figures in timing.values()}) > 1:
+        if len({t[each].cells / each.copies for t in timings for each in contenders}) > 1:
             sys.exit("the epochs differ in their number of cells")
         return {each: median_of([timing[each] for timing in timings]) for each in contenders}
 
@@ -132,35 +153,46 @@ def median_of(rounds: list[Figures]) -> Figures:
 
 
 def print_figures(results: dict[Contender, Figures]) -> None:
-    print("| Contender | Cells/s | First batch, s | Peak memory, GB | Datasets in a batch |")
-    print("|---|--:|--:|--:|--:|")
+    print(
+        "| Contender | Cells/s | Epoch, s | First batch, s | Peak memory, GB | "
+        "Datasets in a batch |"
+    )
+    print("|---|--:|--:|--:|--:|--:|")
     for contender, each in results.items():
         print(
-            f"| {contender} | {each.rate:,.0f} | {each.first_seconds:.2f} "
-            f"| {each.peak_bytes / 1e9:.2f} | {each.mixing:.1f} |"
+            f"| {contender} | {each.rate:,.0f} | {each.cells / each.rate:.1f} "
+            f"| {each.first_seconds:.2f} | {each.peak_bytes / 1e9:.2f} | {each.mixing:.1f} |"
         )
 
 
 def print_ratios(results: dict[Contender, Figures]) -> None:
-    def fastest(loader: str, store: str, mixing: float = 0) -> Contender | None:
-        """Of those that mix at least that well, if any does."""
-        found = [each for each in results if (each.loader, each.store) == (loader, store)]
-        found = [each for each in found if results[each].mixing >= mixing] or found
+    def fastest(found: Iterable[Contender]) -> Contender | None:
         return max(found, key=lambda each: results[each].rate, default=None)
 
-    print("\n| From | Fastest peer | Speed | First batch | Peak memory | Datasets in a batch |")
-    print("|---|---|--:|--:|--:|--:|")
-    for store, *rival in PAIRS:
-        peer = fastest(*rival)
-        if peer and (contender := fastest("headrace", store, results[peer].mixing)):
+    def named(loader: str, store: str) -> list[Contender]:
+        return [each for each in results if (each.loader, each.store) == (loader, store)]
+
+    def compare(contender: Contender | None, peer: Contender | None) -> None:
+        if contender and peer:
             ours, theirs = results[contender], results[peer]
-            chart.record(f"{store}, {peer.loader}", ours.rate / theirs.rate)
+            chart.record(f"{contender.store}, {peer.loader}", ours.rate / theirs.rate)
             print(
                 f"| {contender} | {peer} | {ours.rate / theirs.rate:.2f}x "
                 f"| {ours.first_seconds / theirs.first_seconds:.2f}x "
                 f"| {ours.peak_bytes / theirs.peak_bytes:.2f}x "
                 f"| {ours.mixing:.1f} to {theirs.mixing:.1f} |"
             )
+
+    print("\n| From | Fastest peer | Speed | First batch | Peak memory | Datasets in a batch |")
+    print("|---|---|--:|--:|--:|--:|")
+    for store, *rival in PAIRS:
+        if peer := fastest(named(*rival)):
+            found = named("headrace", store)
+            mixed = [each for each in found if results[each].mixing >= results[peer].mixing]
+            compare(fastest(mixed or found), peer)
+    for store, loader in DEFAULT_PAIRS:
+        default = fastest(each for each in named("headrace", store) if not each.settings)
+        compare(default, fastest(each for each in named(loader, store) if each is not default))
 
 
 def main() -> None:
@@ -173,7 +205,7 @@ def main() -> None:
     arguments = parser.parse_args()
     contenders = [each for each in CONTENDERS if re.search(arguments.only, str(each))]
     if not arguments.annbatch_python:
-        contenders = [each for each in contenders if each.store != ZARR]
+        contenders = [each for each in contenders if each.store != LONG_ZARR]
     if not contenders:
         parser.error(f"no contender matches {arguments.only!r}")
     with tempfile.TemporaryDirectory() as temporary:

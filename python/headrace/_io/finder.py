@@ -82,6 +82,8 @@ def _at_path(listing: Listing, key: str, kind: Format, *, is_listed: bool) -> li
     ]
     files = found
     if is_searched:
+        if kind is ANNDATA and key.lower().endswith("*.zip"):
+            kind = kind._replace(suffixes=(".zip",))
         fits = list(map_files(found, lambda number: _has_format(kind, found[number])))
         files = [file for file, is_fit in zip(found, fits, strict=True) if is_fit]
         files = files or (found if pattern else [])  # the user's glob overrides the format

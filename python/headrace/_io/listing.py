@@ -109,4 +109,6 @@ class Listing:
 
     def files(self, start: Entry, pattern: Sequence[str]) -> list[Entry]:
         """Returns the matching files and all files in the matching folders, sorted."""
-        return sorted({entry for entry in self._matches(start, pattern) if not self.is_searched(entry)})
+        return sorted(
+            {entry for entry in self._matches(start, pattern) if not self.is_searched(entry)}
+        )

@@ -169,7 +169,7 @@ def _directory_of(opened: pa.NativeFile) -> list[zipfile.ZipInfo]:
     try:
         with zipfile.ZipFile(opened) as archive:
             return archive.infolist()
-    except (zipfile.BadZipFile, NotImplementedError) as error:
+    except (zipfile.BadZipFile, NotImplementedError, pa.ArrowInvalid) as error:
         raise ValueError(f"it is not a whole zip archive: {error}") from None
 
 

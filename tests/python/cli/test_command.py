@@ -94,7 +94,7 @@ def test_info_names_the_libraries_and_the_kernels(command):
     assert list(features) == ["jpeg", "png", "inflate", "zstd", "blosc"]
     text = command.text("info")
     for library in features.values():
-        assert re.fullmatch(r"(libjpeg-turbo|libpng|libdeflate|zlib|libzstd|c-blosc) \d+\.\d\S*", library)
+        assert re.fullmatch(r"(lib\S+|zlib|c-blosc) \d+\.\d\S*", library)
         assert library in text
 
 

@@ -24,11 +24,13 @@ from headrace._table import var
 from headrace._table.storage import Storage
 from headrace._table.table import Table
 
-_KIND = finder.H5AD  # ZARR
-
 
 def _tree_of(file: File) -> Tree:
-    return Hdf5Tree(file)  # ZARR
+    if not finder.is_zarr(file):
+        return Hdf5Tree(file)
+    from headrace._formats.cells.zarr_tree import ZarrTree  # zarr is optional
+
+    return ZarrTree(file)
 
 
 def _scan_files(files: Sequence[File], layer: str | None, choice: Choice) -> Iterator[Part]:
@@ -139,7 +141,9 @@ def read_anndata(
         storage_options: Settings for the store that a URL names, such as its credentials.
     """
     choice = column_choice.checked(obs, layers, obsm, OBS_NAME)
-    return _read(path_or_adata, _KIND, layer, choice, genes, split, filesystem, storage_options)
+    return _read(
+        path_or_adata, finder.ANNDATA, layer, choice, genes, split, filesystem, storage_options
+    )
 
 
 def read_h5ad(

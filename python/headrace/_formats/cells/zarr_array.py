@@ -142,13 +142,16 @@ class ZarrArray(tree.Array):
         values = np.empty((int(np.diff(spans).sum()), *self.shape[1:]), self.dtype)
         files: dict[str, Member | None] = {}  # as they were found, so one that goes is an error
         array = zarr_store.open_array(self._metadata, self._path, files.__getitem__)
+        is_local_folder = self._file.is_local and self._file.is_folder
         done, grid = 0, self._layout.grid
         for row, parts in self._parts(spans).items():
             first, end, count = parts[0][0], parts[-1][1], sum(b - a for a, b in parts)
             for column, columns in enumerate(_strips(self._layout)):
                 number = self._chunk_files[row * math.prod(grid[1:]) + column]
                 key = posixpath.join(self._path, self._keys[number])
-                files[key] = self._members[number]
+                files[key] = member = self._members[number]
+                if not member and is_local_folder and self._file.child(key):
+                    raise self._file.changed()
                 try:
                     chunk = await array.getitem((slice(first, end), *columns))
                 except (Error, MemoryError):

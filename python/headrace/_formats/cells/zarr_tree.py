@@ -1,9 +1,9 @@
 """A Zarr store as a tree of groups and arrays."""
 
 import contextlib
-import threading
 import json
 import pathlib
+import threading
 from collections.abc import Iterator
 
 import numpy as np
