@@ -84,6 +84,7 @@ test(
   executable(
     'test_no_codecs',
     'codecs/test_no_codecs.c',
+    '../../src/codecs/filters.c',
     '../../src/codecs/picture.c',
     link_with: support,
     dependencies: [engine, cmocka],
@@ -123,4 +124,31 @@ if codecs['JPEG'].found() and codecs['PNG'].found()
       suite: 'one-thread',
     )
   endforeach
+endif
+
+if codecs['ZLIB'].found() and codecs['ZSTD'].found() and codecs['BLOSC'].found()
+  test(
+    'stored',
+    executable(
+      'test_stored',
+      'formats/test_stored.c',
+      'faults.c',
+      link_with: support,
+      link_args: wrapped,
+      dependencies: [engine, cmocka],
+    ),
+    suite: 'one-thread',
+  )
+  test(
+    'stored_fuzz',
+    executable(
+      'test_stored_fuzz',
+      'test_fuzz.c',
+      '../fuzz/fuzz_stored.c',
+      c_args: '-DFINDINGS="@0@"'.format(meson.project_source_root() / 'tests/fuzz/findings'),
+      link_with: support,
+      dependencies: [engine, cmocka],
+    ),
+    suite: 'one-thread',
+  )
 endif
