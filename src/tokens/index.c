@@ -97,8 +97,12 @@ hr_status hr_index_document(const hr_token_index *index, int64_t document, hr_ra
     return HR_OK;
 }
 
-static int64_t megatron_start(const void *index, int64_t document) {
-    return sequence_start(index, bound(index, document));
+static int64_t megatron_start(const void *index, int64_t sequence) {
+    return sequence_start(index, sequence);
+}
+
+static int64_t megatron_bound(const void *index, int64_t document) {
+    return bound(index, document);
 }
 
 static int64_t ends_start(const void *index, int64_t document) {
@@ -107,9 +111,12 @@ static int64_t ends_start(const void *index, int64_t document) {
 
 int64_t hr_index_find(const hr_token_index *index, int64_t position) {
     int64_t count = index->n_documents;
-    if (index->kind == HR_MEGATRON_INDEX)
-        return hr_search(megatron_start, index, count, index->n_tokens * index->token_size,
-                         position * index->token_size);
+    if (index->kind == HR_MEGATRON_INDEX) {
+        int64_t sequence =
+            hr_search(megatron_start, index, index->n_sequences,
+                      index->n_tokens * index->token_size, position * index->token_size);
+        return hr_search(megatron_bound, index, count, index->n_sequences, sequence);
+    }
     if (index->kind == HR_ENDS_INDEX)
         return hr_search(ends_start, index, count, index->n_tokens, position);
     return position / (index->n_tokens / count);

@@ -1,9 +1,9 @@
-/* Plain loops, which the compiler vectorises. */
 #include "tokens/kernels.h"
 
 #include <headrace/tokens.h>
 
 #include "base/by_size.h"
+#include "base/cpu.h"
 #include "batch/convert.h"
 
 #include <string.h>
@@ -12,52 +12,54 @@
     for (int64_t i = 0; i < count; i++) {                                                          \
         From token;                                                                                \
         memcpy(&token, from + (size_t)i * sizeof token, sizeof token);                             \
-        ((int64_t *)to)[i] = token;                                                                \
+        to[i] = token;                                                                             \
     }                                                                                              \
-    return true
+    break
 
-bool hr_convert_tokens(void *to, hr_type to_type, const char *from, hr_type from_type,
-                       int64_t count) {
-    switch (to_type == HR_INT64 ? from_type : HR_NO_TYPE) {
+void hr_widen_plain(int64_t *to, const char *from, hr_type type, int64_t count) {
+    switch (type) {
     case HR_UINT16: WIDEN(uint16_t);
     case HR_INT32: WIDEN(int32_t);
-    case HR_UINT32: WIDEN(uint32_t);
-    default: return hr_convert(to, to_type, from, from_type, (size_t)count);
+    default: WIDEN(uint32_t);
     }
 }
 
-enum {
-    BLOCK = 64, /* tokens that are compared without a branch */
-};
-
-#define FIND(Token)                                                                                \
-    do {                                                                                           \
-        Token ours;                                                                                \
-        memcpy(&ours, wanted, sizeof ours);                                                        \
-        for (; at + BLOCK <= count; at += BLOCK) {                                                 \
-            Token matches = 0;                                                                     \
-            for (int64_t i = at; i < at + BLOCK; i++) {                                            \
-                Token token;                                                                       \
-                memcpy(&token, tokens + (size_t)i * sizeof token, sizeof token);                   \
-                matches += token == ours;                                                          \
-            }                                                                                      \
-            if (matches) break;                                                                    \
-        }                                                                                          \
-    } while (0)
+bool hr_convert_tokens(void *to, hr_type to_type, const char *from, hr_type from_type,
+                       int64_t count) {
+    bool is_usual = from_type == HR_UINT16 || from_type == HR_INT32 || from_type == HR_UINT32;
+    if (to_type != HR_INT64 || !is_usual)
+        return hr_convert(to, to_type, from, from_type, (size_t)count);
+#ifdef __x86_64__
+    if (hr_cpu_has_avx2()) return hr_widen_avx2(to, from, from_type, count), true;
+#endif
+    return hr_widen_plain(to, from, from_type, count), true;
+}
 
 HR_ALWAYS_INLINE int64_t find(const char *tokens, int64_t count, const char *wanted, size_t size) {
     int64_t at = 0;
-    if (size == 2) FIND(uint16_t);
-    if (size == 4) FIND(uint32_t);
     while (at < count && memcmp(tokens + (size_t)at * size, wanted, size) != 0) at++;
     return at;
 }
 
-int64_t hr_find_token(const char *tokens, int64_t count, const char *wanted, size_t size) {
+int64_t hr_find_token_plain(const char *tokens, int64_t count, const char *wanted, size_t size) {
     return HR_BY_SIZE(size, find, tokens, count, wanted);
 }
 
+int64_t hr_find_token(const char *tokens, int64_t count, const char *wanted, size_t size) {
+#ifdef __x86_64__
+    if ((size == 2 || size == 4) && hr_cpu_has_avx2())
+        return hr_find_token_avx2(tokens, count, wanted, size);
+#endif
+    return hr_find_token_plain(tokens, count, wanted, size);
+}
+
 void hr_count_up(int64_t *to, int64_t count) {
+#ifdef __x86_64__
+    if (hr_cpu_has_avx2()) {
+        hr_count_up_avx2(to, count);
+        return;
+    }
+#endif
     for (int64_t i = 0; i < count; i++) to[i] = i;
 }
 

@@ -3,6 +3,7 @@ sources += files(
   'format.c',
   'index.c',
   'kernels.c',
+  'kernels_avx2.c',
   'npy.c',
   'pack.c',
   'pass.c',

@@ -114,12 +114,16 @@ static hr_status write_row(const hr_computed_column *column, int64_t row, int64_
                            hr_error *err) {
     const packed *self = (const packed *)column->owner;
     size_t number = (size_t)(column - self->rows.columns);
+    int64_t first = row * self->length;
+    if (number == IDS && self->files && first + length <= hr_tokens_count(self->files))
+        return hr_tokens_copy(self->files, (hr_range){first, length}, to, HR_INT64, err);
     for (row_reader reader = {self, .row = row};;) {
         char *at = (char *)to + (size_t)reader.filled * hr_types[column->type].size;
         hr_piece piece;
         hr_status status = next_piece(&reader, &piece, err);
         if (status == HR_END) return write_padding(self, number, at, length - reader.filled), HR_OK;
         HR_TRY(status);
+        if (reader.filled > length) return hr_fail(err, HR_DATA, "its documents have changed");
         HR_TRY(write_piece(self, number, &piece, at, err));
     }
 }

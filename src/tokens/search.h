@@ -23,13 +23,17 @@ HR_ALWAYS_INLINE int64_t hr_search(int64_t (*start_of)(const void *parts, int64_
     for (int guesses = 0; high - low > 1; guesses++) {
         double share = 0.5;
         if (guesses < MOST_GUESSES)
-            share = ((double)position - (double)low_start) /
-                    ((double)high_start - (double)low_start + 1);
+            share = ((double)(position - low_start) + 0.5) / (double)(high_start - low_start);
         int64_t middle = low + (int64_t)(share * (double)(high - low));
         middle = middle <= low ? low + 1 : middle >= high ? high - 1 : middle;
         int64_t start = start_of(parts, middle);
-        *(start <= position ? &low : &high) = middle;
-        *(start <= position ? &low_start : &high_start) = start;
+        if (start <= position) {
+            low = middle;
+            low_start = start < 0 ? 0 : start;
+        } else {
+            high = middle;
+            high_start = start;
+        }
     }
     return low;
 }
