@@ -49,8 +49,7 @@ static hr_status read_stored(csr_reader *self, hr_reader *reader, const stride *
     return read_part(self, reader, rows, self->stored.data, err);
 }
 
-static hr_status read_indices(csr_reader *self, const stride *rows, hr_error *err) {
-    HR_TRY(read_stored(self, &self->indices, rows, err));
+static hr_status check_indices(csr_reader *self, const stride *rows, hr_error *err) {
     size_t count = (size_t)rows->entries.count;
     self->checked.size = 0;
     int32_t *checked = hr_bytes_extend(&self->checked, count * sizeof *checked);
@@ -63,17 +62,47 @@ static hr_status read_indices(csr_reader *self, const stride *rows, hr_error *er
                  hr_fail_index(bad, type, self->matrix.columns, err), err);
 }
 
+/* Copies indices of 2 or 4 bytes in one pass, which compilers vectorise. Returns false if one is
+ * not from 0 to `last`. */
+HR_ALWAYS_INLINE bool narrow(uint16_t *to, const char *from, size_t count, uint16_t last,
+                             size_t size) {
+    uint32_t high = 0;
+    uint16_t excess = 0;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t small = 0;
+        uint32_t wide = 0;
+        memcpy(size == sizeof small ? (void *)&small : (void *)&wide, from + i * size, size);
+        uint16_t index = small | (uint16_t)wide;
+        to[i] = index;
+        high |= wide;
+        excess |= index > last ? 1 : 0;
+    }
+    return high <= UINT16_MAX && !excess;
+}
+
+static hr_status keep_indices(csr_reader *self, const stride *rows, int64_t first, hr_error *err) {
+    size_t count = (size_t)rows->entries.count;
+    if (self->sparse.index_type != HR_UINT16) {
+        HR_TRY(check_indices(self, rows, err));
+        memcpy((int32_t *)self->sparse.indices + first, self->checked.data,
+               count * sizeof(int32_t));
+        return HR_OK;
+    }
+    uint16_t *to = (uint16_t *)self->sparse.indices + first;
+    uint16_t last = (uint16_t)(self->matrix.columns - 1);
+    hr_type type = self->indices.array.type;
+    bool fits = (type == HR_UINT16 && narrow(to, self->stored.data, count, last, 2)) ||
+                (type == HR_INT32 && narrow(to, self->stored.data, count, last, 4));
+    if (fits && self->matrix.columns) return HR_OK;
+    HR_TRY(check_indices(self, rows, err));
+    narrow(to, self->checked.data, count, last, 4);
+    return HR_OK;
+}
+
 static hr_status keep_all(csr_reader *self, const stride *rows, hr_error *err) {
     hr_sparse *sparse = &self->sparse;
     int64_t *offsets = sparse->offsets + rows->position;
-    const int32_t *indices = (const int32_t *)self->checked.data;
-    size_t count = (size_t)rows->entries.count;
-    if (sparse->index_type == HR_UINT16) {
-        uint16_t *narrow = (uint16_t *)sparse->indices + *offsets;
-        for (size_t i = 0; i < count; i++) narrow[i] = (uint16_t)indices[i];
-    } else {
-        memcpy((int32_t *)sparse->indices + *offsets, indices, count * sizeof *indices);
-    }
+    HR_TRY(keep_indices(self, rows, *offsets, err));
     for (int64_t i = 1; i <= rows->count; i++)
         offsets[i] = *offsets + (rows->offsets[i] - *rows->offsets);
     char *values = sparse->values + (size_t)*offsets * self->values.number_size;
@@ -98,9 +127,10 @@ HR_ALWAYS_INLINE void keep_selected(const csr_reader *self, const stride *rows, 
 
 static hr_status read_stride(csr_reader *self, const stride *rows, hr_error *err) {
     const hr_selection *selection = &self->sparse.selection;
-    HR_TRY(read_indices(self, rows, err));
+    HR_TRY(read_stored(self, &self->indices, rows, err));
     if (!selection->columns && selection->width >= self->matrix.columns)
         return keep_all(self, rows, err);
+    HR_TRY(check_indices(self, rows, err));
     HR_TRY(read_stored(self, &self->values, rows, err));
     HR_BY_SIZE(self->sparse.value_size, keep_selected, self, rows);
     return HR_OK;
