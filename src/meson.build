@@ -1,8 +1,8 @@
 # Each folder uses only the folders before it.
 sources = []
 foreach folder : [
-  'base', 'os', 'order', 'batch', 'pool', 'table', 'codecs', 'images', 'fields', 'formats',
-  'loader', 'host',
+  'base', 'os', 'order', 'batch', 'pool', 'table', 'tokens', 'codecs', 'images', 'fields',
+  'formats', 'loader', 'host',
 ]
   subdir(folder)
 endforeach

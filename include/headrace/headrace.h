@@ -22,5 +22,6 @@
 #include <headrace/status.h>
 #include <headrace/stored.h>
 #include <headrace/table.h>
+#include <headrace/tokens.h>
 
 #endif

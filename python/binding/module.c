@@ -118,6 +118,26 @@ PyObject *new_arrow_capsules(struct ArrowSchema **schema, struct ArrowArray **da
     return Py_BuildValue("NN", first, second);
 }
 
+static void free_stream(PyObject *capsule) {
+    struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, "arrow_array_stream");
+    if (stream->release) stream->release(stream);
+    free(stream);
+}
+
+PyObject *new_stream_capsule(struct ArrowArrayStream **stream) {
+    PyObject *capsule = new_capsule(sizeof **stream, "arrow_array_stream", free_stream);
+    *stream = capsule ? PyCapsule_GetPointer(capsule, "arrow_array_stream") : NULL;
+    return capsule;
+}
+
+bool handler_has_raised(void *context) {
+    PyThreadState **thread = (PyThreadState **)context;
+    PyEval_RestoreThread(*thread);
+    bool has_raised = PyErr_CheckSignals() < 0;
+    *thread = PyEval_SaveThread();
+    return has_raised;
+}
+
 void free_instance(PyObject *self) {
     PyTypeObject *type = Py_TYPE(self);
     ((freefunc)PyType_GetSlot(type, Py_tp_free))(self);
@@ -192,6 +212,7 @@ static int execute(PyObject *module) {
                  PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
                  PyModule_AddFunctions(module, row_file_functions) == 0 &&
+                 PyModule_AddFunctions(module, token_functions) == 0 &&
                  add_features(module) == 0 &&
                  PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&

@@ -78,6 +78,7 @@ extern PyType_Spec tar_scan_spec;
 extern PyMethodDef matrix_functions[];
 extern PyMethodDef process_functions[];
 extern PyMethodDef row_file_functions[];
+extern PyMethodDef token_functions[];
 
 PyObject *collate_images(PyObject *module, PyObject *arguments);
 PyObject *find_categories(PyObject *module, PyObject *arguments);
@@ -120,6 +121,13 @@ PyObject *new_capsule(size_t size, const char *name, PyCapsule_Destructor destro
 
 /* A tuple of the two capsules of Arrow's protocol, whose structs are to be filled in. */
 PyObject *new_arrow_capsules(struct ArrowSchema **schema, struct ArrowArray **data);
+
+/* The capsule of an Arrow stream, whose struct is to be filled in. */
+PyObject *new_stream_capsule(struct ArrowArrayStream **stream);
+
+/* Runs signal handlers, for code that has released the GIL and can be stopped.
+ * context: where the result of PyEval_SaveThread is kept. */
+bool handler_has_raised(void *context);
 
 /* Frees an instance of one of our types, and its reference to the type. */
 void free_instance(PyObject *self);

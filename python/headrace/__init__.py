@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from headrace._formats.parquet.reader import read_parquet
     from headrace._formats.pixeltable import read_pixeltable
     from headrace._formats.tar.reader import read_tar
+    from headrace._formats.tokens import read_tokens
     from headrace._table.table import Table, concat
     from headrace._torch.dataloader import DataLoader
 
@@ -78,6 +79,7 @@ __all__ = [
     "read_pixeltable",
     "read_soma",
     "read_tar",
+    "read_tokens",
     "shard_iterable",
     "uninstall",
     "worker_info",
@@ -99,6 +101,7 @@ _MODULES = {
     "read_pixeltable": "_formats.pixeltable",
     "read_soma": "_formats.cells.soma",
     "read_tar": "_formats.tar.reader",
+    "read_tokens": "_formats.tokens",
 }
 _ADVICE = {
     "anndata": "install headrace with its h5ad extra",

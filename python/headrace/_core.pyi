@@ -317,6 +317,33 @@ def fingerprint(
     Each of those comes with its position in the value, which is -1 for the value itself.
     """
 
+# Token files and packed tables are capsules; see headrace/tokens.h. A table comes with its number
+# of rows, and the type of its tokens.
+def open_tokens(
+    paths: tuple[bytes, ...], kind: int, has_eos: bool, eos: int, /
+) -> tuple[object, int]:
+    """The files, and their number of tokens."""
+
+def find_documents(tokens: object, /) -> tuple[object, int, str]: ...
+def pack_table(
+    documents: object,  # token files, or an Arrow stream
+    positions: memoryview | None,
+    column: bytes,
+    others: tuple[bytes, ...],
+    flags: int,
+    length: int,
+    pad: int,
+    seed: int,
+    /,
+) -> tuple[object, int, str]: ...
+def computed_stream(
+    parts: tuple[tuple[object, int, int], ...], names: tuple[bytes, ...], /
+) -> object:
+    """For a Gatherer or pack_table. A part is such a table, a first row and a number of rows."""
+
+def sequence_bounds(position_ids: memoryview, /) -> tuple[bytearray, int]:
+    """FlashAttention's int32 cu_seq_lens, and the longest length."""
+
 # Signals are two masks, of those that are caught and those that are ignored; see os/signals.h.
 def survived_signals() -> tuple[int, int]: ...
 def survive_signals(signals: tuple[int, int], /) -> None: ...

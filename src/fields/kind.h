@@ -58,6 +58,8 @@ extern const hr_field_kind hr_stack_kind, hr_ranks_kind, hr_sparse_kind, hr_dens
     hr_dictionary_kind, hr_padded_kind, hr_fixed_list_kind, hr_even_list_kind, hr_list_kind,
     hr_image_kind, hr_raw_image_kind, hr_struct_kind, hr_codes_kind, hr_bytes_kind, hr_numbers_kind;
 
+extern const hr_field_kind hr_computed_kind;
+
 /* Copies the user's options, and has every kind check them. */
 hr_status hr_given_field_read(hr_given_field *field, const hr_field_options *given, hr_error *err);
 

@@ -4,6 +4,9 @@
 
 /* A step gets the first kind that applies, so the order matters. */
 static const hr_field_kind *const kinds[] = {
+    /* This wraps the step that the column would get if it were stored. */
+    &hr_computed_kind,
+
     /* These take a whole column. */
     &hr_stack_kind,
     &hr_ranks_kind,

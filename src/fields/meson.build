@@ -6,6 +6,7 @@ sources += files(
   'kinds.c',
   'kinds/bytes.c',
   'kinds/codes.c',
+  'kinds/computed.c',
   'kinds/dictionary.c',
   'kinds/image.c',
   'kinds/list.c',

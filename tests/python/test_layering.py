@@ -18,7 +18,7 @@ PYTHON_LAYERS = [
     *("_formats", "_worker", "_reprs", "_loader", "_torch", "__init__", "_cli", "__main__"),
 ]
 C_LAYERS = [
-    *("base", "os", "order", "batch", "pool", "table", "codecs", "images", "fields"),
+    *("base", "os", "order", "batch", "pool", "table", "tokens", "codecs", "images", "fields"),
     *("formats", "loader", "host"),
 ]
 

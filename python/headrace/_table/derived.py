@@ -10,6 +10,7 @@ from headrace._io.files import Range
 from headrace._table import upright
 from headrace._table.base import Access
 from headrace._table.by_location import ByLocation
+from headrace._table.computed import ComputedTable
 from headrace._table.storage import CHUNK_BYTES, Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.temporary.below_maps import MappedRows
 from headrace._table.temporary.row_store import RowStore, store_if_possible
@@ -288,6 +289,8 @@ class Extended(Derived):
         if (found := self._base.resident(inherited)) is None or not added:
             return found
         table, positions = found
+        if isinstance(table, ComputedTable):
+            return None
         if positions is not None:
             table, positions, added = self._align(table, positions, added)
         columns = columns_of(table) | added

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
 from headrace._fields.field import Field
-from headrace._table import choosing, reprs, var
+from headrace._table import choosing, flat, reprs, var
 from headrace._table.base import BaseTable, RowSeeds, split_rows
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.fields import agreement, field_choice
@@ -24,6 +24,7 @@ from headrace._table.map.flat_map_function import FlatMap, FlatMapFunction, Summ
 from headrace._table.map.flat_mapped import FlatMapped
 from headrace._table.map.map_function import MapFunction, Parallel
 from headrace._table.map.mapped import Mapped, sample_of
+from headrace._table.packing import packed
 from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.temporary import sharing
@@ -113,6 +114,8 @@ class Table(BaseTable):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         output = "torch" if self._transform is not None and wants_tensors() else "numpy"
+        if flat.is_flat(self.schema):
+            return [flat.as_row(self._batch(output, [index])) for index in indices]
         return split_rows(self._batch(output, indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
@@ -213,6 +216,42 @@ class Table(BaseTable):
         summary = Step(_summary, self._step or self, flat_map, is_costly=True)
         return _defer(None, _flat_mapped, self, flat_map, summary)
 
+    def pack(
+        self,
+        length: int,
+        *,
+        column: str = "input_ids",
+        split: bool = True,
+        shift: bool = False,
+        pad: int = 0,
+        seed: int | None = None,
+        flatten: bool = False,
+    ) -> "Table":
+        """Packs documents into rows of int64 "input_ids", "labels" and "position_ids".
+
+        Positions restart with each document and each row, and labels are -100 on padding. Other
+        lists of numbers, such as labels or a loss mask, are packed alike. The remaining columns and
+        all fields are left out.
+
+        Args:
+            length: The tokens in a row.
+            column: The lists of tokens.
+            split: Whether documents are joined, and cut every ``length`` tokens. Otherwise rows
+                hold whole documents, by best fit, and only a longer document is cut.
+            shift: Whether a label is the next token, as in Megatron. Otherwise it is the token
+                itself, as in transformers, and -100 at each position 0.
+            pad: The token that fills a row.
+            seed: Shuffles the documents before they are packed.
+            flatten: Whether a batch is one row without padding, with FlashAttention's keys.
+        """
+        how = packed.checked(length, column, pad, seed, split=split, shift=shift, flatten=flatten)
+        if files := packed.unread_files(self._step):
+            return Table(packed.Packed(files, how))
+        if not self._step and packed.is_at_hand(self._storage, column):
+            return _packed(self, how)
+        count = Step(_count_packed, self._step or self, how, is_costly=True)
+        return _defer(None, _packed, self, how, count)
+
     def with_fields(self, /, **fields: Field | None) -> "Table":
         """Sets how columns are batched. None restores a column's default."""
         if self._step:
@@ -301,6 +340,15 @@ def _summary(table: Table, flat_map: FlatMap) -> pa.RecordBatch:
 
 def _flat_mapped(table: Table, flat_map: FlatMap, summary: pa.RecordBatch) -> Table:
     return table._over(FlatMapped(table._storage, flat_map, Summary.from_batch(summary)))
+
+
+def _count_packed(table: Table, how: packed.Options) -> pa.RecordBatch:
+    return pa.record_batch({"rows": [len(_packed(table, how))]})
+
+
+def _packed(table: Table, how: packed.Options, count: pa.RecordBatch | None = None) -> Table:
+    storage = packed.Packed(table._storage, how, count and count["rows"][0].as_py())
+    return Table(storage, _transform=table._transform)
 
 
 def _mask_by(table: Table, function: FilterFunction) -> pa.RecordBatch:
