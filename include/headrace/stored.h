@@ -42,7 +42,7 @@ typedef struct hr_stored_file {
     int64_t modified_ns;
 } hr_stored_file;
 
-/* The chunks' offsets are into the first of these that is set: fetch, data, folder and fd. */
+/* The chunks' offsets are into the first of these that is set: fetch, folder and fd. */
 typedef struct hr_stored_array {
     size_t struct_size;
     hr_type type;
@@ -65,8 +65,6 @@ typedef struct hr_stored_array {
     /* Writes `size` bytes, which are all or part of that chunk. */
     hr_status (*fetch)(void *context, int64_t chunk, int64_t offset, int64_t size, void *to,
                        hr_error *err);
-    const void *data;
-    int64_t data_size;
 
     /* Optional: the file that holds a chunk, which errors then name. With a folder, that file is
      * opened within it, and it is HR_DATA if the file has changed, vanished or appeared. */

@@ -81,20 +81,18 @@ static hr_stored_file file_of(void *context, int64_t chunk) {
 static int parse_stored(PyObject *description, void *out) {
     stored *self = out;
     hr_stored_array *a = &self->array;
-    *self = (stored){.array = {.struct_size = sizeof *a, .context = self}, .fetch = Py_None};
-    const char *fill = "";
+    *self = (stored){.array = {.struct_size = sizeof *a, .context = self}};
+    const char *fill;
     Py_ssize_t chunks_size;
-    Py_ssize_t fill_size = 0;
-    Py_ssize_t data_size = 0;
+    Py_ssize_t fill_size;
     Py_ssize_t unused;
-    if (!PyArg_ParseTuple(description, "iLLOiLLy#|y#z#Oz#z#z#z#z#", &a->type, &a->rows, &a->columns,
+    if (!PyArg_ParseTuple(description, "iLLOiLLy#y#z#Oz#z#z#z#", &a->type, &a->rows, &a->columns,
                           &self->read, &a->fd, &a->chunk_rows, &a->chunk_columns, &a->chunks,
                           &chunks_size, &fill, &fill_size, &a->crc32s, &unused, &self->fetch,
-                          &a->data, &data_size, &self->chunk_files, &unused, &self->files, &unused,
-                          &self->names, &unused, &a->folder, &unused))
+                          &self->chunk_files, &unused, &self->files, &unused, &self->names, &unused,
+                          &a->folder, &unused))
         return false;
     a->n_chunks = chunks_size / (Py_ssize_t)sizeof *a->chunks;
-    a->data_size = data_size;
     memcpy(a->fill, fill, (size_t)fill_size < sizeof a->fill ? (size_t)fill_size : sizeof a->fill);
     if (self->read != Py_None) a->read = read_in_python;
     if (self->fetch != Py_None) a->fetch = fetch_in_python;

@@ -35,7 +35,7 @@ static hr_status open_in(hr_chunk_file *file, const char *folder, hr_error *err)
 
 hr_status hr_chunk_file_open(hr_chunk_file *file, const hr_stored_array *array, int64_t chunk,
                              hr_error *err) {
-    if (!array->folder || array->fetch || array->data) return HR_OK;
+    if (!array->folder || array->fetch) return HR_OK;
     hr_stored_file found = array->file_of(array->context, chunk);
     if (file->found.name && strcmp(file->found.name, found.name) == 0) return HR_OK;
     hr_chunk_file_close(file);
@@ -59,22 +59,12 @@ static hr_status read_file(int fd, int64_t offset, size_t size, char *to, size_t
 hr_status hr_chunk_file_read(const hr_chunk_file *file, const hr_stored_array *array, int64_t chunk,
                              int64_t offset, size_t size, char *to, size_t *done, hr_error *err) {
     *done = 0;
-    if (array->fetch) {
-        HR_TRY(array->fetch(array->context, chunk, offset, (int64_t)size, to, err));
-    } else if (array->data) {
-        if (offset > array->data_size || (int64_t)size > array->data_size - offset)
-            return fail_short(err);
-        memcpy(to, (const char *)array->data + offset, size);
-    } else if (array->folder) {
-        if (!file->is_open) return fail_short(err);
-        hr_status status = read_file(file->fd, offset, size, to, done, err);
-        HR_TRY(check_unchanged(file, err)); /* which would be the better explanation */
-        return status;
-    } else {
-        return read_file(array->fd, offset, size, to, done, err);
-    }
-    *done = size;
-    return HR_OK;
+    if (array->fetch) return array->fetch(array->context, chunk, offset, (int64_t)size, to, err);
+    if (!array->folder) return read_file(array->fd, offset, size, to, done, err);
+    if (!file->is_open) return fail_short(err);
+    hr_status status = read_file(file->fd, offset, size, to, done, err);
+    HR_TRY(check_unchanged(file, err)); /* which would be the better explanation */
+    return status;
 }
 
 void hr_chunk_file_close(hr_chunk_file *file) {

@@ -20,7 +20,7 @@ typedef struct hr_chunk_file {
 hr_status hr_chunk_file_open(hr_chunk_file *file, const hr_stored_array *array, int64_t chunk,
                              hr_error *err);
 
-/* done: the bytes that were read, on failure too. */
+/* done: after a failure, the bytes that are known to have been read. */
 hr_status hr_chunk_file_read(const hr_chunk_file *file, const hr_stored_array *array, int64_t chunk,
                              int64_t offset, size_t size, char *to, size_t *done, hr_error *err);
 

@@ -14,6 +14,17 @@ enum {
 
 int64_t fuzzed_batches;
 
+static char data[3 * MOST_BYTES];
+static int64_t data_size;
+
+static hr_status fetch(void *context, int64_t chunk, int64_t offset, int64_t size, void *to,
+                       hr_error *err) {
+    (void)context, (void)chunk;
+    if (size > data_size - offset) return hr_fail(err, HR_DATA, "there are too few bytes");
+    memcpy(to, data + offset, (size_t)size);
+    return HR_OK;
+}
+
 static packing draw_packing(size_t number_size) {
     static const uint64_t compressors[] = {0,        HR_DEFLATED, HR_GZIP, HR_ZSTD,
                                            HR_BLOSC, HR_BLOSC,    HR_BLOSC};
@@ -27,7 +38,7 @@ static packing draw_packing(size_t number_size) {
     return how;
 }
 
-static void damage(char *data, hr_stored_chunk *chunk) {
+static void damage(hr_stored_chunk *chunk) {
     size_t size = (size_t)chunk->size;
     size_t at = (size_t)draw(draw(2) ? 32 : 256); /* headers are at the start */
     if (draw(4) == 0) at = at * size / 256;
@@ -41,14 +52,14 @@ static void damage(char *data, hr_stored_chunk *chunk) {
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes) {
     static const hr_type types[] = {HR_UINT8, HR_UINT16, HR_FLOAT32, HR_INT64};
     static char numbers[MOST_BYTES];
-    static char data[3 * MOST_BYTES];
     input = bytes;
     left = n_bytes;
+    data_size = 0;
     int power = draw(COUNT(types));
     size_t size = (size_t)1 << power;
     hr_stored_chunk chunks[MOST_CHUNKS];
     uint32_t crc32s[MOST_CHUNKS];
-    hr_stored_array array = {sizeof array, types[power], .chunks = chunks, .data = data};
+    hr_stored_array array = {sizeof array, types[power], .chunks = chunks, .fetch = fetch};
     array.chunk_rows = 1 + 4 * (int64_t)draw(MOST_CHUNK_ROWS / 4);
     array.n_chunks = 1 + draw(MOST_CHUNKS);
     array.rows = array.chunk_rows * array.n_chunks - draw((size_t)array.chunk_rows);
@@ -59,14 +70,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t n_bytes) {
         numbers[i] = (char)(i / period + i % 3);
     for (int64_t n = 0; n < array.n_chunks; n++) {
         packing how = draw_packing(size);
-        char *to = data + array.data_size;
+        char *to = data + data_size;
         size_t made = compress_chunk(how, to, numbers + (size_t)n * chunk_size, chunk_size);
-        chunks[n] = (hr_stored_chunk){array.data_size, (int64_t)made, how.compressor};
+        chunks[n] = (hr_stored_chunk){data_size, (int64_t)made, how.compressor};
         crc32s[n] = (uint32_t)crc32(0, (const Bytef *)to, (uInt)made);
-        array.data_size += (int64_t)made;
+        data_size += (int64_t)made;
     }
     int faults = draw(2) ? draw(5) : 0;
-    for (int i = 0; i < faults; i++) damage(data, &chunks[draw((size_t)array.n_chunks)]);
+    for (int i = 0; i < faults; i++) damage(&chunks[draw((size_t)array.n_chunks)]);
 
     hr_stored_range ranges[4];
     size_t total = 0;

@@ -25,6 +25,8 @@ _TEXT_PART = re.compile(r"part-[\w-]*\d|\d+_\d+\w*")  # Spark's and Hive's, whic
 _SIDECAR = re.compile(
     r"(dataset_infos?|dataset_dict|state|config|croissant|manifest|metadata|schema|stats|.*\.meta)"
     r"\.json|cache-[0-9a-f]{16}(_\d+_of_\d+)?\.arrow"  # results of map and filter in datasets
+    r"|.*-(document|sample|shuffle|dataset|dataset_sample)_index\.npy"  # Megatron's caches
+    r"|.*_(doc|sample|shuffle)_idx\.npy"
 )
 
 

@@ -39,6 +39,8 @@ class ChunkReader:
         if iterator not in self._prefetchers:
             self._prefetchers[iterator] = prefetch.Prefetcher()
         numbers = np.frombuffer(chunks, np.int64).tolist()
+        if self._storage.load_rows:  # the plan loads neighbours together, in this order
+            numbers.sort()
         rows = (np.arange(self._starts[number], self._starts[number + 1]) for number in numbers)
         ranges = [self._storage.remote_ranges(each, self._names) for each in rows]
         self._prefetchers[iterator].announce(numbers, ranges)

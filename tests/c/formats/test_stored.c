@@ -1,4 +1,4 @@
-/* Chunks in the files of a folder, in memory and from a callback. fuzz_stored.c covers their
+/* Chunks in the files of a folder, and from a callback. fuzz_stored.c covers their
  * codecs, and fuzz_sparse.c their shapes. */
 #include "../../fuzz/compressed.h"
 #include "faults.h"
@@ -119,30 +119,10 @@ static void a_file_that_is_not_as_it_was_found_is_named(void **state) {
     expect_refusal(HR_INVALID, "folder needs file_of");
 }
 
-static void chunks_in_memory_are_checked_against_its_size_and_their_sums(void **state) {
-    (void)state;
-    uint32_t crc32s[CHUNKS];
-    for (int n = 0; n < CHUNKS; n++) {
-        chunks[n].offset = n * (int64_t)sizeof *packed;
-        crc32s[n] = (uint32_t)crc32(0, (Bytef *)packed[n], (uInt)chunks[n].size);
-    }
-    array.data = packed;
-    array.data_size = chunks[4].offset + chunks[4].size;
-    array.crc32s = crc32s;
-    assert_int_equal(read_all(), HR_OK);
-    packed[4][9] ^= 1;
-    expect_refusal(HR_DATA, "row 1200: e: its chunk is damaged: the CRC-32 does not match");
-    array.data_size--;
-    expect_refusal(HR_DATA, "row 1200: e: the file ends too soon");
-    array.crc32s = NULL;
-    packed[1][4]++; /* the size in Blosc's header */
-    expect_refusal(HR_DATA, "row 300: b: its compressed data is damaged");
-}
-
 static hr_status fetch(void *context, int64_t chunk, int64_t offset, int64_t size, void *to,
                        hr_error *failure) {
     int *calls = context;
-    if (calls[chunk]++) return hr_fail(failure, HR_INTERRUPTED, "fetched twice");
+    if (calls && calls[chunk]++) return hr_fail(failure, HR_INTERRUPTED, "fetched twice");
     memcpy(to, packed[chunk] + offset, (size_t)size);
     return HR_OK;
 }
@@ -157,13 +137,28 @@ static void each_written_chunk_is_fetched_once(void **state) {
     expect_refusal(HR_INTERRUPTED, "row 0: a: fetched twice");
 }
 
+static void a_wrong_sum_or_header_is_damage(void **state) {
+    (void)state;
+    uint32_t crc32s[CHUNKS];
+    for (int n = 0; n < CHUNKS; n++)
+        crc32s[n] = (uint32_t)crc32(0, (Bytef *)packed[n], (uInt)chunks[n].size);
+    array.fetch = fetch;
+    array.crc32s = crc32s;
+    assert_int_equal(read_all(), HR_OK);
+    packed[4][9] ^= 1;
+    expect_refusal(HR_DATA, "row 1200: e: its chunk is damaged: the CRC-32 does not match");
+    array.crc32s = NULL;
+    packed[1][4]++; /* the size in Blosc's header */
+    expect_refusal(HR_DATA, "row 300: b: its compressed data is damaged");
+}
+
 #define ARRAY_TEST(name) cmocka_unit_test_setup_teardown(name, write_array, remove_array)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         ARRAY_TEST(the_numbers_are_right_or_the_lack_of_memory_is_reported),
         ARRAY_TEST(a_file_that_is_not_as_it_was_found_is_named),
-        ARRAY_TEST(chunks_in_memory_are_checked_against_its_size_and_their_sums),
+        ARRAY_TEST(a_wrong_sum_or_header_is_damage),
         ARRAY_TEST(each_written_chunk_is_fetched_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -26,7 +26,6 @@ class Stored(NamedTuple):
     fill: bytes = b""
     crc32s: Any = None  # uint32
     fetch: Any = None  # gives a buffer for the number of a chunk, an offset and a size
-    data: Any = None  # a contiguous array, or bytes
     chunk_files: Any = None  # int32: each chunk's row in `files`
     files: Any = None  # int64: where the name of each begins in `names`, its size and its time
     names: bytes | None = None  # each ends with a zero
