@@ -177,6 +177,11 @@ class Storage(abc.ABC):
         """Whether reading it may run a user's function."""
         return any(base.has_map for base in self.bases())
 
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether its rows were shuffled when they were written."""
+        return bool(bases := self.bases()) and all(base.is_shuffled for base in bases)
+
     def guarding_forks(self) -> contextlib.AbstractContextManager[None]:
         """For a worker thread's reads. A fork does not wait for a network or a user's function."""
         is_main = threading.get_ident() == threading.main_thread().ident
