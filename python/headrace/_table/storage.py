@@ -26,7 +26,8 @@ T = TypeVar("T")
 CHUNK_BYTES = 32 << 20  # the target, where the format does not fix the size
 
 Positions = NDArray[np.int64]
-Resident = tuple[pa.Table, Positions | None]  # with the rows to use, or None for all
+# A pyarrow table or a ComputedTable, with the rows to use, or None for all.
+Resident = tuple[pa.Table, Positions | None]
 Path = tuple[str, ...]  # a column's name, then the names of nested members
 
 
@@ -175,6 +176,11 @@ class Storage(abc.ABC):
     def has_map(self) -> bool:
         """Whether reading it may run a user's function."""
         return any(base.has_map for base in self.bases())
+
+    @property
+    def is_shuffled(self) -> bool:
+        """Whether its rows were shuffled when they were written."""
+        return bool(bases := self.bases()) and all(base.is_shuffled for base in bases)
 
     def guarding_forks(self) -> contextlib.AbstractContextManager[None]:
         """For a worker thread's reads. A fork does not wait for a network or a user's function."""
