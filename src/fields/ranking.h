@@ -4,18 +4,14 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <string.h>
 
-/* An integer that rises as the score falls. The score must not be NaN. */
-static inline uint64_t hr_ranking_key(double score) {
-    uint64_t bits;
-    memcpy(&bits, &score, sizeof bits);
-    return bits ^ ((bits >> 63) - 1) >> 1;
-}
+enum {
+    HR_MAX_RANKED = (1 << 28) - 1,
+};
 
-/* Sorts `order`, which holds `count` indices into the keys, by rising key. Equal keys keep their
- * order. Only the first `wanted` of the result are valid.
- * spare: room for `count` more indices. */
-void hr_rank(const uint64_t *keys, uint32_t *order, uint32_t *spare, size_t count, size_t wanted);
+/* Writes the indices of the scores that are not NaN to `order`, by falling score, and by rising
+ * index where scores are equal. Returns how many it wrote, which is at most `wanted`.
+ * count: at most HR_MAX_RANKED. Both `order` and `spare` need room for that many indices. */
+size_t hr_rank(const double *scores, size_t count, size_t wanted, uint32_t *order, uint32_t *spare);
 
 #endif

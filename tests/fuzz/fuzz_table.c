@@ -178,7 +178,10 @@ static void draw_field(hr_field_options *field, const char *path) {
         field->flags |= draw(2) ? HR_FIELD_PAD_LEFT : 0;
         field->multiple_of = draw(4);
         field->max_length = draw(4);
-        field->mask = draw(2) ? "mask" : NULL;
+        int64_t added = draw(4);
+        field->mask = added & 1 ? "mask" : NULL;
+        field->lengths = added & 2 ? "lengths" : NULL;
+        field->pad_axis = draw(2) ? draw(5) - 2 : 0;
     }
     if (field->flags & HR_FIELD_CODES && draw(2)) {
         field->n_categories = COUNT(offsets) - 1;
@@ -198,6 +201,29 @@ static void draw_stack(hr_field_options *field, hr_stack_options *stack) {
     field->path = draw(4) ? "stack" : "b";
     if (draw(2)) field->type = (hr_type)(HR_INT8 + draw(HR_BFLOAT16));
     if (draw(2)) field->fill = value;
+}
+
+static const int32_t TOKENS[] = {5, -1, 7, 8};
+
+/* Dense, sparse or ranked rows, from one column or two. */
+static void draw_matrix(hr_field_options *field) {
+    static const char *const columns[] = {"a", "b", "a", "a"};
+    static const int64_t padding[] = {0};
+    static const hr_ranks_options ranks = {sizeof ranks, .tokens = TOKENS};
+    static hr_matrix_inputs inputs;
+    inputs = (hr_matrix_inputs){sizeof inputs, columns + draw(3), .n_columns = 1};
+    if (draw(2)) {
+        inputs.n_columns = 2;
+        inputs.marker = draw(2) ? HR_MARKER_DROPPED : HR_MARKER_ABSENT;
+    }
+    *field = (hr_field_options){sizeof *field, "matrix", .inputs = &inputs};
+    field->width = 1 + draw(COUNT(TOKENS));
+    if (draw(2)) {
+        field->ranks = &ranks;
+        field->padding = draw(2) ? padding : NULL;
+    } else {
+        field->flags = draw(2) ? HR_FIELD_SPARSE : HR_FIELD_LOG1P;
+    }
 }
 
 static volatile char sink;
@@ -278,10 +304,10 @@ static void use(hr_table *table) {
         draw_field(&fields[i], paths[i]);
         chosen[options.n_fields++] = &fields[i];
     }
-    if (draw(4) == 3) {
-        draw_stack(&fields[COUNT(paths)], &stack);
-        chosen[options.n_fields++] = &fields[COUNT(paths)];
-    }
+    int64_t new_column = draw(4);
+    if (new_column == 2) draw_matrix(&fields[COUNT(paths)]);
+    if (new_column == 3) draw_stack(&fields[COUNT(paths)], &stack);
+    if (new_column >= 2) chosen[options.n_fields++] = &fields[COUNT(paths)];
     hr_source *source;
     hr_error err;
     hr_status status = hr_source_from_table(table, &options, &source, &err);

@@ -90,7 +90,7 @@ class GeneValues:
         for key in self.keys:
             if not (isinstance(key, numbers.Integral) and 0 <= int(key) < width):
                 raise DataError(
-                    f"{self.what} has the key {key!r:.100}, but the table has no names of genes, so "
-                    f"keys must be positions from 0 to {width - 1}"
+                    f"{self.what} has the key {key!r:.100}, but the table has no names of genes, "
+                    f"so keys must be positions from 0 to {width - 1}"
                 )
         return self._look_up(list(range(width)))

@@ -1,6 +1,5 @@
 """What the fields that read the rows of a matrix share: which columns hold those rows."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from headrace._base import options
@@ -11,14 +10,13 @@ MOST_WIDTH = 2**31 - 1
 _MARKERS = {None: 0, True: 1, False: 2}  # hr_marker
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class MatrixField(Field):
-    """`Dense` describes the options."""
+    """Subclasses are dataclasses, whose last options are these. `Dense` describes them."""
 
-    values: str | None = None
-    indices: str | None = None
-    width: int | None = None
-    marker: bool | None = None
+    values: str | None
+    indices: str | None
+    width: int | None
+    marker: bool | None
 
     def __post_init__(self) -> None:
         for what, name in (("values", self.values), ("indices", self.indices)):

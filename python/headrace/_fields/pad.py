@@ -128,8 +128,9 @@ def _other_axes(shape: tuple[int, ...], axis: int) -> str:
 
 def _encoded(pad: Pad, tokens: Any) -> list[Any]:
     """Tokens that truncation removes need no code. Only lists nest, as a tuple may be a token."""
-    assert pad.of is not None and pad.of._vocabulary is not None
+    assert pad.of is not None
     vocabulary = pad.of._vocabulary
+    assert vocabulary is not None
 
     def encode(nest: Any, depth: int) -> list[Any]:
         is_innermost = not (len(nest) and isinstance(nest[0], list))

@@ -53,6 +53,10 @@ class Ranks(MatrixField):
     dtype: Any = "int64"
     mask: str | None = "attention_mask"
     lengths: str | None = None
+    values: str | None = None
+    indices: str | None = None
+    width: int | None = None
+    marker: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -24,6 +24,10 @@ class _SparseRows(MatrixField):
     _: KW_ONLY
     normalize: float | None = None
     log1p: bool = False
+    values: str | None = None
+    indices: str | None = None
+    width: int | None = None
+    marker: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

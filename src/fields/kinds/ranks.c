@@ -15,7 +15,7 @@ enum {
 typedef struct ranks_plan {
     hr_matrix_input input;
     int32_t *tokens;
-    double *scales; /* or NULL */
+    double *scales; /* NaN where there is no token */
     int32_t first;  /* these two may be NO_TOKEN */
     int32_t last;
     size_t most_ranked; /* in a row, without those two */
@@ -25,7 +25,7 @@ typedef struct ranks_plan {
 
 typedef struct ranks_scratch {
     hr_matrix_scratch input;
-    hr_bytes row;     /* the arrays of a ranked_row */
+    hr_bytes row;     /* the scores and the order of one row */
     hr_bytes offsets; /* these two are the buffers of the batch's lists */
     hr_bytes tokens;
 } ranks_scratch;
@@ -70,15 +70,15 @@ static bool applies(const hr_arrow_type *from, const hr_request *request) {
 static hr_status copy_tokens(ranks_plan *ranks, const hr_ranks_options *given, size_t width,
                              hr_error *err) {
     ranks->tokens = malloc(width * sizeof *ranks->tokens);
-    if (given->scales) ranks->scales = malloc(width * sizeof *ranks->scales);
-    if (!ranks->tokens || (given->scales && !ranks->scales))
-        return hr_fail_memory(err, "a table's fields");
-    memcpy(ranks->tokens, given->tokens, width * sizeof *ranks->tokens);
-    for (size_t i = 0; given->scales && i < width; i++) {
-        double scale = ranks->scales[i] = given->tokens[i] < 0 ? 1 : given->scales[i];
-        if (!(scale > 0 && isfinite(scale)))
+    ranks->scales = malloc(width * sizeof *ranks->scales);
+    if (!ranks->tokens || !ranks->scales) return hr_fail_memory(err, "a table's fields");
+    for (size_t i = 0; i < width; i++) {
+        bool has_token = (ranks->tokens[i] = given->tokens[i]) >= 0;
+        double scale = given->scales ? given->scales[i] : 1;
+        if (has_token && !(scale > 0 && isfinite(scale)))
             return hr_fail(err, HR_INVALID, "scales[%zu] is %g, but must be positive and finite", i,
                            scale);
+        ranks->scales[i] = has_token ? scale : NAN;
     }
     return HR_OK;
 }
@@ -110,15 +110,6 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     return hr_step_plan(planner, step->children, &lists, err);
 }
 
-/* Each array has room for the entries of one row. */
-typedef struct ranked_row {
-    uint64_t *keys;
-    int32_t *tokens;
-    uint32_t *order; /* the entries that are not zero and have a token */
-    uint32_t *spare;
-    size_t count; /* of those */
-} ranked_row;
-
 static hr_status refuse_nan(const ranks_plan *ranks, hr_sparse_row row, hr_error *err) {
     for (size_t i = 0; i < row.count; i++) {
         double value;
@@ -130,42 +121,38 @@ static hr_status refuse_nan(const ranks_plan *ranks, hr_sparse_row row, hr_error
     return HR_OK;
 }
 
-static hr_status score(const ranks_plan *ranks, hr_sparse_row row, hr_bytes *scratch,
-                       ranked_row *out, hr_error *err) {
-    scratch->size = 0;
-    uint64_t *keys =
-        hr_bytes_extend(scratch, (row.count + 1) * (sizeof *keys + 3 * sizeof(uint32_t)));
-    if (!keys) return hr_fail_memory(err, "a sparse row");
-    int32_t *tokens = (int32_t *)(keys + row.count);
-    uint32_t *order = (uint32_t *)tokens + row.count;
-    const double *scales = ranks->scales;
-    const int32_t *token_of = ranks->tokens;
-    size_t count = 0;
-    bool has_nan = false;
+/* An entry that gets no rank has the score NaN. Returns whether a value may be NaN too. This is
+ * written with masks so that compilers vectorise it. */
+static bool find_scores(double *restrict scores, hr_sparse_row row, const double *restrict scales) {
+    uint64_t carries = 0;
     for (size_t i = 0; i < row.count; i++) {
+        uint64_t bits;
+        memcpy(&bits, row.values + i * sizeof bits, sizeof bits);
+        uint64_t magnitude = bits & INT64_MAX;
+        carries |= magnitude + (UINT64_C(1) << 52); /* into the top bit, from infinity on */
+        bits |= -((magnitude - 1) >> 63);           /* all ones for a zero, which is NaN */
         double value;
-        memcpy(&value, row.values + i * sizeof value, sizeof value);
-        int32_t index = row.indices[i];
-        int32_t token = tokens[i] = token_of[index];
-        keys[i] = hr_ranking_key(scales ? value / scales[index] : value);
-        order[count] = (uint32_t)i;
-        count += (value != 0) & (token >= 0);
-        has_nan |= isnan(value) != 0;
+        memcpy(&value, &bits, sizeof value);
+        scores[i] = value / scales[row.indices[i]];
     }
-    *out = (ranked_row){keys, tokens, order, order + row.count, count};
-    return has_nan ? refuse_nan(ranks, row, err) : HR_OK;
+    return carries >> 63;
 }
 
 static hr_status add_tokens(const ranks_plan *ranks, hr_sparse_row row, ranks_scratch *scratch,
                             hr_error *err) {
-    ranked_row ranked = {0};
-    HR_TRY(score(ranks, row, &scratch->row, &ranked, err));
-    size_t count = ranked.count < ranks->most_ranked ? ranked.count : ranks->most_ranked;
-    hr_rank(ranked.keys, ranked.order, ranked.spare, ranked.count, count);
+    if (row.count > HR_MAX_RANKED)
+        return hr_fail(err, HR_DATA, "it has over %d entries to rank", HR_MAX_RANKED);
+    scratch->row.size = 0;
+    double *scores =
+        hr_bytes_extend(&scratch->row, (row.count + 1) * (sizeof *scores + 2 * sizeof(uint32_t)));
+    if (!scores) return hr_fail_memory(err, "a sparse row");
+    if (find_scores(scores, row, ranks->scales)) HR_TRY(refuse_nan(ranks, row, err));
+    uint32_t *order = (uint32_t *)(scores + row.count);
+    size_t count = hr_rank(scores, row.count, ranks->most_ranked, order, order + row.count);
     int32_t *to = hr_bytes_extend(&scratch->tokens, (count + 2) * sizeof *to);
     if (!to) return hr_fail_memory(err, "a batch");
     if (ranks->first != NO_TOKEN) *to++ = ranks->first;
-    for (size_t i = 0; i < count; i++) *to++ = ranked.tokens[ranked.order[i]];
+    for (size_t i = 0; i < count; i++) *to++ = ranks->tokens[row.indices[order[i]]];
     if (ranks->last != NO_TOKEN) *to++ = ranks->last;
     scratch->tokens.size = (size_t)((char *)to - scratch->tokens.data);
     return HR_OK;

@@ -96,7 +96,8 @@ def test_only_a_negative_first_value_is_a_marker():
         batch = whole(
             table.with_fields(e=hr.Dense(indices="g", values="e", width=3, marker=marker))
         )
-        assert list(batch) == ["e"] and batch["e"].tolist() == [*rows, [0, 0, 0], [0, 0, 0]]
+        assert list(batch) == ["e"]
+        assert batch["e"].tolist() == [*rows, [0, 0, 0], [0, 0, 0]]
 
 
 @each("field", FIELDS)

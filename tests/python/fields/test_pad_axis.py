@@ -114,7 +114,8 @@ def test_a_list_of_spectrograms_keeps_its_type_in_a_table(axis, form):
     table = table.select("x").with_fields(x=hr.Pad(-1.5, axis=axis, **ADDED))
     (batch,) = hr.DataLoader(table, 4, num_workers=1)
     assert_batch(batch, expected(arrays, axis))
-    assert table[3]["x"].shape == arrays[3].shape and table[3]["lengths"] == 41
+    assert table[3]["x"].shape == arrays[3].shape
+    assert table[3]["lengths"] == 41
 
 
 @pytest.mark.parametrize("axis", [0, 1])

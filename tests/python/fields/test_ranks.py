@@ -72,7 +72,8 @@ def test_genes_come_by_falling_score_and_then_by_position(make, max_length):
 
 def test_a_batch_is_as_wide_as_its_longest_row(cells):
     batch = whole(cells.with_fields(X=hr.Ranks([10, 11, 12, 13], pad=-1))[1:], output="torch")
-    assert batch["X"].tolist() == [[10, 12], [-1, -1]] and batch["X"].dtype == torch.int64
+    assert batch["X"].tolist() == [[10, 12], [-1, -1]]
+    assert batch["X"].dtype == torch.int64
     assert batch["attention_mask"].tolist() == [[True, True], [False, False]]
     assert whole(cells.with_fields(X=hr.Ranks([10, 11, 12, 13]))[2:])["X"].shape == (1, 0)
 
@@ -90,9 +91,11 @@ def test_special_tokens_survive_truncation(cells):
         values="X",
     )
     batch = whole(cells.with_fields(input_ids=field))
-    assert batch.keys() == {"input_ids", "n", "obs_name"} and batch["input_ids"].dtype == "int16"
+    assert batch.keys() == {"input_ids", "n", "obs_name"}
+    assert batch["input_ids"].dtype == "int16"
     wanted = [[2, 13, 11, 12, 3, 0], [2, 10, 12, 3, 0, 0], [2, 3, 0, 0, 0, 0]]
-    assert batch["input_ids"].tolist() == wanted and batch["n"].tolist() == [5, 4, 2]
+    assert batch["input_ids"].tolist() == wanted
+    assert batch["n"].tolist() == [5, 4, 2]
 
 
 def test_repeated_entries_are_added_and_stored_zeros_are_left_out():
