@@ -65,7 +65,13 @@ def _fallback(collator: Collator, samples: Any) -> Any:
 def make_collator(whole: Callable[[Collator, Any], Any] | None) -> Collator:
     """A collator for default_collate_fn_map as it stands; people do edit it."""
     functions = stock.default_collate_fn_map
-    edited = [kind for kind, function in functions.items() if not _is_stock(kind, function)]
+    edited = [
+        kind
+        for kind, function in functions.items()
+        if not (
+            _is_stock(kind, function) or getattr(kind, "__module__", "").startswith("headrace.")
+        )
+    ]
     native = _STOCK_FUNCTIONS.keys() <= functions.keys() and not any(
         issubclass(known, kind) for kind in edited for known in (*_KNOWN_TO_C, np.ndarray)
     )

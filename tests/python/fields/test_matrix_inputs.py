@@ -140,6 +140,15 @@ def test_several_fields_can_read_one_matrix():
         np.testing.assert_allclose(batch["logs"], np.log1p(VALUES), 1e-6)
 
 
+def test_a_shuffled_table_may_also_have_a_wide_stack():
+    features = {f"f{i}": VALUES[:, i] for i in range(20)}
+    table = table_of(X=csr_array(VALUES), **features)
+    table = table.with_fields(stack=hr.Stack(list(features)), dense=hr.Dense(values="X"))
+    batch = whole(table, shuffle=True, seed=0)
+    np.testing.assert_array_equal(batch["dense"], VALUES[batch["id"]])
+    np.testing.assert_array_equal(batch["stack"], batch["dense"][:, :20])
+
+
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [

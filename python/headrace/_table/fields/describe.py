@@ -15,7 +15,7 @@ from headrace._fields import dtypes
 from headrace._fields.codes import Codes
 from headrace._fields.field import Axes, Compiled, Field, Finisher
 from headrace._fields.values import Json
-from headrace._table import sparse, upright
+from headrace._table import flat, sparse, upright
 from headrace._table.fields import leaves, objects
 from headrace._table.fields.codes import encoding
 from headrace._table.fields.leaves import Leaf, number_type, prefixes, time_type_of
@@ -207,4 +207,6 @@ def describe(
             finishers[leaf.name] = finisher
     if output == "arrow" and (paths := {leaf.path for leaf in all_leaves if leaf.is_json}):
         finishers[None] = functools.partial(objects.with_json_types, paths)
+    elif output != "arrow":
+        finishers |= flat.finishers(schema, fields)
     return tuple(described), finishers

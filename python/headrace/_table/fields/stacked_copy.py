@@ -34,7 +34,8 @@ def with_stacks_copied(
 ) -> tuple[Storage, Mapping[str, Any]]:
     """A storage and fields that give the same batches."""
     stacks = {name: field for name, field in fields.items() if isinstance(field, Stack)}
-    if not _is_worthwhile(stacks, len(storage)):
+    others = {name: field for name, field in fields.items() if name not in stacks}
+    if not _is_worthwhile(stacks, len(storage)) or any(each._inputs for each in others.values()):
         return storage, fields
     columns = dict.fromkeys(name for stack in stacks.values() for name in stack.columns)
     try:
@@ -44,5 +45,4 @@ def with_stacks_copied(
         return storage, fields
     extended = Extended(storage, {name: user_data.as_one_array(made[name]) for name in stacks})
     stored = set(extended.schema.names)
-    others = {name: field for name, field in fields.items() if name not in stacks}
     return Selected(extended, [name for name in names if name in stored]), others
