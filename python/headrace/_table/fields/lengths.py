@@ -39,4 +39,4 @@ def as_batched(lengths: NDArray[Any], field: Field | None) -> NDArray[Any]:
     if isinstance(field, Ranks):
         lengths = lengths + len(field._ends)
     lengths = np.minimum(lengths, field.max_length or np.iinfo(np.int64).max)
-    return -(-lengths // field.multiple_of) * field.multiple_of
+    return np.asarray(-(-lengths // field.multiple_of) * field.multiple_of)
