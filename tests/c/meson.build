@@ -60,7 +60,7 @@ foreach name : [
 endforeach
 
 foreach path : [
-  'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse',
+  'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse', 'fields/ranks',
   'loader/chunk_plan', 'formats/json', 'table/lazy', 'table/lazy_categories', 'fields/categories',
   'formats/parquet_footer', 'formats/tar', 'os/mapped_file', 'table/row_file', 'images/processor',
 ]
