@@ -96,7 +96,8 @@ def test_only_a_negative_first_value_is_a_marker():
         batch = whole(
             table.with_fields(e=hr.Dense(indices="g", values="e", width=3, marker=marker))
         )
-        assert list(batch) == ["e"] and batch["e"].tolist() == [*rows, [0, 0, 0], [0, 0, 0]]
+        assert list(batch) == ["e"]
+        assert batch["e"].tolist() == [*rows, [0, 0, 0], [0, 0, 0]]
 
 
 @each("field", FIELDS)
@@ -137,6 +138,15 @@ def test_several_fields_can_read_one_matrix():
         batch = whole(both)
         np.testing.assert_array_equal(batch["X"], VALUES)
         np.testing.assert_allclose(batch["logs"], np.log1p(VALUES), 1e-6)
+
+
+def test_a_shuffled_table_may_also_have_a_wide_stack():
+    features = {f"f{i}": VALUES[:, i] for i in range(20)}
+    table = table_of(X=csr_array(VALUES), **features)
+    table = table.with_fields(stack=hr.Stack(list(features)), dense=hr.Dense(values="X"))
+    batch = whole(table, shuffle=True, seed=0)
+    np.testing.assert_array_equal(batch["dense"], VALUES[batch["id"]])
+    np.testing.assert_array_equal(batch["stack"], batch["dense"][:, :20])
 
 
 @pytest.mark.parametrize(
