@@ -1,6 +1,7 @@
 #include "gatherer.h"
 
 #include "field_options.h"
+#include "mixture.h"
 
 #include <string.h>
 
@@ -83,6 +84,24 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
     return raise_unless_ok(self, hr_table_from_stream(stream, &self->table, &err), &err);
 }
 
+static int make_source(gatherer *self, PyObject *data, PyObject *chunks,
+                       hr_table_options *options) {
+    if (PyTuple_Check(data)) {
+        hr_error err;
+        self->mixture = Py_NewRef(data);
+        return raise_unless_ok(self, new_mixture(self->state, data, &self->source, &err), &err);
+    }
+    if (import_table(self, data, chunks) < 0) return -1;
+    return make_table_source(self->state, self->table, options, self->fields, &self->source);
+}
+
+bool is_reading(const gatherer *self) {
+    PyObject *sources = self->mixture ? PyTuple_GetItem(self->mixture, 0) : NULL;
+    for (Py_ssize_t i = 0; sources && i < PyTuple_Size(sources); i++)
+        if (is_reading((gatherer *)PyTuple_GetItem(PyTuple_GetItem(sources, i), 1))) return true;
+    return self->active_reads > 0;
+}
+
 /* Fills in the names and finishers of a node and its descendants. Returns the next node, or 0. */
 static size_t describe(gatherer *self, size_t index, PyObject *path, PyObject *finishers) {
     const hr_schema_node *nodes = hr_schema_nodes(self->source->schema);
@@ -142,9 +161,7 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
         self->as_tensors = as_tensors;
         self->fields = Py_NewRef(fields);
         self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
-        if (import_table(self, data, chunks) < 0 ||
-            make_table_source(self->state, self->table, &options, fields, &self->source) < 0 ||
-            describe_all(self, finishers) < 0)
+        if (make_source(self, data, chunks, &options) < 0 || describe_all(self, finishers) < 0)
             Py_CLEAR(self);
     }
     PyBuffer_Release(&positions);
@@ -213,14 +230,19 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     hr_task task = {0};
     const char *draws;
     Py_ssize_t draws_size;
-    if (!PyArg_ParseTuple(arguments, "y#O!Ky#", &rows, &size, &PyTuple_Type, &chunks, &task.seed,
-                          &draws, &draws_size))
+    const char *sources = NULL;
+    Py_ssize_t sources_size = 0;
+    if (!PyArg_ParseTuple(arguments, "y#O!Ky#|y#", &rows, &size, &PyTuple_Type, &chunks, &task.seed,
+                          &draws, &draws_size, &sources, &sources_size))
         return NULL;
     hr_slab *slab = NULL;
     hr_error err;
     hr_status status = hr_bytes_assign(&task.parts[HR_ROWS], rows, (size_t)size, &err);
     if (status == HR_OK)
         status = hr_bytes_assign(&task.parts[HR_DRAWS], draws, (size_t)draws_size, &err);
+    if (status == HR_OK)
+        status =
+            hr_bytes_assign(&task.parts[HR_CHUNK_SOURCES], sources, (size_t)sources_size, &err);
     if (status == HR_OK) status = hold(chunks, &task, &err);
     PyThreadState *thread = PyEval_SaveThread();
     if (status == HR_OK) status = hr_host_make_batch(self->source, &task, &slab, &err);
@@ -237,6 +259,7 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
 static int gatherer_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(Py_TYPE(object));
     Py_VISIT(((gatherer *)object)->read);
+    Py_VISIT(((gatherer *)object)->mixture);
     return 0;
 }
 
@@ -246,6 +269,7 @@ static void gatherer_dealloc(PyObject *object) {
     hr_source_release(self->source);
     hr_table_release(self->table);
     Py_XDECREF(self->read);
+    Py_XDECREF(self->mixture);
     Py_XDECREF(self->from_arrow);
     Py_XDECREF(self->fields);
     Py_XDECREF(self->names);

@@ -12,10 +12,12 @@
 typedef struct gatherer {
     PyObject_HEAD
     module_state *state;
-    hr_table *table;
+    hr_table *table; /* NULL for a mixture */
     hr_source *source;
     PyObject *read;   /* of a lazy table: reads ranges of rows as a record batch; or NULL */
     int active_reads; /* calls of it that are running; guarded by the GIL */
+    PyObject
+        *mixture; /* the description of one, which holds the gatherers of its sources; or NULL */
     int as_tensors;
     PyObject *from_arrow; /* makes a batch of Arrow's capsules; or NULL, for a dict of columns */
     PyObject *fields;     /* their descriptions, which hold the images' decoders */
@@ -33,6 +35,9 @@ typedef struct gathered {
 
 /* Sets the reader's prefetch callbacks, if `read` wants them. Its context must be a gatherer. */
 int add_prefetch(hr_table_reader *reader, PyObject *read);
+
+/* Whether a call of its reader, or of one of its sources', is running. */
+bool is_reading(const gatherer *self);
 
 /* The batch as Python objects. */
 PyObject *convert_batch(gatherer *self, const gathered *batch);

@@ -221,8 +221,9 @@ static int start(iterator *self, hr_iter_options options) {
     self->finisher = self->gatherer ? PyObject_GetAttrString(config, "finisher") : NULL;
     if (!self->finisher) return -1;
     /* A gatherer without a reader gets its rows from a file of rows, and needs no loads. */
-    if (self->gatherer != Py_None && ((gatherer *)self->gatherer)->read != Py_None)
-        options.lazy_table = ((gatherer *)self->gatherer)->source->lazy_table;
+    const gatherer *table = self->gatherer == Py_None ? NULL : (gatherer *)self->gatherer;
+    if (table && table->source->ops->load && table->read != Py_None)
+        options.lazy_source = table->source;
     options.listener = (hr_listener){on_event, check, self, identify};
     options.timeout_is_for_any = true;
     self->iter = begin_plan(self->state, self->plan, pool, &options);

@@ -3,6 +3,7 @@
 #include "schedule.h"
 
 #include "keys.h"
+#include "mixture.h"
 
 #include "host/order.h"
 
@@ -25,24 +26,12 @@ static PyObject *refuse(PyTypeObject *type, hr_status status, const hr_error *er
     return raise_error(PyType_GetModuleState(type), status, err);
 }
 
-static hr_status read_row_number(void *Py_UNUSED(state), int64_t index, hr_row *row,
-                                 hr_error *Py_UNUSED(err)) {
-    *(int64_t *)hr_row_values(row, 0) = index;
-    return HR_OK;
-}
-
 /* Each Pool brings the source of the real data, so the loader's own has only the row numbers. */
-static hr_status new_loader(int64_t rows, const hr_loader_options *options, hr_loader **out,
-                            hr_error *err) {
-    hr_callbacks callbacks = {
-        .struct_size = sizeof callbacks,
-        .rows = rows,
-        .columns = &(hr_column){.name = "row", .type = HR_INT64},
-        .n_columns = 1,
-        .read = read_row_number,
-    };
+static hr_status new_loader(PyTypeObject *type, int64_t rows, PyObject *mixture,
+                            const hr_loader_options *options, hr_loader **out, hr_error *err) {
     hr_source *source;
-    HR_TRY(hr_source_from_callbacks(&callbacks, &source, err));
+    HR_TRY(mixture == Py_None ? new_row_numbers(rows, &source, err)
+                              : new_mixture(PyType_GetModuleState(type), mixture, &source, err));
     hr_status status = hr_loader_new(source, options, out, err);
     hr_source_release(source);
     return status;
@@ -50,9 +39,10 @@ static hr_status new_loader(int64_t rows, const hr_loader_options *options, hr_l
 
 static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {
-        "rows",    "batch_size", "seed",        "shuffle",      "drop",         "rollover",
-        "rank",    "world_size", "per_epoch",   "block_rows",   "window_rows",  "weights",
-        "lengths", "max_tokens", "bucket_rows", "bucket_noise", "block_starts", NULL,
+        "rows",         "batch_size",   "seed",       "shuffle",    "drop",
+        "rollover",     "rank",         "world_size", "per_epoch",  "block_rows",
+        "window_rows",  "weights",      "lengths",    "max_tokens", "bucket_rows",
+        "bucket_noise", "block_starts", "mixture",    NULL,
     };
     hr_loader_options o = {.struct_size = sizeof o};
     int64_t rows;
@@ -62,11 +52,12 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
     Py_buffer weights;
     Py_buffer lengths;
     Py_buffer blocks;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "LLKpppiiLLLz*z*LLdz*", names, &rows,
+    PyObject *mixture = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "LLKpppiiLLLz*z*LLdz*|O", names, &rows,
                                      &o.batch_size, &o.seed, &shuffle, &drop, &rollover, &o.rank,
                                      &o.world_size, &o.batches_per_epoch, &o.block_rows,
                                      &o.window_rows, &weights, &lengths, &o.max_tokens,
-                                     &o.bucket_rows, &o.bucket_noise, &blocks))
+                                     &o.bucket_rows, &o.bucket_noise, &blocks, &mixture))
         return NULL;
     o.flags = (shuffle ? HR_SHUFFLE : 0) | (drop ? HR_DROP_LAST : 0) | (rollover ? HR_ROLLOVER : 0);
     o.weights = weights.buf;
@@ -80,7 +71,7 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
         status =
             hr_fail(&err, HR_INVALID, "weights and bucket lengths need one value for each row");
     else if (self)
-        status = new_loader(rows, &o, &((schedule_object *)self)->loader, &err);
+        status = new_loader(type, rows, mixture, &o, &((schedule_object *)self)->loader, &err);
     PyBuffer_Release(&weights);
     PyBuffer_Release(&lengths);
     PyBuffer_Release(&blocks);
@@ -137,6 +128,31 @@ static PyObject *schedule_load(PyObject *self, PyObject *arguments) {
     return status == HR_OK ? Py_NewRef(Py_None) : refuse(Py_TYPE(self), status, &err);
 }
 
+static PyObject *schedule_source_rows(PyObject *self, PyObject *number) {
+    Py_ssize_t count = PyLong_AsSsize_t(number);
+    int64_t *rows = count < 0 ? NULL : PyMem_Calloc((size_t)count, sizeof *rows);
+    if (!rows) return PyErr_Occurred() ? NULL : PyErr_NoMemory();
+    hr_error err;
+    hr_status status = hr_loader_source_rows(loader_of(self), rows, (size_t)count, &err);
+    PyObject *list = status == HR_OK ? PyList_New(count) : refuse(Py_TYPE(self), status, &err);
+    for (Py_ssize_t i = 0; list && i < count; i++) {
+        PyObject *item = PyLong_FromLongLong(rows[i]);
+        if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
+    }
+    PyMem_Free(rows);
+    return list;
+}
+
+static PyObject *schedule_check_mixture(PyObject *type, PyObject *description) {
+    hr_source *source;
+    hr_error err;
+    hr_status status =
+        new_mixture(PyType_GetModuleState((PyTypeObject *)type), description, &source, &err);
+    if (status != HR_OK) return refuse((PyTypeObject *)type, status, &err);
+    hr_source_release(source);
+    Py_RETURN_NONE;
+}
+
 hr_iter *begin_epoch(PyObject *schedule, hr_pool *pool, const hr_iter_options *options) {
     hr_iter *iter;
     hr_error err;
@@ -176,11 +192,13 @@ static void schedule_dealloc(PyObject *self) {
 
 static PyMethodDef schedule_methods[] = {
     {"batches", schedule_batches, METH_NOARGS, NULL},
+    {"check_mixture", schedule_check_mixture, METH_O | METH_CLASS, NULL},
     {"length", schedule_length, METH_NOARGS, NULL},
     {"load", schedule_load, METH_VARARGS, NULL},
     {"save", schedule_save, METH_NOARGS, NULL},
     {"save_next", schedule_save_next, METH_NOARGS, NULL},
     {"set_epoch", schedule_set_epoch, METH_O, NULL},
+    {"source_rows", schedule_source_rows, METH_O, NULL},
     {"decide_start", schedule_decide_start, METH_NOARGS, NULL},
     {0},
 };

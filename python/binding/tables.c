@@ -89,7 +89,7 @@ static hr_status gather_unplanned(fetcher *self, const hr_task *task, hr_writer 
 
 /* The FailedLoad of a chunk that the task needs. */
 static PyObject *failure_to_load(const fetcher *self, const hr_task *task) {
-    bool has_loads = gatherer_of(self)->read && !self->unplanned;
+    bool has_loads = gatherer_of(self)->source->ops->load && !self->unplanned;
     const hr_load_failure *failure = has_loads ? hr_chunk_set_failure(task->owned.object) : NULL;
     return failure ? failure->exception.object : NULL;
 }
@@ -145,5 +145,5 @@ hr_status load_from_table(void *state, const hr_task *task, hr_error *err) {
 }
 
 bool is_reading_table(const fetcher *self) {
-    return self->gatherer && gatherer_of(self)->active_reads > 0;
+    return self->gatherer && is_reading(gatherer_of(self));
 }

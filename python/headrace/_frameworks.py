@@ -126,6 +126,29 @@ def accelerate_rebuild() -> Rebuild | None:
     return Rebuild() if "skip_first_batches" in frames else None
 
 
+class Share(NamedTuple):
+    """How Accelerate divides the batches of a batch sampler among its ranks."""
+
+    batches: Any
+    rank: int
+    world_size: int
+    splits_batches: bool  # each rank gets a part of every batch, and not every n-th batch
+    fills_last_step: bool
+
+
+def accelerate_share(sampler: Any) -> Share | None:
+    if not isinstance(sampler, getattr(sys.modules.get(_ACCELERATE), "BatchSamplerShard", ())):
+        return None
+    names = "batch_sampler", "process_index", "num_processes", "split_batches", "even_batches"
+    return Share(*(getattr(sampler, name) for name in names))
+
+
+def as_accelerate_share(batch_sampler: Any, world_size: int) -> Any:
+    """Accelerate's wrapper finds the batch size of all ranks together from this attribute."""
+    batch_sampler.num_processes = world_size
+    return batch_sampler
+
+
 @functools.cache
 def _replacement_class(stock: Any) -> type:
     class LikeStock(type):

@@ -15,10 +15,11 @@ from headrace import _core, _reprs
 from headrace._base import options
 from headrace._order.base import Batches, BatchOrder
 from headrace._order.indexed import IndexedOrder
+from headrace._order.mixture import MixtureOrder
 from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.stream import StreamOrder
-from headrace._table.detect import is_frame, is_table, tables_in
+from headrace._table.detect import is_frame, is_mixture, is_table, tables_in
 from headrace._worker.group import WorkerGroup
 from headrace._worker.runtime import Runtime
 from headrace._worker.stats import Stats
@@ -34,7 +35,7 @@ def table_if_frame(dataset: Any, *, default_collation: bool) -> Any:
     return from_arrow(dataset)
 
 
-def source_for_order(dataset: Any, order_options: OrderOptions) -> Any:
+def _source_for_order(dataset: Any, order_options: OrderOptions) -> Any:
     """What an IndexedOrder may ask about the dataset's chunks and columns, or None."""
     if is_table(dataset):
         return dataset._source
@@ -44,6 +45,13 @@ def source_for_order(dataset: Any, order_options: OrderOptions) -> Any:
     from headrace._table.wrappers import columns_behind  # which needs pyarrow
 
     return columns_behind(dataset)
+
+
+def new_order(dataset: Any, given: OrderOptions, seed: int, sampler: Any = None) -> IndexedOrder:
+    """Our order for a map-style dataset."""
+    if is_mixture(dataset):
+        return MixtureOrder(dataset, given, seed, sampler)
+    return IndexedOrder(dataset, _source_for_order(dataset, given), given, seed, sampler)
 
 
 class BaseLoader:
@@ -118,7 +126,7 @@ class BaseLoader:
 
     def stats(self) -> Stats:
         """Whether the loader is the bottleneck, and why. Any thread may call this at any time."""
-        return self._runtime.shared.stats()
+        return self._runtime.stats()
 
     def close(self) -> None:
         """Stop all workers, and free the memory and the temporary files. Batches stay valid."""
@@ -166,9 +174,9 @@ class Loader(BaseLoader):
     number of worker processes.
 
     Args:
-        dataset: A table, a DataFrame, an object with ``__len__`` and ``__getitem__``, or an
-            iterable. Each worker iterates over its own copy of an iterable, which should pick its
-            share with ``headrace.shard_iterable``.
+        dataset: A table, a mixture, a DataFrame, an object with ``__len__`` and ``__getitem__``, or
+            an iterable. Each worker iterates over its own copy of an iterable, which should pick
+            its share with ``headrace.shard_iterable``.
         batch_size: Samples in a batch. With None, samples are not batched.
         shuffle: Whether each epoch has a random order, or a ``Blocks``.
         num_workers: With 0 the caller does the work. None means one for each CPU that we may
@@ -252,11 +260,11 @@ class Loader(BaseLoader):
         if is_stream:
             self._runtime = Runtime(StreamOrder(dataset, order_options, seed))
         else:
-            table = source_for_order(dataset, order_options)
-            self._runtime = Runtime(IndexedOrder(dataset, table, order_options, seed))
+            self._runtime = Runtime(new_order(dataset, order_options, seed))
 
     def _check(self) -> None:
-        outputs = ("numpy", "torch", "arrow") if is_table(self.dataset) else ("numpy", "torch")
+        has_columns = is_table(self.dataset) or is_mixture(self.dataset)
+        outputs = ("numpy", "torch", "arrow") if has_columns else ("numpy", "torch")
         options.one_of("output", self.output, outputs)
         if self.output == "arrow" and (self.collate_fn or not (self.batch_size or self.bucket)):
             raise ValueError("output='arrow' needs a batch_size, and no collate_fn")

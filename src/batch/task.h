@@ -26,12 +26,13 @@ typedef enum hr_task_kind {
 
 /* The members that vary in size. */
 typedef enum hr_task_part {
-    HR_ROWS,    /* int64_t: the rows to fetch */
-    HR_DRAWS,   /* int64_t: for each row, 0 or what tells this draw of it from its others */
-    HR_KEYS,    /* or keys that only the plan and the source understand */
-    HR_NEEDS,   /* int64_t: loads, planned earlier, that must be done first */
-    HR_OMITTED, /* int64_t: positions not to fetch, since they kill workers */
-    HR_RESUME,  /* the state from which a stream resumes */
+    HR_ROWS,          /* int64_t: the rows to fetch */
+    HR_DRAWS,         /* int64_t: for each row, 0 or what tells this draw of it from its others */
+    HR_KEYS,          /* or keys that only the plan and the source understand */
+    HR_NEEDS,         /* int64_t: loads, planned earlier, that must be done first */
+    HR_OMITTED,       /* int64_t: positions not to fetch, since they kill workers */
+    HR_RESUME,        /* the state from which a stream resumes */
+    HR_CHUNK_SOURCES, /* int64_t: in a mixture, the source of each chunk that the task owns */
     HR_TASK_PARTS,
 } hr_task_part;
 

@@ -34,17 +34,23 @@ hr_status hr_writer_put(hr_writer *writer, const void *data, size_t size, hr_spa
 }
 
 hr_status hr_writer_skip(hr_writer *writer, int64_t position, const char *reason, hr_error *err) {
+    hr_error named;
+    if (writer->part.name) {
+        (void)hr_fail(&named, HR_DATA, "source '%.200s': %s", writer->part.name, reason);
+        reason = named.message;
+    }
     size_t length = strlen(reason) + 1;
     size_t size = hr_round_up(sizeof(hr_skip) + length, _Alignof(hr_skip));
     hr_skip *skip = hr_bytes_extend(&writer->skips, size);
     if (!skip) return hr_fail_memory(err, "the list of skipped rows");
-    skip->position = position;
+    skip->position = hr_writer_position_in_task(writer, position);
     skip->size = size;
     memcpy(skip->reason, reason, length);
     return HR_OK;
 }
 
 bool hr_writer_has_skipped(const hr_writer *writer, size_t since, int64_t position) {
+    position = hr_writer_position_in_task(writer, position);
     for (const hr_skip *skip; since < writer->skips.size; since += skip->size) {
         skip = (const hr_skip *)(writer->skips.data + since);
         if (skip->position == position) return true;

@@ -42,11 +42,18 @@ typedef struct hr_skip {
     char reason[];
 } hr_skip;
 
+/* While one of a mixture's sources fills its own part of the task; otherwise zeroed. */
+typedef struct hr_writer_part {
+    const char *name;
+    const int32_t *positions; /* of its rows, in the whole task */
+} hr_writer_part;
+
 typedef struct hr_writer {
     hr_slab *slab;
     hr_outcome outcome; /* the source sets rows, root and owned pointer */
     bool may_skip;      /* a bad row is left out, and does not fail the batch */
     bool is_local;      /* the consumer is this process */
+    hr_writer_part part;
     hr_bytes skips;
     hr_bytes state;
     hr_stopwatch stopwatch;
@@ -71,9 +78,14 @@ static inline void *hr_writer_memory(const hr_writer *writer, size_t offset) {
     return writer->slab->memory.base + offset;
 }
 
+static inline int64_t hr_writer_position_in_task(const hr_writer *writer, int64_t position) {
+    return writer->part.positions && position >= 0 ? writer->part.positions[position] : position;
+}
+
 /* Publishes which of the task's samples is being fetched, so that a crash or a stall can name it,
  * and times it. False once the pool is stopping: the source should then return HR_INTERRUPTED. */
 static inline bool hr_writer_at(hr_writer *writer, int64_t position) {
+    position = hr_writer_position_in_task(writer, position);
     hr_stopwatch_begin_sample(&writer->stopwatch, position);
     atomic_store_explicit(writer->position, position, memory_order_relaxed);
     return !atomic_load_explicit(writer->stop, memory_order_relaxed);

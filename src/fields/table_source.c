@@ -1,4 +1,6 @@
 /* A table as a source. If the table is lazy, each task owns the hr_chunk_set that it uses. */
+#include "fields/table_source.h"
+
 #include <headrace/loader.h>
 
 #include "base/options.h"
@@ -239,6 +241,10 @@ hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
     return status;
 }
 
+const hr_steps *hr_source_steps(const hr_source *source) {
+    return source->ops->destroy == destroy ? &((const table_source *)source)->steps : NULL;
+}
+
 hr_status hr_source_categories(const hr_source *source, const char *path, struct ArrowArray *array,
                                struct ArrowSchema *schema, hr_error *err) {
     if (array) array->release = NULL;
@@ -246,10 +252,9 @@ hr_status hr_source_categories(const hr_source *source, const char *path, struct
     if (!source || !path || !array || !schema)
         return hr_fail(err, HR_INVALID,
                        "hr_source_categories needs source, path, array and schema");
-    if (source->ops->destroy != destroy)
-        return hr_fail(err, HR_INVALID, "only the source of a table has categories");
-    const hr_categories *found =
-        hr_step_categories(&((const table_source *)source)->steps.root, path);
+    const hr_steps *steps = hr_source_steps(source);
+    if (!steps) return hr_fail(err, HR_INVALID, "only the source of a table has categories");
+    const hr_categories *found = hr_step_categories(&steps->root, path);
     if (found) return hr_categories_export(found, array, schema, err);
     return hr_fail(err, HR_INVALID,
                    "no categories were found for '%.200s': the source has no such column of codes, "

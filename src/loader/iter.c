@@ -85,9 +85,9 @@ void hr_iter_leave(hr_iter *iter) {
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
                       hr_error *err) {
     *out = NULL;
-    if (options->lazy_table) {
+    if (options->lazy_source) {
         int early_loads = (hr_pool_get_options(pool)->workers + 1) / 2;
-        HR_TRY(hr_plan_chunks(plan, options->lazy_table, early_loads, &plan, err));
+        HR_TRY(hr_plan_chunks(plan, options->lazy_source, early_loads, &plan, err));
     }
     hr_iter *iter = malloc(sizeof *iter);
     if (!iter) {

@@ -29,7 +29,7 @@ typedef struct hr_listener {
 
 typedef struct hr_iter_options {
     hr_listener listener;
-    hr_table *lazy_table; /* borrowed; if it is set, the iterator also plans this table's loads */
+    const hr_source *lazy_source; /* borrowed; if it is set, the iterator also plans its loads */
     bool ordered;
     bool in_turn; /* batch k goes to worker k mod W, even if the plan lets any worker take it */
     int64_t dataset_epoch;   /* goes with each task */

@@ -2,7 +2,6 @@
 #include "base/options.h"
 #include "loader/advice.h"
 #include "loader/host.h"
-#include "loader/lazy_order.h"
 #include "loader/schedule.h"
 
 #include <stdlib.h>
@@ -40,13 +39,6 @@ static hr_status complete(hr_loader_options *options, hr_error *err) {
     return hr_check_range("stall_ms", options->stall_ms, 1, INT64_MAX, err);
 }
 
-static hr_status make_schedule(hr_loader *loader, hr_error *err) {
-    const hr_source *source = loader->source;
-    if (source->lazy_table)
-        return hr_lazy_schedule_init(&loader->schedule, source->lazy_table, &loader->options, err);
-    return hr_schedule_init(&loader->schedule, source->rows, &loader->options, err);
-}
-
 hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_loader **out,
                         hr_error *err) {
     if (out) *out = NULL;
@@ -54,14 +46,14 @@ hr_status hr_loader_new(hr_source *source, const hr_loader_options *options, hr_
     hr_loader_options ours;
     HR_TRY(hr_options_read(&ours, sizeof ours, options, "hr_loader_options", err));
     HR_TRY(complete(&ours, err));
-    if (source->lazy_table && ours.workers && !(ours.flags & HR_THREADS))
+    if (source->ops->load && ours.workers && !(ours.flags & HR_THREADS))
         return hr_fail(err, HR_INVALID,
                        "a lazy table needs HR_THREADS or no workers, because forked workers cannot "
                        "share the chunks that they read");
     hr_loader *loader = malloc(sizeof *loader);
     if (!loader) return hr_fail_memory(err, "a loader");
     *loader = (hr_loader){.refs = 1, .options = ours, .source = hr_source_retain(source)};
-    hr_status status = make_schedule(loader, err);
+    hr_status status = hr_schedule_init(&loader->schedule, source, &ours, err);
     if (status == HR_OK) status = hr_resources_new(&loader->resources, err);
     if (status == HR_OK)
         *out = loader;
@@ -112,7 +104,7 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     const hr_loader_options *options = &loader->options;
     hr_iter_options settings = {
         .listener = {.on_event = options->on_event, .context = options->event_context},
-        .lazy_table = loader->source->lazy_table,
+        .lazy_source = loader->source->ops->load ? loader->source : NULL,
         .ordered = !(options->flags & HR_UNORDERED),
     };
     hr_pool *pool;
@@ -155,6 +147,15 @@ hr_status hr_loader_load_state(hr_loader *loader, const char *state, hr_error *e
     if (!loader || !state)
         return hr_fail(err, HR_INVALID, "hr_loader_load_state needs loader and state");
     return hr_schedule_load(&loader->schedule, state, false, err);
+}
+
+hr_status hr_loader_source_rows(hr_loader *loader, int64_t *rows, size_t n_sources, hr_error *err) {
+    const hr_mixture *mixture = loader ? loader->source->mixture : NULL;
+    if (!mixture || !rows || n_sources != mixture->n_sources)
+        return hr_fail(err, HR_INVALID,
+                       "hr_loader_source_rows needs the loader of a mixture, and room for each of "
+                       "its sources");
+    return hr_schedule_source_rows(&loader->schedule, rows, err);
 }
 
 hr_status hr_loader_save_next_state(hr_loader *loader, const char **state, hr_error *err) {

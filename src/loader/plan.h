@@ -4,6 +4,7 @@
 
 #include "batch/task.h"
 #include "order/cursor.h"
+#include "pool/source.h"
 #include "table/table.h"
 
 typedef struct hr_plan hr_plan;
@@ -29,11 +30,12 @@ typedef struct hr_plan_ops {
 
 struct hr_plan {
     const hr_plan_ops *ops;
-    bool keeps_step;     /* with other ranks, so no batch may be skipped */
-    int64_t window_rows; /* the size of its shuffle window, or 0 */
-    bool may_skim;       /* it may take only a few rows of each window */
-    bool pool_is_busy;   /* set by the iterator: no worker is free for a task that could wait */
-    hr_bytes warning;    /* about repeated rows; whoever reports it empties it */
+    bool keeps_step;         /* with other ranks, so no batch may be skipped */
+    int64_t window_rows;     /* the size of its shuffle window, or 0 */
+    bool may_skim;           /* it may take only a few rows of each window */
+    bool pool_is_busy;       /* set by the iterator: no worker is free for a task that could wait */
+    const hr_order *mixture; /* its order, if it is from hr_plan_mixture; otherwise NULL */
+    hr_bytes warning;        /* about repeated rows; whoever reports it empties it */
 };
 
 /* How far the program has come through a plan. The members are updated in this order. */
@@ -51,11 +53,42 @@ void hr_plan_progress_release(hr_plan_progress *progress); /* accepts NULL */
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
                         hr_error *err);
 
-/* Another plan's batches of a lazy table, and the loads that they need. Each task owns the
- * hr_chunk_set of its chunks. A load is identified by the number of its first chunk.
+/* The same for the order of a mixture. */
+hr_status hr_plan_mixture(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
+                          hr_error *err);
+
+/* Both count the rows that one of a mixture's sources has given to all ranks. */
+typedef struct hr_row_use {
+    int64_t now;   /* before a row */
+    int64_t until; /* after the last of some rows, in that pass */
+} hr_row_use;
+
+/* For row i of the batch that a mixture's plan has just described, and the `later` rows that follow
+ * it in its source and its chunk. */
+hr_row_use hr_plan_mixture_use(hr_plan *plan, size_t source, size_t i, int64_t later);
+
+/* What those two plans share. */
+typedef struct hr_order_plan {
+    hr_plan plan;
+    hr_plan_progress *progress;
+} hr_order_plan;
+
+void hr_order_plan_delivered(hr_plan *plan, const hr_task *task, hr_status status);
+void hr_order_plan_ended(hr_plan *plan);
+void hr_order_plan_free(hr_order_plan *self);
+hr_status hr_plan_warn_of_repeats(hr_plan *plan, int64_t repeats, int64_t world, hr_error *err);
+
+/* Gives a new plan its progress, and hands both over. Destroys it unless the status is HR_OK. */
+hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **out,
+                               hr_plan_progress **progress, hr_error *err);
+
+/* Another plan's batches of a lazy table or of a mixture that has some, and the loads that they
+ * need. Each task owns the hr_chunk_set of its chunks. A load is identified by the number of its
+ * first chunk; see lazy_tables.h.
  * order:       taken, even on failure.
+ * source:      borrowed for this call only.
  * early_loads: how many loads may run at once for chunks that no batch needs yet. */
-hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
+hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_loads, hr_plan **out,
                          hr_error *err);
 
 typedef struct hr_stream_options {

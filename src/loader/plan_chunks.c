@@ -9,15 +9,20 @@
  * them.
  *
  * A table that prefetches is told of chunks before their loads are planned. The look-ahead may be
- * longer for it, but no chunk is loaded any earlier. */
+ * longer for it, but no chunk is loaded any earlier.
+ *
+ * In a mixture, the rows of a source with a small weight are further apart than any look-ahead. So
+ * the plan itself keeps each chunk, until its source has moved past the chunk's last row. */
+#include "loader/lazy_tables.h"
 #include "loader/plan.h"
 #include "os/buffer_cache.h"
-#include "pool/source.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum {
     MOST_BATCHES_AHEAD = 1 << 16,
+    MOST_MIXED_ROWS_AHEAD = 1 << 18,
     NO_BATCH = -1, /* the chunk of a task that only reports a failure of this plan's own */
 };
 
@@ -36,12 +41,19 @@ typedef struct chunk_use {
     int64_t seen_at;      /* the step whose needs were last listed with it */
     int64_t next_to_load; /* or -1 */
     int64_t load;
+    int64_t kept_until; /* see hr_row_use; 0 unless the plan has its own reference to the chunk */
 } chunk_use;
+
+/* The chunks that are kept for one source of a mixture. */
+typedef struct kept_chunks {
+    hr_bytes numbers; /* of int64_t */
+    int64_t until;    /* none of them can go before this */
+} kept_chunks;
 
 typedef struct chunk_plan {
     hr_plan plan;
     hr_plan *order;
-    hr_table *table;
+    hr_lazy_tables tables;
     int64_t reach;     /* how many rows it looks ahead: a window, or a few chunks */
     int64_t far_reach; /* and how many to announce chunks */
     int64_t most_held; /* rows of their chunks, at which it looks no further either */
@@ -63,30 +75,66 @@ typedef struct chunk_plan {
     int64_t round_step;  /* at which one of them is first needed */
     hr_chunk_set *early; /* being loaded before they are needed */
 
-    uint64_t iterator;    /* 0 unless the table is prefetching for this plan */
+    kept_chunks *kept; /* for each source of a mixture; or NULL */
+
     hr_bytes unannounced; /* of int64_t: chunks in the order of need */
     int64_t announced_to; /* the last step whose chunks have been announced */
 } chunk_plan;
-
-static _Atomic uint64_t iterators;
 
 static int compare_numbers(const void *a, const void *b) {
     return (*(const int64_t *)a > *(const int64_t *)b) -
            (*(const int64_t *)a < *(const int64_t *)b);
 }
 
+/* The chunk that has the row, or -1 if it needs no load. */
+static int64_t chunk_of(const hr_lazy_table *own, int64_t row) {
+    return own->table ? own->first_chunk + hr_table_find(own->table, row - own->first_row) : -1;
+}
+
 static hr_status list_needs(chunk_plan *self, batch *next) {
     hr_task *task = &next->task;
     hr_bytes *needs = &task->parts[HR_NEEDS];
     for (size_t i = 0; i < hr_task_count(task, HR_ROWS); i++) {
-        int64_t number = hr_table_find(self->table, hr_task_numbers(task, HR_ROWS)[i]);
-        if (self->uses[number].seen_at == next->step) continue;
+        int64_t row = hr_task_numbers(task, HR_ROWS)[i];
+        int64_t number = chunk_of(hr_lazy_tables_of_row(&self->tables, row), row);
+        if (number < 0 || self->uses[number].seen_at == next->step) continue;
         self->uses[number].seen_at = next->step;
         HR_TRY(hr_bytes_append(needs, &number, sizeof number, NULL));
     }
     if (needs->size)
         qsort(needs->data, hr_task_count(task, HR_NEEDS), sizeof(int64_t), compare_numbers);
     return HR_OK;
+}
+
+static hr_status note_source(const chunk_plan *self, const hr_lazy_table *own, hr_task *task) {
+    int64_t source = own - self->tables.each;
+    if (!self->tables.mixture) return HR_OK;
+    return hr_bytes_append(&task->parts[HR_CHUNK_SOURCES], &source, sizeof source, NULL);
+}
+
+static hr_status begin_use(chunk_plan *self, const hr_lazy_table *own, int64_t number,
+                           int64_t step) {
+    chunk_use *use = &self->uses[number];
+    if (!(use->chunk = hr_chunk_new(number - own->first_chunk))) return HR_NO_MEMORY;
+    use->chunk->iterator = hr_lazy_tables_iterator(&self->tables, own);
+    if (self->tables.iterator &&
+        hr_bytes_append(&self->unannounced, &number, sizeof number, NULL) != HR_OK) {
+        hr_chunk_release(use->chunk);
+        use->chunk = NULL;
+        return HR_NO_MEMORY;
+    }
+    use->first_row = self->rows_seen;
+    self->rows_held += hr_table_chunk_rows(own->table, use->chunk->number);
+    use->first_step = step;
+    use->next_to_load = -1;
+    *self->last_to_load = number;
+    self->last_to_load = &use->next_to_load;
+    return HR_OK;
+}
+
+static void end_use(chunk_plan *self, int64_t number) {
+    self->uses[number].chunk = NULL;
+    self->rows_held -= hr_lazy_tables_chunk_rows(&self->tables, number);
 }
 
 static hr_status hold_chunks(chunk_plan *self, batch *next) {
@@ -97,27 +145,59 @@ static hr_status hold_chunks(chunk_plan *self, batch *next) {
     next->task.owned = (hr_owned_ptr){chunk_set, hr_chunk_set_free};
     while (chunk_set->count < count) {
         int64_t number = hr_task_numbers(&next->task, HR_NEEDS)[chunk_set->count];
+        const hr_lazy_table *own = hr_lazy_tables_of_chunk(&self->tables, number);
         chunk_use *use = &self->uses[number];
-        if (use->chunk) {
+        HR_TRY(note_source(self, own, &next->task));
+        if (use->chunk)
             hr_chunk_retain(use->chunk);
-        } else {
-            if (!(use->chunk = hr_chunk_new(number))) return HR_NO_MEMORY;
-            if (self->iterator &&
-                hr_bytes_append(&self->unannounced, &number, sizeof number, NULL) != HR_OK) {
-                hr_chunk_release(use->chunk);
-                use->chunk = NULL;
-                return HR_NO_MEMORY;
-            }
-            use->chunk->iterator = self->iterator;
-            use->first_row = self->rows_seen;
-            self->rows_held += hr_table_chunk_rows(self->table, number);
-            use->first_step = next->step;
-            use->next_to_load = -1;
-            *self->last_to_load = number;
-            self->last_to_load = &use->next_to_load;
-        }
+        else
+            HR_TRY(begin_use(self, own, number, next->step));
         use->last_step = next->step;
         chunk_set->chunks[chunk_set->count++] = use->chunk;
+    }
+    return HR_OK;
+}
+
+/* Lets go of the chunks that a source has passed, once it has given `now` rows. */
+static void release_passed(chunk_plan *self, kept_chunks *kept, int64_t now) {
+    int64_t *numbers = (int64_t *)kept->numbers.data;
+    size_t count = 0;
+    kept->until = INT64_MAX;
+    for (size_t i = 0; i < kept->numbers.size / sizeof *numbers; i++) {
+        chunk_use *use = &self->uses[numbers[i]];
+        if (use->kept_until > now) {
+            if (use->kept_until < kept->until) kept->until = use->kept_until;
+            numbers[count++] = numbers[i];
+            continue;
+        }
+        use->kept_until = 0;
+        hr_chunk_release(use->chunk);
+        if (use->last_step < (self->first ? self->first->step : self->steps))
+            end_use(self, numbers[i]);
+    }
+    kept->numbers.size = count * sizeof *numbers;
+}
+
+/* For the batch that the mixture's plan has just described. */
+static hr_status keep_chunks(chunk_plan *self, const hr_task *task) {
+    for (size_t i = 0; i < hr_task_count(task, HR_ROWS); i++) {
+        int64_t row = hr_task_numbers(task, HR_ROWS)[i];
+        const hr_lazy_table *own = hr_lazy_tables_of_row(&self->tables, row);
+        int64_t number = chunk_of(own, row);
+        if (number < 0 || self->uses[number].seen_at != self->steps) continue;
+        chunk_use *use = &self->uses[number];
+        use->seen_at = 0; /* one row of each chunk is enough */
+        size_t source = (size_t)(own - self->tables.each);
+        int64_t end = own->first_row + hr_table_starts(own->table)[use->chunk->number + 1];
+        hr_row_use rows = hr_plan_mixture_use(self->order, source, i, end - row - 1);
+        kept_chunks *kept = &self->kept[source];
+        if (rows.now >= kept->until) release_passed(self, kept, rows.now);
+        if (!use->kept_until) {
+            HR_TRY(hr_bytes_append(&kept->numbers, &number, sizeof number, NULL));
+            hr_chunk_retain(use->chunk);
+        }
+        if (rows.until > use->kept_until) use->kept_until = rows.until;
+        if (rows.until < kept->until) kept->until = rows.until;
     }
     return HR_OK;
 }
@@ -134,6 +214,7 @@ static bool look_further(chunk_plan *self) {
     }
     next->step = ++self->steps;
     if (next->status == HR_OK) next->status = hold_chunks(self, next);
+    if (next->status == HR_OK && self->kept) next->status = keep_chunks(self, &next->task);
     self->rows_ahead += (int64_t)hr_task_count(&next->task, HR_ROWS);
     self->rows_seen += (int64_t)hr_task_count(&next->task, HR_ROWS);
     *self->end = next;
@@ -158,12 +239,7 @@ static bool knows_neighbours(const chunk_plan *self, int64_t number) {
 
 static bool is_time_for_round(const chunk_plan *self) {
     if (self->round.size || self->to_load < 0) return false;
-    return !self->table->load_rows || knows_neighbours(self, self->to_load);
-}
-
-/* Statuses that mean something else to the iterator must not come from the table's callbacks. */
-static hr_status from_callback(hr_status status, hr_error *err) {
-    return status == HR_OK || status == HR_INTERRUPTED ? status : hr_callback_failure(status, err);
+    return !self->tables.joins_loads || knows_neighbours(self, self->to_load);
 }
 
 /* Announces several chunks at a time, so that the table can fetch neighbours together. A round of
@@ -171,31 +247,21 @@ static hr_status from_callback(hr_status status, hr_error *err) {
 static hr_status announce(chunk_plan *self, hr_error *err) {
     const int64_t *numbers = (const int64_t *)self->unannounced.data;
     size_t count = self->unannounced.size / sizeof *numbers;
-    bool is_due = self->table->load_rows && is_time_for_round(self);
+    bool is_due = self->tables.joins_loads && is_time_for_round(self);
     if (count && !is_due && !knows_neighbours(self, numbers[0])) return HR_OK;
-    if (count) {
-        const hr_table *table = self->table;
-        *err = (hr_error){0};
-        hr_status status = table->prefetch(table->context, self->iterator, numbers, count, err);
-        HR_TRY(from_callback(status, err));
-    }
-    self->unannounced.size = 0;
+    HR_TRY(hr_lazy_tables_prefetch(&self->tables, &self->unannounced, err));
     self->announced_to = self->steps;
     return HR_OK;
 }
 
 /* Returns HR_TIMEOUT if the next load is too far ahead, or if its worker would wait for storage. */
 static hr_status poll_round(const chunk_plan *self, hr_error *err) {
-    if (!self->iterator) return HR_OK;
+    if (!self->tables.iterator) return HR_OK;
     int64_t number = ((const int64_t *)(self->round.data + self->round.size))[-1];
     const chunk_use *use = &self->uses[number];
     bool is_far = use->first_row - (self->rows_seen - self->rows_ahead) >= self->reach;
     if (is_far || use->first_step > self->announced_to) return HR_TIMEOUT;
-    const hr_table *table = self->table;
-    if (!table->poll_prefetch) return HR_OK;
-    *err = (hr_error){0};
-    hr_status status = table->poll_prefetch(table->context, self->iterator, number, err);
-    return status == HR_TIMEOUT ? status : from_callback(status, err);
+    return hr_lazy_tables_poll_prefetch(&self->tables, number, err);
 }
 
 /* A failure changes nothing, here and in plan_load. */
@@ -207,7 +273,7 @@ static hr_status begin_round(chunk_plan *self, hr_error *err) {
             return hr_fail_memory(err, "planning a load");
         }
         number = self->uses[number].next_to_load;
-    } while (self->table->load_rows && number >= 0);
+    } while (self->tables.joins_loads && number >= 0);
     self->round_step = self->uses[self->to_load].first_step;
     self->to_load = number;
     if (self->to_load < 0) self->last_to_load = &self->to_load;
@@ -218,12 +284,16 @@ static hr_status begin_round(chunk_plan *self, hr_error *err) {
 static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
     const int64_t *numbers = (const int64_t *)self->round.data;
     size_t left = self->round.size / sizeof *numbers;
+    const hr_lazy_table *own = hr_lazy_tables_of_chunk(&self->tables, numbers[left - 1]);
     size_t count = 1;
-    for (int64_t rows = 0; count < left; count++)
-        if ((rows += hr_table_chunk_rows(self->table, numbers[left - count])) >=
-            self->table->load_rows)
+    for (int64_t rows = 0; count < left; count++) {
+        rows += hr_table_chunk_rows(own->table, numbers[left - count] - own->first_chunk);
+        if (rows >= own->table->load_rows ||
+            numbers[left - count - 1] - own->first_chunk >= own->table->n_chunks)
             break;
-    hr_chunk_set *chunk_set = hr_chunk_set_new(count);
+    }
+    hr_chunk_set *chunk_set =
+        note_source(self, own, task) == HR_OK ? hr_chunk_set_new(count) : NULL;
     if (!chunk_set) return hr_fail_memory(err, "planning a load");
     task->kind = HR_TASK_LOAD;
     task->chunk = numbers[left - 1];
@@ -258,12 +328,10 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
     int64_t *needs = (int64_t *)first->task.parts[HR_NEEDS].data; /* from chunks, to their loads */
     size_t n_loads = 0;
     for (size_t i = 0; chunk_set && i < chunk_set->count; i++) {
-        int64_t number = chunk_set->chunks[i]->number;
+        int64_t number = needs[i];
         chunk_use *use = &self->uses[number];
         if (n_loads == 0 || needs[n_loads - 1] != use->load) needs[n_loads++] = use->load;
-        if (use->last_step != first->step) continue;
-        use->chunk = NULL;
-        self->rows_held -= hr_table_chunk_rows(self->table, number);
+        if (use->last_step == first->step && !use->kept_until) end_use(self, number);
     }
     first->task.parts[HR_NEEDS].size = n_loads * sizeof *needs;
     self->rows_ahead -= (int64_t)hr_task_count(&first->task, HR_ROWS);
@@ -316,10 +384,7 @@ static void ended(hr_plan *plan) {
 }
 
 static void cancel(hr_plan *plan) {
-    chunk_plan *self = (chunk_plan *)plan;
-    if (self->iterator && self->table->end_prefetch)
-        self->table->end_prefetch(self->table->context, self->iterator);
-    self->iterator = 0;
+    hr_lazy_tables_end_prefetch(&((chunk_plan *)plan)->tables);
 }
 
 static void destroy(hr_plan *plan) {
@@ -331,9 +396,14 @@ static void destroy(hr_plan *plan) {
         hr_task_free(&self->first->task);
         free(self->first);
     }
+    for (size_t i = 0; self->kept && self->uses && i < self->tables.count; i++) {
+        release_passed(self, &self->kept[i], INT64_MAX);
+        hr_bytes_free(&self->kept[i].numbers);
+    }
+    free(self->kept);
     self->order->ops->destroy(self->order);
     hr_chunk_set_free(self->early);
-    hr_table_release(self->table);
+    hr_lazy_tables_free(&self->tables);
     hr_bytes_free(&plan->warning);
     hr_bytes_free(&self->round);
     hr_bytes_free(&self->unannounced);
@@ -342,19 +412,49 @@ static void destroy(hr_plan *plan) {
     hr_buffer_cache_end();
 }
 
-static hr_status begin_prefetch(chunk_plan *self, hr_error *err) {
-    const hr_table *table = self->table;
-    if (!table->prefetch) return HR_OK;
-    if (!table->load_rows && self->reach < INT64_MAX - table->prefetch_rows)
-        self->far_reach += table->prefetch_rows;
-    self->iterator = ++iterators;
-    hr_error failure = {0};
-    hr_status status = table->prefetch(table->context, self->iterator, NULL, 0, &failure);
-    if (status == HR_OK) return HR_OK;
-    return hr_fail(err, from_callback(status, &failure), "%s", failure.message);
+/* How many of a table's rows to look ahead, if its shuffle window has `window_rows`. */
+static int64_t reach_in(const hr_table *table, int64_t window_rows) {
+    int64_t least = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
+    /* In the table's own order, a round is an eighth of the look-ahead, and should fill a load. */
+    if (table->load_rows && !window_rows) least = 8 * table->load_rows;
+    return window_rows > least ? window_rows : least;
 }
 
-hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_plan **out,
+/* No source may move further than its own reach, while all ranks take this many rows each. */
+static int64_t reach_in_mixture(const hr_lazy_tables *tables, const hr_order *order) {
+    double reach = MOST_MIXED_ROWS_AHEAD;
+    double sum = 0;
+    for (size_t i = 0; i < tables->count; i++) {
+        const hr_table *table = tables->each[i].table;
+        if (!table) continue;
+        double own = (double)reach_in(table, order->inner[i]->options.window_rows);
+        double rate = order->mixture->sources[i].largest_share * (double)order->world;
+        if (own < (double)hr_table_rows(table) && rate > 0) reach = fmin(reach, own / rate);
+        sum += fmin(own, (double)hr_table_rows(table));
+    }
+    return (int64_t)fmin(reach, sum) + 1;
+}
+
+static hr_status start(chunk_plan *self, const hr_source *source, hr_error *err) {
+    const hr_plan *order = self->order;
+    const hr_lazy_tables *tables = &self->tables;
+    HR_TRY(hr_lazy_tables_init(&self->tables, source, err));
+    self->reach = self->far_reach = order->mixture
+                                        ? reach_in_mixture(tables, order->mixture)
+                                        : reach_in(tables->each->table, order->window_rows);
+    if (!tables->joins_loads && self->reach < INT64_MAX - tables->prefetch_rows)
+        self->far_reach += tables->prefetch_rows / (order->mixture ? order->mixture->world : 1);
+    /* An order that skims spreads a window's worth of rows over many windows. Where loads are
+     * joined, the chunks are its blocks, so two windows of them are always enough. */
+    self->most_held = tables->joins_loads && order->may_skim ? 2 * self->reach : INT64_MAX;
+    self->uses = calloc((size_t)tables->n_chunks + 1, sizeof *self->uses);
+    self->early = hr_chunk_set_new(self->early_loads);
+    if (order->mixture) self->kept = calloc(tables->count, sizeof *self->kept);
+    bool has_memory = self->uses && self->early && (self->kept || !order->mixture);
+    return has_memory ? HR_OK : hr_fail_memory(err, "a plan");
+}
+
+hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_loads, hr_plan **out,
                          hr_error *err) {
     static const hr_plan_ops ops = {
         .next = next, .delivered = delivered, .destroy = destroy, .ended = ended, .cancel = cancel};
@@ -364,31 +464,17 @@ hr_status hr_plan_chunks(hr_plan *order, hr_table *table, int early_loads, hr_pl
         order->ops->destroy(order);
         return hr_fail_memory(err, "a plan");
     }
-    int64_t least = table->n_chunks ? 2 * (hr_table_rows(table) / table->n_chunks + 1) : 0;
-    /* In the table's own order, a round is an eighth of the look-ahead, and should fill a load. */
-    if (table->load_rows && !order->window_rows) least = 8 * table->load_rows;
-    /* An order that skims spreads a window's worth of rows over many windows. Where loads are
-     * joined, the chunks are its blocks, so two windows of them are always enough. */
-    bool is_capped = table->load_rows && order->may_skim;
-    int64_t reach = order->window_rows > least ? order->window_rows : least;
     *self = (chunk_plan){
         .plan = {.ops = &ops, .keeps_step = order->keeps_step, .warning = order->warning},
         .order = order,
-        .table = hr_table_retain(table),
-        .reach = reach,
-        .far_reach = reach,
-        .most_held = is_capped ? 2 * reach : INT64_MAX,
         .early_loads = (size_t)early_loads,
         .end = &self->first,
-        .uses = calloc((size_t)table->n_chunks + 1, sizeof *self->uses),
         .to_load = -1,
         .last_to_load = &self->to_load,
-        .early = hr_chunk_set_new((size_t)early_loads),
     };
     order->warning = (hr_bytes){0};
     hr_buffer_cache_begin();
-    hr_status status =
-        self->uses && self->early ? begin_prefetch(self, err) : hr_fail_memory(err, "a plan");
+    hr_status status = start(self, source, err);
     if (status == HR_OK)
         *out = &self->plan;
     else

@@ -5,26 +5,30 @@
 #include <stdlib.h>
 
 typedef struct order_plan {
-    hr_plan plan;
+    hr_order_plan base;
     hr_cursor cursor; /* behind by `owed` steps, which a failure kept it from taking */
     int64_t owed;
     int64_t left;
     int64_t epoch;
     hr_sequence sequence;
-    hr_plan_progress *progress;
     bool has_warned;
 } order_plan;
+
+hr_status hr_plan_warn_of_repeats(hr_plan *plan, int64_t repeats, int64_t world, hr_error *err) {
+    hr_bytes_print(&plan->warning,
+                   "Rows are repeated, as DistributedSampler repeats them, since every rank must "
+                   "take as many steps as the others, with no batch empty. In the last step over "
+                   "the rows, %" PRId64 " of the %" PRId64 " ranks will get a repeated row.",
+                   repeats, world);
+    return plan->warning.size ? HR_OK : hr_fail_memory(err, "a warning of rows that are repeated");
+}
 
 static hr_status warn_of_repeats(order_plan *self, hr_error *err) {
     const hr_partition *partition = self->cursor.partition;
     if (self->has_warned || !partition->repeats) return HR_OK;
-    hr_bytes_print(&self->plan.warning,
-                   "Rows are repeated, as DistributedSampler repeats them, since every rank must "
-                   "take as many steps as the others, with no batch empty. In the last step over "
-                   "the rows, %" PRId64 " of the %" PRId64 " ranks will get a repeated row.",
-                   partition->repeats, partition->world);
-    self->has_warned = self->plan.warning.size > 0;
-    return self->has_warned ? HR_OK : hr_fail_memory(err, "a warning of rows that are repeated");
+    HR_TRY(hr_plan_warn_of_repeats(&self->base.plan, partition->repeats, partition->world, err));
+    self->has_warned = true;
+    return HR_OK;
 }
 
 /* A row comes again in one pass if it is drawn by weight, if it was rolled over from an earlier
@@ -74,57 +78,68 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     return status;
 }
 
-static void delivered(hr_plan *plan, const hr_task *task, hr_status status) {
+void hr_order_plan_delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     (void)task;
-    hr_plan_progress *progress = ((order_plan *)plan)->progress;
+    hr_plan_progress *progress = ((hr_order_plan *)plan)->progress;
     int64_t count = ++progress->delivered;
     if (status == HR_OK) progress->passed = count;
 }
 
-static void ended(hr_plan *plan) {
-    hr_plan_progress *progress = ((order_plan *)plan)->progress;
+void hr_order_plan_ended(hr_plan *plan) {
+    hr_plan_progress *progress = ((hr_order_plan *)plan)->progress;
     progress->passed = progress->delivered;
     progress->has_ended = true;
+}
+
+void hr_order_plan_free(hr_order_plan *self) {
+    hr_plan_progress_release(self->progress);
+    hr_bytes_free(&self->plan.warning);
+    free(self);
+}
+
+hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **out,
+                               hr_plan_progress **progress, hr_error *err) {
+    if (status != HR_OK || !(self->progress = malloc(sizeof *self->progress))) {
+        self->plan.ops->destroy(&self->plan);
+        return hr_fail_memory(err, "a plan");
+    }
+    *self->progress = (hr_plan_progress){.refs = 2};
+    *progress = self->progress;
+    *out = &self->plan;
+    return HR_OK;
 }
 
 static void destroy(hr_plan *plan) {
     order_plan *self = (order_plan *)plan;
     hr_sequence_free(&self->sequence);
     hr_cursor_free(&self->cursor);
-    hr_plan_progress_release(self->progress);
-    hr_bytes_free(&plan->warning);
-    free(self);
+    hr_order_plan_free(&self->base);
 }
 
 hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
                         hr_error *err) {
-    static const hr_plan_ops ops = {
-        .next = next, .delivered = delivered, .destroy = destroy, .ended = ended};
+    static const hr_plan_ops ops = {.next = next,
+                                    .delivered = hr_order_plan_delivered,
+                                    .destroy = destroy,
+                                    .ended = hr_order_plan_ended};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
     const hr_order_options *options = &start->order->options;
     *self = (order_plan){
-        .plan = {.ops = &ops,
-                 .keeps_step = start->order->is_sharded,
-                 .may_skim =
-                     start->order->cumulative && options->window_rows && !options->bucket_rows,
-                 .window_rows = options->window_rows > options->bucket_rows ? options->window_rows
-                                                                            : options->bucket_rows},
+        .base.plan = {.ops = &ops,
+                      .keeps_step = start->order->is_sharded,
+                      .may_skim =
+                          start->order->cumulative && options->window_rows && !options->bucket_rows,
+                      .window_rows = options->window_rows > options->bucket_rows
+                                         ? options->window_rows
+                                         : options->bucket_rows},
         .left = hr_cursor_left(start),
         .epoch = start->epoch,
-        .progress = malloc(sizeof *self->progress),
     };
-    if (self->progress) *self->progress = (hr_plan_progress){.refs = 1};
-    if (!self->progress || hr_cursor_assign(&self->cursor, start, err) != HR_OK ||
-        hr_sequence_init(&self->sequence, start->order, start->seed, err) != HR_OK ||
-        warn_of_repeats(self, err) != HR_OK) {
-        destroy(&self->plan);
-        return hr_fail_memory(err, "a plan");
-    }
-    hr_refs_add(&self->progress->refs);
-    *progress = self->progress;
-    *out = &self->plan;
-    return HR_OK;
+    hr_status status = hr_cursor_assign(&self->cursor, start, err);
+    if (status == HR_OK) status = hr_sequence_init(&self->sequence, start->order, start->seed, err);
+    if (status == HR_OK) status = warn_of_repeats(self, err);
+    return hr_order_plan_finish(&self->base, status, out, progress, err);
 }
 
 void hr_plan_progress_release(hr_plan_progress *progress) {

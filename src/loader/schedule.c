@@ -1,12 +1,14 @@
 #include "loader/schedule.h"
 
+#include "loader/source_order.h"
+#include "order/mixture_cursor.h"
 #include "order/state.h"
 
-hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_options *options,
-                           hr_error *err) {
+hr_status hr_schedule_init(hr_schedule *schedule, const hr_source *source,
+                           const hr_loader_options *options, hr_error *err) {
     *schedule = (hr_schedule){0};
     hr_order *order;
-    HR_TRY(hr_order_new(rows, options, &order, err));
+    HR_TRY(hr_source_order(source, options, &order, err));
     schedule->loaded = (hr_cursor){.order = order, .seed = options->seed};
     return hr_cursor_assign(&schedule->start, &schedule->loaded, err);
 }
@@ -67,7 +69,8 @@ hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) 
     hr_schedule_forget_plan(schedule);
     HR_TRY(hr_cursor_prepare(&schedule->start, err));
     HR_TRY(hr_cursor_assign(&schedule->now, &schedule->start, err));
-    HR_TRY(hr_plan_order(&schedule->start, out, &schedule->progress, err));
+    HR_TRY((schedule->start.order->mixture ? hr_plan_mixture : hr_plan_order)(
+        &schedule->start, out, &schedule->progress, err));
     schedule->counted = 0;
     schedule->length = hr_cursor_left(&schedule->start);
     schedule->epoch = schedule->start.epoch;
@@ -110,6 +113,15 @@ hr_status hr_schedule_save(hr_schedule *schedule, const char **state, hr_error *
     HR_TRY(hr_state_write(current_cursor(schedule), &schedule->text, err));
     *state = schedule->text.data;
     return HR_OK;
+}
+
+hr_status hr_schedule_source_rows(hr_schedule *schedule, int64_t *rows, hr_error *err) {
+    HR_TRY(catch_up(schedule, STOP_BEFORE_FAILURES, err));
+    hr_tally tally;
+    hr_status status = hr_mixture_cursor_tally(current_cursor(schedule), &tally, err);
+    if (status == HR_OK) hr_tally_count(&tally, current_cursor(schedule)->position, rows);
+    hr_tally_free(&tally);
+    return status;
 }
 
 /* Settles a twin, so that the schedule itself goes on following its plan. */

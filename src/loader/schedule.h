@@ -23,8 +23,9 @@ typedef struct hr_schedule {
     hr_bytes text;
 } hr_schedule;
 
-hr_status hr_schedule_init(hr_schedule *schedule, int64_t rows, const hr_loader_options *options,
-                           hr_error *err);
+/* source: borrowed for this call only. */
+hr_status hr_schedule_init(hr_schedule *schedule, const hr_source *source,
+                           const hr_loader_options *options, hr_error *err);
 
 /* Decides where the next plan begins, and sets `start` to that. It is normally the next epoch.
  * After a peek under sharding, it is where the last plan began. */
@@ -40,6 +41,7 @@ void hr_schedule_forget_plan(hr_schedule *schedule);
 hr_status hr_schedule_set_epoch(hr_schedule *schedule, int64_t epoch, hr_error *err);
 hr_status hr_schedule_length(hr_schedule *schedule, int64_t *batches, hr_error *err);
 hr_status hr_schedule_save(hr_schedule *schedule, const char **state, hr_error *err);
+hr_status hr_schedule_source_rows(hr_schedule *schedule, int64_t *rows, hr_error *err);
 hr_status hr_schedule_load(hr_schedule *schedule, const char *state, bool any_seed, hr_error *err);
 
 /* Gives the state at which the next plan would begin, and decides nothing. */

@@ -1,5 +1,7 @@
 #include "order/cursor.h"
 
+#include "order/mixture_cursor.h"
+
 #include <inttypes.h>
 
 __extension__ typedef __int128 wide;
@@ -19,6 +21,7 @@ hr_status hr_cursor_assign(hr_cursor *cursor, const hr_cursor *original, hr_erro
     hr_cursor copy = *original;
     hr_order_retain(copy.order);
     hr_partition_retain(copy.partition);
+    if (copy.origin) hr_refs_add(&copy.origin->refs);
     copy.carried = copy.stages = (hr_bytes){0};
     hr_status status =
         hr_bytes_assign(&copy.carried, original->carried.data, original->carried.size, err);
@@ -99,6 +102,7 @@ static bool pass_is_over(const hr_cursor *cursor) {
 
 hr_status hr_cursor_prepare(hr_cursor *cursor, hr_error *err) {
     const hr_order *order = cursor->order;
+    if (order->mixture) return HR_OK;
     HR_TRY(hr_cursor_partition(cursor, err));
     while (order->options.batches_per_epoch && pass_is_over(cursor)) {
         bool is_whole = cursor->stages.size == sizeof(hr_stage) && cursor->partition->steps == 0;
@@ -117,11 +121,17 @@ int64_t hr_cursor_step(const hr_cursor *cursor) {
 }
 
 int64_t hr_cursor_left(const hr_cursor *cursor) {
+    if (cursor->order->mixture) return hr_mixture_cursor_left(cursor);
     int64_t wanted = cursor->order->options.batches_per_epoch;
     return wanted ? wanted - cursor->batches : cursor->partition->steps - hr_cursor_step(cursor);
 }
 
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err) {
+    if (cursor->order->mixture) {
+        hr_mixture_cursor_advance(cursor, *steps);
+        *steps = 0;
+        return HR_OK;
+    }
     int64_t per_epoch = cursor->order->options.batches_per_epoch;
     for (;;) {
         if (pass_is_over(cursor)) HR_TRY(end_pass(cursor, err));
@@ -207,7 +217,9 @@ static hr_status skip_steps(hr_cursor *cursor, int64_t epoch, hr_error *err) {
 
 static hr_status skip_epochs(hr_cursor *cursor, int64_t epoch, hr_error *err) {
     if (epoch == cursor->epoch) return HR_OK;
-    if (cursor->order->options.batches_per_epoch) {
+    if (cursor->order->mixture) {
+        if (!hr_mixture_cursor_skip(cursor, epoch)) return fail_epoch_range(epoch, err);
+    } else if (cursor->order->options.batches_per_epoch) {
         HR_TRY(skip_steps(cursor, epoch, err));
     } else {
         if (cursor->stages.size) HR_TRY(end_pass(cursor, err));
@@ -228,15 +240,17 @@ hr_status hr_cursor_seek(hr_cursor *cursor, const hr_cursor *from, int64_t epoch
 }
 
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err) {
-    if (!abandoned->order->options.batches_per_epoch)
+    if (!abandoned->order->options.batches_per_epoch && !abandoned->order->mixture)
         return hr_cursor_seek(cursor, abandoned, abandoned->epoch + 1, err);
     HR_TRY(hr_cursor_assign(cursor, abandoned, err));
     cursor->epoch++;
     cursor->batches = 0;
+    cursor->epoch_start = cursor->position;
     return HR_OK;
 }
 
 void hr_cursor_free(hr_cursor *cursor) {
+    hr_origin_release(cursor->origin);
     hr_order_release(cursor->order);
     hr_partition_release(cursor->partition);
     hr_bytes_free(&cursor->carried);

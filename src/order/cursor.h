@@ -14,6 +14,8 @@ typedef struct hr_stage {
     hr_batching batching;
 } hr_stage;
 
+typedef struct hr_origin hr_origin;
+
 typedef struct hr_cursor {
     hr_order *order;
     uint64_t seed;
@@ -23,6 +25,11 @@ typedef struct hr_cursor {
     hr_bytes carried;        /* ranges of negative positions, rolled over into this pass */
     hr_bytes stages;         /* of hr_stage: the pass so far */
     hr_partition *partition; /* of the last stage; NULL until it is computed */
+
+    /* A mixture has these in place of the last four; see mixture_cursor.h. */
+    int64_t position;
+    int64_t epoch_start; /* the epoch ends options.rows after this position */
+    hr_origin *origin;   /* NULL unless it continues from a loaded state */
 } hr_cursor;
 
 /* Moves to the start of `epoch`, assuming that every earlier epoch is finished at the current world
@@ -49,8 +56,8 @@ int64_t hr_cursor_left(const hr_cursor *cursor);
  * *steps is 0. */
 hr_status hr_cursor_advance(hr_cursor *cursor, int64_t *steps, hr_error *err);
 
-/* Moves to the epoch after that of `abandoned`. With batches_per_epoch, the new epoch continues
- * with the next unread row. */
+/* Moves to the epoch after that of `abandoned`. With batches_per_epoch or a mixture, the new epoch
+ * continues with the next unread row. */
 hr_status hr_cursor_next_epoch(hr_cursor *cursor, const hr_cursor *abandoned, hr_error *err);
 
 /* Frees the partition. It is computed again when it is needed. */

@@ -91,11 +91,6 @@ bool hr_batching_equals(hr_batching one, hr_batching other) {
            one.bucket_rows == other.bucket_rows;
 }
 
-/* The result is never zero, and is small enough for any JSON reader. */
-static int64_t finish_digest(uint64_t digest) {
-    return (int64_t)(digest >> 12 | 1);
-}
-
 static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error *err) {
     order->lengths = calloc((size_t)order->options.rows + 1, sizeof *order->lengths);
     if (!order->lengths) return hr_fail_memory(err, "the lengths");
@@ -109,7 +104,7 @@ static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error 
         order->lengths[row] = (int32_t)lengths[row];
         digest = hr_random(digest, (uint64_t)lengths[row]);
     }
-    order->options.lengths = finish_digest(digest);
+    order->options.lengths = hr_finish_digest(digest);
     return HR_OK;
 }
 
@@ -128,7 +123,7 @@ static hr_status sum_weights(hr_order *order, const double *weights, hr_error *e
         memcpy(&bits, &sum, sizeof bits);
         digest = hr_random(digest, bits);
     }
-    order->options.weights = finish_digest(digest);
+    order->options.weights = hr_finish_digest(digest);
     if (isnormal(sum) || order->options.rows == 0) return HR_OK;
     return hr_fail(err, HR_INVALID, "the sum of weights is %g, so no row can be drawn", sum);
 }
@@ -148,7 +143,7 @@ static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, 
                 "block_starts must start at 0, increase, and stay below the number of rows");
         digest = hr_random(digest, (uint64_t)starts[i]);
     }
-    order->options.blocks = finish_digest(digest);
+    order->options.blocks = hr_finish_digest(digest);
     return HR_OK;
 }
 
@@ -201,6 +196,25 @@ hr_status hr_order_with_window(hr_order *order, int64_t window_rows, hr_order **
     return HR_OK;
 }
 
+hr_status hr_order_of_mixture(const hr_order *outer, hr_mixture *mixture, hr_order **out,
+                              hr_error *err) {
+    hr_order **inner = (hr_order **)calloc(mixture->n_sources, sizeof *inner);
+    if (!(*out = inner ? malloc(sizeof **out) : NULL)) {
+        free((void *)inner);
+        return hr_fail_memory(err, "an order");
+    }
+    **out = (hr_order){
+        .refs = 1,
+        .options = outer->options,
+        .rank = outer->rank,
+        .world = outer->world,
+        .is_sharded = outer->is_sharded,
+        .mixture = hr_mixture_retain(mixture),
+        .inner = inner,
+    };
+    return HR_OK;
+}
+
 hr_order *hr_order_retain(hr_order *order) {
     hr_refs_add(&order->refs);
     return order;
@@ -208,6 +222,10 @@ hr_order *hr_order_retain(hr_order *order) {
 
 void hr_order_release(hr_order *order) {
     if (!order || !hr_refs_drop(&order->refs)) return;
+    for (size_t i = 0; order->mixture && i < order->mixture->n_sources; i++)
+        hr_order_release(order->inner[i]);
+    free((void *)order->inner);
+    hr_mixture_release(order->mixture);
     if (order->owner) {
         hr_order_release(order->owner);
     } else {

@@ -5,6 +5,8 @@
  * into epochs of another length. A position is an index into a pass. In a step, every rank takes
  * one batch.
  *
+ * The order of a mixture has no passes of its own. It draws on an inner order for each source.
+ *
  * The rows that these options produce are a stored format, and must never change. */
 #ifndef HR_ORDER_ORDER_H
 #define HR_ORDER_ORDER_H
@@ -14,6 +16,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/refs.h"
+#include "order/mixture.h"
 
 enum {
     HR_KEEP_LAST,
@@ -65,6 +68,8 @@ typedef struct hr_order {
     /* These options are defaults that depend on a table, so a loaded state replaces them. */
     bool has_default_window;
     bool has_default_bucket_rows;
+    hr_mixture *mixture;     /* or NULL. With a mixture, options.rows is the length of an epoch */
+    struct hr_order **inner; /* for each of its sources */
 } hr_order;
 
 /* The uses of random numbers in a pass. Each has its own key. */
@@ -82,6 +87,11 @@ static inline uint64_t hr_pass_key(uint64_t seed, int64_t pass, hr_purpose purpo
     return hr_random(hr_random(seed, (uint64_t)pass), purpose);
 }
 
+/* The result is never zero, and is small enough for any JSON reader. */
+static inline int64_t hr_finish_digest(uint64_t digest) {
+    return (int64_t)(digest >> 12 | 1);
+}
+
 hr_batching hr_order_options_batching(const hr_order_options *options);
 hr_order_options hr_order_options_with_batching(const hr_order_options *options,
                                                 hr_batching batching);
@@ -95,6 +105,12 @@ hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order 
  * window_rows: from 1 to HR_MAX_ROWS.
  * out:         on HR_OK returned owned. */
 hr_status hr_order_with_window(hr_order *order, int64_t window_rows, hr_order **out, hr_error *err);
+
+/* Makes the order of a mixture, with the options, rank and world size of `outer`. The caller must
+ * then set each of its inner orders, which it will own.
+ * out: on HR_OK returned owned. */
+hr_status hr_order_of_mixture(const hr_order *outer, hr_mixture *mixture, hr_order **out,
+                              hr_error *err);
 
 hr_order *hr_order_retain(hr_order *order);
 void hr_order_release(hr_order *order); /* accepts NULL */

@@ -128,3 +128,18 @@ void hr_sequence_apply(hr_sequence *sequence, int64_t pass, int64_t *positions, 
         apply_in_pass(sequence, pass - back, positions + done, run);
     }
 }
+
+int64_t hr_sequence_end_of_rows(hr_sequence *sequence, int64_t pass, int64_t position,
+                                int64_t later) {
+    const hr_order_options *options = &sequence->order->options;
+    int64_t window = 1;
+    if (options->shuffle && !options->block_rows && !sequence->blocks) return position + 1;
+    if (options->block_rows && later >= options->block_rows) later = options->block_rows - 1;
+    if (options->window_rows) {
+        select_pass(sequence, pass);
+        position = mix_within_window(sequence, position);
+        window = options->window_rows;
+    }
+    int64_t end = (position + later) / window * window + window;
+    return end < options->rows ? end : options->rows;
+}

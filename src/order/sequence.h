@@ -31,4 +31,9 @@ void hr_sequence_set_ranks(hr_sequence *sequence, int64_t world, int64_t batch_s
  * as pass 0. */
 void hr_sequence_apply(hr_sequence *sequence, int64_t pass, int64_t *positions, size_t n);
 
+/* Returns the position after the last one that can have this position's row, or one of the `later`
+ * rows that follow it in the same block. Without blocks, a shuffle gives position + 1. */
+int64_t hr_sequence_end_of_rows(hr_sequence *sequence, int64_t pass, int64_t position,
+                                int64_t later);
+
 #endif

@@ -1,9 +1,9 @@
 #include "order/state.h"
 
+#include "order/mixture_state.h"
+#include "order/state_text.h"
+
 #include <inttypes.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 
 enum {
     /* Version 2 adds a batching for each stage. It is written only where those differ. */
@@ -154,6 +154,7 @@ static void print_tuples(hr_bytes *text, const char *name, const hr_bytes *list,
 }
 
 hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err) {
+    if (cursor->order->mixture) return hr_mixture_state_write(cursor, text, err);
     state saved;
     hr_status status = describe(cursor, &saved, err);
     /* The space is reserved first, so that printing cannot fail. */
@@ -175,90 +176,38 @@ hr_status hr_state_write(const hr_cursor *cursor, hr_bytes *text, hr_error *err)
     return status;
 }
 
-/* These parse the subset of JSON that is written above, with any spacing and order of members. */
-
-static bool accept(const char **at, const char *token) {
-    *at += strspn(*at, " \t\r\n");
-    bool found = strncmp(*at, token, strlen(token)) == 0;
-    if (found) *at += strlen(token);
-    return found;
-}
-
-static bool accept_name(const char **at, const char *name) {
-    char quoted[32];
-    snprintf(quoted, sizeof quoted, "\"%s\"", name);
-    const char *after = *at;
-    bool found = accept(&after, quoted) && accept(&after, ":");
-    if (found) *at = after;
-    return found;
-}
-
-static bool accept_number(const char **at, uint64_t *value) {
-    accept(at, "");
-    const char *start = *at;
-    for (*value = 0; **at >= '0' && **at <= '9'; ++*at)
-        if (__builtin_mul_overflow(*value, 10, value) ||
-            __builtin_add_overflow(*value, **at - '0', value))
-            return false;
-    return *at != start && (*start != '0' || *at == start + 1);
-}
-
 static bool accept_tuples(const char **at, state *saved, hr_bytes *list, size_t width) {
-    if (!accept(at, "[")) return false;
+    if (!hr_accept(at, "[")) return false;
     do {
         for (size_t i = 0; i < width; i++) {
             uint64_t value;
-            if (!accept(at, i ? "," : "[") || !accept_number(at, &value)) return false;
+            if (!hr_accept(at, i ? "," : "[") || !hr_accept_number(at, &value)) return false;
             saved->lacks_memory |= hr_bytes_append(list, &value, sizeof value, NULL) != HR_OK;
         }
-        if (!accept(at, "]")) return false;
-    } while (accept(at, ","));
-    return accept(at, "]");
+        if (!hr_accept(at, "]")) return false;
+    } while (hr_accept(at, ","));
+    return hr_accept(at, "]");
 }
 
-static bool accept_member(const char **at, state *saved) {
-    if (accept_name(at, "kind")) return accept(at, "\"order\"");
-    if (accept_name(at, "carried")) return accept_tuples(at, saved, &saved->carried, PAIR);
-    if (accept_name(at, "stages")) return accept_tuples(at, saved, &saved->stages, PAIR);
-    if (accept_name(at, "batching")) return accept_tuples(at, saved, &saved->batching, TRIPLE);
+static bool accept_member(const char **at, void *context) {
+    state *saved = context;
+    if (hr_accept_name(at, "kind")) return hr_accept(at, "\"order\"");
+    if (hr_accept_name(at, "carried")) return accept_tuples(at, saved, &saved->carried, PAIR);
+    if (hr_accept_name(at, "stages")) return accept_tuples(at, saved, &saved->stages, PAIR);
+    if (hr_accept_name(at, "batching")) return accept_tuples(at, saved, &saved->batching, TRIPLE);
     for (size_t i = 0; i < N_NUMBERS; i++)
-        if (accept_name(at, numbers[i].name)) return accept_number(at, number_in(saved, i));
+        if (hr_accept_name(at, numbers[i].name)) return hr_accept_number(at, number_in(saved, i));
     return false;
 }
 
-/* Searches the whole text, because a later version may put unknown members before this one. */
-static uint64_t find_version(const char *text) {
-    const char *at = strstr(text, "\"version\"");
-    uint64_t version;
-    return at && accept_name(&at, "version") && accept_number(&at, &version) ? version : 0;
-}
-
 static hr_status parse(const char *text, state *saved, hr_error *err) {
-    if (strnlen(text, MAX_TEXT) == MAX_TEXT)
-        return hr_fail(err, HR_DATA, "the state is damaged: it has over %d bytes", MAX_TEXT);
-    uint64_t version = find_version(text);
-    if (version > LATEST_VERSION)
-        return hr_fail(err, HR_DATA,
-                       "the state has version %" PRIu64 ", and needs a headrace newer than %s",
-                       version, hr_version());
-    const char *at = text;
-    bool is_valid = accept(&at, "{");
-    do is_valid = is_valid && accept_member(&at, saved);
-    while (is_valid && accept(&at, ","));
-    is_valid = is_valid && accept(&at, "}") && accept(&at, "") && !*at;
+    hr_status status =
+        hr_state_text_parse(text, MAX_TEXT, LATEST_VERSION, accept_member, saved, err);
     if (saved->lacks_memory) return hr_fail_memory(err, "a state");
-    if (!is_valid)
-        return hr_fail(err, HR_DATA, "the state is damaged: it cannot be read at `%.24s`", at);
+    HR_TRY(status);
     if (saved->version == (saved->batching.size ? 2 : 1) && saved->check == checksum_of(saved))
         return HR_OK;
-    return hr_fail(err, HR_DATA, "the state is damaged: its checksum does not match");
-}
-
-static hr_status fail_mismatch(const char *meaning, uint64_t saved, uint64_t ours, hr_error *err) {
-    return hr_fail(err, HR_DATA,
-                   "the state is from another order: its %s is %" PRIu64
-                   ", and this loader's is %" PRIu64,
-                   meaning, saved, ours);
+    return hr_state_fail_checksum(err);
 }
 
 static hr_status fail_digest_mismatch(const char *meaning, hr_error *err) {
@@ -273,10 +222,11 @@ static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_s
     for (size_t i = 0; i < N_NUMBERS; i++) {
         if (!numbers[i].meaning || *number_in(saved, i) == *number_in(&ours, i)) continue;
         if (numbers[i].is_digest) return fail_digest_mismatch(numbers[i].meaning, err);
-        return fail_mismatch(numbers[i].meaning, *number_in(saved, i), *number_in(&ours, i), err);
+        return hr_state_fail_mismatch(numbers[i].meaning, *number_in(saved, i),
+                                      *number_in(&ours, i), err);
     }
     if (any_seed || (uint64_t)saved->seed == cursor->seed) return HR_OK;
-    return fail_mismatch("seed", (uint64_t)saved->seed, cursor->seed, err);
+    return hr_state_fail_mismatch("seed", (uint64_t)saved->seed, cursor->seed, err);
 }
 
 static bool is_within(int64_t value, int64_t min, int64_t max) {
@@ -351,8 +301,7 @@ static bool is_possible(const state *saved, const hr_order_options *ours) {
 }
 
 static hr_status restore(const state *saved, hr_cursor *cursor, hr_error *err) {
-    if (!is_possible(saved, &cursor->order->options))
-        return hr_fail(err, HR_DATA, "the state is damaged: its position is out of range");
+    if (!is_possible(saved, &cursor->order->options)) return hr_state_fail_range(err);
     cursor->seed = (uint64_t)saved->seed;
     cursor->epoch = saved->epoch;
     cursor->batches = saved->batches;
@@ -385,6 +334,7 @@ static hr_status adopt_window(const state *saved, hr_order *order, hr_order **ou
 }
 
 hr_status hr_state_read(hr_cursor *cursor, const char *text, bool any_seed, hr_error *err) {
+    if (cursor->order->mixture) return hr_mixture_state_read(cursor, text, any_seed, err);
     state saved = {0};
     hr_cursor found = {.seed = cursor->seed};
     hr_status status = parse(text, &saved, err);

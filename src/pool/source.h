@@ -7,6 +7,7 @@
 
 #include "batch/schema.h"
 #include "batch/writer.h"
+#include "order/mixture.h"
 
 typedef enum hr_worker_kind {
     HR_NO_WORKER,
@@ -51,6 +52,8 @@ struct hr_source {
     bool is_stream;
     hr_schema *schema;    /* owned; NULL if batches describe themselves in some other way */
     hr_table *lazy_table; /* borrowed: the table whose chunks `load` reads; or NULL */
+    hr_mixture *mixture;  /* or NULL */
+    hr_source **parts;    /* the sources of that mixture */
 };
 
 /* Turns the status of a user's callback that has failed into one that means a failure, and not, for

@@ -5,7 +5,7 @@
 void open_reader(reader *self, int64_t count, hr_loader_options options) {
     *self = (reader){0};
     hr_error err;
-    expect_ok(hr_schedule_init(&self->schedule, count, &options, &err), &err);
+    expect_ok(hr_schedule_init(&self->schedule, &(hr_source){.rows = count}, &options, &err), &err);
 }
 
 void close_reader(reader *self) {

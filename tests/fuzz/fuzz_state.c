@@ -42,7 +42,8 @@ static void open_schedule(hr_schedule *schedule) {
         options.n_blocks = sizeof starts / sizeof *starts;
         options.window_rows = 9;
     }
-    require(hr_schedule_init(schedule, ROWS, &options, NULL) == HR_OK, "an order was refused");
+    require(hr_schedule_init(schedule, &(hr_source){.rows = ROWS}, &options, NULL) == HR_OK,
+            "an order was refused");
 }
 
 static hr_batching draw_batching(const hr_order_options *options) {

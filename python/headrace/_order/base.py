@@ -1,6 +1,6 @@
 """The interface of a batch order, which keeps a loader's position from one iterator to the next.
 
-There are three kinds: IndexedOrder, StreamOrder and SamplerOrder.
+There are three kinds: IndexedOrder (with MixtureOrder), StreamOrder and SamplerOrder.
 """
 
 import abc
@@ -68,6 +68,10 @@ class BatchOrder(abc.ABC):
         """The epoch that this order last passed to the dataset's set_epoch, or -1."""
         return -1
 
+    def source_windows(self) -> dict[str, int]:
+        """The shuffle windows of a mixture's sources, as far as they are known."""
+        return {}
+
     @abc.abstractmethod
     def decide_start(self) -> Start:
         """Decide where the next iterator starts."""
@@ -108,6 +112,7 @@ class ReadAhead:
 
     def __init__(self, order: BatchOrder, depth: int, count_used: Callable[[int], int]) -> None:
         self.depth = depth
+        self.has_ended = False
         self._taken = 0
         self._order = order
         self._count_used = count_used
@@ -115,7 +120,11 @@ class ReadAhead:
 
     def take(self, batches: Any) -> Any:
         save = self._order.save_lazily()
-        batch = next(batches)
+        try:
+            batch = next(batches)
+        except StopIteration:
+            self.has_ended = True
+            raise
         self._before.append(save)
         self._taken += 1
         return batch

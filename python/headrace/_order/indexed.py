@@ -52,6 +52,7 @@ class IndexedOrder(BatchOrder):
 
     seed: int
     plans_rows = True
+    _kind = "order"  # of its states
 
     def __init__(
         self,
@@ -108,7 +109,11 @@ class IndexedOrder(BatchOrder):
             bucket_rows=bucket.window or bucket_rows,
             bucket_noise=bucket.noise,
             block_starts=None if block_starts is None else block_starts.data,
+            mixture=self._mixture(),
         )
+
+    def _mixture(self) -> tuple[Any, ...] | None:
+        return None
 
     def _current_shape(self) -> Shape:
         return len(self.dataset), ranks.resolve(self.options.shard)
@@ -182,7 +187,7 @@ class IndexedOrder(BatchOrder):
 
     def load(self, state: State, num_workers: int) -> None:
         """The state's window replaces a table's default one, for later epochs too."""
-        state = states.unwrap("order", state)
+        state = states.unwrap(self._kind, state)
         self._follow_sampler()
         shape, chunking = self._current_shape(), self._chunking
         if chunking and (window := states.window_of(state)) and window != chunking[1]:

@@ -11,9 +11,11 @@ from headrace._errors import DataError
 State = dict[str, Any]
 
 VERSION = 2  # of sampler and stream states
+IN_C = ("order", "mixture")  # the kinds of state that are the same on every rank
 
 _KINDS = {
     "order": "a map-style dataset in headrace's order",
+    "mixture": "a mixture",
     "sampler": "a map-style dataset in a sampler's order",
     "stream": "an iterable dataset",
 }
@@ -57,7 +59,7 @@ def unwrap(kind: str, given: Any) -> State:
         raise damaged(f"its kind is {found!r:.40}; it is not from a headrace loader")
     if found != kind:
         raise mismatch(f"it is that of {_KINDS[found]}, and this loader has {_KINDS[kind]}")
-    if kind == "order":  # the C library writes and checks the rest of this envelope
+    if kind in IN_C:  # the C library writes and checks the rest of this envelope
         return state
     if isinstance(version, int) and version > VERSION:
         raise DataError(

@@ -25,6 +25,17 @@ class BaseTable:
     _finisher: Callable[[str], Callable[[Any], Any] | None]
 
 
+class BaseMixture:
+    """What a loader uses of a Mixture, which defines these members."""
+
+    _tables: Mapping[str, Any]
+    _sizes: dict[str, int]
+    __len__: Callable[[], int]
+    _description: Callable[[int], tuple[Any, ...]]  # for its order, given the size of blocks
+    # For its workers, given the order's windows and the result for the last workers.
+    _rows: Callable[[Mapping[str, int], Any], BaseTable]
+
+
 class Access(enum.Enum):
     """What is known of the order in which a table's rows will be read."""
 

@@ -24,10 +24,10 @@ class ChunkCache:
     Those of one load share their memory, and so they go together.
     """
 
-    def __init__(self, storage: Storage) -> None:
+    def __init__(self, storage: Storage, window_rows: int = 0) -> None:
         self._starts = ordering.chunk_starts(storage)
         self._load_rows = storage.load_rows
-        self._most_rows = 2 * ordering.window_rows(storage)
+        self._most_rows = 2 * (window_rows or ordering.window_rows(storage))
         self._chunks: dict[int, tuple[Any, int]] = {}  # each with the number of its load's first
         self._loads: collections.OrderedDict[int, list[int]] = collections.OrderedDict()
         self._rows = 0

@@ -3,11 +3,15 @@
 import sys
 from typing import Any, TypeGuard
 
-from headrace._table.base import BaseTable
+from headrace._table.base import BaseMixture, BaseTable
 
 
 def is_table(dataset: Any) -> TypeGuard[BaseTable]:
     return isinstance(dataset, BaseTable)
+
+
+def is_mixture(dataset: Any) -> TypeGuard[BaseMixture]:
+    return isinstance(dataset, BaseMixture)
 
 
 def users_part(dataset: Any) -> Any:

@@ -1,7 +1,7 @@
 """Chooses how a loader reads a table that is not resident, from what it knows of its order."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 
@@ -11,7 +11,7 @@ from headrace._table.derived import STORES, Selected
 from headrace._table.source import TableSource
 from headrace._table.storage import CHUNK_BYTES, Resident, Storage
 from headrace._table.table import Table
-from headrace._table.temporary.local_copy import with_local_copies
+from headrace._table.temporary.local_copy import MOST_COPIES, with_local_copies
 
 _KEYS = [("for a loader", access) for access in Access]
 
@@ -56,6 +56,18 @@ def for_loader(table: Table, access: Access) -> Table:
     prepared = Table(source._storage, table._fields, table._transform, table._var)
     prepared._source = source
     return prepared
+
+
+def for_mixture(tables: Mapping[str, Table]) -> dict[str, Table]:
+    """Tables with the same batches, for an order that stays within a few chunks of each."""
+    chunked = {name: table for name, table in tables.items() if not table._source.resident}
+    if sum(table._storage.is_remote for table in chunked.values()) > MOST_COPIES:
+        return dict(tables)
+    return dict(tables) | {
+        name: Table(with_local_copies(table._storage), table._fields)
+        for name, table in chunked.items()
+        if table._storage.is_remote
+    }
 
 
 def _close_files(storage: Storage) -> None:

@@ -39,3 +39,8 @@ def of_table(rows: int, schema: Any, fields: Mapping[str, Any], transform: Trans
     if transform is not None:
         parts.append("transform " + _listed(list(map(name_of, transform.functions))))
     return f"<{'; '.join(filter(None, parts))}>"
+
+
+def of_mixture(rows: int, sizes: Mapping[str, int]) -> str:
+    sources = [f"{name}: {size:,} rows" for name, size in sizes.items()]
+    return f"<headrace.Mixture of {rows:,} rows an epoch; {_listed(sources)}>"

@@ -15,14 +15,23 @@ from headrace._table.base import Chunking, Exported, RowSeeds
 from headrace._table.chunk_reader import ChunkReader
 from headrace._table.fields import describe, stacked_copy
 from headrace._table.fields.decoded import Decoded, decode
-from headrace._table.storage import Resident, Storage
+from headrace._table.storage import Positions, Resident, Storage
 from headrace._table.temporary import sharing
+from headrace._table.temporary.row_store import RowStore
 
 T = TypeVar("T")
 
 
-def _record_batch(schema: object, array: object) -> pa.RecordBatch:
+def from_capsules(schema: object, array: object) -> pa.RecordBatch:
     return pa.record_batch(Exported(schema, array))
+
+
+def seeds_for(rows: Positions, seeds: RowSeeds | None) -> RowSeeds:
+    """With one draw for each row, or none. Without seeds, it draws one."""
+    seed, draws = seeds or (seeding.draw_from_global(), bytes(8))
+    if draws and len(draws) != rows.nbytes:  # these are not the rows of one batch
+        draws = (np.arange(len(rows)) + (np.frombuffer(draws, np.int64)[:1] << 32)).tobytes()
+    return seed, draws
 
 
 class TableSource:
@@ -77,6 +86,17 @@ class TableSource:
     def row_reader(self) -> rows.RowReader:
         return self._once(rows.READER, lambda: rows.RowReader(self._storage))
 
+    def store(self) -> RowStore | None:
+        """The store from which C can read rows in any order, if the table needs and has one."""
+        return None if self.resident else self.row_reader.prepare()
+
+    def _described(self, output: str) -> tuple[tuple[dict[str, Any], ...], dict[str | None, Any]]:
+        describe_all = functools.partial(describe.describe, self._storage, self._fields, output)
+        return self._once(("described", output), describe_all)
+
+    def finishers(self, output: str) -> dict[str | None, Any]:
+        return self._described(output)[1]
+
     def gatherer_of_rows(self, output: str, stored: pa.Schema | None) -> _core.Gatherer:
         """For rows that a RowStore has given in that schema; with None, for the table's chunks."""
         if stored is None:
@@ -88,7 +108,7 @@ class TableSource:
     ) -> _core.Gatherer:
         storage, positions = self._storage, None
         chunks: Any = None
-        fields, finishers = describe.describe(storage, self._fields, output)
+        fields, finishers = self._described(output)
         if self.resident:
             table, positions = self.resident
             data = table.__arrow_c_stream__()
@@ -106,24 +126,18 @@ class TableSource:
             fields,
             finishers,
             as_tensors=output == "torch",
-            from_arrow=_record_batch if output == "arrow" else None,
+            from_arrow=from_capsules if output == "arrow" else None,
         )
 
     def batch(self, output: str, indices: Any, seeds: RowSeeds | None) -> Any:
-        """Of any rows, without a plan to load their chunks. Without seeds, it draws one."""
+        """Of any rows, without a plan to load their chunks."""
         positions = choosing.by_position(indices, len(self._storage))
         gatherer = self.gatherer(output)
         chunks: tuple[Any, ...] = ()
         if not self.resident:
             gatherer_of = functools.partial(self.gatherer_of_rows, output)
             gatherer, chunks = self.row_reader.chunks_for(positions, gatherer_of)
-        if not self.is_random:
-            return gatherer.gather(positions.tobytes(), chunks, 0, b"")
-        seed, draws = seeds or (seeding.draw_from_global(), bytes(8))
-        if draws and len(draws) != positions.nbytes:  # these are not the rows of one batch
-            draws = (
-                np.arange(len(positions)) + (np.frombuffer(draws, np.int64)[:1] << 32)
-            ).tobytes()
+        seed, draws = seeds_for(positions, seeds) if self.is_random else (0, b"")
         return gatherer.gather(positions.tobytes(), chunks, seed, draws)
 
     def decoder(self, output: str) -> Callable[[Any], Any] | None:

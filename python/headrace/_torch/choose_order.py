@@ -6,11 +6,12 @@ from typing import Any
 from torch.utils.data import DistributedSampler, IterableDataset
 
 from headrace._base import seeding
+from headrace._loader import new_order
 from headrace._order.base import BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import OrderOptions
 from headrace._order.stream import StreamOrder
-from headrace._table.detect import is_table
+from headrace._table.detect import is_mixture, is_table
 from headrace._torch import samplers
 from headrace._torch.sampler_order import SamplerOrder
 from headrace._torch.samplers import OrderBatchSampler, RowSampler
@@ -28,16 +29,16 @@ def our_order(
         return batch_sampler.batch_order
     if order := samplers.recover(sampler, options.batch_size, options.last_batch == "drop"):
         return order
-    if not (options.imply_our_order or is_table(dataset)):
+    if not (options.imply_our_order or is_table(dataset) or is_mixture(dataset)):
         return None
     if batch_sampler is None and sampler is None:
-        return samplers.new_order(dataset, options, draw_seed(options, generator))
+        return new_order(dataset, options, draw_seed(options, generator))
     if batch_sampler is None and type(sampler) is DistributedSampler:
         theirs = (sampler.rank, sampler.num_replicas)
         if isinstance(options.shard, tuple | list) and tuple(options.shard) != theirs:
             raise ValueError(f"shard={options.shard} contradicts the sampler, which has {theirs}")
         options = dataclasses.replace(options, shuffle=options.shuffle or bool(sampler.shuffle))
-        return samplers.new_order(dataset, samplers.sharded_as(options, sampler), 0, sampler)
+        return new_order(dataset, samplers.sharded_as(options, sampler), 0, sampler)
     given = sampler if batch_sampler is None else batch_sampler
     if options.row_choosers() and not samplers.order_in(given):
         name = "sampler" if batch_sampler is None else "batch_sampler"
@@ -59,6 +60,11 @@ def of_rows(loader: Any, order: BatchOrder | None, seed: int | None) -> BatchOrd
         return sampler.batch_order
     if ours := samplers.order_in(sampler):
         seed = ours.seed
+    elif is_mixture(loader.dataset):
+        raise ValueError(
+            "a mixture chooses its own rows, so it needs headrace's loader without a sampler or a "
+            "batch_sampler; use shuffle=, seed= and shard="
+        )
     return SamplerOrder(loader.dataset, sampler, seed, batched=loader._auto_collation)
 
 

@@ -23,7 +23,7 @@ from headrace._order.options import Blocks, Bucket, LastBatch, OrderOptions
 from headrace._order.ranks import Shard
 from headrace._order.states import State
 from headrace._order.stream import StreamOrder
-from headrace._table.detect import is_table
+from headrace._table.detect import is_mixture, is_table
 from headrace._torch import choose_order, prepared, samplers, trainer
 from headrace._torch.compile import with_advice
 from headrace._torch.iterator import TorchIterator
@@ -135,7 +135,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         )
         # PyTorch checks its own arguments. If our order shuffles, PyTorch sees shuffle=False.
         is_stream = isinstance(dataset, IterableDataset)
-        is_ours = order_options.imply_our_order or is_table(dataset)
+        is_ours = order_options.imply_our_order or is_table(dataset) or is_mixture(dataset)
         is_distributed = isinstance(sampler, DistributedSampler)
         if is_ours and (is_stream or is_distributed or sampler is batch_sampler):
             shuffle = False
@@ -191,7 +191,8 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         if batch_sampler is None and order.is_batched:
             batch_size = None if given.max_tokens else given.batch_size
             # A framework may lose batches that are shorter than promised, except for the last.
-            promised = None if given.has_uneven_batches else batch_size
+            is_uneven = given.has_uneven_batches and not is_mixture(self.dataset)
+            promised = None if is_uneven else batch_size
             batch_sampler = samplers.OrderBatchSampler(rows, promised, self.drop_last)
             vars(self).update(batch_sampler=batch_sampler, batch_size=batch_size)
         if type(sampler) is not DistributedSampler:
@@ -256,7 +257,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         self._training.forget()
 
     def stats(self) -> Stats:
-        return with_advice(self._in_use()._runtime.shared.stats(), self)
+        return with_advice(self._in_use()._runtime.stats(), self)
 
     def __iter__(self) -> Any:
         if TrainerLoop.is_interrupted(self):  # the state must stay that of the training loop
@@ -305,6 +306,7 @@ class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
     _epoch: int | None = None  # of the latest iterator
 
     def __init__(self, original: DataLoader[Any], dataset: Any, **given: Any) -> None:
+        given = prepared.with_mixture_sharded(given)
         super().__init__(dataset, **given, **prepared.missing_options(original, given))
         self._has_seed = original._has_seed
         if isinstance(order := self._batch_order(), StreamOrder):
@@ -329,6 +331,9 @@ class PreparedLoader(_frameworks.AcceleratedLoader, DataLoader[Any]):
         elif self._ahead and epoch == self._epoch and order.seed is not None:
             # The wrapper counts only finished epochs, but PyTorch's shuffle would have changed.
             epoch += self._ahead.used() > self._ahead.depth  # it was more than a peek
+        ahead, is_next = self._ahead, state is None and epoch - 1 == self._epoch
+        if is_mixture(self.dataset) and is_next and ahead and not ahead.has_ended:
+            order.load(ahead.state(), self.num_workers)  # the loop never had the last batches
         if epoch != wrapper.epoch:
             wrapper.set_epoch(epoch)
         order.set_epoch(epoch, propagate=order.seed is not None)

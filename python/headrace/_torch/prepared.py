@@ -1,5 +1,6 @@
 """Support for a framework (Accelerate) that rebuilds a loader, and divides its batches by rank."""
 
+import dataclasses
 from typing import Any
 
 from torch.utils.data import DistributedSampler
@@ -7,9 +8,10 @@ from torch.utils.data import DistributedSampler
 from headrace import _frameworks
 from headrace._errors import warn
 from headrace._frameworks import Rebuild
+from headrace._order.mixture import MixtureOrder
 from headrace._order.stream import StreamOrder
 from headrace._torch.sampler_parts import samplers_in
-from headrace._torch.samplers import order_in
+from headrace._torch.samplers import OrderBatchSampler, RowSampler, order_in
 
 
 def _check_ranks(loader: Any, *, dispatches: bool) -> None:
@@ -43,9 +45,10 @@ def can_prepare(loader: Any, rebuild: Rebuild) -> bool:
         _check_ranks(loader, dispatches=rebuild.dispatches)
     if not rebuild.uses_torchdata:
         return True
-    if isinstance(order := loader._runtime.order, StreamOrder) and order.seed is not None:
+    order = loader._runtime.order
+    if isinstance(order, StreamOrder | MixtureOrder) and order.seed is not None:
         raise ValueError(
-            "with use_stateful_dataloader, Accelerate would drop this stream's order. Turn that "
+            "with use_stateful_dataloader, Accelerate would drop this loader's order. Turn that "
             "off: the prepared loader has state_dict() and load_state_dict() without it"
         )
     warn(
@@ -54,6 +57,35 @@ def can_prepare(loader: Any, rebuild: Rebuild) -> bool:
         "lost. The prepared loader has state_dict() and load_state_dict() without that option."
     )
     return False
+
+
+def with_mixture_sharded(given: dict[str, Any]) -> dict[str, Any]:
+    """Lets a mixture divide its steps among the ranks itself, in place of the framework.
+
+    The ranks get the same batches, but the state then suits any number of ranks. Where the
+    framework would fill an epoch's last step with repeated rows, the mixture takes its next ones.
+    """
+    share = _frameworks.accelerate_share(given.get("batch_sampler"))
+    if not (share and isinstance(order := order_in(share.batches), MixtureOrder)):
+        return given
+    options = order.options
+    assert options.batch_size
+    batch_size, per_epoch = options.batch_size, options.batches_per_epoch
+    if share.splits_batches:
+        batch_size //= share.world_size
+    elif per_epoch:
+        per_epoch = -(-per_epoch // share.world_size)
+    if share.fills_last_step and not per_epoch and options.last_batch in (None, "keep"):
+        per_epoch = -(-len(order.dataset) // (batch_size * share.world_size))
+    options = dataclasses.replace(
+        options,
+        shard=(share.rank, share.world_size),
+        batch_size=batch_size,
+        batches_per_epoch=per_epoch,
+    )
+    rows = RowSampler(MixtureOrder(order.dataset, options, order.seed))
+    batches = OrderBatchSampler(rows, batch_size, options.last_batch == "drop")
+    return given | {"batch_sampler": _frameworks.as_accelerate_share(batches, share.world_size)}
 
 
 def missing_options(original: Any, given: dict[str, Any]) -> dict[str, Any]:

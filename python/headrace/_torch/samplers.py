@@ -12,15 +12,11 @@ from typing import Any
 from torch.utils.data import BatchSampler, DistributedSampler, Sampler
 
 from headrace import _frameworks
-from headrace._loader import source_for_order
+from headrace._loader import new_order
 from headrace._order import ranks
 from headrace._order.indexed import IndexedOrder
 from headrace._order.options import OrderOptions
 from headrace._torch.sampler_parts import samplers_in
-
-
-def new_order(dataset: Any, options: OrderOptions, seed: int, sampler: Any = None) -> IndexedOrder:
-    return IndexedOrder(dataset, source_for_order(dataset, options), options, seed, sampler)
 
 
 class _OrderSampler(Sampler[Any]):

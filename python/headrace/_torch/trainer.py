@@ -22,7 +22,7 @@ from headrace import _frameworks
 from headrace._errors import ResumeError, warn
 from headrace._frameworks import Checkpoint, TrainerLoop
 from headrace._order.base import BatchOrder, ReadAhead
-from headrace._order.states import State
+from headrace._order.states import IN_C, State
 from headrace._order.stream import StreamOrder
 from headrace._order.stream_positions import without_dataset_states
 
@@ -98,7 +98,7 @@ class Training:
             return dict(OUT_OF_ORDER)
         loader._require_in_order()
         state: State = self.ahead.state() if self.ahead else loader._batch_order().save()
-        if not loop or state["kind"] == "order":
+        if not loop or state["kind"] in IN_C:
             return state
         return _gather_states(loop, state if _is_plain(state) else without_dataset_states(state))
 

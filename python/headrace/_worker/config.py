@@ -45,6 +45,7 @@ class WorkerConfig:
     # These are set only for a table.
     table: Any = None  # has the batches of the dataset, which is a table or wrappers around tables
     unwrapped: Any = None  # those wrappers, if they may change while the workers run
+    is_mixture: bool = False  # that table has the rows of a mixture's sources
     gathers_table: bool = False  # C gathers the rows
     is_planned: bool = False  # and a plan provides them for every batch
     copies_stacks: bool = False  # that table's Stack fields are copied once, for faster shuffling
@@ -81,7 +82,7 @@ class WorkerConfig:
             return None
         source = self.table._source
         if not (self.is_planned or source.resident):
-            store = source.row_reader.prepare()
+            store = source.store()
             return store and source.gatherer_of_rows(self.output, store.schema)  # type: ignore[no-any-return]
         source = source.for_shuffling() if self.copies_stacks else source
         return source.gatherer(self.output, self.block_rows)  # type: ignore[no-any-return]
@@ -91,8 +92,7 @@ class WorkerConfig:
         """Where the gatherer finds rows without a plan: () for memory, or a file and positions."""
         if self.is_planned or not self.gathers_table:
             return None
-        source = self.table._source
-        store = None if source.resident else source.row_reader.prepare()
+        store = self.table._source.store()
         return (store.rows, store.positions) if store else ()
 
     def open(self, worker: int, kind: str, generation: int) -> object:

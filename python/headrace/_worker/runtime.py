@@ -1,19 +1,22 @@
 """A loader's runtime: its order, its worker groups and its statistics."""
 
+import dataclasses
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 from headrace._order import ranks
 from headrace._order.base import BatchOrder, Start
+from headrace._order.mixture import MixtureOrder
 from headrace._order.states import State
-from headrace._table.detect import is_table, tables_in
+from headrace._table.detect import is_mixture, is_table, tables_in
 from headrace._worker import table_config
 from headrace._worker.background import ProcessContext, ThreadContext
 from headrace._worker.config import WorkerConfig
 from headrace._worker.group import Shared, WorkerGroup
 from headrace._worker.in_process import InlineContext, InProcessWorker
 from headrace._worker.launcher import start_method
+from headrace._worker.stats import SourceStats, Stats
 
 _CONTEXTS = {"process": ProcessContext, "thread": ThreadContext, "inline": InProcessWorker}
 
@@ -100,6 +103,11 @@ class Runtime:
         return group
 
     def _find_table(self, config: WorkerConfig) -> None:
+        if is_mixture(mixture := config.dataset):
+            self._tables, config.is_mixture = list(mixture._tables.values()), True
+            self._unwrapped = mixture._rows(self.order.source_windows(), self._unwrapped)
+            config.dataset = config.table = self._unwrapped
+            return
         self._tables = [config.dataset] if is_table(config.dataset) else tables_in(config.dataset)
         if is_table(config.dataset):
             config.table = config.dataset
@@ -116,6 +124,24 @@ class Runtime:
         dataset.set_epoch(epoch)
         for group in list(self._groups):
             group.forward_epoch(epoch)
+
+    def stats(self) -> Stats:
+        stats, order = self.shared.stats(), self.order
+        if not isinstance(order, MixtureOrder):
+            return stats
+        sizes, keys = order.dataset._sizes, order.located([each.key for each in stats.slowest])
+        return dataclasses.replace(
+            stats,
+            sources={
+                name: SourceStats(rows, rows / max(sizes[name], 1))
+                for name, rows in order.source_rows().items()
+            },
+            skipped=order.located(stats.skipped),
+            slowest=[
+                dataclasses.replace(each, key=key)
+                for each, key in zip(stats.slowest, keys, strict=True)
+            ],
+        )
 
     def close(self) -> None:
         for group in list(self._groups):

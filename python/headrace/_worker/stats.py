@@ -2,10 +2,11 @@
 
 import reprlib
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 MAX_WORKERS_SHOWN = 8
+MAX_SOURCES_SHOWN = 12
 MAX_KEYS_SHOWN = 3
 WIDTH = 88
 
@@ -19,6 +20,14 @@ class WorkerStats:
     fetching: float  # samples, or a table's chunks
     collating: float  # with a table's gathering and transform, and with pickling
     idle: float
+
+
+@dataclass(frozen=True)
+class SourceStats:
+    """How far a mixture's source has come: on all ranks together, and also before a resume."""
+
+    rows: int
+    passes: float  # those rows divided by its length
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ class Stats:
     outlier_seconds: float
     bottleneck: str
     advice: str
+    sources: dict[str, SourceStats] = field(default_factory=dict)  # of a mixture
 
     @property
     def waiting_share(self) -> float:
@@ -77,7 +87,8 @@ class Stats:
             ),
         }
         lines = [f"{name:<10}{fact}" for name, fact in facts.items() if fact]
-        return "\n".join([*lines, *_table(self.workers), *textwrap.wrap(self.advice, WIDTH)])
+        tables = *_source_table(self.sources), *_table(self.workers)
+        return "\n".join([*lines, *tables, *textwrap.wrap(self.advice, WIDTH)])
 
 
 def _time(seconds: float) -> str:
@@ -86,6 +97,20 @@ def _time(seconds: float) -> str:
 
 def _size(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:.0f} KiB"
+
+
+def _source_table(sources: dict[str, SourceStats]) -> list[str]:
+    """If there are too many, it shows those that have had the most passes."""
+    most = set(sorted(sources, key=lambda name: -sources[name].passes)[:MAX_SOURCES_SHOWN])
+    width = max([9, *map(len, most)]) + 1
+    rows = [
+        f"{name:<{width}}{each.rows:>22,}{each.passes:>11,.3f}"
+        for name, each in sources.items()
+        if name in most
+    ]
+    if len(sources) > len(most):
+        rows.append(f"and {len(sources) - len(most):,} more, with fewer passes")
+    return [f"{'source':<{width}}{'rows':>22}{'passes':>11}", *rows] if rows else []
 
 
 def _table(workers: list[WorkerStats]) -> list[str]:

@@ -47,14 +47,15 @@ def configure(config: WorkerConfig, order: BatchOrder, method: str, *, has_seed:
     has_seed |= config.seed is not None and not is_table(config.dataset)
     config.seeds_transform = has_seed and config.table._transform is not None
     config.defers_transform = config.seeds_transform and method == "thread"
-    config.table = for_loader(config.table, access)
+    if not config.is_mixture:
+        config.table = for_loader(config.table, access)
     _collate_by_columns(config)
     source, config.block_rows = config.table._source, order.block_rows
     source.gatherer(config.output, config.block_rows)
     if not _may_change(config, method):
         config.unwrapped = None
     # This comes before the workers start, so that they share the store's file.
-    has_store = not source.resident and source.row_reader.prepare() is not None
+    has_store = source.store() is not None
     can_load = is_local and access is Access.WINDOWS and not has_store
     config.is_planned = order.plans_rows and (bool(source.resident) or can_load)
     has_rows = config.is_planned or has_store or bool(source.resident)

@@ -135,7 +135,8 @@ static bool run(hr_loader_options options, int64_t n_chunks, int64_t load_rows, 
     assert_int_equal(hr_table_from_reader(&lazy, &table, NULL), HR_OK);
     memset(&seen, 0, sizeof seen);
     arm_fault(wanted);
-    if (hr_plan_chunks(order.plan, table, EARLY_LOADS, &plan, NULL) == HR_OK) {
+    if (hr_plan_chunks(order.plan, &(hr_source){.lazy_table = table}, EARLY_LOADS, &plan, NULL) ==
+        HR_OK) {
         follow(plan, table, order.schedule.progress, plain + taken * BATCH_ROWS);
         assert_int_equal(order.schedule.progress->delivered, batches);
         assert_in_range(seen.batches, batches - shared->fired, batches);

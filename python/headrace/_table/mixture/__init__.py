@@ -1,0 +1,1 @@
+"""`mix`, and how a loader reads a mixture."""

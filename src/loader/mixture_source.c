@@ -1,0 +1,374 @@
+/* A mixture as a source. Each of its sources makes a batch of its own rows, with its own fields, in
+ * the worker's scratch slab. Those batches are then merged into the task's slab. */
+#include "base/options.h"
+#include "base/random.h"
+#include "batch/convert.h"
+#include "fields/agreement.h"
+#include "fields/merge.h"
+#include "fields/table_source.h"
+#include "os/fork.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+enum {
+    /* A table's worker keeps buffers, such as an image's. Beyond this many, it is closed again. */
+    MOST_OPEN_TABLES = 32,
+    NONE = -1,
+};
+
+static const char CODES_COLUMN[] = "source";
+
+typedef struct mixture_source {
+    hr_source source;
+    size_t n_nodes;  /* of each source's schema */
+    size_t *node_of; /* that many for each source; see hr_merge_input */
+} mixture_source;
+
+/* What a worker has for one source. */
+typedef struct part {
+    void *state; /* NULL unless it is open */
+    /* Its rows of the batch, as a list through `next`. `first` is NONE between batches. */
+    int32_t first;
+    int32_t last;
+    int64_t merged; /* how many of those rows */
+    size_t root;    /* of its batch, in the scratch slab */
+    hr_merge_input input;
+} part;
+
+typedef struct batch_row {
+    int32_t source;
+    int32_t next; /* the position of the source's next row, or NONE */
+} batch_row;
+
+typedef struct worker {
+    const mixture_source *source;
+    hr_identity identity;
+    size_t n_open;
+    hr_slab *scratch;
+    hr_merger merger;
+    hr_bytes rows;      /* of batch_row; the source is NONE for a row that is left out */
+    hr_task task;       /* of one source */
+    hr_bytes positions; /* of int32_t: of its rows, in the whole task */
+    hr_bytes chunks;    /* its hr_chunk_set */
+    hr_bytes pieces;
+    part parts[];
+} worker;
+
+static hr_status open_part(worker *self, size_t i, hr_error *err) {
+    if (self->parts[i].state) return HR_OK;
+    hr_source *source = self->source->source.parts[i];
+    void *state;
+    HR_TRY(source->ops->open(source, &self->identity, &state, err));
+    self->parts[i].state = state;
+    self->n_open++;
+    return HR_OK;
+}
+
+static void close_part(worker *self, size_t i) {
+    if (!self->parts[i].state) return;
+    self->source->source.parts[i]->ops->close(self->parts[i].state);
+    self->parts[i].state = NULL;
+    self->n_open--;
+}
+
+static hr_status end_call(worker *self, size_t i, hr_status status, hr_error *err) {
+    const hr_source *whole = &self->source->source;
+    if (self->n_open > MOST_OPEN_TABLES && hr_source_steps(whole->parts[i])) close_part(self, i);
+    if (status == HR_OK || status == HR_INTERRUPTED) return status;
+    return hr_context(err, status, "source '%.200s'", whole->mixture->sources[i].name);
+}
+
+static hr_status load(void *state, const hr_task *task, hr_error *err) {
+    worker *self = state;
+    size_t i = (size_t)hr_task_numbers(task, HR_CHUNK_SOURCES)[0];
+    hr_status status = open_part(self, i, err);
+    if (status == HR_OK)
+        status = self->source->source.parts[i]->ops->load(self->parts[i].state, task, err);
+    return end_call(self, i, status, err);
+}
+
+static hr_status list_rows(worker *self, const hr_task *task, int32_t count, hr_error *err) {
+    const hr_source *whole = &self->source->source;
+    const int64_t *numbers = hr_task_numbers(task, HR_ROWS);
+    for (int32_t i = 0; i < count; i++)
+        if (numbers[i] < 0 || numbers[i] >= whole->rows)
+            return hr_fail(err, HR_DATA, "index %" PRId64 " is not among %" PRId64 " rows",
+                           numbers[i], whole->rows);
+    batch_row *rows = hr_bytes_extend(&self->rows, (size_t)count * sizeof *rows);
+    if (!rows) return hr_fail_memory(err, "a batch");
+    for (int32_t i = 0; i < count; i++) {
+        rows[i] = (batch_row){NONE, NONE};
+        if (hr_task_omits(task, i)) continue;
+        rows[i].source = (int32_t)hr_mixture_source_of(whole->mixture, numbers[i]);
+        part *own = &self->parts[rows[i].source];
+        *(own->first == NONE ? &own->first : &rows[own->last].next) = i;
+        own->last = i;
+    }
+    return HR_OK;
+}
+
+/* Lends the source's task its part of the whole task's chunks. */
+static hr_status lend_chunks(worker *self, const hr_task *task, size_t source, hr_error *err) {
+    const int64_t *sources = hr_task_numbers(task, HR_CHUNK_SOURCES);
+    size_t end = hr_task_count(task, HR_CHUNK_SOURCES);
+    size_t first = 0;
+    for (size_t high = end; first < high;) {
+        size_t middle = first + (high - first) / 2;
+        if ((size_t)sources[middle] < source)
+            first = middle + 1;
+        else
+            high = middle;
+    }
+    size_t count = 0;
+    while (first + count < end && (size_t)sources[first + count] == source) count++;
+    self->chunks.size = 0;
+    hr_chunk_set *own = hr_bytes_extend(&self->chunks, sizeof *own + count * sizeof(hr_chunk *));
+    if (!own) return hr_fail_memory(err, "a batch");
+    for (own->count = 0; own->count < count; own->count++)
+        own->chunks[own->count] = ((hr_chunk_set *)task->owned.object)->chunks[first + own->count];
+    self->task.owned = (hr_owned_ptr){.object = own};
+    return HR_OK;
+}
+
+static hr_status describe_task(worker *self, const hr_task *task, size_t i, hr_error *err) {
+    const hr_mixed_source *source = &self->source->source.mixture->sources[i];
+    hr_bytes *parts = self->task.parts;
+    memcpy(&self->task, task, offsetof(hr_task, parts));
+    self->task.owned = (hr_owned_ptr){0};
+    self->task.seed = hr_random(task->seed, source->key);
+    parts[HR_ROWS].size = parts[HR_DRAWS].size = self->positions.size = 0;
+    const batch_row *rows = (const batch_row *)self->rows.data;
+    for (int32_t at = self->parts[i].first; at != NONE; at = rows[at].next) {
+        int64_t row = hr_task_numbers(task, HR_ROWS)[at] - source->first_row;
+        HR_TRY(hr_bytes_append(&parts[HR_ROWS], &row, sizeof row, err));
+        HR_TRY(hr_bytes_append(&self->positions, &at, sizeof at, err));
+        if ((size_t)at < hr_task_count(task, HR_DRAWS))
+            HR_TRY(hr_bytes_append(&parts[HR_DRAWS], hr_task_numbers(task, HR_DRAWS) + at,
+                                   sizeof row, err));
+    }
+    return self->source->source.parts[i]->lazy_table ? lend_chunks(self, task, i, err) : HR_OK;
+}
+
+static hr_status fill_part(worker *self, const hr_task *task, size_t i, hr_writer *writer,
+                           hr_error *err) {
+    const hr_source *whole = &self->source->source;
+    part *own = &self->parts[i];
+    HR_TRY(describe_task(self, task, i, err));
+    HR_TRY(open_part(self, i, err));
+    writer->part =
+        (hr_writer_part){whole->mixture->sources[i].name, (const int32_t *)self->positions.data};
+    hr_status status = whole->parts[i]->ops->fill(own->state, &self->task, writer, err);
+    writer->part = (hr_writer_part){0};
+    own->root = writer->outcome.root.offset;
+    own->merged = 0;
+    return status;
+}
+
+/* Sends the sources' batches to the scratch slab. Their skips and times stay with the writer. */
+static hr_status fill_parts(worker *self, const hr_task *task, hr_writer *writer, hr_error *err) {
+    hr_slab *slab = writer->slab;
+    size_t used = writer->outcome.used;
+    writer->slab = self->scratch;
+    hr_status status = HR_OK;
+    const batch_row *rows = (const batch_row *)self->rows.data;
+    for (size_t at = 0; at < self->rows.size / sizeof *rows; at++) {
+        size_t i = (size_t)rows[at].source;
+        if (rows[at].source == NONE || self->parts[i].first == NONE) continue;
+        if (status == HR_OK) status = end_call(self, i, fill_part(self, task, i, writer, err), err);
+        self->parts[i].first = NONE;
+    }
+    writer->slab = slab;
+    writer->outcome.used = used;
+    writer->outcome.rows = 0;
+    writer->outcome.root = (hr_span){0};
+    writer->outcome.has_nodes = false;
+    return status;
+}
+
+/* Also moves the rows that remain to the front of the list, and counts them. */
+static hr_status list_pieces(worker *self, const hr_writer *writer, int64_t *count, hr_error *err) {
+    batch_row *rows = (batch_row *)self->rows.data;
+    self->pieces.size = 0;
+    *count = 0;
+    for (size_t at = 0; at < self->rows.size / sizeof *rows; at++) {
+        if (rows[at].source == NONE || hr_writer_has_skipped(writer, 0, (int64_t)at)) continue;
+        part *own = &self->parts[rows[at].source];
+        own->input.memory = self->scratch->memory.base;
+        own->input.nodes = (const hr_node *)(own->input.memory + own->root);
+        HR_TRY(hr_pieces_add(&self->pieces, (hr_piece){&own->input, own->merged++, 1, NULL}, err));
+        rows[(*count)++] = rows[at];
+    }
+    return HR_OK;
+}
+
+static hr_status merge(worker *self, hr_writer *writer, int64_t count, hr_error *err) {
+    const hr_schema *schema = self->source->source.schema;
+    size_t last = self->source->n_nodes;
+    hr_gatherer *gatherer = &self->merger.gatherer;
+    gatherer->writer = writer;
+    gatherer->nodes[0] = (hr_node){.length = count};
+    for (size_t node = 1; node < last; node = hr_schema_after(schema, node))
+        HR_TRY(hr_merge(&self->merger, node, &self->pieces, err));
+    void *codes;
+    gatherer->nodes[last] = (hr_node){.length = count};
+    HR_TRY(hr_gather_buffer(gatherer, last, 1, (size_t)count * sizeof(int64_t), &codes, err));
+    for (int64_t i = 0; i < count; i++)
+        ((int64_t *)codes)[i] = ((const batch_row *)self->rows.data)[i].source;
+    writer->outcome.rows = count;
+    writer->outcome.has_nodes = true;
+    return hr_writer_put(writer, gatherer->nodes, (last + 1) * sizeof(hr_node),
+                         &writer->outcome.root, err);
+}
+
+static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+    worker *self = state;
+    int64_t count = (int64_t)hr_task_count(task, HR_ROWS);
+    HR_TRY(hr_check_range("the number of rows in a batch", count, 1, INT32_MAX, err));
+    if (!self->scratch || self->scratch->fork_depth != hr_os_fork_depth()) {
+        hr_slab_release(self->scratch); /* a forked child does not inherit its memory */
+        HR_TRY(hr_slab_new(HR_TASK_OFFSET, false, &self->scratch, err));
+    }
+    self->rows.size = 0;
+    HR_TRY(list_rows(self, task, (int32_t)count, err));
+    HR_TRY(fill_parts(self, task, writer, err));
+    HR_TRY(list_pieces(self, writer, &count, err));
+    return count ? merge(self, writer, count, err) : HR_OK;
+}
+
+static void close_worker(void *state) {
+    worker *self = state;
+    for (size_t i = 0; i < self->source->source.mixture->n_sources; i++) close_part(self, i);
+    hr_slab_release(self->scratch);
+    hr_merger_free(&self->merger);
+    hr_task_free(&self->task);
+    hr_bytes_free(&self->rows);
+    hr_bytes_free(&self->positions);
+    hr_bytes_free(&self->chunks);
+    hr_bytes_free(&self->pieces);
+    free(self);
+}
+
+/* A table is opened when it is first needed. The open of other sources is the user's code. */
+static hr_status open_worker(hr_source *source, const hr_identity *identity, void **state,
+                             hr_error *err) {
+    const mixture_source *ours = (const mixture_source *)source;
+    worker *self = calloc(1, sizeof *self + source->mixture->n_sources * sizeof(part));
+    if (!self) return hr_fail_memory(err, "a worker's state");
+    self->source = ours;
+    self->identity = *identity;
+    hr_status status = hr_merger_init(&self->merger, source->schema, err);
+    for (size_t i = 0; status == HR_OK && i < source->mixture->n_sources; i++) {
+        self->parts[i] = (part){.first = NONE,
+                                .input = {.schema_nodes = hr_schema_nodes(source->parts[i]->schema),
+                                          .node_of = ours->node_of + i * ours->n_nodes}};
+        if (!hr_source_steps(source->parts[i]))
+            status = end_call(self, i, open_part(self, i, err), err);
+    }
+    if (status == HR_OK)
+        *state = self;
+    else
+        close_worker(self);
+    return status;
+}
+
+static void destroy(hr_source *source) {
+    for (hr_source **each = source->parts; each && *each; each++) hr_source_release(*each);
+    free((void *)source->parts);
+    hr_mixture_release(source->mixture);
+    free(((mixture_source *)source)->node_of);
+    free(source);
+}
+
+static hr_status read_source(hr_mixture_source *ours, const hr_mixture_source *given,
+                             hr_error *err) {
+    HR_TRY(hr_options_read(ours, sizeof *ours, given, "hr_mixture_source", err));
+    if (!ours->name || !ours->source)
+        return hr_fail(err, HR_INVALID, "it needs a name and a source");
+    size_t length = strlen(ours->name);
+    if (length > HR_MAX_SOURCE_NAME || !hr_is_utf8(ours->name, length))
+        return hr_fail(err, HR_INVALID, "its name must be at most %d bytes of UTF-8",
+                       HR_MAX_SOURCE_NAME);
+    return ours->source->mixture ? hr_fail(err, HR_INVALID, "it is a mixture itself") : HR_OK;
+}
+
+static hr_status take_sources(hr_source *self, const hr_mixture_options *options, hr_error *err) {
+    hr_mixture_source *given = calloc(options->n_sources, sizeof *given);
+    int64_t *rows = calloc(options->n_sources, sizeof *rows);
+    self->parts = (hr_source **)calloc(options->n_sources + 1, sizeof *self->parts);
+    hr_status status = given && rows && self->parts ? HR_OK : hr_fail_memory(err, "a mixture");
+    for (size_t i = 0; status == HR_OK && i < options->n_sources; i++) {
+        if ((status = read_source(&given[i], options->sources[i], err)) != HR_OK) {
+            hr_error_prefix(err, "sources[%zu]", i);
+        } else {
+            self->parts[i] = hr_source_retain(given[i].source);
+            rows[i] = given[i].source->rows;
+        }
+    }
+    if (status == HR_OK) status = hr_mixture_new(options, given, rows, &self->mixture, err);
+    for (size_t i = 0; status == HR_OK && i < options->n_sources; i++) self->rows += rows[i];
+    free(given);
+    free(rows);
+    return status;
+}
+
+static hr_status match_sources(mixture_source *self, hr_error *err) {
+    const hr_mixture *mixture = self->source.mixture;
+    hr_named_source first = {mixture->sources->name, *self->source.parts};
+    hr_named_source first_table = {0};
+    self->n_nodes = hr_schema_size(first.source->schema);
+    self->node_of = calloc(mixture->n_sources, self->n_nodes * sizeof *self->node_of);
+    if (!self->node_of) return hr_fail_memory(err, "a mixture");
+    for (size_t i = 0; i < mixture->n_sources; i++) {
+        hr_named_source each = {mixture->sources[i].name, self->source.parts[i]};
+        if (hr_source_find_column(each.source, CODES_COLUMN) != HR_NO_COLUMN)
+            return hr_fail(err, HR_DATA,
+                           "source '%.200s' has a column named '%s', which a mixture adds itself; "
+                           "select the other columns, or give that one another name",
+                           each.name, CODES_COLUMN);
+        HR_TRY(hr_match_nodes(first, each, self->node_of + i * self->n_nodes, err));
+        if (!hr_source_steps(each.source)) continue;
+        if (!first_table.source) first_table = each;
+        HR_TRY(hr_match_categories(first_table, each, err));
+    }
+    return HR_OK;
+}
+
+static hr_status make_schema(mixture_source *self, hr_error *err) {
+    HR_TRY(hr_schema_new(&self->source.schema, err));
+    hr_schema *schema = self->source.schema;
+    for (size_t i = 0; i < self->n_nodes; i++) {
+        hr_schema_node node = hr_schema_nodes(self->source.parts[0]->schema)[i];
+        node.n_children += i == 0;
+        HR_TRY(hr_schema_add(schema, node.name, node, err));
+    }
+    HR_TRY(hr_schema_add(schema, CODES_COLUMN, hr_schema_node_of(HR_INT64), err));
+    return hr_schema_finish(schema, err);
+}
+
+hr_status hr_source_from_mixture(const hr_mixture_options *options, hr_source **out,
+                                 hr_error *err) {
+    static const hr_source_ops resident_ops = {
+        .open = open_worker, .fill = fill, .close = close_worker, .destroy = destroy};
+    static const hr_source_ops lazy_ops = {
+        .open = open_worker, .fill = fill, .load = load, .close = close_worker, .destroy = destroy};
+    if (!out) return hr_fail(err, HR_INVALID, "hr_source_from_mixture needs out");
+    *out = NULL;
+    hr_mixture_options ours;
+    HR_TRY(hr_options_read(&ours, sizeof ours, options, "hr_mixture_options", err));
+    HR_TRY(hr_check_range("the number of sources", ours.sources ? (int64_t)ours.n_sources : 0, 1,
+                          HR_MAX_SOURCES, err));
+    mixture_source *self = malloc(sizeof *self);
+    if (!self) return hr_fail_memory(err, "a source");
+    *self = (mixture_source){.source = {.ops = &resident_ops, .refs = 1}};
+    hr_status status = take_sources(&self->source, &ours, err);
+    if (status == HR_OK) status = match_sources(self, err);
+    if (status == HR_OK) status = make_schema(self, err);
+    for (size_t i = 0; status == HR_OK && i < ours.n_sources; i++)
+        if (self->source.parts[i]->lazy_table) self->source.ops = &lazy_ops;
+    if (status == HR_OK)
+        *out = &self->source;
+    else
+        hr_source_release(&self->source);
+    return status;
+}

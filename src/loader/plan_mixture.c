@@ -1,0 +1,114 @@
+/* The order of a mixture. Each row's draw is the number of its source's pass. */
+#include "loader/plan.h"
+#include "order/mixture_cursor.h"
+#include "order/sequence.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+typedef struct mixture_plan {
+    hr_order_plan base;
+    hr_cursor cursor;
+    int64_t left;
+    int64_t epoch;
+    hr_tally tally;
+    hr_bytes given; /* of int64_t: for each row of the last batch, its source's earlier rows */
+    hr_sequence sequences[]; /* for each source */
+} mixture_plan;
+
+static uint64_t key_for(const mixture_plan *self, hr_purpose purpose) {
+    return hr_pass_key(self->cursor.seed, 0, purpose);
+}
+
+/* Ranks take the step's positions in turn. If there are too few, the last ranks repeat some. */
+static hr_slice slice_of(const hr_cursor *cursor, bool *is_repeat) {
+    int64_t rows = hr_mixture_cursor_rows(cursor, 1);
+    int64_t rank = cursor->order->rank;
+    if ((*is_repeat = rank >= rows)) return (hr_slice){cursor->position + rank % rows, 1};
+    int64_t per_rank = rows / cursor->order->world;
+    int64_t remainder = rows % cursor->order->world;
+    return (hr_slice){cursor->position + rank * per_rank + (rank < remainder ? rank : remainder),
+                      per_rank + (rank < remainder)};
+}
+
+static hr_status describe(mixture_plan *self, hr_task *task, hr_error *err) {
+    bool is_repeat;
+    hr_slice slice = slice_of(&self->cursor, &is_repeat);
+    size_t size = (size_t)slice.count * sizeof(int64_t);
+    self->given.size = 0;
+    int64_t *given = hr_bytes_extend(&self->given, size);
+    int64_t *draws = given ? hr_bytes_extend(&task->parts[HR_DRAWS], size) : NULL;
+    int64_t *rows = draws ? hr_task_add_rows(task, (size_t)slice.count) : NULL;
+    if (!rows) return hr_fail_memory(err, "the rows of a batch");
+    for (int64_t i = 0; i < slice.count; i++) {
+        size_t found = hr_tally_find(&self->tally, slice.first + i, &given[i]);
+        const hr_mixed_source *source = &self->tally.mixture->sources[found];
+        draws[i] = given[i] / source->rows;
+        rows[i] = given[i] % source->rows;
+        hr_sequence_apply(&self->sequences[found], draws[i], &rows[i], 1);
+        rows[i] += source->first_row;
+    }
+    if (is_repeat) *draws = INT64_MAX - self->cursor.order->rank;
+    task->epoch = self->epoch;
+    task->seed = key_for(self, HR_FOR_ROWS);
+    task->batch_seed = hr_random(key_for(self, HR_FOR_BATCHES), (uint64_t)slice.first);
+    return HR_OK;
+}
+
+static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
+    mixture_plan *self = (mixture_plan *)plan;
+    if (self->left == 0) return HR_END;
+    hr_status status = describe(self, task, err);
+    self->left--;
+    hr_mixture_cursor_advance(&self->cursor, 1);
+    return status;
+}
+
+hr_row_use hr_plan_mixture_use(hr_plan *plan, size_t source, size_t i, int64_t later) {
+    mixture_plan *self = (mixture_plan *)plan;
+    int64_t rows = self->tally.mixture->sources[source].rows;
+    int64_t given = ((const int64_t *)self->given.data)[i];
+    int64_t end =
+        hr_sequence_end_of_rows(&self->sequences[source], given / rows, given % rows, later);
+    return (hr_row_use){given, given - given % rows + end};
+}
+
+static void destroy(hr_plan *plan) {
+    mixture_plan *self = (mixture_plan *)plan;
+    for (size_t i = 0; i < plan->mixture->mixture->n_sources; i++)
+        hr_sequence_free(&self->sequences[i]);
+    hr_tally_free(&self->tally);
+    hr_cursor_free(&self->cursor);
+    hr_bytes_free(&self->given);
+    hr_order_plan_free(&self->base);
+}
+
+static hr_status start_at(mixture_plan *self, const hr_cursor *start, hr_error *err) {
+    const hr_order *order = start->order;
+    HR_TRY(hr_cursor_assign(&self->cursor, start, err));
+    HR_TRY(hr_mixture_cursor_tally(start, &self->tally, err));
+    for (size_t i = 0; i < order->mixture->n_sources; i++) {
+        uint64_t seed = hr_random(start->seed, order->mixture->sources[i].key);
+        HR_TRY(hr_sequence_init(&self->sequences[i], order->inner[i], seed, err));
+    }
+    if (self->left == 0 || order->options.batches_per_epoch) return HR_OK;
+    int64_t last_rows =
+        hr_mixture_cursor_rows(start, self->left) - hr_mixture_cursor_rows(start, self->left - 1);
+    if (last_rows >= order->world) return HR_OK;
+    return hr_plan_warn_of_repeats(&self->base.plan, order->world - last_rows, order->world, err);
+}
+
+hr_status hr_plan_mixture(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,
+                          hr_error *err) {
+    static const hr_plan_ops ops = {.next = next,
+                                    .delivered = hr_order_plan_delivered,
+                                    .destroy = destroy,
+                                    .ended = hr_order_plan_ended};
+    const hr_order *order = start->order;
+    mixture_plan *self = calloc(1, sizeof *self + order->mixture->n_sources * sizeof(hr_sequence));
+    if (!self) return hr_fail_memory(err, "a plan");
+    self->base.plan = (hr_plan){.ops = &ops, .keeps_step = order->is_sharded, .mixture = order};
+    self->left = hr_cursor_left(start);
+    self->epoch = start->epoch;
+    return hr_order_plan_finish(&self->base, start_at(self, start, err), out, progress, err);
+}
