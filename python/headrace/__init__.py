@@ -15,6 +15,7 @@ from headrace._fields.collate import collate
 from headrace._fields.crops import PaddedCrop, RandomCrop
 from headrace._fields.image import Image, Mask, Views
 from headrace._fields.pad import Pad
+from headrace._fields.ranks import Ranks
 from headrace._fields.sparse import Dense, Sparse
 from headrace._fields.values import Json, Stack, Values
 from headrace._loader import Loader
@@ -25,7 +26,7 @@ from headrace._worker.stats import Stats
 
 if TYPE_CHECKING:
     from headrace._formats.arrow.reader import read_arrow
-    from headrace._formats.cells.h5ad import read_h5ad
+    from headrace._formats.cells.anndata_reader import read_anndata, read_h5ad
     from headrace._formats.cells.soma import read_soma
     from headrace._formats.csv.reader import read_csv
     from headrace._formats.image_folder import read_images
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from headrace._formats.parquet.reader import read_parquet
     from headrace._formats.pixeltable import read_pixeltable
     from headrace._formats.tar.reader import read_tar
+    from headrace._formats.tokens import read_tokens
     from headrace._table.table import Table, concat
     from headrace._torch.dataloader import DataLoader
 
@@ -52,6 +54,7 @@ __all__ = [
     "Pad",
     "PaddedCrop",
     "RandomCrop",
+    "Ranks",
     "Sparse",
     "Stack",
     "Stats",
@@ -66,6 +69,7 @@ __all__ = [
     "concat",
     "from_arrow",
     "install",
+    "read_anndata",
     "read_arrow",
     "read_csv",
     "read_h5ad",
@@ -75,6 +79,7 @@ __all__ = [
     "read_pixeltable",
     "read_soma",
     "read_tar",
+    "read_tokens",
     "shard_iterable",
     "uninstall",
     "worker_info",
@@ -86,15 +91,17 @@ _MODULES = {
     "Table": "_table.table",
     "concat": "_table.table",
     "from_arrow": "_formats.in_memory",
+    "read_anndata": "_formats.cells.anndata_reader",
     "read_arrow": "_formats.arrow.reader",
     "read_csv": "_formats.csv.reader",
-    "read_h5ad": "_formats.cells.h5ad",
+    "read_h5ad": "_formats.cells.anndata_reader",
     "read_images": "_formats.image_folder",
     "read_jsonl": "_formats.json.reader",
     "read_parquet": "_formats.parquet.reader",
     "read_pixeltable": "_formats.pixeltable",
     "read_soma": "_formats.cells.soma",
     "read_tar": "_formats.tar.reader",
+    "read_tokens": "_formats.tokens",
 }
 _ADVICE = {
     "anndata": "install headrace with its h5ad extra",

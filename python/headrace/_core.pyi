@@ -43,14 +43,16 @@ class Collator:
         items: tuple[Any, ...],
         value_as: Callable[[int, int], bytes],  # the padding, in a type
         dtype: tuple[int, int],  # (0, 0) for the items' own
+        axis: int,
         on_left: bool,
         multiple_of: int,
         max_length: int,
         wants_mask: bool,
+        wants_lengths: bool,
         codes: Mapping[Any, int] | None,  # for the elements of lists
         /,
-    ) -> tuple[Any, Any]:
-        """An array and its mask; NotImplemented unless the items are all of one plain kind."""
+    ) -> list[Any]:
+        """The wanted arrays; NotImplemented unless the items are all of one plain kind."""
     def encode(self, tokens: tuple[Any, ...], codes: Mapping[Any, int], /) -> Any: ...
     def add_image(self, processor: ImageProcessor, /) -> bool:
         """Write its result into the batch that is being fetched, if it is like those before."""
@@ -314,6 +316,33 @@ def fingerprint(
 
     Each of those comes with its position in the value, which is -1 for the value itself.
     """
+
+# Token files and packed tables are capsules; see headrace/tokens.h. A table comes with its number
+# of rows, and the type of its tokens.
+def open_tokens(
+    paths: tuple[bytes, ...], kind: int, has_eos: bool, eos: int, /
+) -> tuple[object, int]:
+    """The files, and their number of tokens."""
+
+def find_documents(tokens: object, /) -> tuple[object, int, str]: ...
+def pack_table(
+    documents: object,  # token files, or an Arrow stream
+    positions: memoryview | None,
+    column: bytes,
+    others: tuple[bytes, ...],
+    flags: int,
+    length: int,
+    pad: int,
+    seed: int,
+    /,
+) -> tuple[object, int, str]: ...
+def computed_stream(
+    parts: tuple[tuple[object, int, int], ...], names: tuple[bytes, ...], /
+) -> object:
+    """For a Gatherer or pack_table. A part is such a table, a first row and a number of rows."""
+
+def sequence_bounds(position_ids: memoryview, /) -> tuple[bytearray, int]:
+    """FlashAttention's int32 cu_seq_lens, and the longest length."""
 
 # Signals are two masks, of those that are caught and those that are ignored; see os/signals.h.
 def survived_signals() -> tuple[int, int]: ...

@@ -1,4 +1,4 @@
-/* Undoing the filters of a stored chunk. */
+/* Inflating and CRC-32, with libdeflate or else zlib. */
 #ifndef HR_CODECS_INFLATE_H
 #define HR_CODECS_INFLATE_H
 
@@ -6,15 +6,16 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
-/* Inflates a zlib stream, and checks its sum. HR_DATA unless it gives exactly `size` bytes.
+#define HR_DAMAGED_STREAM "its compressed data is damaged"
+
+/* Inflate a zlib or a gzip stream, and check its sum. HR_DATA unless it gives exactly `size` bytes.
  * Both sizes must be below 4 GiB. */
 hr_status hr_inflate(void *to, size_t size, const void *from, size_t from_size, hr_error *err);
+hr_status hr_gunzip(void *to, size_t size, const void *from, size_t from_size, hr_error *err);
 
-/* Undoes HDF5's shuffle filter, which stores the first bytes of all `total` numbers, then their
- * second bytes, and so on. Writes `count` numbers, starting with number `first`.
- * number_size: 1, 2, 4 or 8. */
-void hr_unshuffle(char *restrict to, const char *restrict from, size_t total, size_t first,
-                  size_t count, size_t number_size);
+/* HR_DATA unless `sum` is the CRC-32 of the chunk. */
+hr_status hr_check_crc32(const void *data, size_t size, uint32_t sum, hr_error *err);
 
 #endif
