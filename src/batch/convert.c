@@ -72,7 +72,7 @@ static uint16_t to_bfloat(double value) {
     case HR_INT64: EACH(int64_t, To, x);                                                           \
     case HR_UINT64: EACH(uint64_t, To, x)
 
-static void widen_to_double(double *to, const void *from, hr_type type, size_t count) {
+static void widen_to_double(void *to, const void *from, hr_type type, size_t count) {
     switch (type) {
         WIDEN_INTEGERS(double);
     case HR_FLOAT16: EACH(uint16_t, double, from_half(x));
@@ -174,6 +174,9 @@ static bool convert_block(char *to, hr_type to_type, const char *from, hr_type f
 bool hr_convert(void *to, hr_type to_type, const void *from, hr_type from_type, size_t count) {
     size_t to_size = hr_types[to_type].size;
     if (to_type == from_type) return memcpy(to, from, count * to_size), true;
+    if (to_type == HR_FLOAT64) return widen_to_double(to, from, from_type, count), true;
+    if (to_type == HR_INT64 && hr_types[from_type].kind == 'i')
+        return widen_to_integer(to, from, from_type, count);
     for (size_t done = 0; done < count; done += BLOCK)
         if (!convert_block((char *)to + done * to_size, to_type,
                            (const char *)from + done * hr_types[from_type].size, from_type,

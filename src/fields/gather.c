@@ -64,7 +64,10 @@ hr_status hr_gather_end_numbers(hr_gatherer *self, size_t node, hr_type type, hr
     const uint8_t *bytes = hr_writer_memory(self->writer, self->nodes[node].buffers[2]);
     for (size_t at = 0; at < count; at += 8) {
         uint64_t eight = 0;
-        memcpy(&eight, bytes + at, count - at < 8 ? count - at : 8);
+        if (count - at >= 8)
+            memcpy(&eight, bytes + at, 8);
+        else
+            memcpy(&eight, bytes + at, count - at);
         /* The product's top byte collects the lowest bit of each of the eight bytes. */
         ((uint8_t *)bits)[at / 8] = (uint8_t)(eight * 0x0102040810204080U >> 56);
     }
