@@ -18,8 +18,8 @@ static PyObject *resources_new(PyTypeObject *type, PyObject *arguments, PyObject
     return PyErr_NoMemory();
 }
 
-static PyObject *resources_free_slabs(PyObject *self, PyObject *Py_UNUSED(nothing)) {
-    hr_resources_store_slab_pool(((resources_object *)self)->resources, NULL);
+static PyObject *resources_free_memory(PyObject *self, PyObject *Py_UNUSED(nothing)) {
+    hr_resources_free_memory(((resources_object *)self)->resources);
     Py_RETURN_NONE;
 }
 
@@ -45,7 +45,7 @@ static void resources_dealloc(PyObject *self) {
 }
 
 static PyMethodDef resources_methods[] = {
-    {"free_slabs", resources_free_slabs, METH_NOARGS, NULL},
+    {"free_memory", resources_free_memory, METH_NOARGS, NULL},
     {"pause", resources_pause, METH_NOARGS, NULL},
     {"stats", resources_stats, METH_NOARGS, NULL},
     {0},

@@ -86,6 +86,7 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
                       hr_error *err) {
     *out = NULL;
     if (options->lazy_source) {
+        hr_resources_keep_buffers(hr_pool_resources(pool));
         int early_loads = (hr_pool_get_options(pool)->workers + 1) / 2;
         HR_TRY(hr_plan_chunks(plan, options->lazy_source, early_loads, &plan, err));
     }

@@ -15,7 +15,6 @@
  * the plan itself keeps each chunk, until its source has moved past the chunk's last row. */
 #include "loader/lazy_tables.h"
 #include "loader/plan.h"
-#include "os/buffer_cache.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -409,7 +408,6 @@ static void destroy(hr_plan *plan) {
     hr_bytes_free(&self->unannounced);
     free(self->uses);
     free(self);
-    hr_buffer_cache_end();
 }
 
 /* How many of a table's rows to look ahead, if its shuffle window has `window_rows`. */
@@ -473,7 +471,6 @@ hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_load
         .last_to_load = &self->to_load,
     };
     order->warning = (hr_bytes){0};
-    hr_buffer_cache_begin();
     hr_status status = start(self, source, err);
     if (status == HR_OK)
         *out = &self->plan;

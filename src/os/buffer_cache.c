@@ -60,5 +60,6 @@ void hr_buffer_cache_begin(void) {
 }
 
 void hr_buffer_cache_end(void) {
-    if (--users == 0) free_all();
+    users--;
+    free_all();
 }

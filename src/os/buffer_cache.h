@@ -14,7 +14,8 @@ void *hr_buffer_cache_take(size_t size);
 /* Like free. It accepts any pointer from malloc. */
 void hr_buffer_cache_return(void *memory);
 
-/* Buffers are cached only between these two calls. Several such pairs may overlap. */
+/* Buffers are cached only between these two calls. Several such pairs may overlap. Each end frees
+ * the buffers that are cached at that time. */
 void hr_buffer_cache_begin(void);
 void hr_buffer_cache_end(void);
 

@@ -134,6 +134,10 @@ hr_source *hr_pool_source(const hr_pool *pool) {
     return pool->source;
 }
 
+hr_resources *hr_pool_resources(const hr_pool *pool) {
+    return pool->resources;
+}
+
 hr_statistics *hr_pool_statistics(const hr_pool *pool) {
     return pool->resources->statistics;
 }

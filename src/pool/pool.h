@@ -42,6 +42,7 @@ hr_status hr_pool_new(hr_source *source, hr_resources *resources, const hr_pool_
                       hr_pool **out, hr_error *err);
 
 hr_source *hr_pool_source(const hr_pool *pool);
+hr_resources *hr_pool_resources(const hr_pool *pool);
 hr_statistics *hr_pool_statistics(const hr_pool *pool);
 const hr_pool_options *hr_pool_get_options(const hr_pool *pool);
 

@@ -1,5 +1,6 @@
 #include "pool/resources.h"
 
+#include "os/buffer_cache.h"
 #include "os/fork.h"
 
 #include <stdlib.h>
@@ -39,6 +40,15 @@ void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_po
     hr_slab_pool_free(swap_slab_pool(resources, slab_pool));
 }
 
+void hr_resources_keep_buffers(hr_resources *resources) {
+    if (!atomic_exchange(&resources->keeps_buffers, true)) hr_buffer_cache_begin();
+}
+
+void hr_resources_free_memory(hr_resources *resources) {
+    hr_resources_store_slab_pool(resources, NULL);
+    if (atomic_exchange(&resources->keeps_buffers, false)) hr_buffer_cache_end();
+}
+
 hr_resources *hr_resources_retain(hr_resources *resources) {
     hr_refs_add(&resources->refs);
     return resources;
@@ -46,7 +56,7 @@ hr_resources *hr_resources_retain(hr_resources *resources) {
 
 void hr_resources_release(hr_resources *resources) {
     if (!resources || !hr_refs_drop(&resources->refs)) return;
-    hr_resources_store_slab_pool(resources, NULL);
+    hr_resources_free_memory(resources);
     hr_statistics_release(resources->statistics);
     free(resources);
 }

@@ -19,6 +19,7 @@ typedef struct hr_resources {
     _Atomic hr_start_mode start_mode; /* the fallback that has worked */
     atomic_bool may_go_inline;     /* the fallback was for a deadlock that other threads caused */
     atomic_bool spawn_crashes_too; /* a sample has killed a spawned worker too */
+    atomic_bool keeps_buffers;     /* it is a user of the buffer cache */
     hr_statistics *statistics;
 } hr_resources;
 
@@ -32,6 +33,13 @@ hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight
 /* Stores a slab pool for the next epoch, and frees the one stored before.
  * slab_pool: taken; may be NULL. */
 void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool);
+
+/* Keeps the buffers of a lazy table's chunks for reuse. Otherwise the system would clear new pages
+ * for the first window of each epoch. */
+void hr_resources_keep_buffers(hr_resources *resources);
+
+/* Frees the stored slab pool and those buffers. */
+void hr_resources_free_memory(hr_resources *resources);
 
 hr_resources *hr_resources_retain(hr_resources *resources);
 void hr_resources_release(hr_resources *resources); /* accepts NULL */

@@ -152,4 +152,4 @@ class Runtime:
             self._kept = self._unwrapped = None
             for table in self._tables:
                 release(table)
-        self.shared.resources.free_slabs()
+        self.shared.resources.free_memory()
