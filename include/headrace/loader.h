@@ -24,6 +24,7 @@ enum {
 };
 
 #define HR_MAX_ROWS (INT64_C(1) << 60)
+#define HR_MAX_TOKENS (INT64_C(1) << 52)
 
 enum hr_loader_flags {
     HR_SHUFFLE = 1 << 0,     /* the order depends only on the seed and the epoch */
@@ -86,7 +87,8 @@ typedef struct hr_loader_options {
     /* One for each row; copied. An epoch draws as many rows as there are, with replacement. */
     const double *weights;
 
-    /* One for each row; copied. Rows of similar length are then batched together. */
+    /* One for each row, from 0 to INT32_MAX; copied. Rows of similar length are then batched
+     * together. For lengths such as seconds, choose a small unit for these and for max_tokens. */
     const int64_t *lengths;
     int64_t max_tokens;  /* replaces batch_size: the limit on rows times the longest row */
     int64_t bucket_rows; /* rows sorted together; default 262,144, at least 256 batches */

@@ -57,6 +57,7 @@ typedef struct fetcher {
     struct unplanned *unplanned; /* unless a plan provides the rows of every batch */
 
     hr_order_options order; /* of a stream, whose window has `rows` samples */
+    double max_tokens;      /* of that order; it may have a fraction */
     int64_t worker_stream;  /* among those of all ranks */
     hr_bytes streams;
 } fetcher;

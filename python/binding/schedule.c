@@ -52,16 +52,19 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
     Py_buffer weights;
     Py_buffer lengths;
     Py_buffer blocks;
+    double budget;
     PyObject *mixture = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "LLKpppiiLLLz*z*LLdz*|O", names, &rows,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "LLKpppiiLLLz*z*dLdz*|O", names, &rows,
                                      &o.batch_size, &o.seed, &shuffle, &drop, &rollover, &o.rank,
                                      &o.world_size, &o.batches_per_epoch, &o.block_rows,
-                                     &o.window_rows, &weights, &lengths, &o.max_tokens,
-                                     &o.bucket_rows, &o.bucket_noise, &blocks, &mixture))
+                                     &o.window_rows, &weights, &lengths, &budget, &o.bucket_rows,
+                                     &o.bucket_noise, &blocks, &mixture))
         return NULL;
     o.flags = (shuffle ? HR_SHUFFLE : 0) | (drop ? HR_DROP_LAST : 0) | (rollover ? HR_ROLLOVER : 0);
     o.weights = weights.buf;
-    o.lengths = lengths.buf;
+    int64_t *whole = lengths.buf ? PyMem_Malloc((size_t)lengths.len) : NULL;
+    if (whole) o.max_tokens = hr_host_whole_lengths(lengths.buf, lengths.len / 8, budget, whole);
+    o.lengths = whole;
     o.block_starts = blocks.buf;
     o.n_blocks = blocks.len / 8;
     PyObject *self = PyType_GenericAlloc(type, 0);
@@ -70,8 +73,11 @@ static PyObject *schedule_new(PyTypeObject *type, PyObject *arguments, PyObject 
     if ((weights.buf && weights.len / 8 != rows) || (lengths.buf && lengths.len / 8 != rows))
         status =
             hr_fail(&err, HR_INVALID, "weights and bucket lengths need one value for each row");
+    else if (lengths.buf && !whole)
+        status = hr_fail_memory(&err, "the lengths");
     else if (self)
         status = new_loader(type, rows, mixture, &o, &((schedule_object *)self)->loader, &err);
+    PyMem_Free(whole);
     PyBuffer_Release(&weights);
     PyBuffer_Release(&lengths);
     PyBuffer_Release(&blocks);

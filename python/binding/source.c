@@ -47,10 +47,10 @@ static bool read_context(fetcher *self) {
     hr_order_options *order = &self->order;
     PyObject *fetch_options = PyObject_GetAttrString(context, "fetch_options");
     bool read = fetch_options &&
-                PyArg_ParseTuple(fetch_options, "pppL(LLLLLL)", &self->batched, &self->gathers,
+                PyArg_ParseTuple(fetch_options, "pppL(LLLLdL)", &self->batched, &self->gathers,
                                  &self->is_scoped, &self->worker_stream, &order->rows,
                                  &order->batch_size, &order->shuffle, &order->last_batch,
-                                 &order->max_tokens, &order->bucket_noise) &&
+                                 &self->max_tokens, &order->bucket_noise) &&
                 read_object(context, "failure", &self->failure) &&
                 read_object(context, "dataset", &self->dataset) &&
                 read_object(context, "getitems", &self->getitems) &&

@@ -220,7 +220,7 @@ static PyObject *next_samples(fetcher *self, stream *from, const hr_task *task, 
         if (is_replay) {
             window_discard_samples(&from->window);
             writer->skips.size = 0;
-        } else if (window_cut(&from->window, &self->order,
+        } else if (window_cut(&from->window, &self->order, self->max_tokens,
                               key_of(self, from, task, HR_FOR_WINDOWS)) < 0) {
             return NULL;
         }

@@ -1,7 +1,5 @@
 #include "window.h"
 
-#include <string.h>
-
 int window_init(window *self) {
     *self = (window){.samples = PyList_New(0), .ready = PyList_New(0)};
     return self->samples && self->ready ? 0 : -1;
@@ -9,15 +7,14 @@ int window_init(window *self) {
 
 static int note_length(window *self, PyObject *sample, PyObject *length_of) {
     PyObject *answer = PyObject_CallFunctionObjArgs(length_of, sample, NULL);
-    int64_t length = answer ? PyLong_AsLongLong(answer) : -1;
+    double length = answer ? PyFloat_AsDouble(answer) : -1;
+    if (!PyErr_Occurred() && !(length >= 0 && length <= INT32_MAX))
+        PyErr_Format(PyExc_ValueError, "its bucket length is %S, and must be from 0 to %d", answer,
+                     INT32_MAX);
     Py_XDECREF(answer);
     if (PyErr_Occurred()) return -1;
     self->lengths.size = (size_t)PyList_Size(self->samples) * sizeof length;
-    if (length < 0 || length > INT32_MAX)
-        PyErr_Format(PyExc_ValueError, "its bucket length is %lld, and must be from 0 to %d",
-                     (long long)length, INT32_MAX);
-    else if (hr_bytes_append(&self->lengths, &length, sizeof length, NULL) != HR_OK)
-        PyErr_NoMemory();
+    if (hr_bytes_append(&self->lengths, &length, sizeof length, NULL) != HR_OK) PyErr_NoMemory();
     return PyErr_Occurred() ? -1 : 0;
 }
 
@@ -52,19 +49,25 @@ static int keep_rolled_over(window *self, const hr_window_batches *batches) {
     hr_slice kept = batches->rolled_over;
     PyObject *rest = pick(self, batches->order + kept.first, kept.count);
     if (!rest) return -1;
-    if (batches->lengths && kept.count)
-        memcpy(self->lengths.data, batches->lengths + kept.first,
-               (size_t)kept.count * sizeof(int64_t));
+    if (self->lengths.size && kept.count) {
+        hr_bytes lengths = {0};
+        double *to = hr_bytes_extend(&lengths, (size_t)kept.count * sizeof *to);
+        if (!to) return Py_DECREF(rest), PyErr_NoMemory(), -1;
+        for (int64_t i = 0; i < kept.count; i++)
+            to[i] = ((const double *)self->lengths.data)[batches->order[kept.first + i]];
+        hr_bytes_free(&self->lengths);
+        self->lengths = lengths;
+    }
     Py_DECREF(self->samples);
     self->samples = rest;
     return 0;
 }
 
-int window_cut(window *self, const hr_order_options *options, uint64_t key) {
+int window_cut(window *self, const hr_order_options *options, double budget, uint64_t key) {
     hr_window_batches batches;
     int result = -1;
     if (hr_host_cut_window(options, key, PyList_Size(self->samples),
-                           (const int64_t *)self->lengths.data, &batches, NULL) != HR_OK)
+                           (const double *)self->lengths.data, budget, &batches, NULL) != HR_OK)
         PyErr_NoMemory();
     else if (make_batches(self, batches.order, &batches.cuts) == 0)
         result = keep_rolled_over(self, &batches);

@@ -9,7 +9,7 @@
 
 typedef struct window {
     PyObject *samples;
-    hr_bytes lengths; /* of int64_t, if the samples are bucketed */
+    hr_bytes lengths; /* of double, if the samples are bucketed */
     PyObject *ready;  /* lists of samples; the next batch is the last */
 } window;
 
@@ -21,8 +21,9 @@ int window_add(window *self, PyObject *sample, PyObject *length_of);
 void window_discard_samples(window *self);
 
 /* Divides the samples into batches. `ready` must be empty. The options say whether the samples of a
- * short last batch are delivered, dropped, or kept for the next window. */
-int window_cut(window *self, const hr_order_options *options, uint64_t key);
+ * short last batch are delivered, dropped, or kept for the next window. `budget` is their
+ * max_tokens. */
+int window_cut(window *self, const hr_order_options *options, double budget, uint64_t key);
 
 /* The next batch; returned owned. `ready` must not be empty. */
 PyObject *window_take(window *self);

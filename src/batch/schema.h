@@ -21,15 +21,16 @@ typedef struct hr_schema_node {
     hr_type type;       /* of its values; 0 if it has children instead */
     int n_buffers;      /* with the validity bitmap. Bools have their bytes in one more. */
     size_t n_children;
-    int64_t width;     /* of a fixed-size list */
-    bool is_padded;    /* its lists are all of one length, which differs between batches */
-    bool pads_left;    /* of padded lists: the padding comes before their own elements */
-    char padding[8];   /* and is this value, in the type of the numbers inside */
-    bool is_sparse;    /* its lists are the rows of a sparse matrix */
-    bool is_images;    /* its structs are images, whose shapes may differ */
-    bool is_views;     /* its members are views of one image */
-    bool is_map;       /* its lists hold structs of a key and a value */
-    bool is_as_stored; /* it has HR_FIELD_AS_STORED, or is within a node that has */
+    int64_t width;      /* of a fixed-size list */
+    bool is_padded;     /* its lists are all of one length, which differs between batches */
+    bool pads_left;     /* of padded lists: the padding comes before their own elements */
+    char padding[8];    /* and is this value, in the type of the numbers inside */
+    bool is_other_axis; /* they are an axis beside the padded one, whose length must agree */
+    bool is_sparse;     /* its lists are the rows of a sparse matrix */
+    bool is_images;     /* its structs are images, whose shapes may differ */
+    bool is_views;      /* its members are views of one image */
+    bool is_map;        /* its lists hold structs of a key and a value */
+    bool is_as_stored;  /* it has HR_FIELD_AS_STORED, or is within a node that has */
 } hr_schema_node;
 
 /* The nodes that follow such a struct. */

@@ -26,7 +26,7 @@ static const char *kind_of(const hr_schema_node *node) {
     if (node->is_sparse) return "sparse rows";
     if (hr_schema_node_is_struct(node)) return node->is_as_stored ? "dicts" : "structs";
     if (node->is_map) return "maps of ";
-    if (node->is_padded) return "padded lists of ";
+    if (node->is_padded && !node->is_other_axis) return "padded lists of ";
     return node->type ? hr_types[node->type].name : "lists of ";
 }
 
@@ -50,8 +50,9 @@ static description describe(const hr_schema_node *node) {
 
 static bool are_alike(const hr_schema_node *a, const hr_schema_node *b) {
     return strcmp(a->format, b->format) == 0 && a->type == b->type &&
-           a->is_padded == b->is_padded && a->is_sparse == b->is_sparse &&
-           a->is_images == b->is_images && a->is_views == b->is_views && a->is_map == b->is_map &&
+           a->is_padded == b->is_padded && a->is_other_axis == b->is_other_axis &&
+           a->is_sparse == b->is_sparse && a->is_images == b->is_images &&
+           a->is_views == b->is_views && a->is_map == b->is_map &&
            a->is_as_stored == b->is_as_stored;
 }
 

@@ -2,6 +2,7 @@
 
 #include "fields/pad.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* A node that is being written. */
@@ -144,8 +145,15 @@ static hr_status widen(hr_bytes *elements, const hr_piece *piece, size_t node, i
 
 static hr_status list_padded(hr_merger *self, const target *to, hr_error *err) {
     int64_t width = 0;
-    for (const hr_piece *piece = to->begin; piece != to->end; piece++)
-        if (padded_width(piece, to->node) > width) width = padded_width(piece, to->node);
+    for (const hr_piece *piece = to->begin; piece != to->end; piece++) {
+        int64_t own = padded_width(piece, to->node);
+        if (own && width && own != width && hr_schema_nodes(self->schema)[to->node].is_other_axis)
+            return hr_fail(err, HR_DATA,
+                           "along an axis that is not padded, the sources have the lengths %" PRId64
+                           " and %" PRId64,
+                           width, own);
+        if (own > width) width = own;
+    }
     int64_t *offsets;
     HR_TRY(hr_gather_offsets(&self->gatherer, to->node, to->length, &offsets, err));
     for (int64_t i = 1; i <= to->length; i++) offsets[i] = i * width;

@@ -208,8 +208,11 @@ static hr_status merge(worker *self, hr_writer *writer, int64_t count, hr_error 
     hr_gatherer *gatherer = &self->merger.gatherer;
     gatherer->writer = writer;
     gatherer->nodes[0] = (hr_node){.length = count};
-    for (size_t node = 1; node < last; node = hr_schema_after(schema, node))
-        HR_TRY(hr_merge(&self->merger, node, &self->pieces, err));
+    for (size_t node = 1; node < last; node = hr_schema_after(schema, node)) {
+        hr_status status = hr_merge(&self->merger, node, &self->pieces, err);
+        if (status != HR_OK)
+            return hr_context(err, status, "column '%.200s'", hr_schema_nodes(schema)[node].name);
+    }
     void *codes;
     gatherer->nodes[last] = (hr_node){.length = count};
     HR_TRY(hr_gather_buffer(gatherer, last, 1, (size_t)count * sizeof(int64_t), &codes, err));

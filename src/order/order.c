@@ -22,7 +22,7 @@ static hr_status check_ranges(int64_t rows, const hr_loader_options *options, hr
     HR_TRY(hr_check_range("batches_per_epoch", options->batches_per_epoch, 0, HR_MAX_ROWS, err));
     HR_TRY(hr_check_range("block_rows", options->block_rows, 0, HR_MAX_ROWS, err));
     HR_TRY(hr_check_range("window_rows", options->window_rows, 0, HR_MAX_ROWS, err));
-    HR_TRY(hr_check_range("max_tokens", options->max_tokens, 0, INT32_MAX, err));
+    HR_TRY(hr_check_range("max_tokens", options->max_tokens, 0, HR_MAX_TOKENS, err));
     HR_TRY(hr_check_range("bucket_rows", options->bucket_rows, 0, HR_MAX_ROWS, err));
     if (options->bucket_noise >= 0 && options->bucket_noise <= 1) return HR_OK;
     return hr_fail(err, HR_INVALID, "bucket_noise is %g, and must be from 0 to 1",

@@ -246,7 +246,7 @@ static hr_stage stage_at(const state *saved, size_t i) {
 
 /* Whether hr_order_new could have produced this batching together with the other options. */
 static bool is_possible_batching(const hr_order_options *options, hr_batching batching) {
-    if (!is_within(batching.max_tokens, 0, INT32_MAX)) return false;
+    if (!is_within(batching.max_tokens, 0, HR_MAX_TOKENS)) return false;
     if (batching.max_tokens) {
         if (batching.batch_size || !options->lengths || options->last_batch != HR_KEEP_LAST)
             return false;

@@ -17,6 +17,8 @@ from headrace._order.base import Batches, BatchOrder, Start, Workers
 from headrace._order.options import Blocks, Bucket, OrderOptions
 from headrace._order.states import State
 
+MAX_LENGTH = 2**31 - 1  # of a row, for buckets
+
 Shape = tuple[int, ranks.Ranks | None]  # the number of rows, and the shard
 Chunking = tuple[NDArray[np.int64], int]  # the first row of each block, and the rows of a window
 
@@ -45,6 +47,16 @@ def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray
             f"{name} should have a value for each of {rows} rows, but has the shape {array.shape}"
         )
     return np.ascontiguousarray(array, dtype)
+
+
+def _lengths(values: Any, rows: int) -> NDArray[np.float64]:
+    lengths = _one_for_each_row("bucket's by", values, rows, np.float64)
+    for row in np.flatnonzero(~((lengths >= 0) & (lengths <= MAX_LENGTH)))[:1]:
+        raise ValueError(
+            f"the bucket length of row {row} is {lengths[row]:.15g}, "
+            f"and must be from 0 to {MAX_LENGTH}"
+        )
+    return lengths
 
 
 class IndexedOrder(BatchOrder):
@@ -87,7 +99,7 @@ class IndexedOrder(BatchOrder):
         bucket = options.bucket or Bucket(())
         bucket_rows = (window or table_window) if options.bucket and chunking else 0
         if options.bucket:
-            lengths = _one_for_each_row("bucket's by", bucket.by, rows, np.int64).data
+            lengths = _lengths(bucket.by, rows).data
         if options.weights is not None:
             weights = _one_for_each_row("weights", options.weights, rows, np.float64).data
         rank, world_size = shard or (0, 0)

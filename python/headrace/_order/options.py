@@ -1,10 +1,12 @@
 """The options that choose a loader's rows, and their checking."""
 
+import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from headrace import _core
@@ -38,7 +40,7 @@ class Bucket:
 
     Args:
         by: The length of each row, as an array. For a stream, a function that returns a sample's
-            length, or the key of the value to measure.
+            length, or the key of the value to measure. Lengths may be floats, such as seconds.
         max_tokens: Replaces ``batch_size``: the limit on a batch's size times its longest length.
             A sample that is longer than this gets a batch of its own.
         window: How many rows are sorted together.
@@ -47,13 +49,16 @@ class Bucket:
 
     __module__ = "headrace"
 
-    by: ArrayLike | str | Callable[[Any], int]
-    max_tokens: int | None = None
+    by: ArrayLike | str | Callable[[Any], float]
+    max_tokens: float | None = None
     window: int | None = None
     noise: float = 0.1
 
     def __post_init__(self) -> None:
-        if self.max_tokens is not None:
+        if isinstance(self.max_tokens, float | np.floating):
+            if not 0 < self.max_tokens < math.inf:
+                raise ValueError(f"max_tokens should be above 0 and finite, not {self.max_tokens}")
+        elif self.max_tokens is not None:
             options.whole_number("max_tokens", self.max_tokens, 1)
         if self.window is not None:
             options.whole_number("window", self.window, 1, _core.MAX_ROWS)
@@ -106,7 +111,7 @@ class OrderOptions:
             )
 
     @property
-    def max_tokens(self) -> int | None:
+    def max_tokens(self) -> float | None:
         return self.bucket.max_tokens if self.bucket else None
 
     @property

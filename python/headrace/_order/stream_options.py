@@ -20,19 +20,19 @@ class BatchSizes(NamedTuple):
     batch_size: int = 1  # 0 with max_tokens
     shuffle: int = 0
     last_batch: int = KEEP
-    max_tokens: int = 0
+    max_tokens: float = 0
     noise: int = 0
 
 
 class Batching(NamedTuple):
     sizes: BatchSizes = BatchSizes()
-    length_of: Callable[[Any], int] | None = None
+    length_of: Callable[[Any], float] | None = None
 
 
-def _measure(key: str, sample: Any) -> int:
+def _measure(key: str, sample: Any) -> float:
     item = sample[key]
-    is_number = isinstance(item, numbers.Integral) or getattr(item, "ndim", None) == 0
-    return int(item) if is_number else len(item)
+    is_number = isinstance(item, numbers.Real) or getattr(item, "ndim", None) == 0
+    return float(item) if is_number else len(item)
 
 
 def batching_for(options: OrderOptions) -> Batching:
@@ -59,7 +59,7 @@ def batching_for(options: OrderOptions) -> Batching:
         batch_size=0 if max_tokens else int(step),
         shuffle=int(bool(options.shuffle)),
         last_batch={"drop": DROP, "rollover": ROLL_OVER}.get(options.last_batch or "", KEEP),
-        max_tokens=int(max_tokens),
+        max_tokens=int(max_tokens) if max_tokens == int(max_tokens) else float(max_tokens),
         noise=int(bucket.noise * NOISE_ONE) if bucket and options.shuffle else 0,
     )
     if bucket is None:

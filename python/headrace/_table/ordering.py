@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 from headrace._errors import DataError
 from headrace._fields.codes import Codes
 from headrace._fields.field import Field
-from headrace._fields.pad import Pad
 from headrace._order.options import OrderOptions
 from headrace._table import categories
+from headrace._table.fields import lengths
 from headrace._table.guarded import is_guarded
 from headrace._table.storage import Positions, Storage
 from headrace._table.values import arrays
@@ -90,20 +90,19 @@ def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
     def measure(column: pa.Array) -> pa.Array:
         column = _plain(column)
         if arrays.is_list(column.type):
-            column = pc.list_value_length(column)
+            column = lengths.of_lists(column, field)
         elif column.type in (pa.string(), pa.large_string()):
             column = pc.utf8_length(column)
         elif column.type in (pa.binary(), pa.large_binary()):
             column = pc.binary_length(column)
+        elif pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
+            return column.cast(pa.float64()).fill_null(0)
         elif not pa.types.is_integer(column.type):
             raise DataError(f"bucket's column {name!r} holds {column.type}, which gives no length")
         return column.cast(pa.int64()).fill_null(0)
 
-    lengths = _over_column(storage, name, measure)
-    if isinstance(field, Pad):  # max_tokens counts the padded and truncated lengths
-        lengths = np.minimum(lengths, field.max_length or np.iinfo(np.int64).max)
-        lengths = -(-lengths // field.multiple_of) * field.multiple_of
-    return lengths
+    found = _over_column(storage, name, measure)
+    return found if found.dtype.kind == "f" else lengths.as_batched(found, field)
 
 
 def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:

@@ -276,7 +276,7 @@ def test_without_a_seed_the_loader_draws_one_from_the_system():
         ({"batches_per_epoch": 0}, ValueError, "batches_per_epoch should be from 1"),
         ({"bucket": [1] * 8}, TypeError, "bucket should be a headrace.Bucket"),
         ({"bucket": hr.Bucket([1] * 7)}, ValueError, "bucket's by should have a value for each"),
-        ({"bucket": hr.Bucket([1.5] * 8)}, TypeError, "bucket's by should be an array of int64"),
+        ({"bucket": hr.Bucket(["1"] * 8)}, TypeError, "bucket's by should be an array of float"),
         ({"bucket": hr.Bucket(len)}, TypeError, "bucket's by should be an array"),
         ({"bucket": hr.Bucket([[1], [1, 2]] * 4)}, TypeError, "bucket's by should be an array"),
         ({"bucket": hr.Bucket([-1] * 8)}, ValueError, "bucket length of row 0 is -1"),

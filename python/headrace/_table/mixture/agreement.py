@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from headrace._errors import DataError
-from headrace._table import var
+from headrace._table import flat, var
 from headrace._table.fields.agreement import is_same
 from headrace._table.fields.decoded import Decoded
 from headrace._table.table import Table
@@ -22,9 +22,10 @@ def _decoded(table: Table) -> dict[str, Decoded]:
     return {name: field for name, field in table._fields.items() if isinstance(field, Decoded)}
 
 
-def _fail_for_column(column: str, first: str, other: str) -> DataError:
+def _fail_for_column(column: str | None, first: str, other: str) -> DataError:
+    what = "a column of JSON" if column is None else f"the column {column!r}"
     return DataError(
-        f"column {column!r}: source {first!r} and source {other!r} give it in different forms; "
+        f"source {first!r} and source {other!r} give {what} in different forms; "
         "give it the same type and the same kind of field in each"
     )
 
@@ -38,6 +39,10 @@ def check_tables(tables: Mapping[str, Table]) -> None:
                 "mixes their rows. Use map for what differs, or use the mixture's with_transform, "
                 "whose batches have the column 'source'"
             )
+        if flat.is_flat(ours.schema) != flat.is_flat(table.schema):
+            raise DataError(
+                f"only one of source {first!r} and source {name!r} is packed with flatten=True"
+            )
         for column in _first_difference(_decoded(ours), _decoded(table)):
             raise _fail_for_column(column, first, name)
         try:
@@ -45,7 +50,7 @@ def check_tables(tables: Mapping[str, Table]) -> None:
         except DataError:
             raise DataError(
                 f"source {name!r} has other genes than source {first!r}, or in another order; "
-                "read each with genes=list(first.var.index)"
+                "read each with the same list of names in genes="
             ) from None
 
 
@@ -63,9 +68,4 @@ def check_finishers(finishers: Mapping[str, Mapping[str | None, Any]]) -> None:
     (first, ours), *others = ((name, _comparable(each)) for name, each in finishers.items())
     for name, theirs in others:
         for column in _first_difference(ours, theirs):
-            if column is not None:
-                raise _fail_for_column(column, first, name)
-            raise DataError(
-                f"source {first!r} and source {name!r} give their batches in different forms; "
-                "pack both with the same flatten=, and give JSON columns the same type in both"
-            )
+            raise _fail_for_column(column, first, name)

@@ -7,7 +7,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._base.worker_info import wants_tensors
-from headrace._table import choosing
+from headrace._table import choosing, flat
 from headrace._table.base import BaseTable, RowSeeds, split_rows
 from headrace._table.chunk_cache import ChunkCache
 from headrace._table.mixture import agreement
@@ -31,6 +31,7 @@ class MixedSource:
         self._first = next(iter(self._sources.values()))
         self.is_random = any(source.is_random for source in self._sources.values())
         self.resident = all(source.resident for source in self._sources.values())
+        self.is_flat = flat.is_flat(next(iter(tables.values())).schema)
         self._names = list(tables)
         self._gatherers: dict[tuple[str, int], _core.Gatherer] = {}
         self._caches: dict[str, ChunkCache] = {}
@@ -104,6 +105,8 @@ class MixedRows(BaseTable):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         output = "torch" if self._transform is not None and wants_tensors() else "numpy"
+        if self._source.is_flat:
+            return [flat.as_row(self._batch(output, [index])) for index in indices]
         return split_rows(self._batch(output, indices), len(indices))
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "MixedRows":
