@@ -100,10 +100,11 @@ def test_set_epoch_keeps_a_loaded_position_and_counts_later_epochs_from_it():
     _, state = state_after(hr.mix(some("web")), 2)
     mixture = hr.mix(TABLES, WEIGHTS, rows=48)
     running = ranks(mixture, 1, 8, state)
-    for epoch in range(3):
+    epochs = [epoch_of(running) for _ in range(4)]
+    for epoch in (0, 2, 3):  # epoch 1 would continue from the position, as after a break
         (jumping,) = ranks(mixture, 1, 8, state)
         jumping.set_epoch(epoch)
-        assert epoch_of([jumping]) == epoch_of(running)
+        assert epoch_of([jumping]) == epochs[epoch]
 
 
 def test_a_state_restores_a_seed_that_was_drawn_and_a_copy_of_a_loader_continues():

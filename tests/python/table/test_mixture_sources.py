@@ -101,7 +101,8 @@ def test_each_source_keeps_its_own_fills_conversions_and_padding():
 
 def test_only_the_padded_axis_is_widened():
     def spectra(bins, frames):
-        return table(x=[[[1.0] * frames] * bins]).with_fields(x=hr.Pad(0, axis=1))
+        column = pa.array([[[1.0] * frames] * bins], pa.list_(pa.list_(pa.float32())))
+        return table(x=column).with_fields(x=hr.Pad(0, axis=1))
 
     batch = whole(hr.mix({"a": spectra(2, 1), "b": spectra(2, 3), "c": spectra(0, 0)}))
     assert batch["x"][np.argsort(batch["source"])].tolist() == [
@@ -127,7 +128,7 @@ def test_images_get_their_own_sources_augmentations_anew_in_each_pass(anywhere):
     found = [{each.tobytes() for each in batch["image"][batch["source"] == n]} for n in range(3)]
     assert [*map(len, found), len(set.union(*found))] == [1, 4, 4, 9]
     assert found[0] == {whole(images.with_fields(image=fields["plain"]))["image"].tobytes()}
-    for collate_fn in (None, hr.collate()):
+    for collate_fn in (None, hr.collate({})):
         thirds = hr.Loader(mixture, 4, seed=1, collate_fn=collate_fn, **anywhere)
         np.testing.assert_array_equal(
             np.concatenate([each["image"] for each in thirds]), batch["image"]
@@ -220,6 +221,11 @@ def test_the_classes_of_image_folders_are_merged(tmp_path):
             "column 'x' in different forms",
         ),
         (table(x=["1"]), table(x=["1"]).with_fields(x=hr.Json()), "column 'x' in different forms"),
+        (
+            table(x=[1]),
+            table(x=[1]).with_fields(x=hr.Pad(0)),
+            "source 'b': column 'x': it holds no",
+        ),
         (table(source=["c4"]), table(source=["c4"]), "source 'a' has a column named 'source'"),
         (
             table(x=[1]),

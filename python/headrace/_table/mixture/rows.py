@@ -7,6 +7,7 @@ import numpy as np
 
 from headrace import _core
 from headrace._base.worker_info import wants_tensors
+from headrace._errors import DataError
 from headrace._table import choosing, flat
 from headrace._table.base import BaseTable, RowSeeds, split_rows
 from headrace._table.chunk_cache import ChunkCache
@@ -48,11 +49,17 @@ class MixedSource:
     def decoder(self, output: str) -> Callable[[Any], Any] | None:
         return self._first.decoder(output)
 
+    def _gatherer_of(self, name: str, output: str, block_rows: int) -> _core.Gatherer:
+        try:
+            return self._sources[name].gatherer(output, block_rows)
+        except DataError as error:
+            raise DataError(f"source {name!r}: {error}") from error.__cause__
+
     def gatherer(self, output: str, block_rows: int = 0) -> _core.Gatherer:
         if (key := (output, block_rows)) not in self._gatherers:
             sources = self._sources.items()
             gatherer = _core.Gatherer(
-                (tuple((name, source.gatherer(*key)) for name, source in sources),),
+                (tuple((name, self._gatherer_of(name, *key)) for name in self._names),),
                 None,
                 None,
                 (),
