@@ -16,6 +16,7 @@
 #include <headrace/image_folder.h>
 #include <headrace/image_ops.h>
 #include <headrace/loader.h>
+#include <headrace/mixture.h>
 #include <headrace/source.h>
 #include <headrace/sparse.h>
 #include <headrace/stats.h>

@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from headrace._formats.pixeltable import read_pixeltable
     from headrace._formats.tar.reader import read_tar
     from headrace._formats.tokens import read_tokens
+    from headrace._table.mixture.mixture import Mixture, mix
     from headrace._table.table import Table, concat
     from headrace._torch.dataloader import DataLoader
 
@@ -51,6 +52,7 @@ __all__ = [
     "Json",
     "Loader",
     "Mask",
+    "Mixture",
     "Pad",
     "PaddedCrop",
     "RandomCrop",
@@ -69,6 +71,7 @@ __all__ = [
     "concat",
     "from_arrow",
     "install",
+    "mix",
     "read_anndata",
     "read_arrow",
     "read_csv",
@@ -88,9 +91,11 @@ __all__ = [
 # These import torch or pyarrow, so they are imported on first use.
 _MODULES = {
     "DataLoader": "_torch.dataloader",
+    "Mixture": "_table.mixture.mixture",
     "Table": "_table.table",
     "concat": "_table.table",
     "from_arrow": "_formats.in_memory",
+    "mix": "_table.mixture.mixture",
     "read_anndata": "_formats.cells.anndata_reader",
     "read_arrow": "_formats.arrow.reader",
     "read_csv": "_formats.csv.reader",

@@ -8,6 +8,9 @@ _Launcher: TypeAlias = object  # from _worker/launcher.py
 _Plan: TypeAlias = tuple[Any, ...]  # a Plan, from _order/plans.py
 _Selection: TypeAlias = tuple[Any, ...]  # this and the next are in _formats/cells/matrices.py
 _Stored: TypeAlias = tuple[Any, ...]
+# The sources; then optionally the members of hr_mixture_options: weights, phase_starts and rows.
+# A source is a name, and a Gatherer or a number of rows; then optionally block_starts and a window.
+_Mixture: TypeAlias = tuple[Any, ...]
 
 version: str
 MAX_WORKERS: int
@@ -90,12 +93,16 @@ class Schedule:
         block_rows: int,
         window_rows: int,
         weights: memoryview | None,
-        lengths: memoryview | None,
-        max_tokens: int,
+        lengths: memoryview | None,  # of float64, each from 0 to 2^31 - 1
+        max_tokens: float,
         bucket_rows: int,
         bucket_noise: float,
         block_starts: memoryview | None,
+        mixture: _Mixture | None = None,
     ) -> Self: ...
+    @classmethod
+    def check_mixture(cls, mixture: _Mixture, /) -> None: ...
+    def source_rows(self, n_sources: int, /) -> list[int]: ...
     def decide_start(self) -> tuple[int, int]:
         """Decide where the next plan begins, and give its epoch and seed."""
     def batches(self) -> Batches: ...
@@ -120,7 +127,7 @@ class Gatherer:
 
     def __new__(
         cls,
-        data: object,  # the capsule of an Arrow stream; with `chunks`, of a schema
+        data: object,  # the capsule of an Arrow stream; with `chunks`, of a schema; or a _Mixture
         # For a lazy table: chunk_starts, load_rows, and a ChunkReader.
         # Without the reader, no plan loads chunks, and each batch brings its own rows.
         chunks: tuple[bytes, int, Callable[[bytes, int], Any] | None] | None,
@@ -132,8 +139,13 @@ class Gatherer:
     ) -> Self: ...
     def load(self, numbers: bytes, /) -> tuple[object, ...]:
         """Read chunks for `gather`, with one call of the reader. The numbers are int64."""
-    def gather(self, rows: bytes, chunks: tuple[object, ...], seed: int, draws: bytes, /) -> Any:
-        """One batch, here and now. The chunks are those that it needs, in order."""
+    def gather(
+        self, rows: bytes, chunks: tuple[object, ...], seed: int, draws: bytes, of: bytes = b"", /
+    ) -> Any:
+        """One batch, here and now. The chunks are those that it needs, in order.
+
+        For a mixture, `of` has the index of each chunk's source.
+        """
 
 @final
 class RowFile:
@@ -181,7 +193,7 @@ class Packer:
 class SharedResources:
     """What a loader keeps between epochs: its slabs, its figures, and remedies for a fork."""
 
-    def free_slabs(self) -> None: ...
+    def free_memory(self) -> None: ...
     def pause(self) -> None:
         """Stop the training loop's clock, from its last batch until it asks for another."""
     def stats(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Any
 
 from headrace._base.options import RETRIES
 from headrace._order.options import Blocks, Bucket
-from headrace._table.detect import is_table
+from headrace._table.detect import is_mixture, is_table
 from headrace._table.reprs import name_of
 
 # Each of these options is shown unless it is None or one of the listed values.
@@ -83,6 +83,8 @@ def of_loader(loader: Any) -> str:
     source = name_of(dataset)
     if is_table(dataset):
         source, words = f"a table of {len(dataset):,} rows", words + dataset.schema.names
+    elif is_mixture(dataset):
+        source = f"a mixture of {len(dataset):,} rows"
     options = {"batch_size": members.get("batch_size"), **_order_of(members)}
     options["num_workers"] = members.get("num_workers")
     options |= {key: members[key] for key in _DEFAULTS if not _is_default(key, members.get(key))}

@@ -1,4 +1,5 @@
 sources += files(
+  'agreement.c',
   'categories.c',
   'columns.c',
   'gather.c',
@@ -18,6 +19,7 @@ sources += files(
   'kinds/struct.c',
   'log1p.c',
   'matrix_input.c',
+  'merge.c',
   'pad.c',
   'ranking.c',
   'runs.c',
