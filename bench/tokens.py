@@ -212,7 +212,6 @@ def compare_planning(count: int, rounds: int) -> None:
     for name, median in medians.items():
         full = int(offsets[-1]) / (rows[name] * LENGTH)
         print(f"| {name} | {median:.3f} | {full:.3%} | {medians['TRL'] / median:.0f}x |")
-    chart.record("planning, TRL", medians["TRL"] / medians["headrace"])
 
 
 def main() -> None:

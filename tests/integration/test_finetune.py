@@ -1,6 +1,7 @@
 """The language-model example, and caches of what a real Hugging Face tokenizer gives."""
 
 import copy
+import json
 import os
 import re
 import runpy
@@ -61,17 +62,24 @@ def test_a_second_run_reuses_the_cache(first_run, example, monkeypatch, capsys):
     before = identity(folder / "tokens.arrow")
     monkeypatch.setattr(sys, "argv", ["finetune_lm.py", "--folder", str(folder), "--epochs", "0"])
     example["main"]()
-    assert "120 rows" in capsys.readouterr().out
+    assert "position_ids" in capsys.readouterr().out
     assert identity(folder / "tokens.arrow") == before
 
 
-def test_labels_are_the_answer_and_minus_100_elsewhere(first_run, example, tokenizer, tmp_path):
-    table = example["prepare"](first_run[0] / "sums.jsonl", tmp_path / "cache", tokenizer)
-    batch = next(iter(hr.DataLoader(table, batch_size=3)))
-    ids, labels, mask = batch["input_ids"], batch["labels"], batch["attention_mask"]
-    assert tokenizer.decode(ids[0][mask[0]]) == "What is 0 plus 3? It is 3.<|endoftext|>"
-    assert tokenizer.decode(labels[0][labels[0] != -100]) == " It is 3.<|endoftext|>"
-    assert labels[~mask].unique().tolist() == [-100]
+def test_every_chat_comes_whole_with_labels_only_on_its_answer(first_run, example, tokenizer):
+    folder, _ = first_run
+    table = example["prepare"](folder / "chats.jsonl", folder / "tokens.arrow", tokenizer)
+    chats = []
+    for batch in hr.DataLoader(table, batch_size=3):
+        sizes = batch["cu_seq_lens_q"].diff().tolist()
+        pairs = zip(
+            batch["input_ids"][0].split(sizes), batch["labels"][0].split(sizes), strict=True
+        )
+        chats += [(tokenizer.decode(ids), tokenizer.decode(own[own != -100])) for ids, own in pairs]
+    lines = map(json.loads, (folder / "chats.jsonl").read_text().splitlines())
+    texts = [[message["content"] for message in line["messages"]] for line in lines]
+    answers = [(question, f" {answer}<|endoftext|>") for question, answer in texts]
+    assert sorted(chats) == sorted((f"user: {q}\nassistant:{a}", a) for q, a in answers)
 
 
 def test_using_a_tokenizer_keeps_the_cache_and_changing_it_does_not(tokenizer, tmp_path):

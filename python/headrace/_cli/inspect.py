@@ -3,6 +3,7 @@
 examples:
   headrace inspect reviews/
   headrace inspect atlas.h5ad --obs cell_type --json
+  headrace inspect train.bin --dtype uint16 --eos 50256
   headrace inspect photos/ --preview batch.png
 """
 
@@ -18,6 +19,7 @@ from headrace._cli.report import Report, aligned, positive, size_of
 from headrace._table.reprs import shortened
 
 TYPE_WIDTH = 48
+MOST_TOKEN_BYTES = 256 << 20  # in the first batch; without an eos, a document is a whole file
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -85,6 +87,15 @@ def _columns(head: "headrace.Table") -> list[Report]:
     return columns
 
 
+def _token_counts(table: "headrace.Table") -> Report:
+    from headrace._table.packing.token_files import Documents
+
+    documents = table._storage.located()[0]
+    if not isinstance(documents, Documents):
+        return {}
+    return {"tokens": documents.files.n_tokens, "files": len(documents.files.files)}
+
+
 def make_report(options: argparse.Namespace) -> Report:
     if options.recipe and not options.preview:
         raise CommandError("--recipe needs --preview")
@@ -94,11 +105,14 @@ def make_report(options: argparse.Namespace) -> Report:
     if options.preview and not (images and len(table)):
         raise CommandError("the data has no images to draw")
     storage, chunking = table._storage, table._source.chunking()
-    head = _head(table, options.batch_size)
+    counts, row_bytes = _token_counts(table), round(storage.row_bytes(table.schema.names))
+    count = min(options.batch_size, MOST_TOKEN_BYTES // row_bytes) if counts else options.batch_size
+    head = _head(table if count else table[:0], count)
     report: Report = {
         "format": kind,
         "rows": len(table),
-        "row_bytes": round(storage.row_bytes(table.schema.names)),
+        "row_bytes": row_bytes,
+        **counts,
         "chunks": storage.n_chunks,
         "window_rows": chunking and min(chunking.window_rows, len(table)),
         "columns": _columns(head),
@@ -124,6 +138,10 @@ def _in_words(shapes: Any) -> str:
     return "-"
 
 
+def _tokens_in_words(report: Report) -> str:
+    return f"{report['tokens']:,}, in {report['files']:,} file{'s' * (report['files'] > 1)}"
+
+
 def as_text(report: Report) -> str:
     window = report["window_rows"]
     reading = f"shuffled within windows of {window:,} rows" if window else "in memory or mapped"
@@ -131,6 +149,7 @@ def as_text(report: Report) -> str:
     facts = [
         ("format", report["format"]),
         ("rows", f"{report['rows']:,}{size}"),
+        *([("tokens", _tokens_in_words(report))] if "tokens" in report else []),
         ("chunks", f"{report['chunks']:,}, {reading}"),
         *([("preview", report["preview"])] if report["preview"] else []),
     ]

@@ -1,7 +1,7 @@
 """Rows that C computes when a batch needs them. See src/table/computed.h."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from headrace._table.storage import starts_of
 
 
 class Part(NamedTuple):
-    table: object  # a capsule from _core
+    table: Callable[[], object]  # returns a capsule from _core, which it may have to make first
     first: int
     rows: int
 
@@ -39,7 +39,8 @@ class ComputedTable:
         return ComputedTable(self.schema, parts or (self.parts[0]._replace(rows=0),))
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return _core.computed_stream(self.parts, tuple(n.encode() for n in self.schema.names))
+        parts = tuple((part.table(), part.first, part.rows) for part in self.parts)
+        return _core.computed_stream(parts, tuple(name.encode() for name in self.schema.names))
 
 
 def concatenated(tables: Sequence[Any], schema: pa.Schema) -> Any:

@@ -9,6 +9,8 @@ import struct
 import numpy as np
 import pytest
 import torch
+
+import headrace as hr
 from token_support import (
     MEGATRON_CODES,
     documents_of,
@@ -21,8 +23,6 @@ from token_support import (
     write_llm_c,
     write_megatron,
 )
-
-import headrace as hr
 
 EOS = 9
 DOCUMENTS = [[1, 2, 3, EOS], [EOS], [4, 5, 6, 7, 8, 1, EOS], [2, 3]]
@@ -64,6 +64,8 @@ def test_if_its_writer_ended_no_document_each_sequence_is_one(tmp_path):
 def test_megatrons_files_are_found_once_by_any_name(tmp_path, name):
     write_megatron(tmp_path / "a.b", DOCUMENTS)
     (tmp_path / "a.b" / "cache").mkdir(parents=True)  # as its GPTDataset leaves
+    for kind in "train-document", "valid-shuffle":
+        np.save(tmp_path / "a.b" / "cache" / f"0f-GPTDataset-{kind}_index.npy", np.arange(3))
     assert documents_of(hr.read_tokens(tmp_path / name)) == DOCUMENTS
     assert documents_of(hr.read_tokens(list(tmp_path.glob("a.b.*")))) == DOCUMENTS
 
@@ -350,7 +352,7 @@ def test_a_signal_ends_a_scan_or_a_plan(huge, eos):
     try:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0.02)
         with pytest.raises(KeyboardInterrupt):
-            table.pack(1024, split=False)
+            len(table.pack(1024, split=False))
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier)

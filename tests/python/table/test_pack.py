@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import torch
-from token_support import IGNORED, documents_of, packed, rows_of, write_megatron
 from torch.utils.data._utils.collate import default_collate_fn_map
 
 import headrace as hr
-from headrace._table import flat
+from headrace._table import flat, ordering
 from headrace._table.packing import document_copy
+from token_support import IGNORED, documents_of, packed, rows_of, write_megatron
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 SMALL = [[1, 2, 3], [4], [5, 6, 7, 8, 9, 10], [11, 12]]
@@ -323,6 +323,17 @@ def test_a_map_runs_once_for_several_packings_and_not_at_all_for_their_cache(tmp
     assert rows_of(prepare()) == packed({"input_ids": SMALL}, 4)
     assert not CALLS
     assert len(table_of(SMALL).map(add_labels).pack(3).cache(tmp_path / "cache")) == 4
+
+
+def test_a_fork_does_not_make_the_table_that_a_cache_stands_for(tmp_path, monkeypatch):
+    def prepare():
+        return table_of(SMALL)[1:].map(add_labels).pack(1).cache(tmp_path / "cache")
+
+    monkeypatch.setattr(ordering, "window_rows", lambda _: 1)  # as if the table were large
+    prepare()
+    CALLS.clear()
+    assert len(list(torch.utils.data.DataLoader(prepare(), num_workers=1))) == 9
+    assert not CALLS
 
 
 FLAT = {

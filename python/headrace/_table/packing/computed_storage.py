@@ -1,6 +1,7 @@
 """The base class of storages whose rows C computes."""
 
 import abc
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -33,7 +34,7 @@ class ComputedStorage(Storage):
         """The capsule of the table in C."""
 
     def resident(self, names: Sequence[str]) -> Resident:
-        whole = Part(self._once("table", self._compute), 0, len(self))
+        whole = Part(functools.partial(self._once, "table", self._compute), 0, len(self))
         return ComputedTable(self.schema_of(names), (whole,)), None
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:

@@ -92,10 +92,21 @@ def is_at_hand(storage: Storage, column: str) -> bool:
     return storage.resident([column, *other_columns(storage.schema, column)]) is not None
 
 
-def unread_files(step: Step | None) -> TokenFiles | None:
-    """If the step is the one with which `read_tokens` will scan its files, those files."""
-    files = step.arguments[0] if step and step.value is None else None
+def files_in_order(step: Step | None, options: Options) -> TokenFiles | None:
+    """If the step is the scan of `read_tokens`, and these options need none, its files."""
+    files = step.arguments[0] if step and not options.flags & (WHOLE | SHUFFLE) else None
     return files if isinstance(files, TokenFiles) else None
+
+
+def count_rows(documents: Storage, options: Options) -> pa.RecordBatch:
+    """Packs them, for `with_count`. A cache stores the result, so that later runs read nothing."""
+    made = documents._memo["packed", options] = Packed(documents, options)
+    return pa.record_batch({"rows": [len(made)]})
+
+
+def with_count(documents: Storage, options: Options, count: pa.RecordBatch) -> "Packed":
+    made: Packed | None = documents._memo.pop(("packed", options), None)
+    return Packed(documents, options, count["rows"][0].as_py()) if made is None else made
 
 
 class Packed(ComputedStorage):
@@ -108,14 +119,13 @@ class Packed(ComputedStorage):
     def __init__(
         self, documents: Storage | TokenFiles, options: Options, rows: int | None = None
     ) -> None:
-        is_storage = isinstance(documents, Storage)
-        stored = documents.schema if is_storage else pa.schema({COLUMN: pa.list_(pa.int64())})
+        self._copy = DocumentCopy()
+        stored = pa.schema({COLUMN: pa.list_(pa.int64())})
+        if isinstance(documents, Storage):  # tables that pack the same documents share their copy
+            self._copy = documents._memo.setdefault(("to pack", options.column), self._copy)
+            stored = documents.schema
         others = other_columns(stored, options.column)
         self._documents, self._options, self._others = documents, options, list(others)
-        self._copy = DocumentCopy()
-        if is_storage:  # tables that pack the same documents share their copy
-            key = "documents to pack", options.column
-            self._copy = documents._memo.setdefault(key, self._copy)
         table = None
         if rows is None:
             table, rows = self._pack()
@@ -164,7 +174,5 @@ class Packed(ComputedStorage):
 
     def sources(self) -> list[Any]:
         documents = self._documents
-        return [
-            documents if isinstance(documents, Storage) else documents.sources(),
-            *self._options,
-        ]
+        own = documents if isinstance(documents, Storage) else documents.sources()
+        return [own, *self._options]
