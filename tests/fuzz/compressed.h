@@ -34,17 +34,17 @@ static inline size_t deflated(int window_bits, char *to, size_t room, const char
     return stream.total_out;
 }
 
-/* Returns the size of what it has written. `to` must have room for 2 * size + 128 bytes. */
-static inline size_t compress_chunk(packing how, char *to, const char *from, size_t size) {
-    size_t room = 2 * size + 128;
+/* Returns the size of what it has written. `to` must have room for 2 * n_bytes + 128. */
+static inline size_t compress_chunk(packing how, char *to, const char *from, size_t n_bytes) {
+    size_t room = 2 * n_bytes + 128;
     switch (how.compressor) {
-    case HR_DEFLATED: return deflated(9, to, room, from, size);
-    case HR_GZIP: return deflated(16 + 9, to, room, from, size);
-    case HR_ZSTD: return ZSTD_compress(to, room, from, size, 1);
+    case HR_DEFLATED: return deflated(9, to, room, from, n_bytes);
+    case HR_GZIP: return deflated(16 + 9, to, room, from, n_bytes);
+    case HR_ZSTD: return ZSTD_compress(to, room, from, n_bytes, 1);
     case HR_BLOSC:
-        return (size_t)blosc_compress_ctx(how.level, how.shuffle, how.item_size, size, from, to,
+        return (size_t)blosc_compress_ctx(how.level, how.shuffle, how.item_size, n_bytes, from, to,
                                           room, how.inner, how.block_size, 1);
-    default: memcpy(to, from, size); return size;
+    default: memcpy(to, from, n_bytes); return n_bytes;
     }
 }
 

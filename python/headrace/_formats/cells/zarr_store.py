@@ -12,7 +12,7 @@ try:
     import zarr.abc.store as zarr_abc
 except ModuleNotFoundError:
     raise ModuleNotFoundError(
-        "to read Zarr stores, install zarr 3.1 or later, with anndata 0.12 or later"
+        "to read Zarr stores, install headrace's zarr extra, which needs zarr 3"
     ) from None
 
 from headrace._errors import DataError
