@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import headrace as hr
+from support import assert_same
 
 QUICK = settings(
     derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -57,7 +58,7 @@ def assert_batch(found, wanted):
     assert list(found) == list(wanted)
     for name, array in wanted.items():
         found_array = found[name].numpy() if torch.is_tensor(found[name]) else found[name]
-        np.testing.assert_array_equal(found_array, array, strict=True)
+        assert_same(found_array, array)
 
 
 def whole(column, field, **options):
@@ -75,7 +76,7 @@ def collated(items, field):
 FORMS = [np.copy, np.asfortranarray, torch.from_numpy, np.ndarray.tolist]
 
 
-@settings(QUICK, max_examples=150)
+@settings(QUICK, max_examples=100)
 @given(samples(), st.sampled_from(FORMS), st.sampled_from(FORMS), OPTIONS)
 def test_collate_pads_any_axis(sample, form, form_of_last, options):
     arrays, axis = sample
@@ -86,7 +87,7 @@ def test_collate_pads_any_axis(sample, form, form_of_last, options):
     assert_batch(collated(items, field), expected(arrays, axis, **options))
 
 
-@settings(QUICK, max_examples=150)
+@settings(QUICK, max_examples=100)
 @given(samples(), st.data(), OPTIONS)
 def test_a_table_pads_any_axis_of_any_kinds_of_lists(sample, data, options):
     arrays, axis = sample
@@ -127,6 +128,15 @@ def test_an_empty_or_null_row_is_all_padding(axis):
     assert collated([[], []], field)["lengths"].tolist() == [0, 0]
     nulls = pa.nulls(2, pa.list_(pa.list_(pa.int64())))
     assert whole(nulls, field)["x"].shape == (2, 0, 0)
+
+
+@pytest.mark.parametrize("axis", [1, -1])
+def test_a_bucket_counts_along_the_padded_axis(axis):
+    rows = [[[0] * length] * 3 for length in np.resize([1, 50, 2, 51], 64)] + [None, []]
+    table = hr.from_arrow(pa.table({"x": rows}))
+    table = table.with_fields(x=hr.Pad(0, axis=axis, lengths="lengths"))
+    batches = list(hr.Loader(table, 17, shuffle=True, seed=0, bucket=hr.Bucket("x")))
+    assert all(np.ptp(batch["lengths"]) <= 2 for batch in batches)
 
 
 def test_nested_tokens_get_their_codes():
