@@ -59,12 +59,14 @@ static hr_status plan_lists(hr_planner *planner, hr_step *step, const hr_request
     return hr_step_plan(planner, step->children, &elements, err);
 }
 
-/* Tells the schema how to widen the lists from that node on, as a mixture of tables must.
+/* Tells the schema how to widen the lists from the node `first` on, as a mixture of tables must.
  * value: of the type of the last node; NULL for zeros. */
-static void describe_padding(hr_schema *schema, size_t node, bool on_left, const void *value) {
+static void describe_padding(hr_schema *schema, size_t first, size_t axis, bool on_left,
+                             const void *value) {
     hr_schema_node *nodes = (hr_schema_node *)schema->nodes.data;
     size_t last = hr_schema_size(schema) - 1;
-    for (; node < last; node++) {
+    for (size_t node = first; node < last; node++) {
+        nodes[node].is_other_axis = nodes[node].is_padded && node != first + axis;
         nodes[node].pads_left = on_left;
         if (value) memcpy(nodes[node].padding, value, hr_types[nodes[last].type].size);
     }
@@ -82,12 +84,13 @@ static hr_status plan(hr_planner *planner, hr_step *step, const hr_request *requ
     };
     step->has_bitmap = false; /* a null list is all padding */
     HR_TRY(plan_lists(planner, step, request, padded->axis, err));
-    describe_padding(planner->schema, step->node, padded->padding.on_left, options->padding);
+    describe_padding(planner->schema, step->node, padded->axis, padded->padding.on_left,
+                     options->padding);
     if (options->mask) {
         padded->mask = hr_schema_size(planner->schema);
         HR_TRY(hr_list_add_even(planner, options->mask, err));
         HR_TRY(hr_schema_add(planner->schema, "item", hr_schema_node_of(HR_BOOL), err));
-        describe_padding(planner->schema, padded->mask, padded->padding.on_left, NULL);
+        describe_padding(planner->schema, padded->mask, 0, padded->padding.on_left, NULL);
     }
     if (!options->lengths) return HR_OK;
     padded->lengths = hr_schema_size(planner->schema);

@@ -139,6 +139,23 @@ def test_a_bucket_counts_along_the_padded_axis(axis):
     assert all(np.ptp(batch["lengths"]) <= 2 for batch in batches)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_mixture_is_padded_to_the_longest_row_of_any_source(axis):
+    field = hr.Pad(-1.5, axis=axis, side="left", **ADDED)
+
+    def mixed(arrays):
+        tables = {str(i): hr.from_arrow({"x": [x.tolist()]}) for i, x in enumerate(arrays)}
+        tables = {name: table.with_fields(x=field) for name, table in tables.items()}
+        (batch,) = hr.Loader(hr.mix(tables, dict.fromkeys(tables, 1)), len(arrays))
+        return batch
+
+    arrays = [np.moveaxis(np.arange(3.0 * n).reshape(n, 3), 0, axis) for n in (2, 5)]
+    batch = mixed(arrays)
+    assert_batch(batch, expected([arrays[i] for i in batch.pop("source")], axis, side="left"))
+    with pytest.raises(hr.DataError, match="'x'"):
+        mixed([np.ones((2, 2)), np.ones((3, 3))])
+
+
 def test_nested_tokens_get_their_codes():
     rows = [[["a", "b", "?"], ["b", "b", "?"]], [["b"], ["a"]]]
     field = hr.Pad(-1, axis=-1, max_length=2, of=hr.Codes(["a", "b"]))

@@ -137,6 +137,16 @@ def test_without_names_a_mapping_has_positions():
         whole(table.with_fields(X=hr.Ranks({"a": 1})))
 
 
+def test_a_mixture_is_padded_to_the_longest_cell_of_any_source(cells):
+    tables = {
+        "few": cells[:1].with_fields(X=hr.Ranks({"a": 10}, pad=-1)),
+        "all": cells[:1].with_fields(X=hr.Ranks([20, 21, 22, 23], pad=-1)),
+    }
+    (batch,) = hr.Loader(hr.mix(tables, {"few": 1, "all": 1}), 2)
+    assert sorted(batch["X"].tolist()) == [[10, -1, -1, -1], [23, 21, 22, 20]]
+    assert (batch["attention_mask"] == (batch["X"] >= 0)).all()
+
+
 def with_ones(batch):
     return {"one": np.ones(len(batch))}
 
