@@ -46,6 +46,7 @@ class ZarrArray(tree.Array):
         self._chunk_files = layout.chunk_files()
         self._chunks = np.column_stack([places, np.full(len(places), layout.filters or 0)])
         self._stored = Stored(stored.type_number(self.dtype), *(*self.shape, 1)[:2])
+        self._is_read_in_place = False  # from a local zip
         if layout.filters is not None and array.size:
             self._stored = self._for_c(np.array(array.fill_value or 0, self.dtype).tobytes())
 
@@ -82,13 +83,14 @@ class ZarrArray(tree.Array):
         chunks[:, 0] += offsets[self._chunk_files]
         is_read_whole = layout.filters and not layout.sharding
         crc32s = np.array([m.crc32 if m else 0 for m in members], np.uint32)
-        return described._replace(fd=0, chunks=chunks, crc32s=crc32s if is_read_whole else None)
+        self._is_read_in_place = True
+        return described._replace(chunks=chunks, crc32s=crc32s if is_read_whole else None)
 
     @contextlib.contextmanager
     def open(self, spans: tree.RowSpans) -> Iterator[Stored]:
         if self._stored.folder:
             yield self._stored
-        elif self._stored.fd >= 0:
+        elif self._is_read_in_place:
             with open(self._file.name, "rb", buffering=0) as archive:
                 yield self._stored._replace(fd=archive.fileno())
         else:

@@ -54,6 +54,7 @@ class Store(zarr_abc.Store):
 
     Attributes:
         last_key: Of the latest file that was read.
+        documents: The files of metadata that have been read, by key.
     """
 
     supports_writes = supports_deletes = False
@@ -70,7 +71,7 @@ class Store(zarr_abc.Store):
         self.last_key = ""
         self._find, self._children = functools.cache(find), children
         self._is_concurrent = is_concurrent
-        self._documents: dict[str, bytes] = {}
+        self.documents: dict[str, bytes] = {}
 
     def __eq__(self, other: object) -> bool:
         return self is other
@@ -93,11 +94,11 @@ class Store(zarr_abc.Store):
         self.last_key = key
         data: bytes = member.read(*_span_of(request, member.size)).to_pybytes()
         if is_document(key):
-            self._documents[key] = data  # zarr reads these each time that it visits a node
+            self.documents[key] = data  # zarr reads these each time that it visits a node
         return data
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        data = self._documents.get(key) or await self._call(self._read, key, byte_range)
+        data = self.documents.get(key) or await self._call(self._read, key, byte_range)
         return None if data is None else prototype.buffer.from_bytes(data)
 
     async def get_partial_values(self, prototype: Any, key_ranges: Any) -> list[Any]:

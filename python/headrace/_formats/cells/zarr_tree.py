@@ -31,18 +31,18 @@ class ZarrTree(tree.Tree):
                 except (Error, MemoryError, Warning):
                     raise
                 except Exception as error:
-                    self._blame(root, store.last_key, error)
+                    self._blame(root, store, error)
                     raise
         finally:
             is_closed.set()
 
-    def _blame(self, root: tree.Node, key: str, error: Exception) -> None:
-        """Raises an error that names the damaged file, which zarr's own errors do not.
-
-        `key` is the file that was read last. If it is a chunk, its neighbours were read with it.
-        """
+    def _blame(self, root: tree.Node, store: zarr_store.Store, error: Exception) -> None:
+        """Raises an error that names the damaged file, which zarr's own errors do not."""
         if isinstance(error, json.JSONDecodeError):
-            raise DataError(f"{self.file.name}/{key} is damaged: {error}") from error
+            for key, data in store.documents.copy().items():
+                if data == error.doc.encode(errors="replace"):
+                    raise DataError(f"{self.file.name}/{key} is damaged: {error}") from error
+        key = store.last_key  # any chunk of its array may be the one
         if root is None or zarr_store.is_document(key):
             return
         folders = map(str, reversed(pathlib.PurePosixPath(key).parents[:-1]))

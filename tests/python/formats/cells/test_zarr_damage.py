@@ -66,6 +66,11 @@ def test_a_file_that_zarr_reads(copy, name):
     assert_refused(store, f"a.zarr/{name}")
 
 
+def test_one_of_the_documents_that_version_2_reads_together(tmp_path):
+    os.truncate(write(tmp_path / "a.zarr", VALUES, version=2) / "X/.zarray", 20)
+    assert_refused(tmp_path / "a.zarr", r"a\.zarr/X/\.zarray is damaged")
+
+
 def with_checksum(*numbers):
     index = struct.pack("<4Q", *numbers)
     return index + struct.pack("<I", google_crc32c.value(index))
