@@ -101,6 +101,7 @@ bench-stores: $(VENV)/.headrace $(VENV)/.integration
 
 bench-cells: $(PEERS)/.headrace $(ANNBATCH)/.installed
 	$(PEERS)/bin/python bench/cells.py --annbatch-python $(ANNBATCH)/bin/python
+	$(PEERS)/bin/python bench/ranks.py
 
 bench-images: $(PEERS)/.headrace
 	tools/require-packages ffmpeg

@@ -37,6 +37,7 @@ GROUPS = {
         "census.soma, tiledbsoma-ml": ("Cells from SOMA", "tiledbsoma-ml"),
         "gzip.h5ad, scDataset": ("Cells from gzip h5ad", "scDataset"),
         "plain.h5ad, scDataset": ("Cells from plain h5ad", "scDataset"),
+        "rank tokens": ("Rank tokens", "a stable sort in NumPy"),
     },
 }
 KEYS = {key for bars in GROUPS.values() for key in bars}
