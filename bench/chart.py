@@ -34,6 +34,7 @@ GROUPS = {
     "Tables and cells, with headrace's readers": {
         "memory, datasets": ("An Arrow table", "Hugging Face datasets"),
         "Parquet, decoding": ("Parquet, shuffled", "pyarrow only decoding"),
+        "long-annbatch.zarr, annbatch": ("Cells from annbatch's Zarr", "annbatch"),
         "census.soma, tiledbsoma-ml": ("Cells from SOMA", "tiledbsoma-ml"),
         "gzip.h5ad, scDataset": ("Cells from gzip h5ad", "scDataset"),
         "plain.h5ad, scDataset": ("Cells from plain h5ad", "scDataset"),

@@ -91,7 +91,15 @@ def test_the_wheel_holds_the_package_its_codecs_and_their_licences():
         *("headrace/_core.abi3.so", "headrace/_core.pyi", "headrace/py.typed"),
     }
     libraries = {Path(name).name for name in held if name.startswith("headrace.libs/")}
-    assert libraries == {"libdeflate", "libjpeg", "libpng16"}
+    assert libraries == {
+        "libblosc",
+        "libdeflate",
+        "libjpeg",
+        "liblz4",
+        "libpng16",
+        "libsnappy",
+        "libzstd",
+    }
     for library in libraries:
         assert b"Copyright" in held[f"licenses/{library}.txt"]
     assert b"based in part on the work of the Independent JPEG Group" in held["licenses/NOTICE"]
@@ -114,11 +122,14 @@ def test_the_first_two_examples_run_with_torch(way):
 
 @pytest.mark.parametrize(
     ("way", "codecs"),
-    [("wheel", ["libjpeg-turbo", "libpng", "libdeflate"]), ("git", [None, None, None])],
+    [
+        ("wheel", ["libjpeg-turbo", "libpng", "libdeflate", "libzstd", "c-blosc"]),
+        ("git", [None] * 5),
+    ],
 )
 def test_the_command_lists_the_codecs(way, codecs):
     features = json.loads(run(installed(way) / "headrace", "info", "--json"))["features"]
-    found = [features[name] for name in ("jpeg", "png", "inflate")]
+    found = [features[name] for name in ("jpeg", "png", "inflate", "zstd", "blosc")]
     assert [library and library.split()[0] for library in found] == codecs
 
 
