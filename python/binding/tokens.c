@@ -21,10 +21,12 @@ static PyObject *raise_failure(PyObject *module, hr_status status, const hr_erro
 static const char **texts_of(PyObject *tuple, size_t *count) {
     *count = (size_t)PyTuple_Size(tuple);
     const char **texts = (const char **)calloc(*count + 1, sizeof *texts);
-    if (!texts) return PyErr_NoMemory(), NULL;
-    for (size_t i = 0; i < *count; i++)
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "y", &texts[i]))
-            return free((void *)texts), NULL;
+    if (!texts) PyErr_NoMemory();
+    for (size_t i = 0; texts && i < *count; i++) {
+        if (PyArg_Parse(PyTuple_GetItem(tuple, (Py_ssize_t)i), "y", &texts[i])) continue;
+        free((void *)texts);
+        return NULL;
+    }
     return texts;
 }
 

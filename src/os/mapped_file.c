@@ -146,7 +146,8 @@ static void forget(const hr_mapped_file *file) {
 static hr_status map(hr_mapped_file *file, int fd, hr_error *err) {
     if (fstat(fd, &file->as_mapped) != 0) return hr_fail_os(err, errno, "examining a file");
     file->size = (size_t)file->as_mapped.st_size;
-    if (file->size == 0 && S_ISREG(file->as_mapped.st_mode)) return HR_OK;
+    if (file->size == 0)
+        return S_ISREG(file->as_mapped.st_mode) ? HR_OK : hr_fail_os(err, ENODEV, "mapping a file");
     void *data = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
         return hr_fail_os(err, errno,

@@ -100,7 +100,7 @@ hr_status hr_documents_init(hr_documents *documents, hr_table *table,
     documents->members = calloc(options->n_others + 1, sizeof *documents->members);
     if (!documents->members) return hr_fail_memory(err, "a packed table");
     HR_TRY(add_column(documents, options->column ? options->column : "input_ids", err));
-    for (size_t i = 0; i < options->n_others; i++)
+    for (size_t i = 0; options->others && i < options->n_others; i++)
         HR_TRY(add_column(documents, options->others[i], err));
     HR_TRY(take_positions(documents, options, err));
     return find_mapped_files(documents, err);

@@ -5,7 +5,7 @@
 #define HR_TOKENS_DOCUMENTS_H
 
 #include "base/bytes.h"
-#include "tokens/tokens.h"
+#include "tokens/token_table.h"
 
 /* A zeroed one can be freed. */
 typedef struct hr_documents {

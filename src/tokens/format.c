@@ -57,8 +57,8 @@ static hr_type datatrove_type(hr_value metadata) {
     size_t end = 0;
     while (end < metadata.size && metadata.data[end] != '\n' && metadata.data[end] != '\r') end++;
     if (end < 2 || metadata.data[end - 2] != '|') return HR_NO_TYPE;
-    char size = metadata.data[end - 1];
-    return size == '2' ? HR_UINT16 : size == '4' ? HR_UINT32 : HR_NO_TYPE;
+    if (metadata.data[end - 1] == '2') return HR_UINT16;
+    return metadata.data[end - 1] == '4' ? HR_UINT32 : HR_NO_TYPE;
 }
 
 static hr_status read_bare(hr_token_format *format, size_t size, hr_type type, hr_error *err) {

@@ -8,5 +8,6 @@ sources += files(
   'pack.c',
   'pass.c',
   'plan.c',
+  'token_table.c',
   'tokens.c',
 )

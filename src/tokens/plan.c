@@ -102,7 +102,8 @@ static void place(fitting *self, hr_pack_plan *plan, int64_t rank, int64_t lengt
 }
 
 static hr_status fit_tails(fitting *self, hr_pack_plan *plan, hr_pass *pass, hr_error *err) {
-    for (int64_t rank = plan->n_documents; rank--;) {
+    for (int64_t left = plan->n_documents; left > 0; left--) {
+        int64_t rank = left - 1;
         int64_t length = hr_pack_plan_length(plan, rank);
         plan->n_rows += length / plan->length;
         push(self, &self->tails[length % plan->length], rank);

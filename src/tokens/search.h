@@ -25,7 +25,8 @@ HR_ALWAYS_INLINE int64_t hr_search(int64_t (*start_of)(const void *parts, int64_
         if (guesses < MOST_GUESSES)
             share = ((double)(position - low_start) + 0.5) / (double)(high_start - low_start);
         int64_t middle = low + (int64_t)(share * (double)(high - low));
-        middle = middle <= low ? low + 1 : middle >= high ? high - 1 : middle;
+        if (middle <= low) middle = low + 1;
+        if (middle >= high) middle = high - 1;
         int64_t start = start_of(parts, middle);
         if (start <= position) {
             low = middle;

@@ -1,8 +1,7 @@
 #include "tokens/tokens.h"
 
-#include <headrace/loader.h>
-
 #include "base/options.h"
+#include "base/refs.h"
 #include "batch/convert.h"
 #include "tokens/format.h"
 #include "tokens/pass.h"
@@ -16,8 +15,6 @@
 
 enum {
     MOST_FILES = 1 << 24,
-    SCAN_TOKENS = 1 << 20, /* are searched for the end of a document at a time */
-    TOKENS_PER_STEP = 32,  /* see hr_pass_advance */
 };
 
 typedef struct token_file {
@@ -137,7 +134,8 @@ hr_status hr_tokens_open(const hr_tokens_options *options, hr_tokens **out, hr_e
     *out = NULL;
     hr_tokens_options ours;
     HR_TRY(hr_options_read(&ours, sizeof ours, options, "hr_tokens_options", err));
-    HR_TRY(hr_check_range("n_paths", ours.paths ? (int64_t)ours.n_paths : 0, 1, MOST_FILES, err));
+    if (!ours.paths) return hr_fail(err, HR_INVALID, "hr_tokens_open needs paths");
+    HR_TRY(hr_check_range("n_paths", (int64_t)ours.n_paths, 1, MOST_FILES, err));
     HR_TRY(hr_check_range("reserved", ours.reserved, 0, 0, err));
     if ((unsigned)ours.type > HR_UINT64)
         return hr_fail(err, HR_INVALID, "the type of tokens must be an integer");
@@ -270,89 +268,16 @@ hr_status hr_tokens_document_end(const hr_tokens *tokens, hr_tokens_cursor *curs
     return HR_OK;
 }
 
-/* The rows of hr_table_from_tokens. */
-typedef struct documents {
-    hr_computed rows;
-    hr_computed_column column;
-    hr_tokens *tokens;
-    hr_bytes starts; /* with an eos, of int64_t: that of each document, and then the end */
-} documents;
-
-hr_status hr_tokens_of_row(const hr_computed *rows, int64_t row, hr_range *range, hr_error *err) {
-    const documents *self = (const documents *)rows;
-    const hr_tokens *tokens = self->tokens;
-    if (tokens->has_eos) {
-        const int64_t *start = (const int64_t *)self->starts.data + row;
-        *range = (hr_range){start[0], start[1] - start[0]};
-        return HR_OK;
-    }
-    int64_t number = hr_search_array(tokens->first_documents, tokens->n_files, row);
-    return indexed_document(tokens, number, row - tokens->first_documents[number], range, err);
+hr_type hr_tokens_type(const hr_tokens *tokens) {
+    return tokens->type;
 }
 
-static hr_status measure(const hr_computed *rows, int64_t row, int64_t *length, hr_error *err) {
-    hr_range range;
-    HR_TRY(hr_tokens_of_row(rows, row, &range, err));
-    *length = range.count;
-    return HR_OK;
+int64_t hr_tokens_n_documents(const hr_tokens *tokens) {
+    return tokens->has_eos ? -1 : tokens->first_documents[tokens->n_files];
 }
 
-static hr_status write_row(const hr_computed_column *column, int64_t row, int64_t length, void *to,
-                           hr_error *err) {
-    hr_range range;
-    HR_TRY(hr_tokens_of_row(column->owner, row, &range, err));
-    if (range.count != length) return hr_fail(err, HR_DATA, "an index has changed");
-    return hr_tokens_copy(hr_tokens_behind(column->owner), range, to, column->type, err);
-}
-
-static void destroy(hr_computed *rows) {
-    documents *self = (documents *)rows;
-    hr_tokens_release(self->tokens);
-    hr_bytes_free(&self->starts);
-    free(self);
-}
-
-static const hr_computed_ops ops = {measure, write_row, destroy};
-
-hr_tokens *hr_tokens_behind(const hr_computed *rows) {
-    return rows->ops == &ops ? ((const documents *)rows)->tokens : NULL;
-}
-
-static hr_status scan(documents *self, hr_pass *pass, hr_error *err) {
-    int64_t count = hr_tokens_count(self->tokens);
-    hr_tokens_cursor cursor = {0};
-    int64_t position = 0;
-    HR_TRY(hr_bytes_append(&self->starts, &position, sizeof position, err));
-    for (int64_t end; position < count; position = end) {
-        int64_t limit = position + SCAN_TOKENS;
-        HR_TRY(hr_tokens_document_end(self->tokens, &cursor, position, limit, &end, err));
-        HR_TRY(hr_pass_advance(pass, 1 + (end - position) / TOKENS_PER_STEP, err));
-        if (end == limit)
-            end--; /* the next search tells whether the document ends just here */
-        else
-            HR_TRY(hr_bytes_append(&self->starts, &end, sizeof end, err));
-    }
-    self->rows.rows = (int64_t)(self->starts.size / sizeof position) - 1;
-    return HR_OK;
-}
-
-hr_status hr_table_from_tokens(hr_tokens *tokens, hr_should_stop *should_stop, void *context,
-                               hr_table **out, hr_error *err) {
-    if (out) *out = NULL;
-    if (!tokens || !out)
-        return hr_fail(err, HR_INVALID, "hr_table_from_tokens needs tokens and out");
-    documents *self = malloc(sizeof *self);
-    if (!self) return hr_fail_memory(err, "a table");
-    *self = (documents){
-        .rows = {&ops, 1, tokens->first_documents[tokens->n_files], &self->column, 1},
-        .column = {&self->rows, "input_ids", tokens->type, 0},
-        .tokens = hr_tokens_retain(tokens),
-    };
-    hr_pass pass;
-    hr_status status = hr_pass_begin(&pass, should_stop, context, err);
-    if (status == HR_OK && tokens->has_eos) status = scan(self, &pass, err);
-    status = hr_pass_end(&pass, status, err);
-    if (status == HR_OK) status = hr_computed_table(&self->rows, out, err);
-    hr_computed_release(&self->rows);
-    return status;
+hr_status hr_tokens_document(const hr_tokens *tokens, int64_t document, hr_range *range,
+                             hr_error *err) {
+    int64_t number = hr_search_array(tokens->first_documents, tokens->n_files, document);
+    return indexed_document(tokens, number, document - tokens->first_documents[number], range, err);
 }

@@ -6,7 +6,7 @@
 
 #include <headrace/tokens.h>
 
-#include "table/computed.h"
+#include "table/array.h"
 
 hr_tokens *hr_tokens_retain(hr_tokens *tokens);
 
@@ -25,10 +25,14 @@ typedef struct hr_tokens_cursor {
 hr_status hr_tokens_document_end(const hr_tokens *tokens, hr_tokens_cursor *cursor,
                                  int64_t position, int64_t limit, int64_t *end, hr_error *err);
 
-/* If hr_table_from_tokens has made these rows, its files; otherwise NULL. */
-hr_tokens *hr_tokens_behind(const hr_computed *rows);
+/* The files' own type, or int64 if their types differ. */
+hr_type hr_tokens_type(const hr_tokens *tokens);
 
-/* Where one of those rows is. */
-hr_status hr_tokens_of_row(const hr_computed *rows, int64_t row, hr_range *range, hr_error *err);
+/* Returns -1 if there is an eos, because only a scan can then tell. */
+int64_t hr_tokens_n_documents(const hr_tokens *tokens);
+
+/* Where one of those documents is. */
+hr_status hr_tokens_document(const hr_tokens *tokens, int64_t document, hr_range *range,
+                             hr_error *err);
 
 #endif

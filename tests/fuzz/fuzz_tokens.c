@@ -145,18 +145,16 @@ static void try_files(hr_token_bytes bytes, hr_type given) {
 }
 
 static void try_a_spoiled_file(int kind) {
+    int64_t (*const writers[])(draft *) = {write_megatron, write_ends, write_npy, write_llm_c};
     draft file = {0};
     draft index = {0};
-    int64_t count = kind == 0   ? write_megatron(&index)
-                    : kind == 1 ? write_ends(&index)
-                    : kind == 2 ? write_npy(&file)
-                                : write_llm_c(&file);
-    while (count--) put(&file, draw(3), 2);
+    for (int64_t count = writers[kind](kind < 2 ? &index : &file); count; count--)
+        put(&file, draw(3), 2);
     hr_token_bytes bytes = {.tokens = copy_of(file.data, file.size)};
-    if (kind == 0) bytes.megatron_index = copy_of(index.data, index.size);
-    if (kind == 1) bytes.datatrove_index = copy_of(index.data, index.size);
+    if (kind == 0) spoil(bytes.megatron_index = copy_of(index.data, index.size));
+    if (kind == 1) spoil(bytes.datatrove_index = copy_of(index.data, index.size));
     if (kind == 1) bytes.datatrove_metadata = copy_of("gpt2|2\n", 7);
-    spoil(kind == 0 ? bytes.megatron_index : kind == 1 ? bytes.datatrove_index : bytes.tokens);
+    if (kind > 1) spoil(bytes.tokens);
     try_files(bytes, HR_NO_TYPE);
 }
 

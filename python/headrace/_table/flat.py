@@ -44,7 +44,8 @@ class _Joined:
 
 
 def _with_bounds(batch: dict[str, Any]) -> dict[str, Any]:
-    if not hasattr(positions := batch.get("position_ids"), "shape") or len(positions) != 1:
+    positions: Any = batch.get("position_ids")
+    if not hasattr(positions, "shape") or len(positions) != 1:
         return batch
     is_tensor = not isinstance(positions, np.ndarray)
     plain = np.ascontiguousarray(positions.numpy() if is_tensor else positions, np.int64)

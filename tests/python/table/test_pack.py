@@ -330,6 +330,7 @@ def test_a_fork_does_not_make_the_table_that_a_cache_stands_for(tmp_path, monkey
         return table_of(SMALL)[1:].map(add_labels).pack(1).cache(tmp_path / "cache")
 
     monkeypatch.setattr(ordering, "window_rows", lambda _: 1)  # as if the table were large
+    CALLS.clear()
     prepare()
     CALLS.clear()
     assert len(list(torch.utils.data.DataLoader(prepare(), num_workers=1))) == 9
