@@ -9,6 +9,10 @@
 #include <immintrin.h>
 #include <string.h>
 
+enum {
+    WRITE_AHEAD = 512, /* numbers; the hardware's own prefetching stops at each page boundary */
+};
+
 static int64_t until_aligned(const int64_t *to, int64_t count) {
     int64_t head = (int64_t)(-(uintptr_t)to % sizeof(__m256i) / sizeof *to);
     return head < count ? head : count;
@@ -25,6 +29,7 @@ HR_AVX2 HR_ALWAYS_INLINE void widen(int64_t *to, const char *from, int64_t count
     int64_t at = until_aligned(to, count);
     hr_widen_plain(to, from, type, at);
     for (; at + 8 <= count; at += 8) {
+        __builtin_prefetch(to + at + WRITE_AHEAD, 1);
         _mm256_store_si256((__m256i *)(to + at), load_four(from + at * size, type));
         _mm256_store_si256((__m256i *)(to + at + 4), load_four(from + (at + 4) * size, type));
     }
@@ -45,6 +50,7 @@ HR_AVX2 void hr_count_up_avx2(int64_t *to, int64_t count) {
     __m256i first = _mm256_setr_epi64x(at, at + 1, at + 2, at + 3);
     for (; at + 8 <= count; at += 8) {
         __m256i second = _mm256_add_epi64(first, _mm256_set1_epi64x(4));
+        __builtin_prefetch(to + at + WRITE_AHEAD, 1);
         _mm256_store_si256((__m256i *)(to + at), first);
         _mm256_store_si256((__m256i *)(to + at + 4), second);
         first = _mm256_add_epi64(first, _mm256_set1_epi64x(8));
