@@ -299,3 +299,39 @@ def test_sparse_batches_are_torchs_csr(table):
     batches = list(hr.DataLoader(table.with_fields(X=hr.Sparse()), 500, True, num_workers=2))
     assert {batch["X"].layout for batch in batches} == {torch.sparse_csr}
     assert_epoch([batch | {"X": batch["X"].to_dense()} for batch in batches], CELLS, RAW)
+
+
+def test_a_mask_chooses_among_the_genes_of_var_or_of_the_query(uri, table):
+    mask = table.var["length"] % 30 == 0
+    for given in (mask, mask[::-1], mask.to_numpy(), mask.tolist()):
+        chosen = hr.read_soma(uri, layer="raw", genes=given, obs_ids=CELLS[:50])
+        assert_table(chosen, CELLS[:50], GENES[::3], RAW[:50, ::3])
+    with tiledbsoma.open(uri) as experiment, query_of(experiment, genes="length < 20") as query:
+        assert list(hr.read_soma(query, layer="raw", genes=[False, True]).var.index) == ["E1"]
+        with pytest.raises(hr.DataError, match="has 30 values, but .* has 2 genes"):
+            hr.read_soma(query, layer="raw", genes=mask.to_numpy())
+
+
+def test_layers_and_obsm_are_columns_of_the_chosen_cells(tmp_path):
+    uri = write(tmp_path / "more", CELLS[:60], GENES, {"raw": RAW[:60], "full": RAW[:60] + 1})
+    embedding = np.random.default_rng(0).normal(size=(CELLS[59] + 1, 4)).round()
+    with tiledbsoma.open(uri, "w") as experiment:
+        obsm = experiment.ms["RNA"].add_new_collection("obsm")
+        options = {"type": pa.float64(), "shape": embedding.shape}
+        dense = obsm.add_new_dense_ndarray("dense", **options)
+        dense.write((slice(None), slice(None)), pa.Tensor.from_numpy(embedding))
+        sparse = obsm.add_new_sparse_ndarray("sparse", **options).uri
+    write_entries(sparse, *embedding.nonzero(), embedding[embedding != 0])
+    options = {"layer": "raw", "obs_ids": CELLS[3:60:2], "genes": ["E7", "E2"]}
+    table = hr.read_soma(uri, layers="full", obsm=["dense", "sparse"], **options)
+    table = pickle.loads(pickle.dumps(table)).with_fields(full=hr.Sparse())
+    for batch in hr.Loader(table, 10, shuffle=True, num_workers=2):
+        ids = batch["soma_joinid"]
+        np.testing.assert_array_equal(batch["X"], RAW[np.searchsorted(CELLS, ids)][:, [7, 2]])
+        np.testing.assert_array_equal(batch["full"].toarray(), batch["X"] + 1)
+        np.testing.assert_array_equal(batch["dense"], embedding[ids])
+        np.testing.assert_array_equal(batch["sparse"], embedding[ids])
+    with pytest.raises(hr.DataError, match=r"no obsm 'umap'; it has \['dense', 'sparse'\]"):
+        hr.read_soma(uri, layer="raw", obsm="umap")
+    with pytest.raises(hr.DataError, match=r"no layer 'counts'; it has \['full', 'raw'\]"):
+        hr.read_soma(uri, layer="raw", layers="counts")

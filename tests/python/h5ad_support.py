@@ -23,15 +23,23 @@ def names(prefix, count):
     return [f"{prefix}{number}" for number in range(count)]
 
 
-def write(path, matrix, obs=None, var=None, genes=None, compression=None, **more):
+def cells(matrix, obs=None, var=None, genes=None, prefix="c", **more):
     rows, columns = matrix.shape
     with warnings.catch_warnings(action="ignore"):  # of names that come twice
-        obs = pd.DataFrame(obs or {}, pd.Index(names(path.stem, rows), object))
+        obs = pd.DataFrame(obs or {}, pd.Index(names(prefix, rows), object))
         var = pd.DataFrame(var or {}, list(genes or names("g", columns)))
-        data = anndata.AnnData(matrix, obs, var, **more)
+        return anndata.AnnData(matrix, obs, var, **more)
+
+
+def save(path, data, compression=None):
+    with warnings.catch_warnings(action="ignore"):
         options = {"compression": compression, "convert_strings_to_categoricals": False}
         anndata.io.write_h5ad(path, data, **options)
     return path
+
+
+def write(path, matrix, obs=None, var=None, genes=None, compression=None, **more):
+    return save(path, cells(matrix, obs, var, genes, path.stem, **more), compression)
 
 
 def records(**columns):
@@ -81,13 +89,13 @@ def whole(table, **options):
     return batch
 
 
-def matrix_of(table):
-    return whole(table.select("X").with_fields(X=hr.Dense("float64")))["X"]
+def matrix_of(table, name="X"):
+    return whole(table.select(name).with_fields(**{name: hr.Dense("float64")}))[name]
 
 
-def assert_holds(table, matrix):
+def assert_holds(table, matrix, name="X"):
     """Both as a whole, and when scattered rows are read."""
     expected = as_dense(matrix)
-    np.testing.assert_array_equal(matrix_of(table), expected)
+    np.testing.assert_array_equal(matrix_of(table, name), expected)
     some = np.random.default_rng(0).integers(0, len(table), 20)
-    np.testing.assert_array_equal(matrix_of(table.take(some)), expected[some])
+    np.testing.assert_array_equal(matrix_of(table.take(some), name), expected[some])

@@ -73,7 +73,8 @@ class ArrayMatrix(Matrix):
         """Keeps these of the columns that it has now. -1 gives an empty column."""
         if columns is not None:
             earlier = self._columns
-            self._columns = columns if earlier is None else np.append(earlier, -1)[columns]
+            columns = columns if earlier is None else np.append(earlier, -1)[columns]
+            self._columns = np.ascontiguousarray(columns, np.int64)
             self.width = len(columns)
 
     def choose(self, dtype: np.dtype[Any]) -> None:

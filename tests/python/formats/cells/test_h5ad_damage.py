@@ -97,6 +97,16 @@ def test_an_index_out_of_range_names_its_row(path, index, genes):
         matrix_of(hr.read_h5ad(path, genes=genes))
 
 
+@pytest.mark.parametrize(
+    ("index_type", "index"), [("uint16", 23), ("int32", 23), ("int32", -1), ("int32", 2**16 + 1)]
+)
+def test_so_does_one_of_a_narrower_type(path, index_type, index):
+    write_by_hand(path, MATRIX, index_type=index_type)
+    change(path, "X/indices", MATRIX.indptr[99], index)
+    with pytest.raises(hr.DataError, match=rf"bad.h5ad, X, row 99: its index {index} is out of"):
+        matrix_of(hr.read_h5ad(path))
+
+
 def test_in_csc_it_names_its_column(path):
     write_by_hand(path, MATRIX.tocsc())
     change(path, "X/indices", MATRIX.tocsc().indptr[9], 150)

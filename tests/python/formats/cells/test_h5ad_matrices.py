@@ -1,11 +1,13 @@
 """Every way in which an h5ad file stores its matrix."""
 
 import pickle
+import struct
 import zlib
 
 import anndata
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy.sparse import csc_matrix, csr_matrix
 
@@ -215,3 +217,20 @@ def test_a_file_that_anndata_has_open_can_be_read(path):
     assert_holds(hr.read_h5ad(path), counts())
     np.testing.assert_array_equal(as_dense(backed.X[:]), counts())
     backed.file.close()
+
+
+@pytest.mark.parametrize("number", [32001, 32015], ids=["Blosc", "zstd"])
+def test_the_usual_plugins_filters_need_no_plugin(path, number):
+    def encode(chunk):
+        if number == 32015:
+            return pa.compress(chunk, "zstd", asbytes=True)
+        flags, size = 2, chunk.nbytes  # a Blosc frame whose bytes are copied as they are
+        return struct.pack("<4B3I", 2, 1, flags, 4, size, size, size + 16) + chunk.tobytes()
+
+    with h5py.File(path, "w") as root:
+        put_names(root, 150, 23)
+        options = {"chunks": (50, 23), "compression": number, "allow_unknown_filter": True}
+        matrix = root.create_dataset("X", (150, 23), "float32", **options)
+        for first in range(0, 150, 50):
+            matrix.id.write_direct_chunk((first, 0), encode(counts()[first : first + 50]))
+    assert_holds(hr.read_h5ad(path), counts())
