@@ -113,7 +113,12 @@ def join(
     frame, matrices = _choose_genes(parts, genes), _matrices(parts)
     columns = {n: _as_column(each, is_obsm=n in parts[0].obsm) for n, each in matrices.items()}
     cells = [
-        Cells({name: each[number] for name, each in columns.items()}, own, part.rows)
+        Cells(
+            {name: each[number] for name, each in columns.items()},
+            own,
+            part.rows,
+            is_shuffled=part.is_shuffled,
+        )
         for number, (part, own) in enumerate(zip(parts, _annotations(parts, obs), strict=True))
     ]
     has_files = any(each.tree for column in matrices.values() for each in column)

@@ -13,6 +13,7 @@ from headrace._formats.cells.array_matrices import ArrayMatrix
 from headrace._formats.cells.column_choice import Choice
 from headrace._io.files import File
 from headrace._table.storage import Positions
+from headrace._table.values.arrays import combined
 from headrace._table.var import MATRIX
 
 OBS_NAME = "obs_name"
@@ -25,6 +26,7 @@ class Source(abc.ABC):
     name: str
     file: File | None = None
     rows: Positions | None = None  # for a view: the row of each of its cells in the matrices
+    is_shuffled = False  # when it was written
 
     @abc.abstractmethod
     def has(self, path: str) -> bool: ...
@@ -58,6 +60,7 @@ class Part(NamedTuple):
     layer_genes: pd.Index | None  # if they are not those of `var`, which is raw's
     matrices: dict[str, ArrayMatrix]  # X and the layers, by column
     obsm: dict[str, Any]
+    is_shuffled: bool
 
     @property
     def length(self) -> int:
@@ -96,7 +99,7 @@ def scan(source: Source, layer: str | None, choice: Choice) -> Part:
     """Reads the annotations, and locates the matrices."""
     frame, present = source.obs(choice.obs)
     obs = {name: annotations.from_series(frame[name]) for name in choice.obs if name in present}
-    obs[OBS_NAME] = pa.array(frame.index.astype(str), pa.large_string())
+    obs[OBS_NAME] = combined(pa.array(frame.index.astype(str), pa.large_string()))
     is_raw = layer == RAW and source.has(RAW)
     genes = source.var(is_raw=is_raw)
     layer_genes = source.var(is_raw=False).index if is_raw and choice.layers else None
@@ -106,5 +109,14 @@ def scan(source: Source, layer: str | None, choice: Choice) -> Part:
         matrices[name] = _matrix(source, f"layers/{key}", len(frame), width)
     obsm = {name: _obsm(source, key, len(frame)) for name, key in choice.obsm.items()}
     return Part(
-        source.name, source.file, source.rows, obs, present, genes, layer_genes, matrices, obsm
+        source.name,
+        source.file,
+        source.rows,
+        obs,
+        present,
+        genes,
+        layer_genes,
+        matrices,
+        obsm,
+        source.is_shuffled,
     )

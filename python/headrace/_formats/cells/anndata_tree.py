@@ -52,6 +52,7 @@ class TreeSource(Source):
         self._prefix = within and f"{within}/"
         self._nodes: dict[str, Node] = {}
         self.file = tree.file
+        self.is_shuffled = _encoding(root) == "annbatch-preshuffled"
         self.name = f"{tree.file.name}/{within}" if within else tree.file.name
 
     def _node(self, path: str) -> Node:

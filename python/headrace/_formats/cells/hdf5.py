@@ -13,6 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace._errors import DataError
+from headrace._formats.cells.hdf5_remote import MetadataReader
 from headrace._formats.cells.stored import (
     BLOSC,
     DEFLATED,
@@ -23,7 +24,7 @@ from headrace._formats.cells.stored import (
     type_number,
 )
 from headrace._formats.cells.tree import Array, Node, RowSpans, Tree, UnreadableError, number_type
-from headrace._io import forks
+from headrace._io import forks, prefetch
 from headrace._io.files import File, Range
 
 _FILTERS = {
@@ -139,18 +140,18 @@ class _Located(_Dataset):
         numbers = np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
         return numbers, (spans.repeat(counts, axis=0) - numbers[:, None] * height).clip(0, height)
 
-    def _byte_spans(self, spans: RowSpans) -> list[tuple[int, int]]:
+    def remote_ranges(self, spans: RowSpans) -> list[Range]:
         numbers, within = self._by_chunk(spans)
         offsets, sizes, _ = self._chunks[numbers].reshape(-1, 3).T
         parts = within.T * self._row_bytes if self._reads_parts else (0, sizes)
         starts, ends = ((offsets + each)[sizes > 0].tolist() for each in parts)
-        return list(zip(starts, ends, strict=True))
+        return [Range(self._file, *each) for each in zip(starts, ends, strict=True)]
 
-    def remote_ranges(self, spans: RowSpans) -> list[Range]:
-        return [Range(self._file, *each) for each in self._byte_spans(spans)]
-
-    def _open_remote(self, spans: RowSpans) -> contextlib.AbstractContextManager[pa.NativeFile]:
-        return self._file.open(self._byte_spans(spans))
+    @contextlib.contextmanager
+    def _open_remote(self, spans: RowSpans) -> Iterator[pa.NativeFile]:
+        ranges = self.remote_ranges(spans)
+        with prefetch.fetching(ranges), self._file.open([each[1:] for each in ranges]) as opened:
+            yield opened
 
 
 class _ForC(_Located):
@@ -226,7 +227,10 @@ class Hdf5Tree(Tree):
     def open(self) -> Iterator[Node]:
         _register_plugins()
         with contextlib.ExitStack() as stack:
-            source = self.file.name if self.file.is_local else stack.enter_context(self.file.open())
+            source: Any = self.file.name
+            if not self.file.is_local:
+                opened = stack.enter_context(self.file.open())
+                source = stack.enter_context(MetadataReader(self.file, opened))
             yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
 
     def array(self, root: Node, name: str) -> Array:

@@ -94,6 +94,8 @@ class Cells(Storage):
         matrices: Mapping[str, Matrix],
         obs: pa.RecordBatch,
         rows: Positions | None = None,
+        *,
+        is_shuffled: bool = False,
     ) -> None:
         load_rows = min((each.load_rows for each in matrices.values()), default=max(len(obs), 1))
         starts = np.append(np.arange(0, len(obs), load_rows), len(obs))
@@ -102,6 +104,11 @@ class Cells(Storage):
         self._matrices = dict(matrices)
         self._obs = obs
         self._rows = rows
+        self._is_shuffled = is_shuffled
+
+    @property
+    def is_shuffled(self) -> bool:
+        return self._is_shuffled
 
     def _of_obs(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self._matrices]

@@ -242,3 +242,11 @@ def test_values_that_arrow_has_no_type_for_become_text():
         "mixed": ["2", "b", None],
         "objects": ["1", "a", None],
     }
+
+
+def test_names_may_be_arrow_strings_in_pieces_as_in_pandas_3():
+    data = cells(VALUES[:3])
+    pieces = pd.arrays.ArrowStringArray(pa.chunked_array([["b"], ["a", "c"]]))
+    data.obs = pd.DataFrame({"text": pieces}, pd.Index(pieces))
+    batch = whole(hr.read_anndata(data, obs="text"))
+    assert (batch["obs_name"], batch["text"].tolist()) == (["b", "a", "c"], [1, 0, 2])

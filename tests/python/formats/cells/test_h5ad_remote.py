@@ -64,12 +64,26 @@ def test_an_epoch_fetches_the_matrix_once_in_a_few_requests(server, storage):
 
 @pytest.mark.parametrize("has_loader", [True, False])
 def test_the_parts_of_a_load_are_fetched_at_the_same_time(server, has_loader):
-    some = read(server, csr_matrix(VALUES)).take([10, 1000, 2000])
+    some = read(server, csr_matrix(VALUES)).take([500, 1000, 1500])
     together = threading.Barrier(6, timeout=20)  # the indices and the values of each row
     server.fault = lambda request: None if together.wait() >= 0 else 500
     rows = matrix_of(some) if has_loader else [row["X"] for row in some.__getitems__(range(3))]
-    np.testing.assert_array_equal(rows, VALUES[[10, 1000, 2000]])
+    np.testing.assert_array_equal(rows, VALUES[[500, 1000, 1500]])
     assert len(server.requests) == 6
+
+
+def test_so_are_the_nodes_of_a_chunk_index(server):
+    write_by_hand(server.folder / "a.h5ad", VALUES, chunks=(8, 300))  # in five leaves
+    together, met = threading.Barrier(5, timeout=20), []
+
+    def hold_leaves(request):
+        first, last = map(int, (request.range or "0-0").removeprefix("bytes=").split("-"))
+        if last + 1 - first == 2616:
+            met.append(together.wait())
+
+    server.fault = hold_leaves
+    assert_holds(hr.read_h5ad(f"{server.url}/a.h5ad"), VALUES)
+    assert sorted(met) == list(range(5))
 
 
 @pytest.mark.filterwarnings("ignore:.*by column:RuntimeWarning")
