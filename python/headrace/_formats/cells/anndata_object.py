@@ -90,6 +90,10 @@ class ObjectSource(Source):
 
     def var(self, *, is_raw: bool) -> pd.DataFrame:
         frame = pd.DataFrame(self._base.raw.var if is_raw else self._data.var, copy=True)
+        for name, column in frame.select_dtypes([object, "category"]).items():
+            kind = pd.api.types.infer_dtype(column.dropna().astype(object))
+            if kind.startswith(("mixed", "interval")):
+                frame[name] = column.astype(object).map(str, na_action="ignore")  # for Arrow
         return frame.set_axis(frame.index.astype(str))
 
     def _in_memory(self, path: str) -> ArrayMatrix:

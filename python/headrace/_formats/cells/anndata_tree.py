@@ -15,7 +15,7 @@ from headrace._formats.cells.anndata_source import RAW, Source
 from headrace._formats.cells.array_matrices import ArrayMatrix, CscMatrix, CsrMatrix, DenseMatrix
 from headrace._formats.cells.tree import Array, Node, Tree, is_array
 
-_SPARSE = {"csr": CsrMatrix, "csc": CscMatrix}
+_SPARSE: dict[str, type[CsrMatrix]] = {"csr": CsrMatrix, "csc": CscMatrix}
 _DATASET = re.compile(r"dataset_(\d+)")  # a group in a collection of annbatch's
 
 

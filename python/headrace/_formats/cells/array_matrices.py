@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,7 +35,7 @@ class InMemory(Array):
         def read(first: int, count: int) -> NDArray[Any]:
             return np.ascontiguousarray(self._values[first : first + count], self.dtype)
 
-        yield Stored(type_number(self.dtype), *(*self.shape, 1)[:2], read=read)
+        yield Stored(type_number(self.dtype), self.shape[0], math.prod(self.shape[1:]), read=read)
 
     def identity(self) -> Any:
         return self._values
@@ -63,7 +64,7 @@ class ArrayMatrix(Matrix):
     ) -> None:
         self.tree, self.name, self.shape, self._arrays = tree, name, shape, arrays
         self.dtype = arrays[-1].dtype
-        self.entries = int(np.prod(arrays[-1].shape, dtype=object))  # at most
+        self.entries = math.prod(arrays[-1].shape)  # at most
         self.is_remote = tree is not None and not tree.file.is_local
         self.width = shape[1]
         self.decoded_rows = 1  # how many rows the average compressed chunk has

@@ -1,7 +1,7 @@
 """Choosing genes, and matching them between files by name."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ class Mask(NamedTuple):
         return np.flatnonzero(self.values)
 
 
-Genes = Mask | pd.Index | str | None
+Genes: TypeAlias = Mask | pd.Index | str | None
 
 
 def _as_mask(values: NDArray[np.bool_], index: pd.Index | None) -> Mask:

@@ -102,7 +102,7 @@ class _Dataset(Array):
         return self._file.identity()
 
     def _stored(self, **source: Any) -> Stored:
-        return Stored(type_number(self.dtype), *(*self.shape, 1)[:2], **source)
+        return Stored(type_number(self.dtype), self.shape[0], math.prod(self.shape[1:]), **source)
 
     @contextlib.contextmanager
     def open(self, spans: RowSpans) -> Iterator[Stored]:

@@ -236,7 +236,8 @@ def test_values_that_arrow_has_no_type_for_become_text():
         "mixed": pd.Categorical([2, "b", None], ["b", 2]),
         "objects": np.array([1, "a", None], object),
     }
-    table = hr.read_anndata(cells(VALUES[:3], obs), obs=obs)
+    table = hr.read_anndata(cells(VALUES[:3, :3], obs, obs), obs=obs)
+    assert list(table.var["mixed"][:2]) == ["2", "b"]
     assert pa.table(table.select(obs)).to_pydict() == {
         "bin": ["(0, 5]", "(5, 10]", "(0, 5]"],
         "mixed": ["2", "b", None],
