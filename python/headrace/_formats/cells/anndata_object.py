@@ -26,7 +26,7 @@ _NOT_IN_MEMORY = "pass the path of its file or store instead, or call to_memory(
 def _positions(index: Any, count: int) -> Positions | None:
     """None stands for all, in order."""
     everything = np.arange(count)
-    chosen: Positions = everything[index].reshape(-1)
+    chosen: Positions = everything[index if isinstance(index, slice) else np.ravel(index)]
     return None if np.array_equal(chosen, everything) else chosen
 
 

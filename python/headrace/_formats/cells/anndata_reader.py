@@ -37,7 +37,9 @@ def _tree_of(file: File) -> Tree:
 def _scan_files(files: Sequence[File], layer: str | None, choice: Choice) -> Iterator[Part]:
     def scan_tree(tree: Tree) -> list[Part]:
         with tree.open() as root:
-            return [scan(each, layer, choice) for each in anndata_tree.sources_in(tree, root)]
+            sources = anndata_tree.sources_in(tree, root)
+            same = [tree.file] * len(sources)  # those of a remote collection are read together
+            return list(map_files(same, lambda number: scan(sources[number], layer, choice)))
 
     def scan_file(number: int) -> list[Part]:
         tree = _tree_of(files[number])
