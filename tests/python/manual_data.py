@@ -73,7 +73,10 @@ def _cells():
         "tissue": pd.Categorical(np.resize(["lung", "blood"], ROWS)),
     }
     frame = pd.DataFrame(obs, pd.Index(h5ad_support.names("cell", ROWS), object))
-    return anndata.AnnData(scipy.sparse.csr_matrix(h5ad_support.counts(ROWS)), frame)
+    counts = scipy.sparse.csr_matrix(h5ad_support.counts(ROWS))
+    var = {"highly_variable": np.arange(counts.shape[1]) % 2 == 0}
+    more = {"layers": {"counts": counts}, "obsm": {"X_pca": np.ones((ROWS, 2), "float32")}}
+    return anndata.AnnData(counts, frame, var, **more)
 
 
 def _write_h5ad(path):

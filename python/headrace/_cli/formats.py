@@ -12,12 +12,13 @@ from headrace._formats import pixeltable
 from headrace._formats.tar import paths
 from headrace._formats.tar.reader import TAR
 from headrace._formats.tar.scan import has_tar_magic
-from headrace._io import files, finder, stores
+from headrace._io import files, finder, stores, zarr_stores
 
 SAMPLED_FILES = 1000
 CLEAR_SHARE = 0.8  # of the bytes; the rest are stray files
 
 _DESCRIPTION = re.compile(r"\.json$|(^|/)metadata\.\w+$")  # files that describe other data
+_ZARR = (".zarr", ".zarr.zip")
 _SUFFIXES = {
     "parquet": finder.PARQUET.suffixes,
     "arrow": finder.ARROW.suffixes,
@@ -28,6 +29,7 @@ _SUFFIXES = {
     "tar": TAR.suffixes,
 }
 _MARKER_FILES = {
+    "anndata": zarr_stores.GROUP_FILES,
     "soma": ("__group", "__tiledb_group.tdb", "__schema"),
     "pixeltable": (pixeltable.TYPES_FILE,),
 }
@@ -66,16 +68,31 @@ def _by_size(where: str, found: Iterable[tuple[str, int]]) -> str | None:
     return None
 
 
+def _is_hidden(path: str) -> bool:
+    """A group of Zarr's version 2 has no file but a hidden one."""
+    return any(map(stores.is_hidden, path.removesuffix(".zgroup").split("/")))
+
+
+def _has_zarr(paths: Iterable[str]) -> bool:
+    """Whether any is a Zarr store, or is in one. Its many files would outweigh any others."""
+    parts = (part for path in paths for part in path.lower().split("/"))
+    return any(part.endswith(_ZARR) or part in zarr_stores.GROUP_FILES for part in parts)
+
+
 def _of_folder(store: stores.Store, key: str) -> str | None:
     names = {posixpath.basename(entry.key) for entry in store.children(key)}
     if kinds := [kind for kind, markers in _MARKER_FILES.items() if names.intersection(markers)]:
         return kinds[0]
+    if _has_zarr(name for name in names if not stores.is_hidden(name)):
+        return "anndata"
     visible = (
         entry
         for entry in store.descendants(key)
-        if not (entry.is_folder or any(map(stores.is_hidden, entry.key[len(key) :].split("/"))))
+        if not (entry.is_folder or _is_hidden(entry.key[len(key) :]))
     )
     found = list(itertools.islice(visible, len(names) + SAMPLED_FILES))
+    if _has_zarr(entry.key[len(key) :] for entry in found):
+        return "anndata"
     if kind := _by_size(store.name(key), ((entry.key, entry.size) for entry in found)):
         return kind
     largest = max(found, key=lambda entry: entry.size, default=None)
@@ -83,8 +100,11 @@ def _of_folder(store: stores.Store, key: str) -> str | None:
 
 
 def _of_files(where: str, found: list[files.File]) -> str | None:
+    if _has_zarr("/".join([*file.folders, file.basename]) for file in found):
+        return "anndata"
     if len(found) == 1:
         kind = _by_content(found[0]) or _by_name(found[0].name)
+        kind = kind or ("anndata" if zarr_stores.is_zarr(found[0]) else None)
     else:
         kind = _by_size(where, ((f.name, f.size) for f in found)) or _by_content(found[0])
     if kind == "images":
@@ -97,6 +117,8 @@ def detect(path: str, storage_options: dict[str, Any]) -> str:
         return "tar"  # no other reader expands braces
     store, key = stores.locate(path, storage_options)
     where = store.name(key)  # without a URL's secrets
+    if _has_zarr([posixpath.basename(where.rstrip("/"))]):  # a web server shows no folders
+        return "anndata"
     try:
         is_folder = store.entry(key).is_folder
     except files.READ_ERRORS:  # it may be a pattern; if not, the finder will say what is wrong
