@@ -26,7 +26,7 @@ _NOT_IN_MEMORY = "pass the path of its file or store instead, or call to_memory(
 def _positions(index: Any, count: int) -> Positions | None:
     """None stands for all, in order."""
     everything = np.arange(count)
-    chosen: Positions = everything[index].reshape(-1)
+    chosen: Positions = everything[index if isinstance(index, slice) else np.ravel(index)]
     return None if np.array_equal(chosen, everything) else chosen
 
 
@@ -90,6 +90,10 @@ class ObjectSource(Source):
 
     def var(self, *, is_raw: bool) -> pd.DataFrame:
         frame = pd.DataFrame(self._base.raw.var if is_raw else self._data.var, copy=True)
+        for name, column in frame.select_dtypes([object, "category"]).items():
+            kind = pd.api.types.infer_dtype(column.dropna().astype(object))
+            if kind.startswith(("mixed", "interval")):
+                frame[name] = column.astype(object).map(str, na_action="ignore")  # for Arrow
         return frame.set_axis(frame.index.astype(str))
 
     def _in_memory(self, path: str) -> ArrayMatrix:

@@ -15,7 +15,7 @@ from headrace._formats.cells.anndata_source import RAW, Source
 from headrace._formats.cells.array_matrices import ArrayMatrix, CscMatrix, CsrMatrix, DenseMatrix
 from headrace._formats.cells.tree import Array, Node, Tree, is_array
 
-_SPARSE = {"csr": CsrMatrix, "csc": CscMatrix}
+_SPARSE: dict[str, type[CsrMatrix]] = {"csr": CsrMatrix, "csc": CscMatrix}
 _DATASET = re.compile(r"dataset_(\d+)")  # a group in a collection of annbatch's
 
 
@@ -52,6 +52,7 @@ class TreeSource(Source):
         self._prefix = within and f"{within}/"
         self._nodes: dict[str, Node] = {}
         self.file = tree.file
+        self.is_shuffled = _encoding(root) == "annbatch-preshuffled"
         self.name = f"{tree.file.name}/{within}" if within else tree.file.name
 
     def _node(self, path: str) -> Node:
