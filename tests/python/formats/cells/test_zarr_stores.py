@@ -67,6 +67,15 @@ def test_a_collection_is_read_in_the_order_of_its_numbers(tmp_path):
     assert_holds(hr.read_anndata(tmp_path / "dataset_2"), VALUES[25:40])
 
 
+def test_a_store_that_was_shuffled_when_it_was_written_has_a_smaller_window(tmp_path, stores):
+    root = zarr.create_group(tmp_path, attributes={"encoding-type": "annbatch-preshuffled"})
+    put_cells(root.create_group("dataset_0"), VALUES)
+    shuffled, mixed = hr.read_anndata(tmp_path), hr.read_anndata([tmp_path, stores["v2"]])
+    tables = [shuffled.select("X").take(range(50)), mixed]
+    windows = [hr.Loader(table, 10, shuffle=True).state_dict()["window_rows"] for table in tables]
+    assert windows == [32_768, 65_536]
+
+
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_zip_has_the_store_at_its_top_or_in_a_folder(tmp_path, stores, layout, method):
