@@ -29,7 +29,7 @@ PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.
 
 .PHONY: demo test test-c test-python test-integration test-install test-vision test-oldest \
         test-newest sanitize soak gauntlet bench bench-datasets bench-tables bench-json \
-        bench-stores bench-cells bench-images bench-tar \
+        bench-stores bench-cells bench-images bench-tar bench-tokens \
         lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
@@ -84,7 +84,8 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: bench-datasets bench-tables bench-json bench-stores bench-cells bench-images bench-tar
+bench: bench-datasets bench-tables bench-json bench-stores bench-cells bench-images bench-tar \
+       bench-tokens
 	python bench/chart.py
 
 bench-datasets: $(VENV)/.headrace
@@ -109,6 +110,9 @@ bench-images: $(PEERS)/.headrace
 
 bench-tar: $(PEERS)/.headrace
 	$(PEERS)/bin/python bench/tar.py
+
+bench-tokens: $(PEERS)/.headrace
+	$(PEERS)/bin/python bench/tokens.py
 
 # The fault scenarios, against any loader: make gauntlet LOADER=torch.utils.data:DataLoader
 LOADER ?= headrace:DataLoader

@@ -25,6 +25,11 @@ GROUPS = {
         "dino, torchvision": ("DINOv2's ten crops", "torchvision"),
         "tar, webdataset": ("Tar shards", "webdataset"),
     },
+    "Packed tokens": {
+        "tokens, NumPy memmap": ("Rows of 2,048", "a NumPy memmap in PyTorch"),
+        "tokens, Megatron": ("Rows of 2,048", "Megatron"),
+        "tokens, Grain": ("Rows of 2,048", "Grain"),
+    },
     "Synthetic datasets": {
         "records": ("Dicts of small arrays", "PyTorch"),
         "frames": ("Batches of 38 MB", "PyTorch"),

@@ -2,9 +2,10 @@
 
 import collections
 import itertools
+import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from headrace._cli.failures import CommandError
@@ -12,6 +13,7 @@ from headrace._formats import pixeltable
 from headrace._formats.tar import paths
 from headrace._formats.tar.reader import TAR
 from headrace._formats.tar.scan import has_tar_magic
+from headrace._formats.tokens import TOKENS
 from headrace._io import files, finder, stores
 
 SAMPLED_FILES = 1000
@@ -48,13 +50,17 @@ def _by_content(file: files.File) -> str | None:
     if has_tar_magic(head):  # its first bytes are a name, which may look like any other magic
         return "tar"
     kind = next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
+    if kind in (None, "jsonl") and file.name.endswith(TOKENS.suffixes):  # any bytes may be tokens
+        return "tokens"
     return None if kind == "jsonl" and _by_name(file.name) == "csv" else kind
 
 
-def _by_size(where: str, found: Iterable[tuple[str, int]]) -> str | None:
+def _by_size(where: str, found: Sequence[tuple[str, int]]) -> str | None:
     """Returns the format that has nearly all the bytes. `found` has file names and sizes."""
     known = [(name, max(size, 1)) for name, size in found if _by_name(name)]
     data = [each for each in known if not _DESCRIPTION.search(each[0])]
+    if not data and any(name.endswith(TOKENS.suffixes) for name, _ in found):
+        return None  # names like these are too common to count beside other data
     weights: collections.Counter[str | None] = collections.Counter()
     for name, size in data or known:
         weights[_by_name(name)] += size
@@ -76,7 +82,7 @@ def _of_folder(store: stores.Store, key: str) -> str | None:
         if not (entry.is_folder or any(map(stores.is_hidden, entry.key[len(key) :].split("/"))))
     )
     found = list(itertools.islice(visible, len(names) + SAMPLED_FILES))
-    if kind := _by_size(store.name(key), ((entry.key, entry.size) for entry in found)):
+    if kind := _by_size(store.name(key), [(entry.key, entry.size) for entry in found]):
         return kind
     largest = max(found, key=lambda entry: entry.size, default=None)
     return largest and _by_content(files.File(store, largest))
@@ -86,7 +92,8 @@ def _of_files(where: str, found: list[files.File]) -> str | None:
     if len(found) == 1:
         kind = _by_content(found[0]) or _by_name(found[0].name)
     else:
-        kind = _by_size(where, ((f.name, f.size) for f in found)) or _by_content(found[0])
+        largest = max(found, key=lambda file: file.size)
+        kind = _by_size(where, [(f.name, f.size) for f in found]) or _by_content(largest)
     if kind == "images":
         raise CommandError(f"images are read by the folder, and {where} is not one")
     return kind
@@ -96,6 +103,8 @@ def detect(path: str, storage_options: dict[str, Any]) -> str:
     if isinstance(named := paths.expanded(path), list) and _by_name(named[0]) == "tar":
         return "tar"  # no other reader expands braces
     store, key = stores.locate(path, storage_options)
+    if isinstance(store, stores.Local) and not os.path.isfile(key) and os.path.isfile(f"{key}.idx"):
+        return "tokens"  # Megatron's prefix
     where = store.name(key)  # without a URL's secrets
     try:
         is_folder = store.entry(key).is_folder

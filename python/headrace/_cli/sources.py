@@ -8,7 +8,18 @@ from typing import Any
 import headrace
 from headrace._cli.failures import CommandError
 
-FORMATS = ("arrow", "csv", "h5ad", "images", "jsonl", "parquet", "pixeltable", "soma", "tar")
+FORMATS = (
+    "arrow",
+    "csv",
+    "h5ad",
+    "images",
+    "jsonl",
+    "parquet",
+    "pixeltable",
+    "soma",
+    "tar",
+    "tokens",
+)
 _IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
@@ -36,6 +47,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--raw", type=_names, metavar="A,B", help="of tar: columns to leave as bytes"
     )
     group.add_argument("--split", metavar="NAME", help="such as train; all joins them")
+    group.add_argument("--dtype", help="of token files without a header, such as uint16")
+    group.add_argument("--eos", type=int, metavar="N", help="of token files: ends each document")
     group.add_argument("--layer", help="of h5ad (default: X) or SOMA (default: the only one)")
     group.add_argument("--obs", type=_names, metavar="A,B", help="obs columns of h5ad or SOMA")
     group.add_argument("--measurement", help="of SOMA (default: RNA)")
@@ -65,7 +78,7 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "headrace.T
     takes = inspect.signature(read).parameters
     given = {
         name: getattr(options, name)
-        for name in ("raw", "split", "layer", "obs", "measurement", "obs_filter")
+        for name in ("raw", "split", "dtype", "eos", "layer", "obs", "measurement", "obs_filter")
     }
     given = {name: value for name, value in given.items() if value is not None}
     if unfit := sorted(given.keys() - takes.keys()):

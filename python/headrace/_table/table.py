@@ -245,10 +245,10 @@ class Table(BaseTable):
             flatten: Whether a batch is one row without padding, with FlashAttention's keys.
         """
         how = packed.checked(length, column, pad, seed, split=split, shift=shift, flatten=flatten)
-        if files := packed.unread_files(self._step):
+        if files := packed.files_in_order(self._step, how):
             return Table(packed.Packed(files, how))
         if not self._step and packed.is_at_hand(self._storage, column):
-            return _packed(self, how)
+            return Table(packed.Packed(self._storage, how), _transform=self._transform)
         count = Step(_count_packed, self._step or self, how, is_costly=True)
         return _defer(None, _packed, self, how, count)
 
@@ -343,12 +343,11 @@ def _flat_mapped(table: Table, flat_map: FlatMap, summary: pa.RecordBatch) -> Ta
 
 
 def _count_packed(table: Table, how: packed.Options) -> pa.RecordBatch:
-    return pa.record_batch({"rows": [len(_packed(table, how))]})
+    return packed.count_rows(table._storage, how)
 
 
-def _packed(table: Table, how: packed.Options, count: pa.RecordBatch | None = None) -> Table:
-    storage = packed.Packed(table._storage, how, count and count["rows"][0].as_py())
-    return Table(storage, _transform=table._transform)
+def _packed(table: Table, how: packed.Options, count: pa.RecordBatch) -> Table:
+    return Table(packed.with_count(table._storage, how, count), _transform=table._transform)
 
 
 def _mask_by(table: Table, function: FilterFunction) -> pa.RecordBatch:
