@@ -19,7 +19,9 @@ FORMATS = (
     "pixeltable",
     "soma",
     "tar",
+    "tokens",
 )
+_CELL_OPTIONS = ("layer", "layers", "obs", "obsm", "measurement", "obs_filter")
 _IMAGE_MAGIC = (b"\xff\xd8\xff", b"\x89PNG", b"GIF8", b"II*\0", b"MM\0*")
 
 
@@ -47,6 +49,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--raw", type=_names, metavar="A,B", help="of tar: columns to leave as bytes"
     )
     group.add_argument("--split", metavar="NAME", help="such as train; all joins them")
+    group.add_argument("--dtype", help="of token files without a header, such as uint16")
+    group.add_argument("--eos", type=int, metavar="N", help="of token files: ends each document")
     group.add_argument("--layer", help="of AnnData (default: X) or SOMA (default: the only one)")
     group.add_argument("--obs", type=_names, metavar="A,B", help="obs columns of cells")
     group.add_argument("--obsm", type=_names, metavar="A,B", help="keys of the obsm of cells")
@@ -78,7 +82,7 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "headrace.T
     takes = inspect.signature(read).parameters
     given = {
         name: getattr(options, name)
-        for name in ("raw", "split", "layer", "layers", "obs", "obsm", "measurement", "obs_filter")
+        for name in ("raw", "split", "dtype", "eos", *_CELL_OPTIONS)
     }
     given = {name: value for name, value in given.items() if value is not None}
     if unfit := sorted(given.keys() - takes.keys()):
