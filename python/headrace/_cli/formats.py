@@ -2,9 +2,10 @@
 
 import collections
 import itertools
+import os
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from headrace._cli.failures import CommandError
@@ -12,6 +13,7 @@ from headrace._formats import pixeltable
 from headrace._formats.tar import paths
 from headrace._formats.tar.reader import TAR
 from headrace._formats.tar.scan import has_tar_magic
+from headrace._formats.tokens import TOKENS
 from headrace._io import files, finder, stores, zarr_stores
 
 SAMPLED_FILES = 1000
@@ -50,13 +52,17 @@ def _by_content(file: files.File) -> str | None:
     if has_tar_magic(head):  # its first bytes are a name, which may look like any other magic
         return "tar"
     kind = next((kind for kind, magic in _MAGIC.items() if head.startswith(magic)), None)
+    if kind in (None, "jsonl") and file.name.endswith(TOKENS.suffixes):  # any bytes may be tokens
+        return "tokens"
     return None if kind == "jsonl" and _by_name(file.name) == "csv" else kind
 
 
-def _by_size(where: str, found: Iterable[tuple[str, int]]) -> str | None:
+def _by_size(where: str, found: Sequence[tuple[str, int]]) -> str | None:
     """Returns the format that has nearly all the bytes. `found` has file names and sizes."""
     known = [(name, max(size, 1)) for name, size in found if _by_name(name)]
     data = [each for each in known if not _DESCRIPTION.search(each[0])]
+    if not data and any(name.endswith(TOKENS.suffixes) for name, _ in found):
+        return None  # names like these are too common to count beside other data
     weights: collections.Counter[str | None] = collections.Counter()
     for name, size in data or known:
         weights[_by_name(name)] += size
@@ -93,7 +99,7 @@ def _of_folder(store: stores.Store, key: str) -> str | None:
     found = list(itertools.islice(visible, len(names) + SAMPLED_FILES))
     if _has_zarr(entry.key[len(key) :] for entry in found):
         return "anndata"
-    if kind := _by_size(store.name(key), ((entry.key, entry.size) for entry in found)):
+    if kind := _by_size(store.name(key), [(entry.key, entry.size) for entry in found]):
         return kind
     largest = max(found, key=lambda entry: entry.size, default=None)
     return largest and _by_content(files.File(store, largest))
@@ -106,7 +112,8 @@ def _of_files(where: str, found: list[files.File]) -> str | None:
         kind = _by_content(found[0]) or _by_name(found[0].name)
         kind = kind or ("anndata" if zarr_stores.is_zarr(found[0]) else None)
     else:
-        kind = _by_size(where, ((f.name, f.size) for f in found)) or _by_content(found[0])
+        largest = max(found, key=lambda file: file.size)
+        kind = _by_size(where, [(f.name, f.size) for f in found]) or _by_content(largest)
     if kind == "images":
         raise CommandError(f"images are read by the folder, and {where} is not one")
     return kind
@@ -116,6 +123,8 @@ def detect(path: str, storage_options: dict[str, Any]) -> str:
     if isinstance(named := paths.expanded(path), list) and _by_name(named[0]) == "tar":
         return "tar"  # no other reader expands braces
     store, key = stores.locate(path, storage_options)
+    if isinstance(store, stores.Local) and not os.path.isfile(key) and os.path.isfile(f"{key}.idx"):
+        return "tokens"  # Megatron's prefix
     where = store.name(key)  # without a URL's secrets
     if _has_zarr([posixpath.basename(where.rstrip("/"))]):  # a web server shows no folders
         return "anndata"
