@@ -40,12 +40,24 @@ WINDOW_BLOCKS = 1024
 MAX_BLOCKS_BYTES = 1 << 30
 MAX_BLOCKS = 1 << 24  # per table; the plan stores a few numbers for each
 
+# Rows that were shuffled when they were written are mixed by fewer and longer blocks, of which less
+# is decoded in vain. annbatch advises a window of as many.
+SHUFFLED_BLOCK_ROWS = 128
+SHUFFLED_WINDOW_BLOCKS = 256
+
+
+def _default_blocks(storage: Storage) -> tuple[int, int]:
+    """The rows of a block, and the blocks of a window."""
+    if storage.is_shuffled:
+        return SHUFFLED_BLOCK_ROWS, SHUFFLED_WINDOW_BLOCKS
+    return BLOCK_ROWS, WINDOW_BLOCKS
+
 
 def chunk_starts(storage: Storage, block_rows: int = 0) -> Positions:
     """The first row of each chunk that a loader holds, followed by the number of rows."""
     if not storage.load_rows:
         return storage.starts
-    step = max(block_rows or BLOCK_ROWS, -(-len(storage) // MAX_BLOCKS))
+    step = max(block_rows or _default_blocks(storage)[0], -(-len(storage) // MAX_BLOCKS))
     return np.append(np.arange(0, len(storage), step), len(storage))
 
 
@@ -54,7 +66,8 @@ def window_rows(storage: Storage) -> int:
     names = storage.schema.names
     size = max(storage.row_bytes(names), 1)
     if storage.load_rows:
-        return BLOCK_ROWS * max(1, min(WINDOW_BLOCKS, int(MAX_BLOCKS_BYTES / size / BLOCK_ROWS)))
+        block, count = _default_blocks(storage)
+        return block * max(1, min(count, int(MAX_BLOCKS_BYTES / size / block)))
     largest = int(np.diff(storage.starts).max(initial=1))
     rows = min(WINDOW_CHUNKS * largest, MAX_WINDOW_BYTES / size, MAX_WINDOW_ROWS)
     # A block of several chunks is decoded in order, so only a few can be asked for in any order.
