@@ -16,6 +16,8 @@ typedef struct table_source {
     hr_source source;
     hr_table *table;
     hr_steps steps;
+    bool has_fields; /* or a choice of columns */
+    uint64_t flags;
     bool has_positions;
     hr_bytes positions;
     hr_bytes files; /* for each resident chunk, the hr_mapped_file * that it refers to, or NULL */
@@ -52,10 +54,9 @@ static hr_status load(void *state, const hr_task *task, hr_error *err) {
     return status;
 }
 
-static hr_status find_row(worker *self, const hr_task *task, int32_t position, hr_error *err) {
-    const table_source *source = self->source;
+static hr_status find_row(worker *self, const table_source *source, const hr_task *task,
+                          int64_t row, int32_t position, hr_error *err) {
     const hr_table *table = source->table;
-    int64_t row = hr_task_numbers(task, HR_ROWS)[position];
     if (row < 0 || row >= source->source.rows)
         return hr_fail(err, HR_DATA, "index %" PRId64 " is not in a table of %" PRId64 " rows", row,
                        source->source.rows);
@@ -116,7 +117,18 @@ static hr_status gather_guarded(worker *self, hr_error *err) {
     return files_status == HR_OK || status == HR_INTERRUPTED ? status : files_status;
 }
 
-static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+static hr_status find_row_of(worker *self, const hr_source *whole, const hr_task *task,
+                             int32_t position, hr_error *err) {
+    int64_t row = hr_task_numbers(task, HR_ROWS)[position];
+    if (!whole->mixture)
+        return find_row(self, (const table_source *)whole, task, row, position, err);
+    size_t i = hr_mixture_source_of(whole->mixture, row);
+    return find_row(self, (const table_source *)whole->parts[i], task,
+                    row - whole->mixture->sources[i].first_row, position, err);
+}
+
+hr_status hr_table_fill_from(void *state, const hr_source *whole, const hr_task *task,
+                             hr_writer *writer, hr_error *err) {
     worker *self = state;
     hr_gatherer *gatherer = &self->gatherer;
     size_t count = hr_task_count(task, HR_ROWS);
@@ -131,7 +143,7 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     self->guard.files.size = 0;
     bool omits = hr_task_count(task, HR_OMITTED) > 0;
     for (int32_t i = 0; i < (int32_t)count; i++)
-        if (!omits || !hr_task_omits(task, i)) HR_TRY(find_row(self, task, i, err));
+        if (!omits || !hr_task_omits(task, i)) HR_TRY(find_row_of(self, whole, task, i, err));
     if (self->rows.is_too_big) return hr_fail_memory(err, "a batch");
     gatherer->task = task;
     gatherer->writer = writer;
@@ -141,6 +153,10 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     writer->outcome.has_nodes = true;
     size_t size = hr_schema_size(self->source->source.schema) * sizeof(hr_node);
     return hr_writer_put(writer, gatherer->nodes, size, &writer->outcome.root, err);
+}
+
+static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+    return hr_table_fill_from(state, &((worker *)state)->source->source, task, writer, err);
 }
 
 static void close_worker(void *state) {
@@ -228,6 +244,8 @@ hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
                    .refs = 1,
                    .lazy_table = table->resident ? NULL : table},
         .table = hr_table_retain(table),
+        .has_fields = ours.n_fields || ours.columns,
+        .flags = ours.flags,
     };
     hr_status status = take_positions(self, &ours, err);
     if (status == HR_OK) status = find_mapped_files(self, err);
@@ -243,6 +261,14 @@ hr_status hr_source_from_table(hr_table *table, const hr_table_options *options,
 
 const hr_steps *hr_source_steps(const hr_source *source) {
     return source->ops->destroy == destroy ? &((const table_source *)source)->steps : NULL;
+}
+
+bool hr_table_can_fill_from(const hr_source *source, const hr_source *other) {
+    if (!hr_source_steps(source) || !hr_source_steps(other)) return false;
+    const table_source *a = (const table_source *)source;
+    const table_source *b = (const table_source *)other;
+    return a->table->resident && b->table->resident && !a->has_fields && !b->has_fields &&
+           a->flags == b->flags && hr_arrow_type_equals(&a->table->type, &b->table->type);
 }
 
 hr_status hr_source_categories(const hr_source *source, const char *path, struct ArrowArray *array,

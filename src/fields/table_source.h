@@ -3,8 +3,18 @@
 #define HR_FIELDS_TABLE_SOURCE_H
 
 #include "fields/steps.h"
+#include "pool/source.h"
 
 /* NULL unless it is the source of a table. */
 const hr_steps *hr_source_steps(const hr_source *source);
+
+/* Whether both are resident tables of the same type without fields. If they also have the same
+ * categories, a worker of one can gather the rows of the other. */
+bool hr_table_can_fill_from(const hr_source *source, const hr_source *other);
+
+/* A table's `fill`, for the rows of `whole`. That is the worker's own source, or a mixture of
+ * sources that it can fill from. A failure does not name the source of the row. */
+hr_status hr_table_fill_from(void *state, const hr_source *whole, const hr_task *task,
+                             hr_writer *writer, hr_error *err);
 
 #endif

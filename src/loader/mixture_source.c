@@ -1,5 +1,7 @@
 /* A mixture as a source. Each of its sources makes a batch of its own rows, with its own fields, in
- * the worker's scratch slab. Those batches are then merged into the task's slab. */
+ * the worker's scratch slab. Those batches are then merged into the task's slab.
+ *
+ * Tables that are all alike, as packed corpora are, are gathered straight into the task's slab. */
 #include "base/options.h"
 #include "base/random.h"
 #include "batch/convert.h"
@@ -22,6 +24,7 @@ static const char CODES_COLUMN[] = "source";
 typedef struct mixture_source {
     hr_source source;
     size_t n_nodes;  /* of each source's schema */
+    bool are_alike;  /* see hr_table_can_fill_from */
     size_t *node_of; /* that many for each source; see hr_merge_input */
 } mixture_source;
 
@@ -88,24 +91,33 @@ static hr_status load(void *state, const hr_task *task, hr_error *err) {
     return end_call(self, i, status, err);
 }
 
-static hr_status list_rows(worker *self, const hr_task *task, int32_t count, hr_error *err) {
+static hr_status list_rows(worker *self, const hr_task *task, hr_error *err) {
     const hr_source *whole = &self->source->source;
     const int64_t *numbers = hr_task_numbers(task, HR_ROWS);
-    for (int32_t i = 0; i < count; i++)
+    int64_t count = (int64_t)hr_task_count(task, HR_ROWS);
+    HR_TRY(hr_check_range("the number of rows in a batch", count, 1, INT32_MAX, err));
+    self->rows.size = 0;
+    batch_row *rows = hr_bytes_extend(&self->rows, (size_t)count * sizeof *rows);
+    if (!rows) return hr_fail_memory(err, "a batch");
+    for (int64_t i = 0; i < count; i++) {
         if (numbers[i] < 0 || numbers[i] >= whole->rows)
             return hr_fail(err, HR_DATA, "index %" PRId64 " is not among %" PRId64 " rows",
                            numbers[i], whole->rows);
-    batch_row *rows = hr_bytes_extend(&self->rows, (size_t)count * sizeof *rows);
-    if (!rows) return hr_fail_memory(err, "a batch");
-    for (int32_t i = 0; i < count; i++) {
-        rows[i] = (batch_row){NONE, NONE};
-        if (hr_task_omits(task, i)) continue;
-        rows[i].source = (int32_t)hr_mixture_source_of(whole->mixture, numbers[i]);
+        rows[i] = (batch_row){(int32_t)hr_mixture_source_of(whole->mixture, numbers[i]), NONE};
+        if (hr_task_omits(task, i)) rows[i].source = NONE;
+    }
+    return HR_OK;
+}
+
+/* Gives each source the list of its rows. */
+static void link_rows(worker *self) {
+    batch_row *rows = (batch_row *)self->rows.data;
+    for (int32_t i = 0; (size_t)i < self->rows.size / sizeof *rows; i++) {
+        if (rows[i].source == NONE) continue;
         part *own = &self->parts[rows[i].source];
         *(own->first == NONE ? &own->first : &rows[own->last].next) = i;
         own->last = i;
     }
-    return HR_OK;
 }
 
 /* Lends the source's task its part of the whole task's chunks. */
@@ -202,19 +214,12 @@ static hr_status list_pieces(worker *self, const hr_writer *writer, int64_t *cou
     return HR_OK;
 }
 
-static hr_status merge(worker *self, hr_writer *writer, int64_t count, hr_error *err) {
-    const hr_schema *schema = self->source->source.schema;
+/* Adds the column of codes to the merger's nodes, and makes them the batch. */
+static hr_status finish(worker *self, hr_writer *writer, int64_t count, hr_error *err) {
     size_t last = self->source->n_nodes;
     hr_gatherer *gatherer = &self->merger.gatherer;
-    gatherer->writer = writer;
-    gatherer->nodes[0] = (hr_node){.length = count};
-    for (size_t node = 1; node < last; node = hr_schema_after(schema, node)) {
-        hr_status status = hr_merge(&self->merger, node, &self->pieces, err);
-        if (status != HR_OK)
-            return hr_context(err, status, "column '%.200s'", hr_schema_nodes(schema)[node].name);
-    }
     void *codes;
-    gatherer->nodes[last] = (hr_node){.length = count};
+    gatherer->nodes[0] = gatherer->nodes[last] = (hr_node){.length = count};
     HR_TRY(hr_gather_buffer(gatherer, last, 1, (size_t)count * sizeof(int64_t), &codes, err));
     for (int64_t i = 0; i < count; i++)
         ((int64_t *)codes)[i] = ((const batch_row *)self->rows.data)[i].source;
@@ -224,19 +229,50 @@ static hr_status merge(worker *self, hr_writer *writer, int64_t count, hr_error 
                          &writer->outcome.root, err);
 }
 
-static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
-    worker *self = state;
-    int64_t count = (int64_t)hr_task_count(task, HR_ROWS);
-    HR_TRY(hr_check_range("the number of rows in a batch", count, 1, INT32_MAX, err));
+static hr_status fill_and_merge(worker *self, const hr_task *task, hr_writer *writer,
+                                hr_error *err) {
     if (!self->scratch || self->scratch->fork_depth != hr_os_fork_depth()) {
         hr_slab_release(self->scratch); /* a forked child does not inherit its memory */
         HR_TRY(hr_slab_new(HR_TASK_OFFSET, false, &self->scratch, err));
     }
-    self->rows.size = 0;
-    HR_TRY(list_rows(self, task, (int32_t)count, err));
+    int64_t count;
+    link_rows(self);
     HR_TRY(fill_parts(self, task, writer, err));
     HR_TRY(list_pieces(self, writer, &count, err));
-    return count ? merge(self, writer, count, err) : HR_OK;
+    if (count == 0) return HR_OK;
+    const hr_schema *schema = self->source->source.schema;
+    for (size_t node = 1; node < self->source->n_nodes; node = hr_schema_after(schema, node)) {
+        hr_status status = hr_merge(&self->merger, node, &self->pieces, err);
+        if (status != HR_OK)
+            return hr_context(err, status, "column '%.200s'", hr_schema_nodes(schema)[node].name);
+    }
+    return finish(self, writer, count, err);
+}
+
+static hr_status fill_at_once(worker *self, const hr_task *task, hr_writer *writer, hr_error *err) {
+    HR_TRY(open_part(self, 0, err));
+    bool may_skip = writer->may_skip;
+    writer->may_skip = false;
+    hr_status status =
+        hr_table_fill_from(self->parts->state, &self->source->source, task, writer, err);
+    writer->may_skip = may_skip;
+    HR_TRY(status);
+    hr_span root = writer->outcome.root;
+    memcpy(self->merger.gatherer.nodes, hr_writer_memory(writer, root.offset), root.size);
+    return finish(self, writer, writer->outcome.rows, err);
+}
+
+static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_error *err) {
+    worker *self = state;
+    self->merger.gatherer.writer = writer;
+    HR_TRY(list_rows(self, task, err));
+    if (self->source->are_alike && hr_task_count(task, HR_OMITTED) == 0) {
+        size_t used = writer->outcome.used;
+        hr_status status = fill_at_once(self, task, writer, err);
+        if (status != HR_DATA) return status;
+        writer->outcome.used = used; /* each source names or skips its own bad rows */
+    }
+    return fill_and_merge(self, task, writer, err);
 }
 
 static void close_worker(void *state) {
@@ -330,6 +366,7 @@ static hr_status match_sources(mixture_source *self, hr_error *err) {
                            "select the other columns, or give that one another name",
                            each.name, CODES_COLUMN);
         HR_TRY(hr_match_nodes(first, each, self->node_of + i * self->n_nodes, err));
+        self->are_alike &= hr_table_can_fill_from(first.source, each.source);
         if (!hr_source_steps(each.source)) continue;
         if (!first_table.source) first_table = each;
         HR_TRY(hr_match_categories(first_table, each, err));
@@ -363,7 +400,7 @@ hr_status hr_source_from_mixture(const hr_mixture_options *options, hr_source **
                           HR_MAX_SOURCES, err));
     mixture_source *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a source");
-    *self = (mixture_source){.source = {.ops = &resident_ops, .refs = 1}};
+    *self = (mixture_source){.source = {.ops = &resident_ops, .refs = 1}, .are_alike = true};
     hr_status status = take_sources(&self->source, &ours, err);
     if (status == HR_OK) status = match_sources(self, err);
     if (status == HR_OK) status = make_schema(self, err);

@@ -2,11 +2,13 @@
 
 import pytest
 from jobs.common import (
+    BATCH,
     EVERY_ROW,
     ORDERS,
     STREAM_ORDER,
     column,
     loader_of,
+    mixture,
     ran_on_engine,
     read,
     rows_of,
@@ -138,7 +140,7 @@ def test_a_killed_worker_costs_no_row(job, mode):
     assert job[f"{mode} killed"] == [epochs[0] for epochs in dealt(job, **ORDERS["seed"])]
 
 
-@pytest.mark.parametrize("name", ["ours", "torch", "stream"])
+@pytest.mark.parametrize("name", ["ours", "torch", "stream", "mixture"])
 def test_a_state_counts_the_batches_that_the_loop_has_had(job, name):
     for whole, rest in job[f"state {name}"]:
         assert rows_of(rest[0]) == rows_of(whole[1][2:])
@@ -154,3 +156,44 @@ def test_install_changes_no_batch_of_pytorchs_own_loader(job):
     assert only_rows(ours) == only_rows(theirs)
     assert column("noise", *ours[0]) == column("noise", *theirs[0])
     assert ran_on_engine(*ours[0])
+
+
+def mixed_rows(count):
+    return rows_of(read(loader_of(mixture(count), **ORDERS["seed"])))
+
+
+def in_steps(runs):
+    """The rows of all ranks, step by step."""
+    return rows_of(*zip(*runs, strict=True))
+
+
+@pytest.mark.parametrize("name", ["mixture", "mixture split", "mixture dispatched"])
+def test_a_mixture_is_sharded_once(job, name):
+    assert job[name] == dealt(job, mixture(), **ORDERS["seed"])
+
+
+def test_a_mixture_fills_the_last_step_with_its_next_rows(job):
+    rows = in_steps(first + second for first, second in job["mixture padded"])
+    assert rows == mixed_rows({1: 86, 2: 96}[job.ranks])
+    assert job["mixture gathered"] == [mixed_rows(43)] * job.ranks
+
+
+def test_a_mixture_can_be_skipped_into(job):
+    assert job["mixture resumed"] == [epochs[1][2:] for epochs in job["mixture"]]
+
+
+def test_a_mixture_that_is_left_early_loses_no_batch_that_was_read_ahead(job):
+    rows = in_steps(first + second for _, first, second in job["mixture left early"])
+    assert rows == mixed_rows(6 * BATCH * job.ranks)
+
+
+def test_a_mixture_with_a_shard_of_its_own_is_refused(pair):
+    assert all("shard= would lose rows" in str(message) for message in pair["mixture sharded"])
+
+
+def test_the_state_of_a_mixture_resumes_on_other_ranks(pair):
+    first, second = pair["mixture state"]
+    loader = loader_of(mixture(), **ORDERS["seed"])
+    loader.load_state_dict(first)
+    assert first == second
+    assert rows_of(read(loader)) == mixed_rows(48)[4 * BATCH :]

@@ -137,9 +137,16 @@ def test_accelerate_state_dict_returns_dl_state_dict():
     assert wrapper.state_dict() == {"ours": 1}
 
 
-@pytest.mark.parametrize("name", ["process_index", "num_processes"])
+@pytest.mark.parametrize(
+    "name", ["batch_sampler", "process_index", "num_processes", "split_batches", "even_batches"]
+)
 def test_accelerate_batch_sampler_shard_has(name):
     follow(accelerate.BatchSamplerShard(DataLoader(ROWS, 2).batch_sampler, 2, 0), name)
+
+
+def test_accelerate_total_batch_size_reads_num_processes_of_the_batch_sampler():
+    batches = _frameworks.as_accelerate_share(DataLoader(ROWS, 2).batch_sampler, 3)
+    assert accelerate.DataLoaderShard(ROWS, batch_sampler=batches).total_batch_size == 6
 
 
 # Lightning

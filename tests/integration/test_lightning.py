@@ -13,6 +13,7 @@ from jobs.common import (
     column,
     expected,
     loader_of,
+    mixture,
     ran_on_engine,
     read,
     rows_of,
@@ -258,3 +259,30 @@ def test_a_counted_stream_carries_on_when_its_loader_is_reloaded(alone):
 
 def test_fabric_goes_on_from_a_loaded_state(alone):
     assert alone["fabric"] == [expected(3, **ORDERS["seed"])]
+
+
+def in_steps(runs):
+    """The rows of all ranks, step by step."""
+    return rows_of(*zip(*runs, strict=True))
+
+
+def mixed_rows(count):
+    return rows_of(expected(1, mixture(count), **ORDERS["seed"]))
+
+
+def test_a_mixture_is_sharded_once(job):
+    assert job["mixture sharded"] == shares(job, 2, dataset=mixture(), **ORDERS["seed"])
+    assert in_steps(runs["whole"] for runs in job["resume mixture"]) == mixed_rows(3 * 48)
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+def test_a_mixture_continues_from_a_checkpoint(job, moment):
+    for runs in job["resume mixture"]:
+        assert runs[moment] == steps_after(moment, runs["whole"])
+
+
+def test_a_mixture_skips_no_row_after_a_limited_epoch_or_with_another_batch_size(job):
+    assert in_steps(job["mixture limited"]) == mixed_rows(2 * 3 * 4 * job.ranks)
+    first, second, warnings = zip(*job["interrupted mixture"], strict=True)
+    assert in_steps(first) + in_steps(second) == mixed_rows(2 * 48)
+    assert not any(warnings)

@@ -213,6 +213,16 @@ TABLES = {
     "bucket": SEEDED | {"bucket": hr.Bucket("tokens")},
 }
 
+SHARES = {"parquet": 0.5, "large": 0.3, "small ö": 0.2}
+
+MIXTURES = {
+    "by size": (None, {"seed": 5}),
+    "shuffle": (SHARES, SEEDED),
+    "schedule": ([(0, SHARES), (30, None), (80, SHARES | {"large": 0})], SEEDED),
+    "shard and rollover": (SHARES, SEEDED | {"shard": (1, 3), "last_batch": "rollover"}),
+    "blocks": (SHARES, SEEDED | {"shuffle": hr.Blocks(3, 12), "batches_per_epoch": 7}),
+}
+
 SAMPLERS = {
     "sequential": dict,
     "shuffle": lambda: {"shuffle": True},
@@ -268,6 +278,16 @@ def _of_parquet(options, folder):
     return hr.DataLoader(hr.read_parquet(folder / PARQUET), SIZE, **options)
 
 
+def _of_mixture(weights, options, folder):
+    rows = {"id": np.arange(ROWS, ROWS + 300)}
+    tables = {
+        "parquet": hr.read_parquet(folder / PARQUET).select("id"),
+        "large": hr.from_arrow(rows),
+        "small ö": hr.from_arrow(rows)[:5],
+    }
+    return hr.DataLoader(hr.mix(tables, weights, rows=ROWS), SIZE, **options)
+
+
 def _of_sampler(make, workers, folder):
     return hr.DataLoader(DATASET, **{"batch_size": SIZE} | make(), **workers)
 
@@ -282,6 +302,9 @@ def _loaders():
     yield "order: Loader", _without_torch
     for name, options in TABLES.items():
         yield f"parquet: {name}", _of_parquet, options
+    for name, (weights, options) in MIXTURES.items():
+        yield f"mixture: {name}", _of_mixture, weights, options
+    yield "order: seconds", _of_rows, SEEDED | {"bucket": hr.Bucket(LENGTHS / 7, max_tokens=5.5)}
     threads = {"num_workers": 2, "threads": True}  # they read ahead as processes do
     for name, make in SAMPLERS.items():
         yield f"sampler: {name}", _of_sampler, make, {}

@@ -94,6 +94,12 @@ class TableSource:
         describe_all = functools.partial(describe.describe, self._storage, self._fields, output)
         return self._once(("described", output), describe_all)
 
+    def describe_like(self, other: "TableSource", output: str) -> None:
+        """Saves the time of describing this table, if the other's description must be the same."""
+        is_plain = not (self._fields or other._fields or other._described(output)[0])
+        if is_plain and self._storage.schema.equals(other._storage.schema, check_metadata=True):
+            self._memo["described", output] = other._described(output)
+
     def finishers(self, output: str) -> dict[str | None, Any]:
         return self._described(output)[1]
 

@@ -59,6 +59,17 @@ def loader_of(dataset=None, **options):
     return hr.DataLoader(dataset, **{"batch_size": BATCH, "num_workers": 2, **options})
 
 
+def _noted(batch):
+    return batch | {"noise": batch["source"], "epoch": 0 * batch["source"]}
+
+
+def mixture(rows=48):
+    """Its batches have the columns of `Rows`, and the first source has the rows below 100."""
+    parts = {"a": np.arange(31), "b": np.arange(100, 113)}
+    tables = {name: hr.from_arrow({"row": values}) for name, values in parts.items()}
+    return hr.mix(tables, {"a": 0.7, "b": 0.3}, rows=rows).with_transform(_noted)
+
+
 def plain(batch):
     return {name: batch[name].tolist() for name in ("row", "noise", "epoch")}
 

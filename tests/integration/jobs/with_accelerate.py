@@ -16,6 +16,7 @@ from jobs.common import (
     UNEVEN,
     Rows,
     loader_of,
+    mixture,
     plain,
     rank,
     read,
@@ -77,8 +78,8 @@ def resumed_by_state(make, **options):
     return whole, [read(prepared), read(prepared)]
 
 
-def left_early():
-    prepared = accelerator_of().prepare(loader_of(**ORDERS["seed"]))
+def left_early(dataset=None):
+    prepared = accelerator_of().prepare(loader_of(dataset, **ORDERS["seed"]))
     return [read(itertools.islice(prepared, steps)) for steps in (1, 3, 3)]
 
 
@@ -89,6 +90,30 @@ def killed():
         if len(batches) == 1:
             psutil.Process().children()[-1].kill()
     return batches
+
+
+def mixed(rows=48, **options):
+    return loader_of(mixture(rows), **ORDERS["seed"], **options)
+
+
+def state_after_two_steps():
+    prepared = accelerator_of().prepare(mixed())
+    batches = iter(prepared)
+    next(batches), next(batches)
+    return prepared.state_dict()
+
+
+def mixtures():
+    report("mixture", two_epochs, mixed())
+    report("mixture split", two_epochs, mixed(batch_size=BATCH * RANKS), split_batches=True)
+    report("mixture dispatched", two_epochs, mixed(), dispatch_batches=True)
+    report("mixture padded", two_epochs, mixed(43), even_batches=True)
+    report("mixture gathered", gathered, mixed(43))
+    report("mixture resumed", second_epoch_resumed, mixed())
+    report("mixture left early", left_early, mixture())
+    report("mixture sharded", refusal, mixed(shard=True))
+    report("mixture state", state_after_two_steps)
+    report("state mixture", resumed_by_state, mixed)
 
 
 def scenarios(mode):
@@ -130,6 +155,7 @@ if __name__ == "__main__":
     report("state ours", resumed_by_state, lambda: loader_of(**ORDERS["bucket"]))
     report("state torch", resumed_by_state, lambda: loader_of(shuffle=True))
     report("state stream", resumed_by_state, lambda: loader_of(Stream(48), **STREAM_ORDER))
+    mixtures()
     if RANKS == 1:
         unbatched = loader_of(**ORDERS["seed"], batch_size=None)
         report("unbatched", lambda: [each["row"] for each in accelerator_of().prepare(unbatched)])

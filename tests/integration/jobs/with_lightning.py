@@ -29,6 +29,7 @@ from jobs.common import (
     folder,
     hearing,
     loader_of,
+    mixture,
     plain,
     rank,
     read,
@@ -338,6 +339,12 @@ def main():
         "counted stream": maker(stream, **STREAM_ORDER, shard=True, batches_per_epoch=5),
     }.items():
         report(f"resume {name}", resume, name, make_loader)
+    mixed = maker(mixture, **ORDERS["seed"])
+    report("resume mixture", resume, "mixture", mixed)
+    report("mixture sharded", fit, maker(mixture, **ORDERS["seed"], shard=True), in_hook=False)
+    report("mixture limited", fit, mixed, limit_train_batches=3)
+    halved = maker(mixture, **ORDERS["seed"], batch_size=BATCH // 2)
+    report("interrupted mixture", interrupt, "interrupted mixture", mixed, halved)
     report("stock", fit_pytorchs_loader)
     hr.install()
     report("installed", fit_pytorchs_loader)

@@ -158,6 +158,14 @@ def test_a_bad_row_is_named_by_its_source_or_skipped():
     assert len(list(hr.Loader(mixture, 1, on_error="skip", num_workers=0))) == 5
 
 
+def test_tables_without_fields_name_and_skip_bad_rows_too():
+    mixture = hr.mix({"a": table(x=[0, 1]), "b": table(x=[None, 3])})
+    with pytest.raises(hr.DataError, match="source 'b': column 'x', row 0: it is null"):
+        whole(mixture)
+    batch = whole(mixture, on_error="skip")
+    assert sorted(zip(batch["x"], batch["source"], strict=True)) == [(0, 0), (1, 0), (3, 1)]
+
+
 def words(*values, field=None, dictionary=True):
     column = pa.array(values).dictionary_encode() if dictionary else pa.array(values)
     return table(word=column, text=pa.array(values)).with_fields(word=field)
@@ -360,7 +368,8 @@ def test_many_chunked_sources_share_the_memory_for_windows_and_a_state_keeps_eac
     few, many = hr.mix({"0": chunked}), hr.mix({str(n): chunked for n in range(32)})
     assert {each[-1] for each in state_of(ranks(many, 1, 8))["sources"]} == {40}
     expected = steps_of(ranks(few, 1, 8), 20)
-    assert steps_of(first := ranks(few, 1, 8), 5) == expected[:5]
+    first = ranks(few, 1, 8)
+    assert steps_of(first, 5) == expected[:5]
     only_first = hr.mix(
         dict.fromkeys(map(str, range(32)), chunked), {str(n): n == 0 for n in range(32)}
     )

@@ -32,6 +32,10 @@ def _columns_of(table: Table) -> dict[str, bool]:
     return {leaf.name: _has_codes(table, leaf) for leaf in found if not leaf.is_json}
 
 
+def _are_alike(a: Table, b: Table) -> bool:
+    return not (a._fields or b._fields) and a.schema.equals(b.schema, check_metadata=True)
+
+
 def _by_code(table: Table, column: str) -> dict[int, Any]:
     found = table.categories(column)
     pairs = found.items() if isinstance(found, dict) else enumerate(found)
@@ -85,7 +89,12 @@ def _recoded(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
 
 def shared(tables: Mapping[str, Table]) -> dict[str, Table]:
     """The tables, with fields under which a code means the same value in each of them."""
-    tables, columns = dict(tables), {name: _columns_of(table) for name, table in tables.items()}
+    tables, first = dict(tables), next(iter(tables.values()))
+    usual = _columns_of(first)
+    columns = {
+        name: usual if _are_alike(table, first) else _columns_of(table)
+        for name, table in tables.items()
+    }
     coded = {column: name for name, own in columns.items() for column, has in own.items() if has}
     for column, with_codes in coded.items():
         having = {name: tables[name] for name, own in columns.items() if column in own}

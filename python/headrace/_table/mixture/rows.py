@@ -51,6 +51,7 @@ class MixedSource:
 
     def _gatherer_of(self, name: str, output: str, block_rows: int) -> _core.Gatherer:
         try:
+            self._sources[name].describe_like(self._first, output)
             return self._sources[name].gatherer(output, block_rows)
         except DataError as error:
             raise DataError(f"source {name!r}: {error}") from error.__cause__
