@@ -206,14 +206,13 @@ def test_stats_has_the_rows_and_passes_of_each_source_on_all_ranks():
 
 
 def test_weights_on_a_concatenation_miss_rows_that_a_mixture_gives():
-    parts = sources(large=7000, small=1000)
-    weights = np.repeat([0.7 / 7000, 0.3 / 1000], [7000, 1000])
+    """The web has 1.25 passes, and draws with replacement miss exp(-1.25) of it."""
+    parts = sources(web=4480, code=3520)
+    weights = np.repeat([0.7 / 4480, 0.3 / 3520], [4480, 3520])
     (drawn,) = hr.Loader(hr.concat(parts.values()), 8000, weights=weights, seed=0, num_workers=0)
-    (mixed,) = ranks(hr.mix(parts, {"large": 0.7, "small": 0.3}), 1, 8000)
-    assert len(set(by_source(rows_in(drawn))["large"])) == pytest.approx(
-        7000 * (1 - math.exp(-0.8)), rel=0.03
-    )
-    assert len(set(by_source(joined(epoch_of([mixed])))["large"])) == 5600
+    (mixed,) = hr.Loader(hr.mix(parts, {"web": 0.7, "code": 0.3}), 8000, num_workers=0)
+    unseen = [1 - len(set(by_source(rows_in(each))["web"])) / 4480 for each in (drawn, mixed)]
+    assert unseen == [pytest.approx(0.29, abs=0.02), 0]
 
 
 @pytest.mark.parametrize(
