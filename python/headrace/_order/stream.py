@@ -118,6 +118,7 @@ class StreamOrder(BatchOrder):
         self.seed = None if seed is None else operator.index(seed)
         self.is_batched = options.is_batched
         self.batching = batching_for(options)
+        self._keeps_fractions = True
         self._limit = options.batches_per_epoch
         self._rolls_over = options.last_batch == "rollover"
         self.keeps_workers = self._rolls_over or self._limit is not None
@@ -258,6 +259,8 @@ class StreamOrder(BatchOrder):
     def save_lazily(self) -> Callable[[], State]:
         now, seed, sets_epochs = self._current(), self.seed, self._sets_epochs
         rank, world_size = self._ranks()
+        has_key = self.options.bucket and isinstance(self.options.bucket.by, str)
+        fractions = {"fractions": True} if has_key and self._keeps_fractions else {}
 
         def save() -> State:
             number, packed, turn = now.stream
@@ -272,6 +275,7 @@ class StreamOrder(BatchOrder):
                 "lap": number,
                 "turn": turn,
                 "tells_laps": sets_epochs,
+                **fractions,
             }
             positions = [WorkerPosition.unpack(each, number) for each in packed]
             return stream_positions.to_state(members, positions)
@@ -298,7 +302,8 @@ class StreamOrder(BatchOrder):
         stream = StreamPosition(state["lap"], packed, state["turn"])
         self._has_warned = False
         self._warn_of_replay(stream)
-        self.seed = state["seed"]
+        self.seed, self._keeps_fractions = state["seed"], "fractions" in state
+        self.batching = batching_for(self.options, keeps_fractions=self._keeps_fractions)
         self._sets_epochs |= state["tells_laps"]
         seeds, batches = tuple(state["drawn_seeds"]), state["batches"]
         may_be_end = batches > 0 and self._limit is None

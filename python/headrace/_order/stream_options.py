@@ -35,7 +35,12 @@ def _measure(key: str, sample: Any) -> float:
     return float(item) if is_number else len(item)
 
 
-def batching_for(options: OrderOptions) -> Batching:
+def _truncated(length_of: Callable[[Any], float], sample: Any) -> int:
+    return int(length_of(sample))
+
+
+def batching_for(options: OrderOptions, *, keeps_fractions: bool = True) -> Batching:
+    """`keeps_fractions` is for the lengths under a bucket's key. See docs/order.md."""
     if options.weights is not None:
         raise ValueError("weights option needs a dataset with __len__ and __getitem__")
     if options.shuffle is True and not options.bucket:
@@ -65,4 +70,7 @@ def batching_for(options: OrderOptions) -> Batching:
     if bucket is None:
         return Batching(sizes)
     by: Any = bucket.by
-    return Batching(sizes, functools.partial(_measure, by) if isinstance(by, str) else by)
+    if not isinstance(by, str):
+        return Batching(sizes, by)
+    measure = functools.partial(_measure, by)
+    return Batching(sizes, measure if keeps_fractions else functools.partial(_truncated, measure))

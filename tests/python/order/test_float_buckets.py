@@ -82,3 +82,17 @@ def test_a_length_out_of_range_is_refused(length):
 def test_a_budget_out_of_range_is_refused(budget):
     with pytest.raises(ValueError, match="max_tokens should be above 0 and finite"):
         hr.Bucket(SECONDS, budget)
+
+
+@pytest.mark.filterwarnings("ignore:.*again:RuntimeWarning")
+def test_a_stream_that_was_saved_with_truncated_lengths_continues_with_them():
+    def loader_by(by):
+        samples = [{"id": row, "seconds": each} for row, each in enumerate(SECONDS)]
+        return hr.Loader(Stream(samples), 7, bucket=hr.Bucket(by, window=200), num_workers=0)
+
+    truncating, resumed = loader_by(lambda sample: int(sample["seconds"])), loader_by("seconds")
+    assert "fractions" in resumed.state_dict()
+    next(batches := iter(truncating))
+    resumed.load_state_dict(truncating.state_dict())
+    assert [each["id"].tolist() for each in resumed] == [each["id"].tolist() for each in batches]
+    assert "fractions" not in resumed.state_dict()

@@ -203,7 +203,7 @@ def test_a_generator_that_raises_gives_up_its_window_and_cannot_be_skipped(on_er
     assert (sorted(rows_of(batches)), len(results)) == (list(range(6)), 3)
 
 
-@pytest.mark.parametrize("length", [-1, 2**40, 1.5, None])
+@pytest.mark.parametrize("length", [-1, 2**40, "1", None])
 def test_a_bad_length_is_an_error_that_names_the_item(length):
     bucket = hr.Bucket(lambda row: length if row == 5 else 1)
     with pytest.raises((TypeError, ValueError), match="item 5"):
