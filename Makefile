@@ -29,7 +29,7 @@ PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.
 
 .PHONY: demo test test-c test-python test-integration test-install test-vision test-oldest \
         test-newest sanitize soak gauntlet bench bench-datasets bench-tables bench-json \
-        bench-stores bench-cells bench-images bench-tar bench-tokens \
+        bench-stores bench-cells bench-images bench-tar bench-tokens bench-mixtures \
         lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
@@ -85,7 +85,7 @@ soak: build/test/build.ninja
 	build/test/tests/c/test_soak 10000
 
 bench: bench-datasets bench-tables bench-json bench-stores bench-cells bench-images bench-tar \
-       bench-tokens
+       bench-tokens bench-mixtures
 	python bench/chart.py
 
 bench-datasets: $(VENV)/.headrace
@@ -96,6 +96,9 @@ bench-tables: $(VENV)/.headrace $(VENV)/.integration
 
 bench-json: $(VENV)/.headrace $(VENV)/.integration
 	python bench/json_lines.py
+
+bench-mixtures: $(VENV)/.headrace
+	python bench/mixtures.py
 
 bench-stores: $(VENV)/.headrace $(VENV)/.integration
 	python bench/stores.py

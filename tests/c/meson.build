@@ -34,7 +34,7 @@ foreach path : on_one_thread + [
   )
 endforeach
 
-foreach name : ['table', 'sparse', 'state', 'json', 'parquet', 'tar', 'image_ops', 'tokens']
+foreach name : ['table', 'sparse', 'state', 'json', 'parquet', 'tar', 'image_ops', 'tokens', 'mixture']
   test(
     name + '_fuzz',
     executable(
@@ -61,6 +61,7 @@ endforeach
 
 foreach path : [
   'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse', 'fields/ranks',
+  'loader/mixture',
   'loader/chunk_plan', 'formats/json', 'table/lazy', 'table/lazy_categories', 'fields/categories',
   'formats/parquet_footer', 'formats/tar', 'os/mapped_file', 'table/row_file', 'images/processor',
   'tokens/pack',

@@ -31,6 +31,7 @@ def test_a_public_name_has_its_real_signature(name):
         hr.Error,
         hr.DataError,
         hr.WorkerError,
+        hr.Mixture,
         hr.Stats,
         hr.Table,
         hr.augment,
@@ -43,7 +44,13 @@ def test_a_public_name_has_its_real_signature(name):
 
 
 @pytest.mark.parametrize(
-    ("owner", "kind"), [("loader", hr.Loader), ("loader", hr.DataLoader), ("table", hr.Table)]
+    ("owner", "kind"),
+    [
+        ("loader", hr.Loader),
+        ("loader", hr.DataLoader),
+        ("table", hr.Table),
+        ("mixture", hr.Mixture),
+    ],
 )
 def test_every_method_is_listed_with_its_real_signature(owner, kind):
     assert set(members(owner)) == public(kind) - {"multiprocessing_context"}  # PyTorch's
