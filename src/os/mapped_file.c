@@ -255,7 +255,8 @@ static long shared_bytes(void) {
 
 /* Puts a new mapping of the file in place of the old, in one step for other threads. Before Linux
  * 6.14, MADV_DONTNEED would keep the page tables, which grow with the data. */
-static void map_again(const hr_mapped_file *file) {
+void hr_mapped_file_release_pages(const hr_mapped_file *file) {
+    if (file->size == 0 || file->is_lost) return;
     void *copy = mremap(file->data, 0, file->size, MREMAP_MAYMOVE);
     if (copy == MAP_FAILED) return;
     if (mremap(copy, file->size, file->size, MREMAP_MAYMOVE | MREMAP_FIXED, file->data) ==
@@ -271,7 +272,7 @@ static void release_pages(void) {
     if (now - least_shared_bytes <= KEPT_BYTES || pthread_mutex_trylock(&lock) != 0) return;
     for (size_t i = 0; i < count_of(&open_files); i++) {
         hr_mapped_file *file = files_in(&open_files)[i];
-        if (atomic_exchange(&file->is_read, false) && !file->is_lost) map_again(file);
+        if (atomic_exchange(&file->is_read, false)) hr_mapped_file_release_pages(file);
     }
     pthread_mutex_unlock(&lock);
     least_shared_bytes = shared_bytes();

@@ -31,8 +31,12 @@ typedef struct hr_mapped_file {
 hr_status hr_mapped_file_open(const char *path, hr_mapped_file **out, hr_error *err);
 void hr_mapped_file_close(hr_mapped_file *file); /* accepts NULL */
 
-/* Exempts the file's pages from being released, unless the files that are exempt would then have
- * more than HR_MOST_KEPT_BYTES together. Call it once, before other threads use the file. */
+/* Takes the pages that have been read out of this process's resident memory. */
+void hr_mapped_file_release_pages(const hr_mapped_file *file);
+
+/* Exempts the file's pages from being released by guards, unless the files that are exempt would
+ * then have more than HR_MOST_KEPT_BYTES together. Call it once, before other threads use the file.
+ */
 void hr_mapped_file_keep_pages(hr_mapped_file *file);
 
 /* The open file whose mapping has this address, or NULL. The caller must keep the memory alive. */

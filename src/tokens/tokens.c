@@ -87,6 +87,8 @@ static hr_status open_file(token_file *file, const char *path, hr_type given, hr
     if (status == HR_OK) status = read_format(file, is_megatron, metadata, given, err);
     status = hr_pass_end(&pass, status, err);
     hr_mapped_file_close(metadata);
+    hr_mapped_file_release_pages(file->data); /* reading a header maps the pages around it too */
+    if (file->index) hr_mapped_file_release_pages(file->index);
     return status;
 }
 
