@@ -115,7 +115,7 @@ size_t hr_interleaving_find(const hr_interleaving *self, uint64_t key, int64_t p
         child = is_lighter ? node->lighter : node->heavier;
     }
     *before = position;
-    return (size_t)~child;
+    return (size_t)(-1 - (int64_t)child);
 }
 
 static void count_below(const hr_interleaving *self, uint64_t key, int32_t child, int64_t positions,

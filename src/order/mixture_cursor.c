@@ -75,7 +75,7 @@ bool hr_mixture_cursor_skip(hr_cursor *cursor, int64_t epoch) {
     int64_t length = options->rows;
     if (options->last_batch == HR_DROP_LAST_BATCH) length -= length % size;
     if (options->batches_per_epoch) length = options->batches_per_epoch * size;
-    wide start = cursor->epoch_start + (wide)(epoch - cursor->epoch) * length;
+    wide start = cursor->epoch_start + ((wide)epoch - cursor->epoch) * length;
     if (start > HR_MAX_POSITION) return false;
     cursor->epoch_start = (int64_t)start;
     int64_t rows = cursor->epoch_start - cursor->position;

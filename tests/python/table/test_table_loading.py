@@ -368,7 +368,7 @@ def test_a_bad_weight_is_named_with_its_row_unless_that_is_left_out(table, weigh
 )
 def test_a_column_that_cannot_order_the_rows_is_refused_by_name(table, order):
     with pytest.raises(ValueError, match=r"column '(no|tokens|x)'"):
-        hr.Loader(table.with_columns(x=np.ones(ROWS)), 4, **order)
+        hr.Loader(table.with_columns(x=np.ones(ROWS, bool)), 4, **order)
 
 
 @each("order", {name: order for name, order in ORDERS.items() if name != "fixed length"})

@@ -32,7 +32,6 @@ class MixedSource:
         self._first = next(iter(self._sources.values()))
         self.is_random = any(source.is_random for source in self._sources.values())
         self.resident = all(source.resident for source in self._sources.values())
-        self.is_flat = flat.is_flat(next(iter(tables.values())).schema)
         self._names = list(tables)
         self._gatherers: dict[tuple[str, int], _core.Gatherer] = {}
         self._caches: dict[str, ChunkCache] = {}
@@ -104,6 +103,7 @@ class MixedRows(BaseTable):
     def __init__(self, source: MixedSource, transform: Transform | None) -> None:
         self._source = source
         self._transform = transform
+        self.schema = next(iter(source.tables.values())).schema  # of the first source
 
     def __len__(self) -> int:
         return int(self._source.starts[-1])
@@ -113,7 +113,7 @@ class MixedRows(BaseTable):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         output = "torch" if self._transform is not None and wants_tensors() else "numpy"
-        if self._source.is_flat:
+        if flat.is_flat(self.schema):
             return [flat.as_row(self._batch(output, [index])) for index in indices]
         return split_rows(self._batch(output, indices), len(indices))
 
