@@ -99,12 +99,29 @@ static PyObject *usable_cpus(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return PyLong_FromLong(hr_os_usable_cpus());
 }
 
+static PyObject *cpu_share(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(hr_os_cpu_share(""));
+}
+
+static PyObject *local_ranks(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing)) {
+    return PyLong_FromLong(hr_os_local_ranks());
+}
+
+static PyObject *memory_budget(PyObject *Py_UNUSED(module), PyObject *arguments) {
+    long long usual;
+    if (!PyArg_ParseTuple(arguments, "L", &usual)) return NULL;
+    return PyLong_FromLongLong(hr_os_memory_budget("", usual));
+}
+
 PyMethodDef process_functions[] = {
     {"become_worker", become_worker, METH_VARARGS, NULL},
     {"count_remote_lock", count_remote_lock, METH_VARARGS, NULL},
+    {"cpu_share", cpu_share, METH_NOARGS, NULL},
     {"exit", exit_worker, METH_VARARGS, NULL},
     {"fingerprint", take_fingerprint, METH_VARARGS, NULL},
     {"fork", fork_worker, METH_VARARGS, NULL},
+    {"local_ranks", local_ranks, METH_NOARGS, NULL},
+    {"memory_budget", memory_budget, METH_VARARGS, NULL},
     {"memory_file", memory_file, METH_NOARGS, NULL},
     {"report_wait", report_wait, METH_VARARGS, NULL},
     {"serve", serve, METH_VARARGS, NULL},

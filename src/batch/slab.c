@@ -56,7 +56,15 @@ hr_status hr_slab_lend(hr_slab *slab, hr_error *err) {
     return HR_OK;
 }
 
+static void leave_meter(hr_slab *slab) {
+    if (slab->meter) slab->meter->bytes -= (int64_t)slab->metered;
+    hr_meter_release(slab->meter);
+    slab->meter = NULL;
+    slab->metered = 0;
+}
+
 void hr_slab_update_meter(hr_slab *slab, hr_meter *meter) {
+    if (slab->meter != meter) leave_meter(slab);
     if (!meter || slab->metered == slab->memory.size) return;
     if (!slab->meter) hr_refs_add(&meter->refs);
     slab->meter = meter;
@@ -87,15 +95,15 @@ static void destroy(hr_slab *slab) {
         hr_region_discard(&slab->memory); /* idle workers still map it */
     }
     if (slab->is_detached) detached--;
-    if (slab->meter) slab->meter->bytes -= (int64_t)slab->metered;
-    hr_meter_release(slab->meter);
+    leave_meter(slab);
     hr_region_close(&slab->memory);
     free(slab);
 }
 
 void hr_slab_detach(hr_slab *slab) {
     if (slab->used && !hr_slab_is_idle(slab)) {
-        hr_region_finalize(&slab->memory, slab->used);
+        /* Until it is lent, another thread may be about to lend all of it. */
+        hr_region_finalize(&slab->memory, slab->lent ? slab->used : slab->memory.size);
         hr_slab_update_meter(slab, slab->meter);
     }
     slab->is_detached = true;

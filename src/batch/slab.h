@@ -6,6 +6,7 @@
 #define HR_BATCH_SLAB_H
 
 #include "base/refs.h"
+#include "os/idle_memory.h"
 #include "os/memory.h"
 
 #include <stdint.h>
@@ -21,6 +22,8 @@ hr_meter *hr_meter_new(void);           /* NULL if memory ran out */
 void hr_meter_release(hr_meter *meter); /* accepts NULL */
 
 typedef struct hr_slab {
+    hr_idle idle; /* between two epochs */
+    int slot;     /* that it had in the earlier one */
     hr_refs refs;
     hr_region memory;
     uint64_t serial; /* unique in the process that made it */
@@ -43,8 +46,8 @@ hr_status hr_slab_map(int fd, uint64_t serial, hr_slab **out, hr_error *err);
 /* Call this before user code gets a pointer into the slab. The caller must hold the only lease. */
 hr_status hr_slab_lend(hr_slab *slab, hr_error *err);
 
-/* Updates the meter with the slab's current size. A slab must always get the same meter, and no
- * worker may be writing to it. */
+/* Updates the meter with the slab's current size. The slab leaves any other meter. No worker
+ * may be writing to it. */
 void hr_slab_update_meter(hr_slab *slab, hr_meter *meter);
 
 /* Whether the caller's reference is the only one. */

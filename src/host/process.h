@@ -6,6 +6,7 @@
 
 #include "os/mappings.h" /* to find which data a forked worker shares with its parent */
 #include "os/process.h"  /* to fork and to exit */
+#include "os/share.h"
 #include "os/usage.h"
 #include "pool/lock_record.h"
 

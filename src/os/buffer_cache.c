@@ -1,5 +1,7 @@
 #include "os/buffer_cache.h"
 
+#include "os/idle_memory.h"
+
 #include <malloc.h>
 #include <stdatomic.h>
 #include <stdint.h>
@@ -10,11 +12,9 @@ enum {
     HUGE_PAGE = 2 << 20,
     MIN_SIZE = 1 << 20,
     SIZE_CLASSES = 8, /* each is twice the one before; the unused part of a buffer costs nothing */
-    BUFFERS_PER_CLASS = 128,
 };
 
-static _Atomic(void *) cache[SIZE_CLASSES][BUFFERS_PER_CLASS];
-static atomic_int users;
+static atomic_int users; /* its address is the owner of the idle buffers */
 
 static void *allocate(size_t size) {
     char *memory = malloc(size ? size : 1);
@@ -24,35 +24,39 @@ static void *allocate(size_t size) {
     return memory;
 }
 
-void *hr_buffer_cache_take(size_t size) {
-    int size_class = 0;
-    while (size_class < SIZE_CLASSES && (size_t)MIN_SIZE << size_class < size) size_class++;
-    if (size <= MIN_SIZE / 2 || size_class == SIZE_CLASSES || users == 0) return allocate(size);
-    for (int i = 0; i < BUFFERS_PER_CLASS; i++) {
-        void *memory = cache[size_class][i] ? atomic_exchange(&cache[size_class][i], NULL) : NULL;
-        if (memory) return memory;
-    }
-    return allocate((size_t)MIN_SIZE << size_class);
+/* An idle buffer begins with its hr_idle. */
+static void destroy(hr_idle *idle) {
+    free(idle);
 }
 
-static void free_all(void) {
-    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++)
-        for (int i = 0; i < BUFFERS_PER_CLASS; i++)
-            if (cache[size_class][i]) free(atomic_exchange(&cache[size_class][i], NULL));
+static bool has_size(const hr_idle *idle, const void *size) {
+    return idle->bytes == *(const size_t *)size;
+}
+
+/* The size of the smallest class that holds `size` bytes, or 0 if it is not worth caching. */
+static size_t class_size(size_t size) {
+    for (int i = 0; size > MIN_SIZE / 2 && i < SIZE_CLASSES; i++)
+        if (size <= (size_t)MIN_SIZE << i) return (size_t)MIN_SIZE << i;
+    return 0;
+}
+
+void *hr_buffer_cache_take(size_t size) {
+    size_t rounded = users ? class_size(size) : 0;
+    if (!rounded) return allocate(size);
+    void *memory = hr_idle_take(destroy, has_size, &rounded);
+    return memory ? memory : allocate(rounded);
 }
 
 void hr_buffer_cache_return(void *memory) {
-    size_t size = memory && users ? malloc_usable_size(memory) / MIN_SIZE : 0;
-    for (int size_class = 0; size_class < SIZE_CLASSES; size_class++) {
-        for (int i = 0; size == (size_t)1 << size_class && i < BUFFERS_PER_CLASS; i++) {
-            if (!atomic_compare_exchange_strong(&cache[size_class][i], &(void *){NULL}, memory))
-                continue;
-            /* The last user has just left, and may have missed this buffer. */
-            if (users == 0) free_all();
-            return;
-        }
+    size_t size = memory && users ? malloc_usable_size(memory) / MIN_SIZE * MIN_SIZE : 0;
+    if (size == 0 || size != class_size(size)) {
+        free(memory);
+        return;
     }
-    free(memory);
+    *(hr_idle *)memory = (hr_idle){.owner = &users, .bytes = size, .destroy = destroy};
+    hr_idle_put(memory);
+    /* The last user has just left, and may have missed this buffer. */
+    if (users == 0) hr_idle_free(&users);
 }
 
 void hr_buffer_cache_begin(void) {
@@ -61,5 +65,5 @@ void hr_buffer_cache_begin(void) {
 
 void hr_buffer_cache_end(void) {
     users--;
-    free_all();
+    hr_idle_free(&users);
 }

@@ -1,8 +1,8 @@
 /* A cache of large buffers. Touching a new page costs more than reading a file into it, and the C
  * library returns one shuffle window's buffers to the system just before the next window needs
- * them.
+ * them. The cached buffers are idle memory, within its budget.
  *
- * Any thread may call these functions. None of them blocks, even after a fork. */
+ * Any thread may call these functions. */
 #ifndef HR_OS_BUFFER_CACHE_H
 #define HR_OS_BUFFER_CACHE_H
 

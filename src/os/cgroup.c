@@ -9,7 +9,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+typedef struct controller {
+    const char *name;
+    int64_t (*read_limit)(const char *folder, bool is_v2); /* INT64_MAX if there is none */
+} controller;
+
 typedef struct cgroup {
+    controller controller;
     bool is_v2;
     const char *path; /* within its hierarchy */
 } cgroup;
@@ -21,7 +27,7 @@ typedef struct mount_entry {
     const char *options; /* for v1, these name the controllers */
 } mount_entry;
 
-static int smaller(int a, int b) {
+static int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
@@ -31,7 +37,7 @@ static FILE *open_in(const char *folder, const char *name) {
     return length > 0 && length < PATH_MAX ? fopen(path, "re") : NULL;
 }
 
-/* Reads a file of `count` positive numbers. "max" and -1, which mean no quota, give false. */
+/* Reads a file of `count` positive numbers. "max" and -1, which mean no limit, give false. */
 static bool read_numbers(const char *folder, const char *name, long long *numbers, int count) {
     FILE *file = open_in(folder, name);
     if (!file) return false;
@@ -49,19 +55,30 @@ static bool read_numbers(const char *folder, const char *name, long long *number
     return rest + strspn(rest, "\n") == text + size;
 }
 
-static int read_quota(const char *folder, bool is_v2) {
+static int64_t read_quota(const char *folder, bool is_v2) {
     long long numbers[2]; /* the CPU time allowed in each period, and the period */
     bool found = is_v2 ? read_numbers(folder, "cpu.max", numbers, 2)
                        : read_numbers(folder, "cpu.cfs_quota_us", &numbers[0], 1) &&
                              read_numbers(folder, "cpu.cfs_period_us", &numbers[1], 1);
-    long long cpus = found ? (numbers[0] - 1) / numbers[1] + 1 : INT_MAX;
-    return cpus < INT_MAX ? (int)cpus : INT_MAX;
+    return found ? (numbers[0] - 1) / numbers[1] + 1 : INT64_MAX;
 }
 
-/* Whether a comma-separated list has "cpu", and not only "cpuset" or "cpuacct". */
-static bool lists_cpu(const char *list) {
-    for (const char *at = list; (at = strstr(at, "cpu")); at++)
-        if ((at == list || at[-1] == ',') && (at[3] == ',' || at[3] == '\0')) return true;
+static int64_t read_bytes(const char *folder, const char *name) {
+    long long bytes;
+    return read_numbers(folder, name, &bytes, 1) ? bytes : INT64_MAX;
+}
+
+/* Above memory.high, the kernel slows a cgroup down until it is of no use. */
+static int64_t read_memory_limit(const char *folder, bool is_v2) {
+    if (!is_v2) return read_bytes(folder, "memory.limit_in_bytes");
+    return smaller(read_bytes(folder, "memory.max"), read_bytes(folder, "memory.high"));
+}
+
+/* Whether a comma-separated list has the name. "cpuset" and "cpuacct" are not "cpu". */
+static bool lists(const char *list, const char *name) {
+    size_t length = strlen(name);
+    for (const char *at = list; (at = strstr(at, name)); at++)
+        if ((at == list || at[-1] == ',') && (at[length] == ',' || at[length] == '\0')) return true;
     return false;
 }
 
@@ -104,47 +121,47 @@ static const char *path_below(const char *path, const char *mount_root) {
     size_t length = strcmp(mount_root, "/") == 0 ? 0 : strlen(mount_root);
     if (strncmp(path, mount_root, length) == 0 && (!path[length] || path[length] == '/'))
         return leading_parents(path + length) ? NULL : path + length;
-    /* A mount from outside our namespace. Its root is an ancestor, so that quota applies, but the
+    /* A mount from outside our namespace. Its root is an ancestor, so that limit applies, but the
      * names of the cgroups in between are hidden. */
     return leading_parents(mount_root) == length && leading_parents(path) < length ? "" : NULL;
 }
 
-static int quota_in_mount(const char *root, const mount_entry *mount, cgroup group) {
-    bool is_its_hierarchy = group.is_v2
-                                ? strcmp(mount->type, "cgroup2") == 0
-                                : strcmp(mount->type, "cgroup") == 0 && lists_cpu(mount->options);
+static int64_t limit_in_mount(const char *root, const mount_entry *mount, cgroup group) {
+    bool is_its_hierarchy = group.is_v2 ? strcmp(mount->type, "cgroup2") == 0
+                                        : strcmp(mount->type, "cgroup") == 0 &&
+                                              lists(mount->options, group.controller.name);
     const char *below = is_its_hierarchy ? path_below(group.path, mount->root) : NULL;
-    if (!below) return INT_MAX;
+    if (!below) return INT64_MAX;
     char folder[PATH_MAX];
     int length = snprintf(folder, sizeof folder, "%s%s%s", root, mount->point, below);
-    if (length < 0 || length >= PATH_MAX) return INT_MAX;
+    if (length < 0 || length >= PATH_MAX) return INT64_MAX;
     char *after_point = folder + (size_t)length - strlen(below);
-    int quota = read_quota(folder, group.is_v2);
+    int64_t limit = group.controller.read_limit(folder, group.is_v2);
     for (char *slash; (slash = strrchr(after_point, '/'));) {
         *slash = '\0';
-        quota = smaller(quota, read_quota(folder, group.is_v2));
+        limit = smaller(limit, group.controller.read_limit(folder, group.is_v2));
     }
-    return quota;
+    return limit;
 }
 
 /* A hierarchy may be mounted several times, and each mount may show different ancestors. */
-static int quota_of(const char *root, cgroup group) {
+static int64_t limit_of(const char *root, cgroup group) {
     FILE *mounts = open_in(root, "proc/self/mountinfo");
-    if (!mounts) return INT_MAX;
-    int quota = INT_MAX;
+    if (!mounts) return INT64_MAX;
+    int64_t limit = INT64_MAX;
     char *line = NULL;
     size_t capacity = 0;
     for (mount_entry mount; getline(&line, &capacity, mounts) > 0;)
-        if (parse_mount(line, &mount)) quota = smaller(quota, quota_in_mount(root, &mount, group));
+        if (parse_mount(line, &mount)) limit = smaller(limit, limit_in_mount(root, &mount, group));
     free(line);
     fclose(mounts);
-    return quota;
+    return limit;
 }
 
-int hr_cgroup_cpu_quota(const char *root) {
+static int64_t find_limit(const char *root, controller wanted) {
     FILE *groups = open_in(root, "proc/self/cgroup");
-    if (!groups) return INT_MAX;
-    int quota = INT_MAX;
+    if (!groups) return INT64_MAX;
+    int64_t limit = INT64_MAX;
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, groups) > 0) {
@@ -153,10 +170,19 @@ int hr_cgroup_cpu_quota(const char *root) {
         const char *controllers = strsep(&rest, ":");
         const char *path = strsep(&rest, "\n");
         if (!path || path[0] != '/') continue;
-        cgroup group = {.is_v2 = controllers[0] == '\0', .path = path};
-        if (group.is_v2 || lists_cpu(controllers)) quota = smaller(quota, quota_of(root, group));
+        cgroup group = {.controller = wanted, .is_v2 = controllers[0] == '\0', .path = path};
+        if (group.is_v2 || lists(controllers, wanted.name))
+            limit = smaller(limit, limit_of(root, group));
     }
     free(line);
     fclose(groups);
-    return quota;
+    return limit;
+}
+
+int hr_cgroup_cpu_quota(const char *root) {
+    return (int)smaller(find_limit(root, (controller){"cpu", read_quota}), INT_MAX);
+}
+
+int64_t hr_cgroup_memory_limit(const char *root) {
+    return find_limit(root, (controller){"memory", read_memory_limit});
 }

@@ -26,13 +26,10 @@ static hr_slab_pool *swap_slab_pool(hr_resources *resources, hr_slab_pool *slab_
 hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight, bool shared,
                                       hr_slab_pool **out, hr_error *err) {
     *out = swap_slab_pool(resources, NULL);
-    if (*out && (*out)->max_in_flight == max_in_flight && (*out)->shared == shared) {
-        hr_slab_pool_trim(*out);
-        return HR_OK;
-    }
+    if (*out && (*out)->max_in_flight == max_in_flight && (*out)->shared == shared) return HR_OK;
     hr_slab_pool_free(*out);
-    return hr_slab_pool_new(max_in_flight, shared, hr_statistics_meter(resources->statistics), out,
-                            err);
+    return hr_slab_pool_new(max_in_flight, shared, hr_statistics_meter(resources->statistics),
+                            resources, out, err);
 }
 
 void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool) {
@@ -46,6 +43,7 @@ void hr_resources_keep_buffers(hr_resources *resources) {
 
 void hr_resources_free_memory(hr_resources *resources) {
     hr_resources_store_slab_pool(resources, NULL);
+    hr_idle_free(resources);
     if (atomic_exchange(&resources->keeps_buffers, false)) hr_buffer_cache_end();
 }
 

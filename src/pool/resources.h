@@ -30,7 +30,8 @@ hr_status hr_resources_new(hr_resources **out, hr_error *err);
 hr_status hr_resources_take_slab_pool(hr_resources *resources, int max_in_flight, bool shared,
                                       hr_slab_pool **out, hr_error *err);
 
-/* Stores a slab pool for the next epoch, and frees the one stored before.
+/* Stores a slab pool for the next epoch, and frees the one stored before. Its slabs become idle
+ * memory.
  * slab_pool: taken; may be NULL. */
 void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_pool);
 
@@ -38,7 +39,8 @@ void hr_resources_store_slab_pool(hr_resources *resources, hr_slab_pool *slab_po
  * for the first window of each epoch. */
 void hr_resources_keep_buffers(hr_resources *resources);
 
-/* Frees the stored slab pool and those buffers. */
+/* Frees the stored slab pool, those buffers, and all idle memory that has `resources` as its owner.
+ */
 void hr_resources_free_memory(hr_resources *resources);
 
 hr_resources *hr_resources_retain(hr_resources *resources);
