@@ -376,3 +376,12 @@ def exit(code: int, /) -> NoReturn: ...
 def memory_file() -> int: ...
 def usable_cpus() -> int:
     """How many CPUs this process can use, given its affinity mask and its cgroups' quotas."""
+
+def local_ranks() -> int:
+    """How many ranks of the training job run on this machine."""
+
+def cpu_share() -> int:
+    """This rank's share of the CPUs that the ranks on this machine can use."""
+
+def memory_budget(usual: int, /) -> int:
+    """These bytes, or fewer if this rank has little memory. No order may depend on it."""

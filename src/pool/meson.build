@@ -2,6 +2,7 @@ sources += files(
   'deadlock.c',
   'dispatch.c',
   'health_check.c',
+  'idle.c',
   'job.c',
   'launcher.c',
   'lock_record.c',
