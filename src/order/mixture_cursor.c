@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-__extension__ typedef __int128 wide;
-
 void hr_source_states_free(hr_bytes *states) {
     for (size_t i = 0; i < states->size / sizeof(hr_source_state); i++)
         free(((hr_source_state *)states->data)[i].name);
@@ -75,9 +73,11 @@ bool hr_mixture_cursor_skip(hr_cursor *cursor, int64_t epoch) {
     int64_t length = options->rows;
     if (options->last_batch == HR_DROP_LAST_BATCH) length -= length % size;
     if (options->batches_per_epoch) length = options->batches_per_epoch * size;
-    wide start = cursor->epoch_start + ((wide)epoch - cursor->epoch) * length;
-    if (start > HR_MAX_POSITION) return false;
-    cursor->epoch_start = (int64_t)start;
+    int64_t skipped;
+    if (__builtin_mul_overflow(epoch - cursor->epoch, length, &skipped) ||
+        skipped > HR_MAX_POSITION - cursor->epoch_start)
+        return false;
+    cursor->epoch_start += skipped;
     int64_t rows = cursor->epoch_start - cursor->position;
     cursor->position += has_short_step(cursor->order) ? rows : rows - rows % size;
     return true;
