@@ -66,6 +66,7 @@ typedef struct hr_mixture_options {
  *
  * A loader's `weights`, `lengths` and `block_starts` must not be set. Its other options for the
  * shuffle apply to each source. HR_DROP_LAST leaves out no row: the next epoch begins with them.
+ * No row is repeated either: if a rank would have none in the last step, the epoch is longer.
  * A state may be loaded with other weights, phases, sources and lengths of an epoch. Each source
  * that has the same name then continues with its next row.
  *

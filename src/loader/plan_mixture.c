@@ -3,7 +3,6 @@
 #include "order/mixture_cursor.h"
 #include "order/sequence.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 typedef struct mixture_plan {
@@ -20,11 +19,10 @@ static uint64_t key_for(const mixture_plan *self, hr_purpose purpose) {
     return hr_pass_key(self->cursor.seed, 0, purpose);
 }
 
-/* Ranks take the step's positions in turn. If there are too few, the last ranks repeat some. */
-static hr_slice slice_of(const hr_cursor *cursor, bool *is_repeat) {
+/* Ranks take the step's positions in turn. */
+static hr_slice slice_of(const hr_cursor *cursor) {
     int64_t rows = hr_mixture_cursor_rows(cursor, 1);
     int64_t rank = cursor->order->rank;
-    if ((*is_repeat = rank >= rows)) return (hr_slice){cursor->position + rank % rows, 1};
     int64_t per_rank = rows / cursor->order->world;
     int64_t remainder = rows % cursor->order->world;
     return (hr_slice){cursor->position + rank * per_rank + (rank < remainder ? rank : remainder),
@@ -32,8 +30,7 @@ static hr_slice slice_of(const hr_cursor *cursor, bool *is_repeat) {
 }
 
 static hr_status describe(mixture_plan *self, hr_task *task, hr_error *err) {
-    bool is_repeat;
-    hr_slice slice = slice_of(&self->cursor, &is_repeat);
+    hr_slice slice = slice_of(&self->cursor);
     size_t size = (size_t)slice.count * sizeof(int64_t);
     self->given.size = 0;
     int64_t *given = hr_bytes_extend(&self->given, size);
@@ -48,7 +45,6 @@ static hr_status describe(mixture_plan *self, hr_task *task, hr_error *err) {
         hr_sequence_apply(&self->sequences[found], draws[i], &rows[i], 1);
         rows[i] += source->first_row;
     }
-    if (is_repeat) *draws = INT64_MAX - self->cursor.order->rank;
     task->epoch = self->epoch;
     task->seed = key_for(self, HR_FOR_ROWS);
     task->batch_seed = hr_random(key_for(self, HR_FOR_BATCHES), (uint64_t)slice.first);
@@ -91,11 +87,7 @@ static hr_status start_at(mixture_plan *self, const hr_cursor *start, hr_error *
         uint64_t seed = hr_random(start->seed, order->mixture->sources[i].key);
         HR_TRY(hr_sequence_init(&self->sequences[i], order->inner[i], seed, err));
     }
-    if (self->left == 0 || order->options.batches_per_epoch) return HR_OK;
-    int64_t last_rows =
-        hr_mixture_cursor_rows(start, self->left) - hr_mixture_cursor_rows(start, self->left - 1);
-    if (last_rows >= order->world) return HR_OK;
-    return hr_plan_warn_of_repeats(&self->base.plan, order->world - last_rows, order->world, err);
+    return HR_OK;
 }
 
 hr_status hr_plan_mixture(const hr_cursor *start, hr_plan **out, hr_plan_progress **progress,

@@ -41,12 +41,18 @@ int64_t hr_mixture_cursor_left(const hr_cursor *cursor) {
     return left > 0 ? left : 0;
 }
 
+/* Steps that end an epoch take further positions, if a rank would otherwise have no row. */
+static int64_t with_row_for_each_rank(const hr_order *order, int64_t rows) {
+    int64_t least = ((rows - 1) / rows_per_step(order) + 1) * order->world;
+    return rows > least ? rows : least;
+}
+
 int64_t hr_mixture_cursor_rows(const hr_cursor *cursor, int64_t steps) {
     const hr_order *order = cursor->order;
     int64_t rows = steps * rows_per_step(order);
     if (steps == 0 || !has_short_step(order)) return rows;
     int64_t rest = rows_left(cursor) - rows;
-    if (rest <= 0) return rows + rest;
+    if (rest <= 0) return with_row_for_each_rank(order, rows + rest);
     /* The step before the last leaves a row for each rank, if it can. */
     return rest < order->world && order->options.batch_size > 1 ? rows + rest - order->world : rows;
 }
@@ -71,6 +77,7 @@ bool hr_mixture_cursor_skip(hr_cursor *cursor, int64_t epoch) {
     if (options->batches_per_epoch > HR_MAX_POSITION / size) return false;
     hr_mixture_cursor_advance(cursor, hr_mixture_cursor_left(cursor));
     int64_t length = options->rows;
+    if (has_short_step(cursor->order)) length = with_row_for_each_rank(cursor->order, length);
     if (options->last_batch == HR_DROP_LAST_BATCH) length -= length % size;
     if (options->batches_per_epoch) length = options->batches_per_epoch * size;
     int64_t skipped;

@@ -215,10 +215,16 @@ static hr_status compare(const state *saved, const hr_cursor *cursor, bool any_s
     return HR_OK;
 }
 
-/* Gives the order in which a source continues. out: on HR_OK returned owned. */
+/* Gives the order in which a source continues. One that has given no row may have changed.
+ * out: on HR_OK returned owned. */
 static hr_status continue_source(const hr_source_state *saved, hr_order *inner, hr_order **out,
                                  hr_error *err) {
     const hr_order_options *ours = &inner->options;
+    bool is_changed = saved->rows != ours->rows || saved->blocks != ours->blocks;
+    if (is_changed ? saved->given == 0 : saved->window_rows == ours->window_rows) {
+        *out = hr_order_retain(inner);
+        return HR_OK;
+    }
     if (saved->rows != ours->rows)
         return hr_fail(err, HR_DATA,
                        "the state is from another order: source '%.200s' had %" PRId64
@@ -229,10 +235,6 @@ static hr_status continue_source(const hr_source_state *saved, hr_order *inner, 
                        "the state is from another order: source '%.200s' was read in other chunks, "
                        "so it cannot continue its shuffle. Give it another name to start it anew",
                        saved->name);
-    if (saved->window_rows == ours->window_rows) {
-        *out = hr_order_retain(inner);
-        return HR_OK;
-    }
     if (inner->has_default_window && saved->window_rows)
         return hr_order_with_window(inner, saved->window_rows, out, err);
     return hr_fail(err, HR_DATA,

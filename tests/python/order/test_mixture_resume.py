@@ -56,7 +56,7 @@ def test_no_source_repeats_or_skips_a_row_whatever_a_resume_changes(seed):
         starts = [0, *sorted(rng.sample(range(1, 600), rng.randint(0, 3)))]
         schedule = [(at, {name: rng.random() ** 3 for name in names}) for at in starts]
         mixture = hr.mix(some(*names), schedule, rows=rng.randint(30, 90))
-        last_batch = rng.choice(["drop", "rollover"])
+        last_batch = rng.choice(["keep", "drop", "rollover"])
         loaders = ranks(mixture, rng.randint(1, 3), rng.randint(1, 6), state, last_batch=last_batch)
         rows += joined(steps_of(loaders, rng.randint(1, 8)))
         state = state_of(loaders)
@@ -64,6 +64,20 @@ def test_no_source_repeats_or_skips_a_row_whatever_a_resume_changes(seed):
     assert {name: given for name, _, given in state["sources"] if given} == {
         name: len(given) for name, given in by_source(rows).items()
     }
+
+
+def test_a_resume_on_more_ranks_than_the_epoch_has_rows_left_repeats_none():
+    before, state = state_after(mixture := hr.mix(TABLES, WEIGHTS, rows=26), 2)
+    batches = steps_of(ranks(mixture, 5, 2, state), 3)
+    assert list(map(len, batches)) == [5, 10, 10]
+    assert_no_source_repeats_or_skips(before + joined(batches), SIZES)
+
+
+def test_a_source_that_has_given_no_row_may_change():
+    before, state = state_after(hr.mix(some("web") | sources(code=0), {"web": 1, "code": 0}), 2)
+    after, _ = state_after(hr.mix(some("web", "code")), 5, state)
+    assert "code" in by_source(after)
+    assert_no_source_repeats_or_skips(before + after, SIZES)
 
 
 def test_new_weights_apply_from_the_saved_position_and_survive_later_resumes():
