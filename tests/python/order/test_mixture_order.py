@@ -4,6 +4,7 @@ import collections
 import math
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 
@@ -133,13 +134,15 @@ def test_the_step_before_the_last_leaves_a_row_for_each_rank():
     assert_no_source_repeats_or_skips(joined(batches), SIZES)
 
 
-@pytest.mark.parametrize(("rows", "batch_size"), [(9, 1), (1, 5)])
-def test_a_last_step_that_cannot_be_divided_repeats_its_rows_with_a_warning(rows, batch_size):
-    loaders = ranks(hr.mix(TABLES, WEIGHTS, rows=rows), 4, batch_size)
-    with pytest.warns(RuntimeWarning, match="3 of the 4 ranks will get a repeated row"):
-        first, second = joined(epoch_of(loaders)), joined(epoch_of(loaders))
-    assert first[rows:] == [first[rows - 1]] * 3
-    assert_no_source_repeats_or_skips(first[:rows] + second[:rows], SIZES)
+@pytest.mark.parametrize(("rows", "batch_size", "length"), [(9, 1, 12), (8, 1, 8), (1, 5, 4)])
+def test_a_last_step_that_cannot_be_divided_takes_the_next_rows(rows, batch_size, length):
+    running, jumping = (ranks(hr.mix(TABLES, WEIGHTS, rows=rows), 4, batch_size) for _ in range(2))
+    epochs = [joined(epoch_of(running)) for _ in range(4)]
+    assert list(map(len, epochs)) == [length] * 4
+    assert_no_source_repeats_or_skips(joined(epochs), SIZES)
+    for loader in jumping:
+        loader.set_epoch(3)
+    assert joined(epoch_of(jumping)) == epochs[3]
 
 
 @pytest.mark.parametrize("sets_epoch", [False, True])
@@ -223,6 +226,7 @@ def test_weights_on_a_concatenation_miss_rows_that_a_mixture_gives():
         (({1: ONE},), TypeError, "name should be a string"),
         (({"x" * 1025: ONE},), ValueError, "at most 1024 bytes"),
         (({"a": [1, 2]},), TypeError, "source 'a' should be a table"),
+        (({"a": pa.table({"x": [1]})},), TypeError, "but got a pyarrow.lib.Table"),
         (({"a": hr.mix(TABLES)},), TypeError, "source 'a' should be a table"),
         ((TABLES, [0.5, 0.3, 0.2]), TypeError, "should be a dict by the sources' names"),
         ((TABLES, []), TypeError, "should be a dict by the sources' names"),

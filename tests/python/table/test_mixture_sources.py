@@ -188,6 +188,27 @@ def test_a_code_means_the_same_in_every_source(first, second):
     assert mixture.categories("source") == ["b", "a"]
 
 
+def test_joined_categories_keep_nulls_nans_and_lists():
+    def part(values):
+        fields = {"x": hr.Codes(), "many": hr.Pad(-5, of=hr.Codes())}
+        x = pa.array(values, pa.float64())
+        return table(x=x, many=[[f"{each}"] for each in values]).with_fields(**fields)
+
+    parts = {"a": [2.0, np.nan], "b": [np.nan, 1.0, None], "c": [None]}
+    mixture = hr.mix({name: part(values) for name, values in parts.items()})
+    batch, numbers, texts = whole(mixture), mixture.categories("x"), mixture.categories("many")
+    assert numbers == [2.0, 1.0]
+    found = zip(batch["x"].tolist(), (texts[code] for (code,) in batch["many"]), strict=True)
+    assert set(found) == {(0, "2.0"), (1, "1.0"), (-1, "nan"), (-1, "None")}
+
+
+def test_each_source_encodes_only_its_own_categories():
+    """Otherwise the time and the memory are quadratic in the number of sources."""
+    mixture = hr.mix({f"{n:02}": words(f"{n}", "all") for n in range(20)})
+    assert mixture.categories("word") == ["0", "all", *map(str, range(1, 20))]
+    assert {len(t._fields["word"].categories) for t in mixture._agreeing_tables().values()} == {2}
+
+
 def test_the_classes_of_image_folders_are_merged(tmp_path):
     for folder, name in [("a", "cat"), ("a", "dog"), ("b", "ant"), ("b", "cat")]:
         (tmp_path / folder / name).mkdir(parents=True)
@@ -285,6 +306,18 @@ def test_packed_corpora_of_different_token_types_mix(tmp_path, flatten):
         whole(hr.mix({"a": packed["int32"], "b": parts["int32"].pack(8, flatten=not flatten)}))
 
 
+@pytest.mark.parametrize("flatten", [False, True])
+def test_shifted_labels_do_not_join_others(tmp_path, flatten):
+    documents = table(input_ids=[[1, 2, 3]])
+    plain = documents.pack(2, flatten=flatten)
+    shifted = documents.pack(2, shift=True, flatten=flatten).cache(tmp_path / "cache")[1:]
+    with pytest.raises(hr.DataError, match="source 'b' is packed with shift=True, and source 'a'"):
+        whole(hr.mix({"a": plain, "b": shifted}))
+    with pytest.raises(hr.DataError, match="table 0 is packed with shift=True, and table 1"):
+        hr.concat([shifted, plain])
+    whole(hr.mix({"a": plain.select("input_ids"), "b": shifted.select("input_ids")}))
+
+
 @pytest.mark.parametrize(
     "field",
     [hr.Dense(), hr.Sparse(), hr.Ranks(np.arange(1, 24))],
@@ -300,6 +333,7 @@ def test_cells_mix_if_they_have_the_same_genes(tmp_path, field):
     batch = whole(mixture := hr.mix(parts), num_workers=2)
     expected = whole(hr.concat(parts.values()).take(as_concatenated(mixture, [150, 70], batch)))
     np.testing.assert_array_equal(*(h5ad_support.as_dense(each["X"]) for each in (batch, expected)))
+    assert mixture.var.equals(parts["a"].var)
     with pytest.raises(hr.DataError, match="source 'c' has other genes than source 'a'"):
         whole(hr.mix(parts | {"c": cells("c", 9, 22)}))
 

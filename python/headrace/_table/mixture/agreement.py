@@ -11,6 +11,7 @@ from headrace._errors import DataError
 from headrace._table import flat, var
 from headrace._table.fields.agreement import is_same
 from headrace._table.fields.decoded import Decoded
+from headrace._table.packing import shift_mark
 from headrace._table.table import Table
 
 
@@ -31,6 +32,7 @@ def _fail_for_column(column: str | None, first: str, other: str) -> DataError:
 
 
 def check_tables(tables: Mapping[str, Table]) -> None:
+    shift_mark.check_same({f"source {name!r}": table.schema for name, table in tables.items()})
     (first, ours), *others = tables.items()
     for name, table in others:
         if not is_same(ours._transform, table._transform):

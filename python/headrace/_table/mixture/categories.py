@@ -1,6 +1,7 @@
 """Gives the sources of a mixture one set of categories for each column of codes."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,7 +40,8 @@ def _are_alike(a: Table, b: Table) -> bool:
 def _by_code(table: Table, column: str) -> dict[int, Any]:
     found = table.categories(column)
     pairs = found.items() if isinstance(found, dict) else enumerate(found)
-    return {code: value for code, value in pairs if value is not None}
+    # A dict finds a NaN only if it is the very same object.
+    return {code: math.nan if each != each else each for code, each in pairs if each is not None}
 
 
 def _merged(tables: Mapping[str, Table], column: str) -> dict[int, Any] | str:
@@ -48,10 +50,8 @@ def _merged(tables: Mapping[str, Table], column: str) -> dict[int, Any] | str:
     known: dict[Any, int] = {}
     for name, table in tables.items():
         for code, value in _by_code(table, column).items():
-            is_nan = value != value  # which is never found in a dict
-            if not is_nan and (
-                values.setdefault(code, value) != value or known.setdefault(value, code) != code
-            ):
+            values[code] = value
+            if known.setdefault(value, code) != code or len(known) != len(values):
                 return name
     return values
 
@@ -60,7 +60,7 @@ def _codes_in(table: Table, column: str) -> Codes:
     return table._fields.get(column, Field())._codes or Codes()
 
 
-def _with_categories(table: Table, column: str, values: list[Any]) -> Table | None:
+def _with_categories(table: Table, column: str, values: Mapping[Any, int]) -> Table | None:
     """None if the column's field cannot take them."""
     field, old = table._fields.get(column), _codes_in(table, column)
     if old.categories is not None or not (field is None or isinstance(field, Codes | Pad)):
@@ -74,11 +74,13 @@ def _with_categories(table: Table, column: str, values: list[Any]) -> Table | No
 def _recoded(tables: Mapping[str, Table], column: str) -> dict[str, Table]:
     if not isinstance(contradicting := _merged(tables, column), str):
         return {}
-    # Taking the sources by name makes the codes independent of the order of the dict.
-    found = (value for name in sorted(tables) for value in _by_code(tables[name], column).values())
-    values, recoded = list(dict.fromkeys(found)), {}
-    for name, table in tables.items():
-        if (changed := _with_categories(table, column, values)) is None:
+    joined: dict[Any, int] = {}
+    recoded = {}
+    for name in sorted(tables):  # so that the codes do not depend on the order of the dict
+        # Each source gets only its own values, or the work would be quadratic in their number.
+        values = _by_code(tables[name], column).values()
+        own = {value: joined.setdefault(value, len(joined)) for value in values}
+        if (changed := _with_categories(tables[name], column, own)) is None:
             raise DataError(
                 f"column {column!r}: the codes of source {contradicting!r} mean other values than "
                 f"those of an earlier source; {_ADVICE}"

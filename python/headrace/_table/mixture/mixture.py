@@ -58,9 +58,10 @@ def _check_tables(tables: Any) -> None:
         if not isinstance(name, str) or "\0" in name:
             raise TypeError(f"a source's name should be a string with no NUL, but got {name!r}")
         if not isinstance(table, Table):
+            kind = type(table)
             raise TypeError(
                 f"source {name!r} should be a table, from headrace.from_arrow or one of the read "
-                f"functions, but got a {type(table).__name__}"
+                f"functions, but got a {kind.__module__}.{kind.__name__}"
             )
 
 
@@ -74,7 +75,7 @@ class Mixture(BaseMixture):
         self._tables = dict(_tables)
         self._sizes = {name: len(table) for name, table in _tables.items()}
         schedule = _as_schedule(_weights)
-        starts = [options.whole_number("row", at, 0, _core.MAX_ROWS) for at, _ in schedule]
+        starts = [options.whole_number("first_row", at, 0, _core.MAX_ROWS) for at, _ in schedule]
         weights = [_listed(_tables, each) for _, each in schedule]
         self._schedule = np.array(weights, float).tobytes(), np.array(starts, np.int64).tobytes()
         self._length = sum(self._sizes.values())
@@ -96,6 +97,11 @@ class Mixture(BaseMixture):
             "a mixture has no rows by index, since each epoch has others; give the mixture itself "
             "to headrace.Loader or headrace.DataLoader"
         )
+
+    @property
+    def var(self) -> Any:
+        """For cells, the first source's DataFrame of the genes; otherwise None."""
+        return next(iter(self._agreeing_tables().values())).var
 
     def categories(self, name: str) -> Any:
         """The values that a column's codes stand for; for "source", the names of the sources."""

@@ -1,16 +1,16 @@
 """A mixture as its workers see it: the rows of its sources in turn, which its order chooses."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from headrace import _core
-from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
-from headrace._table import choosing, flat
-from headrace._table.base import BaseTable, RowSeeds, split_rows
+from headrace._table import choosing
+from headrace._table.base import RowSeeds
 from headrace._table.chunk_cache import ChunkCache
+from headrace._table.indexed_rows import IndexedRows
 from headrace._table.mixture import agreement
 from headrace._table.source import from_capsules, seeds_for
 from headrace._table.storage import Positions, starts_of
@@ -94,11 +94,10 @@ class MixedSource:
         return self.gatherer(output).gather(rows.tobytes(), tuple(chunks), seed, draws, sources)
 
 
-class MixedRows(BaseTable):
+class MixedRows(IndexedRows):
     """Has the members of a Table that a loader uses."""
 
     _source: MixedSource
-    _seeds: RowSeeds | None = None
 
     def __init__(self, source: MixedSource, transform: Transform | None) -> None:
         self._source = source
@@ -111,24 +110,8 @@ class MixedRows(BaseTable):
     def __getitem__(self, index: int) -> Any:
         return self.__getitems__([index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        output = "torch" if self._transform is not None and wants_tensors() else "numpy"
-        if flat.is_flat(self.schema):
-            return [flat.as_row(self._batch(output, [index])) for index in indices]
-        return split_rows(self._batch(output, indices), len(indices))
-
     def with_transform(self, function: Callable[[Any], Any] | None) -> "MixedRows":
         return MixedRows(self._source, function and compose(self._transform, function))
 
     def _twin(self) -> "MixedRows":
         return MixedRows(self._source, self._transform)
-
-    def _seed_rows(self, seeds: RowSeeds) -> None:
-        self._seeds = seeds
-
-    def _batch(self, output: str, indices: Any) -> Any:
-        batch, finisher = self._source.batch(output, indices, self._seeds), self._finisher(output)
-        return finisher(batch) if finisher else batch
-
-    def _finisher(self, output: str) -> Transform | None:
-        return compose(self._source.decoder(output), self._transform)

@@ -13,6 +13,7 @@ from headrace._table import flat
 from headrace._table.derived import Selected
 from headrace._table.fields.field_choice import no_such_column
 from headrace._table.map.deferred import Step
+from headrace._table.packing import shift_mark
 from headrace._table.packing.computed_storage import ComputedStorage
 from headrace._table.packing.document_copy import DocumentCopy
 from headrace._table.packing.token_files import COLUMN, TokenFiles
@@ -136,6 +137,7 @@ class Packed(ComputedStorage):
             else pa.field(name, pa.list_(kind, options.length))
             for name, kind in (made | others | made).items()
         )
+        schema = shift_mark.marked(schema, shift=bool(options.flags & SHIFT))
         super().__init__(schema, rows, options.length, table)
 
     def _exported(self) -> tuple[object, Any]:
