@@ -230,14 +230,21 @@ static hr_status drop_marker(hr_marker marker, hr_entries *entries, hr_error *er
     return HR_OK;
 }
 
-static hr_status find_entries(const hr_matrix_input *input, const hr_run *run, int64_t i,
-                              hr_matrix_scratch *scratch, hr_entries *entries, hr_error *err) {
+/* The entries as they are stored, with any zeros and any marker. */
+static hr_status find_stored(const hr_matrix_input *input, const hr_run *run, int64_t i,
+                             hr_matrix_scratch *scratch, hr_entries *entries, hr_error *err) {
     *entries = (hr_entries){0};
     stored_row row = find_row(input, run, i);
     HR_TRY(check_row(input, &row, err));
     if (row.values.count == 0) return HR_OK;
     *entries = entries_of(&row);
-    if (!entries->values) HR_TRY(decode(&row, entries, &scratch->decoded, err));
+    return entries->values ? HR_OK : decode(&row, entries, &scratch->decoded, err);
+}
+
+static hr_status find_entries(const hr_matrix_input *input, const hr_run *run, int64_t i,
+                              hr_matrix_scratch *scratch, hr_entries *entries, hr_error *err) {
+    HR_TRY(find_stored(input, run, i, scratch, entries, err));
+    if (entries->count == 0) return HR_OK;
     if (input->form == HR_DENSE_ROWS) return drop_zeros(entries, &scratch->non_zero, err);
     return input->form == HR_TWO_LISTS ? drop_marker(input->marker, entries, err) : HR_OK;
 }
@@ -259,6 +266,27 @@ hr_status hr_matrix_read(hr_gatherer *self, const hr_step *step, const hr_run *r
     hr_entries entries;
     HR_TRY(hr_matrix_entries(self, step, run, i, &entries, err));
     hr_status status = hr_sparse_row_finish(&input->rows, entries, &scratch->rows, row, err);
+    return status == HR_OK ? HR_OK : hr_gather_blame(self, step->path, run, status);
+}
+
+static hr_status copy_row(const hr_sparse_plan *plan, const hr_entries *row, char *to,
+                          hr_copy_fn *copy, hr_error *err) {
+    size_t size = (size_t)plan->width * hr_types[plan->type].size;
+    if (row->count == 0)
+        memset(to, 0, size);
+    else if (row->value_type == plan->type)
+        copy(to, row->values, size);
+    else if (!hr_convert(to, plan->type, row->values, row->value_type, row->count))
+        return hr_fail(err, HR_DATA, "a value does not fit in %s", hr_types[plan->type].name);
+    return HR_OK;
+}
+
+hr_status hr_matrix_copy(hr_gatherer *self, const hr_step *step, const hr_run *run, int64_t i,
+                         char *to, hr_copy_fn *copy, hr_error *err) {
+    const hr_matrix_input *input = step->plan;
+    hr_entries row;
+    hr_status status = find_stored(input, run, i, hr_gather_scratch(self, step), &row, err);
+    if (status == HR_OK) status = copy_row(&input->rows, &row, to, copy, err);
     return status == HR_OK ? HR_OK : hr_gather_blame(self, step->path, run, status);
 }
 

@@ -6,6 +6,7 @@
 #ifndef HR_FIELDS_MATRIX_INPUT_H
 #define HR_FIELDS_MATRIX_INPUT_H
 
+#include "base/copy.h"
 #include "fields/kind.h"
 #include "fields/sparse_row.h"
 
@@ -51,6 +52,11 @@ hr_status hr_matrix_entries(hr_gatherer *self, const hr_step *step, const hr_run
 /* The same, finished by hr_sparse_row_finish. */
 hr_status hr_matrix_read(hr_gatherer *self, const hr_step *step, const hr_run *run, int64_t i,
                          hr_sparse_row *row, hr_error *err);
+
+/* Writes row i of the run, which holds dense rows, as values of the plan's type. It neither
+ * normalises them nor takes their logarithm. On HR_DATA the row has been blamed. */
+hr_status hr_matrix_copy(hr_gatherer *self, const hr_step *step, const hr_run *run, int64_t i,
+                         char *to, hr_copy_fn *copy, hr_error *err);
 
 /* The stored entries of the run's first row, for prefetching; or none. */
 hr_entries hr_matrix_peek(const hr_matrix_input *input, const hr_run *run);

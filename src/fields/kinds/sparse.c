@@ -64,10 +64,17 @@ static hr_status gather_dense(hr_gatherer *self, const hr_step *step, const hr_r
     self->nodes[step->node + 1] = (hr_node){.length = (int64_t)(total / size)};
     HR_TRY(hr_gather_buffer(self, step->node + 1, 1, total, &memory, err));
     hr_drain_fn *drain = hr_drainer(total);
+    hr_copy_fn *copy = hr_copier(total);
+    bool is_copy = ((const hr_matrix_input *)step->plan)->form == HR_DENSE_ROWS &&
+                   plan->total == 0 && !plan->takes_log1p;
     char *to = memory;
     for (const hr_run *run = hr_runs_begin(runs); run != hr_runs_end(runs); run++) {
         hr_runs_prefetch(runs, run, step->from);
         for (int64_t i = 0; i < run->count; i++, to += width * size) {
+            if (is_copy) {
+                HR_TRY(hr_matrix_copy(self, step, run, i, to, copy, err));
+                continue;
+            }
             hr_sparse_row row;
             HR_TRY(hr_matrix_read(self, step, run, i, &row, err));
             HR_BY_SIZE(size, write_dense, to, row, width, drain, look_ahead(step, runs, run));

@@ -200,6 +200,7 @@ static void a_batch_is_whole_or_the_lack_of_memory_is_reported(void **state) {
     } cases[] = {
         {two_lists(), ranks_field(), 12},
         {dense_bools(), {.flags = HR_FIELD_SPARSE, .width = 4, .normalize = 1}, 4},
+        {dense_bools(), {.width = 4}, 12},
         {nested_lists(), {.padding = &PADDING, .pad_axis = 1, .mask = "m", .lengths = "n"}, 6},
     };
     for (size_t variant = 0; variant < 2 * sizeof cases / sizeof *cases; variant++) {

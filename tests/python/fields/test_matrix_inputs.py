@@ -50,7 +50,7 @@ def two_lists(values, *, with_marker):
 def test_a_dense_matrix_of_any_type(field):
     for dtype in ["bool", "uint8", "int16", "int32", "uint64", "float16", "float32", "float64"]:
         values = (VALUES / 7 if "float" in dtype else VALUES).astype(dtype)
-        if "float" in dtype:
+        if "float" in dtype and field is not hr.Dense:  # which copies the rows as they are
             values[values == 0] = -0.0
         table = table_of(X=values).with_fields(X=field())
         assert_same_bits(table, field, values.astype("float32" if dtype == "float16" else dtype))
@@ -129,6 +129,20 @@ def test_a_null_dense_row_is_zeros_and_other_gaps_are_errors():
         dense([[1, 1], [1, None]])
     with pytest.raises(hr.DataError, match="row 1: it has 3 values, but the width is 2"):
         dense([[1, 1], [1, 2, 3]])
+
+
+def test_plain_dense_rows_are_copied_with_the_same_checks():
+    def dense(rows, dtype="float32", **options):
+        table = hr.from_arrow(pa.table({"X": rows})).with_fields(X=hr.Dense(dtype))
+        return whole(table, **options)["X"].tolist()
+
+    assert str(dense([None, [-0.0, 1.0]])) == "[[0.0, 0.0], [-0.0, 1.0]]"
+    assert dense([[1, 2], [1, None], [3], [300, 4], [5, 6]], "int8", on_error="skip") == [
+        [1, 2],
+        [5, 6],
+    ]
+    with pytest.raises(hr.DataError, match="row 1: a value does not fit in int8"):
+        dense([[1, 1], [1, 0.5]], "int8")
 
 
 def test_several_fields_can_read_one_matrix():
