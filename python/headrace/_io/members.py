@@ -147,7 +147,7 @@ class Folder(Container):
 
     def find(self, path: str) -> Member | None:
         file = self._folder.child(path)
-        return file and Member(file)
+        return Member(file) if file else None
 
     def find_all(self, folder: str, names: Sequence[str]) -> list[Member | None]:
         root = self._folder
@@ -197,7 +197,7 @@ class Zip(Container):
 
     def find(self, path: str) -> Member | None:
         info = self._infos.get(path)
-        return info and ZipMember(self._file, info)
+        return ZipMember(self._file, info) if info else None
 
     def children(self, folder: str) -> list[str]:
         start = f"{folder}/".lstrip("/")

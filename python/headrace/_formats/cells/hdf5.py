@@ -14,16 +14,17 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 from headrace._formats.cells.hdf5_remote import MetadataReader
-from headrace._formats.cells.stored import (
-    BLOSC,
-    DEFLATED,
-    SHUFFLED,
-    ZSTD,
-    Stored,
-    can_decode,
-    type_number,
+from headrace._formats.cells.stored import BLOSC, DEFLATED, SHUFFLED, ZSTD, Stored, can_decode
+from headrace._formats.cells.tree import (
+    MAX_CHUNKS,
+    Array,
+    Node,
+    RowSpans,
+    Tree,
+    UnreadableError,
+    cut_spans,
+    number_type,
 )
-from headrace._formats.cells.tree import Array, Node, RowSpans, Tree, UnreadableError, number_type
 from headrace._io import forks, prefetch
 from headrace._io.files import File, Range
 
@@ -33,7 +34,6 @@ _FILTERS = {
     32001: BLOSC,
     32015: ZSTD,
 }
-MAX_CHUNKS = 1 << 26  # h5py reads an array that has more chunks
 H5PY_CACHE_BYTES = 32 << 20
 
 forks.decoding.register()  # h5py takes its lock before a fork
@@ -101,9 +101,6 @@ class _Dataset(Array):
     def identity(self) -> Any:
         return self._file.identity()
 
-    def _stored(self, **source: Any) -> Stored:
-        return Stored(type_number(self.dtype), self.shape[0], math.prod(self.shape[1:]), **source)
-
     @contextlib.contextmanager
     def open(self, spans: RowSpans) -> Iterator[Stored]:
         with Hdf5Tree(self._file).open() as root:
@@ -129,19 +126,13 @@ class _Located(_Dataset):
     ) -> None:
         super().__init__(file, name, dataset)
         self._chunks = chunks.reshape(len(chunks), -1, 3)  # by row and column
+        self._edges = np.arange(len(chunks) + 1) * self._chunk_shape[0]
         self._row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         self._reads_parts = not self._filters and self._chunk_shape[1:] == self.shape[1:]
 
-    def _by_chunk(self, spans: RowSpans) -> tuple[NDArray[np.int64], RowSpans]:
-        """Cuts the spans where chunks end. Gives the row of chunks of each, and its rows there."""
-        height = self._chunk_shape[0]
-        firsts = spans[:, 0] // height
-        counts = (spans[:, 1] - 1) // height - firsts + 1
-        numbers = np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
-        return numbers, (spans.repeat(counts, axis=0) - numbers[:, None] * height).clip(0, height)
-
     def remote_ranges(self, spans: RowSpans) -> list[Range]:
-        numbers, within = self._by_chunk(spans)
+        numbers, rows = cut_spans(spans, self._edges)
+        within = rows - self._edges[numbers, None]
         offsets, sizes, _ = self._chunks[numbers].reshape(-1, 3).T
         parts = within.T * self._row_bytes if self._reads_parts else (0, sizes)
         starts, ends = ((offsets + each)[sizes > 0].tolist() for each in parts)
@@ -210,7 +201,7 @@ class _RemoteChunks(_Located):
         with h5py.File(io.BytesIO(), "w", rdcc_nbytes=H5PY_CACHE_BYTES) as root:
             copy = self._create(root)
             with self._open_remote(spans) as opened:
-                for row in np.unique(self._by_chunk(spans)[0]).tolist():
+                for row in np.unique(cut_spans(spans, self._edges)[0]).tolist():
                     for column, (offset, size, skipped) in enumerate(self._chunks[row].tolist()):
                         corner = [
                             n * step

@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,10 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from headrace._errors import DataError, Error
-from headrace._formats.cells.stored import Stored
+from headrace._formats.cells.stored import Stored, type_number
 from headrace._io.files import File, Range
 
 T = TypeVar("T")
+
+MAX_CHUNKS = 1 << 26  # of one array, whose places are kept in memory
 
 Node = Any  # a group or an array of h5py or zarr, which anndata's read_elem takes
 RowSpans = NDArray[np.int64]  # [n, 2]: a first row and an end. They rise, and none is empty
@@ -39,6 +42,16 @@ def number_type(name: str, kind: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(kind.name)
 
 
+def cut_spans(spans: RowSpans, edges: NDArray[np.int64]) -> tuple[NDArray[np.int64], RowSpans]:
+    """Cuts the spans at the edges of the chunks. Returns each part's chunk, and the parts."""
+    firsts = edges.searchsorted(spans[:, 0], "right") - 1
+    counts = edges.searchsorted(spans[:, 1]) - firsts
+    numbers = np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+    return numbers, spans.repeat(counts, axis=0).clip(
+        edges[numbers, None], edges[numbers + 1, None]
+    )
+
+
 class Array(abc.ABC):
     """Numbers in one or two dimensions. It holds no handle, pickles, and suits any thread."""
 
@@ -49,6 +62,9 @@ class Array(abc.ABC):
     @abc.abstractmethod
     def open(self, spans: RowSpans) -> contextlib.AbstractContextManager[Stored]:
         """For one read of those rows, within `Tree.attempt`."""
+
+    def _stored(self, **source: Any) -> Stored:
+        return Stored(type_number(self.dtype), self.shape[0], math.prod(self.shape[1:]), **source)
 
     def remote_ranges(self, spans: RowSpans) -> list[Range]:
         """The bytes that a read of those rows would fetch. It does no I/O."""

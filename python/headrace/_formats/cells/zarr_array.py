@@ -45,10 +45,10 @@ class ZarrArray(tree.Array):
         places = layout.locate(members, list(indexes))
         self._chunk_files = layout.chunk_files()
         self._chunks = np.column_stack([places, np.full(len(places), layout.filters or 0)])
-        self._stored = Stored(stored.type_number(self.dtype), *(*self.shape, 1)[:2])
+        self._described = self._stored()
         self._is_read_in_place = False  # from a local zip
         if layout.filters is not None and array.size:
-            self._stored = self._for_c(np.array(array.fill_value or 0, self.dtype).tobytes())
+            self._described = self._for_c(np.array(array.fill_value or 0, self.dtype).tobytes())
 
     def _read_index(self, number: int) -> Positions | None:
         member, sharding = self._members[number], self._layout.sharding
@@ -56,7 +56,7 @@ class ZarrArray(tree.Array):
 
     @property
     def _is_read_by_c(self) -> bool:
-        return self._stored.chunk_files is not None
+        return self._described.chunk_files is not None
 
     def _for_c(self, fill: bytes) -> Stored:
         """C reads a local folder, and a local zip that is not compressed. The rest is fetched."""
@@ -64,7 +64,7 @@ class ZarrArray(tree.Array):
         names = [os.fsencode(f"{self._path}/{key}\0") for key in self._keys]
         versions = [(m.size, m.file.modified_ns) if m else (-1, 0) for m in members]
         chunk_rows, chunk_columns = (*layout.chunk_shape, 0)[:2]
-        described = self._stored._replace(
+        described = self._described._replace(
             chunk_rows=chunk_rows,
             chunk_columns=chunk_columns,
             chunks=self._chunks,
@@ -88,31 +88,30 @@ class ZarrArray(tree.Array):
 
     @contextlib.contextmanager
     def open(self, spans: tree.RowSpans) -> Iterator[Stored]:
-        if self._stored.folder:
-            yield self._stored
+        if self._described.folder:
+            yield self._described
         elif self._is_read_in_place:
             with open(self._file.name, "rb", buffering=0) as archive:
-                yield self._stored._replace(fd=archive.fileno())
+                yield self._described._replace(fd=archive.fileno())
         else:
             with prefetch.fetching(self.remote_ranges(spans)):
                 if self._is_read_by_c:
-                    yield self._stored._replace(fetch=self._fetch)
+                    yield self._described._replace(fetch=self._fetch)
                 else:
                     values = functools.cache(functools.partial(self._decode, spans))
-                    yield self._stored._replace(read=functools.partial(_rows_of, values, spans))
+                    yield self._described._replace(read=functools.partial(_rows_of, values, spans))
 
     def _fetch(self, chunk: int, offset: int, size: int) -> pa.Buffer:
         member = self._members[self._chunk_files[chunk]]
         assert member
         return member.read(offset, offset + size)
 
-    def _parts(self, spans: tree.RowSpans) -> dict[int, list[tuple[int, int]]]:
-        """Cuts the spans at the edges of the chunks. The keys are rows of the grid of chunks."""
-        edges, parts = self._layout.edges[0], dict[int, list[tuple[int, int]]]()
-        for first, end in spans.tolist():
-            for row in range(part_containing(edges, first), part_containing(edges, end - 1) + 1):
-                part = max(first, int(edges[row])), min(end, int(edges[row + 1]))
-                parts.setdefault(row, []).append(part)
+    def _parts(self, spans: tree.RowSpans) -> dict[int, list[list[int]]]:
+        """The parts of the spans, by their row in the grid of chunks."""
+        rows, pieces = tree.cut_spans(spans, self._layout.edges[0])
+        parts: dict[int, list[list[int]]] = {}
+        for row, piece in zip(rows.tolist(), pieces.tolist(), strict=True):
+            parts.setdefault(row, []).append(piece)
         return parts
 
     def remote_ranges(self, spans: tree.RowSpans) -> list[Range]:

@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 
 from headrace._errors import DataError
 from headrace._formats.cells import stored
+from headrace._formats.cells.tree import MAX_CHUNKS
 from headrace._io.members import Member
 from headrace._table.storage import Positions
 
 MAX_FILES = 1 << 22  # of one array
-MAX_CHUNKS = 1 << 26
 
 _COMPRESSORS = {
     "zlib": stored.DEFLATED,

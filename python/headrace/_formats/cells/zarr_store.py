@@ -127,14 +127,14 @@ class Root(Store):
     def open_group(self) -> Any:
         """Returns None if there is no group. It asks for no file of the other version's."""
         refusal = None
-        for name, version in zip(GROUP_FILES, (3, 2), strict=True):
+        for name in GROUP_FILES:
             try:
                 is_found = self._find(name) is not None
             except DataError as error:  # a server may deny a file that it lacks
                 refusal = error
             else:
                 if is_found:
-                    return zarr.Group.open(self, zarr_format=version)
+                    return zarr.Group.open(self, zarr_format=3 if name == "zarr.json" else 2)
         if refusal:
             raise refusal
         return None
