@@ -308,7 +308,7 @@ def test_a_mask_chooses_among_the_genes_of_var_or_of_the_query(uri, table):
         assert_table(chosen, CELLS[:50], GENES[::3], RAW[:50, ::3])
     with tiledbsoma.open(uri) as experiment, query_of(experiment, genes="length < 20") as query:
         assert list(hr.read_soma(query, layer="raw", genes=[False, True]).var.index) == ["E1"]
-        with pytest.raises(hr.DataError, match="has 30 values, but .* has 2 genes"):
+        with pytest.raises(hr.DataError, match=r"has 30 values, but .* has 2 genes"):
             hr.read_soma(query, layer="raw", genes=mask.to_numpy())
 
 
@@ -335,3 +335,21 @@ def test_layers_and_obsm_are_columns_of_the_chosen_cells(tmp_path):
         hr.read_soma(uri, layer="raw", obsm="umap")
     with pytest.raises(hr.DataError, match=r"no layer 'counts'; it has \['full', 'raw'\]"):
         hr.read_soma(uri, layer="raw", layers="counts")
+
+
+def test_dense_tiles_are_inflated_about_once(tmp_path, monkeypatch):
+    values = np.random.default_rng(0).integers(0, 3, (5000, 100)).astype("float32")
+    uri = write(tmp_path / "a", range(5000), range(100), {"full": values}, dense=["full"])
+    queries, read = [], tiledbsoma.DenseNDArray.read
+
+    def counted(array, *arguments):
+        queries.append(arguments)
+        return read(array, *arguments)
+
+    monkeypatch.setattr(tiledbsoma.DenseNDArray, "read", counted)
+    table, ids = hr.read_soma(uri, obs_ids=range(100, 5000)), []
+    for batch in hr.Loader(table, 100, shuffle=hr.Blocks(16, 128), seed=0, num_workers=2):
+        np.testing.assert_array_equal(batch["X"], values[batch["soma_joinid"]])
+        ids += batch["soma_joinid"].tolist()
+    assert sorted(ids) == list(range(100, 5000))
+    assert len(queries) <= 6

@@ -16,6 +16,8 @@ def _as_floats(what: str, given: Any) -> NDArray[np.float64]:
     """A copy, with NaN for each missing value."""
     if hasattr(given, "isna") and given.ndim == 1:
         given = given.to_numpy(dtype=object, na_value=None)
+    if isinstance(given, np.matrix) and len(given) == 1:  # as from a sparse matrix's mean(axis=0)
+        given = given.A1
     array = np.asarray(dtypes.without_tensors(given))
     is_numeric = array.dtype.kind in "iuf" or (
         array.dtype == object and all(isinstance(each, numbers.Real | None) for each in array.flat)

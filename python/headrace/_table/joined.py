@@ -76,8 +76,11 @@ class _Conformed(Storage):
     def sources(self) -> list[Any]:
         return [self._base]
 
+    def unconverted(self, names: Sequence[str]) -> Resident | None:
+        return self._base.resident(self._stored(names) or self._base.schema.names[:1])
+
     def resident(self, names: Sequence[str]) -> Resident | None:
-        found = self._base.resident(self._stored(names) or self._base.schema.names[:1])
+        found = self.unconverted(names)
         if found is None or isinstance(found[0], ComputedTable):
             return None
         is_converted = any(self._types[n] != self.schema.field(n).type for n in self._stored(names))
@@ -187,6 +190,11 @@ class Joined(Storage):
         return list(self._parts)
 
     def resident(self, names: Sequence[str]) -> Resident | None:
+        if any(isinstance(part, _Conformed) for part in self._parts) and not all(
+            part.unconverted(names) if isinstance(part, _Conformed) else part.resident(names)
+            for part in self._parts
+        ):
+            return None  # before any part is converted in vain
         pairs = []
         for part in self._parts:
             if (found := part.resident(names)) is None:

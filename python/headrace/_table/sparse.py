@@ -1,4 +1,7 @@
-"""Columns of sparse rows: lists of an index and a value, with the width in the list's metadata."""
+"""Columns of sparse rows: lists of an index and a value, with the width in the list's metadata.
+
+A dense matrix that stands in for sparse rows is a column of tensors with the one axis "gene".
+"""
 
 from typing import Any
 
@@ -10,6 +13,7 @@ from headrace._table.base import Exported
 
 MOST_WIDTH = 2**31 - 1
 _WIDTH_KEY = b"headrace.sparse.width"
+_DENSE_AXES = ["gene"]  # the metadata of a list of a fixed size would not survive a pickle
 
 
 def type_of(width: int, values: pa.DataType) -> pa.DataType:
@@ -26,6 +30,30 @@ def width_of(kind: pa.DataType) -> int:
         return 0
     text = (kind.value_field.metadata or {}).get(_WIDTH_KEY, b"")
     return min(int(text), MOST_WIDTH) if text.isdigit() else 0
+
+
+def is_dense(kind: pa.DataType) -> bool:
+    """Whether it holds lists of numbers of a fixed size, which could be sparse rows instead."""
+    if not (pa.types.is_fixed_size_list(kind) and kind.list_size):
+        return False
+    return bool(pa.types.is_integer(kind.value_type) or pa.types.is_floating(kind.value_type))
+
+
+def as_matrix(rows: pa.FixedSizeListArray) -> pa.Array:
+    """Marks dense rows, so that their default field is Dense too. It copies nothing."""
+    kind = pa.fixed_shape_tensor(rows.type.value_type, [rows.type.list_size], _DENSE_AXES)
+    return kind.wrap_array(rows)
+
+
+def is_matrix(kind: pa.DataType) -> bool:
+    """Whether it holds sparse rows, or dense rows from `as_matrix`."""
+    return width_of(kind) > 0 or getattr(kind, "dim_names", None) == _DENSE_AXES
+
+
+def type_for(kind: pa.DataType) -> pa.DataType:
+    """For dense rows, the type that they would have as sparse rows. Other types stay the same."""
+    lists = getattr(kind, "storage_type", kind) if is_matrix(kind) else kind
+    return type_of(lists.list_size, lists.value_type) if is_dense(lists) else kind
 
 
 def entry_bytes(kind: pa.DataType) -> int:
@@ -55,6 +83,17 @@ def from_arrays(offsets: Any, indices: pa.Array, values: pa.Array, width: int) -
     )
 
 
+def from_dense(rows: pa.FixedSizeListArray) -> pa.Array:
+    """The values that are not zero. A null row has none, and a null value raises ArrowInvalid."""
+    width, kind = rows.type.list_size, type_for(rows.type)
+    values = rows.flatten().to_numpy().reshape(-1, width)
+    is_kept, lengths = values != 0, np.zeros(len(rows) + 1, np.int64)
+    lengths[1:][rows.is_valid().to_numpy(zero_copy_only=False)] = np.count_nonzero(is_kept, axis=1)
+    columns = np.arange(width, dtype=kind.value_type[0].type.to_pandas_dtype())
+    indices = np.broadcast_to(columns, values.shape)[is_kept]
+    return from_arrays(lengths.cumsum(), pa.array(indices), pa.array(values[is_kept]), width)
+
+
 def from_scipy(matrix: Any) -> pa.Array:
     if matrix.ndim != 2:
         raise DataError(f"a sparse matrix needs two dimensions, and has the shape {matrix.shape}")
@@ -64,6 +103,5 @@ def from_scipy(matrix: Any) -> pa.Array:
     except ValueError as error:
         raise DataError(f"the sparse matrix is damaged: {error}") from None
     values = pa.array(rows.data.view(np.uint8) if rows.dtype == bool else rows.data)
-    entries = pa.StructArray.from_arrays([rows.indices, values], ["index", "value"])
-    lists = pa.LargeListArray.from_arrays(rows.indptr.astype(np.int64), entries)
+    lists = from_arrays(rows.indptr.astype(np.int64), pa.array(rows.indices), values, rows.shape[1])
     return with_type(lists, type_of(rows.shape[1], values.type))

@@ -18,6 +18,7 @@ NAME_COLUMNS = (
     *("feature_name", "gene_name", "gene_symbol", "gene_symbols", "symbol"),
 )
 
+_POSITION_DIGITS = 6  # Entrez ids have up to 9
 _KEY = b"headrace.var"
 
 
@@ -40,8 +41,8 @@ def from_metadata(schema: pa.Schema) -> bytes | None:
 
 def is_kept(before: pa.Schema, after: pa.Schema) -> bool:
     """Whether the annotations still apply. They do not if the matrix's width has changed."""
-    widths = {sparse.width_of(s.field(MATRIX).type) for s in (before, after) if MATRIX in s.names}
-    return len(widths) < 2
+    kinds = (each.field(MATRIX).type for each in (before, after) if MATRIX in each.names)
+    return len({sparse.width_of(sparse.type_for(kind)) for kind in kinds}) < 2
 
 
 def has_default_index(frame: Any) -> bool:
@@ -49,18 +50,31 @@ def has_default_index(frame: Any) -> bool:
     return all(str(name) == str(number) for number, name in enumerate(frame.index))
 
 
+def _are_numbered_differently(frames: Sequence[Any], column: str) -> bool:
+    """Whether a gene has different numbers in two frames, and those could be positions."""
+    numbers: dict[str, str] = {}
+    for frame in frames:
+        own = frame[column].dropna().drop_duplicates(keep=False)
+        for number, name in zip(map(str, own.index), map(str, own), strict=True):
+            if numbers.setdefault(name, number) != number:
+                return all(len(str(n)) <= _POSITION_DIGITS for each in frames for n in each.index)
+    return False
+
+
 def name_column(frames: Sequence[Any]) -> str | None:
     """The column that names the genes of all frames, if the index of any only numbers them.
 
-    Other numbers than the default may be Entrez ids. But beside a "feature_id", they are what is
-    left of the default after filtering.
+    Other numbers than the default may be Entrez ids. But beside a "feature_id", or if the frames
+    disagree about them, they are what is left of the default after filtering.
     """
-    candidates: Sequence[str] = ()
-    if any(map(has_default_index, frames)):
-        candidates = NAME_COLUMNS
-    elif any(all(str(name).isdigit() for name in frame.index) for frame in frames):
-        candidates = NAME_COLUMNS[:1]
-    return next((name for name in candidates if all(name in frame for frame in frames)), None)
+    column = next((name for name in NAME_COLUMNS if all(name in each for each in frames)), None)
+    if column is None or any(map(has_default_index, frames)):
+        return column
+    if not any(all(str(name).isdigit() for name in frame.index) for frame in frames):
+        return None
+    return (
+        column if column == NAME_COLUMNS[0] or _are_numbered_differently(frames, column) else None
+    )
 
 
 def are_same(first: Any, second: Any) -> bool:

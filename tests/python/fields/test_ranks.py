@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, csr_matrix
 
 import headrace as hr
 from h5ad_support import whole
@@ -34,6 +34,11 @@ def reference(values, tokens, scale, max_length):
     kept = np.flatnonzero((values != 0) & (tokens >= 0))
     scores = values[kept].astype("float64") / scale[kept]
     return tokens[kept[np.argsort(-scores, kind="stable")][:max_length]].tolist()
+
+
+def test_a_scale_may_be_the_means_of_a_sparse_matrix():
+    ranks = hr.Ranks([1, 2, 3, 4], scale=csr_matrix(COUNTS).mean(axis=0))
+    assert rows_of(table_of(COUNTS).with_fields(X=ranks))[1] == [1, 3]
 
 
 @pytest.fixture(scope="module")

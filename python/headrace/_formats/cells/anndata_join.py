@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from headrace._errors import warn
 from headrace._formats.cells import annotations, gene_names, obsm, tall_chunks
 from headrace._formats.cells.anndata_object import resident_cells
 from headrace._formats.cells.anndata_source import OBS_NAME, Part
-from headrace._formats.cells.array_matrices import ArrayMatrix, CscMatrix, DenseMatrix
+from headrace._formats.cells.array_matrices import ArrayMatrix
 from headrace._formats.cells.matrices import Cells, Matrix, WithZeros
+from headrace._table import sparse
 from headrace._table.joined import Joined
 from headrace._table.storage import Storage
 from headrace._table.values.arrays import columns_of
@@ -70,33 +70,30 @@ def _matrices(parts: Sequence[Part]) -> Matrices:
             found[name] = values
     for matrices in found.values():
         dtype = np.result_type(*{each.dtype for each in matrices})
-        for part, each in zip(parts, matrices, strict=True):
+        for each in matrices:
             each.choose(dtype)
-            if isinstance(each, CscMatrix):
-                size = each.entries * (4 + each.dtype.itemsize) / 1e6
-                warn(
-                    f"{part.name} stores {each.name} by column (CSC), so all {size:,.0f} MB of it "
-                    "are transposed in memory. To avoid that, use table.cache, or write it as CSR."
-                )
     return found
 
 
 def _as_column(matrices: Sequence[ArrayMatrix], *, is_obsm: bool) -> Sequence[Matrix]:
     column = tall_chunks.inflated_once(matrices)
-    is_dense = is_obsm and all(isinstance(each, DenseMatrix) for each in matrices)
+    is_dense = is_obsm and all(each.is_dense for each in matrices)
     return list(map(WithZeros, column)) if is_dense else column
 
 
-def _shared(matrices: Sequence[ArrayMatrix]) -> list[pa.Array] | None:
+def _shared(matrices: Sequence[ArrayMatrix], *, is_obsm: bool) -> list[pa.Array] | None:
     """The matrices of one column without a copy, unless they would have to be converted."""
     found = [each.shared() for each in matrices]
     kinds = {None if each is None else each.type for each in found}
-    return found if len(kinds) == 1 and None not in kinds else None
+    if len(kinds) > 1 or None in kinds:
+        return None
+    return list(map(sparse.as_matrix, found)) if matrices[0].is_dense and not is_obsm else found
 
 
 def _in_memory(parts: Sequence[Part], matrices: Matrices, lazy: Sequence[Cells]) -> list[Storage]:
     """The same cells, as tables that a loader shuffles fully."""
-    shared = {name: found for name, each in matrices.items() if (found := _shared(each))}
+    in_place = {n: _shared(each, is_obsm=n in parts[0].obsm) for n, each in matrices.items()}
+    shared = {name: found for name, found in in_place.items() if found}
     storages = []
     for number, (part, cells) in enumerate(zip(parts, lazy, strict=True)):
         copied = [name for name in cells.schema.names if name not in shared]

@@ -108,7 +108,7 @@ class ObjectSource(Source):
                 return DenseMatrix(None, path, InMemory("it", np.asarray(value)))
             return of_scipy(path, value.tocsr())
         except DataError as error:
-            raise DataError(f"{self.name}, {path}, {error}") from None
+            raise DataError(f"cannot read {path} of {self.name}: {error}") from None
 
     def matrix(self, path: str) -> ArrayMatrix:
         matrix: ArrayMatrix
@@ -132,6 +132,20 @@ class ObjectSource(Source):
         return self._in_memory(path)
 
 
+class _Resident(Memory):
+    """Like cells in a file, it reads any rows. So it is shuffled by blocks when joined to those."""
+
+    def __init__(self, columns: Mapping[str, pa.Array]) -> None:
+        super().__init__(table := pa.table(columns))
+        self.load_rows = max(1, int(CHUNK_BYTES * len(table) / max(table.nbytes, 1)))
+        self.starts = np.append(np.arange(0, len(table), self.load_rows), len(table))
+        self.blocks = self.starts[:-1]
+
+    def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
+        first, end = self.starts[number : number + 2]
+        return self.table.select(names)[first:end].to_batches()[0]
+
+
 def resident_cells(
     shared: Mapping[str, pa.Array],
     rows: Positions | None,
@@ -141,8 +155,5 @@ def resident_cells(
     """Cells in memory. `own` has one row for each, and `rows` says which rows of `shared` do."""
     if rows is None or not shared:
         columns = own | dict(shared)
-        return Memory(pa.table([columns[name] for name in names], names=names))
-    whole = pa.table(shared)
-    step = max(1, int(CHUNK_BYTES * len(whole) / max(whole.nbytes, 1)))  # reading a chunk copies it
-    base = Memory(pa.Table.from_batches(whole.to_batches(step), whole.schema))
-    return Selected(Extended(Taken(base, rows), own), names)
+        return _Resident({name: columns[name] for name in names})
+    return Selected(Extended(Taken(_Resident(shared), rows), own), names)

@@ -8,9 +8,7 @@ from typing import Any
 
 import anndata
 import pandas as pd
-import pyarrow as pa
 
-from headrace._fields.sparse import Dense
 from headrace._formats.cells import anndata_join, anndata_tree, column_choice, gene_names
 from headrace._formats.cells.anndata_object import ObjectSource
 from headrace._formats.cells.anndata_source import OBS_NAME, Part, scan
@@ -65,6 +63,24 @@ def _open_for_categories(layer: str | None, choice: Choice, files: Sequence[File
     return anndata_join.join(_collect(_scan_files(files, layer, choice)), choice.obs, "union")[0]
 
 
+def _checked(source: Any, layer: str | None, genes: Any) -> gene_names.Genes:
+    """Checks a reader's arguments, and returns its genes."""
+    has_keys = hasattr(source, "keys") and not isinstance(source, pd.Series)  # as a zarr.Group has
+    if has_keys or not isinstance(source, anndata.AnnData | os.PathLike | Iterable):
+        raise TypeError(
+            "cells are read from a path, a URL, an AnnData or a list of those, "
+            f"but got a {type(source).__name__}"
+        )
+    if not isinstance(layer, str | None):
+        raise TypeError(f"layer should be one name, but got {layer!r:.60}; layers= takes more")
+    chosen = gene_names.checked(genes)
+    if isinstance(chosen, str) and chosen not in ("union", "intersection"):
+        raise ValueError(
+            f"genes should be a mask, a list, 'union' or 'intersection', not {genes!r}"
+        )
+    return chosen
+
+
 def _read(
     source: Any,
     kind: finder.Format,
@@ -86,15 +102,7 @@ def _read(
             else:
                 yield from _scan_files(find([item]).files, layer, choice)
 
-    if not isinstance(layer, str | None):
-        raise TypeError(f"layer should be one name, but got {layer!r:.60}; layers= takes more")
-    if isinstance(genes := gene_names.checked(genes), str) and genes not in (
-        "union",
-        "intersection",
-    ):
-        raise ValueError(
-            f"genes should be a mask, a list, 'union' or 'intersection', not {genes!r}"
-        )
+    genes = _checked(source, layer, genes)
     source = list(source) if isinstance(source, Iterator) else source
     items = [source] if isinstance(source, anndata.AnnData) else source
     is_many = isinstance(items, Iterable) and not isinstance(items, str | bytes | os.PathLike)
@@ -108,12 +116,7 @@ def _read(
         storage, frame = anndata_join.join(parts, choice.obs, genes)
         make = functools.partial(_open_for_categories, layer, choice)
         storage = with_shared_categories(storage, dataset, make)
-    # A dense matrix in memory is used as it is. Its batches are those of one in a file.
-    counts = [*([] if layer is None else [var.MATRIX]), *choice.layers]
-    dense = [
-        name for name in counts if pa.types.is_fixed_size_list(storage.schema.field(name).type)
-    ]
-    return as_table(storage, frame, dict.fromkeys(dense, Dense()))
+    return as_table(storage, frame)
 
 
 def read_anndata(
@@ -133,7 +136,7 @@ def read_anndata(
     Args:
         path_or_adata: An h5ad file, a Zarr store, a folder, glob or URL of those, or an AnnData;
             or a list of any of them. The table shares the matrices of an AnnData in memory.
-        layer: The matrix for the column "X": "X", "raw/X", "layers/" and a name, or None.
+        layer: The matrix for the column "X": "X", "raw/X", the name of a layer, or None.
         obs: The columns to give. Those of text or categories come as codes.
         genes: Their names, in order; a mask; or of the files' genes, the "union" or "intersection".
             A file has zeros for those that it lacks. By default the files must have the same.

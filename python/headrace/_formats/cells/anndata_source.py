@@ -72,12 +72,13 @@ def _check_rows(source: Source, path: str, rows: int, cells: int) -> None:
         raise DataError(f"{source.name} has {cells} cells, and its {path} has {rows} rows")
 
 
-def _matrix(source: Source, path: str, cells: int, genes: int) -> ArrayMatrix:
-    if not ((path in (MATRIX, RAW) or path.startswith("layers/")) and source.has(path)):
+def _matrix(source: Source, name: str, cells: int, genes: int) -> ArrayMatrix:
+    path = name if name in (MATRIX, RAW) or name.startswith("layers/") else f"layers/{name}"
+    if not source.has(path):
         paths = [MATRIX, RAW, *(f"layers/{key}" for key in source.keys("layers"))]
         found = list(filter(source.has, paths))
         others = f"; it has {found}" if found else ", nor any other; layer=None reads none"
-        raise DataError(f"{source.name} has no matrix {path!r}{others}")
+        raise DataError(f"{source.name} has no matrix {name!r}{others}")
     matrix = source.matrix(path)
     if (source.rows is None and matrix.shape[0] != cells) or matrix.width != genes or not genes:
         raise DataError(

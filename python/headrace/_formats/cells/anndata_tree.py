@@ -12,7 +12,8 @@ import pandas as pd
 
 from headrace._errors import DataError
 from headrace._formats.cells.anndata_source import RAW, Source
-from headrace._formats.cells.array_matrices import ArrayMatrix, CscMatrix, CsrMatrix, DenseMatrix
+from headrace._formats.cells.array_matrices import ArrayMatrix, CsrMatrix, DenseMatrix
+from headrace._formats.cells.csc import CscMatrix
 from headrace._formats.cells.tree import Array, Node, Tree, is_array
 
 _SPARSE: dict[str, type[CsrMatrix]] = {"csr": CsrMatrix, "csc": CscMatrix}
@@ -117,7 +118,7 @@ class TreeSource(Source):
     def _array(self, path: str, ndim: int) -> Array:
         node = self._node(path)
         if not is_array(node) or node.ndim != ndim:
-            raise DataError(f"{path} should be an array of {ndim} dimensions")
+            raise DataError(f"{path} should be a {ndim}-dimensional array")
         return self._tree.array(self._root, self._prefix + path)
 
     def matrix(self, path: str) -> ArrayMatrix:

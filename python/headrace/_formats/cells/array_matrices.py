@@ -1,4 +1,4 @@
-"""A matrix of an AnnData, made of arrays in a tree or in memory: dense, CSR or CSC."""
+"""A matrix of an AnnData, made of arrays in a tree or in memory: dense or CSR."""
 
 import abc
 import contextlib
@@ -11,10 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from headrace import _core
-from headrace._base.locks import Lock
 from headrace._errors import DataError
-from headrace._formats.cells.matrices import Matrix, Selection
-from headrace._formats.cells.stored import Stored, type_number
+from headrace._formats.cells.matrices import Chunked, Selection
+from headrace._formats.cells.stored import Stored
 from headrace._formats.cells.tree import Array, RowSpans, Tree, UnreadableError, number_type
 from headrace._io.files import Range
 from headrace._table import sparse
@@ -35,7 +34,7 @@ class InMemory(Array):
         def read(first: int, count: int) -> NDArray[Any]:
             return np.ascontiguousarray(self._values[first : first + count], self.dtype)
 
-        yield Stored(type_number(self.dtype), self.shape[0], math.prod(self.shape[1:]), read=read)
+        yield self._stored(read=read)
 
     def identity(self) -> Any:
         return self._values
@@ -52,7 +51,7 @@ def _spans_of(rows: Positions) -> RowSpans:
     return np.stack([rows[np.append(0, breaks + 1)], rows[np.append(breaks, -1)] + 1], axis=1)
 
 
-class ArrayMatrix(Matrix):
+class ArrayMatrix(Chunked):
     """Sparse rows. `choose` must be called before they are read.
 
     Args:
@@ -67,7 +66,6 @@ class ArrayMatrix(Matrix):
         self.entries = math.prod(arrays[-1].shape)  # at most
         self.is_remote = tree is not None and not tree.file.is_local
         self.width = shape[1]
-        self.decoded_rows = 1  # how many rows the average compressed chunk has
         self._columns: Positions | None = None
 
     def select(self, columns: Positions | None) -> None:
@@ -116,10 +114,6 @@ class ArrayMatrix(Matrix):
         return self.entries * sum(each.dtype.itemsize for each in self._arrays)
 
     @abc.abstractmethod
-    def chunk_starts(self) -> Positions:
-        """The first row that begins in each compressed chunk."""
-
-    @abc.abstractmethod
     def _read(self, selection: Selection) -> tuple[object, ...]: ...
 
     @abc.abstractmethod
@@ -132,6 +126,8 @@ class ArrayMatrix(Matrix):
 
 
 class DenseMatrix(ArrayMatrix):
+    is_dense = True
+
     def __init__(self, tree: Tree | None, name: str, values: Array) -> None:
         rows, columns = values.shape
         super().__init__(tree, name, (rows, columns), values)
@@ -222,44 +218,6 @@ class CsrMatrix(ArrayMatrix):
     def shared(self) -> pa.Array | None:
         found = self._shared_arrays()
         return found and sparse.from_arrays(self._offsets, found[0], found[1], self.width)
-
-
-class CscMatrix(CsrMatrix):
-    """A CSC matrix in a tree. It is transposed on first read, and again after unpickling."""
-
-    _AXIS = 1
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        if self.dtype == np.float16:  # which SciPy lacks
-            self.dtype = np.dtype(np.float32)
-        self.is_remote, self.decoded_rows = False, 1  # it is read once, and whole
-        self._transposed: CsrMatrix | None = None
-        self._lock = Lock()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_transposed": None}
-
-    def _transpose(self) -> CsrMatrix:
-        import scipy.sparse
-
-        rows, columns = self.shape
-        by_column = Selection(np.arange(columns), None, rows)
-        try:  # the C library checks the indices, which SciPy would trust
-            lists = sparse.imported(super()._read(by_column))
-        except DataError as error:
-            message = str(error).replace("row", "column", 1).replace(" columns", " rows")
-            raise ValueError(message) from None
-        indices, values = (member.to_numpy() for member in lists.values.flatten())
-        matrix = (values.astype(self.dtype, copy=False), indices, self._offsets)
-        csr = scipy.sparse.csc_array(matrix, self.shape).tocsr()
-        csr.indptr = csr.indptr.astype(np.int64)
-        return of_scipy(self.name, csr)
-
-    def _read(self, selection: Selection) -> tuple[object, ...]:
-        with self._lock:
-            self._transposed = self._transposed or self._transpose()
-        return self._transposed._read(selection)
 
 
 def of_scipy(name: str, csr: Any) -> CsrMatrix:

@@ -58,6 +58,12 @@ def checked(genes: Any) -> Genes:
     if isinstance(genes, set | frozenset):
         raise TypeError("genes should be in a fixed order, which a set is not: sort it")
     is_array = any(hasattr(genes, name) for name in ("__array__", "__arrow_c_stream__"))
+    if isinstance(genes, pd.DataFrame) or not (is_array or isinstance(genes, Iterable)):
+        raise TypeError(
+            f"genes should be a list of names or a mask, but got a {type(genes).__name__}"
+        )
+    if isinstance(genes, np.matrix) and len(genes) == 1:  # as from a sparse matrix's sum(axis=0)
+        genes = genes.A1
     index = genes.index if isinstance(genes, pd.Series) else None
     if isinstance(genes, pd.Series | pd.api.extensions.ExtensionArray):
         if genes.isna().any():
@@ -93,7 +99,8 @@ def positions(where: str, present: pd.Index, wanted: pd.Index) -> Positions:
 
 def check_found(where: str, wanted: pd.Index, found: Sequence[Positions]) -> None:
     if len(missing := wanted[np.max(found, axis=0) < 0]):
-        raise DataError(f"{where} has no gene {_some(missing)}")
+        hint = "; genes takes names or a mask of bools" if missing.dtype.kind in "iuf" else ""
+        raise DataError(f"{where} has no gene {_some(missing)}{hint}")
 
 
 def _merged(files: Sequence[str], names: Sequence[pd.Index], genes: str | None) -> pd.Index:

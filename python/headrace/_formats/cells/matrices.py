@@ -59,6 +59,22 @@ class Matrix(abc.ABC):
     def sources(self) -> list[Any]: ...
 
 
+class Chunked(Matrix):
+    """A matrix that may be stored in compressed chunks, each of which is inflated whole."""
+
+    name: str
+    shape: tuple[int, int]
+    is_dense = False
+    decoded_rows = 1  # how many rows the average compressed chunk has
+
+    @abc.abstractmethod
+    def chunk_starts(self) -> Positions:
+        """The first row that begins in each compressed chunk."""
+
+    @abc.abstractmethod
+    def inflated_bytes(self) -> int: ...
+
+
 class WithZeros(Matrix):
     """The sparse rows of another matrix as lists of a fixed size. Embeddings are held so."""
 
@@ -170,9 +186,9 @@ class _WithGenes(Selected):
         return [self._base, self._packed]
 
 
-def as_table(cells: Storage, genes: Any, fields: Mapping[str, Any] | None = None) -> Table:
+def as_table(cells: Storage, genes: Any) -> Table:
     packed = var.pack(genes)
-    return Table(_WithGenes(cells, packed), fields, _var=packed)
+    return Table(_WithGenes(cells, packed), _var=packed)
 
 
 def _compacted(column: pa.Array) -> pa.Array:

@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._errors import DataError
-from headrace._formats.cells import annotations, column_choice, gene_names, matrices, tiledb
+from headrace._formats.cells import (
+    annotations,
+    column_choice,
+    gene_names,
+    matrices,
+    tall_chunks,
+    tiledb,
+)
 from headrace._formats.cells.stored import Stored, type_number
 from headrace._table import choosing, sparse, var
 from headrace._table.storage import CHUNK_BYTES, Positions
@@ -26,7 +33,7 @@ NAME_COLUMNS = ("feature_id", "var_id", "gene_id", "feature_name")  # the first 
 
 # Several TileDB tiles high. It ignores the selected genes, because whole rows are read anyway.
 SPARSE_LOAD_ROWS = 2048
-DENSE_BAND_ROWS = 2048
+DENSE_TILE_ROWS = 2048  # TileDB-SOMA's default
 SAMPLED_RANGES = 4
 SAMPLED_ROWS = 16
 
@@ -91,20 +98,31 @@ class _SparseLayer(_Layer):
         return (self._entries_per_row or 0) * sparse.entry_bytes(self.kind)
 
 
-class _DenseLayer(_Layer):
+class _DenseLayer(_Layer, matrices.Chunked):
+    is_dense = True
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._columns = int(self._genes.max()) + 1
         self.load_rows = max(1, CHUNK_BYTES // (self._columns * self._dtype.itemsize))
+        self.name, self.shape = self._handle.location.name, (len(self._ids), self._columns)
+        self.decoded_rows = max(1, len(self._ids) // max(len(self.chunk_starts()), 1))
+
+    def chunk_starts(self) -> Positions:
+        return np.flatnonzero(np.diff(self._ids // DENSE_TILE_ROWS, prepend=-1))
+
+    def inflated_bytes(self) -> int:
+        return len(self._ids) * self._columns * self._dtype.itemsize
 
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
         """A query reads whole tiles, so one query serves all rows that are near each other."""
         rows, start, band = selection.rows, 0, np.empty(0)
+        most = max(self.load_rows, len(rows))
 
         def read(first: int, count: int) -> NDArray[Any]:
             nonlocal start, band
             if not start <= first <= start + len(band) - count:
-                reach = min(first + min(self.load_rows, DENSE_BAND_ROWS), self._height)
+                reach = min(first + min(most, DENSE_TILE_ROWS), self._height)
                 last = max(int(rows[np.searchsorted(rows, reach) - 1]), first + count - 1)
                 found = array.read((slice(first, last), slice(0, self._columns - 1)))
                 start, band = first, np.ascontiguousarray(found.to_numpy(), self._dtype)
@@ -121,7 +139,9 @@ def _layer_of(
     array: Any, experiment: tiledb.Location, ids: Positions, columns: Positions
 ) -> matrices.Matrix:
     own = dataclasses.replace(experiment, uri=array.uri, timestamp_ms=array.tiledb_timestamp_ms)
-    return (_SparseLayer if array.is_sparse else _DenseLayer)(array, own, ids, columns)
+    if array.is_sparse:
+        return _SparseLayer(array, own, ids, columns)
+    return tall_chunks.inflated_once([_DenseLayer(array, own, ids, columns)])[0]
 
 
 def _obsm_columns(where: str, array: Any) -> Positions:

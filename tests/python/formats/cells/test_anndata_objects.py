@@ -218,7 +218,7 @@ def test_what_cannot_be_read_says_what_to_do(path):
         hr.read_anndata(anndata.AnnData(anndata.io.sparse_dataset(root["X"])))
     with pytest.raises(hr.DataError, match="repeats a gene; pass a copy"):
         hr.read_anndata(full()[:, [1, 1]])
-    with pytest.raises(hr.DataError, match="AnnData 1 of the list, X, it holds complex"):
+    with pytest.raises(hr.DataError, match="X of AnnData 1 of the list: it holds complex"):
         hr.read_anndata([full(), cells(VALUES * 1j)])
     with pytest.raises(ValueError, match="split= is for files"):
         hr.read_anndata(full(), split="train")
@@ -251,3 +251,46 @@ def test_names_may_be_arrow_strings_in_pieces_as_in_pandas_3():
     data.obs = pd.DataFrame({"text": pieces}, pd.Index(pieces))
     batch = whole(hr.read_anndata(data, obs="text"))
     assert (batch["obs_name"], batch["text"].tolist()) == (["b", "a", "c"], [1, 0, 2])
+
+
+@pytest.mark.parametrize("other", ["file", "sparse", "dense"])
+@pytest.mark.parametrize("step", [1, -1])
+def test_concat_joins_a_dense_matrix_to_any_other(tmp_path, other, step):
+    data = cells(VALUES if other == "dense" else csr_matrix(VALUES))
+    source = save(tmp_path / "a.h5ad", data) if other == "file" else data
+    dense = cells(2 * VALUES.astype("int32"))[::-2]
+    first, second = [hr.read_anndata(dense), hr.read_anndata(source)][::step]
+    expected = np.concatenate([dense.X, VALUES][::step]).astype("float32")
+    table = hr.concat([first, second])
+    assert list(table.var.index) == list(data.var_names)
+    assert_holds(table, expected)
+    assert_same(whole(table)["X"], expected)
+    assert_holds(table.cache(tmp_path / "a.arrow"), expected)
+    as_sparse = hr.concat([first.with_fields(X=hr.Sparse()), second])
+    assert_same(whole(as_sparse)["X"].toarray(), expected)
+
+
+@each("layout", {"csr": csr_matrix, "dense": np.asarray})
+def test_concat_with_a_file_is_shuffled_as_a_list_is(tmp_path, layout):
+    def order(table):
+        table = table.with_columns(id=np.arange(300))
+        return whole(table, shuffle=hr.Blocks(8, 32), seed=0)["id"].tolist()
+
+    items = [cells(layout(VALUES)), save(tmp_path / "a.h5ad", cells(csr_matrix(VALUES)))]
+    assert order(hr.concat(map(hr.read_anndata, items))) == order(hr.read_anndata(items))
+
+
+def test_a_dense_matrix_has_its_genes_for_as_long_as_a_sparse_one(tmp_path):
+    table = hr.read_anndata(cells(VALUES.astype("int16")))
+    table.cache(tmp_path / "a.arrow")
+    for same in (hr.read_arrow(tmp_path / "a.arrow"), pickle.loads(pickle.dumps(table))):
+        assert len(same.var) == 23
+        assert_same(whole(same)["X"], VALUES)
+    assert len(table.with_columns(X=csr_matrix(VALUES)).var) == 23
+    assert table.with_columns(X=VALUES[:, :5]).var is None
+
+
+def test_what_is_no_path_or_anndata_is_refused():
+    for source in ({"a": full()}, full().raw):
+        with pytest.raises(TypeError, match="a path, a URL, an AnnData or a list"):
+            hr.read_anndata(source)

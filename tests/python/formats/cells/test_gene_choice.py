@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from scipy.sparse import csr_matrix
 
 import headrace as hr
 from h5ad_support import assert_holds, cells, counts
@@ -86,6 +87,7 @@ def test_a_mask_that_does_not_fit_is_refused(mask, message):
         "by symbol": [numbered("pqr", "gene_name"), numbered("rsp", "gene_name")],
         "one named": [named("pqr"), numbered("rsp")],
         "filtered": [numbered("pqr", index="158"), numbered("rsp", index="158")],
+        "filtered, by symbol": [numbered(each, "symbol", "158") for each in ("pqr", "rsp")],
     },
 )
 def test_numbered_genes_are_matched_by_their_column_of_names(parts):
@@ -126,3 +128,20 @@ def test_numbered_genes_can_be_chosen_by_name():
 def test_other_numbers_are_names():
     parts = [numbered("pq", "symbol", ["7157", "672"]), numbered("qp", None, ["672", "7157"])]
     assert_holds(hr.read_anndata(parts), expected(["pq"] * 2, "pq"))
+
+
+def test_entrez_ids_are_names_even_if_their_symbols_have_changed():
+    parts = [numbered("pq", "symbol", ["672", "100287102"]) for _ in range(2)]
+    parts[1].var["symbol"] = ["q", "p"]
+    assert_holds(hr.read_anndata(parts), expected(["pq"] * 2, "pq"))
+
+
+def test_a_mask_may_come_from_the_sums_of_a_sparse_matrix():
+    mask = csr_matrix([[1, 0, 2], [0, 0, 3]]).sum(axis=0) > 0
+    assert list(hr.read_anndata(named("pqr"), genes=mask).var.index) == ["p", "r"]
+
+
+@pytest.mark.parametrize("genes", [slice(2), 2000, pd.DataFrame(index=["p"]), range(2)])
+def test_other_ways_to_choose_genes_are_refused_with_advice(genes):
+    with pytest.raises((TypeError, hr.DataError), match="names or a mask"):
+        hr.read_anndata(named("pqr"), genes=genes)

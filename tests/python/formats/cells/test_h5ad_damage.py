@@ -12,8 +12,6 @@ import headrace as hr
 from h5ad_support import as_dense, by_anndata, counts, matrix_of, write, write_by_hand
 from support import each
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*by column:RuntimeWarning")
-
 MATRIX = csr_matrix(counts())
 READERS = {"C": {"compression": "gzip"}, "h5py": {"compression": "gzip", "fletcher32": True}}
 
@@ -147,7 +145,7 @@ def test_a_bad_indptr_is_refused_at_opening(path, where, value, message):
         ("X/indices", MATRIX.indices * 1.0, "indices should be integers"),
         ("X/data", MATRIX.data * 1j, "holds complex64"),
         ("X/data", None, "data"),
-        ("X", np.zeros(150), "array of 2 dimensions"),
+        ("X", np.zeros(150), "a 2-dimensional array"),
         ("X", np.zeros((150, 22)), r"150 cells and 23 genes, and the shape of X is \(150, 22\)"),
         ("X", h5py.SoftLink("/nowhere"), "no matrix 'X', nor any other"),
         ("X", None, "no matrix 'X', nor any other"),
@@ -164,7 +162,7 @@ def test_parts_that_do_not_fit_are_refused_at_opening(path, name, value, message
 
 def test_a_missing_layer_is_answered_with_those_that_there_are(path):
     write(path, MATRIX, layers={"counts": MATRIX})
-    for layer in ("raw/X", "counts"):
+    for layer in ("raw/X", "count", "obs"):
         with pytest.raises(
             hr.DataError, match=re.escape(f"{layer!r}; it has ['X', 'layers/counts']")
         ):

@@ -26,8 +26,6 @@ from h5ad_support import (
 )
 from support import each
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*by column:RuntimeWarning")
-
 LAYOUTS = {"csr": csr_matrix, "csc": csc_matrix, "dense": np.asarray}
 TYPES = ["bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
 TYPES += ["float16", "float32", "float64", ">f4", ">i8"]
@@ -60,6 +58,7 @@ def test_each_layer_is_what_anndata_wrote(path, layout, compression):
         ("X", data.X, data.var_names),
         ("raw/X", data.raw.X, data.raw.var_names),
         ("layers/counts", data.layers["counts"], data.var_names),
+        ("counts", data.layers["counts"], data.var_names),
     ]:
         table = hr.read_h5ad(path, layer)
         assert_holds(table, matrix)
@@ -74,9 +73,8 @@ def test_values_keep_their_type(path, layout):
         stored = layout(expected if dtype == "bool" else expected.astype(float))
         table = hr.read_h5ad(write_by_hand(path, stored, **options))
         assert_holds(table, expected)
-        changes = {"bool": "uint8"} | ({"float16": "float32"} if layout is csc_matrix else {})
         kept = table.schema.field("X").type.value_type.field("value").type.to_pandas_dtype()
-        assert np.dtype(kept).name == changes.get(dtype, np.dtype(dtype).name)
+        assert np.dtype(kept).name == ("uint8" if dtype == "bool" else np.dtype(dtype).name)
 
 
 def test_indices_may_be_any_integers(path):
@@ -201,11 +199,8 @@ def test_there_may_be_more_entries_than_32_bits_count(path, indptr_type):
     np.testing.assert_array_equal(matrix_of(hr.read_h5ad(path).take(range(1, 10, 2))), expected)
 
 
-def test_csc_comes_with_a_word_and_its_transposition_is_not_pickled(path):
-    write_by_hand(path, csc_matrix(counts()))
-    with pytest.warns(RuntimeWarning, match=r"cells.h5ad stores X by column.*table.cache") as said:
-        table = hr.read_h5ad(path)
-    assert [warning.filename for warning in said] == [__file__]
+def test_the_transposition_of_csc_is_not_pickled(path):
+    table = hr.read_h5ad(write_by_hand(path, csc_matrix(counts())))
     size = len(pickle.dumps(table))
     assert_holds(table, counts())
     assert len(pickle.dumps(table)) == size

@@ -86,7 +86,6 @@ def test_so_are_the_nodes_of_a_chunk_index(server):
     assert sorted(met) == list(range(5))
 
 
-@pytest.mark.filterwarnings("ignore:.*by column:RuntimeWarning")
 @each(
     "storage",
     {

@@ -103,8 +103,7 @@ def test_sparse_rows_cross_the_edges_of_chunks(tmp_path, options):
 
 
 def test_a_matrix_by_column_is_transposed(tmp_path):
-    with pytest.warns(RuntimeWarning, match="CSC"):
-        table = hr.read_anndata(write(tmp_path / "a.zarr", csc_matrix(VALUES), chunks=(70,)))
+    table = hr.read_anndata(write(tmp_path / "a.zarr", csc_matrix(VALUES), chunks=(70,)))
     assert_holds(table, VALUES)
 
 
