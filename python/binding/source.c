@@ -303,6 +303,14 @@ static hr_status fill(void *state, const hr_task *task, hr_writer *writer, hr_er
     return status;
 }
 
+static hr_status load(void *state, const hr_task *task, hr_error *err) {
+    const atomic_bool *outer_flag = stop_flag;
+    stop_flag = ((fetcher *)state)->worker.stop;
+    hr_status status = load_from_table(state, task, err);
+    stop_flag = outer_flag;
+    return status;
+}
+
 static void name_sample(hr_source *source, const hr_task *task, int64_t position, hr_bytes *text) {
     module_state *state = ((python_source *)source)->state;
     PyGILState_STATE gil = PyGILState_Ensure();
@@ -324,7 +332,7 @@ static void destroy(hr_source *source) {
 }
 
 python_source *new_source(module_state *state, PyObject *config, PyObject *process_launcher) {
-    static const hr_source_ops here = {open_worker, fill,       load_from_table, close_worker,
+    static const hr_source_ops here = {open_worker, fill,       load,   close_worker,
                                        name_sample, show_stack, destroy};
     static const hr_source_ops elsewhere = {open_worker, fill,       NULL,   close_worker,
                                             name_sample, show_stack, destroy};

@@ -32,7 +32,8 @@ PyObject *catch_failure(module_state *state, const char *where);
  * self: may be NULL. */
 int visit_workers(const python_source *self, visitproc visit, void *arg);
 
-/* Whether this thread is making a batch for a pool that is stopping. Needs no GIL. */
+/* Whether this thread is making a batch or loading chunks for a pool that is stopping. Needs no
+ * GIL. */
 bool is_worker_stopping(void);
 
 #endif

@@ -19,7 +19,8 @@ typedef enum hr_worker_kind {
 typedef struct hr_identity {
     hr_worker_info info;
     hr_worker_kind kind;
-    int32_t generation; /* how many predecessors in its worker slot have published batches */
+    int32_t generation;      /* how many predecessors in its worker slot have published batches */
+    const atomic_bool *stop; /* whether its pool is stopping; may be NULL. Only `open` gets it */
 } hr_identity;
 
 /* None of these is called with a lock of ours held. Returning HR_INTERRUPTED ends a worker; in the

@@ -24,8 +24,10 @@ static hr_status open_source(hr_worker *worker) {
     if (worker->has_opened) return HR_OK;
     hr_worker_status *worker_status = worker->status;
     worker_status->phase = HR_OPENING;
-    hr_status status = worker->source->ops->open(worker->source, &worker_status->identity,
-                                                 &worker->state, &worker->open_error);
+    hr_identity identity = worker_status->identity;
+    identity.stop = &worker->task_table->stop;
+    hr_status status =
+        worker->source->ops->open(worker->source, &identity, &worker->state, &worker->open_error);
     if (status == HR_INTERRUPTED) return status;
     if (status != HR_OK)
         hr_error_prefix(&worker->open_error, "opening the source in worker %d",

@@ -93,7 +93,7 @@ static void clear_worker_status(hr_pool *pool, hr_worker_slot *worker, hr_worker
     if (worker->sent)
         memset(worker->sent, 0, (size_t)pool->task_table->n_slots * sizeof *worker->sent);
     worker_status->identity =
-        (hr_identity){{worker->id, pool->options.workers}, kind, worker->generation};
+        (hr_identity){{worker->id, pool->options.workers}, kind, worker->generation, NULL};
     worker_status->position = HR_NO_SAMPLE;
     worker_status->phase = HR_STARTING;
     worker_status->asleep = false;

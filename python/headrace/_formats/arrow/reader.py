@@ -165,7 +165,7 @@ def read_arrow(
     make = functools.partial(_open, file_columns.chosen_columns(columns))
     dataset = finder.Dataset(path, finder.ARROW, split, storage_options, filesystem)
     files, storage = dataset.files, with_shared_categories(make(dataset.files), dataset, make)
-    if not any(map(sparse.width_of, storage.schema.types)):
+    if not any(map(sparse.is_matrix, storage.schema.types)):
         return Table(storage)
     genes = [
         file.read(lambda opened: var.from_metadata(ipc.Reader(opened).schema)) for file in files

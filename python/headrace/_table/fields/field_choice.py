@@ -112,8 +112,8 @@ def kept(
         # A column that is an input stays in the batch only if it has a field of its own.
         for name in (name for field in new.values() for name in field._inputs):
             if name in chosen:
-                is_sparse = sparse.width_of(schema.field(name).type)
-                own.setdefault(name, Dense() if is_sparse else Values())
+                is_matrix = sparse.is_matrix(schema.field(name).type)
+                own.setdefault(name, Dense() if is_matrix else Values())
             else:
                 own.pop(name, None)
     return own | new

@@ -140,4 +140,4 @@ def field_of(leaf: Leaf, fields: Mapping[str, Field]) -> Field:
     for name in reversed(prefixes(leaf.path)):
         if name in fields and fields[name]._on_structs == "members" and number_type(leaf.kind):
             return fields[name]
-    return Dense() if sparse.width_of(leaf.kind) else Field()
+    return Dense() if sparse.is_matrix(leaf.layers[0]) else Field()

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace._errors import DataError
+from headrace._table import sparse
 from headrace._table.values import arrays, json_type
 
 
@@ -84,6 +85,8 @@ def convert(array: pa.Array, kind: pa.DataType, *, may_add: bool = True) -> pa.A
         return convert(array.dictionary, kind, may_add=may_add).take(array.indices)
     if pa.types.is_struct(kind):
         return _to_struct(array, kind, may_add=may_add)
+    if sparse.width_of(kind) and sparse.is_dense(own):
+        return convert(sparse.from_dense(array), kind)
     if arrays.is_list(kind):
         return _to_lists(array, kind, may_add=may_add)
     return _to_plain(array, kind)

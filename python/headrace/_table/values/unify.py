@@ -91,6 +91,8 @@ def common_type(a: pa.DataType, b: pa.DataType) -> pa.DataType:
         if not (_fits_json(a) and _fits_json(b)):
             raise ConflictError
         return JSON
+    if sparse.width_of(a) or sparse.width_of(b):
+        a, b = sparse.type_for(a), sparse.type_for(b)
     if both(pa.DictionaryType):
         index = _common_plain_type(_common_plain_type(a.index_type, b.index_type), pa.int32())
         return pa.dictionary(index, common_type(a.value_type, b.value_type))
