@@ -2,16 +2,27 @@
 #ifndef HR_HOST_ORDER_H
 #define HR_HOST_ORDER_H
 
-#include "order/bucket.h"
+#include "order/bucket_sort.h"
 
-/* Writes the numbers from 0 to count - 1, in a random order that depends only on the key. */
-void hr_host_shuffle(int64_t *items, int64_t count, uint64_t key);
+/* Writes `n` elements, from `first` on, of a random order of the numbers from 0 to count - 1. The
+ * order depends only on the key. */
+void hr_host_shuffle(int64_t *items, int64_t first, int64_t n, int64_t count, uint64_t key);
 
-/* Turns lengths into the whole numbers that buckets take. If any has a fraction, the unit is a
- * power of two that depends only on the longest. Lengths round up and the budget down, so that no
- * batch exceeds the budget. lengths: each from 0 to INT32_MAX. budget:  0 for none. Returns the
- * budget in that unit. */
-int64_t hr_host_whole_lengths(const double *lengths, int64_t count, double budget, int64_t *out);
+/* What decides the unit of some lengths. Buckets take whole numbers, so if any length has a
+ * fraction, the unit is a power of two that depends only on the longest. Lengths round up and a
+ * budget down, so that no batch exceeds the budget. */
+typedef struct hr_length_unit {
+    double longest;
+    int has_fraction;
+} hr_length_unit;
+
+/* Appends lengths, each from 0 to INT32_MAX, to the `done` that are in `whole`. If they change the
+ * unit, it converts the earlier ones too. unit: zeroed at first. */
+void hr_host_add_lengths(hr_length_unit *unit, const double *lengths, int64_t count, int32_t *whole,
+                         int64_t done);
+
+/* Returns a budget of tokens in that unit. 0 means none. */
+int64_t hr_host_whole_budget(hr_length_unit unit, double budget);
 
 /* A window of samples, as batches. */
 typedef struct hr_window_batches {

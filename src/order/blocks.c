@@ -5,7 +5,7 @@
 #include <math.h>
 
 static double weight_before(const hr_order *order, int64_t row) {
-    return row && order->cumulative ? order->cumulative[row - 1] : 0;
+    return row && order->values.cumulative ? order->values.cumulative[row - 1] : 0;
 }
 
 void hr_blocks_shuffle(const hr_order *order, uint64_t key, hr_shuffled_block *blocks) {
@@ -39,7 +39,7 @@ int64_t hr_blocks_row(const hr_order *order, const hr_shuffled_block *blocks, in
 int64_t hr_row_at_weight(const hr_order *order, int64_t low, int64_t high, double point) {
     while (low < high) {
         int64_t middle = low + (high - low) / 2;
-        if (order->cumulative[middle] < point)
+        if (order->values.cumulative[middle] < point)
             low = middle + 1;
         else
             high = middle;

@@ -57,7 +57,8 @@ hr_status hr_cursor_partition(hr_cursor *cursor, hr_error *err) {
     hr_bytes unread = {0};
     hr_partition *partition = NULL;
     hr_status status = replay(cursor, &unread, &partition, err);
-    if (status == HR_OK) cursor->partition = hr_partition_retain(partition);
+    /* The host's signal handler may have asked for the length, and so have computed it too. */
+    if (status == HR_OK && !cursor->partition) cursor->partition = hr_partition_retain(partition);
     hr_partition_release(partition);
     hr_bytes_free(&unread);
     return status;

@@ -2,10 +2,7 @@
 
 #include "base/options.h"
 
-#include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum {
     /* Enough rows to make padding negligible, and few enough to sort within the CPU cache. */
@@ -29,21 +26,29 @@ static hr_status check_ranges(int64_t rows, const hr_loader_options *options, hr
                    options->bucket_noise);
 }
 
-static const char *find_conflict(const hr_loader_options *options) {
+static const char *find_conflict(const hr_loader_options *options, bool has_lengths,
+                                 bool has_weights) {
     bool has_blocks = options->block_rows || options->window_rows;
     if ((has_blocks || options->block_starts) && !(options->flags & HR_SHUFFLE))
         return "block_rows, block_starts and window_rows need HR_SHUFFLE";
     if (options->block_starts && options->block_rows)
         return "block_starts and block_rows cannot both be set";
-    if (has_blocks && options->weights && !options->block_starts)
+    if (has_blocks && has_weights && !options->block_starts)
         return "weights cannot be drawn in blocks of a fixed size";
     if ((options->flags & HR_DROP_LAST) && (options->flags & HR_ROLLOVER))
         return "a last batch cannot be both dropped and rolled over";
     if (options->max_tokens && (options->flags & (HR_DROP_LAST | HR_ROLLOVER)))
         return "with max_tokens no batch is short, so the last cannot be dropped or rolled over";
-    if (!options->lengths && (options->max_tokens || options->bucket_rows))
+    if (!has_lengths && (options->max_tokens || options->bucket_rows))
         return "max_tokens and bucket_rows need lengths";
     return NULL;
+}
+
+static hr_status check_options(int64_t rows, const hr_loader_options *options, bool has_lengths,
+                               bool has_weights, hr_error *err) {
+    HR_TRY(check_ranges(rows, options, err));
+    const char *conflict = find_conflict(options, has_lengths, has_weights);
+    return conflict ? hr_fail(err, HR_INVALID, "%s", conflict) : HR_OK;
 }
 
 static int64_t bucket_rows(int64_t rows, int64_t batch_size) {
@@ -52,11 +57,12 @@ static int64_t bucket_rows(int64_t rows, int64_t batch_size) {
     return (rows + step - 1) / step * step; /* so that only the last batch of a pass is short */
 }
 
-static hr_order_options read_options(int64_t rows, const hr_loader_options *options) {
+static hr_order_options read_options(int64_t rows, const hr_loader_options *options,
+                                     const hr_row_arrays *values) {
     hr_order_options result = {
         .rows = rows,
         .batch_size = options->batch_size ? options->batch_size : 1,
-        .shuffle = (options->flags & HR_SHUFFLE) || options->weights,
+        .shuffle = (options->flags & HR_SHUFFLE) || values->cumulative,
         .batches_per_epoch = options->batches_per_epoch,
         .max_tokens = options->max_tokens,
     };
@@ -67,8 +73,8 @@ static hr_order_options read_options(int64_t rows, const hr_loader_options *opti
         result.block_rows = options->block_rows;
         result.window_rows = options->window_rows;
     }
-    if (options->lengths) result.bucket_rows = bucket_rows(options->bucket_rows, result.batch_size);
-    if (options->lengths && result.shuffle)
+    if (values->lengths) result.bucket_rows = bucket_rows(options->bucket_rows, result.batch_size);
+    if (values->lengths && result.shuffle)
         result.bucket_noise = (int64_t)(options->bucket_noise * HR_NOISE_ONE);
     return result;
 }
@@ -91,41 +97,13 @@ bool hr_batching_equals(hr_batching one, hr_batching other) {
            one.bucket_rows == other.bucket_rows;
 }
 
-static hr_status copy_lengths(hr_order *order, const int64_t *lengths, hr_error *err) {
-    order->lengths = calloc((size_t)order->options.rows + 1, sizeof *order->lengths);
-    if (!order->lengths) return hr_fail_memory(err, "the lengths");
-    uint64_t digest = 0;
-    for (int64_t row = 0; row < order->options.rows; row++) {
-        if (lengths[row] < 0 || lengths[row] > INT32_MAX)
-            return hr_fail(err, HR_INVALID,
-                           "the bucket length of row %" PRId64 " is %" PRId64
-                           ", and must be from 0 to %d",
-                           row, lengths[row], INT32_MAX);
-        order->lengths[row] = (int32_t)lengths[row];
-        digest = hr_random(digest, (uint64_t)lengths[row]);
-    }
-    order->options.lengths = hr_finish_digest(digest);
+static hr_status digest_values(hr_order *order, hr_error *err) {
+    uint64_t lengths;
+    uint64_t weights;
+    HR_TRY(hr_row_arrays_digest(&order->values, order->options.rows, &lengths, &weights, err));
+    if (order->values.lengths) order->options.lengths = hr_finish_digest(lengths);
+    if (order->values.cumulative) order->options.weights = hr_finish_digest(weights);
     return HR_OK;
-}
-
-static hr_status sum_weights(hr_order *order, const double *weights, hr_error *err) {
-    order->cumulative = calloc((size_t)order->options.rows + 1, sizeof *order->cumulative);
-    if (!order->cumulative) return hr_fail_memory(err, "the weights");
-    uint64_t digest = 0;
-    double sum = 0;
-    for (int64_t row = 0; row < order->options.rows; row++) {
-        if (!isfinite(weights[row]) || weights[row] < 0)
-            return hr_fail(err, HR_INVALID,
-                           "weights has %g for row %" PRId64 "; each must be finite, and 0 or more",
-                           weights[row], row);
-        order->cumulative[row] = sum += weights[row];
-        uint64_t bits;
-        memcpy(&bits, &sum, sizeof bits);
-        digest = hr_random(digest, bits);
-    }
-    order->options.weights = hr_finish_digest(digest);
-    if (isnormal(sum) || order->options.rows == 0) return HR_OK;
-    return hr_fail(err, HR_INVALID, "the sum of weights is %g, so no row can be drawn", sum);
 }
 
 static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, hr_error *err) {
@@ -150,21 +128,33 @@ static hr_status copy_blocks(hr_order *order, const hr_loader_options *options, 
 hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,
                        hr_error *err) {
     *out = NULL;
-    HR_TRY(check_ranges(rows, options, err));
-    const char *conflict = find_conflict(options);
-    if (conflict) return hr_fail(err, HR_INVALID, "%s", conflict);
-    hr_order *order = malloc(sizeof *order);
-    if (!order) return hr_fail_memory(err, "an order");
+    HR_TRY(check_options(rows, options, options->lengths, options->weights, err));
+    hr_row_arrays values;
+    hr_status status = hr_row_arrays_copy(rows, options, &values, err);
+    if (status == HR_OK) return hr_order_with_values(rows, options, values, out, err);
+    hr_row_arrays_release(&values);
+    return status;
+}
+
+hr_status hr_order_with_values(int64_t rows, const hr_loader_options *options, hr_row_arrays values,
+                               hr_order **out, hr_error *err) {
+    *out = NULL;
+    hr_status status = check_options(rows, options, values.lengths, values.cumulative, err);
+    hr_order *order = status == HR_OK ? malloc(sizeof *order) : NULL;
+    if (!order) {
+        hr_row_arrays_release(&values);
+        return status == HR_OK ? hr_fail_memory(err, "an order") : status;
+    }
     *order = (hr_order){
         .refs = 1,
-        .options = read_options(rows, options),
+        .options = read_options(rows, options, &values),
         .rank = options->rank,
         .world = options->world_size ? options->world_size : 1,
         .is_sharded = options->world_size > 0,
+        .values = values,
     };
-    hr_status status = options->lengths ? copy_lengths(order, options->lengths, err) : HR_OK;
-    if (status == HR_OK && options->block_starts) status = copy_blocks(order, options, err);
-    if (status == HR_OK && options->weights) status = sum_weights(order, options->weights, err);
+    if (options->block_starts) status = copy_blocks(order, options, err);
+    if (status == HR_OK) status = digest_values(order, err);
     if (status == HR_OK)
         *out = order;
     else
@@ -182,8 +172,7 @@ hr_status hr_order_with_window(hr_order *order, int64_t window_rows, hr_order **
         .rank = order->rank,
         .world = order->world,
         .is_sharded = order->is_sharded,
-        .lengths = order->lengths,
-        .cumulative = order->cumulative,
+        .values = order->values,
         .block_starts = order->block_starts,
         .n_blocks = order->n_blocks,
         .owner = hr_order_retain(order->owner ? order->owner : order),
@@ -229,8 +218,7 @@ void hr_order_release(hr_order *order) {
     if (order->owner) {
         hr_order_release(order->owner);
     } else {
-        free(order->lengths);
-        free(order->cumulative);
+        hr_row_arrays_release(&order->values);
         free(order->block_starts);
     }
     free(order);

@@ -17,6 +17,7 @@
 #include "base/random.h"
 #include "base/refs.h"
 #include "order/mixture.h"
+#include "order/row_arrays.h"
 
 enum {
     HR_KEEP_LAST,
@@ -59,12 +60,11 @@ typedef struct hr_order {
     hr_order_options options;
     int64_t rank;
     int64_t world;
-    bool is_sharded;    /* world_size was given, even if it is 1 */
-    int32_t *lengths;   /* by row, or NULL */
-    double *cumulative; /* for each row, the sum of the weights up to and including it; or NULL */
+    bool is_sharded; /* world_size was given, even if it is 1 */
+    hr_row_arrays values;
     int64_t *block_starts; /* of uneven blocks, followed by the number of rows; or NULL */
     int64_t n_blocks;
-    struct hr_order *owner; /* of the three arrays, if this order only borrows them */
+    struct hr_order *owner; /* of the values and the blocks, if this order only borrows them */
     /* These options are defaults that depend on a table, so a loaded state replaces them. */
     bool has_default_window;
     bool has_default_bucket_rows;
@@ -100,6 +100,11 @@ bool hr_batching_equals(hr_batching one, hr_batching other);
 /* Checks and reads the options that concern the order, all but the seed. */
 hr_status hr_order_new(int64_t rows, const hr_loader_options *options, hr_order **out,
                        hr_error *err);
+
+/* The same with these values, in place of the options' lengths and weights.
+ * values: taken, even on failure. */
+hr_status hr_order_with_values(int64_t rows, const hr_loader_options *options, hr_row_arrays values,
+                               hr_order **out, hr_error *err);
 
 /* Makes the same order with `window_rows` in place of its default windows.
  * window_rows: from 1 to HR_MAX_ROWS.

@@ -1,14 +1,10 @@
 #include "order/partition.h"
 
-#include "order/sequence.h"
-
 #include <stdlib.h>
 #include <string.h>
 
 typedef struct partition_inputs {
-    const hr_order *order;
-    hr_order_options options; /* the order's, with this partition's batching */
-    uint64_t seed;
+    int64_t last_batch;
     int64_t pass;
     const hr_bytes *unread;
 } partition_inputs;
@@ -17,49 +13,8 @@ static int64_t divide_up(int64_t count, int64_t divisor) {
     return (count + divisor - 1) / divisor;
 }
 
-static int64_t count_slices(const hr_partition *partition) {
-    return (int64_t)(partition->slices.size / sizeof(hr_slice));
-}
-
-static hr_status sort_into_buckets(hr_partition *partition, const partition_inputs *inputs,
-                                   hr_error *err) {
-    const hr_order_options *options = &inputs->options;
-    int64_t total = hr_ranges_total(&partition->partitioned);
-    int64_t bucket = total < options->bucket_rows ? total : options->bucket_rows;
-    free(partition->sorted);
-    partition->slices.size = 0;
-    partition->sorted = calloc((size_t)(total + bucket + 1), sizeof *partition->sorted);
-    if (!partition->sorted) return hr_fail_memory(err, "sorting rows by length");
-    hr_ranges_read(&partition->partitioned, 0, total, partition->sorted);
-
-    int64_t *lengths = partition->sorted + total;
-    uint64_t key = hr_pass_key(inputs->seed, inputs->pass, HR_FOR_BUCKETS);
-    hr_sequence sequence;
-    hr_status status = hr_sequence_init(&sequence, inputs->order, inputs->seed, err);
-    for (int64_t first = 0; status == HR_OK && first < total; first += bucket) {
-        size_t n = (size_t)(total - first < bucket ? total - first : bucket);
-        memcpy(lengths, partition->sorted + first, n * sizeof *lengths);
-        hr_sequence_apply(&sequence, inputs->pass, lengths, n);
-        for (size_t i = 0; i < n; i++) lengths[i] = inputs->order->lengths[lengths[i]];
-        status = hr_bucket(options, hr_random(key, (uint64_t)first), partition->sorted + first,
-                           lengths, n, first, &partition->slices, err);
-    }
-    hr_sequence_free(&sequence);
-    return status;
-}
-
-/* Splits the last batches in two, until there is a batch for each step of each rank. */
-static hr_status even_out_buckets(hr_partition *partition, hr_error *err) {
-    for (int64_t i = 0;
-         count_slices(partition) < partition->partitioned_steps * partition->world;) {
-        i = (i ? i : count_slices(partition)) - 1;
-        hr_slice *slice = (hr_slice *)partition->slices.data + i;
-        if (slice->count < 2) continue;
-        hr_slice half = {slice->first + slice->count - slice->count / 2, slice->count / 2};
-        slice->count -= half.count;
-        HR_TRY(hr_bytes_append(&partition->slices, &half, sizeof half, err));
-    }
-    return HR_OK;
+static bool has_buckets(const hr_partition *partition) {
+    return partition->buckets.order != NULL;
 }
 
 /* Partitions all positions except the `leftover` ones that start at `offset`. Some batches may
@@ -72,8 +27,8 @@ static hr_status partition_all_but(hr_partition *partition, const partition_inpu
     HR_TRY(hr_ranges_copy(&partition->leftover, inputs->unread, offset, leftover, 0, err));
     HR_TRY(hr_ranges_copy(&partition->partitioned, inputs->unread, offset + leftover,
                           partitioned - offset, 0, err));
-    if (inputs->order->lengths) HR_TRY(sort_into_buckets(partition, inputs, err));
-    int64_t batches = inputs->order->lengths ? count_slices(partition)
+    if (has_buckets(partition)) HR_TRY(hr_buckets_count(&partition->buckets, err));
+    int64_t batches = has_buckets(partition) ? partition->buckets.n_batches
                                              : divide_up(partitioned, partition->batch_size);
     partition->partitioned_steps = divide_up(batches, partition->world);
     return HR_OK;
@@ -82,7 +37,7 @@ static hr_status partition_all_but(hr_partition *partition, const partition_inpu
 static hr_status divide_among_ranks(hr_partition *partition, const partition_inputs *inputs,
                                     hr_error *err) {
     int64_t total = hr_ranges_total(inputs->unread);
-    bool keeps = inputs->options.last_batch == HR_KEEP_LAST;
+    bool keeps = inputs->last_batch == HR_KEEP_LAST;
     int64_t tail = keeps ? 0 : total % (partition->world * partition->batch_size);
     HR_TRY(partition_all_but(partition, inputs, total - tail, tail, err));
     int64_t remainder = total % partition->world;
@@ -93,7 +48,9 @@ static hr_status divide_among_ranks(hr_partition *partition, const partition_inp
         partition->repeats = partition->world - remainder;
     }
     partition->steps = partition->partitioned_steps + (partition->repeats > 0);
-    return partition->sorted ? even_out_buckets(partition, err) : HR_OK;
+    if (!has_buckets(partition)) return HR_OK;
+    return hr_buckets_add_batches(&partition->buckets,
+                                  partition->partitioned_steps * partition->world, err);
 }
 
 hr_status hr_partition_new(const hr_order *order, uint64_t seed, int64_t pass, int64_t world,
@@ -102,10 +59,17 @@ hr_status hr_partition_new(const hr_order *order, uint64_t seed, int64_t pass, i
     *out = NULL;
     hr_partition *partition = malloc(sizeof *partition);
     if (!partition) return hr_fail_memory(err, "an epoch's order");
-    const partition_inputs inputs = {
-        order, hr_order_options_with_batching(&order->options, batching), seed, pass, unread};
+    const partition_inputs inputs = {order->options.last_batch, pass, unread};
     *partition = (hr_partition){
         .refs = 1, .world = world, .batch_size = batching.batch_size, .rows = order->options.rows};
+    if (order->values.lengths)
+        partition->buckets = (hr_buckets){
+            .order = order,
+            .options = hr_order_options_with_batching(&order->options, batching),
+            .seed = seed,
+            .pass = pass,
+            .positions = &partition->partitioned,
+        };
     hr_status status = divide_among_ranks(partition, &inputs, err);
     if (status == HR_OK)
         *out = partition;
@@ -130,15 +94,19 @@ static int64_t start_of(const hr_partition *partition, int64_t rank, int64_t ste
     return first + count - (count - taken + partition->batch_size) / 2;
 }
 
-hr_slice hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step) {
-    /* The slices of the padded step come after the partitioned positions. */
-    if (step == partition->partitioned_steps)
-        return (hr_slice){hr_ranges_total(&partition->partitioned) + rank, 1};
-    if (partition->sorted)
-        return (
-            (const hr_slice *)partition->slices.data)[rank * partition->partitioned_steps + step];
+hr_status hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step,
+                             hr_sorted_bucket *sorted, hr_slice *out, hr_error *err) {
+    if (step == partition->partitioned_steps) {
+        /* The slices of the padded step come after the partitioned positions. */
+        *out = (hr_slice){hr_ranges_total(&partition->partitioned) + rank, 1};
+        return HR_OK;
+    }
+    if (has_buckets(partition))
+        return hr_buckets_find(&partition->buckets, rank * partition->partitioned_steps + step,
+                               sorted, out, err);
     int64_t first = start_of(partition, rank, step);
-    return (hr_slice){first, start_of(partition, rank, step + 1) - first};
+    *out = (hr_slice){first, start_of(partition, rank, step + 1) - first};
+    return HR_OK;
 }
 
 bool hr_partition_is_repeat(const hr_partition *partition, hr_slice slice) {
@@ -146,30 +114,33 @@ bool hr_partition_is_repeat(const hr_partition *partition, hr_slice slice) {
            hr_ranges_total(&partition->partitioned) + hr_ranges_total(&partition->leftover);
 }
 
-void hr_partition_read(const hr_partition *partition, hr_slice slice, int64_t *positions) {
+void hr_partition_read(const hr_partition *partition, const hr_sorted_bucket *sorted,
+                       hr_slice slice, int64_t *positions) {
     int64_t beyond = slice.first - hr_ranges_total(&partition->partitioned);
     int64_t leftover = hr_ranges_total(&partition->leftover);
     if (hr_partition_is_repeat(partition, slice))
         *positions = (beyond - leftover) % partition->rows;
     else if (beyond >= 0)
         hr_ranges_read(&partition->leftover, beyond, 1, positions);
-    else if (partition->sorted)
-        memcpy(positions, partition->sorted + slice.first, (size_t)slice.count * sizeof *positions);
+    else if (has_buckets(partition))
+        memcpy(positions, hr_sorted_bucket_at(sorted, slice),
+               (size_t)slice.count * sizeof *positions);
     else
         hr_ranges_read(&partition->partitioned, slice.first, slice.count, positions);
 }
 
 static hr_status add_unread_of_rank(const hr_partition *partition, int64_t rank, int64_t step,
-                                    hr_bytes *unread, hr_error *err) {
-    if (!partition->sorted) {
+                                    hr_sorted_bucket *sorted, hr_bytes *unread, hr_error *err) {
+    if (!has_buckets(partition)) {
         int64_t first = start_of(partition, rank, step);
         int64_t end = start_of(partition, rank, partition->partitioned_steps);
         return hr_ranges_copy(unread, &partition->partitioned, first, end - first, 0, err);
     }
     for (; step < partition->partitioned_steps; step++) {
-        hr_slice slice = hr_partition_slice(partition, rank, step);
+        hr_slice slice;
+        HR_TRY(hr_partition_slice(partition, rank, step, sorted, &slice, err));
         for (int64_t i = 0; i < slice.count; i++)
-            HR_TRY(hr_ranges_add(unread, partition->sorted[slice.first + i], 1, err));
+            HR_TRY(hr_ranges_add(unread, hr_sorted_bucket_at(sorted, slice)[i], 1, err));
     }
     return HR_OK;
 }
@@ -179,8 +150,12 @@ hr_status hr_partition_unread(const hr_partition *partition, int64_t steps, hr_b
     unread->size = 0;
     /* The padded step took the leftover positions. */
     if (steps > partition->partitioned_steps) return HR_OK;
-    for (int64_t rank = 0; rank < partition->world; rank++)
-        HR_TRY(add_unread_of_rank(partition, rank, steps, unread, err));
+    hr_sorted_bucket sorted = {0};
+    hr_status status = HR_OK;
+    for (int64_t rank = 0; status == HR_OK && rank < partition->world; rank++)
+        status = add_unread_of_rank(partition, rank, steps, &sorted, unread, err);
+    hr_sorted_bucket_free(&sorted);
+    HR_TRY(status);
     return hr_ranges_copy(unread, &partition->leftover, 0, hr_ranges_total(&partition->leftover), 0,
                           err);
 }
@@ -194,7 +169,6 @@ void hr_partition_release(hr_partition *partition) {
     if (!partition || !hr_refs_drop(&partition->refs)) return;
     hr_bytes_free(&partition->partitioned);
     hr_bytes_free(&partition->leftover);
-    hr_bytes_free(&partition->slices);
-    free(partition->sorted);
+    hr_buckets_free(&partition->buckets);
     free(partition);
 }

@@ -7,8 +7,7 @@
 #ifndef HR_ORDER_PARTITION_H
 #define HR_ORDER_PARTITION_H
 
-#include "order/bucket.h"
-#include "order/ranges.h"
+#include "order/buckets.h"
 
 typedef struct hr_partition {
     hr_refs refs;
@@ -20,25 +19,25 @@ typedef struct hr_partition {
     int64_t repeats;           /* how many ranks get a repeated row in the padded step */
     hr_bytes partitioned;      /* ranges */
     hr_bytes leftover;         /* ranges: dropped, rolled over, or for the padded step */
-
-    /* With buckets: the partitioned positions in sorted order, and an hr_slice of them for each
-     * batch, rank by rank. */
-    int64_t *sorted;
-    hr_bytes slices;
+    hr_buckets buckets; /* of the partitioned positions, rank by rank; zeroed without lengths */
 } hr_partition;
 
-/* unread: ranges; borrowed. */
+/* order:  must outlive every use of the partition.
+ * unread: ranges; borrowed. */
 hr_status hr_partition_new(const hr_order *order, uint64_t seed, int64_t pass, int64_t world,
                            hr_batching batching, const hr_bytes *unread, hr_partition **out,
                            hr_error *err);
 
-hr_slice hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step);
+/* Finds a rank's batch. With buckets it may have to sort one, which it keeps in `sorted`. */
+hr_status hr_partition_slice(const hr_partition *partition, int64_t rank, int64_t step,
+                             hr_sorted_bucket *sorted, hr_slice *out, hr_error *err);
 
 /* Whether the slice is a position that another rank or step also has, to fill the padded step. */
 bool hr_partition_is_repeat(const hr_partition *partition, hr_slice slice);
 
-/* Writes the slice's positions to `positions`. */
-void hr_partition_read(const hr_partition *partition, hr_slice slice, int64_t *positions);
+/* Writes the positions of the slice that hr_partition_slice has just given. */
+void hr_partition_read(const hr_partition *partition, const hr_sorted_bucket *sorted,
+                       hr_slice slice, int64_t *positions);
 
 /* Replaces `unread` with the positions that remain after every rank has taken `steps` steps. */
 hr_status hr_partition_unread(const hr_partition *partition, int64_t steps, hr_bytes *unread,

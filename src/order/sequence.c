@@ -1,6 +1,6 @@
 #include "order/sequence.h"
 
-#include "order/bucket.h"
+#include "order/bucket_sort.h"
 
 #include <stdlib.h>
 
@@ -38,7 +38,8 @@ void hr_sequence_set_ranks(hr_sequence *sequence, int64_t world, int64_t batch_s
     const hr_order *order = sequence->order;
     /* With buckets, ranks do not get contiguous spans. Rolled-over rows are read in a later pass,
      * when the world size of their own pass is not known any more. */
-    if (!order->block_starts || order->lengths || order->options.last_batch == HR_ROLL_OVER) return;
+    if (!order->block_starts || order->values.lengths || order->options.last_batch == HR_ROLL_OVER)
+        return;
     int64_t partitioned = order->options.rows;
     if (order->options.last_batch == HR_DROP_LAST_BATCH)
         partitioned -= partitioned % (world * batch_size);
@@ -98,12 +99,12 @@ static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
  * row with zero weight. */
 static int64_t draw(const hr_order *order, uint64_t random) {
     int64_t last = order->options.rows - 1;
-    return hr_row_at_weight(order, 0, last, hr_fraction(random) * order->cumulative[last]);
+    return hr_row_at_weight(order, 0, last, hr_fraction(random) * order->values.cumulative[last]);
 }
 
 static void apply_in_pass(hr_sequence *self, int64_t pass, int64_t *positions, size_t n) {
     const hr_order *order = self->order;
-    if (order->cumulative) {
+    if (order->values.cumulative) {
         uint64_t key = hr_pass_key(self->seed, pass, HR_FOR_DRAWS);
         if (self->blocks) select_pass(self, pass);
         for (size_t i = 0; i < n; i++)

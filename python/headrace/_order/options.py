@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from headrace import _core
 from headrace._base import options
 from headrace._order.ranks import Shard
+from headrace._order.row_values import Lengths, Weights
 
 LastBatch = Literal["keep", "drop", "rollover"]
 
@@ -49,7 +50,7 @@ class Bucket:
 
     __module__ = "headrace"
 
-    by: ArrayLike | str | Callable[[Any], float]
+    by: ArrayLike | str | Callable[[Any], float] | Lengths
     max_tokens: float | None = None
     window: int | None = None
     noise: float = 0.1
@@ -90,7 +91,7 @@ class OrderOptions:
     last_batch: LastBatch | None = None
     batches_per_epoch: int | None = None
     bucket: Bucket | None = None
-    weights: ArrayLike | None = None
+    weights: ArrayLike | Weights | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.shuffle, Blocks):

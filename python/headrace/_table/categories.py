@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._errors import DataError
+from headrace._order.row_values import spans
 from headrace._table.base import Exported
 from headrace._table.values import arrays
 
@@ -57,4 +58,7 @@ def merge(parts: Iterable[pa.Array], kind: pa.DataType, *, is_dictionary: bool) 
 
 def scan(columns: Iterable[pa.Array], kind: pa.DataType, members: Sequence[str]) -> pa.Array:
     """The categories of a column, or of a member in it. It holds one chunk at a time."""
-    return _find(columns, kind, members, leaf_type(kind, members)[1])
+    is_dictionary = leaf_type(kind, members)[1]
+    if not is_dictionary:  # Ctrl-C is heard between pieces. Each would repeat a whole dictionary.
+        columns = (column[span] for column in columns for span in spans(len(column)))
+    return _find(columns, kind, members, is_dictionary)

@@ -1,7 +1,8 @@
 """Converts the ways in which users choose rows into row positions."""
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ import pyarrow.compute as pc
 from headrace import _core
 from headrace._base import options
 from headrace._errors import DataError
+from headrace._order.row_values import is_sliced_first, spans
+from headrace._table import pieces
+from headrace._table.pieces import KeptPositions
 from headrace._table.storage import Positions, Storage
 from headrace._table.values import arrays, json_type, user_data
 
@@ -63,32 +67,65 @@ def _columns_in(expression: pc.Expression, schema: pa.Schema) -> list[str]:
     return needed or schema.names[:1]
 
 
-def _by_expression(storage: Storage, expression: pc.Expression) -> Positions:
+def _by_expression(storage: Storage, expression: pc.Expression) -> Iterator[Positions]:
     plain = pa.schema(field.with_type(arrays.without_views(field.type)) for field in storage.schema)
-    names, found = _columns_in(expression, plain), [np.zeros(0, np.int64)]
+    names, first = _columns_in(expression, plain), 0
     schema = pa.schema(map(plain.field, names))
-    for number in range(storage.n_chunks):
-        rows = pa.array(storage.rows_of(number))
-        columns = map(arrays.cast, storage.read(number, names).columns, schema.types)
+    for batch in pieces.batches(storage, names):
+        rows = pa.array(np.arange(first, first + len(batch)))
+        columns = map(arrays.cast, batch.columns, schema.types)
         table = pa.table([*columns, rows], names=[*names, "\0row"])
-        found.append(np.sort(table.filter(expression).column(-1).to_numpy()))
-    return np.concatenate(found)
+        yield np.sort(table.filter(expression).column(-1).to_numpy(), kind="stable")
+        first += len(batch)
 
 
-def by_condition(storage: Storage, condition: Any) -> Positions:
+def _by_mask(rows: int, condition: Any) -> Iterator[Positions]:
+    def check(mask: Any, shape: tuple[int, ...]) -> None:
+        if mask.size and mask.dtype != bool:
+            raise TypeError(
+                f"filter needs bools, an expression or a function, not {condition!r:.60}"
+            )
+        if shape != (rows,):
+            raise ValueError(f"the mask has the shape {shape}, but the table has {rows} rows")
+
+    mask = condition
+    if not is_sliced_first(mask) or len(mask) == 0:
+        mask = as_numpy(mask, null=False)
+        check(mask, mask.shape)
+    for span in spans(len(mask)):
+        piece = as_numpy(mask[span], null=False)
+        check(piece, (len(mask), *piece.shape[1:]))
+        yield np.flatnonzero(piece) + span.start
+
+
+def _joined(parts: Iterable[Positions], rows: int) -> KeptPositions:
+    """A bytearray grows in place, where np.concatenate would need the memory twice."""
+    kind, joined = pieces.position_type(rows), bytearray()
+    for part in parts:
+        joined += part.astype(kind).data
+    return np.frombuffer(joined, kind)
+
+
+def by_condition(storage: Storage, condition: Any) -> KeptPositions:
     if isinstance(condition, pc.Expression):
-        return _by_expression(storage, condition)
-    mask = as_numpy(condition, null=False)
-    if mask.size and mask.dtype != bool:
-        raise TypeError(f"filter needs bools, an expression or a function, not {condition!r:.60}")
-    if mask.shape != (len(storage),):
-        raise ValueError(
-            f"the mask has the shape {mask.shape}, but the table has {len(storage)} rows"
-        )
-    return np.flatnonzero(mask)
+        return _joined(_by_expression(storage, condition), len(storage))
+    return _joined(_by_mask(len(storage), condition), len(storage))
 
 
-def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
+def _part_of_each_row(rows: int, starts: Positions, seed: int) -> Any:
+    """A part has the rows that are in its range of a permutation."""
+    largest = int(np.diff(starts).argmax())
+    owners = np.empty(rows, np.min_scalar_type(len(starts)))
+    for span in spans(rows):
+        owners[span] = largest
+    for part, (first, end) in enumerate(itertools.pairwise(starts.tolist())):
+        for span in spans(end - first) if part != largest else ():
+            shuffled = _core.permutation(rows, seed, first + span.start, first + span.stop)
+            owners[np.frombuffer(shuffled, np.int64)] = part
+    return owners
+
+
+def at_random(rows: int, shares: Sequence[float], seed: int) -> list[KeptPositions]:
     """Splits the rows at random, by fractions or by counts. Each part keeps the table's order."""
     options.whole_number("seed", seed, 0, 2**64 - 1)
     sizes = np.asarray(shares)
@@ -101,5 +138,13 @@ def at_random(rows: int, shares: Sequence[float], seed: int) -> list[Positions]:
     ):
         raise ValueError(f"shares should add up to 1, or to the {rows} rows, but got {shares!r}")
     ends = np.cumsum(sizes) if are_counts else np.round(np.cumsum(sizes) * rows).astype(np.int64)
-    shuffled = np.frombuffer(_core.permutation(rows, seed), np.int64)
-    return [np.sort(part) for part in np.split(shuffled, ends[:-1])]
+    starts = np.minimum([0, *ends[:-1].tolist(), rows], rows)
+    owners = _part_of_each_row(rows, starts, seed)
+    parts: list[Any] = [np.empty(size, pieces.position_type(rows)) for size in np.diff(starts)]
+    filled = [0] * len(parts)
+    for span in spans(rows):
+        by_part = np.argsort(owners[span], kind="stable") + span.start
+        for part, own in enumerate(np.split(by_part, np.bincount(owners[span]).cumsum()[:-1])):
+            parts[part][filled[part] : filled[part] + len(own)] = own
+            filled[part] += len(own)
+    return parts

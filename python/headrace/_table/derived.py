@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from headrace._io.files import Range
-from headrace._table import upright
+from headrace._order.row_values import spans
+from headrace._table import pieces, upright
 from headrace._table.base import Access
 from headrace._table.by_location import ByLocation
 from headrace._table.computed import ComputedTable
+from headrace._table.pieces import KeptPositions
 from headrace._table.storage import CHUNK_BYTES, Path, Positions, Resident, Storage, bytes_per_row
 from headrace._table.temporary.below_maps import MappedRows
 from headrace._table.temporary.row_store import RowStore, store_if_possible
@@ -93,15 +95,27 @@ class Selected(Derived):
         return [Selected(each, [n for n in self.schema.names if n in has]) for each, has in parts]
 
 
-def _chunks_for(base: Storage, positions: Positions) -> Layout:
+def _distinct(starts: Positions) -> Positions:
+    """They are sorted already, so this is much faster than np.unique."""
+    return starts[np.diff(starts, prepend=-1) > 0]
+
+
+def _chunks_for(base: Storage, positions: KeptPositions) -> Layout:
     """Sorted rows keep the base's chunks. Otherwise, a new chunk reads every chunk it needs."""
-    if np.all(positions[1:] >= positions[:-1]):
+    if pieces.is_sorted(positions):
         starts, blocks = (
-            np.unique(np.searchsorted(positions, s)) for s in (base.starts, base.blocks)
+            _distinct(pieces.search(positions, s)) for s in (base.starts, base.blocks)
         )
         return starts, blocks[blocks < len(positions)]
     step = max(1, int(CHUNK_BYTES / max(base.row_bytes(base.schema.names), 8)))
     return np.append(np.arange(0, len(positions), step), len(positions)), None
+
+
+def _composed(inner: KeptPositions, outer: KeptPositions) -> KeptPositions:
+    composed: Any = np.empty(len(outer), inner.dtype)
+    for span in spans(len(outer)):
+        composed[span] = inner[outer[span]]
+    return composed  # type: ignore[no-any-return]
 
 
 class Taken(Derived):
@@ -109,11 +123,12 @@ class Taken(Derived):
 
     is_subset = True
 
-    def __init__(self, base: Storage, positions: Positions) -> None:
+    def __init__(self, base: Storage, positions: KeptPositions) -> None:
         if isinstance(base, Taken):
-            positions, base = base._positions[positions], base._base
+            positions, base = _composed(base._positions, positions), base._base
+        positions = positions.astype(pieces.position_type(len(base)), copy=False)
         super().__init__(base, base.schema, _chunks_for(base, positions))
-        self._positions: Positions = positions
+        self._positions: KeptPositions = positions
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         return self.read_rows(self.rows_of(number), names)
@@ -121,19 +136,19 @@ class Taken(Derived):
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         if store := self._store(names):
             return store.read_rows(wanted)
-        return self._base.read_rows(self._positions[wanted], names)
+        return self._base.read_rows(self._positions[wanted].astype(np.int64), names)
 
     def remote_ranges(self, rows: Positions, names: Sequence[str]) -> list[Range]:
         if self._is_scattered():  # a store fetches what it lacks
             return []
-        return self._base.remote_ranges(self._positions[rows], names)
+        return self._base.remote_ranges(self._positions[rows].astype(np.int64), names)
 
     def _is_scattered(self) -> bool:
         """Whether reading its chunks one by one would decode those of the base many times."""
 
         def find() -> bool:
             starts, positions = self._base.starts, self._positions
-            if self.load_rows or np.all(positions[1:] >= positions[:-1]):
+            if self.load_rows or pieces.is_sorted(positions):
                 return False
             decodes, sizes = np.zeros(self._base.n_chunks, np.int64), np.diff(starts)
             for rows in np.split(positions, self.starts[1:-1]):
@@ -159,16 +174,16 @@ class Taken(Derived):
 
     def located(self) -> tuple[Storage, Positions | None]:
         home, inner = self._base.located()
-        return home, self._positions if inner is None else inner[self._positions]
+        return home, self._positions.astype(np.int64) if inner is None else inner[self._positions]
 
     def sources(self) -> list[Any]:
-        return [self._base, self._positions]
+        return [self._base, self._positions.astype(np.int64)]  # a cache's fingerprint has the type
 
     def resident(self, names: Sequence[str]) -> Resident | None:
         if (found := self._base.resident(names)) is None:
             return None
         table, inner = found
-        return table, self._positions if inner is None else inner[self._positions]
+        return table, self._positions if inner is None else _composed(inner, self._positions)
 
 
 class Sliced(Derived):
@@ -181,7 +196,7 @@ class Sliced(Derived):
             first += base._first
             base = base._base
         starts, blocks = (
-            np.unique(np.clip(theirs - first, 0, count)) for theirs in (base.starts, base.blocks)
+            _distinct(np.clip(theirs - first, 0, count)) for theirs in (base.starts, base.blocks)
         )
         super().__init__(base, base.schema, (starts, blocks[blocks < count]))
         self._first: int = first
@@ -315,7 +330,7 @@ class Extended(Derived):
                 None,
                 added,
             )
-        spread = positions.copy()
+        spread = positions.astype(np.int64)
         spread[order] += repeats * table.num_rows
         owners = np.full(copies * table.num_rows, -1)
         owners[spread] = np.arange(len(spread))

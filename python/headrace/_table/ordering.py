@@ -4,7 +4,7 @@ Everything here depends only on the data, so every rank gets the same result.
 """
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,10 @@ from headrace._errors import DataError
 from headrace._fields.codes import Codes
 from headrace._fields.field import Field
 from headrace._order.options import OrderOptions
-from headrace._table import categories
+from headrace._order.row_values import PIECE_ROWS, Lengths, Weights, spans
+from headrace._table import categories, pieces
 from headrace._table.fields import lengths
-from headrace._table.guarded import is_guarded
-from headrace._table.storage import Positions, Storage
+from headrace._table.storage import Memory, Positions, Storage
 from headrace._table.values import arrays
 
 # A window is the chunks that decode to WINDOW_BYTES. Up to three windows are in memory at once.
@@ -77,18 +77,32 @@ def window_rows(storage: Storage) -> int:
     return largest * max(1, int(rows / largest))
 
 
-def _over_column(storage: Storage, name: str, measure: Callable[[pa.Array], Any]) -> NDArray[Any]:
+def _check_column(storage: Storage, name: str) -> None:
     if name not in storage.schema.names:
         raise ValueError(f"the table has no column {name!r}; it has {storage.schema.names}")
-    if (resident := storage.resident([name])) and not is_guarded(resident[0]):
-        table, positions = resident
-        columns = table.column(0).chunks
+
+
+def _over_column(
+    storage: Storage, name: str, measure: Callable[[pa.Array], pa.Array], step: int = 0
+) -> Iterator[NDArray[Any]]:
+    """Yields what `measure` gives for each row, in pieces.
+
+    For some rows of a table in memory it measures all rows, since a value may be large to copy.
+    """
+    table, positions = pieces.in_memory(storage, [name]) or (None, None)
+    batches = pieces.batches(storage if positions is None else Memory(table), [name], step)
+    parts = (measure(batch.column(0)).to_numpy(zero_copy_only=False) for batch in batches)
+    if positions is None:
+        yield from parts
+    elif pieces.is_sorted(positions):
+        first = 0
+        for part in parts:
+            start, end = pieces.search(positions, [first, first + len(part)])
+            yield part[positions[start:end] - first]
+            first += len(part)
     else:
-        positions = None
-        columns = (chunk.column(0) for chunk in storage.chunks([name]))
-    parts = [measure(column).to_numpy(zero_copy_only=False) for column in columns]
-    values = np.concatenate([np.zeros(0, np.int64), *parts])
-    return values if positions is None else values[positions]
+        values = np.concatenate(list(parts))
+        yield from (values[positions[span]] for span in spans(len(positions)))
 
 
 def _plain(column: pa.Array) -> pa.Array:
@@ -99,7 +113,7 @@ def _plain(column: pa.Array) -> pa.Array:
     return column if column.type.num_fields else column.cast(arrays.without_views(column.type))
 
 
-def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
+def _lengths(storage: Storage, name: str, field: Field | None) -> Lengths:
     def measure(column: pa.Array) -> pa.Array:
         column = _plain(column)
         if arrays.is_list(column.type):
@@ -114,39 +128,57 @@ def _lengths(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
             raise DataError(f"bucket's column {name!r} holds {column.type}, which gives no length")
         return column.cast(pa.int64()).fill_null(0)
 
+    _check_column(storage, name)
     found = _over_column(storage, name, measure)
-    return found if found.dtype.kind == "f" else lengths.as_batched(found, field)
+    padded = (part if part.dtype.kind == "f" else lengths.as_batched(part, field) for part in found)
+    return Lengths.from_pieces(padded, len(storage))
 
 
-def _balancing_weights(storage: Storage, name: str) -> NDArray[Any]:
+def _balancing_weights(storage: Storage, name: str) -> Weights:
+    kind = _plain(arrays.empty_batch(storage.schema_of([name])).column(0)).type
+    if kind != categories.leaf_type(kind, ())[0] or pa.types.is_struct(kind):
+        raise DataError(f"weights' column {name!r} holds {kind}, not classes")
+    known = storage.categories((name,))
+
     def classify(column: pa.Array) -> pa.Array:
-        column = _plain(column)
-        kind = column.type
-        if kind != categories.leaf_type(kind, ())[0] or pa.types.is_struct(kind):
-            raise DataError(f"weights' column {name!r} holds {column.type}, not classes")
-        return pc.add(pc.index_in(column, storage.categories((name,))).fill_null(-1), 1)
+        return pc.add(pc.index_in(_plain(column), known).fill_null(-1), 1)
 
-    classes = _over_column(storage, name, classify)
-    return np.asarray(1 / np.bincount(classes)[classes])
+    # The array of the sums first holds each row's class, where 0 stands for a null.
+    out, counts, done = np.empty(len(storage)), np.zeros(len(known) + 1, np.int64), 0
+    # Each call of index_in hashes all categories again.
+    for classes in _over_column(storage, name, classify, max(PIECE_ROWS, 2 * len(known))):
+        found = np.bincount(classes)
+        counts[: len(found)] += found
+        out[done : done + len(classes)] = classes
+        done += len(classes)
+    shares = (1 / counts[out[span].astype(np.intp)] for span in spans(len(out)))
+    return Weights.from_pieces(shares, out)
 
 
-def _given_weights(storage: Storage, name: str) -> NDArray[Any]:
-    weights = _over_column(storage, name, lambda column: _plain(column).cast(pa.float64()))
-    if len(unfit := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
-        row = int(unfit[0])
-        value = storage.read_rows(unfit[:1], [name]).column(0)[0].as_py()
-        raise DataError(
-            f"weights' column {name!r} has {'a null' if value is None else value} in row {row}, "
-            "but a weight must be finite and not negative; replace it, or filter the row out"
-        )
-    if len(weights) and not weights.any():
+def _given_weights(storage: Storage, name: str) -> Weights:
+    def checked() -> Iterator[NDArray[Any]]:
+        first = 0
+        for part in _over_column(storage, name, lambda column: _plain(column).cast(pa.float64())):
+            if len(rows := first + np.flatnonzero(~(np.isfinite(part) & (part >= 0)))[:1]):
+                value = storage.read_rows(rows, [name]).column(0)[0].as_py()
+                raise DataError(
+                    f"weights' column {name!r} has {'a null' if value is None else value} in row "
+                    f"{rows[0]}, but a weight must be finite and not negative; replace it, or "
+                    "filter the row out"
+                )
+            yield part
+            first += len(part)
+
+    weights = Weights.from_pieces(checked(), np.empty(len(storage)))
+    if len(storage) and weights.cumulative[-1] == 0:
         raise DataError(f"weights' column {name!r} is 0 in every row, so no row can be drawn")
     return weights
 
 
-def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
+def _weights(storage: Storage, name: str, field: Field | None) -> Weights:
     """Floats and decimals are weights, unless their field is Codes. Other values are classes."""
-    kind = storage.schema.field(name).type if name in storage.schema.names else pa.null()
+    _check_column(storage, name)
+    kind = storage.schema.field(name).type
     is_fractional = pa.types.is_floating(kind) or pa.types.is_decimal(kind)
     if is_fractional and not isinstance(field, Codes):
         return _given_weights(storage, name)
@@ -156,11 +188,11 @@ def _weights(storage: Storage, name: str, field: Field | None) -> NDArray[Any]:
 def with_arrays(
     order_options: OrderOptions, storage: Storage, fields: Mapping[str, Field]
 ) -> OrderOptions:
-    """Replaces the column names in `bucket` and `weights` by arrays."""
+    """Replaces the column names in `bucket` and `weights` by the columns' values."""
     bucket, weights = order_options.bucket, order_options.weights
     if bucket and isinstance(bucket.by, str):
-        lengths = _lengths(storage, bucket.by, fields.get(bucket.by))
-        bucket = dataclasses.replace(bucket, by=lengths)
+        by = _lengths(storage, bucket.by, fields.get(bucket.by))
+        bucket = dataclasses.replace(bucket, by=by)
     if isinstance(weights, str):
         weights = _weights(storage, weights, fields.get(weights))
     return dataclasses.replace(order_options, bucket=bucket, weights=weights)

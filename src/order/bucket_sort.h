@@ -1,6 +1,6 @@
 /* Splitting a bucket of items into batches whose items have similar lengths. */
-#ifndef HR_ORDER_BUCKET_H
-#define HR_ORDER_BUCKET_H
+#ifndef HR_ORDER_BUCKET_SORT_H
+#define HR_ORDER_BUCKET_SORT_H
 
 #include "base/bytes.h"
 #include "order/order.h"
@@ -15,8 +15,8 @@ typedef struct hr_slice {
  * slices number the items from `first`. With options->shuffle the batches are in random order,
  * except that a short batch stays last.
  * lengths: of the items in their original order, each from 0 to INT32_MAX. */
-hr_status hr_bucket(const hr_order_options *options, uint64_t key, int64_t *items,
-                    const int64_t *lengths, size_t n, int64_t first, hr_bytes *slices,
-                    hr_error *err);
+hr_status hr_bucket_sort(const hr_order_options *options, uint64_t key, int64_t *items,
+                         const int32_t *lengths, size_t n, int64_t first, hr_interrupt interrupt,
+                         hr_bytes *slices, hr_error *err);
 
 #endif
