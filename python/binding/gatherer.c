@@ -135,6 +135,16 @@ static int describe_all(gatherer *self, PyObject *finishers) {
     return is_described ? 0 : -1;
 }
 
+/* positions: from a memoryview, which keeps its array in place; or from None. */
+static int lend_positions(gatherer *self, const Py_buffer *positions) {
+    if (!positions->obj) return 0;
+    hr_error err;
+    hr_status status = hr_source_borrow_positions(
+        self->source, positions->buf, positions->len / positions->itemsize,
+        (size_t)positions->itemsize, (hr_owned_ptr){Py_NewRef(positions->obj), drop_object}, &err);
+    return raise_unless_ok(self, status, &err);
+}
+
 static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"data",      "chunks",     "positions",  "fields",
                             "finishers", "as_tensors", "from_arrow", NULL};
@@ -152,8 +162,6 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
     hr_table_options options = {
         .struct_size = sizeof options,
         .flags = from_arrow == Py_None ? 0 : HR_TABLE_KEEP_NULLS,
-        .positions = positions.buf,
-        .n_positions = positions.len / (Py_ssize_t)sizeof(int64_t),
     };
     gatherer *self = (gatherer *)PyType_GenericAlloc(type, 0);
     if (self) {
@@ -161,7 +169,8 @@ static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject 
         self->as_tensors = as_tensors;
         self->fields = Py_NewRef(fields);
         self->from_arrow = from_arrow == Py_None ? NULL : Py_NewRef(from_arrow);
-        if (make_source(self, data, chunks, &options) < 0 || describe_all(self, finishers) < 0)
+        if (make_source(self, data, chunks, &options) < 0 || lend_positions(self, &positions) < 0 ||
+            describe_all(self, finishers) < 0)
             Py_CLEAR(self);
     }
     PyBuffer_Release(&positions);

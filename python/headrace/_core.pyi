@@ -92,14 +92,21 @@ class Schedule:
         per_epoch: int,
         block_rows: int,
         window_rows: int,
-        weights: memoryview | None,
-        lengths: memoryview | None,  # of float64, each from 0 to 2^31 - 1
+        cumulative: memoryview | None,  # the running sum of the weights; it is kept
+        lengths: memoryview | None,  # from add_lengths; it is kept
+        length_unit: tuple[float, bool],
         max_tokens: float,
         bucket_rows: int,
         bucket_noise: float,
         block_starts: memoryview | None,
         mixture: _Mixture | None = None,
     ) -> Self: ...
+    @classmethod
+    def add_lengths(
+        cls, added: memoryview, whole: memoryview, done: int, unit: tuple[float, bool], /
+    ) -> tuple[float, bool]:
+        """hr_host_add_lengths, from float64 to int32. Returns the new unit."""
+
     @classmethod
     def check_mixture(cls, mixture: _Mixture, /) -> None: ...
     def source_rows(self, n_sources: int, /) -> list[int]: ...
@@ -261,7 +268,7 @@ def find_categories(
 ) -> tuple[object, object] | None:
     """Returns Arrow's capsules, or None if values of that type cannot be categories."""
 
-def permutation(count: int, seed: int, /) -> bytes: ...
+def permutation(count: int, seed: int, first: int, end: int, /) -> bytes: ...
 def collate_images(
     collator: Collator,
     items: tuple[Any, ...],  # bytes, paths, or tuples of height, width, hr_colours and pixels

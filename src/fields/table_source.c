@@ -18,8 +18,9 @@ typedef struct table_source {
     hr_steps steps;
     bool has_fields; /* or a choice of columns */
     uint64_t flags;
-    bool has_positions;
-    hr_bytes positions;
+    const void *positions; /* or NULL */
+    size_t position_width;
+    hr_owned_ptr positions_owner;
     hr_bytes files; /* for each resident chunk, the hr_mapped_file * that it refers to, or NULL */
 } table_source;
 
@@ -30,6 +31,11 @@ typedef struct worker {
     hr_runs rows;
     hr_file_guard guard;
 } worker;
+
+static int64_t position_of(const table_source *self, int64_t row) {
+    return self->position_width == sizeof(int32_t) ? ((const int32_t *)self->positions)[row]
+                                                   : ((const int64_t *)self->positions)[row];
+}
 
 static hr_status report_failed_load(const hr_load_failure *failure, hr_error *err) {
     *err = failure->error;
@@ -66,7 +72,7 @@ static hr_status find_row(worker *self, const table_source *source, const hr_tas
                     (hr_run){&held->chunks[0]->array, position, 1, position, HR_DATA_RUN});
         return HR_OK;
     }
-    if (source->has_positions) row = ((const int64_t *)source->positions.data)[row];
+    if (source->positions) row = position_of(source, row);
     int64_t number = hr_table_find(table, row);
     const hr_chunk *chunk = table->resident ? table->resident->chunks[number] : NULL;
     if (!chunk && task->owned.object) chunk = hr_chunk_set_find(task->owned.object, number);
@@ -184,30 +190,41 @@ static hr_status open_worker(hr_source *source, const hr_identity *identity, voi
 static void destroy(hr_source *source) {
     table_source *self = (table_source *)source;
     hr_steps_free(&self->steps);
-    hr_bytes_free(&self->positions);
+    hr_owned_ptr_drop(&self->positions_owner);
     hr_bytes_free(&self->files);
     hr_table_release(self->table);
     free(self);
 }
 
+hr_status hr_source_borrow_positions(hr_source *source, const void *positions, int64_t count,
+                                     size_t width, hr_owned_ptr owner, hr_error *err) {
+    table_source *self = (table_source *)source;
+    self->positions = positions;
+    self->position_width = width;
+    self->positions_owner = owner;
+    for (int64_t i = 0; i < count; i++)
+        if (position_of(self, i) < 0 || position_of(self, i) >= source->rows)
+            return hr_fail(err, HR_INVALID,
+                           "position %" PRId64 " is not in a table of %" PRId64 " rows",
+                           position_of(self, i), source->rows);
+    source->rows = count;
+    return HR_OK;
+}
+
 static hr_status take_positions(table_source *self, const hr_table_options *options,
                                 hr_error *err) {
-    int64_t rows = self->source.rows = hr_table_rows(self->table);
+    self->source.rows = hr_table_rows(self->table);
     if (!options->positions) return HR_OK;
     if (!self->table->resident)
         return hr_fail(err, HR_INVALID,
                        "a lazy table does not support positions; make a table whose reader returns "
                        "only the rows that you want");
     HR_TRY(hr_check_range("n_positions", options->n_positions, 0, HR_MAX_ROWS, err));
-    for (int64_t i = 0; i < options->n_positions; i++)
-        if (options->positions[i] < 0 || options->positions[i] >= rows)
-            return hr_fail(err, HR_INVALID,
-                           "position %" PRId64 " is not in a table of %" PRId64 " rows",
-                           options->positions[i], rows);
-    self->source.rows = options->n_positions;
-    self->has_positions = true;
-    return hr_bytes_assign(&self->positions, options->positions,
-                           (size_t)options->n_positions * sizeof(int64_t), err);
+    hr_bytes copy = {0};
+    HR_TRY(hr_bytes_assign(&copy, options->positions,
+                           (size_t)options->n_positions * sizeof(int64_t), err));
+    return hr_source_borrow_positions(&self->source, copy.data, options->n_positions,
+                                      sizeof(int64_t), (hr_owned_ptr){copy.data, free}, err);
 }
 
 /* A reader that maps files gives each its own chunk, whose views have it as their first buffer. */

@@ -5,6 +5,7 @@
 
 #include "batch/batch.h"
 #include "fields/categories.h"
+#include "fields/table_source.h"
 #include "formats/parquet_footer.h"
 #include "os/disk.h"
 #include "table/row_file.h"

@@ -4,6 +4,7 @@
 #define HR_LOADER_HOST_H
 
 #include "loader/iter.h"
+#include "order/order.h"
 
 /* As hr_loader_iter, on the given pool.
  * pool: borrowed; the iterator takes its own reference. */
@@ -13,6 +14,13 @@ hr_status hr_loader_iter_on(hr_loader *loader, hr_pool *pool, const hr_iter_opti
 /* Begins the next epoch without an iterator, for a host that fetches the rows itself.
  * out: on HR_OK returned owned. */
 hr_status hr_loader_plan(hr_loader *loader, hr_plan **out, hr_error *err);
+
+/* Replaces the order of a loader that has not been used yet.
+ * order: taken, even on failure. */
+hr_status hr_loader_set_order(hr_loader *loader, hr_order *order, hr_error *err);
+
+/* Brings the loader's position up to date, as each function that uses the position does first. */
+hr_status hr_loader_count_delivered(hr_loader *loader, hr_error *err);
 
 /* Decides where the next iterator begins, and gives its epoch and seed. */
 hr_status hr_loader_decide_start(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err);

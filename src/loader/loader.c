@@ -114,6 +114,18 @@ hr_status hr_loader_iter(hr_loader *loader, hr_iter **out, hr_error *err) {
     return status;
 }
 
+hr_status hr_loader_set_order(hr_loader *loader, hr_order *order, hr_error *err) {
+    hr_schedule *schedule = &loader->schedule;
+    hr_order_release(schedule->loaded.order);
+    schedule->loaded.order = order;
+    return hr_cursor_assign(&schedule->start, &schedule->loaded, err);
+}
+
+hr_status hr_loader_count_delivered(hr_loader *loader, hr_error *err) {
+    const char *state;
+    return hr_schedule_save(&loader->schedule, &state, err);
+}
+
 hr_status hr_loader_decide_start(hr_loader *loader, int64_t *epoch, uint64_t *seed, hr_error *err) {
     HR_TRY(hr_schedule_decide_start(&loader->schedule, err));
     *epoch = loader->schedule.start.epoch;

@@ -201,15 +201,15 @@ static hr_status keep_chunks(chunk_plan *self, const hr_task *task) {
     return HR_OK;
 }
 
-/* Looks one more batch ahead. False at the end, or if memory ran out. */
-static bool look_further(chunk_plan *self) {
+/* Looks one more batch ahead. Returns HR_OK, HR_END, HR_INTERRUPTED or HR_NO_MEMORY. */
+static hr_status look_further(chunk_plan *self) {
     batch *next = self->order_has_ended ? NULL : calloc(1, sizeof *next);
-    if (!next) return false;
+    if (!next) return self->order_has_ended ? HR_END : HR_NO_MEMORY;
     next->task.worker = HR_ANY_WORKER;
     next->status = self->order->ops->next(self->order, &next->task, NULL);
-    if ((self->order_has_ended = next->status == HR_END)) {
+    if ((self->order_has_ended = next->status == HR_END) || next->status == HR_INTERRUPTED) {
         free(next);
-        return false;
+        return self->order_has_ended ? HR_END : HR_INTERRUPTED;
     }
     next->step = ++self->steps;
     if (next->status == HR_OK) next->status = hold_chunks(self, next);
@@ -222,7 +222,7 @@ static bool look_further(chunk_plan *self) {
         hr_bytes_print(&self->plan.warning, "%s", self->order->warning.data);
         self->order->warning.size = 0;
     }
-    return true;
+    return HR_OK;
 }
 
 static int compare_falling(const void *a, const void *b) {
@@ -351,8 +351,9 @@ static bool sees_enough(const chunk_plan *self) {
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
     task->chunk = NO_BATCH; /* until it becomes a load, or one of the order's batches */
-    while (!sees_enough(self) && look_further(self)) {
-    }
+    hr_status looked = HR_OK;
+    while (looked == HR_OK && !sees_enough(self)) looked = look_further(self);
+    if (looked == HR_INTERRUPTED) return looked;
     if (!self->first)
         return self->order_has_ended ? HR_END : hr_fail_memory(err, "planning a batch");
     HR_TRY(announce(self, err));

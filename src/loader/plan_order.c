@@ -11,6 +11,8 @@ typedef struct order_plan {
     int64_t left;
     int64_t epoch;
     hr_sequence sequence;
+    hr_sorted_bucket sorted;
+    int64_t planned_rows;
     bool has_warned;
 } order_plan;
 
@@ -38,7 +40,7 @@ static hr_status number_draws(const hr_cursor *cursor, hr_slice cut, hr_task *ta
     hr_bytes *draws = &task->parts[HR_DRAWS];
     if (hr_partition_is_repeat(cursor->partition, cut))
         return hr_bytes_assign(draws, &(int64_t){INT64_MAX - cut.first}, sizeof(int64_t), err);
-    bool is_weighted = cursor->order->cumulative != NULL;
+    bool is_weighted = cursor->order->values.cumulative != NULL;
     int64_t least = 0;
     for (int64_t i = 0; i < cut.count; i++) least = positions[i] < least ? positions[i] : least;
     if (!is_weighted && least == 0) return HR_OK;
@@ -53,11 +55,15 @@ static hr_status describe(order_plan *self, hr_task *task, hr_error *err) {
     HR_TRY(hr_cursor_advance(cursor, &self->owed, err));
     HR_TRY(hr_cursor_prepare(cursor, err));
     HR_TRY(warn_of_repeats(self, err));
-    hr_slice cut =
-        hr_partition_slice(cursor->partition, cursor->order->rank, hr_cursor_step(cursor));
+    hr_slice cut;
+    HR_TRY(hr_partition_slice(cursor->partition, cursor->order->rank, hr_cursor_step(cursor),
+                              &self->sorted, &cut, err));
+    self->planned_rows += cut.count; /* a lazy table's plan asks for whole windows at once */
+    HR_TRY(hr_check_interrupt(cursor->order->values.interrupt, self->planned_rows - cut.count,
+                              cut.count, err));
     int64_t *rows = hr_task_add_rows(task, (size_t)cut.count);
     if (!rows) return hr_fail_memory(err, "the rows of a batch");
-    hr_partition_read(cursor->partition, cut, rows);
+    hr_partition_read(cursor->partition, &self->sorted, cut, rows);
     HR_TRY(number_draws(cursor, cut, task, err));
     task->epoch = self->epoch;
     task->seed = hr_pass_key(cursor->seed, cursor->pass, HR_FOR_ROWS);
@@ -73,6 +79,7 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     order_plan *self = (order_plan *)plan;
     if (self->left == 0) return HR_END;
     hr_status status = describe(self, task, err);
+    if (status == HR_INTERRUPTED) return status;
     self->left--;
     self->owed++;
     return status;
@@ -111,6 +118,7 @@ hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **
 
 static void destroy(hr_plan *plan) {
     order_plan *self = (order_plan *)plan;
+    hr_sorted_bucket_free(&self->sorted);
     hr_sequence_free(&self->sequence);
     hr_cursor_free(&self->cursor);
     hr_order_plan_free(&self->base);
@@ -128,8 +136,8 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress 
     *self = (order_plan){
         .base.plan = {.ops = &ops,
                       .keeps_step = start->order->is_sharded,
-                      .may_skim =
-                          start->order->cumulative && options->window_rows && !options->bucket_rows,
+                      .may_skim = start->order->values.cumulative && options->window_rows &&
+                                  !options->bucket_rows,
                       .window_rows = options->window_rows > options->bucket_rows
                                          ? options->window_rows
                                          : options->bucket_rows},

@@ -1,6 +1,7 @@
 sources += files(
   'blocks.c',
-  'bucket.c',
+  'bucket_sort.c',
+  'buckets.c',
   'cursor.c',
   'interleaving.c',
   'mixture.c',
@@ -10,6 +11,7 @@ sources += files(
   'partition.c',
   'permutation.c',
   'ranges.c',
+  'row_arrays.c',
   'sequence.c',
   'state.c',
   'state_text.c',

@@ -10,13 +10,14 @@ import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from headrace import _core
 from headrace._io import tasks
 from headrace._io.pieces import PIECE_BYTES, Fetchable, Piece, Reading, current_reading, cut, joined
 from headrace._io.remote_file import announced_pieces
 
 T = TypeVar("T")
 
-BUDGET_BYTES = 128 << 20  # requested or fetched, and not read yet
+BUDGET_BYTES = _core.memory_budget(128 << 20)  # requested or fetched, and not read yet
 MAX_CHUNK_BYTES = 2 * BUDGET_BYTES  # a chunk that needs more is fetched in parts as it is read
 ANNOUNCED_AT_ONCE = 64  # by `announcing`
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
+from headrace import _core
 from headrace._io.pieces import (
     GAP_BYTES,
     PIECE_BYTES,
@@ -18,7 +19,7 @@ from headrace._io.pieces import (
     joined,
 )
 
-AHEAD_BYTES = 32 << 20  # for each open file
+AHEAD_BYTES = _core.memory_budget(32 << 20)  # for each open file
 LEAST_BYTES = 64 << 10  # of a request outside the spans
 
 

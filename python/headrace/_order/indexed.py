@@ -15,9 +15,8 @@ from headrace._errors import warn
 from headrace._order import plans, ranks, states
 from headrace._order.base import Batches, BatchOrder, Start, Workers
 from headrace._order.options import Blocks, Bucket, OrderOptions
+from headrace._order.row_values import Lengths, Weights
 from headrace._order.states import State
-
-MAX_LENGTH = 2**31 - 1  # of a row, for buckets
 
 Shape = tuple[int, ranks.Ranks | None]  # the number of rows, and the shard
 Chunking = tuple[NDArray[np.int64], int]  # the first row of each block, and the rows of a window
@@ -31,32 +30,6 @@ class TableSource(Protocol):
 
     def chunking(self, block_rows: int, /) -> Chunking | None:
         """None if all rows are in memory."""
-
-
-def _one_for_each_row(name: str, values: Any, rows: int, dtype: type) -> NDArray[Any]:
-    if isinstance(values, str) or callable(values):
-        raise TypeError(f"{name} should be an array for this dataset, but got {values!r}")
-    try:
-        array = np.asarray(values.numpy(force=True) if hasattr(values, "detach") else values)
-    except ValueError as error:
-        raise TypeError(f"{name} should be an array of numbers: {error}") from None
-    if array.size and not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise TypeError(f"{name} should be an array of {dtype.__name__}, but has {array.dtype}")
-    if array.shape != (rows,):
-        raise ValueError(
-            f"{name} should have a value for each of {rows} rows, but has the shape {array.shape}"
-        )
-    return np.ascontiguousarray(array, dtype)
-
-
-def _lengths(values: Any, rows: int) -> NDArray[np.float64]:
-    lengths = _one_for_each_row("bucket's by", values, rows, np.float64)
-    for row in np.flatnonzero(~((lengths >= 0) & (lengths <= MAX_LENGTH)))[:1]:
-        raise ValueError(
-            f"the bucket length of row {row} is {lengths[row]:.15g}, "
-            f"and must be from 0 to {MAX_LENGTH}"
-        )
-    return lengths
 
 
 class IndexedOrder(BatchOrder):
@@ -86,22 +59,31 @@ class IndexedOrder(BatchOrder):
             self.seed = 0  # so that all ranks have the same state
         self.sampler = sampler
         self._sampler_epoch = 0
+        self._values: tuple[int, Lengths | None, Weights | None] | None = None
         self._shape = self._current_shape()
         self._schedule = self._new_schedule(self._shape, self._chunking)
+
+    def _row_values(self, rows: int) -> tuple[Lengths | None, Weights | None]:
+        """All schedules of these rows share them."""
+        if self._values is None or self._values[0] != rows:
+            bucket, weights = self.options.bucket, self.options.weights
+            self._values = (
+                rows,
+                Lengths.of(bucket.by, rows) if bucket else None,
+                None if weights is None else Weights.of(weights, rows),
+            )
+        return self._values[1:]
 
     def _new_schedule(self, shape: Shape, chunking: Chunking | None) -> _core.Schedule:
         options, (rows, shard) = self.options, shape
         starts, table_window = chunking or (None, 0)
         window = options.shuffle.window if isinstance(options.shuffle, Blocks) else 0
-        block_starts = lengths = weights = None
+        block_starts = None
         if starts is not None and options.is_random:  # a chunk is read whole, so it is the block
             block_starts, window = np.ascontiguousarray(starts, np.int64), window or table_window
         bucket = options.bucket or Bucket(())
         bucket_rows = (window or table_window) if options.bucket and chunking else 0
-        if options.bucket:
-            lengths = _lengths(bucket.by, rows).data
-        if options.weights is not None:
-            weights = _one_for_each_row("weights", options.weights, rows, np.float64).data
+        lengths, weights = self._row_values(rows)
         rank, world_size = shard or (0, 0)
         return _core.Schedule(
             rows=rows,
@@ -115,8 +97,9 @@ class IndexedOrder(BatchOrder):
             per_epoch=options.batches_per_epoch or 0,
             block_rows=self.block_rows if block_starts is None else 0,
             window_rows=window,
-            weights=weights,
-            lengths=lengths,
+            cumulative=weights.cumulative.data if weights else None,
+            lengths=lengths.whole.data if lengths else None,
+            length_unit=(lengths.longest, lengths.has_fraction) if lengths else (0, False),
             max_tokens=bucket.max_tokens or 0,
             bucket_rows=bucket.window or bucket_rows,
             bucket_noise=bucket.noise,
@@ -212,9 +195,9 @@ class IndexedOrder(BatchOrder):
         self._shape, self._schedule, (_, self.seed) = shape, schedule, schedule.decide_start()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_schedule": self._schedule.save_next()}
+        return {**vars(self), "_values": None, "_schedule": self._schedule.save_next()}
 
     def __setstate__(self, members: dict[str, Any]) -> None:
-        vars(self).update(members)
+        vars(self).update(members, _values=None)
         self._schedule = self._new_schedule(self._shape, self._chunking)
         self._schedule.load(members["_schedule"], False)

@@ -199,7 +199,7 @@ class Joined(Storage):
         firsts = starts_of([each.num_rows for each, _ in pairs])
         rows = (np.arange(each.num_rows) if at is None else at for each, at in pairs)
         return table, np.concatenate(
-            [own + first for own, first in zip(rows, firsts, strict=False)]
+            [np.add(own, first, dtype=np.int64) for own, first in zip(rows, firsts, strict=False)]
         )
 
     def _find_categories(self, path: Path) -> pa.Array:

@@ -128,7 +128,7 @@ class TableSource:
         return _core.Gatherer(
             data,
             chunks,
-            None if positions is None else np.ascontiguousarray(positions, np.int64).data,
+            None if positions is None else np.ascontiguousarray(positions).data,
             fields,
             finishers,
             as_tensors=output == "torch",

@@ -26,8 +26,8 @@ T = TypeVar("T")
 CHUNK_BYTES = 32 << 20  # the target, where the format does not fix the size
 
 Positions = NDArray[np.int64]
-# A pyarrow table or a ComputedTable, with the rows to use, or None for all.
-Resident = tuple[pa.Table, Positions | None]
+# A pyarrow table or a ComputedTable, with the rows to use (int32 or int64), or None for all.
+Resident = tuple[pa.Table, NDArray[Any] | None]
 Path = tuple[str, ...]  # a column's name, then the names of nested members
 
 

@@ -168,7 +168,10 @@ class Table(BaseTable):
         if self._length is None:
             parts = Step(Table.split, self._step, list(shares), seed)
             return [_defer(None, operator.getitem, parts, n) for n in range(len(shares))]
-        return list(map(self.take, choosing.at_random(self._length, shares, seed)))
+        chosen = choosing.at_random(self._length, shares, seed)
+        if self._step:
+            return [_defer(len(part), _taken, self, part) for part in chosen]
+        return [_taken(self, part) for part in chosen]
 
     def with_columns(self, /, **columns: Any) -> "Table":
         """Adds or replaces columns, from arrays or lists that have one value per row."""
@@ -348,6 +351,10 @@ def _count_packed(table: Table, how: packed.Options) -> pa.RecordBatch:
 
 def _packed(table: Table, how: packed.Options, count: pa.RecordBatch) -> Table:
     return Table(packed.with_count(table._storage, how, count), _transform=table._transform)
+
+
+def _taken(table: Table, positions: Any) -> Table:
+    return table._over(Taken(table._storage, positions))
 
 
 def _mask_by(table: Table, function: FilterFunction) -> pa.RecordBatch:

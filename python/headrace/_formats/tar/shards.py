@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from headrace import _core
 from headrace._errors import warn
 from headrace._formats.tar import energon
 from headrace._formats.tar.index import Index
@@ -28,7 +29,7 @@ T = TypeVar("T")
 # Saved states depend on this.
 SPAN_BYTES = CHUNK_BYTES // 4
 MAX_LOCAL_SCANS = 16
-DOWNLOAD_BYTES = 128 << 20  # read ahead by all scans of remote shards together
+DOWNLOAD_BYTES = _core.memory_budget(128 << 20)  # read ahead by all scans of remote shards together
 QUIET_SECONDS = 1.0  # before a progress bar appears
 
 

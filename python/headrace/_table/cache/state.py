@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Sequence
 
 import pyarrow as pa
 
+from headrace import _core
 from headrace._base import seeding
 from headrace._base.digest import digest
 from headrace._table.cache.fingerprint import fingerprint
@@ -16,7 +17,7 @@ from headrace._table.map.mapped import Mapped
 
 FREE_SECONDS = 1.0  # the checks may take this long, and then a share of the time
 SHARE = 0.05
-HELD_BYTES = 256 << 20  # of results that wait for a check
+HELD_BYTES = _core.memory_budget(256 << 20)  # of results that wait for a check
 
 Piece = list[pa.Array]  # the columns of a batch
 

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from headrace import _core
 from headrace._base.locks import Lock
 from headrace._errors import DataError
 from headrace._io.progress import progress
@@ -27,7 +28,8 @@ from headrace._table.temporary.chunk_file import new_file
 from headrace._table.values import arrays, unify
 from headrace._table.values.convert import to_batch
 
-MEMORY_BYTES = 64 << 20  # of results that are kept in memory; the others go to a temporary file
+# So many bytes of results are kept in memory. The others go to a temporary file.
+MEMORY_BYTES = _core.memory_budget(64 << 20)
 
 _COLUMN = "result"
 _SUMMARY = b"flat_map"

@@ -46,7 +46,7 @@ def _in_memory(base: Storage) -> InMemory | None:
 
 def _read_memory(found: InMemory, rows: Positions, names: Sequence[str]) -> pa.RecordBatch:
     memory, positions = found
-    return memory.read_rows(rows if positions is None else positions[rows], names)
+    return memory.read_rows(rows if positions is None else positions[rows].astype(np.int64), names)
 
 
 def _call_rows(row_bytes: float) -> int:

@@ -14,7 +14,7 @@ from headrace._io import prefetch
 from headrace._table.map.mapped import Mapped
 from headrace._table.storage import Storage
 
-AHEAD_BYTES = 512 << 20  # of chunks that are being read, or wait to be written
+AHEAD_BYTES = _core.memory_budget(512 << 20)  # of chunks that are being read, or wait to be written
 
 Chunks = Generator[pa.RecordBatch, None, None]
 

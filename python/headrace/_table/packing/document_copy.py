@@ -24,7 +24,7 @@ from headrace._table.temporary.chunk_file import (
 )
 from headrace._table.values import arrays
 
-MEMORY_BYTES = 64 << 20
+MEMORY_BYTES = _core.memory_budget(64 << 20)
 
 Prepare = Callable[[pa.RecordBatch], pa.RecordBatch]
 

@@ -7,7 +7,6 @@ row. After that, each of its rows costs one read of that file.
 import contextlib
 import errno
 import functools
-import os
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -102,8 +101,8 @@ class RowStore:
         reason = f"that needs {_in_units(size)}, and {file.folder} has {_in_units(room)} free"
         if lacking > room - self._spare:
             raise no_room(reason)
-        ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
-        if ranks.isdecimal() and lacking * int(ranks) > room and not self.is_begun():
+        ranks = _core.local_ranks()
+        if lacking * ranks > room and not self.is_begun():
             problem = no_room(f"{reason}. Each of this machine's {ranks} ranks makes its own copy")
             warn(f"The disk may fill up: {problem.strerror}.")
 
