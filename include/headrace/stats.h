@@ -28,6 +28,9 @@ typedef enum hr_bottleneck {
     HR_BOTTLENECK_LOCK,     /* threads wait for a lock */
     HR_BOTTLENECK_CPUS,     /* all CPUs are busy */
     HR_BOTTLENECK_WORKERS,  /* more workers would help */
+    HR_BOTTLENECK_AFFINITY, /* the workers are confined to a few of the CPUs */
+    HR_BOTTLENECK_STORAGE,  /* the workers wait for reads */
+    HR_BOTTLENECK_COPYING,  /* pinning batches, or copying them to a device */
 } hr_bottleneck;
 
 typedef struct hr_slow_sample {
@@ -69,6 +72,12 @@ typedef struct hr_stats {
     int32_t cpus;      /* that this process may use */
     int32_t bottleneck;          /* enum hr_bottleneck */
     char advice[HR_ADVICE_SIZE]; /* one sentence */
+
+    double storage; /* the part of fetching and collating that waited for reads; an estimate */
+    double copying; /* the part of `waiting` for the copy to a device; only Python makes one */
+    int64_t private_bytes;  /* inherited memory that forked workers have copied by writing to it */
+    int32_t worker_cpus;    /* in the workers' affinity masks together; 0 until a batch is made */
+    int32_t permitted_cpus; /* `cpus`; if that is 1, what a wider affinity mask would give */
 } hr_stats;
 
 /* Of a worker and its replacements. Work counts once it is finished. */

@@ -33,6 +33,20 @@ static PyObject *list_slowest(hr_statistics *statistics, const hr_stats *stats) 
     return list;
 }
 
+/* The engine's advice, and what applies only to Python. */
+static PyObject *advice_of(const hr_stats *stats) {
+    enum {
+        LEAST_MIB = 40, /* for each worker; an interpreter that is merely running copies less */
+    };
+    int mib = (int)(stats->private_bytes >> 20);
+    if (mib == 0 || mib < LEAST_MIB * stats->n_workers) return PyUnicode_FromString(stats->advice);
+    return PyUnicode_FromFormat(
+        "%s The workers' private memory has grown by %d MiB, copied from the training process. "
+        "Reading a large list or dict of Python objects does that, because it changes their "
+        "reference counts; keep that data in a table (hr.from_arrow) or in NumPy arrays.",
+        stats->advice, mib);
+}
+
 PyObject *read_stats(hr_statistics *statistics) {
     static const char *const bottlenecks[] = {
         [HR_BOTTLENECK_UNKNOWN] = "unknown",     [HR_BOTTLENECK_NONE] = "none",
@@ -40,7 +54,8 @@ PyObject *read_stats(hr_statistics *statistics) {
         [HR_BOTTLENECK_SAMPLER] = "sampler",     [HR_BOTTLENECK_SLOW_SAMPLES] = "slow samples",
         [HR_BOTTLENECK_COLLATING] = "collating", [HR_BOTTLENECK_PREFETCH] = "prefetch",
         [HR_BOTTLENECK_LOCK] = "lock",           [HR_BOTTLENECK_CPUS] = "cpus",
-        [HR_BOTTLENECK_WORKERS] = "workers",
+        [HR_BOTTLENECK_WORKERS] = "workers",     [HR_BOTTLENECK_AFFINITY] = "affinity",
+        [HR_BOTTLENECK_STORAGE] = "storage",     [HR_BOTTLENECK_COPYING] = "copying",
     };
     hr_stats stats;
     hr_stats_from(statistics, &stats);
@@ -48,13 +63,14 @@ PyObject *read_stats(hr_statistics *statistics) {
     if (!slowest) return NULL;
 #define COUNT(member) #member, (long long)stats.member
 #define REAL(member) #member, stats.member
-    return Py_BuildValue("{sLsLsLsLsLsLsL sdsdsdsdsdsdsdsdsd ssss sNsN}", COUNT(rows),
+    return Py_BuildValue("{sLsLsLsLsLsLsLsLsL sdsdsdsdsdsdsdsdsdsdsd sssN sNsN}", COUNT(rows),
                          COUNT(batches), COUNT(slab_bytes), COUNT(peak_slab_bytes), COUNT(restarts),
-                         COUNT(outliers), COUNT(cpus), REAL(seconds), REAL(rows_per_second),
+                         COUNT(outliers), COUNT(cpus), COUNT(worker_cpus), COUNT(private_bytes),
+                         REAL(storage), REAL(copying), REAL(seconds), REAL(rows_per_second),
                          REAL(waiting), REAL(starting), REAL(sampling), REAL(unpacking),
                          REAL(on_cpu), REAL(queued), REAL(outlier_seconds), "bottleneck",
-                         bottlenecks[stats.bottleneck], "advice", stats.advice, "slowest", slowest,
-                         "workers", list_workers(statistics));
+                         bottlenecks[stats.bottleneck], "advice", advice_of(&stats), "slowest",
+                         slowest, "workers", list_workers(statistics));
 }
 
 /* The same for a key in every epoch, though it be a tensor, which hashes by address, or a list. */

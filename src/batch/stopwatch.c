@@ -1,11 +1,10 @@
 #include "batch/stopwatch.h"
 
-#include "os/usage.h"
-
 enum {
     QUICK_NS = 100 * 1000,
     /* Measuring a task's CPU use takes some microseconds. */
     MEASURE_CPU_EVERY_NS = 20 * 1000 * 1000,
+    OWN_READS = 512, /* hr_os_usage reads fewer bytes than this */
 };
 
 /* Ticks may go backwards if a thread moves between CPUs whose counters differ. */
@@ -21,8 +20,7 @@ void hr_stopwatch_start(hr_stopwatch *self, bool is_load) {
     self->measures_cpu =
         is_load || timing->began_at - self->cpu_measured_at >= MEASURE_CPU_EVERY_NS;
     if (self->measures_cpu) {
-        timing->queued = hr_os_queued_ns();
-        timing->on_cpu = hr_os_on_cpu_ns();
+        self->usage_at_start = hr_os_usage();
         timing->began_at = hr_os_now_ns();
     }
     timing->fetching = timing->samples = timing->n_slowest = 0;
@@ -52,19 +50,36 @@ void hr_stopwatch_set_phase(hr_stopwatch *self, hr_task_phase phase) {
     self->phase = phase;
 }
 
+/* How much of the time for which the task was blocked was spent waiting for reads. Unless it read
+ * from a disk, time in which other threads ran does not count: they may have held a lock, such as
+ * Python's, or have done the work. */
+static int64_t time_on_storage(const hr_stopwatch *self, const hr_usage *end, int64_t blocked) {
+    const hr_usage *start = &self->usage_at_start;
+    if (end->disk_blocks > start->disk_blocks) return blocked;
+    if (!self->is_load && end->bytes_read - start->bytes_read < OWN_READS) return 0;
+    int64_t others = end->process_on_cpu - start->process_on_cpu - self->timing.on_cpu;
+    return clamp(blocked - others, blocked);
+}
+
 static void measure_cpu(hr_stopwatch *self, int64_t elapsed) {
     hr_timing *timing = &self->timing;
     if (!self->measures_cpu) {
         timing->on_cpu = (int64_t)(self->on_cpu_share * (double)elapsed);
         timing->queued = (int64_t)(self->queued_share * (double)elapsed);
+        timing->storage = (int64_t)(self->storage_share * (double)elapsed);
         return;
     }
-    timing->on_cpu = clamp(hr_os_on_cpu_ns() - timing->on_cpu, elapsed);
-    timing->queued = clamp(hr_os_queued_ns() - timing->queued, elapsed - timing->on_cpu);
+    hr_usage end = hr_os_usage();
+    timing->on_cpu = clamp(end.on_cpu - self->usage_at_start.on_cpu, elapsed);
+    timing->queued = clamp(end.queued - self->usage_at_start.queued, elapsed - timing->on_cpu);
+    timing->storage = time_on_storage(self, &end, elapsed - timing->on_cpu - timing->queued);
     if (self->is_load || elapsed == 0) return; /* loads are not typical of batches */
+    timing->affinity = hr_os_affinity();
+    timing->copied_bytes = hr_os_copied_bytes();
     self->cpu_measured_at = timing->began_at;
     self->on_cpu_share = (double)timing->on_cpu / (double)elapsed;
     self->queued_share = (double)timing->queued / (double)elapsed;
+    self->storage_share = (double)timing->storage / (double)elapsed;
 }
 
 void hr_stopwatch_stop(hr_stopwatch *self) {

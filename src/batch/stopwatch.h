@@ -8,6 +8,7 @@
 #include <headrace/stats.h>
 
 #include "os/clock.h"
+#include "os/usage.h"
 
 #include <stdbool.h>
 
@@ -32,8 +33,11 @@ typedef struct hr_timing {
     int64_t ended_at;
     int64_t fetching; /* the rest is collating */
     int64_t on_cpu;
-    int64_t queued;  /* waiting for a CPU */
-    int64_t samples; /* that were timed one by one */
+    int64_t queued;       /* waiting for a CPU */
+    int64_t storage;      /* waiting for reads */
+    int64_t samples;      /* that were timed one by one */
+    hr_affinity affinity; /* these two are as last measured */
+    int64_t copied_bytes;
     uint32_t n_slowest;
     hr_sample_time slowest[HR_MOST_SLOWEST]; /* slowest first */
 } hr_timing;
@@ -53,8 +57,10 @@ typedef struct hr_stopwatch {
     bool is_load;
     bool measures_cpu;
     int64_t cpu_measured_at;
+    hr_usage usage_at_start;
     double on_cpu_share;
     double queued_share;
+    double storage_share;
 } hr_stopwatch;
 
 /* A load starts as fetching, and any other task as collating. */

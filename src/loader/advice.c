@@ -32,6 +32,24 @@ static bool lacks_cpus(const hr_stats *stats) {
     return cpus_wanted(stats) > 0.8 * stats->cpus || stats->queued > work_of(stats) / 4;
 }
 
+/* A CPU for each worker is no confinement, unless it is the training thread's only one too. */
+static bool is_confined(const hr_stats *stats, hr_worker_setup setup) {
+    int cpus = stats->worker_cpus;
+    return cpus && 2 * cpus <= stats->permitted_cpus &&
+           (setup.workers > cpus || stats->cpus <= cpus) &&
+           (cpus_wanted(stats) > 0.8 * cpus || stats->queued > work_of(stats) / 4);
+}
+
+/* The estimate errs on the low side. */
+static bool waits_for_storage(const hr_stats *stats) {
+    return stats->storage > stats->waiting / 3 && stats->storage > stats->on_cpu + stats->queued;
+}
+
+/* For what, the system does not say. */
+static double blocked_of(const hr_stats *stats) {
+    return work_of(stats) - stats->on_cpu - stats->queued;
+}
+
 static bool takes_turns(const hr_stats *stats, hr_worker_setup setup) {
     return setup.are_threads && setup.workers > 1 && stats->cpus > 1 && cpus_wanted(stats) > 0.8 &&
            cpus_wanted(stats) < 1.25 && work_of(stats) > 1.5 * stats->seconds;
@@ -45,8 +63,11 @@ static hr_bottleneck diagnose(const hr_stats *stats, hr_worker_setup setup) {
     if (stats->starting > stats->waiting / 2) /* which is paid only once if they persist */
         return setup.workers && !setup.persist ? HR_BOTTLENECK_STARTING : HR_BOTTLENECK_UNKNOWN;
     if (stats->unpacking > stats->waiting / 2) return HR_BOTTLENECK_UNPACKING;
+    if (stats->copying > stats->waiting / 2) return HR_BOTTLENECK_COPYING;
     if (stats->sampling > stats->waiting / 2) return HR_BOTTLENECK_SAMPLER;
     if (has_slow_samples(stats)) return HR_BOTTLENECK_SLOW_SAMPLES;
+    if (waits_for_storage(stats)) return HR_BOTTLENECK_STORAGE;
+    if (is_confined(stats, setup)) return HR_BOTTLENECK_AFFINITY;
     if (setup.workers && stats->idle > work_of(stats))
         return lacks_cpus(stats) ? HR_BOTTLENECK_CPUS : HR_BOTTLENECK_PREFETCH;
     if (stats->collating > 2 * stats->fetching) return HR_BOTTLENECK_COLLATING;
@@ -124,9 +145,37 @@ void hr_advise(hr_stats *stats, hr_worker_setup setup) {
     case HR_BOTTLENECK_WORKERS:
         say(stats,
             "The loop waited for %.0f%% of its time while the work kept %.1f of %d CPUs busy; add "
-            "workers.",
+            "workers%s.",
             percent(stats->waiting, stats->seconds), stats->on_cpu / stats->seconds,
-            (int)stats->cpus);
+            (int)stats->cpus,
+            blocked_of(stats) > work / 2 && !setup.are_threads
+                ? ", even beyond the CPUs, since most of the work is waiting, as for storage or a "
+                  "network"
+                : "");
+        break;
+    case HR_BOTTLENECK_AFFINITY:
+        say(stats,
+            "The workers are confined to %d of %d CPUs by %s; unset OMP_PROC_BIND, KMP_AFFINITY "
+            "and GOMP_CPU_AFFINITY, or widen it with sched_setaffinity %s.",
+            (int)stats->worker_cpus, (int)stats->permitted_cpus,
+            stats->cpus <= stats->worker_cpus
+                ? "the training thread's CPU affinity, which a library or taskset has set"
+                : "a CPU affinity that was set in them, probably by a library",
+            stats->cpus <= stats->worker_cpus ? "before making the loader"
+                                              : "in each worker, after importing the library");
+        break;
+    case HR_BOTTLENECK_STORAGE:
+        say(stats,
+            "Waiting for storage is %.0f%% of the work; copy or cache the data on a faster local "
+            "disk, read it in fewer and larger pieces, or add workers so that more reads overlap.",
+            percent(stats->storage, work));
+        break;
+    case HR_BOTTLENECK_COPYING:
+        say(stats,
+            "Pinning batches or copying them to the device is %.0f%% of the wait; send fewer "
+            "bytes, such as uint8 images to convert on the device, in fewer tensors%s.",
+            percent(stats->copying, stats->waiting),
+            setup.workers ? "" : ", and use workers, so that the copy is a batch ahead");
         break;
     }
 }

@@ -2,6 +2,7 @@
 
 #include "os/files.h"
 #include "os/fork.h"
+#include "os/usage.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -104,6 +105,7 @@ hr_status hr_os_become_worker(int lifeline, hr_signals survived, hr_error *err) 
     /* A session, not just a group: a background group that touches the terminal is stopped. */
     if (getsid(0) != getpid() && setsid() < 0) return hr_fail_os(err, errno, "starting a session");
     hr_signals_reset(survived);
+    hr_os_watch_copies();
     fcntl(lifeline, F_SETFD, FD_CLOEXEC);
     HR_TRY(hr_lifeline_arm(lifeline, getpid(), err));
     return is_readable(lifeline) ? HR_END : HR_OK;

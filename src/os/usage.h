@@ -1,4 +1,4 @@
-/* The number of CPUs, and a thread's use of them. Each call makes at least one system call. */
+/* The number of CPUs, and what a thread uses. Each call makes at least one system call. */
 #ifndef HR_OS_USAGE_H
 #define HR_OS_USAGE_H
 
@@ -9,10 +9,34 @@
  * once a second, so frequent calls are cheap. */
 int hr_os_usable_cpus(void);
 
-/* How long this thread has run on a CPU. */
-int64_t hr_os_on_cpu_ns(void);
+/* The same, if this thread's affinity mask were as wide as the container allows. It widens the mask
+ * for a moment. */
+int hr_os_permitted_cpus(void);
 
-/* How long this thread has waited for a CPU while ready to run; 0 if the system does not say. */
-int64_t hr_os_queued_ns(void);
+typedef struct hr_affinity {
+    int first; /* the lowest CPU in the mask */
+    int cpus;
+} hr_affinity;
+
+hr_affinity hr_os_affinity(void);
+
+/* A thread's totals, with times in nanoseconds. Each is 0 if the system does not say. */
+typedef struct hr_usage {
+    int64_t on_cpu;
+    int64_t queued;         /* waiting for a CPU while ready to run */
+    int64_t process_on_cpu; /* of all threads */
+    int64_t bytes_read;     /* by read() and the like, which includes a few for this call */
+    int64_t disk_blocks;    /* that had to come from a disk, also for mapped files */
+} hr_usage;
+
+hr_usage hr_os_usage(void);
+
+/* Call this in a new process, on the thread that will ask for hr_os_copied_bytes. */
+void hr_os_watch_copies(void);
+
+/* How much of the memory that this process shared with its parent has become its own, by copy on
+ * write. Measuring that takes milliseconds, so it is done only when page faults suggest a change:
+ * the result may be a fifth or 32 MiB too low. */
+int64_t hr_os_copied_bytes(void);
 
 #endif

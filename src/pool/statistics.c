@@ -20,8 +20,10 @@ typedef struct worker_totals {
     int64_t starting;
     int64_t fetching;
     int64_t collating;
-    int64_t available; /* on the loop's clock, up to the last hr_statistics_set_workers */
-    int64_t busy;      /* also on the loop's clock */
+    int64_t available;    /* on the loop's clock, up to the last hr_statistics_set_workers */
+    int64_t busy;         /* also on the loop's clock */
+    int64_t copied_bytes; /* the most of any process in this worker's place */
+    hr_affinity affinity;
 } worker_totals;
 
 /* A histogram bin: the samples whose times have the same highest bit. */
@@ -42,10 +44,12 @@ struct hr_statistics {
     int64_t paused_at;   /* the start of the latest pause */
     int64_t resumed_at;
     int64_t waiting;
+    int64_t copying;
     hr_timed_call call_totals;
 
     int64_t on_cpu;
     int64_t queued;
+    int64_t storage;
     int64_t losses;
     bin bins[BINS];
     hr_slow slowest[HR_MOST_SLOWEST]; /* slowest first; a time of zero ends them */
@@ -136,6 +140,18 @@ void hr_statistics_leave(hr_statistics *self, const hr_timed_call *call, int64_t
     unlock(self);
 }
 
+void hr_statistics_add_copy(hr_statistics *self, int64_t unpacking, int64_t copying) {
+    int64_t now = hr_os_now_ns();
+    lock(self);
+    advance_clock(self, now - unpacking - copying);
+    self->open_calls++;
+    advance_clock(self, now);
+    self->open_calls--;
+    self->call_totals.unpacking += unpacking;
+    self->copying += copying;
+    unlock(self);
+}
+
 void hr_statistics_pause(hr_statistics *self) {
     lock(self);
     if (self->open_calls == 0) {
@@ -193,6 +209,9 @@ void hr_statistics_add_task(hr_statistics *self, int worker, const hr_outcome *o
     totals->busy += on_the_clock(self, timing->began_at, timing->ended_at);
     self->on_cpu += timing->on_cpu;
     self->queued += timing->queued;
+    self->storage += timing->storage;
+    if (timing->affinity.cpus) totals->affinity = timing->affinity;
+    if (timing->copied_bytes > totals->copied_bytes) totals->copied_bytes = timing->copied_bytes;
 
     /* Apart from the slowest samples, only the mean time is known. */
     int64_t others = timing->fetching;
@@ -279,8 +298,23 @@ static void read_samples(const hr_statistics *self, hr_stats *stats) {
     }
 }
 
+/* Masks that start at different CPUs are taken not to overlap, and others to be nested. */
+static int count_worker_cpus(const hr_statistics *self) {
+    int widest[HR_MAX_WORKERS] = {0}; /* by first CPU */
+    int total = 0;
+    for (int i = 0; i < self->n_workers && i < count_workers(self->setup); i++) {
+        hr_affinity mask = self->workers[i].affinity;
+        int *cpus = &widest[(unsigned)mask.first % HR_MAX_WORKERS];
+        if (mask.cpus <= *cpus) continue;
+        total += mask.cpus - *cpus;
+        *cpus = mask.cpus;
+    }
+    return total;
+}
+
 hr_worker_setup hr_statistics_read(hr_statistics *self, hr_stats *stats) {
     int cpus = hr_os_usable_cpus();
+    int permitted_cpus = cpus == 1 && hr_os_affinity().cpus == 1 ? hr_os_permitted_cpus() : cpus;
     int64_t now = hr_os_now_ns();
     lock(self);
     int64_t this_wait = self->open_calls ? between(self->advanced_at, now) : 0;
@@ -301,12 +335,17 @@ hr_worker_setup hr_statistics_read(hr_statistics *self, hr_stats *stats) {
         .skipped = self->call_totals.skipped,
         .n_workers = self->n_workers,
         .cpus = cpus,
+        .storage = seconds(self->storage),
+        .copying = seconds(self->copying),
+        .worker_cpus = count_worker_cpus(self),
+        .permitted_cpus = permitted_cpus,
     };
     for (int i = 0; i < self->n_workers; i++) {
         hr_worker_stats worker = read_worker(self, i);
         stats->fetching += worker.fetching;
         stats->collating += worker.collating;
         stats->idle += worker.idle;
+        stats->private_bytes += self->workers[i].copied_bytes;
     }
     read_samples(self, stats);
     hr_worker_setup setup = self->setup;

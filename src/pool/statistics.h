@@ -32,6 +32,10 @@ typedef struct hr_timed_call {
 hr_timed_call hr_statistics_enter(hr_statistics *self);
 void hr_statistics_leave(hr_statistics *self, const hr_timed_call *call, int64_t now);
 
+/* Counts a wait that has just ended, outside any call: for another thread to unpack a batch, and
+ * then to copy it to a device. */
+void hr_statistics_add_copy(hr_statistics *self, int64_t unpacking, int64_t copying);
+
 /* Pauses the loop's clock, from the end of the last call until the start of the next. */
 void hr_statistics_pause(hr_statistics *self);
 

@@ -47,14 +47,18 @@ class Stats:
     batches: int
     seconds: float  # of the training loop, within epochs
     rows_per_second: float
-    waiting: float  # in iter() and next(); the next three are parts of it
+    waiting: float  # in iter() and next(); the next four are parts of it
     starting: float  # for workers to start and end
     sampling: float
     unpacking: float
+    copying: float  # for batches to be pinned, or copied to the device
     workers: list[WorkerStats]  # with num_workers=0, one entry for the training process
     cpus: int  # that this process may use
+    worker_cpus: int  # in the workers' affinity masks together
     on_cpu: float  # the part of all fetching and collating that ran on a CPU; an estimate
     queued: float  # the part that waited for a CPU; also an estimate
+    storage: float  # the part that waited for reads; also an estimate
+    private_bytes: int  # inherited memory that forked workers have copied, all together
     slab_bytes: int
     peak_slab_bytes: int
     restarts: int  # workers that died or deadlocked
@@ -72,12 +76,15 @@ class Stats:
         return self.waiting / self.seconds if self.seconds else 0.0
 
     def __repr__(self) -> str:
+        copying = f", copying {_time(self.copying)}" if self.copying else ""
         facts = {
             "rows": f"{self.rows:,} in {self.batches:,} batches and {_time(self.seconds)}: "
             f"{self.rows_per_second:,.0f} a second",
             "waiting": f"{self.waiting_share:.0%} of the loop's time: {_time(self.waiting)} "
             f"(starting {_time(self.starting)}, sampling {_time(self.sampling)}, "
-            f"unpacking {_time(self.unpacking)})",
+            f"unpacking {_time(self.unpacking)}{copying})",
+            "storage": _time(self.storage) if self.storage > self.seconds / 20 else "",
+            "private": f"{_size(self.private_bytes)} in workers" if self.private_bytes else "",
             "slabs": f"{_size(self.slab_bytes)}, at most {_size(self.peak_slab_bytes)}",
             "restarts": f"{self.restarts:,}",
             "skipped": f"{len(self.skipped):,}",
