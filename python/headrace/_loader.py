@@ -7,12 +7,13 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from multiprocessing.context import BaseContext
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from numpy.typing import ArrayLike
 
 from headrace import _core, _reprs
 from headrace._base import options
+from headrace._devices.transfer import Transfer, TransferredBatches
 from headrace._order.base import Batches, BatchOrder
 from headrace._order.indexed import IndexedOrder
 from headrace._order.mixture import MixtureOrder
@@ -24,7 +25,12 @@ from headrace._worker.group import WorkerGroup
 from headrace._worker.runtime import Runtime
 from headrace._worker.stats import Stats
 
-_FIXED = frozenset({"dataset", *(field.name for field in dataclasses.fields(OrderOptions))})
+if TYPE_CHECKING:
+    import torch
+
+_FIXED = frozenset(
+    {"dataset", "device", *(field.name for field in dataclasses.fields(OrderOptions))}
+)
 
 
 def table_if_frame(dataset: Any, *, default_collation: bool) -> Any:
@@ -54,6 +60,12 @@ def new_order(dataset: Any, given: OrderOptions, seed: int, sampler: Any = None)
     return IndexedOrder(dataset, _source_for_order(dataset, given), given, seed, sampler)
 
 
+def transferred(batches: Batches, how: Transfer, runtime: Runtime, group: WorkerGroup) -> Batches:
+    result = TransferredBatches(batches, how, group.config, runtime.shared.resources.add_copy)
+    runtime.transfers.add(result)
+    return result
+
+
 class BaseLoader:
     """The methods that Loader and DataLoader have in common."""
 
@@ -67,6 +79,7 @@ class BaseLoader:
     batches_per_epoch: int | None
     bucket: Bucket | None
     weights: ArrayLike | None
+    device: Any = None
     _has_seed = False  # the user has given seed=
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -197,6 +210,7 @@ class Loader(BaseLoader):
         retries: How many times a batch is retried after its worker dies.
         on_error: "raise", or "skip" to leave a bad sample out and list it in ``stats()``.
         threads: Whether workers are threads. By default they are for a table.
+        device: Batches arrive with their tensors on this device. It needs ``output="torch"``.
     """
 
     __module__ = "headrace"
@@ -227,6 +241,7 @@ class Loader(BaseLoader):
         retries: int = options.RETRIES,
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
+        device: "torch.device | str | int | None" = None,
     ) -> None:
         if isinstance(dataset, str | os.PathLike):  # a str would be batched as its characters
             raise TypeError("dataset is a path; open it first, for example with hr.read_parquet")
@@ -253,6 +268,11 @@ class Loader(BaseLoader):
         self.retries = retries
         self.on_error = on_error
         self.threads = threads
+        if device is not None and output == "torch":
+            from headrace._devices.copying import checked_device  # which needs torch
+
+            device = checked_device(device)
+        self.device = device
         self._is_stream = is_stream
         self._has_seed = seed is not None
         self._check()
@@ -266,6 +286,8 @@ class Loader(BaseLoader):
         has_columns = is_table(self.dataset) or is_mixture(self.dataset)
         outputs = ("numpy", "torch", "arrow") if has_columns else ("numpy", "torch")
         options.one_of("output", self.output, outputs)
+        if self.device is not None and self.output != "torch":
+            raise ValueError(f"device option needs output='torch', but got output={self.output!r}")
         if self.output == "arrow" and (self.collate_fn or not (self.batch_size or self.bucket)):
             raise ValueError("output='arrow' needs a batch_size, and no collate_fn")
         if not isinstance(self.multiprocessing_context, BaseContext):
@@ -281,7 +303,12 @@ class Loader(BaseLoader):
         start = runtime.order.decide_start()
         keep = bool(self.persistent_workers and self.num_workers)
         workers = runtime.acquire(self, start, self.output, keep=keep)
-        return _Epoch(workers, runtime.order.open(workers, start))
+        batches = runtime.order.open(workers, start)
+        if self.device is not None:
+            from headrace._devices.copying import Copier  # which needs torch
+
+            batches = transferred(batches, Copier(self.device), runtime, workers)
+        return _Epoch(workers, batches)
 
     def __len__(self) -> int:
         return self._runtime.order.length()

@@ -23,7 +23,8 @@ class _Canonical(pickle.Pickler):
             return str(value.dtype), value.shape, value.tobytes()
         if torch and isinstance(value, torch.Tensor):
             plain = value.detach().cpu().to_dense().resolve_conj().resolve_neg()
-            flat = torch.empty(plain.shape, dtype=plain.dtype).copy_(plain).reshape(-1)
+            flat = torch.empty(plain.shape, dtype=plain.dtype, device="cpu")
+            flat = flat.copy_(plain).reshape(-1)
             return str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy().tobytes()
         return None
 

@@ -32,7 +32,8 @@ def is_importable(thing: type | types.FunctionType) -> bool:
 def _storage_of(array: NDArray[np.uint8]) -> Any:
     import torch
 
-    return (torch.from_numpy(array) if array.size else torch.empty(0)).untyped_storage()
+    tensor = torch.from_numpy(array) if array.size else torch.empty(0, device="cpu")
+    return tensor.untyped_storage()
 
 
 def _with_typed_storages(reduced: Any) -> Any:

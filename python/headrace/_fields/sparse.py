@@ -86,7 +86,7 @@ def _as_matrix(width: int, output: str, parts: tuple[bytes, dict[str, Any]]) -> 
         torch = sys.modules["torch"]
         starts = torch.from_numpy(offsets)
         return torch.sparse_csr_tensor(
-            starts, indices.to(starts.dtype), values, shape, check_invariants=False
+            starts, indices.to(starts.dtype), values, shape, device="cpu", check_invariants=False
         )
     import scipy.sparse
 

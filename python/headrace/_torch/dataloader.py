@@ -15,6 +15,7 @@ from torch.utils.data import Dataset, DistributedSampler, IterableDataset, Sampl
 
 from headrace import _frameworks
 from headrace._base import options
+from headrace._devices.copying import checked_device
 from headrace._frameworks import AccelerateWrapper, TrainerLoop
 from headrace._loader import BaseLoader, table_if_frame
 from headrace._order import ranks
@@ -64,11 +65,13 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         threads: Whether workers are threads. By default they are for a table.
         compile: Whether to run the transforms of torchvision's stock datasets natively, as
             ``headrace.compile`` does. The batches are the same either way.
+        device: Batches arrive with their tensors on this device, copied one batch ahead.
     """
 
     __module__ = "headrace"
 
     _training: trainer.Training
+    _device: torch.device | None = None  # a subclass may have a `device` of its own
 
     def __init__(
         self,
@@ -100,6 +103,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         on_error: Literal["raise", "skip"] = "raise",
         threads: bool | None = None,
         compile: bool = True,  # noqa: A002
+        device: torch.device | str | int | None = None,
     ) -> None:
         # PyTorch makes these checks first, and people search for its messages.
         if isinstance(num_workers, numbers.Real) and num_workers < 0:
@@ -116,6 +120,7 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         options.number_of_seconds("timeout", timeout)
         if not isinstance(compile, bool):
             raise TypeError(f"compile should be True or False, but got {compile=}")
+        device = None if device is None else checked_device(device)
         is_collated = any(each is not None for each in (batch_size, batch_sampler, bucket))
         dataset = table_if_frame(
             dataset, default_collation=is_collated and collate_fn in (None, default_collate)
@@ -165,6 +170,9 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
             vars(self).setdefault(name, getattr(order_options, name))
         if not hasattr(self, "compile"):
             vars(self)["compile"] = compile
+        if device is not None:
+            vars(self).setdefault("device", device)
+            self._device = device
         is_stock = type(batch_sampler) is torch.utils.data.BatchSampler
         _frameworks.fix_recorded_arguments(self, DataLoader.__init__, has_stock_batches=is_stock)
         vars(self).update(retries=retries, on_error=on_error, threads=threads)
@@ -207,7 +215,8 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
 
     def _is_fixed(self, name: str) -> bool:
         """A subclass that was written for PyTorch may have a `seed` or `weights` of its own."""
-        return type(self) is DataLoader and name in vars(self)
+        is_ours = self._device is not None if name == "device" else name in vars(self)
+        return type(self) is DataLoader and is_ours
 
     def _check(self) -> None:
         options.check_workers(self, is_stream=isinstance(self.dataset, IterableDataset))

@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Self
 
 import torch
@@ -16,10 +16,13 @@ from torch.utils.data import (
 )
 
 from headrace._base import seeding
+from headrace._devices.copying import Copier, Pinner
+from headrace._devices.current import as_default, default_device
 from headrace._fields import collate_torch  # noqa: F401  (imported before any fork)
+from headrace._loader import transferred
 from headrace._order.base import Batches, ReadAhead, Start
+from headrace._table.detect import is_mixture, is_table, tables_in
 from headrace._torch.compile import compile_stock_dataset
-from headrace._torch.pinning import Pinner
 from headrace._worker.config import WorkerConfig
 from headrace._worker.group import WorkerHandle
 from headrace._worker.runtime import Runtime
@@ -35,12 +38,37 @@ class LoaderView:
         return getattr(self._loader, name)
 
 
+class _WithDefaultDevice:
+    """A sampler, whose iter() sees the default device that was set when this was made."""
+
+    def __init__(self, sampler: Iterable[Any]) -> None:
+        self._sampler, self._device = sampler, default_device()
+
+    def __iter__(self) -> Iterator[Any]:
+        with as_default(self._device):
+            return iter(self._sampler)
+
+
 def _view_for(loader: Any, start: Start) -> Any:
     """The loader that PyTorch's code sees, so that it draws only the seeds that `start` lacks."""
     generator = loader.generator
     if start.base_seed is not None:
         generator = torch.Generator().manual_seed(start.base_seed)
-    return LoaderView(loader, generator=generator, _index_sampler=start.sampler)
+    return LoaderView(loader, generator=generator, _index_sampler=_WithDefaultDevice(start.sampler))
+
+
+def _seed_device(view: Any) -> Any:
+    """PyTorch draws its seeds on the default device, which fails unless the generator is there."""
+    return as_default(default_device() and getattr(view.generator, "device", torch.device("cpu")))
+
+
+def _collates_on_accelerator(loader: Any) -> bool:
+    """PyTorch's collation turns numbers and arrays into tensors on the default device."""
+    device, dataset = default_device(), loader.dataset
+    if device is None or device.type in ("cpu", "meta"):
+        return False
+    is_tabular = is_table(dataset) or is_mixture(dataset) or tables_in(dataset)
+    return bool(loader.threads or not loader.num_workers) and not is_tabular
 
 
 def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
@@ -54,19 +82,22 @@ def _begin(stream: Any) -> tuple[Iterator[Any], bytes | None]:
 class TorchIterator(dataloader._BaseDataLoaderIter):
     """One epoch of a DataLoader."""
 
-    _batches: Batches | Pinner | None = None
+    _batches: Batches | None = None
     read_ahead: ReadAhead | None = None  # set if a framework takes batches early
 
     def __init__(self, loader: Any, runtime: Runtime, *, shares_by_rank: bool = True) -> None:
-        self._order = runtime.order
+        self._runtime, self._order = runtime, runtime.order
+        self._device = None if isinstance(loader, LoaderView) else loader._device
         start = self._order.decide_start()
         view = _view_for(loader, start)
-        super().__init__(view)
+        with _seed_device(view):
+            super().__init__(view)
         self._fill_in_seeds(start)
         adjust = functools.partial(self._adjust, loader, start, shares_by_rank)
         self._group = runtime.acquire(loader, start, "torch", adjust=adjust)
         if self._num_workers:
-            super()._reset(view, first_iter=True)
+            with _seed_device(view):
+                super()._reset(view, first_iter=True)
         self._open(loader, start)
 
     def _fill_in_seeds(self, start: Start) -> None:
@@ -79,7 +110,8 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         """Add PyTorch's own options to the worker config."""
         config.shares_by_rank, config.datapipe_seed = by_rank, self._shared_seed
         config.worker_init_fn = loader.worker_init_fn
-        if config.batched and config.collate_fn is default_collate:
+        is_default = config.batched and config.collate_fn is default_collate
+        if is_default and not _collates_on_accelerator(loader):
             config.collate_fn = None
         if isinstance(config.dataset, IterDataPipe | MapDataPipe):
             share = config.world_size, config.rank
@@ -96,8 +128,10 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         """Begin another epoch on the same workers."""
         start = self._order.decide_start()
-        self._index_sampler = start.sampler
-        super()._reset(_view_for(loader, start), first_iter)
+        view = _view_for(loader, start)
+        self._index_sampler = view._index_sampler
+        with _seed_device(view):
+            super()._reset(view, first_iter)
         self._fill_in_seeds(start)
         self._group.restart_if_ended(start.base_seed)  # PyTorch's class does not call has_workers
         self._open(loader, start)
@@ -106,7 +140,10 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
         self._index_sampler = loader._index_sampler
         self._group.update(loader)
         batches = self._order.open(self._group, start)
-        self._batches = Pinner(batches) if self._pin_memory else batches
+        how: Copier | Pinner | None = Copier(self._device) if self._device else None
+        if self._pin_memory and (self._device is None or self._device.type == "cpu"):
+            how = Pinner(self._pin_memory_device)
+        self._batches = transferred(batches, how, self._runtime, self._group) if how else batches
 
     def has_workers(self) -> bool:
         return self._group.is_usable()

@@ -53,8 +53,8 @@ def can_prepare(loader: Any, rebuild: Rebuild) -> bool:
         )
     warn(
         "With use_stateful_dataloader, Accelerate uses torchdata's loader in place of headrace's. "
-        "The rows stay the same, but on_error, retries, threads and seeded augmentations are "
-        "lost. The prepared loader has state_dict() and load_state_dict() without that option."
+        "The rows stay the same, but on_error, retries, threads, device and seeded augmentations "
+        "are lost. The prepared loader has state_dict() and load_state_dict() without that option."
     )
     return False
 
@@ -93,6 +93,7 @@ def missing_options(original: Any, given: dict[str, Any]) -> dict[str, Any]:
     names = ("multiprocessing_context", "retries", "on_error", "threads")
     options, order = {name: getattr(original, name) for name in names}, original._batch_order()
     options["compile"] = getattr(original, "compile", True) is not False
+    options["device"] = original._device
     if isinstance(order, StreamOrder):
         names = ("seed", "last_batch", "batches_per_epoch", "bucket")
         options |= {name: getattr(order.options, name) for name in names}

@@ -7,9 +7,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DistributedSampler, RandomSampler, Sampler, WeightedRandomSampler
+from torch.utils.data import (
+    DistributedSampler,
+    RandomSampler,
+    Sampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
 
 from headrace import _frameworks
+from headrace._devices.current import default_device
 
 MAX_DEPTH = 5
 LEAST_SHARE = 1 / 64  # a sampler that draws less of a dataset takes only a sample of it
@@ -57,6 +64,20 @@ def _draws_at_random(part: Any) -> bool:
 def draws_at_random(sampler: Any) -> bool:
     """Whether it is known to draw many rows, from all over the dataset. It is not run."""
     return any(map(_draws_at_random, samplers_in(sampler)))
+
+
+def drawing_device(sampler: Any) -> torch.device | None:
+    """The default device that the sampler needs while it runs, or None for the program's own.
+
+    PyTorch's samplers make tensors on the default device, but draw with a generator that is
+    usually on the CPU. And no sampler can draw on the meta device.
+    """
+    if (default := default_device()) is None:
+        return None
+    for part in samplers_in(sampler):
+        if isinstance(part, RandomSampler | SubsetRandomSampler | DistributedSampler):
+            return torch.device(getattr(getattr(part, "generator", None), "device", "cpu"))
+    return torch.device("cpu") if default.type == "meta" else None
 
 
 def number_in(sampler: Any, *names: str) -> int | None:

@@ -6,6 +6,7 @@ call of iter() if that runs any of the sampler's code, and "first", the first ca
 
 import contextlib
 import copy
+import functools
 import inspect
 import itertools
 from collections.abc import Iterable, Iterator
@@ -19,8 +20,9 @@ from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, Se
 
 from headrace import _core
 from headrace._base import seeding
+from headrace._devices.current import as_default
 from headrace._order import plans
-from headrace._torch.sampler_parts import is_stock, samplers_in
+from headrace._torch.sampler_parts import drawing_device, is_stock, samplers_in
 from headrace._torch.sampler_values import SamplerValues, Snapshot, Values
 from headrace._torch.serialisation import GLOBALS, deserialise, serialise
 
@@ -71,11 +73,17 @@ def _globals_used_by(sampler: Any) -> tuple[str, ...]:
     return ("torch",) if draws else ()
 
 
+def _next_on(device: torch.device, keys: Iterator[Any]) -> Any:
+    with device:
+        return next(keys)
+
+
 def _reshared(sampler: DistributedSampler[int], stages: Iterable[Stage]) -> list[list[int]]:
     """The rows that each stage delivered, and then this rank's share of the rest."""
     whole, rows = copy.copy(sampler), len(sampler.dataset)  # type: ignore[arg-type]
     vars(whole).update(num_replicas=1, rank=0, num_samples=rows, total_size=rows)
-    order, done, shares = list(whole), 0, []
+    with as_default(drawing_device(whole)):
+        order, done, shares = list(whole), 0, []
     for size, batches, world, rank in (*stages, (rows, 1, sampler.num_replicas, sampler.rank)):
         rest = order[done:]
         if sampler.drop_last:
@@ -137,6 +145,7 @@ class SamplerPass:
         self.has_drawn_globally = False
         self.cut: tuple[int, bool] | None = None  # how C is to cut runs of rows into batches
         keys: Iterator[Any]
+        device = drawing_device(sampler)
         if _is_plain(sampler):
             # People ask for batches of sys.maxsize, to get just one.
             self.cut = (min(sampler.batch_size, 2**48), sampler.drop_last)
@@ -146,9 +155,10 @@ class SamplerPass:
         elif inspect.isgeneratorfunction(getattr(type(sampler), "__iter__", None)):
             keys = iter(sampler)
         else:
-            with generators or contextlib.nullcontext():
+            with generators or contextlib.nullcontext(), as_default(device):
                 keys = self._at("iter", iter, sampler)
-        keys = map(next, itertools.repeat(keys))  # iter() on some iterators rewinds them
+        take = functools.partial(_next_on, device) if device else next
+        keys = map(take, itertools.repeat(keys))  # iter() on some iterators rewinds them
         later = map(values.tracking_assignments(next), itertools.repeat(keys))
         keys = itertools.chain(self._first_of(keys), later)
         self.keys: Iterator[Any] = itertools.chain(map(self._count, keys), self._end())
@@ -165,12 +175,13 @@ class SamplerPass:
         generator = sampler.generator
         if generator is None:
             if self._seed is None:
-                self._seed = int(torch.empty((), dtype=torch.int64).random_().item())
+                self._seed = seeding.draw_from_global()
                 self.has_drawn_globally = True
             generator = torch.Generator().manual_seed(self._seed)
-        yield torch.randperm(rows, generator=generator).numpy(force=True)[first:]
+        draw = functools.partial(torch.randperm, rows, generator=generator, device=generator.device)
+        yield draw().numpy(force=True)[first:]
         if sampler.generator is not None:
-            torch.randperm(rows, generator=generator)  # RandomSampler draws one more, and uses none
+            draw()  # RandomSampler draws one more, and uses none
 
     def _global_states(self) -> Values:
         return {name: (serialise(GLOBALS[name]), True) for name in self._global_names}

@@ -140,6 +140,7 @@ class ThreadContext(BackgroundContext):
     def __init__(self, config: WorkerConfig, worker: int, generation: int) -> None:
         super().__init__(config, worker, generation)
         config.threads[worker] = threading.get_ident()
+        config.devices.adopt()
         self.publish_info()
         self.initialise("DataLoader worker thread")
         self.prepare(is_scoped=False, may_seed=False)

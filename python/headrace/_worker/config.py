@@ -7,6 +7,7 @@ from typing import Any
 
 from headrace import _core
 from headrace._base import cpython
+from headrace._devices.current import ThreadDevices
 from headrace._order.stream_options import Batching, BatchSizes
 from headrace._worker.failure import Failure
 from headrace._worker.seeded_transform import SeededTransform
@@ -33,6 +34,7 @@ class WorkerConfig:
     dataset_epoch: int  # the latest argument of the dataset's set_epoch, or -1
     loaded: dict[int, list[bytes]]  # by worker; see RestartChecks
     threads: dict[int, int] = field(default_factory=dict)  # each worker thread's id
+    devices: ThreadDevices = field(default_factory=ThreadDevices.of_this_thread)  # for threads
 
     # Only DataLoader sets these.
     shares_by_rank: bool = True  # false if a framework divides a stream among the ranks

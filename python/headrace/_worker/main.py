@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, NoReturn
 from headrace import _core
 from headrace._base import cpython
 from headrace._base.references import is_users_module
+from headrace._devices.current import forget_default_device
 from headrace._worker import signals, stacks
 from headrace._worker.config import BrokenConfig, WorkerConfig
 from headrace._worker.deadlock import waits
@@ -126,6 +127,7 @@ def _work(
 
 def run_forked(config: WorkerConfig, channel: int, survived: Survived) -> NoReturn:
     _take_over_signals(channel, survived)
+    forget_default_device()
     _work(config, channel, [], releases=False)
 
 

@@ -224,14 +224,16 @@ class Picture(PIL.Image.Image):
         if (shape := self._apply(ops.CHANNELS_LAST if self.channels_last else 0)) is None:
             return None
         dtype = torch.float32 if self.form == FLOATS else torch.uint8
-        tensor: torch.Tensor = self._write(torch.empty(shape, dtype=dtype))
+        tensor: torch.Tensor = self._write(torch.empty(shape, dtype=dtype, device="cpu"))
         if self.channels_last:
             tensor = tensor.permute(2, 0, 1)
         if self.parent and in_layout:
             (height, width), channels = self.parent, self.channels
             last, first = (1, width * channels, channels), (height * width, width, 1)
             strides = last if self.channels_last else first
-            tensor = torch.empty_strided(self.shape, strides, dtype=dtype).copy_(tensor)
+            tensor = torch.empty_strided(self.shape, strides, dtype=dtype, device="cpu").copy_(
+                tensor
+            )
         for key, patch in self.patches:
             tensor[key] = patch
         return tensor.as_subclass(self.tensor_type) if self.tensor_type else tensor

@@ -1,0 +1,1 @@
+"""Delivering batches to a device. Only `copying` and `nested` import torch."""
