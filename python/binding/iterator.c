@@ -188,7 +188,8 @@ static PyObject *iterator_next(PyObject *object) {
 static PyObject *iterator_peek(PyObject *object, PyObject *Py_UNUSED(nothing)) {
     iterator *self = (iterator *)object;
     if (take_turn(self) < 0) return NULL;
-    hr_iter_enter(self->iter);
+    /* The training loop peeks if there is a finisher. Otherwise another thread does. */
+    if (self->finisher != Py_None) hr_iter_enter(self->iter);
     hr_job *job = hr_iter_peek(self->iter);
     if (job && !self->peeked) self->peeked = open_job(self, job);
     hr_iter_leave(self->iter);

@@ -28,6 +28,14 @@ static PyObject *resources_pause(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     Py_RETURN_NONE;
 }
 
+static PyObject *resources_add_copy(PyObject *self, PyObject *arguments) {
+    long long unpacking;
+    long long copying;
+    if (!PyArg_ParseTuple(arguments, "LL", &unpacking, &copying)) return NULL;
+    hr_statistics_add_copy(((resources_object *)self)->resources->statistics, unpacking, copying);
+    Py_RETURN_NONE;
+}
+
 static PyObject *resources_stats(PyObject *self, PyObject *Py_UNUSED(nothing)) {
     return read_stats(((resources_object *)self)->resources->statistics);
 }
@@ -47,6 +55,7 @@ static void resources_dealloc(PyObject *self) {
 static PyMethodDef resources_methods[] = {
     {"free_memory", resources_free_memory, METH_NOARGS, NULL},
     {"pause", resources_pause, METH_NOARGS, NULL},
+    {"add_copy", resources_add_copy, METH_VARARGS, NULL},
     {"stats", resources_stats, METH_NOARGS, NULL},
     {0},
 };

@@ -196,6 +196,8 @@ class SharedResources:
     def free_memory(self) -> None: ...
     def pause(self) -> None:
         """Stop the training loop's clock, from its last batch until it asks for another."""
+    def add_copy(self, unpacking: int, copying: int, /) -> None:
+        """Count the nanoseconds for which the loop has just waited for the copying thread."""
     def stats(self) -> dict[str, Any]:
         """The fields of a Stats but `skipped`, with tuples for workers and samples."""
 

@@ -27,6 +27,7 @@ _DEFAULTS: dict[str, tuple[Any, ...]] = {
     "collate_fn": ("default_collate", "default_convert"),
     "output": ("numpy",),
     "pin_memory": (False,),
+    "device": (),
     "threads": (),
     "multiprocessing_context": (),
     "persistent_workers": (False,),
@@ -47,6 +48,8 @@ def _shown(value: Any, words: Collection[str]) -> str:
         return repr(value)
     if issubclass(kind, numbers.Real) and kind.__module__ in ("builtins", "numpy"):
         return str(value)
+    if (kind.__module__, kind.__name__) == ("torch", "device"):
+        return repr(str(value))
     if kind in (tuple, list) and len(value) == 2 and all(type(each) is int for each in value):
         return repr(value)
     if kind in (Blocks, Bucket):

@@ -14,7 +14,8 @@ ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python/headrace"
 
 PYTHON_LAYERS = [
-    *("_errors", "_core", "_base", "_frameworks", "_io", "_order", "_fields", "augment", "_table"),
+    *("_errors", "_core", "_base", "_frameworks", "_io", "_order", "_devices", "_fields"),
+    *("augment", "_table"),
     *("_formats", "_worker", "_reprs", "_loader", "_torch", "__init__", "_cli", "__main__"),
 ]
 C_LAYERS = [

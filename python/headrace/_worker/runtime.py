@@ -43,6 +43,7 @@ class Runtime:
         self.order = order
         self.shared = Shared()
         self._groups: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
+        self.transfers: weakref.WeakSet[Any] = weakref.WeakSet()  # the TransferredBatches in use
         self._kept: WorkerGroup | None = None
         self._tables: list[Any] = []  # those that the dataset is made of
         self._unwrapped: Any = None  # the next epoch uses it again, if the wrappers are unchanged
@@ -144,6 +145,8 @@ class Runtime:
         )
 
     def close(self) -> None:
+        for transfer in list(self.transfers):
+            transfer.stop()
         for group in list(self._groups):
             group.pool.stop(False)
         if self._tables:
