@@ -25,7 +25,6 @@ typedef struct hr_load_failure {
 typedef struct hr_chunk {
     hr_refs refs;
     int64_t number;
-    size_t part;              /* in a mixture, the index of the source whose table has the chunk */
     uint64_t iterator;        /* see hr_read_request */
     hr_array array;           /* released until it has been loaded */
     hr_load_failure *failure; /* or NULL */

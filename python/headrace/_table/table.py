@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from headrace._base.worker_info import wants_tensors
 from headrace._errors import DataError
 from headrace._fields.field import Field
-from headrace._table import choosing, flat, reprs, var
-from headrace._table.base import BaseTable, RowSeeds, split_rows
+from headrace._table import choosing, reprs, var
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.fields import agreement, field_choice
+from headrace._table.indexed_rows import IndexedRows
 from headrace._table.joined import Joined
 from headrace._table.map.deferred import Columns, FromStep, Step
 from headrace._table.map.filter_function import FilterFunction, mask_of
@@ -24,7 +23,7 @@ from headrace._table.map.flat_map_function import FlatMap, FlatMapFunction, Summ
 from headrace._table.map.flat_mapped import FlatMapped
 from headrace._table.map.map_function import MapFunction, Parallel
 from headrace._table.map.mapped import Mapped, sample_of
-from headrace._table.packing import packed
+from headrace._table.packing import packed, shift_mark
 from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.temporary import sharing
@@ -33,7 +32,7 @@ from headrace._table.transforms import Transform, compose
 from headrace._table.values import arrays, user_data
 
 
-class Table(BaseTable):
+class Table(IndexedRows):
     """Rows of Arrow data. A loader batches them as dicts of columns, with no Python per row.
 
     A table is immutable and lazy: its methods return new tables, and read only what they need. Its
@@ -50,7 +49,6 @@ class Table(BaseTable):
     _transform = FromStep[Transform | None]()
     _var = FromStep[bytes | None]()
     _source = FromStep[TableSource]()
-    _seeds: RowSeeds | None = None
 
     def __init__(
         self,
@@ -111,12 +109,6 @@ class Table(BaseTable):
     def __iter__(self) -> Iterator[Any]:
         """Python's default would treat an IndexError from a user's function as the end."""
         return (self[position] for position in range(len(self)))
-
-    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
-        output = "torch" if self._transform is not None and wants_tensors() else "numpy"
-        if flat.is_flat(self.schema):
-            return [flat.as_row(self._batch(output, [index])) for index in indices]
-        return split_rows(self._batch(output, indices), len(indices)) if len(indices) else []
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         chunks = self._storage.chunks(self.schema.names)
@@ -299,18 +291,6 @@ class Table(BaseTable):
         twin._source = self._source
         return twin
 
-    def _seed_rows(self, seeds: RowSeeds) -> None:
-        """A worker gives its own twin the seeds of each batch's rows."""
-        self._seeds = seeds
-
-    def _batch(self, output: str, indices: Any) -> Any:
-        batch, finisher = self._source.batch(output, indices, self._seeds), self._finisher(output)
-        return finisher(batch) if finisher else batch
-
-    def _finisher(self, output: str) -> Transform | None:
-        """What is left for Python to do to a batch."""
-        return compose(self._source.decoder(output), self._transform)
-
 
 def _from_steps(steps: Sequence[Step], length: int | None) -> Table:
     """The table that the last step makes. A pickle lists them all, so that it is not deep."""
@@ -377,6 +357,7 @@ def _with_fields(table: Table, fields: Mapping[str, Field | None]) -> Table:
 
 def _joined(*parts: Table) -> Table:
     var.check_same([part._var for part in parts])
+    shift_mark.check_same({f"table {number}": part.schema for number, part in enumerate(parts)})
     storage, first = Joined([part._storage for part in parts]), parts[0]
     agreement.check_transforms([part._transform for part in parts])
     fields = agreement.joined_fields(first.schema, [part._fields for part in parts])
