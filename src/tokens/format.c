@@ -74,6 +74,28 @@ static hr_status read_bare(hr_token_format *format, size_t size, hr_type type, h
     return HR_OK;
 }
 
+/* Tokens are very unlikely to begin with any of these. */
+static hr_status refuse_other_formats(hr_value file, hr_error *err) {
+    static const char *const formats[][2] = {
+        {"\x1f\x8b\x08", "is compressed with gzip; decompress it first"},
+        {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it first"},
+        {"\xfd\x37zXZ", "is compressed with xz; decompress it first"},
+        {"PK\x03\x04", "is a ZIP archive, as numpy.savez and torch.save write; save the tokens "
+                       "with numpy.save"},
+        {"PAR1", "is a Parquet file; use read_parquet"},
+        {"ARROW1", "is an Arrow file; use read_arrow"},
+        {"\x89HDF\r\n", "is an HDF5 file; save the tokens with numpy.save"},
+        {"MMIDIDX", "is an index of Megatron; name it NAME.idx, beside NAME.bin"},
+        {"version https://git-lfs", "is a Git LFS pointer; run git lfs pull"},
+    };
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
+        size_t size = strlen(formats[i][0]);
+        if (file.size >= size && memcmp(file.data, formats[i][0], size) == 0)
+            return hr_fail(err, HR_DATA, "it %s", formats[i][1]);
+    }
+    return HR_OK;
+}
+
 static hr_status read_any(hr_token_format *format, const hr_token_bytes *bytes, hr_type given,
                           bool *blames_index, hr_error *err) {
     hr_value file = bytes->tokens;
@@ -91,8 +113,9 @@ static hr_status read_any(hr_token_format *format, const hr_token_bytes *bytes, 
                                   err);
     }
     if (hr_is_npy(file)) return read_npy(format, file, err);
-    return is_llm_c(file) ? read_llm_c(format, file, err)
-                          : read_bare(format, file.size, given, err);
+    if (is_llm_c(file)) return read_llm_c(format, file, err);
+    HR_TRY(refuse_other_formats(file, err));
+    return read_bare(format, file.size, given, err);
 }
 
 hr_status hr_token_format_read(hr_token_format *format, const hr_token_bytes *bytes, hr_type given,

@@ -35,6 +35,7 @@ def explain(error: BaseException) -> str:
     message, line = one_line(message), _source_line(error)
     if isinstance(error, headrace.DataError):  # the library's advice names its keyword argument
         message = message.replace("with split=", "with --split=")
+        message = re.sub(r'\bdtype="(\w+)"', r"--dtype \1", message)
     is_clear = isinstance(error, CommandError | headrace.Error) or (
         not line and isinstance(error, OSError | ImportError | TypeError | ValueError)
     )

@@ -1,6 +1,7 @@
 """Finds token files and their indexes. C tells their formats apart, and reads them."""
 
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,9 @@ _OWNERS = {suffix: own for own, suffixes in _BESIDE.items() for suffix in suffix
 # An index is found too, so that it raises an error if its tokens are missing. As for text, the
 # finder keeps an empty file.
 TOKENS = finder.Format((*_BESIDE, ".idx", ".ds.index"), is_text=True)
+
+# Such as OLMo's label_mask.npy. It has no header, so only its name tells it from the tokens.
+_NOT_TOKENS = re.compile(r"(^|[_.-])((labels?|loss|attention)[_-]masks?|position_ids)[_.-]")
 
 
 def _owner_of(name: str) -> str:
@@ -82,6 +86,35 @@ def _beside(file: File) -> list[File]:
     return list(filter(None, (_file_at(stem + each) for each in _BESIDE.get(suffix, ()))))
 
 
+def _index_of(file: File) -> str | None:
+    """The name that its index would have."""
+    stem, suffix = os.path.splitext(file.name)
+    return next((stem + each for each in _BESIDE.get(suffix, ())), None)
+
+
+def _refuse_masks(files: list[File], named: set[str]) -> None:
+    masks = [file for file in files if _NOT_TOKENS.search(file.basename)]
+    if len(masks) < len(files) and (found := [x.name for x in masks if x.name not in named]):
+        raise DataError(
+            f"by its name, {found[0]} does not hold tokens; use a glob that leaves it out, or give "
+            "a list of the files"
+        )
+
+
+def _refuse_lost_indexes(files: list[File]) -> None:
+    """Shards, whose names differ only in their numbers, have an index each or none at all."""
+    shards: dict[str, dict[bool, File]] = {}
+    for file in files:
+        if index := _index_of(file):
+            kinds = shards.setdefault(re.sub(r"\d+", "0", file.name), {})
+            kinds.setdefault(os.path.isfile(index), file)
+            if len(kinds) == 2:
+                raise DataError(
+                    f"{_index_of(kinds[False])} is missing, although {kinds[True].basename} has an "
+                    "index; to read that file as one document, give a list of the files"
+                )
+
+
 def _type_name(dtype: Any) -> str:
     name = dtypes.name_of(dtype)
     if "int" not in name:
@@ -113,7 +146,12 @@ def read_tokens(
     """
     kind = None if dtype is None else _type_name(dtype)
     eos = None if eos is None else options.whole_number("eos", eos, -(2**63), 2**63 - 1)
-    found = _token_files(finder.Dataset(_paths(path), TOKENS, split, None).files)
+    paths = _paths(path)
+    found = _token_files(finder.Dataset(paths, TOKENS, split, None).files)
+    named = set(map(os.path.abspath, [paths] if isinstance(paths, str) else paths))
+    _refuse_masks(found, named)
+    if eos is None:
+        _refuse_lost_indexes([file for file in found if file.name not in named])
     files = TokenFiles(found, [each for file in found for each in _beside(file)], kind, eos)
     # Finding the documents by their eos takes a scan, which `pack` may not need.
     return _documents(files) if eos is None else _from_steps([Step(_documents, files)], None)

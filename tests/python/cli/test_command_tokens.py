@@ -35,7 +35,7 @@ def test_other_token_files_take_a_type_and_an_eos(command):
     write_llm_c(Path("b.bin"), [9, 1, 9, 2, 9])
     assert summary(command.json("inspect", "b.bin", "--eos", 9)) == ("tokens", 3, 5, 1)
     write_bare("c.bin", DOCUMENTS)
-    assert "dtype" in command.error("inspect", "c.bin")
+    assert "--dtype uint16" in command.error("inspect", "c.bin")
     text = command.text("inspect", "*.bin", "--dtype", "uint16", "--eos", 9)
     assert "tokens  10, in 2 files" in text
 

@@ -1,5 +1,7 @@
 """read_tokens: each format, finding the files, and files that are damaged or change."""
 
+import gzip
+import lzma
 import os
 import pickle
 import random
@@ -7,6 +9,8 @@ import signal
 import struct
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 
@@ -235,6 +239,55 @@ def test_other_numpy_arrays_are_refused(tmp_path, array, reason):
         hr.read_tokens(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("write", "reason"),
+    [
+        (lambda file: file.write(gzip.compress(bytes(64))), "compressed with gzip"),
+        (lambda file: file.write(lzma.compress(bytes(64))), "compressed with xz"),
+        (lambda file: file.write(pa.compress(bytes(64), "zstd")), "compressed with zstd"),
+        (lambda file: np.savez(file, np.arange(9)), "a ZIP archive"),
+        (lambda file: torch.save(torch.arange(9), file), "a ZIP archive"),
+        (lambda file: pq.write_table(pa.table({"n": [1]}), file), "a Parquet file"),
+        (lambda file: pa.ipc.new_file(file, pa.schema({"n": "int8"})).close(), "an Arrow file"),
+        (lambda file: file.write(b"\x89HDF\r\n\x1a\n"), "an HDF5 file"),
+        (lambda file: file.write(megatron_index([3], "uint8")), "an index of Megatron"),
+        (lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n"), "a Git LFS"),
+    ],
+)
+def test_a_file_of_another_format_is_not_read_as_bare_tokens(tmp_path, write, reason):
+    with open(tmp_path / "a.bin", "wb") as file:
+        write(file)
+    for dtype in None, "uint8":
+        with pytest.raises(hr.DataError, match=rf"a\.bin: it is {reason}"):
+            hr.read_tokens(tmp_path, dtype=dtype)
+
+
+@pytest.mark.parametrize("name", ["label_mask.npy", "labels_mask_part_0000.npy", "a.loss_mask.bin"])
+def test_a_mask_beside_the_tokens_is_read_only_if_it_is_named(tmp_path, name):
+    tokens = write_bare(tmp_path / "token_ids.npy", [[5, 6]], "uint8")
+    mask = write_bare(tmp_path / name, [[0, 1]], "bool")
+    for path in tmp_path, tmp_path / "*":
+        with pytest.raises(hr.DataError, match=f"{name} does not hold tokens"):
+            hr.read_tokens(path, dtype="uint8")
+    check([[5, 6]], tmp_path / "token*", dtype="uint8")
+    check([[5, 6], [0, 1]], [tokens, mask], dtype="uint8")
+
+
+@pytest.mark.parametrize(
+    ("write", "suffix", "index"),
+    [(write_megatron, ".bin", ".idx"), (write_datatrove, ".ds", ".ds.index")],
+)
+def test_a_shard_that_has_lost_its_index_is_refused(tmp_path, write, suffix, index):
+    for number in 9, 10:
+        write(tmp_path / f"web_{number}", [[1], [2]])
+    write_bare(tmp_path / f"other{suffix}", [[3]])
+    check([[3], [1], [2], [1], [2]], tmp_path, dtype="uint16")
+    os.remove(tmp_path / f"web_10{index}")
+    with pytest.raises(hr.DataError, match=f"web_10{index} is missing, although web_9"):
+        hr.read_tokens(tmp_path, dtype="uint16")
+    check([[1], [2], [1, 2]], [tmp_path / f"web_{n}{suffix}" for n in (9, 10)], dtype="uint16")
+
+
 def test_arguments_that_contradict_the_files_are_refused(tmp_path):
     np.save(tmp_path / "n.npy", np.arange(4, dtype="uint16"))
     paths = [
@@ -356,3 +409,7 @@ def test_a_signal_ends_a_scan_or_a_plan(huge, eos):
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, earlier)
+
+
+def test_a_huge_file_is_shown_without_a_scan(huge):
+    assert "have not been counted" in repr(hr.read_tokens(huge, dtype="uint16", eos=EOS))

@@ -8,9 +8,11 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._io.files import File, sources_of
+from headrace._table.map.deferred import Step
 from headrace._table.packing.computed_storage import ComputedStorage
 
 COLUMN = "input_ids"
+QUICK_SCAN_TOKENS = 1 << 28
 
 
 class TokenFiles:
@@ -44,6 +46,20 @@ class TokenFiles:
 
     def sources(self) -> list[Any]:
         return [sources_of([*self.files, *self._beside]), self._dtype, self.eos]
+
+
+def scanned_by(step: Step | None) -> TokenFiles | None:
+    """If the step is the scan of `read_tokens`, its files."""
+    files = step.arguments[0] if step else None
+    return files if isinstance(files, TokenFiles) else None
+
+
+def repr_before_scan(step: Step | None) -> str | None:
+    """A notebook shows a cell's last value, which should not take a long scan."""
+    files = scanned_by(step) if step and step.value is None else None
+    if files is None or files.n_tokens <= QUICK_SCAN_TOKENS:
+        return None
+    return f"<headrace.Table of {files.n_tokens} tokens, whose documents have not been counted>"
 
 
 class Documents(ComputedStorage):
