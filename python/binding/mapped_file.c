@@ -11,14 +11,18 @@ typedef struct mapped_file {
 static PyObject *mapped_file_new(PyTypeObject *type, PyObject *arguments,
                                  PyObject *Py_UNUSED(keywords)) {
     const char *path;
-    if (!PyArg_ParseTuple(arguments, "y", &path)) return NULL;
+    int may_be_touched = false;
+    if (!PyArg_ParseTuple(arguments, "y|p", &path, &may_be_touched)) return NULL;
     PyObject *self = PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
     hr_error err;
     PyThreadState *thread = PyEval_SaveThread();
     hr_status status = hr_mapped_file_open(path, &((mapped_file *)self)->file, &err);
     PyEval_RestoreThread(thread);
-    if (status == HR_OK) return self;
+    if (status == HR_OK) {
+        ((mapped_file *)self)->file->may_be_touched = may_be_touched;
+        return self;
+    }
     Py_DECREF(self);
     return raise_error(PyType_GetModuleState(type), status, &err);
 }
@@ -38,8 +42,17 @@ static PyObject *mapped_file_contains(PyObject *Py_UNUSED(nothing), PyObject *nu
     return PyErr_Occurred() ? NULL : PyBool_FromLong(hr_mapped_file_at(address) != NULL);
 }
 
+static PyObject *mapped_file_note_read(PyObject *Py_UNUSED(nothing), PyObject *number) {
+    const void *address = PyLong_AsVoidPtr(number);
+    if (PyErr_Occurred()) return NULL;
+    hr_mapped_file *file = hr_mapped_file_at(address);
+    if (file) hr_mapped_file_note_read(file);
+    Py_RETURN_NONE;
+}
+
 static PyMethodDef methods[] = {
     {"any_contains", mapped_file_contains, METH_O | METH_STATIC, NULL},
+    {"note_read", mapped_file_note_read, METH_O | METH_STATIC, NULL},
     {0},
 };
 

@@ -224,8 +224,9 @@ static bool has_changed(const hr_mapped_file *file) {
     struct stat now;
     if (stat(file->path, &now) != 0 || now.st_ino != then->st_ino || now.st_dev != then->st_dev)
         return false;
-    return now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-           now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+    bool is_touched =
+        now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
+    return now.st_size != then->st_size || (is_touched && !file->may_be_touched);
 }
 
 static hr_status check(const hr_file_guard *guard, hr_error *err) {
@@ -276,6 +277,12 @@ static void release_pages(void) {
     }
     pthread_mutex_unlock(&lock);
     least_shared_bytes = shared_bytes();
+}
+
+void hr_mapped_file_note_read(hr_mapped_file *file) {
+    if (file->keeps_pages) return;
+    file->is_read = true;
+    release_pages();
 }
 
 hr_status hr_file_guard_begin(hr_file_guard *guard, hr_error *err) {

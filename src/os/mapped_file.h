@@ -24,6 +24,7 @@ typedef struct hr_mapped_file {
     atomic_bool is_lost; /* a read has faulted, and the mapping holds zeros */
     atomic_bool is_read; /* since its pages were last released */
     bool keeps_pages;
+    bool may_be_touched; /* its opener may set this: a new time alone is then no change */
     char path[];
 } hr_mapped_file;
 
@@ -33,6 +34,9 @@ void hr_mapped_file_close(hr_mapped_file *file); /* accepts NULL */
 
 /* Takes the pages that have been read out of this process's resident memory. */
 void hr_mapped_file_release_pages(const hr_mapped_file *file);
+
+/* For a read outside a guard. Like hr_file_guard_end, it releases pages from time to time. */
+void hr_mapped_file_note_read(hr_mapped_file *file);
 
 /* Exempts the file's pages from being released by guards, unless the files that are exempt would
  * then have more than HR_MOST_KEPT_BYTES together. Call it once, before other threads use the file.

@@ -61,3 +61,9 @@ def test_lightning_rebuilds_the_loader_of_a_frame_for_a_rank(make, is_in_hook):
     )
     expected = hr.DataLoader(hr.from_arrow(COLUMNS), 3, weights="w", seed=1, shard=(1, 2))
     assert rows(_update_dataloader(loader, sampler)) == rows(expected)
+
+
+@each_frame
+def test_a_flat_map_may_return_a_frame(make):
+    table = hr.from_arrow(COLUMNS).flat_map(lambda _: make({"x": [1, 2], "text": ["a", "b" * 20]}))
+    assert list(table) == [{"x": 1, "text": "a"}, {"x": 2, "text": "b" * 20}]

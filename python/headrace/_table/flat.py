@@ -12,12 +12,14 @@ import numpy as np
 import pyarrow as pa
 
 from headrace import _core
+from headrace._errors import DataError
 from headrace._fields.field import Field, Finisher
 from headrace._fields.values import Values
 from headrace._table.base import split_rows
+from headrace._table.values import arrays
 
 _MARK = {b"headrace.flatten": b"1"}
-_MARKED = ("input_ids", "labels", "position_ids")
+COLUMNS = ("input_ids", "labels", "position_ids")  # that `pack` makes
 _BOUNDS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
@@ -26,8 +28,26 @@ def marked(field: pa.Field) -> pa.Field:
 
 
 def is_flat(schema: pa.Schema) -> bool:
-    fields = (schema.field(name) for name in _MARKED if schema.get_field_index(name) >= 0)
+    fields = (schema.field(name) for name in COLUMNS if schema.get_field_index(name) >= 0)
     return any(_MARK.items() <= (field.metadata or {}).items() for field in fields)
+
+
+def check_same(schemas: Sequence[pa.Schema]) -> None:
+    """In a flattened batch, the padding of another table's rows would pass for tokens."""
+    are_flat = list(map(is_flat, schemas))
+    if any(are_flat) and not all(are_flat):
+        raise DataError(
+            f"table {are_flat.index(True)} was packed with flatten=True, but table "
+            f"{are_flat.index(False)} was not; pack them in the same way"
+        )
+
+
+def element_of(kind: pa.DataType) -> pa.DataType | None:
+    """The type of the elements, for a list of numbers or bools."""
+    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+    item = arrays.element_type(kind) if arrays.is_list(kind) else pa.null()
+    is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or item == pa.bool_()
+    return item if is_number else None
 
 
 class _Joined:
@@ -63,11 +83,8 @@ def _finish(batch: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_joined(column: pa.Field, field: Field | None) -> bool:
-    if not isinstance(column.type, pa.ListType | pa.LargeListType):
-        return False
-    item = column.type.value_type
-    is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or item == pa.bool_()
-    return is_number and isinstance(field, Values | None)
+    is_ragged = isinstance(column.type, pa.ListType | pa.LargeListType)
+    return is_ragged and element_of(column.type) is not None and isinstance(field, Values | None)
 
 
 def finishers(schema: pa.Schema, fields: Mapping[str, Field]) -> dict[str | None, Finisher]:
@@ -84,7 +101,7 @@ class Row(dict[str, Any]):
 
 def _collate(rows: Sequence[Row], *, collate_fn_map: Any) -> dict[str, Any]:
     torch, batch = sys.modules["torch"], {}
-    shapes = [next((np.shape(row[n]) for n in _MARKED if n in row), None) for row in rows]
+    shapes = [next((np.shape(row[n]) for n in COLUMNS if n in row), None) for row in rows]
     for name in rows[0]:
         values = [row[name] for row in rows]
         if [getattr(each, "shape", ()) for each in values] == shapes:

@@ -1,5 +1,8 @@
 """Resident columns that point into files which may change. See src/os/mapped_file.h."""
 
+import os
+from collections.abc import Iterable
+
 import pyarrow as pa
 
 from headrace import _core
@@ -18,3 +21,15 @@ def is_guarded(table: pa.Table | ComputedTable) -> bool:
     chunks = (chunk for column in table.columns if column.type in views for chunk in column.chunks)
     firsts = (buffer for chunk in chunks for buffer in chunk.buffers()[2:3] if buffer is not None)
     return any(_core.MappedFile.any_contains(buffer.address) for buffer in firsts)
+
+
+def mapped(path: str) -> pa.Buffer:
+    """Maps a temporary file of ours, whose pages then do not add up in the resident size."""
+    may_be_touched = True  # the writer of a draft does that, to show that it is running
+    return pa.py_buffer(_core.MappedFile(os.fsencode(path), may_be_touched))
+
+
+def note_read(buffers: Iterable[pa.Buffer | None]) -> None:
+    """Python has read these. If they come from `mapped`, their pages may now be released."""
+    for buffer in filter(None, buffers):
+        _core.MappedFile.note_read(buffer.address)

@@ -2,15 +2,18 @@
 
 import os
 import pickle
+import threading
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
-from headrace._table.map import flat_map_function, mapped
+from headrace import _core
+from headrace._table.map import mapped, stored_copy
 from support import each
 
 ROWS = 500
@@ -68,7 +71,7 @@ def rows_of(table):
 
 @pytest.mark.parametrize("memory", [0, 3000, 1 << 20])
 def test_flat_map_sees_each_row_once_and_gives_an_ordinary_table(table, monkeypatch, memory):
-    monkeypatch.setattr(flat_map_function, "MEMORY_BYTES", memory)
+    monkeypatch.setattr(stored_copy, "MEMORY_BYTES", memory)
     flat = table.flat_map(function := Recorded(pieces))
     assert function.seen == []
     assert rows_of(flat) == PIECES
@@ -176,6 +179,76 @@ def test_a_filter_sees_each_row_once(table, mask):
 def test_a_bad_result_of_a_filter_names_the_rows(table, function, message):
     with pytest.raises((hr.DataError, TypeError), match=message):
         len(table.filter(function))
+
+
+def test_a_none_in_a_filters_list_drops_the_row(table):
+    kept = table.filter(lambda batch: [n < 3 or None for n in batch["n"].to_pylist()])
+    assert rows_of(kept) == DATA.to_pylist()[:3]
+
+
+def test_a_parallel_filter_lets_the_maps_before_it_run_in_parallel(monkeypatch):
+    monkeypatch.setattr(_core, "usable_cpus", lambda: 2)
+    both = threading.Barrier(2)
+
+    def double(batch):
+        if threading.current_thread() is not threading.main_thread():
+            both.wait(30)
+        return {"n": pc.multiply(batch["n"], 2)}
+
+    doubled = hr.from_arrow(DATA[:128]).map(double, parallel="threads")
+    threads = set()
+
+    def is_small(batch):
+        threads.add(threading.get_ident())
+        return pc.less(batch["n"], 200)
+
+    assert len(doubled.filter(is_small, parallel="threads")) == 100
+    assert len(threads) == 2
+    with pytest.raises(ValueError, match="only for a filter that is a function"):
+        doubled.filter(pc.field("n") > 1, parallel="threads")
+
+
+@each(
+    "frame",
+    {
+        "pandas": pd.DataFrame,
+        "pandas with an index": lambda columns: pd.DataFrame(columns).set_index("n"),
+    },
+)
+def test_a_function_may_return_a_data_frame(frame):
+    table = hr.from_arrow(DATA)
+    assert rows_of(table.flat_map(lambda batch: frame(pieces(batch)))) == PIECES
+    doubled = table.map(lambda b: frame({"n": b["n"].to_numpy(), "m": 2 * b["n"].to_numpy()}))
+    assert pa.table(doubled)["m"].to_pylist() == list(range(0, 2 * ROWS, 2))
+
+
+def resident_file_bytes():
+    with open("/proc/self/statm") as file:
+        return int(file.read().split()[2]) * os.sysconf("SC_PAGESIZE")
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_large_results_do_not_add_up_in_resident_memory(tmp_path, is_cached):
+    before = resident_file_bytes()
+    rows = hr.from_arrow({"n": np.arange(64 * 24)})
+    wide = rows.flat_map(lambda _: {"x": np.ones((64, 1 << 14))})
+    if is_cached:  # a slice keeps the table that it was made from
+        wide = wide[1:].cache(tmp_path / "cache.arrow")
+    else:
+        chunks = pa.RecordBatchReader.from_stream(wide)
+        assert sum(pc.sum(chunk["x"].values).as_py() for chunk in chunks) == 24 << 20
+    assert resident_file_bytes() - before < 140 << 20
+
+
+def test_a_draft_of_results_may_be_touched_while_they_are_packed(tmp_path):
+    def touch_drafts(batch):
+        for draft in tmp_path.glob(".*.draft"):
+            os.utime(draft, (2e9, 2e9))
+        return {"labels": batch["labels"]}
+
+    documents = hr.from_arrow(DATA).flat_map(lambda b: {"input_ids": b["n"].to_numpy()[:, None]})
+    rows = documents.pack(ROWS).map(touch_drafts).cache(tmp_path / "cache.arrow")
+    assert rows[0]["input_ids"].tolist() == list(range(ROWS))
 
 
 def test_a_filter_can_drop_duplicates(table, tmp_path):

@@ -15,7 +15,7 @@ from torch.utils.data._utils.collate import default_collate_fn_map
 
 import headrace as hr
 from headrace._table import flat, ordering
-from headrace._table.packing import document_copy
+from headrace._table.map import stored_copy
 from token_support import IGNORED, documents_of, packed, rows_of, write_megatron
 
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -182,6 +182,30 @@ def test_what_cannot_be_packed_is_refused():
         table_of(SMALL).pack(4, column="ids")
 
 
+@pytest.mark.parametrize("flatten", [False, True])
+def test_a_copy_of_a_packed_table_is_not_packed_again(tmp_path, flatten):
+    rows = table_of(SMALL).pack(5, flatten=flatten)
+    pq.write_table(pa.table(rows), tmp_path / "a.parquet")
+    for copy in rows.cache(tmp_path / "cache"), hr.read_parquet(tmp_path / "a.parquet"):
+        with pytest.raises(hr.DataError, match="restarts within a row, so the table is already"):
+            len(copy.pack(10))
+        assert documents_of(copy.select("input_ids")[:1].pack(5)) == [[1, 2, 3, 4, 5]]
+
+
+def test_the_positions_of_whole_documents_are_replaced():
+    documents = [[], *SMALL[:2], None, *SMALL[2:]]
+    table = table_of(documents, position_ids=[d and list(range(len(d))) for d in documents])
+    for each in table, table.map(lambda rows: {"input_ids": rows["input_ids"]}):
+        assert rows_of(each[2:].pack(5)) == packed({"input_ids": SMALL[1:]}, 5)
+
+
+def test_flattened_and_padded_rows_are_not_joined():
+    tables = [table_of(SMALL).pack(5, flatten=each) for each in (False, True)]
+    for order in tables, tables[::-1]:
+        with pytest.raises(hr.DataError, match=r"flatten=True, but table \d was not"):
+            hr.concat(order)
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -213,7 +237,7 @@ def source(request, tmp_path, monkeypatch):
     if request.param == "tokens":
         return hr.read_tokens(write_megatron(tmp_path / "a", numbered(60)))
     if request.param == "large parquet":
-        monkeypatch.setattr(document_copy, "MEMORY_BYTES", 500)
+        monkeypatch.setattr(stored_copy, "MEMORY_BYTES", 500)
     pq.write_table(pa.table({"input_ids": numbered(60)}), tmp_path / "a.parquet", row_group_size=7)
     return hr.read_parquet(tmp_path / "a.parquet")
 
@@ -291,11 +315,12 @@ def test_new_processes_get_the_documents_that_were_planned(monkeypatch):
     def random_lengths(rows):
         return {"input_ids": [[1] * n for n in np.random.default_rng().integers(9, 999, len(rows))]}
 
-    monkeypatch.setattr(document_copy, "MEMORY_BYTES", 0)
+    monkeypatch.setattr(stored_copy, "MEMORY_BYTES", 0)
     large = table_of(SMALL).map(random_lengths).pack(3)
-    expected = documents_of(large)
+    cut = table_of(SMALL).flat_map(random_lengths).pack(3)
+    expected = documents_of(large) + documents_of(cut)
     monkeypatch.undo()
-    table = hr.concat([large, small := table_of(SMALL).map(random_lengths).pack(3)])
+    table = hr.concat([large, cut, small := table_of(SMALL).map(random_lengths).pack(3)])
     loader = hr.Loader(table, 512, num_workers=1, multiprocessing_context="spawn")
     assert [row["input_ids"] for row in in_batches(loader)] == expected + documents_of(small)
 

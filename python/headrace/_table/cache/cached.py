@@ -4,18 +4,17 @@ import contextlib
 import errno
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pyarrow as pa
 
 from headrace._errors import DataError
 from headrace._io import stores, temporary_files
-from headrace._table import categories
+from headrace._table import categories, guarded
 from headrace._table.cache import file_format, writing
 from headrace._table.cache.origin import Origin, Recipe
 from headrace._table.map.deferred import Step
-from headrace._table.map.flat_map_function import Result, results_in
 from headrace._table.storage import Memory, Path, Storage
 
 
@@ -103,20 +102,20 @@ def _flat_map_path(path: str, number: int) -> str:
     return f"{path}.flat_map{number + 1}"
 
 
-def _mapped(file: temporary_files.TemporaryFile) -> file_format.Contents:
-    if (contents := file_format.read(file.name)) is None:
+def _mapped(
+    file: temporary_files.TemporaryFile, mapping: file_format.MapFile = file_format.memory_map
+) -> file_format.Contents:
+    if (contents := file_format.read(file.name, mapping)) is None:
         reason = "its temporary file was removed or damaged"
         raise FileNotFoundError(errno.ENOENT, reason, file.target)
     return contents
 
 
-def _store_beside(
-    path: str, files: contextlib.ExitStack, number: int, origin: Origin
-) -> Iterable[Result]:
+def _store_beside(path: str, files: contextlib.ExitStack, number: int, origin: Origin) -> pa.Table:
     """Writes a flat_map's results as a draft, which stays until the cache is finished."""
     target = _flat_map_path(path, number)
     file, _ = files.enter_context(writing.written(target, origin, writing.find_drafts(target)))
-    return results_in(_mapped(file).table.to_batches())
+    return _mapped(file, guarded.mapped).table
 
 
 def _write(path: str, recipe: Recipe) -> Cached:
@@ -148,8 +147,6 @@ def _publish(
         if (result := usable()) is not None:
             return result
         temporary.sync()
-        contents = _mapped(
-            temporary
-        )  # first, since another writer may replace it once it is renamed
+        contents = _mapped(temporary)  # first: once it is renamed, another writer may replace it
         if temporary.publish(instead_of=version):
             return Cached(path, contents, origin.storage)

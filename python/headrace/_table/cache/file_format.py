@@ -15,7 +15,7 @@ import io
 import json
 import os
 import stat
-from collections.abc import Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -33,6 +33,7 @@ _DIGEST_KEY = b"headrace.cache.digest"
 _MAGIC = b"ARROW1\0\0"
 _DAMAGE = (pa.ArrowException, OSError, AttributeError, LookupError, TypeError, ValueError)
 
+MapFile = Callable[[str], pa.Buffer]
 Results = dict[str, pa.RecordBatch]  # of costly steps, by the fingerprint of their arguments
 
 
@@ -194,7 +195,12 @@ def parse(data: pa.Buffer) -> Contents | None:
     )
 
 
-def read(path: str) -> Contents | None:
+def memory_map(path: str) -> pa.Buffer:
+    with pa.memory_map(path) as file:
+        return file.read_buffer()
+
+
+def read(path: str, mapping: MapFile = memory_map) -> Contents | None:
     """Returns None if there is no file, or if the cache is damaged or has an older format.
 
     Raises DataError for a file that must not be overwritten.
@@ -205,8 +211,7 @@ def read(path: str) -> Contents | None:
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise foreign
-        with pa.memory_map(path) as file:
-            data = file.read_buffer()
+        data = mapping(path)
     except FileNotFoundError:
         return None
     if (version := _version_of(data)) is None:

@@ -3,15 +3,17 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
+
+import pyarrow as pa
 
 from headrace._errors import DataError, warn
 from headrace._table.cache.file_format import Header, Results
 from headrace._table.cache.fingerprint import Fingerprints, fingerprint
 from headrace._table.fields import leaves
 from headrace._table.map.deferred import Step
-from headrace._table.map.flat_map_function import FlatMap, Result
+from headrace._table.map.flat_map_function import FlatMap
 from headrace._table.map.map_function import MapFunction
 from headrace._table.map.mapped import Mapped
 from headrace._table.map.reading import maps_in
@@ -34,7 +36,7 @@ class Origin(NamedTuple):
         return self.is_continuable and draft.fingerprints[-1:] == self.header.fingerprints[-1:]
 
 
-StoreBeside = Callable[[int, Origin], Iterable[Result]]  # it gets the number of the flat_map
+StoreBeside = Callable[[int, Origin], pa.Table]  # it gets the number of the flat_map
 
 
 def _own_function(argument: Any) -> Any:
@@ -100,7 +102,7 @@ class Recipe:
             own = {
                 each: FlatMap(each.function, functools.partial(self._store, store, number))
                 for number, each in enumerate(self._flat_maps)
-                if store and not each.result
+                if store and not each.has_run
             }
             self._origin, self._recalled = self._make(stored, own, may_run=True), None
         return self._origin
@@ -112,7 +114,7 @@ class Recipe:
                 self._origin, self._recalled = self._make(header.results, {}, may_run=False), header
         return self._origin
 
-    def _store(self, store: StoreBeside, number: int, storage: Storage) -> Iterable[Result]:
+    def _store(self, store: StoreBeside, number: int, storage: Storage) -> pa.Table:
         header = self._header(Fingerprints(), storage, [])
         return store(number, Origin(storage, header, bool(header.fingerprints)))
 

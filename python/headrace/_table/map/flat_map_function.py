@@ -6,7 +6,6 @@ of calls, `parallel`, and continuing after an interruption.
 """
 
 import json
-import mmap
 import zlib
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
@@ -16,25 +15,20 @@ import pyarrow as pa
 
 from headrace._base.locks import Lock
 from headrace._errors import DataError
-from headrace._io.progress import progress
-from headrace._table import upright
-from headrace._table.derived import Selected
-from headrace._table.map import processes, reading
+from headrace._table import guarded, upright
 from headrace._table.map.map_function import MapFunction, Types
-from headrace._table.map.mapped import Mapped, known_sample
+from headrace._table.map.mapped import results_of
+from headrace._table.map.stored_copy import StoredCopy
 from headrace._table.storage import Storage
-from headrace._table.temporary.chunk_file import new_file
+from headrace._table.temporary.chunk_file import is_starting_process
 from headrace._table.values import arrays, unify
 from headrace._table.values.convert import to_batch
-
-MEMORY_BYTES = 64 << 20  # of results that are kept in memory; the others go to a temporary file
 
 _COLUMN = "result"
 _SUMMARY = b"flat_map"
 _ADVICE = "return pyarrow arrays of a fixed type, or JSON text for hr.Json()"
 
-Result = tuple[int, pa.Buffer]  # the first row that a call was given, and what it returned
-Store = Callable[[Storage], Iterable[Result]]
+Store = Callable[[Storage], pa.Table]  # reads the storage, and keeps its rows
 
 
 class FlatMapFunction(MapFunction):
@@ -56,8 +50,8 @@ class FlatMapFunction(MapFunction):
         return {_COLUMN: column}
 
 
-def results_in(chunks: Iterable[pa.RecordBatch]) -> Iterable[Result]:
-    """The results in the chunks of the storage that a `Store` is given. Nothing is copied."""
+def _results_in(chunks: Iterable[pa.RecordBatch]) -> Iterable[tuple[int, pa.Buffer]]:
+    """For each call, the first row that it was given, and what it returned. Nothing is copied."""
     first = 0
     for chunk in chunks:
         column = chunk.column(0)
@@ -66,35 +60,6 @@ def results_in(chunks: Iterable[pa.RecordBatch]) -> Iterable[Result]:
         for row in np.flatnonzero(np.diff(ends)).tolist():
             yield first + row, data[ends[row] : ends[row + 1]]
         first += len(chunk)
-
-
-def _store_temporarily(storage: Storage) -> list[Result]:
-    held: list[Result] = []
-    written: list[tuple[int, slice]] = []
-    file, room, size, done = None, MEMORY_BYTES, 0, 0
-    maps = reading.maps_in(storage)
-    with processes.for_maps(maps), progress("flat_map", len(storage)) as advance:
-        for first, data in results_in(reading.chunks_of(storage, maps, range(storage.n_chunks))):
-            advance(first - done)
-            done, room = first, room - data.size
-            if room >= 0:
-                held.append((first, data))
-                continue
-            try:
-                file = file or new_file()
-                file.write(size, data)
-            except OSError as error:
-                raise OSError(
-                    error.errno,
-                    f"cannot write the rows of flat_map to a temporary file: {error.strerror}; "
-                    "set TMPDIR to a folder on a disk with room, or call cache after flat_map",
-                ) from None
-            written.append((first, slice(size, size := size + data.size)))
-        advance(len(storage) - done)
-    if file is None:
-        return held
-    mapped = pa.py_buffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ))
-    return held + [(first, mapped[span]) for first, span in written]
 
 
 def _field_for(field: pa.Field, given: pa.Schema) -> pa.Field:
@@ -142,29 +107,43 @@ class Summary(NamedTuple):
 
 
 class FlatMap:
-    """One use of `flat_map`. It runs the function over the rows once, and keeps the result."""
+    """One use of `flat_map`. It runs the function over the rows once, and keeps the result.
 
-    def __init__(self, function: FlatMapFunction, store: Store = _store_temporarily) -> None:
+    Args:
+        store: By default, the results are kept in memory or in a temporary file.
+    """
+
+    def __init__(self, function: FlatMapFunction, store: Store | None = None) -> None:
         self.function = function
-        self.result: tuple[pa.Table, Summary] | None = None
+        self._result: tuple[pa.Table, Summary] | None = None
+        self._copy = StoredCopy(function.method, "call cache after flat_map")
         self._store = store
         self._lock = Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A new process maps the same temporary file. Any other pickle holds the rows."""
+        is_inherited = is_starting_process() and self._copy.is_made
+        return vars(self) | {"_result": None if is_inherited else self._result}
+
+    @property
+    def has_run(self) -> bool:
+        return self._result is not None or self._copy.is_made
+
     def run(self, base: Storage) -> tuple[pa.Table, Summary]:
         with self._lock:
-            self.result = self.result or self._run(base)
-            return self.result
+            self._result = self._result or self._run(base)
+            return self._result
 
     def _run(self, base: Storage) -> tuple[pa.Table, Summary]:
         batches, checksum = {}, 0
         if len(base) == 0:
             batches[0] = self.function.rows_for(arrays.empty_batch(base.schema), 0)[:0]
         else:
-            sample = known_sample(_COLUMN, pa.large_binary(), base.row_bytes(base.schema.names))
-            mapped = Mapped(base, self.function, sample, by_call=True)
-            for first, data in self._store(Selected(mapped, [_COLUMN])):
+            calls = results_of(base, self.function, _COLUMN, pa.large_binary())
+            for first, data in _results_in((self._store or self._copy.table)(calls).to_batches()):
                 batches[first] = pa.ipc.open_stream(data).read_next_batch()
                 checksum = zlib.crc32(data, checksum)
+                guarded.note_read([data])
         table = _in_one_schema(batches, base.schema)
         sizes = [len(batch) for batch in batches.values() if len(batch)]
         column_bytes = {name: table[name].get_total_buffer_size() for name in table.schema.names}

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from headrace._errors import DataError
-from headrace._table import categories
+from headrace._table import categories, guarded
 from headrace._table.map.flat_map_function import FlatMap, Summary
 from headrace._table.split_categories import shared_categories
 from headrace._table.storage import Memory, Path, Resident, Storage, all_sources, starts_of
@@ -30,10 +30,12 @@ class FlatMapped(Storage):
         return self._once("memory", lambda: Memory(table))
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
-        return self._memory().read(number, names)
+        chunk = self._memory().read(number, names)
+        guarded.note_read(column.buffers()[-1] for column in chunk.columns)
+        return chunk
 
     def resident(self, names: Sequence[str]) -> Resident | None:
-        return self._flat_map.result and self._memory().resident(names)
+        return self._memory().resident(names) if self._flat_map.has_run else None
 
     def row_bytes(self, names: Sequence[str]) -> float:
         return sum(self._summary.column_bytes[name] for name in names) / max(len(self), 1)

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -30,6 +31,17 @@ def _as_column(values: Any, kind: pa.DataType | None, has_json: bool) -> pa.Arra
     # Dicts that come from JSON are likely to differ later, even if the first ones are alike.
     encoded = python_values.as_json(values) if kind is None and has_json else None
     return python_values.as_array(values, is_strict=kind is None) if encoded is None else encoded
+
+
+def _as_dict(result: Any) -> Any:
+    """The columns of a DataFrame or of Arrow data. As in a table, only a named index is one."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(result, pandas.DataFrame):
+        is_named = any(name is not None for name in result.index.names)
+        return dict((result.reset_index() if is_named else result).items())
+    if isinstance(result, pa.RecordBatch | pa.Table):
+        return columns_of(result)
+    is_frame = hasattr(result, "__arrow_c_stream__") and hasattr(result, "columns")
+    return columns_of(pa.table(result)) if is_frame else result
 
 
 def _own_copy(values: Any) -> Any:
@@ -86,9 +98,7 @@ class MapFunction:
         return result
 
     def _columns(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:
-        result, where = self._result(batch, first), self._where(batch, first)
-        if isinstance(result, pa.RecordBatch | pa.Table):
-            result = columns_of(result)
+        result, where = _as_dict(self._result(batch, first)), self._where(batch, first)
         if not isinstance(result, Mapping):
             raise TypeError(f"{where} should return a dict of columns, not {result!r:.60}")
         columns, has_json = {}, json_type.JSON in batch.schema.types

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from headrace._base.locks import Lock
 from headrace._io.files import Range
-from headrace._table.derived import Derived, extended_schema
+from headrace._table.derived import Derived, Selected, extended_schema
 from headrace._table.guarded import is_guarded
 from headrace._table.map.map_function import MapFunction, delegates
 from headrace._table.split_categories import shared_categories
@@ -82,11 +82,6 @@ def _sample(columns: dict[str, tuple[pa.DataType, float]]) -> pa.RecordBatch:
     sizes = json.dumps([size for _, size in columns.values()])
     kinds = [(name, kind) for name, (kind, _) in columns.items()]
     return arrays.empty_batch(pa.schema(kinds, {_SIZES: sizes}))
-
-
-def known_sample(name: str, kind: pa.DataType, row_bytes: float) -> pa.RecordBatch:
-    """Like `sample_of`, without a call, for a function that returns this one column."""
-    return _sample({name: (kind, row_bytes)})
 
 
 @dataclasses.dataclass
@@ -213,3 +208,9 @@ class Mapped(Derived):
         if others := self.splits():
             return shared_categories(self, others, path)
         return super()._find_categories(path)
+
+
+def results_of(base: Storage, function: MapFunction, name: str, kind: pa.DataType) -> Storage:
+    """The one column of a function whose type is known without a call. Each call is a chunk."""
+    sample = _sample({name: (kind, base.row_bytes(base.schema.names))})
+    return Selected(Mapped(base, function, sample, by_call=True), [name])

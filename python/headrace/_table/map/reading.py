@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import contextvars
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from headrace import _core
 from headrace._io import prefetch
+from headrace._io.progress import progress
+from headrace._table.map import processes
 from headrace._table.map.mapped import Mapped
 from headrace._table.storage import Storage
 
@@ -75,3 +77,20 @@ def maps_in(storage: Storage) -> list[Mapped]:
     """The maps whose functions may run when the storage is read."""
     below = [each for base in storage.bases() for each in maps_in(base)]
     return list(dict.fromkeys([storage, *below] if isinstance(storage, Mapped) else below))
+
+
+@contextlib.contextmanager
+def whole(storage: Storage, title: str) -> Iterator[Iterator[pa.RecordBatch]]:
+    """Yields all of the chunks. Meanwhile, the maps have their processes, and a bar is shown."""
+    maps = maps_in(storage)
+    with (
+        processes.for_maps(maps),
+        progress(title, len(storage)) as advance,
+        contextlib.closing(chunks_of(storage, maps, range(storage.n_chunks))) as chunks,
+    ):
+
+        def counted(chunk: pa.RecordBatch) -> pa.RecordBatch:
+            advance(len(chunk))
+            return chunk
+
+        yield map(counted, chunks)

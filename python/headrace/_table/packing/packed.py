@@ -13,16 +13,16 @@ from headrace._table import flat
 from headrace._table.derived import Selected
 from headrace._table.fields.field_choice import no_such_column
 from headrace._table.map.deferred import Step
+from headrace._table.map.stored_copy import StoredCopy
 from headrace._table.packing.computed_storage import ComputedStorage
-from headrace._table.packing.document_copy import DocumentCopy
-from headrace._table.packing.token_files import COLUMN, TokenFiles
+from headrace._table.packing.token_files import COLUMN, TokenFiles, scanned_by
 from headrace._table.storage import Storage
 from headrace._table.values import arrays
 
 MAX_LENGTH = 1 << 24
 WHOLE, SHIFT, SHUFFLE, FLATTEN = 1, 2, 4, 8  # enum hr_pack_flags
 
-_MADE = ("input_ids", "labels", "position_ids")
+_POSITIONS = "position_ids"
 _MASK = "attention_mask"  # with one, a model ignores the positions and attends across documents
 
 
@@ -49,14 +49,6 @@ def checked(
     )
 
 
-def _element_of(kind: pa.DataType) -> pa.DataType | None:
-    """The type of the elements, for a list of numbers or bools."""
-    kind = kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
-    item = arrays.element_type(kind) if arrays.is_list(kind) else pa.null()
-    is_number = pa.types.is_integer(item) or pa.types.is_floating(item) or item == pa.bool_()
-    return item if is_number else None
-
-
 def other_columns(schema: pa.Schema, column: str) -> dict[str, pa.DataType]:
     """The columns that are packed like the tokens, and the types of their elements.
 
@@ -64,27 +56,46 @@ def other_columns(schema: pa.Schema, column: str) -> dict[str, pa.DataType]:
     """
     if not isinstance(column, str) or column not in schema.names:
         raise no_such_column(schema, column)
-    if column == _MASK:
+    if column in (_MASK, _POSITIONS):
         raise ValueError(f"column should name the tokens, but got column={column!r}")
-    found = {field.name: kind for field in schema if (kind := _element_of(field.type)) is not None}
+    elements = {field.name: flat.element_of(field.type) for field in schema}
+    found = {name: kind for name, kind in elements.items() if kind is not None}
     has_labels = "labels" in schema.names and arrays.is_list(schema.field("labels").type)
     for name in [column, "labels"] if has_labels else [column]:
         if not pa.types.is_integer(found.get(name, pa.null())):
             kind = schema.field(name).type
             raise DataError(f"pack needs lists of integers, but column {name!r} holds {kind}")
-    left_out = {column, "input_ids", "position_ids", _MASK}
+    left_out = {column, COLUMN, _POSITIONS, _MASK}
     return {name: kind for name, kind in found.items() if name not in left_out}
 
 
-def _without_mask(chunk: pa.RecordBatch) -> pa.RecordBatch:
-    if _MASK not in chunk.schema.names:
-        return chunk
-    if pc.min(pc.list_flatten(chunk[_MASK])).as_py() == 0:
+def _has_restart(positions: pa.Array) -> bool:
+    """Whether a list has a 0 directly after a higher number."""
+    values = pc.list_flatten(positions).to_numpy(zero_copy_only=False)
+    restarts = np.flatnonzero((values[1:] == 0) & (values[:-1] > 0)) + 1
+    ends = pc.list_value_length(positions).fill_null(0).to_numpy().cumsum()
+    return not np.isin(restarts, ends).all()
+
+
+def _evidence_in(schema: pa.Schema) -> list[str]:
+    """The columns that are left out, but show whether each row is one whole document."""
+    names = (name for name in (_MASK, _POSITIONS) if name in schema.names)
+    return [name for name in names if flat.element_of(schema.field(name).type) is not None]
+
+
+def _without_evidence(chunk: pa.RecordBatch) -> pa.RecordBatch:
+    names = _evidence_in(chunk.schema)
+    if _MASK in names and pc.min(pc.list_flatten(chunk[_MASK])).as_py() == 0:
         raise DataError(
             f"column {_MASK!r} has zeros, so the documents have been padded, and pack would treat "
             "their padding as tokens; tokenise them without padding"
         )
-    return chunk.drop_columns([_MASK])
+    if _POSITIONS in names and _has_restart(chunk[_POSITIONS]):
+        raise DataError(
+            f"column {_POSITIONS!r} restarts within a row, so the table is already packed; pack "
+            "its documents instead, or select the other columns to treat each row as one document"
+        )
+    return chunk.drop_columns(names)
 
 
 def is_at_hand(storage: Storage, column: str) -> bool:
@@ -94,8 +105,7 @@ def is_at_hand(storage: Storage, column: str) -> bool:
 
 def files_in_order(step: Step | None, options: Options) -> TokenFiles | None:
     """If the step is the scan of `read_tokens`, and these options need none, its files."""
-    files = step.arguments[0] if step and not options.flags & (WHOLE | SHUFFLE) else None
-    return files if isinstance(files, TokenFiles) else None
+    return None if options.flags & (WHOLE | SHUFFLE) else scanned_by(step)
 
 
 def count_rows(documents: Storage, options: Options) -> pa.RecordBatch:
@@ -119,7 +129,7 @@ class Packed(ComputedStorage):
     def __init__(
         self, documents: Storage | TokenFiles, options: Options, rows: int | None = None
     ) -> None:
-        self._copy = DocumentCopy()
+        self._copy = StoredCopy("pack", "call cache before pack")
         stored = pa.schema({COLUMN: pa.list_(pa.int64())})
         if isinstance(documents, Storage):  # tables that pack the same documents share their copy
             self._copy = documents._memo.setdefault(("to pack", options.column), self._copy)
@@ -129,7 +139,7 @@ class Packed(ComputedStorage):
         table = None
         if rows is None:
             table, rows = self._pack()
-        made = dict.fromkeys(_MADE, pa.int64())
+        made = dict.fromkeys(flat.COLUMNS, pa.int64())
         schema = pa.schema(
             flat.marked(pa.field(name, pa.large_list(kind)))
             if options.flags & FLATTEN
@@ -143,14 +153,12 @@ class Packed(ComputedStorage):
         documents = self._documents
         if isinstance(documents, TokenFiles):
             return documents.opened, None
-        names, schema = [self._options.column, *self._others], documents.schema
-        has_mask = _MASK in schema.names and _element_of(schema.field(_MASK).type) is not None
-        masks = [_MASK] if has_mask else []
+        names, evidence = [self._options.column, *self._others], _evidence_in(documents.schema)
         if (resident := documents.resident(names)) is None:
-            copy = self._copy.table(Selected(documents, names + masks), _without_mask)
+            copy = self._copy.table(Selected(documents, names + evidence), _without_evidence)
             return copy.__arrow_c_stream__(), None
-        for chunk in documents.chunks(masks) if masks else ():
-            _without_mask(chunk)
+        for chunk in documents.chunks(evidence) if evidence else ():
+            _without_evidence(chunk)
         table, positions = resident
         if positions is None:
             return table.__arrow_c_stream__(), None
