@@ -10,6 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from headrace import _core
 from headrace._base.locks import Lock
 from headrace._table import guarded
 from headrace._table.map import reading
@@ -17,7 +18,7 @@ from headrace._table.storage import Storage
 from headrace._table.temporary.chunk_file import ChunkFile, is_starting_process, new_file
 from headrace._table.values import arrays
 
-MEMORY_BYTES = 64 << 20
+MEMORY_BYTES = _core.memory_budget(64 << 20)
 
 Prepare = Callable[[pa.RecordBatch], pa.RecordBatch]
 
