@@ -24,7 +24,7 @@ from headrace._table.map.flat_map_function import FlatMap, FlatMapFunction, Summ
 from headrace._table.map.flat_mapped import FlatMapped
 from headrace._table.map.map_function import MapFunction, Parallel
 from headrace._table.map.mapped import Mapped, sample_of
-from headrace._table.packing import packed
+from headrace._table.packing import packed, token_files
 from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.temporary import sharing
@@ -76,6 +76,8 @@ class Table(BaseTable):
         return Table, (self._storage, self._fields, self._transform, self._var)
 
     def __repr__(self) -> str:
+        if text := token_files.repr_before_scan(self._step):
+            return text
         return reprs.of_table(len(self), self.schema, self._fields, self._transform)
 
     def __len__(self) -> int:
@@ -148,15 +150,18 @@ class Table(BaseTable):
             return _defer(copy.size, Table.take, self, copy)
         return self._over(Taken(self._storage, choosing.by_position(positions, len(self))))
 
-    def filter(self, condition: Any) -> "Table":
+    def filter(self, condition: Any, *, parallel: Parallel = None) -> "Table":
         """The rows for which a mask, a ``pyarrow.compute`` expression or a function is true.
 
         A function gets record batches, and returns a bool for each row. It sees each row once, in
-        order, when the table is first used.
+        order, when the table is first used. ``parallel`` is as for ``map``.
         """
         if callable(condition):
-            mask = Step(_mask_by, self._step or self, FilterFunction(condition), is_costly=True)
+            function = FilterFunction(condition, parallel)
+            mask = Step(_mask_by, self._step or self, function, is_costly=True)
             return _defer(None, _filtered, self, mask)
+        if parallel is not None:
+            raise ValueError("parallel is only for a filter that is a function")
         if self._step and isinstance(condition, pc.Expression):
             return _defer(None, _filtered, self, Step(_mask, self._step, condition, is_costly=True))
         if self._step and (copy := np.array(choosing.as_numpy(condition, null=False))).ndim:
@@ -377,6 +382,7 @@ def _with_fields(table: Table, fields: Mapping[str, Field | None]) -> Table:
 
 def _joined(*parts: Table) -> Table:
     var.check_same([part._var for part in parts])
+    flat.check_same([part.schema for part in parts])
     storage, first = Joined([part._storage for part in parts]), parts[0]
     agreement.check_transforms([part._transform for part in parts])
     fields = agreement.joined_fields(first.schema, [part._fields for part in parts])
