@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from headrace._errors import DataError
 from headrace._fields.field import Field
-from headrace._table import choosing, reprs, var
+from headrace._table import choosing, flat, reprs, var
 from headrace._table.derived import Extended, Selected, Taken, by_slice
 from headrace._table.fields import agreement, field_choice
 from headrace._table.indexed_rows import IndexedRows
