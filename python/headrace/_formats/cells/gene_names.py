@@ -25,7 +25,7 @@ class Mask(NamedTuple):
             if len(doubtful := chosen.intersection(self.names[~self.values])):
                 raise ValueError(f"the mask of genes is both true and false for {_some(doubtful)}")
             found = positions(where, present, chosen.unique())
-            check_found(where, chosen.unique(), [found])
+            check_found(where, chosen.unique(), [found], present)
             return np.sort(found)
         if len(self.values) != len(present):
             raise DataError(
@@ -97,9 +97,13 @@ def positions(where: str, present: pd.Index, wanted: pd.Index) -> Positions:
     return np.append(np.flatnonzero(~twice), -1)[found]
 
 
-def check_found(where: str, wanted: pd.Index, found: Sequence[Positions]) -> None:
+def check_found(
+    where: str, wanted: pd.Index, found: Sequence[Positions], present: pd.Index
+) -> None:
     if len(missing := wanted[np.max(found, axis=0) < 0]):
-        hint = "; genes takes names or a mask of bools" if missing.dtype.kind in "iuf" else ""
+        hint = f"; its genes are called {_some(present)}" if len(present) else ""
+        if missing.dtype.kind in "iuf" and present.dtype.kind not in "iu":
+            hint = "; genes takes names or a mask of bools"
         raise DataError(f"{where} has no gene {_some(missing)}{hint}")
 
 
@@ -194,7 +198,7 @@ def match(
         if id(each) not in by_index:
             by_index[id(each)] = positions(where, each, wanted)
     found = [by_index[id(each)] for each in names]
-    check_found(files[0] if len(files) == 1 else "each of the files", wanted, found)
+    check_found(files[0] if len(files) == 1 else "each of the files", wanted, found, names[0])
     first = np.argmax(np.greater_equal(found, 0), axis=0)  # the file whose annotations a gene gets
     parts = [frames[n].iloc[found[n][first == n]] for n in np.unique(first)]
     merged = parts[0] if len(parts) == 1 else _joined(parts).loc[wanted]

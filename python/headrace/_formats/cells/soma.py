@@ -112,7 +112,7 @@ class _DenseLayer(_Layer, matrices.Chunked):
         return np.flatnonzero(np.diff(self._ids // DENSE_TILE_ROWS, prepend=-1))
 
     def inflated_bytes(self) -> int:
-        return len(self._ids) * self._columns * self._dtype.itemsize
+        return int(len(self._ids) * self._columns * self._dtype.itemsize)
 
     def _read(self, array: Any, selection: matrices.Selection) -> tuple[object, ...]:
         """A query reads whole tiles, so one query serves all rows that are near each other."""
@@ -222,8 +222,9 @@ def _in_order(where: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame
     """Looks up the genes in the var column that contains most of them."""
     columns = [JOIN_ID] if wanted.dtype.kind in "iu" else [*NAME_COLUMNS, *frame]
     best = max((c for c in columns if c in frame), key=lambda c: wanted.isin(frame[c]).sum())
-    found = gene_names.positions(where, pd.Index(frame[best].to_numpy()), wanted)
-    gene_names.check_found(where, wanted, [found])
+    present = pd.Index(frame[best].to_numpy())
+    found = gene_names.positions(where, present, wanted)
+    gene_names.check_found(where, wanted, [found], present)
     return frame.iloc[found]
 
 

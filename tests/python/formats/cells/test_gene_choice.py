@@ -145,3 +145,8 @@ def test_a_mask_may_come_from_the_sums_of_a_sparse_matrix():
 def test_other_ways_to_choose_genes_are_refused_with_advice(genes):
     with pytest.raises((TypeError, hr.DataError), match="names or a mask"):
         hr.read_anndata(named("pqr"), genes=genes)
+
+
+def test_a_missing_gene_is_answered_with_the_names_that_are_matched():
+    with pytest.raises(hr.DataError, match="no gene '0'; its genes are called 'p', 'q', 'r'"):
+        hr.read_anndata([numbered("pqr"), numbered("rqp")], genes=["0"])
