@@ -108,7 +108,7 @@ static hr_run list_of(const hr_matrix_input *input, const hr_matrix_column *colu
 }
 
 static hr_status refuse_nulls(const hr_arrow_type *type, const hr_run *run, hr_error *err) {
-    if (run->count == 0 || !hr_array_has_nulls(type, run->array)) return HR_OK;
+    if (run->count == 0 || !run->array || !hr_array_has_nulls(type, run->array)) return HR_OK;
     for (int64_t i = run->start; i < run->start + run->count; i++)
         if (hr_array_is_null(type, run->array, i))
             return hr_fail(err, HR_DATA, "one of its entries is null");
