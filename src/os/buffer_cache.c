@@ -16,6 +16,21 @@ enum {
 
 static atomic_int users; /* its address is the owner of the idle buffers */
 
+/* For each class, how many buffers have been taken and not returned. Only so many are accepted
+ * back. Otherwise buffers from plain malloc would pile up, although nobody takes their size. */
+static atomic_int taken[SIZE_CLASSES];
+
+static atomic_int *taken_of(size_t rounded) {
+    return &taken[__builtin_ctzll(rounded / MIN_SIZE)];
+}
+
+static bool count_return(size_t rounded) {
+    int count = *taken_of(rounded);
+    while (count > 0)
+        if (atomic_compare_exchange_weak(taken_of(rounded), &count, count - 1)) return true;
+    return false;
+}
+
 static void *allocate(size_t size) {
     char *memory = malloc(size ? size : 1);
     size_t before = -(uintptr_t)memory % HUGE_PAGE;
@@ -44,12 +59,14 @@ void *hr_buffer_cache_take(size_t size) {
     size_t rounded = users ? class_size(size) : 0;
     if (!rounded) return allocate(size);
     void *memory = hr_idle_take(destroy, has_size, &rounded);
-    return memory ? memory : allocate(rounded);
+    if (!memory) memory = allocate(rounded);
+    if (memory) ++*taken_of(rounded);
+    return memory;
 }
 
 void hr_buffer_cache_return(void *memory) {
-    size_t size = memory && users ? malloc_usable_size(memory) / MIN_SIZE * MIN_SIZE : 0;
-    if (size == 0 || size != class_size(size)) {
+    size_t size = memory ? malloc_usable_size(memory) / MIN_SIZE * MIN_SIZE : 0;
+    if (size == 0 || size != class_size(size) || !count_return(size) || !users) {
         free(memory);
         return;
     }

@@ -6,6 +6,7 @@
 
 #include "os/buffer_cache.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -269,6 +270,17 @@ static void a_large_buffer_is_kept_for_any_use_that_it_can_hold(void **state) {
     disarm_fault();
 }
 
+static void a_buffer_that_was_not_taken_is_not_kept(void **state) {
+    (void)state;
+    const size_t size = 4 << 20;
+    hr_buffer_cache_begin();
+    hr_buffer_cache_return(malloc(size));
+    arm_fault((fault){FAULT_ALLOCATION, .nth = 1, .from_then_on = true});
+    assert_null(hr_buffer_cache_take(size));
+    hr_buffer_cache_end();
+    disarm_fault();
+}
+
 int main(void) {
     for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = i * CHUNK_ROWS + i % 2 * 3;
     for (int i = 0; i < ROWS; i++) weights[i] = i % 7 + (i < ROWS / 10 ? 20 : 0);
@@ -280,6 +292,7 @@ int main(void) {
         TEST(a_failure_to_plan_a_load_is_not_counted_as_a_batch),
         TEST(a_load_is_shared_out_and_released_with_its_last_chunk),
         TEST(a_large_buffer_is_kept_for_any_use_that_it_can_hold),
+        TEST(a_buffer_that_was_not_taken_is_not_kept),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -68,7 +68,9 @@ class Reader:
         for batch in found:
             batch.validate()
             for column, kind in zip(batch.columns, bare, strict=True):
-                (column if column.type == kind else column.view(kind)).validate(full=True)
+                stored = getattr(column, "storage", column)  # pyarrow 19 has no view of tensors
+                is_bare = kind in (column.type, stored.type)
+                (stored if is_bare else stored.view(kind)).validate(full=True)
             yield batch
         if self._stream is not None and self._stream.tell() != self._stream.size():
             raise OSError("there is more after the end of its stream")
