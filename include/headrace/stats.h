@@ -69,7 +69,7 @@ typedef struct hr_stats {
     int32_t n_slowest;
 
     int32_t n_workers; /* for hr_loader_worker_stats; a consumer that does the work counts as one */
-    int32_t cpus;      /* that this process may use */
+    int32_t cpus;      /* this process's share of the machine's */
     int32_t bottleneck;          /* enum hr_bottleneck */
     char advice[HR_ADVICE_SIZE]; /* one sentence */
 
@@ -77,7 +77,7 @@ typedef struct hr_stats {
     double copying; /* the part of `waiting` for the copy to a device; only Python makes one */
     int64_t private_bytes;  /* inherited memory that forked workers have copied by writing to it */
     int32_t worker_cpus;    /* in the workers' affinity masks together; 0 until a batch is made */
-    int32_t permitted_cpus; /* `cpus`; if that is 1, what a wider affinity mask would give */
+    int32_t permitted_cpus; /* in this thread's mask; if that has one, in the container */
 } hr_stats;
 
 /* Of a worker and its replacements. Work counts once it is finished. */

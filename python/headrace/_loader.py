@@ -192,8 +192,8 @@ class Loader(BaseLoader):
             its share with ``headrace.shard_iterable``.
         batch_size: Samples in a batch. With None, samples are not batched.
         shuffle: Whether each epoch has a random order, or a ``Blocks``.
-        num_workers: With 0 the caller does the work. None means one for each CPU that we may
-            use, or one for an iterable dataset.
+        num_workers: With 0 the caller does the work. None means one for each CPU of this
+            rank's share, or one for an iterable dataset.
         collate_fn: Makes a batch from a list of samples.
         timeout: Seconds to wait for a batch, or 0 for no limit.
         prefetch_factor: Batches in flight for each worker.
@@ -249,7 +249,7 @@ class Loader(BaseLoader):
         dataset = table_if_frame(dataset, default_collation=is_collated and collate_fn is None)
         is_stream = _is_stream(dataset)
         if num_workers is None:
-            num_workers = 1 if is_stream else _core.usable_cpus()
+            num_workers = 1 if is_stream else _core.cpu_share()
         if batch_size is not None:
             options.whole_number("batch_size", batch_size, 1)
         order_options = OrderOptions(

@@ -20,7 +20,7 @@ void hr_stopwatch_start(hr_stopwatch *self, bool is_load) {
     self->measures_cpu =
         is_load || timing->began_at - self->cpu_measured_at >= MEASURE_CPU_EVERY_NS;
     if (self->measures_cpu) {
-        self->usage_at_start = hr_os_usage();
+        self->usage_at_start = hr_os_usage(!self->is_load);
         timing->began_at = hr_os_now_ns();
     }
     timing->fetching = timing->samples = timing->n_slowest = 0;
@@ -69,7 +69,7 @@ static void measure_cpu(hr_stopwatch *self, int64_t elapsed) {
         timing->storage = (int64_t)(self->storage_share * (double)elapsed);
         return;
     }
-    hr_usage end = hr_os_usage();
+    hr_usage end = hr_os_usage(!self->is_load);
     timing->on_cpu = clamp(end.on_cpu - self->usage_at_start.on_cpu, elapsed);
     timing->queued = clamp(end.queued - self->usage_at_start.queued, elapsed - timing->on_cpu);
     timing->storage = time_on_storage(self, &end, elapsed - timing->on_cpu - timing->queued);

@@ -42,7 +42,9 @@ static bool is_confined(const hr_stats *stats, hr_worker_setup setup) {
 
 /* The estimate errs on the low side. */
 static bool waits_for_storage(const hr_stats *stats) {
-    return stats->storage > stats->waiting / 3 && stats->storage > stats->on_cpu + stats->queued;
+    return stats->storage > stats->waiting / 3 &&
+           stats->storage > (stats->on_cpu + stats->queued) / 2 &&
+           cpus_wanted(stats) <= 0.8 * stats->cpus;
 }
 
 /* For what, the system does not say. */

@@ -6,7 +6,6 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <stdatomic.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,9 +92,9 @@ static struct rusage usage_of_thread(void) {
     return usage;
 }
 
-hr_usage hr_os_usage(void) {
+hr_usage hr_os_usage(bool with_reads) {
     hr_usage usage = {.disk_blocks = usage_of_thread().ru_inblock};
-    usage.bytes_read = number_after("rchar:", "/proc/thread-self/io");
+    if (with_reads) usage.bytes_read = number_after("rchar:", "/proc/thread-self/io");
     /* This has the time on a CPU (as of the last tick), the time queued, and the time slices. */
     usage.queued = number_after(" ", "/proc/thread-self/schedstat");
     usage.process_on_cpu = read_clock(CLOCK_PROCESS_CPUTIME_ID);

@@ -2,6 +2,7 @@
 #ifndef HR_OS_USAGE_H
 #define HR_OS_USAGE_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* How many CPUs this thread can keep busy: those in its affinity mask, or the process's cgroup
@@ -29,7 +30,8 @@ typedef struct hr_usage {
     int64_t disk_blocks;    /* that had to come from a disk, also for mapped files */
 } hr_usage;
 
-hr_usage hr_os_usage(void);
+/* with_reads: whether to find `bytes_read`, which nearly doubles the cost. */
+hr_usage hr_os_usage(bool with_reads);
 
 /* Call this in a new process, on the thread that will ask for hr_os_copied_bytes. */
 void hr_os_watch_copies(void);

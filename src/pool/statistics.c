@@ -1,6 +1,7 @@
 #include "pool/statistics.h"
 
 #include "os/fork.h"
+#include "os/share.h"
 #include "os/usage.h"
 
 #include <stdlib.h>
@@ -313,8 +314,8 @@ static int count_worker_cpus(const hr_statistics *self) {
 }
 
 hr_worker_setup hr_statistics_read(hr_statistics *self, hr_stats *stats) {
-    int cpus = hr_os_usable_cpus();
-    int permitted_cpus = cpus == 1 && hr_os_affinity().cpus == 1 ? hr_os_permitted_cpus() : cpus;
+    int cpus = hr_os_cpu_share("");
+    int permitted_cpus = hr_os_affinity().cpus == 1 ? hr_os_permitted_cpus() : hr_os_usable_cpus();
     int64_t now = hr_os_now_ns();
     lock(self);
     int64_t this_wait = self->open_calls ? between(self->advanced_at, now) : 0;

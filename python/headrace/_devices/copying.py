@@ -185,8 +185,14 @@ class Copier:
             event = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call]
             event.record()
             event.synchronize()
-        parts = (_dense_parts(x) if isinstance(x, torch.Tensor) else (x,) for x in made)
-        return copied, [part for each in parts for part in each]
+        return copied, list(self._to_record(made))
+
+    def _to_record(self, made: list[Any]) -> Iterator[Any]:
+        for each in made:
+            if not isinstance(each, torch.Tensor):
+                yield each
+            elif each.device == self._device:
+                yield from _dense_parts(each)
 
     def hand_over(self, copied: tuple[Any, list[Any]]) -> Any:
         """The thread that takes the batch calls this."""
@@ -194,6 +200,5 @@ class Copier:
         if self._is_cuda:
             stream = torch.cuda.current_stream(self._device)
             for each in made:
-                if not isinstance(each, torch.Tensor) or each.device == self._device:
-                    each.record_stream(stream)
+                each.record_stream(stream)
         return batch

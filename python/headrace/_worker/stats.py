@@ -53,7 +53,7 @@ class Stats:
     unpacking: float
     copying: float  # for batches to be pinned, or copied to the device
     workers: list[WorkerStats]  # with num_workers=0, one entry for the training process
-    cpus: int  # that this process may use
+    cpus: int  # this rank's share of the machine's
     worker_cpus: int  # in the workers' affinity masks together
     on_cpu: float  # the part of all fetching and collating that ran on a CPU; an estimate
     queued: float  # the part that waited for a CPU; also an estimate

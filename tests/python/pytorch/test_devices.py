@@ -214,6 +214,40 @@ def test_all_new_memory_is_listed_as_tensors_that_a_stream_can_record(case, devi
     assert values.untyped_storage()._cdata in {each.untyped_storage()._cdata for each in allocated}
 
 
+def test_the_cuda_calls_come_in_a_safe_order_and_on_the_right_threads(monkeypatch):
+    """CUDA is imitated here, and the tensors go to the meta device."""
+    calls = []
+
+    def noting(name, result=None):
+        def call(*arguments, **options):
+            is_loop = threading.current_thread() is threading.main_thread()
+            calls.append((name, "loop" if is_loop else "thread"))
+            return result(*arguments, **options) if result else None
+
+        return call
+
+    class Imitated(copying.Copier):
+        def __init__(self, device):
+            super().__init__(device)
+            self._is_cuda = True
+
+    event = types.SimpleNamespace(record=noting("record"), synchronize=noting("synchronize"))
+    stage = noting("stage", lambda tensor, pin_memory: pin_memory and tensor.clone())
+    monkeypatch.setattr(copying, "Copier", Imitated)
+    monkeypatch.setattr(copying, "_side_stream", lambda _device: "side")
+    monkeypatch.setattr(torch, "empty_like", stage)
+    monkeypatch.setattr(torch.Tensor, "record_stream", noting("record_stream"))
+    monkeypatch.setattr(torch.cuda, "Event", lambda blocking: blocking and event)
+    for name in ("set_device", "set_stream", "current_stream"):
+        monkeypatch.setattr(torch.cuda, name, noting(name))
+    batches = iter(torch_loader(Rows(1), num_workers=0, device="meta"))
+    assert calls == []
+    assert [batch.is_meta for batch in batches] == [True]
+    on_thread = ["set_device", "set_stream", "stage", "record", "synchronize"]
+    on_loop = [("current_stream", "loop"), ("record_stream", "loop")]
+    assert calls == [(name, "thread") for name in on_thread] + on_loop
+
+
 @each_device
 @each_loader
 def test_tables_and_mixtures_arrive_on_the_device(make, device, anywhere):
