@@ -45,7 +45,7 @@ def _rebuilt(value: Any, keys: list[Any] | None, members: list[Any]) -> Any:
         return kind(*members) if hasattr(value, "_fields") else kind(members)
     if kind is list:
         return members
-    items = enumerate(members) if keys is None else zip(keys, members, strict=True)
+    items: Any = enumerate(members) if keys is None else zip(keys, members, strict=True)
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         plain = dict(items)
         with contextlib.suppress(TypeError):
