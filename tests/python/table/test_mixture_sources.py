@@ -421,6 +421,62 @@ def test_a_chunk_that_cannot_be_read_fails_only_the_batches_that_need_it(tmp_pat
     parts = {"a": source("a", 60), "b": parquet(tmp_path, "b", 60).map(fail_in_second_chunk)}
     batches = iter(hr.Loader(hr.mix(parts), 40, num_workers=2))
     assert len(next(batches)["id"]) == 40
-    with pytest.raises(KeyError, match="the second chunk"):
+    with pytest.raises(KeyError, match=r"(?s)the second chunk.*for the source 'b'"):
         next(batches)
     assert len(next(batches)["id"]) == 40
+
+
+@pytest.mark.parametrize("method", ["map", "filter", "flat_map"])
+def test_a_function_that_fails_at_once_names_its_source(method):
+    failing = getattr(source("b", 5), method)(lambda batch: 1 / 0)
+    with pytest.raises(ZeroDivisionError, match="for the source 'b'"):
+        whole(hr.mix({"a": source("a", 5), "b": failing}))
+
+
+WORDS = {
+    "a": ("ant", "owl"),
+    "b": ("owl", "elk"),
+    "c": ("elk", "cat"),
+    "d": ("dog",),
+    "e": ("owl",),
+}
+
+
+def of_words(names, state=None, field=None):
+    mixture = hr.mix({name: words(*WORDS[name], field=field) for name in names})
+    return ranks(mixture, 1, 2, state)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("bc", "cb"), ("bc", "bcd"), ("bcd", "bc"), ("bce", "b"), ("b", "be")]
+)
+def test_a_resume_may_change_the_sources_if_the_codes_stay(before, after):
+    first = of_words(before)
+    next(iter(first[0]))
+    resumed = of_words(after, state_of(first))
+    old, new = (each[0].dataset.categories("word") for each in (first, resumed))
+    assert old[: len(new)] == new[: len(old)]
+    for batch in [*resumed[0], *resumed[0]]:
+        assert [new[code] for code in batch["word"]] == batch["text"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("bc", "abc"), ("abc", "bc"), ("bcd", "bd"), ("b", "c")]
+)
+def test_a_resume_that_would_renumber_the_codes_is_refused(before, after):
+    (first,) = of_words(before)
+    with pytest.raises(hr.DataError, match=r"column 'word': .* other categories.*headrace.Codes"):
+        of_words(after, state_of([first]))
+    known = dict.fromkeys([*first.dataset.categories("word"), *itertools.chain(*WORDS.values())])
+    assert "codes" not in state_of(of_words(after, state_of([first]), hr.Codes(list(known))))
+
+
+def test_the_code_of_a_removed_source_is_not_given_to_another():
+    state = state_of(of_words("b", state_of(of_words("bc"))))
+    assert state["codes"] == {"word": [[2, 533809084], [3, 472711407]]}
+    of_words("bc", state)
+    with pytest.raises(hr.DataError, match="other categories"):
+        of_words("bd", state)
+    for damaged in (None, {"word": 3}, {"word": [[-1, 0]]}, {"word": [["2", 0]]}):
+        with pytest.raises(hr.DataError, match="the state is damaged"):
+            of_words("b", state | {"codes": damaged})

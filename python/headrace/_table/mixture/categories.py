@@ -11,6 +11,7 @@ from headrace._errors import DataError
 from headrace._fields.codes import Codes
 from headrace._fields.field import Field
 from headrace._fields.pad import Pad
+from headrace._order.code_hashes import CodeHashes
 from headrace._table import class_names
 from headrace._table.fields import codes, leaves
 from headrace._table.table import Table
@@ -118,3 +119,17 @@ def of_column(tables: Mapping[str, Table], column: str) -> list[Any] | dict[int,
     if isinstance(values, str):
         raise DataError(f"column {column!r} has no codes, and its values differ between sources")
     return codes._indexed(values)
+
+
+def code_hashes(given: Mapping[str, Table], recoded: Mapping[str, Table]) -> dict[str, CodeHashes]:
+    """For each column whose codes the user has not fixed. `recoded` is from `shared`."""
+    columns = [
+        column
+        for column, has_codes in _columns_of(next(iter(given.values()))).items()
+        if has_codes and any(_codes_in(t, column).categories is None for t in given.values())
+    ]
+    owns = [(table, _columns_of(table)) for table in recoded.values()] if columns else []
+    return {
+        column: CodeHashes(_by_code(table, column) for table, own in owns if column in own)
+        for column in columns
+    }

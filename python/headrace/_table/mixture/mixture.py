@@ -9,9 +9,10 @@ import numpy as np
 
 from headrace import _core
 from headrace._base import options
+from headrace._order.code_hashes import CodeHashes
 from headrace._table import loading, reprs
 from headrace._table.base import BaseMixture
-from headrace._table.mixture import agreement, categories
+from headrace._table.mixture import agreement, categories, named
 from headrace._table.mixture.rows import MixedRows, MixedSource
 from headrace._table.table import Table
 from headrace._table.transforms import Transform, compose
@@ -73,7 +74,10 @@ class Mixture(BaseMixture):
     def __init__(self, _tables: Mapping[str, Table], _weights: Any, _rows: int | None) -> None:
         _check_tables(_tables)
         self._tables = dict(_tables)
-        self._sizes = {name: len(table) for name, table in _tables.items()}
+        self._sizes: dict[str, int] = {}
+        for name, table in _tables.items():
+            with named.errors(name):  # a filter's function runs now
+                self._sizes[name] = len(table)
         schedule = _as_schedule(_weights)
         starts = [options.whole_number("first_row", at, 0, _core.MAX_ROWS) for at, _ in schedule]
         weights = [_listed(_tables, each) for _, each in schedule]
@@ -84,6 +88,7 @@ class Mixture(BaseMixture):
         _core.Schedule.check_mixture((tuple(self._sizes.items()), *self._schedule))
         self._transform: Transform | None = None
         self._recoded: dict[str, Table] | None = None
+        self._hashes: dict[str, CodeHashes] | None = None
 
     def __repr__(self) -> str:
         return reprs.of_mixture(len(self), self._sizes)
@@ -124,10 +129,16 @@ class Mixture(BaseMixture):
             self._recoded = categories.shared(self._tables)
         return self._recoded
 
+    def _code_hashes(self) -> dict[str, CodeHashes]:
+        if self._hashes is None:
+            self._hashes = categories.code_hashes(self._tables, self._agreeing_tables())
+        return self._hashes
+
     def _description(self, block_rows: int) -> tuple[Any, ...]:
         sources = []
         for name, table in self._tables.items():
-            starts, window = table._source.chunking(block_rows) or ((), 0)
+            with named.errors(name):  # a map's function runs now, for its types
+                starts, window = table._source.chunking(block_rows) or ((), 0)
             sources.append((name, len(table), np.asarray(starts, np.int64).tobytes(), window))
         return tuple(sources), *self._schedule, self._length
 
@@ -136,7 +147,8 @@ class Mixture(BaseMixture):
         transform = compose(next(iter(tables.values()))._transform, self._transform)
         if earlier and earlier._source.windows == windows:
             return MixedRows(earlier._source, transform)
-        return MixedRows(MixedSource(loading.for_mixture(tables), windows), transform)
+        tables = {name: named.table(name, t) for name, t in loading.for_mixture(tables).items()}
+        return MixedRows(MixedSource(tables, windows), transform)
 
 
 def mix(
