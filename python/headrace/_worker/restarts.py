@@ -8,14 +8,16 @@ import contextlib
 import math
 import struct
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from headrace import _core
+from headrace._base.dataset_parts import names_used_by, parts_of
 from headrace._errors import ResumeError
 from headrace._order.item_digests import MIN_ITEMS, read_summaries
 
 _MEMO = struct.Struct("Q??72s")
 _RESTARTED = "the stream cannot be resumed: its worker was lost, and "
+_TAKES = {"get", "get_nowait", "recv", "recv_bytes"}  # the methods that take an item from a queue
 
 
 class _Memo(NamedTuple):
@@ -23,6 +25,17 @@ class _Memo(NamedTuple):
     has_changed: bool  # a pass has changed the dataset, so the next may have another order
     has_item: bool
     first_item: bytes
+
+
+def _is_shared_queue(kind: type) -> bool:
+    """Whether it is one of multiprocessing's queues or pipes, or a manager's proxy of a queue."""
+    is_shared = any(str(base.__module__).startswith("multiprocessing.") for base in kind.__mro__)
+    return is_shared and (hasattr(kind, "put") or hasattr(kind, "recv"))
+
+
+def _queue_read_by(dataset: Any) -> str | None:
+    found = next((path for path, part in parts_of(dataset) if _is_shared_queue(type(part))), None)
+    return found if found and _TAKES & names_used_by(dataset) else None
 
 
 class WorkerHistory:
@@ -57,7 +70,9 @@ class RestartChecks:
             history.has_changed = None
             self._write(self._read()._replace(has_changed=True))
 
-    def begin(self, digests: _core.Digests, *, is_fresh: bool, is_loaded: bool) -> None:
+    def begin(
+        self, dataset: Any, digests: _core.Digests, *, is_fresh: bool, is_loaded: bool
+    ) -> None:
         self._is_fresh, self._is_loaded, self._firsts = is_fresh, is_loaded, []
         if self._history.is_in_pass:  # the previous pass was abandoned
             self._note_change(math.inf)
@@ -70,6 +85,11 @@ class RestartChecks:
             self._must_begin_alike = memo.has_changed
         elif replaces and memo.has_changed:
             raise self._out_of_step()
+        elif replaces and memo.iterator == self._iterator and (queue := _queue_read_by(dataset)):
+            raise ResumeError(
+                f"{_RESTARTED}it may have taken an item from {queue}, so rows may be missing. "
+                "Items that come from a queue cannot be read again"
+            )
         else:
             self._write(memo._replace(iterator=self._iterator, has_item=False))
 

@@ -97,7 +97,9 @@ class StreamReader:
         self._older = self._newer = _Reached(position.point, position.pass_start)
         self._digests = _core.Digests(outline, point.sums)
         is_fresh = not (position.batches or position.point.items or point.is_over)
-        self.restarts.begin(self._digests, is_fresh=is_fresh, is_loaded=point.items > 0)
+        self.restarts.begin(
+            self.dataset, self._digests, is_fresh=is_fresh, is_loaded=point.items > 0
+        )
         skipped = position.point.items, position.batches
         return self._digests, point.pass_number, point.items, *skipped, point.is_over
 

@@ -1,5 +1,6 @@
 """A stream that is read again must give the items that it gave before, or the loader raises."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
@@ -243,6 +244,42 @@ def test_a_restart_that_misses_items_from_a_queue_is_an_error(tmp_path, forking)
     dataset = Stateless(lambda _: iter(queue.get, None), lambda row: (row == 2 and death()) or row)
     with hearing(), pytest.raises(hr.WorkerError, match="an item that the old one had taken"):
         list(hr.DataLoader(dataset, 4, num_workers=1))
+
+
+class Queued(IterableDataset):
+    def __init__(self, queue, death):
+        self.queue, self.death = queue, death
+
+    def __iter__(self):
+        while (row := self.queue.get()) is not None:
+            self.death()
+            yield row
+
+
+class Reporting(IterableDataset):
+    __init__ = Queued.__init__
+
+    def __iter__(self):
+        self.queue.put("started")
+        self.death()
+        yield from range(16)
+
+
+@pytest.mark.parametrize("kind", ["SimpleQueue", "JoinableQueue", "Manager"])
+def test_so_is_one_that_may_have_missed_the_first_item(tmp_path, forking, kind):
+    with contextlib.ExitStack() as stack:
+        queue = getattr(multiprocessing, kind)()
+        queue = stack.enter_context(queue).Queue() if kind == "Manager" else queue
+        for row in (*range(16), None):
+            queue.put(row)
+        with hearing(), pytest.raises(hr.WorkerError, match=r"taken an item from dataset\.queue"):
+            list(hr.DataLoader(Queued(queue, Death(tmp_path)), 4, num_workers=1))
+
+
+def test_a_queue_that_is_only_written_to_does_not_prevent_a_restart(tmp_path, forking):
+    dataset = Reporting(multiprocessing.SimpleQueue(), Death(tmp_path))
+    with hearing():
+        assert rows_of(hr.DataLoader(dataset, 4, num_workers=1)) == list(range(16))
 
 
 class Evolving(IterableDataset):
