@@ -11,7 +11,7 @@ from headrace._table.base import Access
 from headrace._table.chunk_cache import ChunkCache
 from headrace._table.derived import open_store
 from headrace._table.storage import Positions, Storage
-from headrace._table.temporary import row_store
+from headrace._table.temporary import row_store, row_types
 from headrace._table.temporary.below_maps import MappedRows
 from headrace._table.temporary.row_store import RowStore
 
@@ -81,6 +81,9 @@ class RowReader:
                 if self._store:
                     self._cache = ChunkCache(self._storage)
 
+    def _read_chunks(self, rows: Positions) -> pa.RecordBatch:
+        return self._storage.read_rows(rows, self._names)
+
     def chunks_for(
         self, rows: Positions, gatherer_of: Callable[[pa.Schema | None], _core.Gatherer]
     ) -> tuple[_core.Gatherer, tuple[Any, ...]]:
@@ -96,5 +99,8 @@ class RowReader:
         gatherer = gatherer_of(None)
         if not store and (self._access is Access.WINDOWS or self._cache.can_hold(numbers)):
             return gatherer, self._cache.chunks_for(numbers, gatherer.load)
-        batch = store.read_rows(rows) if store else self._storage.read_rows(rows, self._names)
+        read = store.read_rows if store else self._read_chunks
+        batch = row_types.read_or_widen(read, rows, self._storage.schema)
+        if batch.schema.types != self._storage.schema.types:
+            gatherer = gatherer_of(batch.schema)
         return gatherer, (_core.chunk_of_batch(gatherer, batch.__arrow_c_array__()[1]),)

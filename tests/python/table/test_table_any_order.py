@@ -97,6 +97,26 @@ def ids(batches):
     return [int(row) for batch in batches for row in batch["id"]]
 
 
+@each(
+    "arrange",
+    {
+        "map": lambda table: table,
+        "concat": lambda table: hr.concat([table[:900], table[900:]]),
+    },
+)
+@pytest.mark.parametrize("storage", [Lazy, Memory])
+def test_a_batch_may_have_more_categories_than_its_chunks_indices_can_hold(storage, arrange):
+    stored = stored_rows()
+    table = hr.Table(storage(stored), {}).map(lambda batch: {"same": batch["kind"]})
+    table, kinds = arrange(table.select(["id", "kind", "same"])), stored["kind"].to_pylist()
+    batches = list(hr.DataLoader(table, 500, sampler=data.RandomSampler(table)))
+    assert sorted(ids(batches)) == list(range(ROWS))
+    for name in ("kind", "same"):
+        names = table.categories(name)
+        found = [names[code] for batch in batches for code in batch[name].tolist()]
+        assert found == [kinds[row] for row in ids(batches)]
+
+
 def file_sizes():
     """Of this process's temporary files for tables, which must have no name."""
     sizes = []

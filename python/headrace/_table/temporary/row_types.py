@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from headrace._table.storage import Path
+from headrace._errors import DataError
+from headrace._table.storage import Path, Positions
 from headrace._table.values import arrays
 
 
@@ -30,7 +31,13 @@ def _with_categories(array: pa.DictionaryArray, kind: pa.DataType, known: pa.Arr
     if pa.types.is_decimal(known.type) or pa.types.is_floating(known.type):
         values = values.view(pa.binary(known.type.byte_width))  # pyarrow cannot hash all of these
     unique = values.dictionary_encode()
-    indices = unique.indices[len(known) :].take(array.indices).cast(kind.index_type)
+    try:
+        indices = unique.indices[len(known) :].take(array.indices).cast(kind.index_type)
+    except pa.ArrowInvalid:
+        raise DataError(
+            f"these rows have more distinct values than the type {kind} can hold; use map to cast "
+            "the column to a dictionary with wider indices"
+        ) from None
     dictionary = arrays.cast(unique.dictionary.view(known.type), kind.value_type)
     return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=kind.ordered)
 
@@ -62,3 +69,26 @@ def is_unfit_dictionary(kind: pa.DataType) -> bool:
     """Its values have no categories, so `restored` could not remove their repeats."""
     values = kind.value_type if pa.types.is_dictionary(kind) else pa.null()
     return bool(pa.types.is_nested(values) or isinstance(values, pa.BaseExtensionType))
+
+
+def _is_narrow_dictionary(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32)
+
+
+def read_or_widen(
+    read: Callable[[Positions], pa.RecordBatch], rows: Positions, schema: pa.Schema
+) -> pa.RecordBatch:
+    """The rows in that schema if they fit it, and otherwise in its `widened` types.
+
+    Each chunk has its own dictionary, so the values of several may be too many for narrow indices.
+    """
+    try:
+        return read(rows)
+    except DataError as error:
+        is_narrow = any(arrays.contains_type(kind, _is_narrow_dictionary) for kind in schema.types)
+        if not (is_narrow and len(rows) > 1 and isinstance(error.__context__, pa.ArrowInvalid)):
+            raise
+    wide = pa.schema(field.with_type(widened(field.type)) for field in schema)
+    halves = (read_or_widen(read, half, schema) for half in np.array_split(rows, 2))
+    columns = (list(map(arrays.cast, half.columns, wide.types)) for half in halves)
+    return arrays.join([pa.record_batch(each, schema=wide) for each in columns])
