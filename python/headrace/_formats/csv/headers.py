@@ -26,6 +26,7 @@ _SAMPLE_BYTES = 64 << 10
 _SAMPLE_ROWS = 32
 _SNIFFED_BYTES = 16 << 10  # DuckDB takes 32 KiB for each column that it finds
 _DELIMITERS = ",;|\t"  # those that DuckDB looks for
+_RARE_DELIMITERS = "\x01^~: "  # the first is Hive's
 _NO_DELIMITER = "\x1f"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a ZIP archive; save it as CSV, or unpack it",
@@ -155,6 +156,21 @@ def _check_one_column(text: bytes, first: _Row, dialect: Dialect) -> None:
             )
 
 
+def _check_rare_delimiters(rows: Sequence[_Row]) -> None:
+    """For what seems to be one column. Text has spaces and colons, so those also need numbers."""
+    for delimiter in _RARE_DELIMITERS if len(rows) > 1 else "":
+        lines = [row.cells[0].split(delimiter.strip(" ") or None) for row in rows]
+        if len(lines[0]) == 1 or any(len(line) != len(lines[0]) for line in lines):
+            continue
+        has_values = any(all(map(is_value, cells)) for cells in zip(*lines[1:], strict=True))
+        if has_values or delimiter not in ": ":
+            raise BadTextError(
+                rows[0].line.start(),
+                f"every line has {len(lines[0])} cells with the delimiter {delimiter!r}. Pass that "
+                'as delimiter=, or delimiter="" if the file has one column',
+            )
+
+
 def _check_delimiter(rows: Sequence[_Row], dialect: Dialect) -> None:
     """Commas are common in names and numbers, so they may fit a file that has another delimiter."""
     for delimiter in ";\t" if dialect.delimiter == "," else "":
@@ -183,7 +199,8 @@ def _check_header(rows: Sequence[_Row]) -> None:
     if len(rows) < 4:
         return
     is_set_apart = rows[0].line.end() < rows[1].line.start()
-    if _names_over_values(rows[1], rows[2:]) >= (1 if is_set_apart else 2):
+    is_one_column = all(len(row.cells) == 1 for row in rows)
+    if _names_over_values(rows[1], rows[2:]) >= (1 if is_set_apart or is_one_column else 2):
         raise BadTextError(
             rows[1].line.start(),
             "the row has words where those below have numbers, like a second header. Pass "
@@ -204,7 +221,9 @@ def _header(text: bytes, delimiter: str | None, options: Options) -> Header:
     first = rows[0]
     if delimiter is None and dialect.count_cells(first.line[1]) == 1:
         _check_one_column(text, first, dialect)
-        return _header(text, _NO_DELIMITER, options)
+        header = _header(text, _NO_DELIMITER, options)
+        _check_rare_delimiters(rows)
+        return header
     if delimiter is None:
         _check_delimiter(rows, dialect)
     if options.header is None:
