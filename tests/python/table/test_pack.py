@@ -412,3 +412,10 @@ def test_flattening_joins_every_list_of_numbers_and_leaves_other_columns():
         (batch,) = loader
         assert torch.equal(batch["mask"], batch["input_ids"] % 2 == 0)
         assert batch["n"].tolist() == [7, 8, 9]
+
+
+def test_a_column_of_only_empty_lists_adds_nothing():
+    empty = hr.from_arrow(pa.table({"input_ids": [[], None, []], "labels": [[], [], []]}))
+    assert len(empty.pack(4)) == len(empty.pack(4, split=False)) == 0
+    both = hr.concat([empty.pack(4), hr.from_arrow({"input_ids": [[1, 2]]}).pack(4)])
+    assert [row["input_ids"].tolist() for row in both] == [[1, 2, 0, 0]]

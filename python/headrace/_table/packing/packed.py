@@ -1,5 +1,6 @@
 """The storage that `pack` makes. C plans and writes its rows; see include/headrace/tokens.h."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from headrace._table.map.stored_copy import StoredCopy
 from headrace._table.packing import shift_mark
 from headrace._table.packing.computed_storage import ComputedStorage
 from headrace._table.packing.token_files import COLUMN, TokenFiles, scanned_by
-from headrace._table.storage import Storage
+from headrace._table.storage import Resident, Storage
 from headrace._table.values import arrays
 
 MAX_LENGTH = 1 << 24
@@ -50,6 +51,11 @@ def checked(
     )
 
 
+def _is_untyped(kind: pa.DataType) -> bool:
+    """Arrow gives this type to a column of only empty lists."""
+    return arrays.is_list(kind) and arrays.element_type(kind) == pa.null()
+
+
 def other_columns(schema: pa.Schema, column: str) -> dict[str, pa.DataType]:
     """The columns that are packed like the tokens, and the types of their elements.
 
@@ -63,7 +69,9 @@ def other_columns(schema: pa.Schema, column: str) -> dict[str, pa.DataType]:
     found = {name: kind for name, kind in elements.items() if kind is not None}
     has_labels = "labels" in schema.names and arrays.is_list(schema.field("labels").type)
     for name in [column, "labels"] if has_labels else [column]:
-        if not pa.types.is_integer(found.get(name, pa.null())):
+        if _is_untyped(schema.field(name).type):
+            found[name] = pa.int64()
+        elif not pa.types.is_integer(found.get(name, pa.null())):
             kind = schema.field(name).type
             raise DataError(f"pack needs lists of integers, but column {name!r} holds {kind}")
     left_out = {column, COLUMN, _POSITIONS, _MASK}
@@ -99,9 +107,22 @@ def _without_evidence(chunk: pa.RecordBatch) -> pa.RecordBatch:
     return chunk.drop_columns(names)
 
 
+def _for_copy(chunk: pa.RecordBatch) -> pa.RecordBatch:
+    columns = arrays.columns_of(_without_evidence(chunk))
+    typed = pa.large_list(pa.int64())
+    return pa.record_batch(
+        {name: c.cast(typed) if _is_untyped(c.type) else c for name, c in columns.items()}
+    )
+
+
+def _in_place(storage: Storage, names: Sequence[str]) -> Resident | None:
+    is_untyped = any(map(_is_untyped, storage.schema_of(names).types))
+    return None if is_untyped else storage.resident(names)
+
+
 def is_at_hand(storage: Storage, column: str) -> bool:
     """Whether it can be packed without a copy. If not, packing waits for the table's first use."""
-    return storage.resident([column, *other_columns(storage.schema, column)]) is not None
+    return _in_place(storage, [column, *other_columns(storage.schema, column)]) is not None
 
 
 def files_in_order(step: Step | None, options: Options) -> TokenFiles | None:
@@ -156,8 +177,8 @@ class Packed(ComputedStorage):
         if isinstance(documents, TokenFiles):
             return documents.opened, None
         names, evidence = [self._options.column, *self._others], _evidence_in(documents.schema)
-        if (resident := documents.resident(names)) is None:
-            copy = self._copy.table(Selected(documents, names + evidence), _without_evidence)
+        if (resident := _in_place(documents, names)) is None:
+            copy = self._copy.table(Selected(documents, names + evidence), _for_copy)
             return copy.__arrow_c_stream__(), None
         for chunk in documents.chunks(evidence) if evidence else ():
             _without_evidence(chunk)
