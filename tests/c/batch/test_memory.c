@@ -1,6 +1,9 @@
 /* Slabs are reused, bounded, and never written while anyone can see them. */
 #include "support.h"
 
+#include "os/idle_memory.h"
+
+#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -83,12 +86,75 @@ static void batches_of_many_megabytes_arrive(void **state) {
     hr_loader_release(loader);
 }
 
+static void forget_bytes(hr_idle *idle) {
+    idle->bytes = 0;
+}
+
+static void put_idle(hr_idle *objects, int count, size_t bytes, bool has_descriptor) {
+    for (hr_idle *idle = objects; idle < objects + count; idle++) {
+        *idle = (hr_idle){objects, bytes, has_descriptor, forget_bytes, NULL};
+        hr_idle_put(idle);
+    }
+    hr_idle_enforce_budget();
+}
+
+static int count_kept(const hr_idle *objects, int count) {
+    int kept = 0;
+    for (int i = 0; i < count; i++) kept += objects[i].bytes > 0;
+    return kept;
+}
+
+static void the_budget_frees_the_oldest_bytes_and_the_smallest_descriptors(void **state) {
+    (void)state;
+    hr_idle first[12];
+    hr_idle second[12];
+    put_idle(first, 8, 10 << 20, false);
+    assert_int_equal(count_kept(first, 8), 8);
+    put_idle(second, 8, 10 << 20, false);
+    assert_int_equal(count_kept(first + 4, 4), 4);
+    assert_int_equal(count_kept(first, 4), 0);
+    assert_ptr_equal(hr_idle_take(forget_bytes, NULL, NULL), &second[7]);
+    pid_t child = fork();
+    if (child == 0) _exit(hr_idle_take(forget_bytes, NULL, NULL) != NULL);
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+    setenv("LOCAL_WORLD_SIZE", "1000000", 1);
+    hr_idle_enforce_budget();
+    unsetenv("LOCAL_WORLD_SIZE");
+    assert_null(hr_idle_take(forget_bytes, NULL, NULL));
+
+    put_idle(first, 12, 2000, true);
+    put_idle(second, 12, 1000, true);
+    hr_idle_free(second);
+    assert_int_equal(count_kept(first, 12), 12);
+    assert_int_equal(count_kept(second, 12), 0);
+    hr_idle_free(first);
+}
+
+static void finished_loaders_hold_few_descriptors(void **state) {
+    (void)state;
+    hr_loader *loaders[12];
+    int before = count_descriptors();
+    for (int i = 0; i < 12; i++) {
+        loaders[i] = new_loader(&wide, (hr_loader_options){.batch_size = 50, .workers = 2});
+        expect_epoch_in_sequence(&wide, loaders[i]);
+    }
+    assert_in_range(count_descriptors(), before, before + 16);
+    for (int i = 0; i < 12; i++) {
+        expect_epoch_in_sequence(&wide, loaders[i]);
+        hr_loader_release(loaders[i]);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(slabs_are_reused_across_batches_and_epochs),
         TEST(held_batches_stay_whole_and_cost_no_descriptor),
         TEST(a_forked_childs_batch_is_not_overwritten),
         TEST(batches_of_many_megabytes_arrive),
+        TEST(the_budget_frees_the_oldest_bytes_and_the_smallest_descriptors),
+        TEST(finished_loaders_hold_few_descriptors),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -221,6 +221,7 @@ static void a_call_on_the_order_that_fails_changes_nothing(void **state) {
     sweep_script((hr_loader_options){.weights = weights, .lengths = lengths, .max_tokens = 16});
     sweep_script((hr_loader_options){.lengths = lengths, .max_tokens = 30, .batches_per_epoch = 9});
     sweep_script((hr_loader_options){.flags = HR_ROLLOVER, .batch_size = 5, .lengths = lengths});
+    sweep_script((hr_loader_options){.lengths = lengths, .max_tokens = 30, .bucket_rows = 7});
     sweep_script(
         (hr_loader_options){.flags = HR_ROLLOVER, .batch_size = 5, .batches_per_epoch = 3});
 }

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "os/cgroup.h"
+#include "os/share.h"
 #include "os/signal_probe.h"
 #include "os/usage.h"
 
@@ -135,7 +136,7 @@ static void so_may_a_signal_that_is_expected(void **state) {
     expect(block_until_an_alarm, block, HR_THREAD_BLOCKED, false);
 }
 
-/* CPU quotas, in folders that imitate /proc and the cgroup file systems. */
+/* Limits, in folders that imitate /proc and the cgroup file systems. */
 
 #define CGROUP "proc/self/cgroup"
 #define MOUNTS "proc/self/mountinfo"
@@ -338,6 +339,77 @@ static void usable_cpus_follow_the_affinity_mask_and_the_quota(void **state) {
     assert_int_equal(cpus, 1);
 }
 
+static void the_smallest_memory_limit_counts_in_both_versions(void **state) {
+    (void)state;
+    assert_int_equal(hr_cgroup_memory_limit(root), INT64_MAX);
+    put(CGROUP, "4:memory:/slurm/job\n3:cpu:/small\n0::/pod/job\n");
+    put(MOUNTS, V1_MOUNT("/", "/mem", "memory") V2_MOUNT("/", "/cg"));
+    put("mem/small/memory.limit_in_bytes", "1\n");
+    put("cg/pod/job/memory.max", "max\n");
+    assert_int_equal(hr_cgroup_memory_limit(root), INT64_MAX);
+    put("mem/slurm/job/memory.limit_in_bytes", "9223372036854771712\n");
+    put("mem/slurm/memory.limit_in_bytes", "9000000000\n");
+    assert_int_equal(hr_cgroup_memory_limit(root), 9000000000);
+    put("cg/pod/memory.max", "8000000000\n");
+    assert_int_equal(hr_cgroup_memory_limit(root), 8000000000);
+    put("cg/pod/job/memory.high", "7000000000\n");
+    assert_int_equal(hr_cgroup_memory_limit(root), 7000000000);
+}
+
+static void the_ranks_divide_the_containers_limits(void **state) {
+    (void)state;
+    clearenv();
+    put(CGROUP, "0::/\n");
+    put(MOUNTS, V2_MOUNT("/", "/cg"));
+    put("cg/memory.max", "1073741824\n");
+    put("cg/cpu.max", "200000 100000\n");
+    assert_int_equal(hr_os_memory_budget(root, 128), 16);
+    setenv("LOCAL_WORLD_SIZE", "2", 1);
+    assert_int_equal(hr_os_memory_share(root), 1 << 29);
+    assert_int_equal(hr_os_cpu_share(root), 1);
+    setenv("LOCAL_WORLD_SIZE", "8", 1);
+    assert_int_equal(hr_os_memory_budget(root, 128), 8);
+    clearenv();
+}
+
+static void cpus_are_divided_only_once(void **state) {
+    (void)state;
+    assert_int_equal(hr_divide_cpus(128, 128, INT_MAX, 8), 16);
+    assert_int_equal(hr_divide_cpus(16, 128, INT_MAX, 8), 16); /* each has its own cores */
+    assert_int_equal(hr_divide_cpus(64, 128, INT_MAX, 8), 16); /* four share each socket */
+    assert_int_equal(hr_divide_cpus(16, 128, 32, 8), 4);
+    assert_int_equal(hr_divide_cpus(16, 1, INT_MAX, 1), 16);
+    assert_int_equal(hr_divide_cpus(2, 2, INT_MAX, 8), 1);
+}
+
+static void each_launcher_gives_the_number_of_ranks(void **state) {
+    (void)state;
+    static const struct {
+        int ranks;
+        const char *variables[4];
+    } cases[] = {
+        {1, {0}},
+        {4, {"LOCAL_WORLD_SIZE=4", "WORLD_SIZE=16", "LOCAL_RANK=0"}},
+        {1, {"LOCAL_WORLD_SIZE=1", "WORLD_SIZE=16", "LOCAL_RANK=0"}},
+        {1, {"LOCAL_WORLD_SIZE=-4", "OMPI_COMM_WORLD_LOCAL_SIZE=4x", "MPI_LOCALNRANKS="}},
+        {6, {"OMPI_COMM_WORLD_LOCAL_SIZE=6"}},
+        {6, {"MPI_LOCALNRANKS=6"}},
+        {4, {"SLURM_STEP_TASKS_PER_NODE=4(x2),3", "SLURM_NODEID=1"}},
+        {3, {"SLURM_STEP_TASKS_PER_NODE=4(x2),3", "SLURM_NODEID=2"}},
+        {1, {"SLURM_STEP_TASKS_PER_NODE=4(x", "SLURM_NODEID=9"}},
+        {8, {"SLURM_STEP_TASKS_PER_NODE=1(x4)", "LOCAL_WORLD_SIZE=8"}},
+        {1, {"SLURM_TASKS_PER_NODE=8", "SLURM_NODEID=0"}},
+        {8, {"WORLD_SIZE=8", "LOCAL_RANK=1", "MASTER_ADDR=127.0.0.1"}},
+        {2, {"WORLD_SIZE=8", "LOCAL_RANK=1", "MASTER_ADDR=node", "CUDA_VISIBLE_DEVICES=0,1"}},
+        {1, {"WORLD_SIZE=8"}},
+    };
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        for (int j = 0; j < 4 && cases[i].variables[j]; j++) putenv((char *)cases[i].variables[j]);
+        assert_int_equal(hr_os_local_ranks(), cases[i].ranks);
+        clearenv();
+    }
+}
+
 int main(void) {
 #ifdef __SANITIZE_THREAD__
     return 77; /* it delays signal handlers, and has a thread of its own that keeps waking */
@@ -353,6 +425,10 @@ int main(void) {
         CGROUP_TEST(a_mount_may_show_only_part_of_the_hierarchy),
         CGROUP_TEST(a_namespace_may_hide_part_of_the_path),
         CGROUP_TEST(damaged_and_oversized_files_are_harmless),
+        CGROUP_TEST(the_smallest_memory_limit_counts_in_both_versions),
+        CGROUP_TEST(the_ranks_divide_the_containers_limits),
+        TEST(cpus_are_divided_only_once),
+        TEST(each_launcher_gives_the_number_of_ranks),
         TEST(usable_cpus_follow_the_affinity_mask_and_the_quota),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -10,6 +10,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 import torch
@@ -100,6 +101,61 @@ def test_memory_that_kept_batches_took_is_given_back_with_them(slabs):
     del kept
     assert sum(1 for _ in loader) == 30
     assert slabs.size() <= (4 + 1 + 2) * BATCH_BYTES
+
+
+def large(count, rows=1 << 20, **options):
+    return hr.Loader([np.ones(rows, np.uint8)] * count * 4, 4, num_workers=2, **options)
+
+
+@pytest.mark.parametrize("steps", [None, 2])
+@pytest.mark.parametrize("persistent_workers", [False, True])
+def test_idle_loaders_share_one_budget(persistent_workers, steps, slabs):
+    loaders = [large(8, persistent_workers=persistent_workers) for _ in range(6)]
+    for loader in loaders:
+        assert all(batch.min() == 1 for batch in itertools.islice(loader, steps))
+
+    def is_within_budget():
+        assert len(list(hr.Loader(range(1), num_workers=0))) == 1  # collects late batches
+        return slabs.size() <= 65 << 20
+
+    wait_until(is_within_budget)
+
+
+@pytest.mark.parametrize("validation_rows", [1 << 22, 1 << 18])
+def test_training_and_validation_both_reuse_their_memory(validation_rows, slabs):
+    loaders, ever = [large(6, 1 << 22), large(6, validation_rows)], []
+    for loader in loaders * 3:
+        assert sum(1 for _ in loader) == 6
+        ever.append(slabs.sizes())
+    later = ever[2] | ever[3] | ever[4] | ever[5]
+    assert sum(later.values()) <= 1.25 * sum(ever[1].values()) + 2 * (17 << 20)
+
+
+def test_the_budget_never_takes_a_batch_that_is_held():
+    loaders = [
+        hr.Loader([np.full(1 << 21, number, np.uint8)] * 24, 4, num_workers=2, threads=number > 2)
+        for number in range(6)
+    ]
+    held = [collections.deque(loader, maxlen=2) for loader in loaders]
+    for number, batches in enumerate(held):
+        assert all(batch.min() == batch.max() == number for batch in batches)
+
+
+@pytest.mark.parametrize("huge", [2, 39])
+def test_memory_that_one_huge_batch_took_is_given_back(huge, slabs):
+    samples = [np.ones(40 << 20 if number == huge else 1 << 16, np.uint8) for number in range(40)]
+    loader = hr.Loader(samples, 1, num_workers=2, persistent_workers=True)
+    for number, size in enumerate(batch.size for batch in loader):
+        assert size == samples[number].size
+        assert not (number == 30 and huge < 30 and slabs.size() > 2 << 20)
+    assert 0 < slabs.size() <= 2 << 20
+
+
+def test_the_default_workers_are_divided_among_the_ranks(monkeypatch):
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "4096")
+    loader = hr.Loader(range(10))
+    assert len(list(loader)) == 10
+    assert len(loader.stats().workers) == 1
 
 
 def test_kept_labels_hold_no_shared_memory(slabs):
