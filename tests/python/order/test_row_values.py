@@ -134,7 +134,7 @@ def test_a_handler_may_save_or_interrupt_during_a_sort(max_tokens, is_chunked, t
     loader, untouched = (
         hr.Loader(table, 20_000, shuffle=True, seed=1, num_workers=0, bucket=bucket) for _ in "ab"
     )
-    states, start = [], untouched.state_dict()
+    states = []
 
     def interrupt(*_):
         if len(states) < 3:
@@ -145,7 +145,7 @@ def test_a_handler_may_save_or_interrupt_during_a_sort(max_tokens, is_chunked, t
     # A sort that heard no signal would run the handler only once, at its end.
     with pytest.raises(KeyboardInterrupt), signals(interrupt):
         next(iter(loader))
-    assert {(state["epoch"], state["batches"]) for state in states} == {(start["epoch"], 0)}
+    assert not any(state.get("epoch") or state.get("batches") for state in states)
     loader.load_state_dict(states[-1])
     assert np.array_equal(next(iter(loader))["id"], next(iter(untouched))["id"])
 
