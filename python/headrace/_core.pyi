@@ -203,6 +203,8 @@ class SharedResources:
     def free_memory(self) -> None: ...
     def pause(self) -> None:
         """Stop the training loop's clock, from its last batch until it asks for another."""
+    def add_copy(self, unpacking: int, copying: int, /) -> None:
+        """Count the nanoseconds for which the loop has just waited for the copying thread."""
     def stats(self) -> dict[str, Any]:
         """The fields of a Stats but `skipped`, with tuples for workers and samples."""
 
@@ -317,9 +319,11 @@ class TarScan:
 class MappedFile:
     """A read-only buffer. See os/mapped_file.h."""
 
-    def __new__(cls, path: bytes, /) -> MappedFile: ...
+    def __new__(cls, path: bytes, may_be_touched: bool = False, /) -> MappedFile: ...
     @staticmethod
     def any_contains(address: int, /) -> bool: ...
+    @staticmethod
+    def note_read(address: int, /) -> None: ...
 
 def read_json_chunk(text: bytes, schema: object, /) -> tuple[object, object]:
     """Takes the capsule of an Arrow schema, and gives those of the array."""
