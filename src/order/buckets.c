@@ -146,6 +146,7 @@ hr_status hr_buckets_find(const hr_buckets *self, int64_t batch, hr_sorted_bucke
         return sort_bucket(self, out->first / self->options.bucket_rows, sorted, err);
     }
     HR_TRY(sort_bucket(self, bucket_of(self, batch, &within), sorted, err));
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): no bucket is empty
     *out = ((const hr_slice *)sorted->batches.data)[within];
     return HR_OK;
 }

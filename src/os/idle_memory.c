@@ -128,9 +128,8 @@ void hr_idle_enforce_budget(void) {
     lock();
     amount budget = find_budget(most_bytes);
     for (amount total = total_of(newest, NULL);;) {
-        hr_idle **link = total.bytes > budget.bytes               ? oldest_with_bytes()
-                         : total.descriptors > budget.descriptors ? smallest_with_descriptor()
-                                                                  : NULL;
+        hr_idle **link = total.bytes > budget.bytes ? oldest_with_bytes() : NULL;
+        if (!link && total.descriptors > budget.descriptors) link = smallest_with_descriptor();
         if (!link) break;
         total.bytes -= (*link)->bytes;
         total.descriptors -= (*link)->has_descriptor;

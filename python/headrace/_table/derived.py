@@ -112,10 +112,10 @@ def _chunks_for(base: Storage, positions: KeptPositions) -> Layout:
 
 
 def _composed(inner: KeptPositions, outer: KeptPositions) -> KeptPositions:
-    composed: Any = np.empty(len(outer), inner.dtype)
+    composed = np.empty(len(outer), inner.dtype)
     for span in spans(len(outer)):
         composed[span] = inner[outer[span]]
-    return composed  # type: ignore[no-any-return]
+    return composed
 
 
 class Taken(Derived):

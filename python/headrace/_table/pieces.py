@@ -2,6 +2,7 @@
 heard. A chunk in memory may have all rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,10 +12,10 @@ from headrace._order.row_values import spans
 from headrace._table.guarded import is_guarded
 from headrace._table.storage import Memory, Resident, Storage
 
-KeptPositions = NDArray[np.int32] | NDArray[np.int64]
+KeptPositions = NDArray[np.signedinteger[Any]]  # of `position_type`
 
 
-def position_type(rows: int) -> type[np.int32] | type[np.int64]:
+def position_type(rows: int) -> type[np.signedinteger[Any]]:
     """For keeping positions in a table of this many rows. It also holds `rows` itself."""
     return np.int32 if rows < 2**31 else np.int64
 
