@@ -331,3 +331,46 @@ PyObject *copy_array(module_state *state, array *description) {
     if (copy && size) memcpy((char *)description->memory.data, elements, size);
     return copy;
 }
+
+bool is_plain_array(const module_state *state, PyObject *object) {
+    if (PyArray_CheckExact(object)) return PyArray_NDIM((PyArrayObject *)object) <= HR_MAX_DIMS;
+    return (PyObject *)Py_TYPE(object) == state->tensor_type;
+}
+
+static PyObject *split_ndarray(PyArrayObject *whole, const int64_t *offsets, Py_ssize_t count) {
+    npy_intp shape[HR_MAX_DIMS];
+    int ndim = PyArray_NDIM(whole);
+    memcpy(shape, PyArray_DIMS(whole), (size_t)ndim * sizeof *shape);
+    PyObject *parts = PyList_New(count);
+    for (Py_ssize_t i = 0; parts && i < count; i++) {
+        shape[0] = offsets[i + 1] - offsets[i];
+        PyObject *part = PyArray_NewFromDescr(
+            &PyArray_Type, (PyArray_Descr *)Py_NewRef((PyObject *)PyArray_DESCR(whole)), ndim,
+            shape, PyArray_STRIDES(whole),
+            PyArray_BYTES(whole) + offsets[i] * PyArray_STRIDE(whole, 0),
+            PyArray_FLAGS(whole) & NPY_ARRAY_WRITEABLE, NULL);
+        if (!part || PyList_SetItem(parts, i, part) < 0 ||
+            PyArray_SetBaseObject((PyArrayObject *)part, Py_NewRef((PyObject *)whole)) < 0)
+            Py_CLEAR(parts);
+    }
+    return parts;
+}
+
+/* The "unsafe" parts share the storage, but autograd takes each for a tensor of its own. That is
+ * right, because they do not overlap and nobody else has the whole. */
+static PyObject *split_tensor(PyObject *whole, const int64_t *offsets, Py_ssize_t count) {
+    PyObject *sizes = PyList_New(count);
+    for (Py_ssize_t i = 0; sizes && i < count; i++) {
+        PyObject *size = PyLong_FromLongLong(offsets[i + 1] - offsets[i]);
+        if (!size || PyList_SetItem(sizes, i, size) < 0) Py_CLEAR(sizes);
+    }
+    PyObject *parts = PyObject_CallMethod(whole, "unsafe_split_with_sizes", "(N)", sizes);
+    PyObject *list = parts ? PySequence_List(parts) : NULL;
+    Py_XDECREF(parts);
+    return list;
+}
+
+PyObject *split_array(PyObject *whole, const int64_t *offsets, Py_ssize_t count) {
+    if (PyArray_CheckExact(whole)) return split_ndarray((PyArrayObject *)whole, offsets, count);
+    return split_tensor(whole, offsets, count);
+}

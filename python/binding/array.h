@@ -61,6 +61,13 @@ static inline bool is_better_copied(const array *description) {
 /* A new array or tensor with a copy of a dense one's elements. */
 PyObject *copy_array(module_state *state, array *description);
 
+/* True for exactly an ndarray or a Tensor that split_array accepts. */
+bool is_plain_array(const module_state *state, PyObject *object);
+
+/* A list of views that divide such an array along its first dimension.
+ * offsets: count + 1, which rise from 0 to its length. */
+PyObject *split_array(PyObject *whole, const int64_t *offsets, Py_ssize_t count);
+
 static inline dl_type dl_type_of(hr_type type) {
     uint8_t code = hr_types[type].kind == 'i' ? DL_INT : DL_UINT;
     if (hr_types[type].kind == 'f') code = type == HR_BFLOAT16 ? DL_BFLOAT : DL_FLOAT;

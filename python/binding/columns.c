@@ -102,7 +102,20 @@ static PyObject *make_list(const converter *self, size_t node, PyObject *element
     return slice(elements, offsets[i], offsets[i + 1]);
 }
 
+/* Slicing an array row by row would cost several times as much. elements: taken. */
+static PyObject *split_rows(const converter *self, size_t node, PyObject *elements) {
+    int64_t length = self->nodes[node].length;
+    PyObject *lists = split_array(elements, buffer_of(self, node, 1), length);
+    Py_DECREF(elements);
+    for (int64_t i = 0; lists && self->nodes[node].null_count && i < length; i++)
+        if (is_null(self, node, i)) PyList_SetItem(lists, i, Py_NewRef(Py_None));
+    return lists;
+}
+
 PyObject *make_lists(const converter *self, size_t node, PyObject *elements) {
+    bool has_offsets = self->schema_nodes[node].n_buffers > 1 && self->nodes[node].length;
+    if (elements && has_offsets && is_plain_array(self->gatherer->state, elements))
+        return split_rows(self, node, elements);
     PyObject *lists = elements ? PyList_New(self->nodes[node].length) : NULL;
     for (int64_t i = 0; lists && i < self->nodes[node].length; i++) {
         PyObject *list = make_list(self, node, elements, i);

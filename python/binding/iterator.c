@@ -211,6 +211,30 @@ static PyObject *iterator_is_complete(PyObject *self, PyObject *Py_UNUSED(nothin
     return PyBool_FromLong(hr_iter_is_complete(((iterator *)self)->iter));
 }
 
+static int find_preload(PyObject *preloading, hr_pool *pool, hr_iter_options *options) {
+    PyObject *described = PyObject_GetAttrString(preloading, "options");
+    int keeps_all_chunks;
+    int makes_batches;
+    hr_preload_options *preload = &options->preload;
+    bool is_read =
+        described && PyArg_ParseTuple(described, "Kdpp", &preload->key, &preload->row_bytes,
+                                      &keeps_all_chunks, &makes_batches);
+    Py_XDECREF(described);
+    if (!is_read) return -1;
+    preload->keeps_all_chunks = keeps_all_chunks;
+    preload->makes_batches = makes_batches;
+    hr_preload *previous = hr_preload_take(hr_pool_resources(pool), preload->key);
+    PyObject *has_changed = previous && previous->idle.bytes
+                                ? PyObject_CallMethod(preloading, "has_changed", NULL)
+                                : Py_NewRef(Py_False);
+    if (has_changed == Py_False)
+        options->previous = previous;
+    else
+        hr_preload_release(previous);
+    Py_XDECREF(has_changed);
+    return has_changed ? 0 : -1;
+}
+
 static int start(iterator *self, hr_iter_options options) {
     double seconds = PyFloat_AsDouble(self->timeout);
     if (PyErr_Occurred()) return -1;
@@ -226,7 +250,11 @@ static int start(iterator *self, hr_iter_options options) {
         options.lazy_source = table->source;
     options.listener = (hr_listener){on_event, check, self, identify};
     options.timeout_is_for_any = true;
-    self->iter = begin_plan(self->state, self->plan, pool, &options);
+    PyObject *preloading = PyObject_GetAttrString(config, "preloading");
+    if (preloading && (preloading == Py_None || find_preload(preloading, pool, &options) == 0))
+        self->iter = begin_plan(self->state, self->plan, pool, &options);
+    hr_preload_release(options.previous);
+    Py_XDECREF(preloading);
     return self->iter ? 0 : -1;
 }
 

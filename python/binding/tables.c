@@ -128,20 +128,58 @@ static void keep_exception(fetcher *self, hr_load_failure *failure) {
     if (failed) failure->exception = (hr_owned_ptr){failed, drop_object};
 }
 
+/* Whether the reader's exception may concern only some chunks of a load; see ChunkReader. */
+static bool concerns_some_chunks(void) {
+    PyObject *exception = take_exception();
+    bool is_marked = exception && PyObject_HasAttrString(exception, "_concerns_some_chunks");
+    restore_exception(exception);
+    return is_marked;
+}
+
+static bool has_outcome(const hr_chunk *chunk) {
+    return chunk->array.release || chunk->failure;
+}
+
+/* So that only the batches that need a bad chunk fail. It goes on where it was interrupted. */
+static hr_status load_one_by_one(fetcher *self, const hr_task *task, hr_error *err) {
+    const hr_chunk_set *all = task->owned.object;
+    hr_chunk_set *one = hr_chunk_set_new(1);
+    if (!one) return hr_fail_memory(err, "a load");
+    hr_task part = *task;
+    part.owned = (hr_owned_ptr){.object = one};
+    one->count = 1;
+    hr_status status = HR_OK;
+    for (size_t i = 0; status == HR_OK && i < all->count; i++) {
+        one->chunks[0] = all->chunks[i];
+        if (!has_outcome(all->chunks[i])) status = load_from_table(self, &part, err);
+    }
+    free(one);
+    return status;
+}
+
 hr_status load_from_table(void *state, const hr_task *task, hr_error *err) {
     fetcher *self = state;
+    hr_chunk_set *chunk_set = task->owned.object;
+    if (has_outcome(chunk_set->chunks[0])) return load_one_by_one(self, task, err);
     hr_status status = gatherer_of(self)->source->ops->load(self->gathering, task, err);
-    hr_load_failure *failure = hr_chunk_set_failure(task->owned.object);
+    hr_load_failure *failure = hr_chunk_set_failure(chunk_set);
     if (status == HR_INTERRUPTED || (status == HR_OK && !failure)) return status;
     PyGILState_STATE gil = PyGILState_Ensure();
     self->is_busy = true;
-    if (failure) keep_exception(self, failure);
+    bool must_split = chunk_set->count > 1 && concerns_some_chunks();
+    if (must_split)
+        PyErr_Clear();
+    else if (failure)
+        keep_exception(self, failure);
     if (PyErr_Occurred()) status = fail_from_exception(self->worker.kind, err);
     /* The consumer will repeat an interrupted load, with the same chunks. */
-    if (status == HR_INTERRUPTED) hr_chunk_set_clear_failure(task->owned.object);
+    if (must_split || status == HR_INTERRUPTED) {
+        for (size_t i = 0; i < chunk_set->count; i++) chunk_set->chunks[i]->is_done = false;
+        hr_chunk_set_clear_failure(chunk_set);
+    }
     self->is_busy = false;
     PyGILState_Release(gil);
-    return status;
+    return must_split ? load_one_by_one(self, task, err) : status;
 }
 
 bool is_reading_table(const fetcher *self) {

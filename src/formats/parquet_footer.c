@@ -139,20 +139,37 @@ static void append(cursor *in, hr_bytes *numbers, int64_t number) {
     if (hr_bytes_append(numbers, &number, sizeof number, NULL) != HR_OK) fail(in, HR_NO_MEMORY);
 }
 
-static void index_column(cursor *in, hr_parquet_index *index) {
-    int64_t values[METADATA_DICTIONARY_PAGE + 1] = {0};
+/* A ColumnChunk: where its pages are in the file, and where the footer says that. */
+typedef struct column {
+    int64_t start;
+    int64_t size;
+    int64_t values[METADATA_DICTIONARY_PAGE + 1]; /* by field; 0 if it is absent */
+    size_t value_at[METADATA_DICTIONARY_PAGE + 1];
+} column;
+
+static column read_column(cursor *in) {
+    column found = {0};
     for (field outer = {0}; find_field(in, &outer, (field){COLUMN_METADATA, STRUCT});) {
         for (field each = {0}; next_field(in, &each);) {
-            if (each.type == I64 && each.id <= METADATA_DICTIONARY_PAGE)
-                values[each.id] = read_integer(in);
-            else
+            if (each.type == I64 && each.id <= METADATA_DICTIONARY_PAGE) {
+                found.value_at[each.id] = in->at;
+                found.values[each.id] = read_integer(in);
+            } else {
                 skip(in, each.type, 0);
+            }
         }
     }
-    int64_t data = values[METADATA_DATA_PAGE];
-    int64_t dictionary = values[METADATA_DICTIONARY_PAGE]; /* some writers give 0 for none */
-    append(in, &index->columns, dictionary > 0 && dictionary < data ? dictionary : data);
-    append(in, &index->columns, values[METADATA_COMPRESSED_SIZE]);
+    int64_t data = found.values[METADATA_DATA_PAGE];
+    int64_t dictionary = found.values[METADATA_DICTIONARY_PAGE]; /* some writers give 0 for none */
+    found.start = dictionary > 0 && dictionary < data ? dictionary : data;
+    found.size = found.values[METADATA_COMPRESSED_SIZE];
+    return found;
+}
+
+static void index_column(cursor *in, hr_parquet_index *index) {
+    column found = read_column(in);
+    append(in, &index->columns, found.start);
+    append(in, &index->columns, found.size);
 }
 
 static void index_group(cursor *in, hr_parquet_index *index) {
@@ -184,4 +201,92 @@ hr_status hr_parquet_index_footer(const uint8_t *footer, size_t size, hr_parquet
 void hr_parquet_index_free(hr_parquet_index *index) {
     hr_bytes_free(&index->groups);
     hr_bytes_free(&index->columns);
+}
+
+typedef struct mover {
+    cursor in;
+    size_t copied; /* how much of the input is in the output */
+    int64_t group;
+    int64_t position; /* of the next column, in the new file */
+    hr_parquet_moved *out;
+} mover;
+
+static void put(mover *self, const uint8_t *data, size_t size) {
+    if (hr_bytes_append(&self->out->groups, data, size, NULL) != HR_OK)
+        fail(&self->in, HR_NO_MEMORY);
+}
+
+/* Copies the input up to the integer at `at`, and puts a value that is not negative in its place.
+ */
+static void replace_integer(mover *self, size_t at, int64_t value) {
+    if (at < self->copied) fail(&self->in, HR_DATA); /* the fields are out of order */
+    if (self->in.status != HR_OK) return;
+    put(self, self->in.data + self->copied, at - self->copied);
+    cursor old = {self->in.data, at, self->in.size, HR_OK};
+    read_varint(&old);
+    self->copied = old.at;
+    uint8_t varint[10];
+    size_t size = 0;
+    uint64_t zigzag = (uint64_t)value << 1;
+    for (; zigzag >= 128; zigzag >>= 7) varint[size++] = (uint8_t)(zigzag | 128);
+    varint[size++] = (uint8_t)zigzag;
+    put(self, varint, size);
+}
+
+static void add_span(mover *self, int64_t start, int64_t end) {
+    hr_bytes *spans = &self->out->spans;
+    int64_t *last = spans->size ? (int64_t *)(spans->data + spans->size) - 3 : NULL;
+    int64_t span[] = {self->group, start, end};
+    if (last && last[0] == self->group && last[2] == start)
+        last[2] = end;
+    else if (hr_bytes_append(spans, span, sizeof span, NULL) != HR_OK)
+        fail(&self->in, HR_NO_MEMORY);
+}
+
+static bool is_plausible(int64_t offset) {
+    return offset >= 0 && offset < INT64_MAX / 4;
+}
+
+static void move_column(mover *self, const column *old) {
+    int64_t data = old->values[METADATA_DATA_PAGE];
+    int64_t dictionary = old->values[METADATA_DICTIONARY_PAGE];
+    if (old->start <= 0 || !is_plausible(data) || !is_plausible(dictionary) ||
+        !is_plausible(old->size) || !is_plausible(self->position))
+        fail(&self->in, HR_DATA);
+    if (self->in.status != HR_OK) return;
+    int64_t shift = self->position - old->start;
+    replace_integer(self, old->value_at[METADATA_DATA_PAGE], data + shift);
+    if (dictionary)
+        replace_integer(self, old->value_at[METADATA_DICTIONARY_PAGE], dictionary + shift);
+    add_span(self, old->start, old->start + old->size);
+    self->position += old->size;
+}
+
+static void move_group(mover *self, const uint8_t *chosen, size_t n_columns) {
+    cursor *in = &self->in;
+    int lists = 0;
+    for (field each = {0}; find_field(in, &each, (field){GROUP_COLUMNS, LIST}); lists++) {
+        int type;
+        if (begin_list(in, &type) != n_columns) fail(in, HR_DATA);
+        for (size_t i = 0; i < n_columns && in->status == HR_OK; i++) {
+            column old = read_column(in);
+            if (chosen[i]) move_column(self, &old);
+        }
+    }
+    if (lists != 1) fail(in, HR_DATA);
+}
+
+hr_status hr_parquet_move_groups(const uint8_t *groups, size_t size, const uint8_t *chosen,
+                                 size_t n_columns, hr_parquet_moved *out, hr_error *err) {
+    mover self = {.in = {groups, 0, size, HR_OK}, .position = sizeof "PAR1" - 1, .out = out};
+    for (; self.in.at < size && self.in.status == HR_OK; self.group++)
+        move_group(&self, chosen, n_columns);
+    if (self.copied < size) put(&self, groups + self.copied, size - self.copied);
+    if (self.in.status == HR_NO_MEMORY) return hr_fail_memory(err, "a Parquet footer");
+    return self.in.status == HR_OK ? HR_OK : hr_fail(err, HR_DATA, "a row group is damaged");
+}
+
+void hr_parquet_moved_free(hr_parquet_moved *moved) {
+    hr_bytes_free(&moved->groups);
+    hr_bytes_free(&moved->spans);
 }

@@ -8,6 +8,10 @@
 enum {
     /* Skipping is for the odd bad sample. After this many in a row, something else is wrong. */
     MOST_SKIPS_IN_A_ROW = 1024,
+    /* A loop that takes this many steps in a row, each this long, leaves workers time for the next
+     * epoch. Any other loop would only be slowed by work that may never be used. */
+    LEAST_LONG_STEPS = 3,
+    LONG_STEP_NS = 1000000,
 };
 
 struct hr_iter {
@@ -19,6 +23,14 @@ struct hr_iter {
     bool plan_has_ended;
     int64_t planned;
     int in_flight;
+
+    hr_preload *preload; /* or NULL */
+    hr_bytes early_jobs; /* of hr_job *: the next epoch's batches that are in the queue */
+    int early_batches;   /* how many of that epoch's batches have been planned */
+    bool is_in_next_epoch;
+    int64_t left_at; /* when the loop's last call returned, or 0 */
+    int64_t step_ns; /* the time outside those calls, since the last batch */
+    int long_steps;
 
     hr_statistics *statistics;
     hr_timed_call call;   /* its began_at is 0 unless the loop is in a call that counts */
@@ -54,6 +66,8 @@ static hr_status submit_tasks(hr_iter *iter, int wanted, hr_error *err) {
             if (iter->options.in_turn && job->task.worker == HR_ANY_WORKER)
                 job->task.worker =
                     (int32_t)(iter->planned % hr_pool_get_options(iter->pool)->workers);
+            if (status == HR_OK && iter->options.previous)
+                hr_preload_take_batch(iter->options.previous, job);
             iter->planned++;
             iter->in_flight++;
         }
@@ -66,20 +80,96 @@ static bool prefetches(const hr_iter *iter) {
     return hr_pool_get_options(iter->pool)->workers > 0;
 }
 
+/* Once the epoch has no more tasks, the free places go to the next epoch. One batch for each worker
+ * is enough to start that without a wait. A failure only ends this work. */
+static hr_status submit_early_tasks(hr_iter *iter, int wanted) {
+    const hr_preload *preload = iter->preload;
+    if (!iter->plan_has_ended || !preload || !preload->looks_ahead) return HR_OK;
+    int most = hr_pool_get_options(iter->pool)->workers;
+    hr_plan *plan = iter->plan;
+    if (!iter->is_in_next_epoch &&
+        !(plan->ops->enter_next_epoch && plan->ops->enter_next_epoch(plan)))
+        iter->early_batches = most;
+    iter->is_in_next_epoch = true;
+    while (iter->early_batches < most && iter->in_flight + iter->early_batches < wanted) {
+        hr_job *job;
+        hr_error err;
+        if (hr_job_new(&job, &err) != HR_OK) break;
+        job->task.sequence = iter->planned + iter->early_batches;
+        job->task.dataset_epoch = iter->options.dataset_epoch;
+        plan->pool_is_busy = hr_queue_fills_pool(iter->queue);
+        hr_status status = plan->ops->next(plan, &job->task, &err);
+        bool is_wanted = status == HR_OK;
+        if (is_wanted && job->task.kind == HR_TASK_BATCH) {
+            iter->early_batches++;
+            is_wanted = preload->options.makes_batches &&
+                        hr_bytes_append(&iter->early_jobs, (const void *)&job, sizeof(hr_job *),
+                                        NULL) == HR_OK;
+        }
+        if (is_wanted)
+            hr_queue_submit(iter->queue, job);
+        else
+            hr_job_release(job);
+        if (status == HR_INTERRUPTED) return status;
+        if (status == HR_TIMEOUT) break;
+        if (status != HR_OK) iter->early_batches = most;
+    }
+    return HR_OK;
+}
+
+/* Moves the early batches that are finished to the preload. The next iterator makes again any that
+ * failed or skipped a row, so that it reports them as its own options say. */
+static void keep_early_batches(hr_iter *iter) {
+    hr_job **jobs = (hr_job **)iter->early_jobs.data;
+    for (size_t i = 0; i < iter->early_jobs.size / sizeof(hr_job *); i++) {
+        hr_job *job = jobs[i];
+        if (!job || !hr_queue_pop_finished(iter->queue, job)) continue;
+        jobs[i] = NULL;
+        hr_owned_ptr_drop(&job->task.owned);
+        const hr_outcome *outcome = job->status == HR_OK ? hr_outcome_of(job->slab) : NULL;
+        if (outcome && outcome->has_nodes && !outcome->skips.size &&
+            hr_queue_lend(iter->queue, job, NULL) == HR_OK)
+            hr_preload_add_batch(iter->preload, job);
+        hr_job_release(job);
+    }
+}
+
+static bool may_look_ahead(const hr_iter *iter) {
+    return iter->preload && iter->options.ordered && prefetches(iter);
+}
+
+static void time_step(hr_iter *iter) {
+    iter->long_steps = iter->step_ns >= LONG_STEP_NS ? iter->long_steps + 1 : 0;
+    iter->step_ns = 0;
+    if (iter->long_steps < LEAST_LONG_STEPS) return;
+    iter->long_steps = 0;
+    if (may_look_ahead(iter)) iter->preload->looks_ahead = true;
+}
+
 void hr_iter_enter(hr_iter *iter) {
     iter->unpacking_at = 0;
     if (iter->pool) hr_pool_adopt(iter->pool);
     if (iter->pool && hr_pool_is_usable(iter->pool))
         iter->call = hr_statistics_enter(iter->statistics);
+    if (iter->call.began_at && iter->left_at) iter->step_ns += iter->call.began_at - iter->left_at;
 }
 
 void hr_iter_leave(hr_iter *iter) {
     if (!iter->call.began_at) return;
-    int64_t now = hr_os_now_ns();
+    int64_t now = iter->left_at = hr_os_now_ns();
     if (iter->unpacking_at) iter->call.unpacking = now - iter->unpacking_at;
     hr_statistics_leave(iter->statistics, &iter->call, now);
     iter->call.began_at = 0;
     if (!iter->pool) hr_statistics_pause(iter->statistics);
+}
+
+/* Without memory for a preload, the iterator does without. */
+static void begin_preload(hr_iter *iter) {
+    hr_preload *previous = iter->options.previous;
+    iter->preload = hr_preload_new(hr_pool_resources(iter->pool), &iter->options.preload);
+    if (may_look_ahead(iter) && previous) iter->preload->looks_ahead = previous->looks_ahead;
+    if (iter->preload && iter->options.lazy_source)
+        hr_plan_chunks_preload(iter->plan, previous, iter->preload);
 }
 
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
@@ -96,12 +186,14 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
         return hr_fail_memory(err, "an iterator");
     }
     *iter = (hr_iter){.refs = 1, .options = *options, .pool = hr_pool_retain(pool), .plan = plan};
+    if (options->preload.key) begin_preload(iter);
     iter->statistics = hr_statistics_retain(hr_pool_statistics(pool));
     hr_statistics_pause(iter->statistics);
     hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
     if (status == HR_OK && prefetches(iter))
         status = submit_tasks(iter, hr_pool_max_in_flight(pool), err);
+    iter->options.previous = NULL;
     hr_iter_leave(iter);
     hr_statistics_pause(
         iter->statistics); /* frameworks may validate before they take the first batch */
@@ -261,6 +353,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
         if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
         /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
         if (prefetches(iter)) HR_TRY(submit_tasks(iter, most_in_flight + 1, err));
+        HR_TRY(submit_early_tasks(iter, most_in_flight + 1));
         iter->unpacking_at = hr_os_now_ns();
         return HR_OK;
     }
@@ -299,14 +392,18 @@ void hr_iter_advance(hr_iter *iter, hr_job *job) {
     }
     iter->skips_told = iter->slowest_told = 0;
     iter->in_flight--;
+    time_step(iter);
     hr_queue_pop(iter->queue, job);
     if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
     bool fatal = job->is_fatal;
     hr_job_release(job);
-    if (fatal)
+    if (fatal) {
         hr_iter_close(iter, false);
-    else if (iter->queue && hr_iter_is_complete(iter))
+    } else if (iter->queue && hr_iter_is_complete(iter)) {
+        keep_early_batches(iter); /* a loop that counts its batches may not close the iterator */
+        if (iter->preload && hr_pool_is_usable(iter->pool)) hr_preload_store(iter->preload);
         hr_queue_trim(iter->queue);
+    }
 }
 
 void hr_iter_report(hr_iter *iter, hr_bytes *text) {
@@ -354,12 +451,17 @@ void hr_iter_close(hr_iter *iter, bool hurry) {
     iter->pool = NULL;
     if (iter->plan->ops->cancel) iter->plan->ops->cancel(iter->plan);
     hr_statistics_pause(iter->statistics);
+    bool keeps_preload = iter->preload && iter->queue && hr_pool_is_usable(pool);
+    if (keeps_preload) keep_early_batches(iter);
     if (iter->queue) hr_queue_close(iter->queue);
     iter->queue = NULL;
     if (!hr_pool_get_options(pool)->persistent) hr_pool_stop(pool, hurry);
+    if (keeps_preload) hr_preload_store(iter->preload); /* with the loads that have just ended */
     hr_pool_release(pool, hurry);
     iter->plan->ops->destroy(iter->plan);
     iter->plan = NULL;
+    hr_preload_release(iter->preload);
+    iter->preload = NULL;
 }
 
 hr_iter *hr_iter_retain(hr_iter *iter) {
@@ -371,6 +473,7 @@ void hr_iter_release(hr_iter *iter) {
     if (!iter || !hr_refs_drop(&iter->refs)) return;
     hr_iter_close(iter, false);
     hr_statistics_release(iter->statistics);
+    hr_bytes_free(&iter->early_jobs);
     hr_bytes_free(&iter->last_skip);
     hr_bytes_free(&iter->text);
     free(iter);

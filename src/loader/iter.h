@@ -34,6 +34,8 @@ typedef struct hr_iter_options {
     bool in_turn; /* batch k goes to worker k mod W, even if the plan lets any worker take it */
     int64_t dataset_epoch;   /* goes with each task */
     bool timeout_is_for_any; /* any finished batch restarts the timeout, as in PyTorch */
+    hr_preload_options preload;
+    hr_preload *previous; /* borrowed: from hr_preload_take, with the same key; or NULL */
 } hr_iter_options;
 
 /* Submits the first tasks.

@@ -3,6 +3,7 @@
 #define HR_LOADER_PLAN_H
 
 #include "batch/task.h"
+#include "loader/preload.h"
 #include "order/cursor.h"
 #include "pool/source.h"
 #include "table/table.h"
@@ -26,6 +27,10 @@ typedef struct hr_plan_ops {
 
     /* Optional. The iterator is closing, and is about to wait for its workers. */
     void (*cancel)(hr_plan *plan);
+
+    /* Optional, and called at most once, after HR_END. If it returns true, `next` goes on to the
+     * tasks of the epoch that would normally follow. Those are never delivered. */
+    bool (*enter_next_epoch)(hr_plan *plan);
 } hr_plan_ops;
 
 struct hr_plan {
@@ -90,6 +95,10 @@ hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **
  * early_loads: how many loads may run at once for chunks that no batch needs yet. */
 hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_loads, hr_plan **out,
                          hr_error *err);
+
+/* Makes a new plan of hr_plan_chunks use the chunks of `previous`, which may be NULL, and
+ * leave chunks in `preload`. It takes its own references. */
+void hr_plan_chunks_preload(hr_plan *plan, hr_preload *previous, hr_preload *preload);
 
 typedef struct hr_stream_options {
     int worker_streams; /* how many: one for each worker, or one in all */

@@ -12,7 +12,10 @@
  * longer for it, but no chunk is loaded any earlier.
  *
  * In a mixture, the rows of a source with a small weight are further apart than any look-ahead. So
- * the plan itself keeps each chunk, until its source has moved past the chunk's last row. */
+ * the plan itself keeps each chunk, until its source has moved past the chunk's last row.
+ *
+ * With a preload, the look-ahead may go on into the next epoch's first window. Those chunks are
+ * loaded early like any others, and the preload keeps them. */
 #include "loader/lazy_tables.h"
 #include "loader/plan.h"
 
@@ -23,6 +26,7 @@ enum {
     MOST_BATCHES_AHEAD = 1 << 16,
     MOST_MIXED_ROWS_AHEAD = 1 << 18,
     NO_BATCH = -1, /* the chunk of a task that only reports a failure of this plan's own */
+    NO_LOAD = -1,  /* the load of a chunk that came from a preload */
 };
 
 typedef struct batch {
@@ -40,7 +44,9 @@ typedef struct chunk_use {
     int64_t seen_at;      /* the step whose needs were last listed with it */
     int64_t next_to_load; /* or -1 */
     int64_t load;
-    int64_t kept_until; /* see hr_row_use; 0 unless the plan has its own reference to the chunk */
+    int64_t kept_until;  /* see hr_row_use; 0 unless the plan has its own reference to the chunk */
+    hr_chunk *inherited; /* borrowed from the previous preload; or NULL */
+    hr_chunk *preloaded; /* borrowed from the plan's own preload; or NULL */
 } chunk_use;
 
 /* The chunks that are kept for one source of a mixture. */
@@ -78,6 +84,12 @@ typedef struct chunk_plan {
 
     hr_bytes unannounced; /* of int64_t: chunks in the order of need */
     int64_t announced_to; /* the last step whose chunks have been announced */
+
+    hr_preload *previous; /* until the first look-ahead has taken its chunks */
+    hr_preload *preload;
+    int64_t last_step;  /* of the epoch, once the look-ahead has passed it; otherwise INT64_MAX */
+    int64_t epoch_rows; /* `rows_seen` at that step */
+    bool is_in_next_epoch;
 } chunk_plan;
 
 static int compare_numbers(const void *a, const void *b) {
@@ -111,8 +123,7 @@ static hr_status note_source(const chunk_plan *self, const hr_lazy_table *own, h
     return hr_bytes_append(&task->parts[HR_CHUNK_SOURCES], &source, sizeof source, NULL);
 }
 
-static hr_status begin_use(chunk_plan *self, const hr_lazy_table *own, int64_t number,
-                           int64_t step) {
+static hr_status add_to_load(chunk_plan *self, const hr_lazy_table *own, int64_t number) {
     chunk_use *use = &self->uses[number];
     if (!(use->chunk = hr_chunk_new(number - own->first_chunk))) return HR_NO_MEMORY;
     use->chunk->iterator = hr_lazy_tables_iterator(&self->tables, own);
@@ -122,13 +133,44 @@ static hr_status begin_use(chunk_plan *self, const hr_lazy_table *own, int64_t n
         use->chunk = NULL;
         return HR_NO_MEMORY;
     }
-    use->first_row = self->rows_seen;
-    self->rows_held += hr_table_chunk_rows(own->table, use->chunk->number);
-    use->first_step = step;
     use->next_to_load = -1;
     *self->last_to_load = number;
     self->last_to_load = &use->next_to_load;
     return HR_OK;
+}
+
+static hr_status begin_use(chunk_plan *self, const hr_lazy_table *own, int64_t number,
+                           int64_t step) {
+    chunk_use *use = &self->uses[number];
+    hr_chunk *earlier = use->inherited ? use->inherited : use->preloaded;
+    if (earlier && hr_chunk_is_loaded(earlier)) {
+        use->chunk = hr_chunk_retain(earlier);
+        use->load = NO_LOAD;
+    } else {
+        HR_TRY(add_to_load(self, own, number));
+    }
+    use->first_row = self->rows_seen;
+    self->rows_held += hr_table_chunk_rows(own->table, use->chunk->number);
+    use->first_step = step;
+    return HR_OK;
+}
+
+/* Without memory for that, the next epoch just reads the chunk again. */
+static void preload_chunk(chunk_plan *self, int64_t number, hr_chunk *chunk) {
+    if (self->uses[number].preloaded) return;
+    int64_t rows = hr_lazy_tables_chunk_rows(&self->tables, number);
+    if (hr_preload_add_chunk(self->preload, (hr_preloaded_chunk){number, rows, chunk}))
+        self->uses[number].preloaded = chunk;
+}
+
+static void forget_previous(chunk_plan *self) {
+    hr_preload *previous = self->previous;
+    if (!previous) return;
+    const hr_preloaded_chunk *chunks = (const hr_preloaded_chunk *)previous->chunks.data;
+    for (size_t i = 0; i < previous->chunks.size / sizeof *chunks; i++)
+        self->uses[chunks[i].number].inherited = NULL;
+    self->previous = NULL;
+    hr_preload_release(previous);
 }
 
 static void end_use(chunk_plan *self, int64_t number) {
@@ -152,6 +194,9 @@ static hr_status hold_chunks(chunk_plan *self, batch *next) {
         else
             HR_TRY(begin_use(self, own, number, next->step));
         use->last_step = next->step;
+        if (self->preload &&
+            (self->preload->options.keeps_all_chunks || next->step > self->last_step))
+            preload_chunk(self, number, use->chunk);
         chunk_set->chunks[chunk_set->count++] = use->chunk;
     }
     return HR_OK;
@@ -236,9 +281,23 @@ static bool knows_neighbours(const chunk_plan *self, int64_t number) {
            8 * (self->uses[number].first_step - step) <= 7 * (self->steps - step);
 }
 
+/* How many rows of the plan lie between its next batch and the chunk's first. */
+static int64_t distance_to(const chunk_plan *self, int64_t number) {
+    return self->uses[number].first_row - (self->rows_seen - self->rows_ahead);
+}
+
+/* The rows of the look-ahead, without those that are only there to be announced. */
+static int64_t rows_to_load(const chunk_plan *self) {
+    int64_t rows = self->rows_ahead - (self->far_reach - self->reach);
+    return rows > self->reach ? rows : self->reach;
+}
+
 static bool is_time_for_round(const chunk_plan *self) {
     if (self->round.size || self->to_load < 0) return false;
-    return !self->tables.joins_loads || knows_neighbours(self, self->to_load);
+    if (!self->tables.joins_loads) return true;
+    int64_t rows = rows_to_load(self);
+    return knows_neighbours(self, self->to_load) &&
+           distance_to(self, self->to_load) <= rows - rows / 8;
 }
 
 /* Announces several chunks at a time, so that the table can fetch neighbours together. A round of
@@ -253,14 +312,53 @@ static hr_status announce(chunk_plan *self, hr_error *err) {
     return HR_OK;
 }
 
-/* Returns HR_TIMEOUT if the next load is too far ahead, or if its worker would wait for storage. */
+/* How many chunks the next load takes from the end of the round. */
+static size_t count_next_load(const chunk_plan *self) {
+    const int64_t *numbers = (const int64_t *)self->round.data;
+    size_t left = self->round.size / sizeof *numbers;
+    const hr_lazy_table *own = hr_lazy_tables_of_chunk(&self->tables, numbers[left - 1]);
+    size_t count = 1;
+    for (int64_t rows = 0; count < left; count++) {
+        rows += hr_table_chunk_rows(own->table, numbers[left - count] - own->first_chunk);
+        if (rows >= own->table->load_rows ||
+            numbers[left - count - 1] - own->first_chunk >= own->table->n_chunks)
+            break;
+    }
+    return count;
+}
+
+/* Returns HR_TIMEOUT if the next load is too far ahead, or if its worker would wait for storage.
+ * In a window, it asks about the load's first chunk and the one that is needed last. */
 static hr_status poll_round(const chunk_plan *self, hr_error *err) {
     if (!self->tables.iterator) return HR_OK;
-    int64_t number = ((const int64_t *)(self->round.data + self->round.size))[-1];
-    const chunk_use *use = &self->uses[number];
-    bool is_far = use->first_row - (self->rows_seen - self->rows_ahead) >= self->reach;
-    if (is_far || use->first_step > self->announced_to) return HR_TIMEOUT;
-    return hr_lazy_tables_poll_prefetch(&self->tables, number, err);
+    const int64_t *end = (const int64_t *)(self->round.data + self->round.size);
+    int64_t first = end[-1];
+    if (distance_to(self, first) >= self->reach ||
+        self->uses[first].first_step > self->announced_to)
+        return HR_TIMEOUT;
+    int64_t last = first;
+    size_t count = self->order->window_rows ? count_next_load(self) : 1;
+    for (const int64_t *each = end - count; each < end; each++)
+        if (self->uses[*each].first_step > self->uses[last].first_step) last = *each;
+    if (last != first) HR_TRY(hr_lazy_tables_poll_prefetch(&self->tables, last, err));
+    return hr_lazy_tables_poll_prefetch(&self->tables, first, err);
+}
+
+/* Without a window, a batch needs few of a load's chunks, and must not wait for the others. So the
+ * load ends before the first of those that has not arrived. */
+static hr_status leave_out_late(const chunk_plan *self, size_t *count, hr_error *err) {
+    if (!self->tables.iterator || self->order->window_rows) return HR_OK;
+    const int64_t *last = (const int64_t *)(self->round.data + self->round.size) - 1;
+    for (size_t i = 1; i < *count; i++) {
+        int64_t number = *(last - i);
+        if (self->uses[number].first_step <= self->first->step) continue;
+        hr_status status = hr_lazy_tables_poll_prefetch(&self->tables, number, err);
+        if (status == HR_TIMEOUT)
+            *count = i;
+        else
+            HR_TRY(status);
+    }
+    return HR_OK;
 }
 
 /* A failure changes nothing, here and in plan_load. */
@@ -272,7 +370,8 @@ static hr_status begin_round(chunk_plan *self, hr_error *err) {
             return hr_fail_memory(err, "planning a load");
         }
         number = self->uses[number].next_to_load;
-    } while (self->tables.joins_loads && number >= 0);
+    } while (self->tables.joins_loads && number >= 0 &&
+             distance_to(self, number) < rows_to_load(self));
     self->round_step = self->uses[self->to_load].first_step;
     self->to_load = number;
     if (self->to_load < 0) self->last_to_load = &self->to_load;
@@ -284,13 +383,8 @@ static hr_status plan_load(chunk_plan *self, hr_task *task, hr_error *err) {
     const int64_t *numbers = (const int64_t *)self->round.data;
     size_t left = self->round.size / sizeof *numbers;
     const hr_lazy_table *own = hr_lazy_tables_of_chunk(&self->tables, numbers[left - 1]);
-    size_t count = 1;
-    for (int64_t rows = 0; count < left; count++) {
-        rows += hr_table_chunk_rows(own->table, numbers[left - count] - own->first_chunk);
-        if (rows >= own->table->load_rows ||
-            numbers[left - count - 1] - own->first_chunk >= own->table->n_chunks)
-            break;
-    }
+    size_t count = count_next_load(self);
+    HR_TRY(leave_out_late(self, &count, err));
     hr_chunk_set *chunk_set =
         note_source(self, own, task) == HR_OK ? hr_chunk_set_new(count) : NULL;
     if (!chunk_set) return hr_fail_memory(err, "planning a load");
@@ -343,16 +437,39 @@ static hr_status plan_batch(chunk_plan *self, hr_task *task, hr_error *err) {
 }
 
 static bool sees_enough(const chunk_plan *self) {
+    /* Half of the next epoch's first window needs nearly all of its chunks, and no others. */
+    if (self->first && self->steps > self->last_step &&
+        self->rows_seen - self->epoch_rows >= self->reach / 2)
+        return true;
     return self->first && self->first->next &&
            (self->rows_ahead >= self->far_reach || self->rows_held >= self->most_held ||
             self->steps - self->first->step >= MOST_BATCHES_AHEAD);
 }
 
+static bool pass_end_of_epoch(chunk_plan *self) {
+    if (!self->order_has_ended || self->last_step != INT64_MAX || !self->preload ||
+        !self->preload->looks_ahead)
+        return false;
+    self->last_step = self->steps;
+    self->epoch_rows = self->rows_seen;
+    bool (*enter)(hr_plan *) = self->order->ops->enter_next_epoch;
+    self->order_has_ended = !enter || !enter(self->order);
+    return !self->order_has_ended;
+}
+
+static bool enter_next_epoch(hr_plan *plan) {
+    ((chunk_plan *)plan)->is_in_next_epoch = true;
+    return true;
+}
+
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
     task->chunk = NO_BATCH; /* until it becomes a load, or one of the order's batches */
-    while (!sees_enough(self) && look_further(self)) {
+    while (!sees_enough(self) && (look_further(self) || pass_end_of_epoch(self))) {
     }
+    forget_previous(self);
+    int64_t step = self->first ? self->first->step : self->steps + 1;
+    if (step > self->last_step && !self->is_in_next_epoch) return HR_END;
     if (!self->first)
         return self->order_has_ended ? HR_END : hr_fail_memory(err, "planning a batch");
     HR_TRY(announce(self, err));
@@ -400,6 +517,8 @@ static void destroy(hr_plan *plan) {
         hr_bytes_free(&self->kept[i].numbers);
     }
     free(self->kept);
+    hr_preload_release(self->previous);
+    hr_preload_release(self->preload);
     self->order->ops->destroy(self->order);
     hr_chunk_set_free(self->early);
     hr_lazy_tables_free(&self->tables);
@@ -440,7 +559,7 @@ static hr_status start(chunk_plan *self, const hr_source *source, hr_error *err)
     self->reach = self->far_reach = order->mixture
                                         ? reach_in_mixture(tables, order->mixture)
                                         : reach_in(tables->each->table, order->window_rows);
-    if (!tables->joins_loads && self->reach < INT64_MAX - tables->prefetch_rows)
+    if (self->reach < INT64_MAX - tables->prefetch_rows)
         self->far_reach += tables->prefetch_rows / (order->mixture ? order->mixture->world : 1);
     /* An order that skims spreads a window's worth of rows over many windows. Where loads are
      * joined, the chunks are its blocks, so two windows of them are always enough. */
@@ -454,8 +573,12 @@ static hr_status start(chunk_plan *self, const hr_source *source, hr_error *err)
 
 hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_loads, hr_plan **out,
                          hr_error *err) {
-    static const hr_plan_ops ops = {
-        .next = next, .delivered = delivered, .destroy = destroy, .ended = ended, .cancel = cancel};
+    static const hr_plan_ops ops = {.next = next,
+                                    .delivered = delivered,
+                                    .destroy = destroy,
+                                    .ended = ended,
+                                    .cancel = cancel,
+                                    .enter_next_epoch = enter_next_epoch};
     *out = NULL;
     chunk_plan *self = malloc(sizeof *self);
     if (!self) {
@@ -468,6 +591,7 @@ hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_load
         .early_loads = (size_t)early_loads,
         .end = &self->first,
         .to_load = -1,
+        .last_step = INT64_MAX,
         .last_to_load = &self->to_load,
     };
     order->warning = (hr_bytes){0};
@@ -477,4 +601,16 @@ hr_status hr_plan_chunks(hr_plan *order, const hr_source *source, int early_load
     else
         destroy(&self->plan);
     return status;
+}
+
+void hr_plan_chunks_preload(hr_plan *plan, hr_preload *previous, hr_preload *preload) {
+    chunk_plan *self = (chunk_plan *)plan;
+    self->preload = hr_preload_retain(preload);
+    if (!(self->previous = hr_preload_retain(previous))) return;
+    const hr_preloaded_chunk *chunks = (const hr_preloaded_chunk *)previous->chunks.data;
+    for (size_t i = 0; i < previous->chunks.size / sizeof *chunks; i++) {
+        self->uses[chunks[i].number].inherited = chunks[i].chunk;
+        if (preload->options.keeps_all_chunks)
+            preload_chunk(self, chunks[i].number, chunks[i].chunk);
+    }
 }

@@ -64,6 +64,14 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     return status;
 }
 
+static bool enter_next_epoch(hr_plan *plan) {
+    mixture_plan *self = (mixture_plan *)plan;
+    if (self->cursor.position > HR_MAX_POSITION) return false;
+    self->left = hr_cursor_left(&self->cursor);
+    self->epoch = self->cursor.epoch;
+    return true;
+}
+
 hr_row_use hr_plan_mixture_use(hr_plan *plan, size_t source, size_t i, int64_t later) {
     mixture_plan *self = (mixture_plan *)plan;
     int64_t rows = self->tally.mixture->sources[source].rows;
@@ -103,7 +111,8 @@ hr_status hr_plan_mixture(const hr_cursor *start, hr_plan **out, hr_plan_progres
     static const hr_plan_ops ops = {.next = next,
                                     .delivered = hr_order_plan_delivered,
                                     .destroy = destroy,
-                                    .ended = hr_order_plan_ended};
+                                    .ended = hr_order_plan_ended,
+                                    .enter_next_epoch = enter_next_epoch};
     const hr_order *order = start->order;
     mixture_plan *self = calloc(1, sizeof *self + order->mixture->n_sources * sizeof(hr_sequence));
     if (!self) return hr_fail_memory(err, "a plan");

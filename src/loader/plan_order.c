@@ -78,6 +78,19 @@ static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     return status;
 }
 
+/* Buckets sort a whole pass, which is too much work to do twice. */
+static bool enter_next_epoch(hr_plan *plan) {
+    order_plan *self = (order_plan *)plan;
+    hr_cursor *cursor = &self->cursor;
+    if (cursor->order->options.lengths || hr_cursor_advance(cursor, &self->owed, NULL) != HR_OK ||
+        hr_cursor_prepare(cursor, NULL) != HR_OK)
+        return false;
+    self->left = hr_cursor_left(cursor);
+    self->epoch = cursor->epoch;
+    self->has_warned = true;
+    return true;
+}
+
 void hr_order_plan_delivered(hr_plan *plan, const hr_task *task, hr_status status) {
     (void)task;
     hr_plan_progress *progress = ((hr_order_plan *)plan)->progress;
@@ -121,7 +134,8 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress 
     static const hr_plan_ops ops = {.next = next,
                                     .delivered = hr_order_plan_delivered,
                                     .destroy = destroy,
-                                    .ended = hr_order_plan_ended};
+                                    .ended = hr_order_plan_ended,
+                                    .enter_next_epoch = enter_next_epoch};
     order_plan *self = malloc(sizeof *self);
     if (!self) return hr_fail_memory(err, "a plan");
     const hr_order_options *options = &start->order->options;

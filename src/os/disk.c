@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -48,4 +49,25 @@ hr_status hr_disk_write(int fd, int64_t offset, const void *data, size_t size, h
         done += (size_t)count;
     }
     return HR_OK;
+}
+
+static bool is_unchanged(const hr_file_spans *file) {
+    struct stat now;
+    return stat(file->path, &now) == 0 && now.st_size == file->size &&
+           (uint64_t)now.st_mtim.tv_sec * 1000000000 + (uint64_t)now.st_mtim.tv_nsec ==
+               (uint64_t)file->modified_ns;
+}
+
+hr_status hr_disk_read_spans(const hr_file_spans *file, hr_error *err) {
+    int fd = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) return hr_fail_os(err, errno, "opening a file");
+    bool is_read = true;
+    char *to = file->data;
+    for (size_t i = 0; is_read && i < file->count; i++) {
+        size_t size = (size_t)(file->bounds[2 * i + 1] - file->bounds[2 * i]);
+        is_read = hr_disk_read(fd, file->bounds[2 * i], to, size, NULL) == HR_OK;
+        to += size;
+    }
+    close(fd);
+    return is_read && is_unchanged(file) ? HR_OK : hr_fail_os(err, EIO, "reading a file");
 }

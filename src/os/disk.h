@@ -25,4 +25,17 @@ bool hr_disk_read_cached(int fd, int64_t offset, void *data, size_t size);
 hr_status hr_disk_read(int fd, int64_t offset, void *data, size_t size, hr_error *err);
 hr_status hr_disk_write(int fd, int64_t offset, const void *data, size_t size, hr_error *err);
 
+/* Parts of a file that should still have this size and time of modification. */
+typedef struct hr_file_spans {
+    const char *path;
+    int64_t size;
+    int64_t modified_ns;
+    const int64_t *bounds; /* the start and the end of each span, which lie within the size */
+    size_t count;
+    char *data; /* gets their bytes, one after the other */
+} hr_file_spans;
+
+/* Fails with HR_SYSTEM, also if the file has changed by the end of the last read. */
+hr_status hr_disk_read_spans(const hr_file_spans *file, hr_error *err);
+
 #endif

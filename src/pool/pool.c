@@ -2,6 +2,7 @@
 #include "base/options.h"
 #include "os/clock.h"
 #include "os/fork.h"
+#include "pool/idle.h"
 #include "pool/internal.h"
 
 #include <stdlib.h>
@@ -211,6 +212,7 @@ void hr_pool_stop(hr_pool *pool, bool hurry) {
     /* If this times out, the current supervisor shuts the pool down when it finishes. */
     if (hr_supervision_begin(pool, 10 * HR_HEALTH_CHECK_MS)) hr_supervision_end(pool);
     hr_pool_unlock(pool);
+    hr_pool_release_slabs(pool);
 }
 
 hr_pool *hr_pool_retain(hr_pool *pool) {

@@ -95,6 +95,9 @@ hr_status hr_queue_lend(hr_queue *queue, hr_job *job, hr_error *err);
 /* Removes the job at the front, which the caller then owns. */
 void hr_queue_pop(hr_queue *queue, hr_job *job);
 
+/* The same for a job whose turn it need not be, if that job is finished. Otherwise false. */
+bool hr_queue_pop_finished(hr_queue *queue, hr_job *job);
+
 typedef struct hr_waited {
     int ms;          /* time asleep, not counting time for which the process was stopped */
     bool progressed; /* some job was finished */

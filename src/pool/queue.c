@@ -1,5 +1,6 @@
 /* One iterator's jobs, from submission to delivery. */
 #include "os/clock.h"
+#include "pool/idle.h"
 #include "pool/internal.h"
 
 #include <stdlib.h>
@@ -121,6 +122,16 @@ hr_status hr_queue_lend(hr_queue *queue, hr_job *job, hr_error *err) {
     return status;
 }
 
+bool hr_queue_pop_finished(hr_queue *queue, hr_job *job) {
+    hr_pool_lock(queue->pool);
+    hr_dispatch(queue->pool);
+    bool is_finished = job->state == HR_FINISHED;
+    if (is_finished) job->state = HR_DELIVERED;
+    hr_pool_unlock(queue->pool);
+    if (is_finished) hr_queue_pop(queue, job);
+    return is_finished;
+}
+
 void hr_queue_pop(hr_queue *queue, hr_job *job) {
     hr_pool_lock(queue->pool);
     hr_job **link = &queue->jobs;
@@ -149,11 +160,7 @@ bool hr_queue_needs_supervision(hr_queue *queue) {
 }
 
 void hr_queue_trim(hr_queue *queue) {
-    hr_pool *pool = queue->pool;
-    hr_pool_lock(pool);
-    if (hr_supervision_begin(pool, 0)) hr_supervision_end(pool);
-    if (pool->slab_pool) hr_slab_pool_trim(pool->slab_pool);
-    hr_pool_unlock(pool);
+    hr_pool_release_slabs(queue->pool);
 }
 
 static void tell_workers_to_drop_streams(hr_queue *queue) {
@@ -183,6 +190,7 @@ void hr_queue_close(hr_queue *queue) {
     hr_dispatch(pool);
     if (hr_supervision_begin(pool, 0)) hr_supervision_end(pool);
     hr_pool_unlock(pool);
+    hr_pool_release_slabs(pool);
 }
 
 void hr_free_finished_jobs(hr_pool *pool) {

@@ -77,6 +77,10 @@ static inline int64_t hr_table_find(const hr_table *table, int64_t row) {
 
 hr_chunk *hr_chunk_new(int64_t number); /* NULL if memory ran out */
 
+static inline bool hr_chunk_is_loaded(const hr_chunk *chunk) {
+    return chunk->is_done && !chunk->failure && chunk->array.release;
+}
+
 hr_chunk *hr_chunk_retain(hr_chunk *chunk);
 void hr_chunk_release(void *chunk); /* accepts NULL */
 

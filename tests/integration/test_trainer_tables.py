@@ -70,6 +70,7 @@ def test_the_trainer_gets_its_own_batches_and_each_row_group_is_decoded_once(
         return read(self, number, names)
 
     monkeypatch.setattr(ParquetFiles, "read", noting)
+    monkeypatch.setattr(ParquetFiles, "joins_chunks", False)
     table = hr.read_parquet(tmp_path / "rows.parquet")
     stock = train(list(hr.from_arrow(pa.table(columns))), tmp_path, workers)
     hr.install()

@@ -63,11 +63,18 @@ def counting_bytes():
 def watch_reads(monkeypatch):
     """A list that grows by the number of each chunk that has been read."""
     numbers, read = [], parquet.ParquetFiles.read
+    read_together = parquet.ParquetFiles._read_together
 
     def watched(self, number, names):
         batch = read(self, number, names)
         numbers.append(number)
         return batch
 
+    def watched_together(self, places, names):
+        data = read_together(self, places, names)
+        numbers.extend(place.number for place in places)
+        return data
+
     monkeypatch.setattr(parquet.ParquetFiles, "read", watched)
+    monkeypatch.setattr(parquet.ParquetFiles, "_read_together", watched_together)
     return numbers

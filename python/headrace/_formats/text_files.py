@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from headrace._formats.file_chunks import Chunks, FileChunks, blocks_of
+from headrace._formats.file_chunks import Chunks, FileChunks, Place, blocks_of
 from headrace._io.files import File, Spans
+from headrace._io.spans import read_spans
 from headrace._table.storage import CHUNK_BYTES
 
 TEXT_BYTES = CHUNK_BYTES // 4  # per chunk, unless one row is longer
@@ -60,6 +61,16 @@ class TextFiles(FileChunks[bytes]):
     def chunk_bytes(self, names: Sequence[str]) -> float:
         text = sum(span.end - span.start for span in self.spans) / max(self.n_chunks, 1)
         return max(super().chunk_bytes(names), text)
+
+    @property
+    def joins_chunks(self) -> bool:
+        return True
+
+    def _joined_text(self, places: Sequence[Place]) -> bytes:
+        """The rows of chunks whose files can seek."""
+        spans = (self.spans[place.number] for place in places)
+        texts = read_spans([(span.text.file, [(span.start, span.end)]) for span in spans])
+        return b"".join(text if text.endswith((b"\n", b"\r")) else text + b"\n" for text in texts)
 
     def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[bytes]:
         spans, position = [self.spans[number] for number in self._chunks_of(block)], 0

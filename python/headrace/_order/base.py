@@ -58,6 +58,7 @@ class BatchOrder(abc.ABC):
     is_random = False  # the order is known to be random
     wraps_our_order = False  # a sampler passes on rows of an IndexedOrder
     block_rows = 0  # the block size of the shuffle, if the user has chosen one
+    window_rows = 0  # likewise, the size of its window
     has_sampler = False  # the user's sampler chooses the rows
     is_managed = False  # a framework's loop sets the epoch at each iter()
     is_same_on_all_ranks = False  # a framework divides the batches among the ranks

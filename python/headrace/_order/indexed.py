@@ -77,6 +77,7 @@ class IndexedOrder(BatchOrder):
         if options.shard and options.is_random and options.seed is None:
             raise ValueError("shard option with a random order needs seed=, since ranks must agree")
         self.block_rows = options.shuffle.size if isinstance(options.shuffle, Blocks) else 0
+        self.window_rows = options.shuffle.window if isinstance(options.shuffle, Blocks) else 0
         self.dataset = dataset
         self.options = options = options if table is None else table.with_arrays(options)
         self._chunking = None if table is None else table.chunking(self.block_rows)
@@ -92,7 +93,7 @@ class IndexedOrder(BatchOrder):
     def _new_schedule(self, shape: Shape, chunking: Chunking | None) -> _core.Schedule:
         options, (rows, shard) = self.options, shape
         starts, table_window = chunking or (None, 0)
-        window = options.shuffle.window if isinstance(options.shuffle, Blocks) else 0
+        window = self.window_rows
         block_starts = lengths = weights = None
         if starts is not None and options.is_random:  # a chunk is read whole, so it is the block
             block_starts, window = np.ascontiguousarray(starts, np.int64), window or table_window

@@ -1,12 +1,31 @@
 """A storage as the reader of the engine's lazy table. See hr_table_reader."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
+from headrace._errors import DataError
 from headrace._io import prefetch, tasks
-from headrace._table.storage import Positions, Storage, starts_of
+from headrace._io.client import TemporaryError
+from headrace._table import ordering
+from headrace._table.storage import Positions, Storage, rows_between
 
 MAX_PREFETCH_ROWS = 1 << 22  # the plan stores a number for each row that it looks ahead
+LOADS_IN_WINDOW = 8  # and in the look-ahead of an order that has no window
+
+
+def joined_rows(storage: Storage, names: Sequence[str]) -> int:
+    """How many rows of small chunks to read at once; 0 if each chunk is read alone.
+
+    While the training loop runs Python, each call of a library that releases the GIL costs a
+    worker a switch interval, which is longer than decoding a small chunk takes.
+    """
+    if storage.has_map or not storage.joins_chunks or storage.n_chunks != len(storage.blocks):
+        return 0
+    count = int(ordering.WINDOW_BYTES / LOADS_IN_WINDOW / max(storage.chunk_bytes(names), 1))
+    rows = min(count, ordering.MAX_SMALL_CHUNKS) * len(storage) // max(storage.n_chunks, 1)
+    return min(rows, ordering.MAX_SMALL_ROWS // LOADS_IN_WINDOW) if count > 1 else 0
 
 
 class ChunkReader:
@@ -17,8 +36,9 @@ class ChunkReader:
         self._starts = starts
         self._names = storage.schema.names
         self._prefetchers: dict[int, prefetch.Prefetcher] = {}  # by iterator
-        self.prefetch_rows = 0
-        if storage.is_remote:
+        self.load_rows = storage.load_rows or joined_rows(storage, self._names)
+        self.prefetch_rows = int(storage.is_remote)  # for blocks of rows, a window is enough
+        if storage.is_remote and not storage.load_rows:
             rows = prefetch.BUDGET_BYTES / max(storage.row_bytes(self._names), 1)
             self.prefetch_rows = int(min(rows + 1, MAX_PREFETCH_ROWS))
 
@@ -30,10 +50,15 @@ class ChunkReader:
         if iterator and not prefetcher:
             raise tasks.CancelledError
         with prefetcher.reading(numbers) if prefetcher else storage.guarding_forks():
-            if not storage.load_rows:
-                return storage.read(numbers[0], self._names)
-            shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
-            return storage.read_rows(np.arange(len(shifts)) + shifts, self._names)
+            if storage.load_rows:
+                return storage.read_rows(rows_between(firsts, ends), self._names)
+            try:
+                return storage.read_chunks(numbers, self._names)
+            except DataError as error:
+                # The binding then reads each chunk alone. In an outage, each would wait again.
+                if len(numbers) > 1 and not isinstance(error.__cause__, TemporaryError):
+                    vars(error)["_concerns_some_chunks"] = True
+                raise
 
     def prefetch(self, iterator: int, chunks: bytes) -> None:
         if iterator not in self._prefetchers:

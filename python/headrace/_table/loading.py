@@ -25,6 +25,9 @@ class _Accessed(Selected):
     def access(self) -> Access:
         return self._access
 
+    def read_chunks(self, numbers: Sequence[int], names: Sequence[str]) -> pa.RecordBatch:
+        return self._base.read_chunks(numbers, names)
+
 
 class _Small(Selected):
     """A storage that is no larger than a chunk, and is read into memory whole."""

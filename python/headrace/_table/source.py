@@ -124,7 +124,8 @@ class TableSource:
         else:
             data = storage.schema.__arrow_c_schema__()
             starts = ordering.chunk_starts(storage, block_rows).astype(np.int64)
-            chunks = starts.tobytes(), storage.load_rows, ChunkReader(storage, starts)
+            reader = ChunkReader(storage, starts)
+            chunks = starts.tobytes(), reader.load_rows, reader
         return _core.Gatherer(
             data,
             chunks,

@@ -39,7 +39,7 @@ def imported(capsules: tuple[object, ...]) -> pa.Array:
 def with_type(rows: pa.Array, kind: pa.DataType) -> pa.Array:
     """The rows, cast to a type from `type_of`. Only a member whose type differs is copied."""
     pairs = zip(rows.values.flatten(), kind.value_type, strict=True)
-    members = [member.cast(field.type, safe=False) for member, field in pairs]
+    members = [m if m.type == f.type else m.cast(f.type, safe=False) for m, f in pairs]
     entries = pa.StructArray.from_arrays(members, fields=list(kind.value_type))
     return pa.LargeListArray.from_arrays(rows.offsets, entries, kind)
 

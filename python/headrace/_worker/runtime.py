@@ -46,6 +46,7 @@ class Runtime:
         self._kept: WorkerGroup | None = None
         self._tables: list[Any] = []  # those that the dataset is made of
         self._unwrapped: Any = None  # the next epoch uses it again, if the wrappers are unchanged
+        self._preloading: Any = None
         self._loaded_items: dict[int, list[bytes]] = {}
         self.loaded: State | None = None  # until an iterator has started from it
         self.prepared: Callable[[], Any] | None = None  # the loader that a framework uses instead
@@ -97,6 +98,9 @@ class Runtime:
         method = _method_of(loader, config, self.order)
         if config.table is not None:
             table_config.configure(config, self.order, method, has_seed=loader._has_seed)
+        if config.table is not None and method in ("inline", "thread"):
+            config.preloading = table_config.choose_preloading(config, self.order, self._preloading)
+        self._preloading = config.preloading
         group = WorkerGroup(loader, config, method, self.shared)
         self._groups.add(group)
         self._kept = group if keep else None
@@ -149,7 +153,7 @@ class Runtime:
         if self._tables:
             from headrace._table.loading import release  # which needs pyarrow
 
-            self._kept = self._unwrapped = None
+            self._kept = self._unwrapped = self._preloading = None
             for table in self._tables:
                 release(table)
         self.shared.resources.free_memory()

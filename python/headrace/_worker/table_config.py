@@ -1,5 +1,7 @@
 """The part of a worker config that says how a table's batches are made."""
 
+from typing import Any
+
 from headrace import _frameworks
 from headrace._order.base import BatchOrder
 from headrace._table.base import Access, split_rows
@@ -33,6 +35,10 @@ def _may_change(config: WorkerConfig, method: str) -> bool:
 
 def _collate_by_columns(config: WorkerConfig) -> None:
     """Replaces the default collator of transformers, which would take each batch apart in rows."""
+    from headrace._table.flat import is_flat  # which needs pyarrow
+
+    if is_flat(config.table.schema):
+        return
     collator = _frameworks.ColumnCollator.of(config.collate_fn, split_rows)
     if collator and config.batched and config.as_tensors and config.table._transform is None:
         config.table = config.table.with_transform(collator)
@@ -64,3 +70,20 @@ def configure(config: WorkerConfig, order: BatchOrder, method: str, *, has_seed:
     if may_copy and order.is_random and config.output != "arrow":
         config.copies_stacks = True
         source.for_shuffling().gatherer(config.output)  # before threads race to do it
+
+
+def choose_preloading(config: WorkerConfig, order: BatchOrder, earlier: Any) -> Any:
+    """For workers in this process. It returns the `earlier` epoch's choice if that still holds."""
+    from headrace._table import preloading  # which needs pyarrow
+
+    source = config.table._source
+    tables = list(source.tables.values()) if config.is_mixture else [config.table]
+    if not (config.is_planned and config.gathers_table and preloading.suits(tables)):
+        return None
+    has_transform = config.table._transform is not None and not config.defers_transform
+    gatherer, runs_python = config.gatherer, has_transform or bool(source.decoder(config.output))
+    if earlier and earlier.gatherer is gatherer and earlier.runs_python == runs_python:
+        return earlier
+    return preloading.Preloading(
+        gatherer, tables, order.window_rows, is_random=order.is_random, runs_python=runs_python
+    )

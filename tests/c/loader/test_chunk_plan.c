@@ -269,6 +269,83 @@ static void a_large_buffer_is_kept_for_any_use_that_it_can_hold(void **state) {
     disarm_fault();
 }
 
+static void forget_array(hr_array *array) {
+    array->release = NULL;
+}
+
+/* Does the loads up to the plan's end or its n-th batch, and returns how many chunks they had. */
+static int64_t count_loaded(hr_plan *plan, int64_t batches) {
+    int64_t loaded = 0;
+    for (hr_status status = HR_OK; status != HR_END && batches;) {
+        hr_task task = {0};
+        status = plan->ops->next(plan, &task, NULL);
+        const hr_chunk_set *chunk_set = task.owned.object;
+        for (size_t i = 0; status == HR_OK && i < chunk_set->count; i++) {
+            hr_chunk *chunk = chunk_set->chunks[i];
+            assert_int_equal(hr_chunk_is_loaded(chunk), task.kind == HR_TASK_BATCH);
+            loaded += task.kind == HR_TASK_LOAD;
+            chunk->array.release = forget_array;
+            chunk->is_done = true;
+        }
+        batches -= status == HR_OK && task.kind == HR_TASK_BATCH;
+        hr_owned_ptr_drop(&task.owned);
+        hr_task_free(&task);
+    }
+    return loaded;
+}
+
+/* Runs an epoch that looks ahead, with the fault. Returns how many chunks it loads before the given
+ * number of batches. The table is the preload's owner. */
+static int64_t run_preloading(hr_table *table, int64_t epoch, bool keeps_all, int64_t batches,
+                              fault wanted) {
+    hr_loader_options options = in_blocks(24, 96);
+    options.struct_size = sizeof options;
+    options.batch_size = BATCH_ROWS;
+    reader order;
+    open_reader(&order, starts[24], options);
+    set_epoch(&order, epoch);
+    begin_epoch(&order);
+    hr_plan *plan;
+    assert_int_equal(hr_plan_chunks(order.plan, &(hr_source){.lazy_table = table}, 0, &plan, NULL),
+                     HR_OK);
+    order.plan = NULL;
+    hr_preload *previous = hr_preload_take(table, 1);
+    hr_preload *preload = hr_preload_new(table, &(hr_preload_options){1, 8, keeps_all, false});
+    preload->looks_ahead = true;
+    arm_fault(wanted);
+    hr_plan_chunks_preload(plan, previous, preload);
+    int64_t loaded = count_loaded(plan, batches);
+    count_loaded(plan, -1);
+    assert_true(plan->ops->enter_next_epoch(plan));
+    count_loaded(plan, 2);
+    hr_preload_store(preload);
+    bool struck = disarm_fault();
+    plan->ops->destroy(plan);
+    hr_preload_release(preload);
+    hr_preload_release(previous);
+    close_reader(&order);
+    return struck ? -1 : loaded;
+}
+
+static void a_preload_spares_the_next_epoch_its_first_loads(void **state) {
+    (void)state;
+    hr_table *table;
+    hr_table_reader lazy = {sizeof lazy, new_type("", "+s", 0), starts, 24,
+                            0,           .read = refuse_to_read};
+    assert_int_equal(hr_table_from_reader(&lazy, &table, NULL), HR_OK);
+    assert_in_range(run_preloading(table, 0, false, 2, (fault){0}), 1, 24);
+    assert_int_equal(run_preloading(table, 1, false, 2, (fault){0}), 0);
+    assert_in_range(run_preloading(table, 2, true, -1, (fault){0}), 1, 23);
+    assert_int_equal(run_preloading(table, 9, true, -1, (fault){0}), 0);
+    assert_null(hr_preload_take(table, 2));
+    fault next = {.kind = FAULT_ALLOCATION, .nth = 1};
+    while (run_preloading(table, next.nth, next.nth % 3 == 0, -1, next) < 0) next.nth++;
+    assert_true(next.nth > 20);
+    hr_idle_free(table);
+    hr_table_release(table);
+    free_arrays();
+}
+
 int main(void) {
     for (int64_t i = 0; i <= CHUNKS; i++) starts[i] = i * CHUNK_ROWS + i % 2 * 3;
     for (int i = 0; i < ROWS; i++) weights[i] = i % 7 + (i < ROWS / 10 ? 20 : 0);
@@ -278,6 +355,7 @@ int main(void) {
         TEST(the_next_window_is_loaded_early_only_for_an_idle_worker),
         TEST(a_rare_heavy_row_does_not_bring_more_windows_into_memory),
         TEST(a_failure_to_plan_a_load_is_not_counted_as_a_batch),
+        TEST(a_preload_spares_the_next_epoch_its_first_loads),
         TEST(a_load_is_shared_out_and_released_with_its_last_chunk),
         TEST(a_large_buffer_is_kept_for_any_use_that_it_can_hold),
     };

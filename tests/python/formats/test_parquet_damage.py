@@ -52,12 +52,21 @@ def test_a_file_with_no_sound_footer_is_named_at_once(tmp_path, spoil):
     },
 )
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_file_that_goes_bad_in_an_epoch_is_named_after_the_rows_before(tmp_path, case, workers):
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_a_file_that_goes_bad_is_named_after_the_rows_before(
+    tmp_path, case, workers, is_joined, monkeypatch
+):
+    """A joined load has all of these files, so there the file goes bad before the epoch."""
     path, seen = write_parts(tmp_path, 4, 100, 10)[3], []
+    if not is_joined:
+        monkeypatch.setattr("headrace._table.ordering.WINDOW_BYTES", 0)
     with hr.Loader(hr.read_parquet(tmp_path), 10, num_workers=workers) as loader:
+        if is_joined:
+            case[0](path)
         batches = iter(loader)
         seen += ids([next(batches)])
-        case[0](path)
+        if not is_joined:
+            case[0](path)
         with pytest.raises(hr.DataError, match=case[1]) as caught:
             seen.extend(row for batch in batches for row in batch["id"])
     assert str(path) in str(caught.value)

@@ -47,7 +47,8 @@ def test_a_server_that_stays_away_is_an_error_that_names_the_file(
 
 
 @either_scheme
-def test_a_denied_request_is_not_retried(server, paths, scheme):
+def test_a_denied_request_is_not_retried(server, paths, scheme, monkeypatch):
+    monkeypatch.setattr("headrace._table.ordering.WINDOW_BYTES", 0)  # a load is one chunk
     table = read(server, scheme, paths[0].name)
     server.fault = lambda request: 403
     server.requests.clear()

@@ -73,6 +73,7 @@ def test_s3_has_more_requests_in_flight_than_pyarrow_allows_by_default(server):
 
 def test_no_more_than_the_budget_is_fetched_ahead(server, monkeypatch):
     monkeypatch.setattr(prefetch, "BUDGET_BYTES", 100_000)
+    monkeypatch.setattr("headrace._table.ordering.WINDOW_BYTES", 0)  # a load is one chunk
     write_parts(server.folder / "bucket", 30, 100, 100, width=64)
     table = read(server, "http", "*")
     forget_requests(server)

@@ -1,5 +1,8 @@
 """Reads the batches of one Arrow IPC file or stream, and validates them so pyarrow cannot crash."""
 
+import contextlib
+import functools
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -24,6 +27,10 @@ def _layout_only(kind: pa.DataType) -> pa.DataType:
     if isinstance(kind, (pa.StructType, *LISTS)):
         return with_children(kind, [pa.field(f.name, _layout_only(f.type)) for f in children(kind)])
     return _BINARY.get(kind, kind)
+
+
+def _check_layout(column: pa.Array, bare: pa.DataType) -> None:
+    (column if column.type == bare else column.view(bare)).validate(full=True)
 
 
 def is_within(batch: pa.RecordBatch, whole: pa.Buffer) -> bool:
@@ -54,21 +61,46 @@ class Reader:
             opened.seek(0)
             self._reader = pa.ipc.open_stream(opened, options=options)
         self._stream = None if self.can_seek or magic.startswith(b"FEA1") else opened
+        self._read_file = functools.partial(pa.feather.read_table, opened, list(columns) or None)
         self.schema: pa.Schema = self._reader.schema
+        # pyarrow's view of an array gives nulls within it the wrong length.
+        self._bare = [
+            k if contains_type(k, pa.types.is_null) else _layout_only(k) for k in self.schema.types
+        ]
 
-    def batches(self, numbers: Iterable[int] | None = None) -> Iterator[pa.RecordBatch]:
-        """Yields the batches with these numbers, or all. A stream always yields all, once."""
+    def _unchecked(self, numbers: Iterable[int] | None) -> Iterator[pa.RecordBatch]:
         found = self._reader
         if self.can_seek:
             found = map(found.get_batch, numbers or range(found.num_record_batches))
-        # pyarrow's view of an array gives nulls within it the wrong length.
-        bare = [
-            k if contains_type(k, pa.types.is_null) else _layout_only(k) for k in self.schema.types
-        ]
-        for batch in found:
-            batch.validate()
-            for column, kind in zip(batch.columns, bare, strict=True):
-                (column if column.type == kind else column.view(kind)).validate(full=True)
-            yield batch
+        yield from found
         if self._stream is not None and self._stream.tell() != self._stream.size():
             raise OSError("there is more after the end of its stream")
+
+    def batches(self, numbers: Iterable[int] | None = None) -> Iterator[pa.RecordBatch]:
+        """Yields the batches with these numbers, or all. A stream always yields all, once."""
+        for batch in self._unchecked(numbers):
+            batch.validate()
+            for column, kind in zip(batch.columns, self._bare, strict=True):
+                _check_layout(column, kind)
+            yield batch
+
+    def tables(self, runs: Sequence[range]) -> Iterator[pa.Table]:
+        """Yields consecutive runs of batches in few calls, because each call releases the GIL."""
+        found = self._unchecked(range(runs[0].start, runs[-1].stop))
+        for run in runs:
+            if self.can_seek and len(run) == self._reader.num_record_batches:
+                yield self._checked_table(self._read_file())
+            else:
+                yield self._checked_table(pa.Table.from_batches(itertools.islice(found, len(run))))
+
+    def _checked_table(self, table: pa.Table) -> pa.Table:
+        try:
+            table.validate(full=True)
+        except pa.ArrowInvalid:  # this check is stricter, since it looks at the values too
+            table.validate()
+            for column, kind in zip(table.columns, self._bare, strict=True):
+                for chunk in column.chunks:
+                    _check_layout(chunk, kind)
+        with contextlib.suppress(pa.ArrowException):  # a later conversion may make them fit
+            return table.combine_chunks()
+        return table

@@ -105,6 +105,7 @@ class DecodedFiles(FileChunks[pa.Table]):
         totals: dict[str, float] = collections.defaultdict(float)
         self._batches: list[range] = []  # of each chunk, numbered within its file
         self._layouts: list[Layout | None] = []
+        self._names: list[list[str]] = []  # of each file's columns
         columns, layout = file_columns.FileColumns(files, chosen), []
         scans = map_files(
             files, lambda n: files[n].read(functools.partial(_scan_metadata, files[n]))
@@ -112,6 +113,8 @@ class DecodedFiles(FileChunks[pa.Table]):
         for file, found in zip(files, scans, strict=True):
             columns.add(file, found.schema, sum(found.rows))
             self._layouts.append(found.layout)
+            names = found.schema.names
+            self._names.append(self._names[-1] if self._names[-1:] == [names] else names)
             layout.append(blocks_of(found.rows, can_seek=found.can_seek))
             self._batches += itertools.starmap(range, itertools.pairwise([0, *found.ends]))
             for name, size in found.row_bytes.items():
@@ -126,11 +129,9 @@ class DecodedFiles(FileChunks[pa.Table]):
     def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[pa.Table]:
         runs, wanted = [self._batches[number] for number in self._chunks_of(block)], set(names)
         with self._files[which].open(self._spans(which, block, names)) as opened:
-            stored = ipc.Reader(opened).schema.names
+            stored = self._names[which]
             columns = [number for number, name in enumerate(stored) if name in wanted] or [0]
-            batches = ipc.Reader(opened, columns).batches(range(runs[0].start, runs[-1].stop))
-            for run in runs:
-                yield pa.Table.from_batches(itertools.islice(batches, len(run)))
+            yield from ipc.Reader(opened, columns).tables(runs)
 
     def sources(self) -> list[Any]:
         return [*sources_of(self._files), *(self._chosen or ())]

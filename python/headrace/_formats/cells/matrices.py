@@ -42,10 +42,15 @@ class Matrix(abc.ABC):
         """Reads any rows. It does so in pieces, because unselected genes may need memory too."""
         if not len(wanted):
             return pa.nulls(0, self.kind)
-        rows, inverse = np.unique(wanted, return_inverse=True)
+        is_rising = np.all(wanted[1:] > wanted[:-1])  # as in a load, which should make few calls
+        rows, inverse = (
+            (np.ascontiguousarray(wanted), None)
+            if is_rising
+            else np.unique(wanted, return_inverse=True)
+        )
         pieces = list(map(self.read, np.array_split(rows, max(len(rows) // self.load_rows, 1))))
         found = pieces[0] if len(pieces) == 1 else pa.concat_arrays(pieces)
-        return found if np.array_equal(rows, wanted) else found.take(inverse)
+        return found if inverse is None else found.take(inverse)
 
     def remote_ranges(self, rows: Positions) -> list[Range]:
         """The bytes that a read of these increasing rows would fetch."""

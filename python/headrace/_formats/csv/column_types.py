@@ -11,6 +11,8 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from headrace._table.values import arrays
+
 # These are null among numbers, dates and booleans. In a column of text they are text.
 _MISSING = ["NA", "N/A", "n/a", "<NA>", "NaN", "nan", "-nan", "NaT", "NULL", "null", "None", r"\N"]
 _MISSING += ["#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"]
@@ -113,8 +115,11 @@ class Converter(NamedTuple):
 
     type: pa.DataType
     mark: str | None = None  # the decimal mark; if set, thousands may be separated too
+    is_plain: bool = False  # the column has only numbers that a cast converts as they are
 
     def convert(self, strings: pa.Array) -> pa.Array:
+        if strings.type == self.type == pa.string() and self.mark is None:
+            return strings
         if pa.types.is_null(self.type):
             return pa.nulls(len(strings))
         values = self._cast(strings)
@@ -143,6 +148,20 @@ class Converter(NamedTuple):
         return bisect.bisect(rows, False, key=has_invalid) if has_invalid(len(rows)) else None
 
 
+def convert_all(converters: Sequence[Converter], columns: Sequence[pa.Array]) -> list[pa.Array]:
+    """Casts the plain columns in one call, because a worker waits for the GIL after each call."""
+    plain = {str(n): each.type for n, each in enumerate(converters) if each.is_plain}
+    cast = {}
+    if plain and len(columns[0]):
+        strings = pa.table({name: columns[int(name)] for name in plain})
+        values = strings.to_reader().cast(pa.schema(plain)).read_all()
+        cast = dict(zip(plain, arrays.whole_columns(values), strict=True))
+    return [
+        cast[str(n)] if str(n) in cast else each.convert(column)
+        for n, (each, column) in enumerate(zip(converters, columns, strict=True))
+    ]
+
+
 class Candidates:
     """The types that hold every string of a column so far, with the best first."""
 
@@ -151,6 +170,7 @@ class Candidates:
         self.marks: set[str] = set()  # the points and commas in its numbers
         self._others = list(_OTHERS)
         self._has_strings = self._has_values = False
+        self._is_plain = True
 
     def add(self, strings: pa.Array) -> None:
         if strings.null_count == len(strings) or not (self._others or any(self.numbers.values())):
@@ -158,6 +178,7 @@ class Candidates:
         self._has_strings = True
         if self._add_plain(strings):
             return
+        self._is_plain = False
         strings = _trim(strings).drop_null()
         if not len(strings) or self._add_plain(strings):
             return
@@ -193,5 +214,5 @@ class Candidates:
         if not self._has_values:
             return Converter(pa.string() if self._has_strings else pa.null())
         if kinds := self.numbers[mark]:
-            return Converter(kinds[0], mark)
+            return Converter(kinds[0], mark, self._is_plain and mark == ".")
         return Converter(self._others[0] if self._others else pa.string())

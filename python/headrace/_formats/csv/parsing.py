@@ -61,6 +61,28 @@ def _database(_process: int) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config=_SETTINGS)
 
 
+@functools.cache
+def _idle_connections(_process: int) -> list[duckdb.DuckDBPyConnection]:
+    return []
+
+
+@contextlib.contextmanager
+def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
+    """It is used again unless it fails, because setting one up releases the GIL many times."""
+    idle = _idle_connections(os.getpid())
+    try:
+        connection = idle.pop()
+    except IndexError:
+        connection = _database(os.getpid()).cursor()
+        connection.execute("set enable_progress_bar = false")
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
+    idle.append(connection)
+
+
 def _query(select: str, function: str, text: bytes, **options: object) -> pa.Table:
     # os.memfd_create is missing from some builds of Python, such as conda's.
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"headrace-csv", 1)  # CLOEXEC
@@ -69,13 +91,13 @@ def _query(select: str, function: str, text: bytes, **options: object) -> pa.Tab
     options |= {"comment": "", "max_line_size": len(text) + 64, "buffer_size": len(text) + 128}
     named = ", ".join(f"{name} = ${name}" for name in options)
     sql = f"select {select} from {function}('/proc/self/fd/{descriptor}', {named})"
-    with open(descriptor, "wb") as file, _database(os.getpid()).cursor() as connection:
+    with open(descriptor, "wb") as file:
         try:
             file.write(codecs.BOM_UTF8)  # DuckDB drops one BOM, which must not be a cell's
             file.write(text)
             file.flush()
-            connection.execute("set enable_progress_bar = false")
-            return connection.sql(sql, params=options).to_arrow_table()
+            with _connection() as connection:
+                return connection.sql(sql, params=options).to_arrow_table()
         except duckdb.OutOfMemoryException:
             raise MemoryError(f"parsing {len(text):,} bytes of CSV") from None
         except RuntimeError as error:

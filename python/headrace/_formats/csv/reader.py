@@ -2,16 +2,18 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import pyarrow as pa
 
 from headrace._errors import DataError
+from headrace._formats.csv.column_types import convert_all
 from headrace._formats.csv.headers import UNNAMED
 from headrace._formats.csv.options import Options, type_of
-from headrace._formats.csv.scan import MetadataScan, is_empty
+from headrace._formats.csv.scan import MetadataScan, Piece, is_empty
 from headrace._formats.dataset import open_dataset
+from headrace._formats.file_chunks import Place
 from headrace._formats.file_columns import FileColumns, chosen_columns, strings_of
 from headrace._formats.text_files import TextFiles
 from headrace._io.files import File, in_turn
@@ -47,26 +49,39 @@ class CsvFiles(TextFiles):
         is_index = name == f"{UNNAMED}0" and kind == pa.int64()
         return not is_index and not (name.startswith(UNNAMED) and kind == pa.null())
 
-    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
-        piece = self._pieces[number]
+    def _parse(self, piece: Piece, read: Callable[[], bytes], names: Sequence[str]) -> Any:
         numbers = {name: n for n, name in enumerate(piece.header.names)}
         if not (stored := {name: numbers[name] for name in names if name in numbers}):
             return None
-        piece = dataclasses.replace(piece, text=self._decoded(number))
+        piece = dataclasses.replace(piece, text=read())
         if piece.skips:
             every = piece.cells()
             is_kept = pa.array(~is_empty(every))
             columns = [every[n].filter(is_kept) for n in stored.values()]
         else:
             columns = piece.cells(list(stored.values()))
+        strings = [piece.strings(cells, self._options.null_values) for cells in columns]
         try:
-            values = [
-                self._converters[name].convert(piece.strings(cells, self._options.null_values))
-                for name, cells in zip(stored, columns, strict=True)
-            ]
+            values = convert_all([self._converters[name] for name in stored], strings)
         except pa.ArrowInvalid:
             raise piece.file.changed() from None
         return pa.record_batch(values, list(stored))
+
+    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+        return self._parse(self._pieces[number], functools.partial(self._decoded, number), names)
+
+    def _layout_of(self, place: Place) -> Hashable | None:
+        piece = self._pieces[place.number]
+        if piece.skips or not self.spans[place.number].text.can_seek:
+            return None
+        return piece.header.dialect, tuple(piece.header.names), piece.header.is_spaced
+
+    def _read_together(self, places: Sequence[Place], names: Sequence[str]) -> Any:
+        text = self._joined_text(places)
+        try:
+            return self._parse(self._pieces[places[0].number], lambda: text, names)
+        except DataError as error:  # which would name the wrong place
+            raise OSError(str(error)) from None
 
     def sources(self) -> list[Any]:
         return [*super().sources(), repr(self._options)]

@@ -22,6 +22,7 @@ from headrace._formats.csv.options import Options
 from headrace._formats.csv.parsing import BadTextError
 from headrace._formats.text_files import Span, Text, open_text
 from headrace._io.files import File
+from headrace._table.values import arrays
 
 _TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 
@@ -56,7 +57,7 @@ class Piece:
         width = len(self.header.names)
         with _naming(self.file, self.text, self.line):
             table = self.header.dialect.parse(self.text, width, wanted or range(width))
-        return [column.combine_chunks() for column in table.columns]
+        return arrays.whole_columns(table)
 
     def strings(self, cells: pa.Array, null_values: Sequence[str]) -> pa.Array:
         if self.header.is_spaced:

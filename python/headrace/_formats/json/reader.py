@@ -1,7 +1,7 @@
 """JSON Lines, and files that hold one array. They are scanned once, and then parsed by chunk."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +9,7 @@ import pyarrow as pa
 from headrace import _core
 from headrace._errors import DataError
 from headrace._formats.dataset import open_dataset
+from headrace._formats.file_chunks import Place
 from headrace._formats.file_columns import FileColumns, chosen_columns
 from headrace._formats.json.scan import FileScan
 from headrace._formats.text_files import TextFiles
@@ -44,15 +45,28 @@ class JsonLines(TextFiles):
         if len(self) and not self.schema:
             raise DataError(f"the rows of {self.spans[0].text.file.name} have no keys to read")
 
-    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+    def _parse(self, which: int, read: Callable[[], bytes], names: Sequence[str]) -> Any:
+        """Raises OSError if the text is not what the scan has seen."""
         wanted = set(names)
         if not (fields := [field for field in self._stored[which] if field.name in wanted]):
             return None
-        text, schema = self._decoded(number), pa.schema(fields).__arrow_c_schema__()
+        text, schema = read(), pa.schema(fields).__arrow_c_schema__()
         try:
             return pa.record_batch(Exported(*_core.read_json_chunk(text, schema)))
-        except DataError:
+        except DataError as error:
+            raise OSError(str(error)) from None
+
+    def _read_stored(self, which: int, number: int, names: Sequence[str]) -> Any:
+        try:
+            return self._parse(which, functools.partial(self._decoded, number), names)
+        except OSError:
             raise self._files[which].changed() from None
+
+    def _layout_of(self, place: Place) -> int | None:
+        return id(self._stored[place.which]) if self.spans[place.number].text.can_seek else None
+
+    def _read_together(self, places: Sequence[Place], names: Sequence[str]) -> Any:
+        return self._parse(places[0].which, functools.partial(self._joined_text, places), names)
 
 
 def read_jsonl(

@@ -1,10 +1,11 @@
 """Parquet files as chunks: their row groups, or pieces of those that are too large."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,10 @@ import pyarrow.parquet as pq
 
 from headrace._formats import file_columns
 from headrace._formats.dataset import open_dataset
-from headrace._formats.file_chunks import Chunks, FileChunks
+from headrace._formats.file_chunks import Chunks, FileChunks, Place
 from headrace._formats.parquet import int96
-from headrace._formats.parquet.footers import Footer
+from headrace._formats.parquet.excerpts import Groups, excerpt
+from headrace._formats.parquet.footers import Footer, Layout
 from headrace._formats.parquet.sizes import Sizes, measure, sample
 from headrace._io import finder
 from headrace._io.files import File, Spans, map_files
@@ -114,6 +116,17 @@ def _move_to_table(batches: list[pa.RecordBatch]) -> pa.Table:
     return table
 
 
+@contextlib.contextmanager
+def _naming(group: int) -> Iterator[None]:
+    """Adds the row group to pyarrow's errors about its data. Those of a request keep their type."""
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid) as error:
+        if type(error) not in (OSError, pa.ArrowInvalid):
+            raise
+        raise OSError(f"row group {group}: {error}") from error
+
+
 class ParquetFiles(FileChunks[pa.Table]):
     """Each row group is a block. A file stays open only while a large group is read."""
 
@@ -126,10 +139,12 @@ class ParquetFiles(FileChunks[pa.Table]):
         totals: dict[str, float] = collections.defaultdict(float)
         sampled: dict[str, float] = collections.defaultdict(float)
         layout, footer_bytes = [], 0
+        shared: dict[Layout | None, Layout | None] = {}
         self._ranges: list[dict[str, range]] = []
         scans = map_files(files, functools.partial(_scan_metadata, files, chosen, int96_unit))
         for file, (schema, sizes, footer) in zip(files, scans, strict=True):
             self._footers.append(footer)
+            footer.layout = shared.setdefault(footer.layout, footer.layout)
             if (footer_bytes := footer_bytes + len(footer.data or b"")) > FOOTER_BYTES:
                 footer.data = None
             count = int(sizes.rows.sum())
@@ -158,6 +173,29 @@ class ParquetFiles(FileChunks[pa.Table]):
             data = pa.table({name: index}) if data is None else data.append_column(name, index)
         return data
 
+    @property
+    def joins_chunks(self) -> bool:
+        return True
+
+    def _layout_of(self, place: Place) -> Layout | None:
+        return None if self._ranges[place.which] else self._footers[place.which].layout
+
+    def _read_together(self, places: Sequence[Place], names: Sequence[str]) -> Any:
+        layout = self._layout_of(places[0])
+        if not (stored := set(names).intersection(layout.leaves if layout else ())):
+            return None
+        files = [
+            Groups(
+                self._files[which],
+                self._footers[which],
+                [place.block - int(self._first_blocks[which]) for place in own],
+            )
+            for which, own in itertools.groupby(places, lambda place: place.which)
+        ]
+        reader = _reader(pa.BufferReader(excerpt(files, stored)), None, self._int96_unit, 0)
+        # pyarrow's threads must not be the last to hold bytes that need the GIL to be freed.
+        return reader.read_all(_leaves(reader, stored), use_threads=False)
+
     def _spans(self, which: int, block: int, names: Sequence[str]) -> Spans:
         if not any(name in self._row_bytes for name in names):
             return ()
@@ -174,7 +212,9 @@ class ParquetFiles(FileChunks[pa.Table]):
             buffer_size = BUFFER_BYTES if is_local or not is_whole else 0  # 0 needs no copy
             reader = _reader(opened, footer, self._int96_unit, buffer_size)
             if is_whole:
-                yield reader.read_row_group(0, _leaves(reader, names), use_threads=is_local)
+                with _naming(group):
+                    table = reader.read_row_group(0, _leaves(reader, names), use_threads=is_local)
+                yield table
                 return
             step, parts = self.chunk_length(numbers[0]), []
             left = sum(map(self.chunk_length, numbers))

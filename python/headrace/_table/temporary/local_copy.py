@@ -76,6 +76,31 @@ class LocalCopy(Selected):
         # An extension type that is not registered comes back as its storage.
         return to_batch(arrays.columns_of(chunk), len(chunk), self.schema_of(names), "a copy", "")
 
+    def read_chunks(self, numbers: Sequence[int], names: Sequence[str]) -> pa.RecordBatch:
+        if (file := self.chunk_files.get(_KEY)) is None:
+            return self._base.read_chunks(numbers, names)
+        missing = [number for number in numbers if file.extent(number) is None]
+        slices = {}
+        if len(missing) > 1 and self.joins_chunks and list(names) == self.schema.names:
+            batch, first = self._base.read_chunks(missing, names), 0
+            for number in missing:
+                slices[number] = batch.slice(first, self.chunk_length(number))
+                first += len(slices[number])
+                with file.locked(number):
+                    if file.extent(number) is None:
+                        self._keep(file, number, slices[number])
+            if len(missing) == len(numbers):
+                return batch
+        return arrays.join([slices[n] if n in slices else self.read(n, names) for n in numbers])
+
+    @property
+    def joins_chunks(self) -> bool:
+        """The stream of a slice would have the dictionaries and the views' data of all chunks."""
+        types = self.schema.types
+        has_dictionary = any(arrays.contains_type(kind, pa.types.is_dictionary) for kind in types)
+        has_views = any(arrays.without_views(kind) != kind for kind in types)
+        return self._base.joins_chunks and not (has_dictionary or has_views)
+
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         return Storage.read_rows(self, wanted, names)
 

@@ -1,5 +1,6 @@
 """Operations that pyarrow lacks or gets wrong, for arrays of any type."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -114,6 +115,11 @@ def _take(array: pa.Array, rows: Any) -> pa.Array:
 
 
 def take(batch: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
+    """Takes from all columns in one call if it can, because each call releases the GIL."""
+    types = batch.schema.types
+    if types and all(without_views(k) == k and not _nests_fixed_lists(k) for k in types):
+        with contextlib.suppress(pa.ArrowNotImplementedError):  # the loop names the column
+            return batch.take(rows)
     columns = []
     for name, column in zip(batch.schema.names, batch.columns, strict=True):
         try:
@@ -126,6 +132,8 @@ def take(batch: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
 def join(batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     if len(batches) == 1:
         return batches[0]
+    with contextlib.suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):  # as in `take`
+        return pa.concat_batches(batches)
     columns = []
     for number, name in enumerate(batches[0].schema.names):
         try:
@@ -153,6 +161,12 @@ def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
 
 def combined(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+
+
+def whole_columns(table: pa.Table) -> list[pa.Array]:
+    """Each column as one array, in one call of pyarrow's."""
+    columns = table.combine_chunks().columns
+    return [each.chunk(0) if each.num_chunks == 1 else combined(each) for each in columns]
 
 
 def serialize(data: pa.Table | pa.RecordBatch) -> bytes:
