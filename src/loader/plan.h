@@ -38,6 +38,7 @@ struct hr_plan {
     bool keeps_step;         /* with other ranks, so no batch may be skipped */
     int64_t window_rows;     /* the size of its shuffle window, or 0 */
     bool may_skim;           /* it may take only a few rows of each window */
+    bool ends_in_window;     /* the next epoch continues where this one stops */
     bool pool_is_busy;       /* set by the iterator: no worker is free for a task that could wait */
     const hr_order *mixture; /* its order, if it is from hr_plan_mixture; otherwise NULL */
     hr_bytes warning;        /* about repeated rows; whoever reports it empties it */

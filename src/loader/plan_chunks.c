@@ -59,9 +59,10 @@ typedef struct chunk_plan {
     hr_plan plan;
     hr_plan *order;
     hr_lazy_tables tables;
-    int64_t reach;     /* how many rows it looks ahead: a window, or a few chunks */
-    int64_t far_reach; /* and how many to announce chunks */
-    int64_t most_held; /* rows of their chunks, at which it looks no further either */
+    int64_t reach;       /* how many rows it looks ahead: a window, or a few chunks */
+    int64_t far_reach;   /* and how many to announce chunks */
+    int64_t most_held;   /* rows of their chunks, at which it looks no further either */
+    int64_t window_rows; /* the reaches of all its tables together */
     size_t early_loads;
     bool order_has_ended;
 
@@ -246,15 +247,39 @@ static hr_status keep_chunks(chunk_plan *self, const hr_task *task) {
     return HR_OK;
 }
 
-/* Looks one more batch ahead. False at the end, or if memory ran out. */
-static bool look_further(chunk_plan *self) {
+/* For an epoch that ends within a window, in which the next one continues. The epoch may have been
+ * too short to need all of that window, so the chunks that it inherited stay while there is room.
+ */
+static void preload_last_window(chunk_plan *self) {
+    int64_t rows = 0;
+    for (const batch *each = self->first; each; each = each->next) {
+        const hr_chunk_set *held = each->task.owned.object;
+        for (size_t i = 0; held && i < held->count; i++)
+            preload_chunk(self, hr_task_numbers(&each->task, HR_NEEDS)[i], held->chunks[i]);
+    }
+    for (size_t i = 0; self->kept && i < self->tables.count; i++) {
+        const int64_t *numbers = (const int64_t *)self->kept[i].numbers.data;
+        for (size_t k = 0; k < self->kept[i].numbers.size / sizeof *numbers; k++)
+            preload_chunk(self, numbers[k], self->uses[numbers[k]].chunk);
+    }
+    if (!self->previous) return;
+    const hr_preloaded_chunk *chunks = (const hr_preloaded_chunk *)self->previous->chunks.data;
+    size_t count = self->previous->chunks.size / sizeof *chunks;
+    for (size_t i = 0; i < count && rows < self->window_rows; rows += chunks[i++].rows)
+        preload_chunk(self, chunks[i].number, chunks[i].chunk);
+}
+
+/* Looks one more batch ahead. Returns HR_OK, HR_END, HR_INTERRUPTED or HR_NO_MEMORY. */
+static hr_status look_further(chunk_plan *self) {
     batch *next = self->order_has_ended ? NULL : calloc(1, sizeof *next);
-    if (!next) return false;
+    if (!next) return self->order_has_ended ? HR_END : HR_NO_MEMORY;
     next->task.worker = HR_ANY_WORKER;
     next->status = self->order->ops->next(self->order, &next->task, NULL);
-    if ((self->order_has_ended = next->status == HR_END)) {
+    if ((self->order_has_ended = next->status == HR_END) || next->status == HR_INTERRUPTED) {
         free(next);
-        return false;
+        if (self->order_has_ended && self->preload && self->order->ends_in_window)
+            preload_last_window(self);
+        return self->order_has_ended ? HR_END : HR_INTERRUPTED;
     }
     next->step = ++self->steps;
     if (next->status == HR_OK) next->status = hold_chunks(self, next);
@@ -267,7 +292,7 @@ static bool look_further(chunk_plan *self) {
         hr_bytes_print(&self->plan.warning, "%s", self->order->warning.data);
         self->order->warning.size = 0;
     }
-    return true;
+    return HR_OK;
 }
 
 static int compare_falling(const void *a, const void *b) {
@@ -465,8 +490,12 @@ static bool enter_next_epoch(hr_plan *plan) {
 static hr_status next(hr_plan *plan, hr_task *task, hr_error *err) {
     chunk_plan *self = (chunk_plan *)plan;
     task->chunk = NO_BATCH; /* until it becomes a load, or one of the order's batches */
-    while (!sees_enough(self) && (look_further(self) || pass_end_of_epoch(self))) {
+    hr_status looked = HR_OK;
+    while (looked == HR_OK && !sees_enough(self)) {
+        looked = look_further(self);
+        if (looked == HR_END && pass_end_of_epoch(self)) looked = HR_OK;
     }
+    if (looked == HR_INTERRUPTED) return looked;
     forget_previous(self);
     int64_t step = self->first ? self->first->step : self->steps + 1;
     if (step > self->last_step && !self->is_in_next_epoch) return HR_END;
@@ -559,6 +588,12 @@ static hr_status start(chunk_plan *self, const hr_source *source, hr_error *err)
     self->reach = self->far_reach = order->mixture
                                         ? reach_in_mixture(tables, order->mixture)
                                         : reach_in(tables->each->table, order->window_rows);
+    self->window_rows = order->mixture ? 0 : self->reach;
+    for (size_t i = 0; order->mixture && i < tables->count; i++) {
+        const hr_table *table = tables->each[i].table;
+        int64_t own = table ? reach_in(table, order->mixture->inner[i]->options.window_rows) : 0;
+        self->window_rows += table && own > hr_table_rows(table) ? hr_table_rows(table) : own;
+    }
     if (self->reach < INT64_MAX - tables->prefetch_rows)
         self->far_reach += tables->prefetch_rows / (order->mixture ? order->mixture->world : 1);
     /* An order that skims spreads a window's worth of rows over many windows. Where loads are

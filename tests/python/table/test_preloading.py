@@ -178,3 +178,13 @@ def test_a_forked_child_and_its_parent_both_get_the_next_epoch(table):
                 os._exit(2)
         assert ids(loader) == expected
         assert os.waitpid(pid, 0)[1] == 0
+
+
+@pytest.mark.parametrize("is_mixture", [False, True])
+def test_short_epochs_continue_in_the_chunks_of_their_window(table, is_mixture, monkeypatch):
+    monkeypatch.setattr("headrace._table.ordering.WINDOW_BYTES", 0)  # a window has 8 chunks
+    dataset = hr.mix({"a": table}) if is_mixture else table
+    reads = watch_reads(monkeypatch)
+    loader = hr.Loader(dataset, 5, shuffle=True, seed=0, batches_per_epoch=2, num_workers=0)
+    assert sorted(row for _ in range(40) for row in ids(loader)) == list(range(ROWS))
+    assert sorted(reads) == list(range(40))
