@@ -370,7 +370,9 @@ hr_status hr_iter_wait(hr_iter *iter, int64_t timeout_ms, hr_job **job, hr_error
 }
 
 hr_job *hr_iter_peek(hr_iter *iter) {
-    hr_job *job = iter->pool && hr_pool_is_usable(iter->pool) ? hr_queue_front(iter->queue) : NULL;
+    /* After the epoch's last batch, the queue has only those of the next epoch. */
+    bool has_more = iter->in_flight && iter->pool && hr_pool_is_usable(iter->pool);
+    hr_job *job = has_more ? hr_queue_front(iter->queue) : NULL;
     iter->unpacking_at = hr_os_now_ns();
     return job && job->status == HR_OK && !is_wholly_skipped(job) ? job : NULL;
 }

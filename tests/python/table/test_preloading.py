@@ -36,10 +36,10 @@ def made_by_workers(loader):
 
 
 def run_until_prepared(loader):
-    """An epoch. Its last step lasts until the loader's one worker has made a further batch."""
+    """An epoch. Its last batch is taken once the loader's one worker has made a further one."""
     wanted, batches = made_by_workers(loader) + len(loader) + 1, iter(loader)
-    found = list(slowly(itertools.islice(batches, len(loader))))
-    wait_until(lambda: batches._batches.peek() is None and made_by_workers(loader) >= wanted)
+    found = list(slowly(itertools.islice(batches, len(loader) - 1)))
+    wait_until(lambda: batches._batches.peek() is not None and made_by_workers(loader) >= wanted)
     return found + list(batches)
 
 
