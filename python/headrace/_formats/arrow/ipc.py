@@ -30,7 +30,8 @@ def _layout_only(kind: pa.DataType) -> pa.DataType:
 
 
 def _check_layout(column: pa.Array, bare: pa.DataType) -> None:
-    (column if column.type == bare else column.view(bare)).validate(full=True)
+    stored = getattr(column, "storage", column)  # pyarrow 19 has no view of tensors
+    (stored if bare in (column.type, stored.type) else stored.view(bare)).validate(full=True)
 
 
 def is_within(batch: pa.RecordBatch, whole: pa.Buffer) -> bool:
