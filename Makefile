@@ -84,7 +84,7 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: bench-datasets bench-tables bench-json bench-stores bench-cells bench-images bench-tar \
+bench: bench-datasets bench-steps bench-tables bench-json bench-stores bench-cells bench-images bench-tar \
        bench-tokens bench-mixtures
 	python bench/chart.py
 
@@ -99,6 +99,9 @@ bench-json: $(VENV)/.headrace $(VENV)/.integration
 
 bench-mixtures: $(VENV)/.headrace
 	python bench/mixtures.py
+
+bench-steps: $(VENV)/.headrace $(VENV)/.integration
+	python bench/steps.py
 
 bench-stores: $(VENV)/.headrace $(VENV)/.integration
 	python bench/stores.py

@@ -43,6 +43,7 @@ python.extension_module(
     'binding/row_file.c',
     'binding/schedule.c',
     'binding/source.c',
+    'binding/spans.c',
     'binding/stack.c',
     'binding/stats.c',
     'binding/stream.c',

@@ -97,8 +97,8 @@ typedef struct hr_table_reader {
      * cancel the iterator's requests, and make its reads fail soon. Some may not have begun yet. */
     void (*end_prefetch)(void *context, uint64_t iterator);
 
-    /* How many rows `prefetch` wants to know, beyond the shuffle window that is loaded next. It is
-     * ignored if load_rows is set. The loader needs 8 bytes for each of these rows. */
+    /* How many rows `prefetch` wants to know, beyond the shuffle window that is loaded next. The
+     * loader needs 8 bytes for each of these rows. */
     int64_t prefetch_rows;
 
     /* The average size of a row in memory, which sizes the shuffle window. It must be the same on

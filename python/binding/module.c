@@ -212,8 +212,7 @@ static int execute(PyObject *module) {
                  PyModule_AddFunctions(module, matrix_functions) == 0 &&
                  PyModule_AddFunctions(module, process_functions) == 0 &&
                  PyModule_AddFunctions(module, row_file_functions) == 0 &&
-                 PyModule_AddFunctions(module, token_functions) == 0 &&
-                 add_features(module) == 0 &&
+                 PyModule_AddFunctions(module, token_functions) == 0 && add_features(module) == 0 &&
                  PyModule_AddStringConstant(module, "version", hr_version()) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORKERS", HR_MAX_WORKERS) == 0 &&
                  PyModule_AddIntConstant(module, "MAX_WORLD_SIZE", HR_MAX_WORLD_SIZE) == 0 &&
@@ -253,10 +252,12 @@ static void free_module(void *module) {
 static PyMethodDef functions[] = {
     {"find_categories", find_categories, METH_VARARGS, NULL},
     {"index_parquet_footer", index_parquet_footer, METH_VARARGS, NULL},
+    {"move_parquet_groups", move_parquet_groups, METH_VARARGS, NULL},
     {"permutation", make_permutation, METH_VARARGS, NULL},
     {"collate_images", collate_images, METH_VARARGS, NULL},
     {"read_image_folder", read_image_folder, METH_VARARGS, NULL},
     {"read_json_chunk", read_json_chunk, METH_VARARGS, NULL},
+    {"read_spans", read_spans, METH_VARARGS, NULL},
     {"skip_batches", skip_batches, METH_VARARGS, NULL},
     {0}};
 

@@ -83,8 +83,10 @@ extern PyMethodDef token_functions[];
 PyObject *collate_images(PyObject *module, PyObject *arguments);
 PyObject *find_categories(PyObject *module, PyObject *arguments);
 PyObject *index_parquet_footer(PyObject *module, PyObject *arguments);
+PyObject *move_parquet_groups(PyObject *module, PyObject *arguments);
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
 PyObject *read_json_chunk(PyObject *module, PyObject *arguments);
+PyObject *read_spans(PyObject *module, PyObject *arguments);
 PyObject *take_fingerprint(PyObject *module, PyObject *arguments);
 
 /* Raises the exception for an engine's failure, and returns NULL. */

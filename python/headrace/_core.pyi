@@ -301,6 +301,12 @@ class JsonMetadataScan:
 def index_parquet_footer(footer: bytes, /) -> tuple[bytes, bytes]:
     """The two arrays of an hr_parquet_index."""
 
+def move_parquet_groups(groups: bytes, chosen: bytes, /) -> tuple[bytes, bytes]:
+    """The two arrays of an hr_parquet_moved."""
+
+def read_spans(files: tuple[tuple[bytes, int, int, bytes], ...], /) -> list[bytes]:
+    """The data of each hr_file_spans, from its path, size, time and bounds."""
+
 @final
 class TarScan:
     """See formats/tar_scan.h. One thread at a time."""

@@ -9,6 +9,7 @@ sources += files(
   'plan_mixture.c',
   'plan_order.c',
   'plan_stream.c',
+  'preload.c',
   'schedule.c',
   'source_order.c',
 )

@@ -287,11 +287,12 @@ class Extended(Derived):
         return assemble(self.schema_of(names), theirs, ours)
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
-        if not self.load_rows:
+        if not (self.load_rows or self.joins_chunks):
             return super().read_rows(wanted, names)
         inherited = self._inherited(names)
         theirs = columns_of(self._base.read_rows(wanted, inherited)) if inherited else {}
-        ours = columns_of(arrays.take(pa.record_batch(self._added_of(names)), wanted))
+        added = self._added_of(names)
+        ours = columns_of(arrays.take(pa.record_batch(added), wanted)) if added else {}
         return assemble(self.schema_of(names), theirs, ours)
 
     def sources(self) -> list[Any]:

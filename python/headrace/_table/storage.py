@@ -1,6 +1,7 @@
 """A storage holds a table's rows as a sequence of chunks. It never changes."""
 
 import abc
+import bisect
 import collections
 import contextlib
 import threading
@@ -37,7 +38,13 @@ def starts_of(sizes: ArrayLike) -> Positions:
 
 def part_containing(starts: Positions, position: int) -> int:
     """The number of the part that contains the position, given where each part starts."""
-    return int(starts.searchsorted(position, "right")) - 1
+    return bisect.bisect_right(starts, position) - 1  # NumPy's search would release the GIL
+
+
+def rows_between(firsts: Positions, ends: Positions) -> Positions:
+    """The rows of each of these ranges in turn."""
+    shifts = np.repeat(firsts - starts_of(ends - firsts)[:-1], ends - firsts)
+    return np.arange(len(shifts)) + shifts
 
 
 def bytes_per_row(column: pa.Array | pa.ChunkedArray) -> float:
@@ -124,6 +131,18 @@ class Storage(abc.ABC):
             return span if is_slice else arrays.take(span, rows - rows[0])
 
         return from_parts(wanted, self.starts, from_chunk)
+
+    @property
+    def joins_chunks(self) -> bool:
+        """Whether `read_chunks` and `read_rows` read many chunks in about as few calls as one."""
+        return any(base.joins_chunks for base in self.bases())
+
+    def read_chunks(self, numbers: Sequence[int], names: Sequence[str]) -> pa.RecordBatch:
+        """Reads one or more chunks, whose numbers rise, as one batch."""
+        if len(numbers) == 1:
+            return self.read(numbers[0], names)
+        chosen = np.array(numbers)
+        return self.read_rows(rows_between(self.starts[chosen], self.starts[chosen + 1]), names)
 
     def chunk_length(self, number: int) -> int:
         return int(self.starts[number + 1] - self.starts[number])

@@ -51,6 +51,7 @@ class WorkerConfig:
     gathers_table: bool = False  # C gathers the rows
     is_planned: bool = False  # and a plan provides them for every batch
     copies_stacks: bool = False  # that table's Stack fields are copied once, for faster shuffling
+    preloading: Any = None  # what an iterator keeps of that table for the next one
     block_rows: int = 0  # that table is read in blocks of this size, if it can be
     seeds_transform: bool = False  # the table has a transform, and the user has given seed=
     defers_transform: bool = False  # the thread that takes the batch runs that transform
