@@ -32,6 +32,7 @@ class BaseMixture:
     _sizes: dict[str, int]
     __len__: Callable[[], int]
     _description: Callable[[int], tuple[Any, ...]]  # for its order, given the size of blocks
+    _code_hashes: Callable[[], dict[str, Any]]  # for its states
     # For its workers, given the order's windows and the result for the last workers.
     _rows: Callable[[Mapping[str, int], Any], BaseTable]
 
