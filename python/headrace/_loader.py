@@ -57,6 +57,11 @@ def new_order(dataset: Any, given: OrderOptions, seed: int, sampler: Any = None)
     """Our order for a map-style dataset."""
     if is_mixture(dataset):
         return MixtureOrder(dataset, given, seed, sampler)
+    if type(dataset) is dict and dataset and 0 not in dataset:
+        raise TypeError(
+            f"dataset is a dict with the key {next(iter(dataset))!r:.60}, but rows are "
+            "numbered from 0; for a dict of columns, use hr.from_arrow(dataset)"
+        )
     return IndexedOrder(dataset, _source_for_order(dataset, given), given, seed, sampler)
 
 

@@ -305,3 +305,9 @@ def test_a_path_is_refused_and_not_batched_as_characters(tmp_path):
     for path in ("train.parquet", tmp_path):
         with pytest.raises(TypeError, match="dataset is a path"):
             hr.Loader(path, 4)
+
+
+def test_a_dict_is_a_dataset_only_if_its_keys_are_row_numbers():
+    with pytest.raises(TypeError, match=r"a dict with the key 'x'.*hr.from_arrow"):
+        hr.Loader({"x": np.zeros(4), "y": np.zeros(4)}, 2)
+    assert [each.tolist() for each in hr.Loader({1: 6, 0: 5}, 2, num_workers=0)] == [[5, 6]]
