@@ -81,8 +81,7 @@ def open_table(path: str, options: argparse.Namespace) -> tuple[str, "headrace.T
     read = getattr(headrace, f"read_{kind}")
     takes = inspect.signature(read).parameters
     given = {
-        name: getattr(options, name)
-        for name in ("raw", "split", "dtype", "eos", *_CELL_OPTIONS)
+        name: getattr(options, name) for name in ("raw", "split", "dtype", "eos", *_CELL_OPTIONS)
     }
     given = {name: value for name, value in given.items() if value is not None}
     if unfit := sorted(given.keys() - takes.keys()):

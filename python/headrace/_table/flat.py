@@ -105,7 +105,7 @@ def _collate(rows: Sequence[Row], *, collate_fn_map: Any) -> dict[str, Any]:
     for name in rows[0]:
         values = [row[name] for row in rows]
         if [getattr(each, "shape", ()) for each in values] == shapes:
-            batch[name] = torch.cat(list(map(torch.as_tensor, values)))[None]
+            batch[name] = torch.cat([torch.as_tensor(each, device="cpu") for each in values])[None]
         else:
             batch[name] = _torch_collation().collate(values, collate_fn_map=collate_fn_map)
     return _with_bounds(batch)
