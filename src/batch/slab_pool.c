@@ -42,7 +42,10 @@ static bool is_oversized(const hr_slab *slab, size_t batch_size) {
 }
 
 static void note_size(hr_slab_pool *self, hr_slab *slab) {
-    if (slab->used <= HR_TASK_OFFSET || hr_outcome_of(slab)->status != HR_OK) return;
+    const hr_outcome *outcome = hr_outcome_of(slab);
+    if (slab->used == 0 || outcome->status != HR_OK) return;
+    /* A thread's small batch is an object, which takes nothing of the slab. A load is no batch. */
+    if (slab->used <= HR_TASK_OFFSET && !outcome->owned.object) return;
     self->recent_sizes[self->n_batches++ % HR_RECENT_BATCHES] = slab->used;
     self->largest_recent = 0;
     for (int i = 0; i < HR_RECENT_BATCHES; i++)

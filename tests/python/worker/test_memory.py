@@ -151,6 +151,14 @@ def test_memory_that_one_huge_batch_took_is_given_back(huge, slabs):
     assert 0 < slabs.size() <= 2 << 20
 
 
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_huge_batch_among_tiny_ones_is_given_back_by_threads(workers):
+    samples = [np.ones(40 << 20 if number == 2 else 8, np.uint8) for number in range(40)]
+    loader = hr.Loader(samples, 1, num_workers=workers, threads=True)
+    assert [batch.size for batch in loader] == [sample.size for sample in samples]
+    assert loader.stats().slab_bytes <= 2 << 20
+
+
 def test_the_default_workers_are_divided_among_the_ranks(monkeypatch):
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4096")
     loader = hr.Loader(range(10))
