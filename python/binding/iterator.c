@@ -19,6 +19,7 @@ typedef struct iterator {
     int64_t timeout_ms;
     PyObject *gatherer; /* of a table, or None */
     PyObject *finisher; /* a SeededTransform, or None */
+    PyObject *on_end;   /* a function, or None; NULL once it has been called */
     PyObject *peeked;   /* the batch at the front, if it has been unpacked */
     PyObject
         *positions; /* of a stream: each worker's last position, then the next worker's number */
@@ -71,11 +72,24 @@ static int take_turn(iterator *self) {
     return 0;
 }
 
+/* No exception may be set. A failure is only reported, because the epoch has ended anyway. */
+static void report_end(iterator *self) {
+    PyObject *on_end = self->on_end;
+    self->on_end = NULL;
+    if (on_end && on_end != Py_None && !hr_pool_is_inherited(((pool_object *)self->pool)->pool)) {
+        PyObject *result = PyObject_CallNoArgs(on_end);
+        if (!result) PyErr_WriteUnraisable(on_end);
+        Py_XDECREF(result);
+    }
+    Py_XDECREF(on_end);
+}
+
 static void close_now(iterator *self) {
     bool hurry = is_in_a_hurry();
     PyObject *pending = take_exception();
     Py_CLEAR(self->peeked);
     if (self->iter) hr_iter_close(self->iter, hurry);
+    report_end(self);
     restore_exception(pending);
 }
 
@@ -151,14 +165,24 @@ static int pass_on_warning(iterator *self, const hr_job *job) {
     return result ? 0 : -1;
 }
 
-static PyObject *deliver(iterator *self) {
+/* Returns NULL at the end of the epoch, and also with an exception. */
+static hr_job *wait_for_job(iterator *self) {
     hr_job *job;
     hr_error err;
     hr_status status = hr_iter_wait(self->iter, self->timeout_ms, &job, &err);
-    if (status == HR_END) return NULL;
-    if (status == HR_TIMEOUT) return raise_timeout(self);
-    if (status != HR_OK) return raise_unless_exiting(self, status, &err);
+    if (status == HR_OK) return job;
+    if (status == HR_END)
+        report_end(self);
+    else if (status == HR_TIMEOUT)
+        raise_timeout(self);
+    else
+        raise_unless_exiting(self, status, &err);
+    return NULL;
+}
 
+static PyObject *deliver(iterator *self) {
+    hr_job *job = wait_for_job(self);
+    if (!job) return NULL;
     if (pass_on_warning(self, job) < 0) return NULL;
     PyObject *batch = open_job(self, job);
     if (!batch && !is_ordinary_error()) return NULL; /* it keeps its turn */
@@ -185,16 +209,17 @@ static PyObject *iterator_next(PyObject *object) {
     return batch;
 }
 
-static PyObject *iterator_peek(PyObject *object, PyObject *Py_UNUSED(nothing)) {
+static PyObject *iterator_peek(PyObject *object, PyObject *arguments) {
     iterator *self = (iterator *)object;
-    if (take_turn(self) < 0) return NULL;
-    /* The training loop peeks if there is a finisher. Otherwise another thread does. */
-    if (self->finisher != Py_None) hr_iter_enter(self->iter);
-    hr_job *job = hr_iter_peek(self->iter);
-    if (job && !self->peeked) self->peeked = open_job(self, job);
+    int waits = 0;
+    if (!PyArg_ParseTuple(arguments, "|p", &waits) || take_turn(self) < 0) return NULL;
+    /* The training loop peeks if it waits or there is a finisher. Otherwise another thread does. */
+    if (waits || self->finisher != Py_None) hr_iter_enter(self->iter);
+    hr_job *job = waits ? wait_for_job(self) : hr_iter_peek(self->iter);
+    if (job && job->status == HR_OK && !self->peeked) self->peeked = open_job(self, job);
     hr_iter_leave(self->iter);
-    /* Any error will come again, in its turn. */
-    if (PyErr_Occurred() && is_ordinary_error()) PyErr_Clear();
+    /* The batch's own error will come again, in its turn. */
+    if (job && PyErr_Occurred() && is_ordinary_error()) PyErr_Clear();
     bool has_batch = self->peeked && !is_failure(self, self->peeked);
     PyObject *batch = PyErr_Occurred() ? NULL : Py_NewRef(has_batch ? self->peeked : Py_None);
     end_turn(self);
@@ -261,15 +286,16 @@ static int start(iterator *self, hr_iter_options options) {
 
 static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"pool",    "plan",          "listener",  "timeout", "ordered",
-                            "in_turn", "dataset_epoch", "positions", NULL};
+                            "in_turn", "dataset_epoch", "positions", "on_end",  NULL};
     module_state *state = PyType_GetModuleState(type);
-    PyObject *given[5];
+    PyObject *given[6];
     int ordered;
     int in_turn;
     long long dataset_epoch;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOppLO!", names, state->pool_type,
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O!O!OOppLO!O", names, state->pool_type,
                                      &given[0], &PyTuple_Type, &given[1], &given[2], &given[3],
-                                     &ordered, &in_turn, &dataset_epoch, &PyList_Type, &given[4]))
+                                     &ordered, &in_turn, &dataset_epoch, &PyList_Type, &given[4],
+                                     &given[5]))
         return NULL;
     iterator *self = (iterator *)PyType_GenericAlloc(type, 0);
     if (!self) return NULL;
@@ -279,6 +305,7 @@ static PyObject *iterator_new(PyTypeObject *type, PyObject *arguments, PyObject 
     self->listener = Py_NewRef(given[2]);
     self->timeout = Py_NewRef(given[3]);
     self->positions = Py_NewRef(given[4]);
+    self->on_end = Py_NewRef(given[5]);
     hr_iter_options options = {
         .ordered = ordered, .in_turn = in_turn, .dataset_epoch = dataset_epoch};
     if (start(self, options) < 0) Py_CLEAR(self);
@@ -297,6 +324,7 @@ static int iterator_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(self->listener);
     Py_VISIT(self->gatherer);
     Py_VISIT(self->finisher);
+    Py_VISIT(self->on_end);
     Py_VISIT(self->peeked);
     return 0;
 }
@@ -319,7 +347,7 @@ static void iterator_dealloc(PyObject *object) {
 static PyMethodDef methods[] = {
     {"close", iterator_close, METH_NOARGS, NULL},
     {"is_complete", iterator_is_complete, METH_NOARGS, NULL},
-    {"peek", iterator_peek, METH_NOARGS, NULL},
+    {"peek", iterator_peek, METH_VARARGS, NULL},
     {0},
 };
 

@@ -245,11 +245,15 @@ class Iterator:
         in_turn: bool,  # batch k is for worker k mod W
         dataset_epoch: int,  # for the set_epoch of a map-style dataset in the workers, or -1
         positions: list[Any],  # updated for a stream: each worker's position, then the turn
+        on_end: Callable[[], object] | None,  # is called once the epoch's memory has been freed
     ) -> Self: ...
     def __iter__(self) -> Self: ...
     def __next__(self) -> Any: ...
-    def peek(self) -> Any:
-        """The object that next() will return, if it is ready; otherwise None."""
+    def peek(self, waits: bool = False, /) -> Any:
+        """The object that next() will return, if it is ready; otherwise None.
+
+        With `waits`, it first waits as next() does, and raises what ends that wait.
+        """
     def is_complete(self) -> bool:
         """Whether every batch has been delivered or has failed. An iterator may end sooner."""
     def close(self) -> None: ...

@@ -40,6 +40,7 @@ class _Job:
 
     def __init__(self, batch: Any = _NO_BATCH) -> None:
         self.batch = batch
+        self.looks = batch is _NO_BATCH
         self.copied: Any = None
         self.error: BaseException | None = None
         self.copying_since: int | None = None
@@ -157,13 +158,18 @@ class TransferredBatches:
                 job.finished.get(timeout=ALIVE_CHECK_SECONDS)
         end = time.monotonic_ns()
         copying = end - max(start, job.copying_since or end)
-        self._count_wait(end - start - copying if job is self._ahead else 0, copying)
+        self._count_wait(end - start - copying if job.looks else 0, copying)
 
     def _take(self) -> _Job:
-        """The job for the next batch. That stays in the iterator for as long as it can."""
+        """The job for the next batch. That stays in the iterator until it has been copied, so a
+        state that is saved after Ctrl-C does not count it."""
         if ahead := self._ahead:
             self._wait_for(ahead)
         try:
+            is_copied = ahead and ahead.batch is not _NO_BATCH
+            if not is_copied and (batch := self._batches.peek(True)) is not None:
+                self._ahead = ahead = self._submit(_Job(batch))
+                self._wait_for(ahead)
             batch = next(self._batches)
         except StopIteration:
             self.stop()
@@ -195,7 +201,7 @@ class TransferredBatches:
         finally:
             job.error = None  # its traceback refers to the job, and would keep the workers running
 
-    def peek(self) -> None:
+    def peek(self, waits: bool = False, /) -> None:
         return None
 
     def stop(self) -> None:

@@ -84,8 +84,8 @@ class _Epoch:
         progress.is_finished = progress.batches == self._limit
         return batch
 
-    def peek(self) -> Any:
-        return None if self._progress.is_finished else self._batches.peek()
+    def peek(self, waits: bool = False, /) -> Any:
+        return None if self._progress.is_finished or self._is_closed else self._batches.peek(waits)
 
     def close(self) -> None:
         self._is_closed = True

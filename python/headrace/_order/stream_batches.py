@@ -83,13 +83,16 @@ class StreamBatches:
         has_ended &= not self.start.workers  # only a whole pass counts
         self.checks.check_workers(self._positions(), self._readers, has_ended=has_ended)
 
+    def _note_failure(self, error: WorkerError) -> None:
+        keeps_workers = self.is_endless or self._rolls_over
+        self.workers.is_stale |= isinstance(error, ResumeError) or not keeps_workers
+
     def _next_batch(self) -> Any:
         for _ in range(self._max_empty_passes + 1):
             try:
                 return next(self._batches)
             except WorkerError as error:
-                keeps_workers = self.is_endless or self._rolls_over
-                self.workers.is_stale |= isinstance(error, ResumeError) or not keeps_workers
+                self._note_failure(error)
                 raise
             except StopIteration:
                 self.is_cut_off = not self._batches.is_complete()
@@ -113,8 +116,12 @@ class StreamBatches:
         self._delivered += 1
         return batch
 
-    def peek(self) -> Any:
-        return self._batches.peek()
+    def peek(self, waits: bool = False, /) -> Any:
+        try:
+            return self._batches.peek(waits)
+        except WorkerError as error:
+            self._note_failure(error)
+            raise
 
     def close(self) -> None:
         self._batches.close()

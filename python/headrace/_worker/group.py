@@ -9,6 +9,7 @@ import signal
 import sys
 import time
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 from headrace import _core
@@ -19,6 +20,7 @@ from headrace._io.tasks import cancelled_when
 from headrace._order.plans import Plan
 from headrace._table.detect import users_part
 from headrace._worker import main, stacks
+from headrace._worker.arrow_memory import ArrowMemory
 from headrace._worker.config import WorkerConfig
 from headrace._worker.launcher import Launcher
 from headrace._worker.stats import SlowSample, Stats, WorkerStats
@@ -42,6 +44,18 @@ class Shared:
         self.resources = _core.SharedResources()
         self._skipped: list[Any] = []
         self._has_advised = False
+        self._arrow_memory: ArrowMemory | None = None
+
+    def after_epoch(self, config: WorkerConfig) -> Callable[[], None] | None:
+        if config.table is None or config.table._source.resident:
+            return None
+        self._arrow_memory = self._arrow_memory or ArrowMemory(self.resources)
+        return self._arrow_memory.after_epoch()
+
+    def free_memory(self) -> None:
+        self.resources.free_memory()
+        if self._arrow_memory:
+            self._arrow_memory.free()
 
     def stats(self) -> Stats:
         figures = self.resources.stats()
@@ -189,9 +203,11 @@ class WorkerGroup:
         if epoch >= 0:
             self.note_epoch(epoch)
         options = self._timeout, self._is_ordered, self._takes_turns and self._is_ordered, epoch
-        is_usable = self.pool.is_usable
+        is_usable, on_end = self.pool.is_usable, self._shared.after_epoch(self.config)
         with cancelled_when(lambda: not is_usable()):  # for a remote table's requests
-            return _core.Iterator(self.pool, plan, self._shared.on_event, *options, positions or [])
+            return _core.Iterator(
+                self.pool, plan, self._shared.on_event, *options, positions or [], on_end
+            )
 
 
 _running: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()

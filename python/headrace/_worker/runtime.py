@@ -159,4 +159,4 @@ class Runtime:
             self._kept = self._unwrapped = self._preloading = None
             for table in self._tables:
                 release(table)
-        self.shared.resources.free_memory()
+        self.shared.free_memory()

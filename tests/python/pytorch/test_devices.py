@@ -430,13 +430,18 @@ def test_ctrl_c_is_heard_during_a_copy_and_loses_no_batch(probed, anywhere):
             assert is_heard.wait(30)
 
     is_waiting, is_heard = threading.Event(), threading.Event()
-    batches = iter(probed(Rows(3), interrupt, **anywhere))
+    loader = probed(Rows(3), interrupt, **anywhere)
+    batches = iter(loader)
     next(batches)
     with pytest.raises(KeyboardInterrupt):  # noqa: PT012
         is_waiting.set()
         next(batches)
+    state = loader.state_dict()
     is_heard.set()
     assert [batch.rows for batch in batches] == [[1], [2]]
+    resumed = probed(Rows(3), lambda rows: None, **anywhere)
+    resumed.load_state_dict(state)
+    assert [batch.rows for batch in resumed] == [[1], [2]]
 
 
 @each_loader

@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import time
+import types
 
 import numpy as np
 import PIL.Image
@@ -11,6 +12,7 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
+from headrace._worker import arrow_memory
 from parquet_support import ids, numbered, watch_reads, write, write_parts
 from support import each, wait_until
 
@@ -188,3 +190,24 @@ def test_short_epochs_continue_in_the_chunks_of_their_window(table, is_mixture, 
     loader = hr.Loader(dataset, 5, shuffle=True, seed=0, batches_per_epoch=2, num_workers=0)
     assert sorted(row for _ in range(40) for row in ids(loader)) == list(range(ROWS))
     assert sorted(reads) == list(range(40))
+
+
+def test_pyarrow_is_told_to_return_the_memory_of_freed_chunks(table, monkeypatch):
+    held = []  # at each release
+    pool = types.SimpleNamespace(release_unused=lambda: held.append(pa.total_allocated_bytes()))
+    monkeypatch.setattr(arrow_memory, "SECONDS_BETWEEN_RELEASES", 1e6)
+    monkeypatch.setattr(pa, "default_memory_pool", lambda: pool)
+    loader = hr.Loader(table, 50, num_workers=2)
+    assert ids(loader) == ids(loader)
+    assert len(held) == 1  # not after an epoch that follows at once
+    loader.close()
+    assert held[1] < held[0]
+
+    del loader
+    held.clear()
+    loader = hr.Loader(table, 50, num_workers=2)
+    for _ in loader:
+        break
+    assert len(held) == 1
+    del loader
+    assert held[1] < held[0]
