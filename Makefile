@@ -40,9 +40,11 @@ test: test-c test-python
 test-c: build/test/build.ninja
 	meson test -C build/test --verbose
 
-# Many tests wait for a signal or a deadline, so three keep two cores busy. The files that wait
+# Many tests wait for a signal or a deadline, so three keep two cores busy. The files that take
 # longest are left to test-integration.
-LONG_TESTS := $(patsubst %,tests/python/worker/test_supervision_%.py,deadlocks host lethal locks loops)
+LONG_TESTS := $(wildcard tests/python/worker/test_supervision_*.py) \
+              tests/python/worker/test_host_programs.py tests/python/worker/test_worker_exit.py \
+              tests/python/order/test_exactly_once.py tests/python/cli/test_command_run.py
 test-python: $(VENV)/.headrace
 	pytest --quiet --numprocesses=3 $(addprefix --ignore=,$(LONG_TESTS))
 

@@ -35,9 +35,10 @@ static bool lacks_cpus(const hr_stats *stats) {
 /* A CPU for each worker is no confinement, unless it is the training thread's only one too. */
 static bool is_confined(const hr_stats *stats, hr_worker_setup setup) {
     int cpus = stats->worker_cpus;
+    double available = cpus * (stats->seconds - stats->starting);
     return cpus && 2 * cpus <= stats->permitted_cpus &&
            (setup.workers > cpus || stats->cpus <= cpus) &&
-           (cpus_wanted(stats) > 0.8 * cpus || stats->queued > work_of(stats) / 4);
+           (stats->on_cpu + stats->queued > available / 2 || stats->queued > work_of(stats) / 4);
 }
 
 /* The estimate errs on the low side. */

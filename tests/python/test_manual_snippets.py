@@ -40,6 +40,13 @@ def test_a_diff_runs_before_and_after(block, tmp_path):
 @pytest.mark.parametrize("block", manual.blocks("json"), ids=str)
 def test_a_block_of_json_is_a_state_that_resumes(block):
     state = json.loads(block.text)
+    if state["kind"] == "mixture":
+        tables = {name: hr.from_arrow({"n": range(rows)}) for name, rows, _ in state["sources"]}
+        loader = hr.Loader(hr.mix(tables, {"a": 0.7, "b": 0.3}, rows=20), 4, shuffle=True)
+        loader.load_state_dict(state)
+        assert [each.rows for each in loader.stats().sources.values()] == [14, 6]
+        assert sum(len(batch["n"]) for batch in loader) == 20
+        return
     loader = hr.Loader(range(state["rows"]), state["batch_size"], shuffle=True, num_workers=0)
     loader.load_state_dict(state)
     assert sum(map(len, loader)) == state["rows"] - state["batches"] * state["batch_size"]

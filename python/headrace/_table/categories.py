@@ -1,6 +1,7 @@
 """Finds a column's categories: dictionary values in order of appearance, or other values sorted."""
 
 import contextlib
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -56,9 +57,13 @@ def merge(parts: Iterable[pa.Array], kind: pa.DataType, *, is_dictionary: bool) 
     return _find((part.cast(wide) for part in parts), wide, (), is_dictionary).cast(kind)
 
 
+def _in_pieces(column: pa.Array) -> Iterator[pa.Array]:
+    return (column[span] for span in spans(len(column)))
+
+
 def scan(columns: Iterable[pa.Array], kind: pa.DataType, members: Sequence[str]) -> pa.Array:
     """The categories of a column, or of a member in it. It holds one chunk at a time."""
     is_dictionary = leaf_type(kind, members)[1]
     if not is_dictionary:  # Ctrl-C is heard between pieces. Each would repeat a whole dictionary.
-        columns = (column[span] for column in columns for span in spans(len(column)))
+        columns = itertools.chain.from_iterable(map(_in_pieces, columns))
     return _find(columns, kind, members, is_dictionary)

@@ -190,7 +190,7 @@ def test_what_is_no_sequence_of_numbers_is_refused(items):
 
 
 def test_sequences_may_differ_only_in_their_length():
-    with pytest.raises(hr.DataError, match=r"shapes \[\(2,\), \(3,\)\]"):
+    with pytest.raises(hr.DataError, match=r"shapes \[\*, 2\], \[\*, 3\]"):
         pad([torch.ones(1, 2), torch.ones(1, 3)])
 
 

@@ -256,8 +256,9 @@ def test_memory_is_bounded(tmp_path):
         import pathlib
         import headrace as hr
         from headrace._formats.json import scan as json_scan
+        from headrace._table import ordering
 
-        json_scan.TEXT_BYTES = 1 << 16
+        json_scan.TEXT_BYTES, ordering.WINDOW_BYTES = 1 << 16, 1 << 21
         for name in "small.json", "data.json":
             table = hr.read_jsonl(pathlib.Path(__file__).with_name(name))
             rows = sum(len(b["text"]) for b in hr.Loader(table, 500, shuffle=True, num_workers=1))

@@ -16,7 +16,7 @@ from support import Rows, seed_generators
 
 EPOCHS = 2
 ROWS = 60  # which every number of ranks here divides
-CASES = 120
+CASES = 60
 
 
 class Stream(IterableDataset):

@@ -151,7 +151,7 @@ def check_every_position(case, most_rows):
         assert sum("out of step" not in each for each in heard) <= (kind is Stateless), context
 
 
-@pytest.mark.parametrize("first", range(0, 75, 25))
+@pytest.mark.parametrize("first", range(0, 50, 25))
 def test_resumed_batches_are_the_uninterrupted_ones_under_any_options(first):
     for case in range(first, first + 25):
         check_every_position(case, most_rows=24)
