@@ -29,8 +29,8 @@ PACKAGE_FILES := $(shell find include src python -type f ! -name '*.pyc') meson.
 
 .PHONY: demo test test-c test-python test-integration test-install test-vision test-oldest \
         test-newest sanitize soak gauntlet bench bench-datasets bench-tables bench-json \
-        bench-stores bench-cells bench-images bench-tar bench-tokens bench-mixtures \
-        lint lint-c lint-python lint-workflow format dist tools clean
+        bench-stores bench-cells bench-images bench-tar bench-tokens bench-mixtures bench-steps \
+        bench-memory lint lint-c lint-python lint-workflow format dist tools clean
 
 demo: $(VENV)/.headrace
 	python examples/train_digits.py
@@ -86,8 +86,8 @@ soak: build/test/build.ninja
 	meson compile -C build/test
 	build/test/tests/c/test_soak 10000
 
-bench: bench-datasets bench-steps bench-tables bench-json bench-stores bench-cells bench-images bench-tar \
-       bench-tokens bench-mixtures
+bench: bench-datasets bench-steps bench-tables bench-json bench-stores bench-cells bench-images \
+       bench-tar bench-tokens bench-mixtures bench-memory
 	python bench/chart.py
 
 bench-datasets: $(VENV)/.headrace
@@ -101,6 +101,9 @@ bench-json: $(VENV)/.headrace $(VENV)/.integration
 
 bench-mixtures: $(VENV)/.headrace
 	python bench/mixtures.py
+
+bench-memory: $(VENV)/.headrace
+	python bench/memory.py
 
 bench-steps: $(VENV)/.headrace $(VENV)/.integration
 	python bench/steps.py

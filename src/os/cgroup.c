@@ -2,12 +2,19 @@
  * a hierarchy is mounted, and which of its cgroups is the root of that mount. */
 #include "os/cgroup.h"
 
+#include "os/clock.h"
+
 #include <errno.h>
 #include <limits.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum {
+    REFRESH_MS = 1000,
+};
 
 typedef struct controller {
     const char *name;
@@ -179,10 +186,29 @@ static int64_t find_limit(const char *root, controller wanted) {
     return limit;
 }
 
+typedef struct cached_limit {
+    _Atomic int64_t value;
+    _Atomic int64_t expires_at; /* stored after `value`, so `value` is set if this is */
+} cached_limit;
+
+/* A running container can be resized, so the cached value expires. Threads that race here only
+ * repeat the work. */
+static int64_t recent_limit(const char *root, controller wanted, cached_limit *cache) {
+    if (root[0]) return find_limit(root, wanted);
+    int64_t now = hr_os_now_ms();
+    if (now >= cache->expires_at) {
+        cache->value = find_limit(root, wanted);
+        cache->expires_at = now + REFRESH_MS;
+    }
+    return cache->value;
+}
+
 int hr_cgroup_cpu_quota(const char *root) {
-    return (int)smaller(find_limit(root, (controller){"cpu", read_quota}), INT_MAX);
+    static cached_limit cache;
+    return (int)smaller(recent_limit(root, (controller){"cpu", read_quota}, &cache), INT_MAX);
 }
 
 int64_t hr_cgroup_memory_limit(const char *root) {
-    return find_limit(root, (controller){"memory", read_memory_limit});
+    static cached_limit cache;
+    return recent_limit(root, (controller){"memory", read_memory_limit}, &cache);
 }

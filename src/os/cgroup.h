@@ -6,7 +6,8 @@
 
 /* Returns the smallest quota of this process's cgroup and its visible ancestors, in CPUs, rounded
  * up. Returns INT_MAX if there is none. Files that are missing or damaged count as no quota.
- * root: put before every path that is read; "" except in tests. */
+ * root: put before every path that is read; "" except in tests. With "", the answer may be up to
+ *       a second old. */
 int hr_cgroup_cpu_quota(const char *root);
 
 /* The same for the limit on memory, in bytes. Returns INT64_MAX if there is none. */

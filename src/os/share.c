@@ -1,13 +1,11 @@
 #include "os/share.h"
 
 #include "os/cgroup.h"
-#include "os/clock.h"
 
 #include <glob.h>
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +14,6 @@
 enum {
     MAX_CPUS = 8192, /* Linux's limit; sched_getaffinity refuses a mask that is too small */
     MAX_RANKS = 1 << 20,
-    LIMIT_REFRESH_MS = 1000,
 };
 
 static const double AMPLE_BYTES = 8.0 * (1 << 30);
@@ -122,21 +119,8 @@ int hr_os_cpu_share(const char *root) {
                           hr_os_local_ranks());
 }
 
-/* A running container can be resized, so the cached value expires. Threads that race here only
- * repeat the work. */
-static int64_t cached_memory_limit(void) {
-    static _Atomic int64_t limit;
-    static _Atomic int64_t expires_at; /* stored after `limit`, so `limit` is set if this is */
-    int64_t now = hr_os_now_ms();
-    if (now >= expires_at) {
-        limit = hr_cgroup_memory_limit("");
-        expires_at = now + LIMIT_REFRESH_MS;
-    }
-    return limit;
-}
-
 int64_t hr_os_memory_share(const char *root) {
-    int64_t limit = root[0] ? hr_cgroup_memory_limit(root) : cached_memory_limit();
+    int64_t limit = hr_cgroup_memory_limit(root);
     int64_t installed = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     return (installed > 0 && installed < limit ? installed : limit) / hr_os_local_ranks();
 }

@@ -1,11 +1,9 @@
 #include "os/usage.h"
 
 #include "os/cgroup.h"
-#include "os/clock.h"
 
 #include <fcntl.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +12,7 @@
 #include <unistd.h>
 
 enum {
-    MAX_CPUS = 8192, /* Linux's limit; sched_getaffinity refuses a mask that is too small */
-    QUOTA_REFRESH_MS = 1000,
+    MAX_CPUS = 8192,         /* Linux's limit; sched_getaffinity refuses a mask that is too small */
     LEAST_COPIED = 32 << 20, /* less than this is not worth a measurement */
 };
 
@@ -32,22 +29,9 @@ hr_affinity hr_os_affinity(void) {
     return (hr_affinity){0, online > 0 ? (int)online : 1};
 }
 
-/* A running container can be resized, so the cached value expires. Threads that race here only
- * repeat the work. */
-static int cached_quota(void) {
-    static atomic_int quota;
-    static _Atomic int64_t expires_at; /* stored after `quota`, so `quota` is set if this is */
-    int64_t now = hr_os_now_ms();
-    if (now >= expires_at) {
-        quota = hr_cgroup_cpu_quota("");
-        expires_at = now + QUOTA_REFRESH_MS;
-    }
-    return quota;
-}
-
 int hr_os_usable_cpus(void) {
     int cpus = hr_os_affinity().cpus;
-    int quota = cached_quota();
+    int quota = hr_cgroup_cpu_quota("");
     return quota < cpus ? quota : cpus;
 }
 

@@ -49,6 +49,7 @@ enum {
 };
 
 /* The state of one worker that the consumer can read. */
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): `position` has its own cache line
 typedef struct hr_worker_status {
     _Alignas(64) _Atomic int64_t position;
     _Alignas(64) _Atomic hr_worker_phase phase;
