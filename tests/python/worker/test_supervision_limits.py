@@ -142,8 +142,10 @@ def epoch_in_a_sandbox(folder, code, method):
         assert ctypes.CDLL(None, use_errno=True).syscall(call, 0, 0) == -1
         assert ctypes.get_errno() == code
     dataset = Pictures(32, 100_000, Death(folder), at={13})
+    before = set(os.listdir("/dev/shm"))  # an earlier process may have had our id
     rows, heard = run_epoch(corners(loader_of(dataset, multiprocessing_context=method)))
-    return rows, len(heard), [name for name in os.listdir("/dev/shm") if str(os.getpid()) in name]
+    added = set(os.listdir("/dev/shm")) - before
+    return rows, len(heard), [name for name in added if str(os.getpid()) in name]
 
 
 @pytest.mark.parametrize(("code", "method"), [(errno.ENOSYS, "fork"), (errno.EPERM, "spawn")])
