@@ -16,7 +16,8 @@
 extern "C" {
 #endif
 
-/* Memory-mapped files of tokens. It holds no file descriptor, and any thread may use it. */
+/* Memory-mapped files of tokens. Any thread may use it. All of them together keep at most 64 large
+ * files open. */
 typedef struct hr_tokens hr_tokens;
 
 enum {

@@ -169,7 +169,7 @@ static void close_worker(void *state) {
     worker *self = state;
     hr_gatherer_free(&self->gatherer);
     hr_bytes_free(&self->rows.list);
-    hr_bytes_free(&self->guard.files);
+    hr_file_guard_free(&self->guard);
     free(self);
 }
 

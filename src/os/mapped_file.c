@@ -9,10 +9,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum {
     KEPT_BYTES = 64 << 20, /* of pages that have been read, before they are released */
+    MOST_DESCRIPTORS = 64,
+    LEAST_COPIED = 4096,
+    MOST_COPIED = 64 << 10,
+    COPY_MARGIN = 16, /* the next read often ends a little later */
 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -20,6 +25,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static hr_bytes open_files; /* of hr_mapped_file *, by falling address, as the kernel gives them */
 static atomic_long least_shared_bytes; /* since pages were last released */
 static size_t exempt_bytes;            /* of the files that keep their pages; needs the lock */
+static atomic_long n_descriptors;
 static atomic_bool is_in_use;
 static atomic_bool has_set_handler; /* in this process */
 static struct sigaction earlier_action;
@@ -157,15 +163,25 @@ static hr_status map(hr_mapped_file *file, int fd, hr_error *err) {
     return remember(file, err);
 }
 
+static int open_to_read(const char *path) {
+    int fd;
+    do fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    while (fd < 0 && errno == EINTR);
+    return fd;
+}
+
+static bool is_same_file(const struct stat *a, const struct stat *b) {
+    return a->st_ino == b->st_ino && a->st_dev == b->st_dev;
+}
+
 hr_status hr_mapped_file_open(const char *path, hr_mapped_file **out, hr_error *err) {
     *out = NULL;
     size_t path_size = strlen(path) + 1;
     hr_mapped_file *file = calloc(1, sizeof *file + path_size);
     if (!file) return hr_fail_memory(err, "a mapped file");
     memcpy(file->path, path, path_size);
-    int fd;
-    do fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    while (fd < 0 && errno == EINTR);
+    file->fd = -1;
+    int fd = open_to_read(path);
     hr_status status = fd < 0 ? hr_fail_os(err, errno, "opening a file") : map(file, fd, err);
     if (fd >= 0) close(fd);
     if (status == HR_OK)
@@ -175,7 +191,25 @@ hr_status hr_mapped_file_open(const char *path, hr_mapped_file **out, hr_error *
     return status;
 }
 
+static void drop_descriptor(hr_mapped_file *file) {
+    if (file->fd >= 0) close(file->fd);
+    file->fd = -1;
+    n_descriptors--;
+}
+
+void hr_mapped_file_keep_descriptor(hr_mapped_file *file) {
+    struct rlimit limit;
+    if (file->size < KEPT_BYTES || getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+    long count = ++n_descriptors;
+    if (count <= MOST_DESCRIPTORS && (rlim_t)count <= limit.rlim_cur / 16)
+        file->fd = open_to_read(file->path);
+    struct stat now;
+    if (file->fd < 0 || fstat(file->fd, &now) != 0 || !is_same_file(&now, &file->as_mapped))
+        drop_descriptor(file);
+}
+
 void hr_mapped_file_close(hr_mapped_file *file) {
+    if (file && file->fd >= 0) drop_descriptor(file);
     if (file && file->data) {
         if (is_in_use) forget(file);
         munmap(file->data, file->size);
@@ -200,6 +234,11 @@ hr_mapped_file *hr_mapped_file_at(const void *address) {
     return file;
 }
 
+void hr_file_guard_free(hr_file_guard *guard) {
+    hr_bytes_free(&guard->files);
+    for (size_t i = 0; i < HR_GUARD_COPIES; i++) hr_bytes_free(&guard->copies[i].bytes);
+}
+
 hr_status hr_file_guard_add(hr_file_guard *guard, hr_mapped_file *file, hr_error *err) {
     return hr_bytes_append(&guard->files, (const void *)&file, sizeof(hr_mapped_file *), err);
 }
@@ -222,8 +261,7 @@ static void remove_repeats(hr_bytes *list) {
 static bool has_changed(const hr_mapped_file *file) {
     const struct stat *then = &file->as_mapped;
     struct stat now;
-    if (stat(file->path, &now) != 0 || now.st_ino != then->st_ino || now.st_dev != then->st_dev)
-        return false;
+    if (stat(file->path, &now) != 0 || !is_same_file(&now, then)) return false;
     bool is_touched =
         now.st_mtim.tv_sec != then->st_mtim.tv_sec || now.st_mtim.tv_nsec != then->st_mtim.tv_nsec;
     return now.st_size != then->st_size || (is_touched && !file->may_be_touched);
@@ -287,6 +325,7 @@ void hr_mapped_file_note_read(hr_mapped_file *file) {
 
 hr_status hr_file_guard_begin(hr_file_guard *guard, hr_error *err) {
     if (!is_in_use) return HR_OK;
+    for (size_t i = 0; i < HR_GUARD_COPIES; i++) guard->copies[i].bytes.size = 0;
     if (guard->files.size) {
         remove_repeats(&guard->files);
         HR_TRY(check(guard, err));
@@ -317,6 +356,30 @@ hr_status hr_file_guard_extend(hr_mapped_file *file, hr_error *err) {
     memmove((void *)(files + at + 1), (void *)(files + at), (count - at) * sizeof *files);
     files[at] = file;
     return HR_OK;
+}
+
+static bool holds(const hr_file_copy *copy, const char *at, size_t size) {
+    size_t skipped = (uintptr_t)at - (uintptr_t)copy->from;
+    return skipped < copy->bytes.size && size <= copy->bytes.size - skipped;
+}
+
+/* After any failure it reads the mapping, whose faults the guard reports. */
+const char *hr_file_guard_read(const hr_mapped_file *file, const char *at, size_t size) {
+    if (file->fd < 0 || size == 0 || size > MOST_COPIED) return at;
+    hr_file_guard *guard = pthread_getspecific(guard_key);
+    if (!holds(&guard->copies[guard->last_copy], at, size))
+        guard->last_copy = (uintptr_t)at / LEAST_COPIED % HR_GUARD_COPIES;
+    hr_file_copy *copy = &guard->copies[guard->last_copy];
+    if (holds(copy, at, size)) return copy->bytes.data + (at - copy->from);
+    size_t offset = (size_t)(at - file->data);
+    size_t wanted = (size > LEAST_COPIED ? size : LEAST_COPIED) + COPY_MARGIN;
+    if (wanted > file->size - offset) wanted = file->size - offset;
+    copy->bytes.size = 0;
+    copy->from = at;
+    char *to = hr_bytes_extend(&copy->bytes, wanted);
+    if (to && pread(file->fd, to, wanted, (off_t)offset) == (ssize_t)wanted) return to;
+    copy->bytes.size = 0;
+    return at;
 }
 
 hr_status hr_file_guard_end(const hr_file_guard *guard, hr_error *err) {

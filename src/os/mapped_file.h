@@ -14,12 +14,14 @@
 
 enum {
     HR_MOST_KEPT_BYTES = 1 << 30, /* see hr_mapped_file_keep_pages */
+    HR_GUARD_COPIES = 256,
 };
 
-/* It holds no descriptor. Any thread may use it. */
+/* Any thread may use it. */
 typedef struct hr_mapped_file {
     char *data; /* NULL if it is empty */
     size_t size;
+    int fd; /* -1, unless hr_mapped_file_keep_descriptor has kept one */
     struct stat as_mapped;
     atomic_bool is_lost; /* a read has faulted, and the mapping holds zeros */
     atomic_bool is_read; /* since its pages were last released */
@@ -43,13 +45,28 @@ void hr_mapped_file_note_read(hr_mapped_file *file);
  */
 void hr_mapped_file_keep_pages(hr_mapped_file *file);
 
+/* Lets hr_file_guard_read avoid the mapping of a large file, unless too many files have a
+ * descriptor already. Call it once, before other threads use the file. */
+void hr_mapped_file_keep_descriptor(hr_mapped_file *file);
+
 /* The open file whose mapping has this address, or NULL. The caller must keep the memory alive. */
 hr_mapped_file *hr_mapped_file_at(const void *address);
+
+typedef struct hr_file_copy {
+    const char *from; /* in a mapping */
+    hr_bytes bytes;
+} hr_file_copy;
 
 /* The files that one thread is about to read. Zeroed, it is empty. */
 typedef struct hr_file_guard {
     hr_bytes files; /* of hr_mapped_file * */
+
+    /* What hr_file_guard_read has copied, by the first page. Each column of a batch reads again. */
+    hr_file_copy copies[HR_GUARD_COPIES];
+    size_t last_copy;
 } hr_file_guard;
+
+void hr_file_guard_free(hr_file_guard *guard);
 
 /* A file may be added many times. */
 hr_status hr_file_guard_add(hr_file_guard *guard, hr_mapped_file *file, hr_error *err);
@@ -62,6 +79,11 @@ hr_status hr_file_guard_begin(hr_file_guard *guard, hr_error *err);
 /* Adds a file to the guard that this thread has begun, for code that learns only as it goes which
  * files it needs. Call it before each read of the file; it is quick. */
 hr_status hr_file_guard_extend(hr_mapped_file *file, hr_error *err);
+
+/* Returns `size` bytes of the mapping from `at`, or a copy that lasts until this thread's next
+ * call. For a few scattered pages, a system call is several times as fast as mapping and releasing
+ * them. The file must be in this thread's guard. */
+const char *hr_file_guard_read(const hr_mapped_file *file, const char *at, size_t size);
 
 /* Returns HR_DATA if what was read since hr_file_guard_begin may be wrong, and otherwise leaves
  * `err` as it is. From time to time it releases the pages that have been read, of all files. */

@@ -16,6 +16,6 @@ hr_status hr_pass_pause(hr_pass *pass, hr_error *err) {
 
 hr_status hr_pass_end(hr_pass *pass, hr_status status, hr_error *err) {
     hr_status files_status = hr_file_guard_end(&pass->guard, err);
-    hr_bytes_free(&pass->guard.files);
+    hr_file_guard_free(&pass->guard);
     return files_status == HR_OK ? status : files_status;
 }

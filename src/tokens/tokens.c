@@ -107,15 +107,16 @@ static hr_status add_file(hr_tokens *self, const char *path, hr_type given, hr_e
     return HR_OK;
 }
 
-/* Releasing pages, and mapping them again, takes several times as long as packing their tokens. */
-static void keep_pages_if_few(const hr_tokens *self) {
+/* Releasing pages, and mapping them again, takes several times as long as packing their tokens. So
+ * a small corpus stays mapped. Of a large one only the indexes do, and its tokens are copied. */
+static void choose_how_to_read(const hr_tokens *self) {
     size_t size = 0;
     for (const token_file *file = self->files; file < self->files + self->n_files; file++)
         size += file->data->size + contents_of(file->index).size;
-    if (size > HR_MOST_KEPT_BYTES) return;
     for (const token_file *file = self->files; file < self->files + self->n_files; file++) {
-        hr_mapped_file_keep_pages(file->data);
         if (file->index) hr_mapped_file_keep_pages(file->index);
+        if (size <= HR_MOST_KEPT_BYTES) hr_mapped_file_keep_pages(file->data);
+        if (!file->data->keeps_pages) hr_mapped_file_keep_descriptor(file->data);
     }
 }
 
@@ -127,7 +128,7 @@ static hr_status open_files(hr_tokens *self, const hr_tokens_options *options, h
         return hr_fail_memory(err, "token files");
     for (size_t i = 0; i < options->n_paths; i++)
         HR_TRY(add_file(self, options->paths[i], options->type, err));
-    keep_pages_if_few(self);
+    choose_how_to_read(self);
     return HR_OK;
 }
 
@@ -181,6 +182,17 @@ static int64_t least(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+/* The file's format, as if the file began with these tokens, which may then be a copy. */
+static hr_token_format format_from(const token_file *file, hr_range *tokens) {
+    hr_token_format format = file->format;
+    if (format.is_transposed) return format;
+    size_t size = hr_types[format.type].size;
+    format.tokens = hr_file_guard_read(file->data, format.tokens + (size_t)tokens->start * size,
+                                       (size_t)tokens->count * size);
+    tokens->start = 0;
+    return format;
+}
+
 hr_status hr_tokens_copy(const hr_tokens *tokens, hr_range range, void *to, hr_type type,
                          hr_error *err) {
     for (int64_t done = 0; done < range.count;) {
@@ -191,7 +203,8 @@ hr_status hr_tokens_copy(const hr_tokens *tokens, hr_range range, void *to, hr_t
                          least(range.count - done, tokens->first_tokens[number + 1] - position)};
         HR_TRY(hr_file_guard_extend(file->data, err));
         char *target = (char *)to + (size_t)done * hr_types[type].size;
-        if (!hr_token_format_copy(&file->format, part, target, type))
+        hr_token_format format = format_from(file, &part);
+        if (!hr_token_format_copy(&format, part, target, type))
             return hr_fail(err, HR_DATA, "%s has a token that does not fit in %s", file->data->path,
                            hr_types[type].name);
         done += part.count;
@@ -242,7 +255,8 @@ static hr_status find_eos(const hr_tokens *self, int64_t number, int64_t start, 
     int64_t first = self->first_tokens[number];
     HR_TRY(hr_file_guard_extend(file->data, err));
     hr_range range = {start - first, end - start};
-    *found = first + hr_token_format_find(&file->format, range, self->eos);
+    hr_token_format format = format_from(file, &range);
+    *found = start + hr_token_format_find(&format, range, self->eos) - range.start;
     return HR_OK;
 }
 

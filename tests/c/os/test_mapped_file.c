@@ -37,7 +37,7 @@ static void a_guarded_read_of_a_truncated_file_is_an_error(void **state) {
     assert_int_equal(hr_file_guard_end(&guard, &err), HR_DATA);
     assert_non_null(strstr(err.message, path));
     assert_int_equal(hr_file_guard_begin(&guard, &err), HR_DATA);
-    hr_bytes_free(&guard.files);
+    hr_file_guard_free(&guard);
     hr_mapped_file_close(file);
     close(fd);
 }

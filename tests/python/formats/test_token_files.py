@@ -1,5 +1,6 @@
 """read_tokens: each format, finding the files, and files that are damaged or change."""
 
+import gc
 import gzip
 import lzma
 import os
@@ -385,14 +386,46 @@ def huge(tmp_path):
     (tmp_path / "huge.bin").unlink()
 
 
-def test_a_huge_file_is_packed_without_a_scan_or_a_descriptor(huge):
-    before = os.listdir("/proc/self/fd")
+def test_a_huge_file_is_packed_without_a_scan(huge):
     rows = hr.read_tokens(huge, dtype="uint16", eos=EOS).pack(2048)
     assert len(rows) == 2**25
     assert rows[-1]["position_ids"][-4:].tolist() == [2044, 2045, 0, 1]
-    assert len(os.listdir("/proc/self/fd")) <= len(before)
     assert len(pickle.dumps(rows)) < 1 << 20
     assert next(iter(hr.Loader(rows[5:], 4, shuffle=True)))["labels"].shape == (4, 2048)
+
+
+@pytest.mark.parametrize("length", [7, 2048, 40_000])
+@pytest.mark.parametrize("shift", [False, True])
+def test_a_large_file_gives_the_rows_of_a_small_one(tmp_path, length, shift):
+    tokens = np.random.default_rng(0).integers(0, 200, 100_000, "uint16")
+    for name in "small.bin", "large.bin":
+        tokens.tofile(tmp_path / name)
+    os.truncate(tmp_path / "large.bin", 2 << 30)
+    small, large = (
+        hr.read_tokens(tmp_path / name, dtype="uint16", eos=9).pack(length, shift=shift)
+        for name in ("small.bin", "large.bin")
+    )
+    rows = len(small) - 1
+    loaders = (hr.Loader(table[:rows], 512, shuffle=True, seed=0) for table in (small, large))
+    for expected, batch in zip(*loaders, strict=True):
+        np.testing.assert_equal(batch, expected)
+    assert large[-1]["input_ids"].max() == 0
+    os.truncate(tmp_path / "large.bin", 100)
+    with pytest.raises(hr.DataError, match=r"large\.bin"):
+        large[1]
+
+
+def test_only_some_large_files_stay_open_and_only_with_their_table(tmp_path):
+    for number in range(100):
+        (tmp_path / f"{number}.bin").write_bytes(bytes([number]))
+        os.truncate(tmp_path / f"{number}.bin", 64 << 20)
+    before = len(os.listdir("/proc/self/fd"))
+    rows = hr.read_tokens([tmp_path / f"{n}.bin" for n in range(100)], dtype="uint16").pack(1024)
+    assert [row["input_ids"][0] for row in rows[:: 1 << 15]] == list(range(100))
+    assert len(os.listdir("/proc/self/fd")) <= before + 64
+    del rows
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) <= before
 
 
 @pytest.mark.parametrize("eos", [None, EOS])
