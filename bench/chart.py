@@ -25,7 +25,7 @@ GROUPS = {
         "dino, torchvision": ("DINOv2's ten crops", "torchvision"),
         "tar, webdataset": ("Tar shards", "webdataset"),
     },
-    "Packed tokens": {
+    "Packed tokens, from a corpus of 2 GB": {
         "tokens, NumPy memmap": ("Rows of 2,048", "a NumPy memmap in PyTorch"),
         "tokens, Megatron": ("Rows of 2,048", "Megatron"),
         "tokens, Grain": ("Rows of 2,048", "Grain"),

@@ -223,8 +223,9 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", OMP_NUM_THREADS="1")
     warnings.filterwarnings("ignore", module="megatron|torch")  # about what only training needs
-    for number, size in enumerate(arguments.million_tokens):
-        compare_rows(size, arguments.rounds, arguments.seconds, is_charted=number == 0)
+    for size in arguments.million_tokens:
+        is_largest = size == max(arguments.million_tokens)
+        compare_rows(size, arguments.rounds, arguments.seconds, is_charted=is_largest)
     if arguments.documents:
         compare_planning(arguments.documents, arguments.rounds)
 
