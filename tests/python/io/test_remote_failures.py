@@ -53,7 +53,7 @@ def test_a_denied_request_is_not_retried(server, paths, scheme, monkeypatch):
     server.fault = lambda request: 403
     server.requests.clear()
     with pytest.raises(hr.DataError, match=r"cannot read .*part-000.*(403|ACCESS_DENIED)"):
-        list(hr.Loader(table, 50, num_workers=0))  # each worker would try for its own chunk
+        list(hr.Loader(table, 10, num_workers=0))  # each chunk that is needed is tried once
     with pytest.raises(hr.DataError, match=r"cannot read .*part-000.*(403|ACCESS_DENIED)"):
         read(server, scheme, paths[0].name)
     assert len(server.requests) < 12
