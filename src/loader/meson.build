@@ -1,6 +1,7 @@
 sources += files(
   'advice.c',
   'callbacks.c',
+  'chunk_look_ahead.c',
   'iter.c',
   'lazy_tables.c',
   'loader.c',
