@@ -16,6 +16,7 @@ python.extension_module(
     'binding/digests.c',
     'binding/fetch.c',
     'binding/field_options.c',
+    'binding/finalize.c',
     'binding/fingerprint.c',
     'binding/gather.c',
     'binding/gatherer.c',

@@ -72,15 +72,12 @@ static int take_turn(iterator *self) {
     return 0;
 }
 
-/* No exception may be set. A failure is only reported, because the epoch has ended anyway. */
+/* A failure is only reported, because the epoch has ended anyway. */
 static void report_end(iterator *self) {
     PyObject *on_end = self->on_end;
     self->on_end = NULL;
-    if (on_end && on_end != Py_None && !hr_pool_is_inherited(((pool_object *)self->pool)->pool)) {
-        PyObject *result = PyObject_CallNoArgs(on_end);
-        if (!result) PyErr_WriteUnraisable(on_end);
-        Py_XDECREF(result);
-    }
+    if (on_end && on_end != Py_None && !hr_pool_is_inherited(((pool_object *)self->pool)->pool))
+        call_clean_up(on_end, "__call__", "()");
     Py_XDECREF(on_end);
 }
 

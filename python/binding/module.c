@@ -250,6 +250,7 @@ static void free_module(void *module) {
 }
 
 static PyMethodDef functions[] = {
+    {"finalize", finalize, METH_VARARGS, NULL},
     {"find_categories", find_categories, METH_VARARGS, NULL},
     {"index_parquet_footer", index_parquet_footer, METH_VARARGS, NULL},
     {"move_parquet_groups", move_parquet_groups, METH_VARARGS, NULL},

@@ -81,6 +81,7 @@ extern PyMethodDef row_file_functions[];
 extern PyMethodDef token_functions[];
 
 PyObject *collate_images(PyObject *module, PyObject *arguments);
+PyObject *finalize(PyObject *module, PyObject *arguments);
 PyObject *find_categories(PyObject *module, PyObject *arguments);
 PyObject *index_parquet_footer(PyObject *module, PyObject *arguments);
 PyObject *move_parquet_groups(PyObject *module, PyObject *arguments);
@@ -106,6 +107,17 @@ void restore_exception(PyObject *exception);
  * as that work's result or skipped. Ctrl-C and what a signal handler raises are for the training
  * loop. */
 bool is_ordinary_error(void);
+
+/* Runs the signal handlers that are due. Returns what one has raised, owned, or NULL. */
+PyObject *take_interruption(void);
+
+/* Raises it in the main thread's next Python code. exception: taken; may be NULL. */
+void raise_later(PyObject *exception);
+
+/* Calls a method where no exception can be raised, as in a destructor. The format must make a
+ * tuple. The current exception is kept, the method's own is printed, and a signal handler's is
+ * raised in the next Python code. */
+void call_clean_up(PyObject *object, const char *method, const char *format, ...);
 
 /* Clears the current exception, and appends "Type: message". */
 void print_exception(hr_bytes *text);

@@ -110,12 +110,7 @@ static hr_status accept_changes(hr_source *source) {
 }
 
 static void close_process_launcher(hr_source *source) {
-    PyObject *process_launcher = ((python_source *)source)->process_launcher;
-    PyObject *pending = take_exception();
-    PyObject *result = PyObject_CallMethod(process_launcher, "close", NULL);
-    if (!result) PyErr_WriteUnraisable(process_launcher);
-    Py_XDECREF(result);
-    restore_exception(pending);
+    call_clean_up(((python_source *)source)->process_launcher, "close", "()");
 }
 
 static void *release_gil(void) {

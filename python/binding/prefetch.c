@@ -29,12 +29,7 @@ static hr_status poll_prefetch(void *context, uint64_t iterator, int64_t chunk, 
 
 static void end_prefetch(void *context, uint64_t iterator) {
     PyGILState_STATE gil = PyGILState_Ensure();
-    PyObject *pending = take_exception();
-    PyObject *read = ((gatherer *)context)->read;
-    PyObject *result = PyObject_CallMethod(read, "end_prefetch", "K", (unsigned long long)iterator);
-    if (!result) PyErr_WriteUnraisable(read);
-    Py_XDECREF(result);
-    restore_exception(pending);
+    call_clean_up(((gatherer *)context)->read, "end_prefetch", "(K)", (unsigned long long)iterator);
     PyGILState_Release(gil);
 }
 

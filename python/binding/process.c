@@ -38,7 +38,10 @@ static PyObject *fork_worker(PyObject *module, PyObject *arguments) {
         hr_host_become_worker(lifeline, survived); /* first: Python's own handlers may deadlock */
         PyOS_AfterFork_Child();
     } else {
+        /* Python discards what its hooks raise, and a hook that is cut short keeps its lock. */
+        PyObject *interruption = take_interruption();
         PyOS_AfterFork_Parent();
+        raise_later(interruption);
     }
     if (status != HR_OK) return raise_error(PyModule_GetState(module), status, &err);
     return PyLong_FromLong(pid);

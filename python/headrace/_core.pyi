@@ -383,6 +383,9 @@ def survive_signals(signals: tuple[int, int], /) -> None: ...
 def fork(lifeline: int, signals: tuple[int, int], /) -> int:
     """As os.fork, but the child has become a worker."""
 
+def finalize(function: Callable[[], None], reference: object, /) -> None:
+    """A weak reference's callback. What a signal handler raises in it is raised afterwards."""
+
 def become_worker(lifeline: int, signals: tuple[int, int], /) -> None: ...
 def serve(config: _Config, channel: int, /) -> bool:
     """Work until the pool stops; False if that was not the reason for ending."""

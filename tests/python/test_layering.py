@@ -137,3 +137,9 @@ def test_the_public_headers_include_no_internal_header():
 def test_the_binding_includes_at_most_ten_internal_headers():
     paths = ROOT.glob("python/binding/*.[ch]")
     assert 0 < len({header for path in paths for header in internal_headers_of(path)}) <= 10
+
+
+def test_no_finalizer_can_swallow_ctrl_c():
+    """See _base/finalizers.py."""
+    pattern = re.compile(r"weakref\.(finalize\(|WeakSet\(|WeakSet\[)|def __del__")
+    assert not [module for module, source in SOURCES.items() if pattern.search(source)]

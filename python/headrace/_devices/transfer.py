@@ -4,6 +4,7 @@ The thread only peeks at the next batch. The loop's own thread still takes each 
 iterator, so states, samplers, errors, supervision and signals are as they are without the thread.
 """
 
+import atexit
 import contextlib
 import queue
 import threading
@@ -12,6 +13,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from headrace._base.finalizers import Finalizer, WeakSet
 from headrace._order.base import Batches
 
 # The thread looks for the next batch less and less often: each delay is a part of the time so far.
@@ -109,6 +111,16 @@ class _Thread(threading.Thread):
             self.join(MAX_JOIN_SECONDS)
 
 
+_threads: WeakSet[_Thread] = WeakSet()
+
+
+@atexit.register
+def _end_threads() -> None:
+    """A thread that is in torch when the interpreter is torn down aborts the process."""
+    for thread in _threads:
+        thread.end()
+
+
 class TransferredBatches:
     """An epoch's batches after a transfer. The thread starts with the first batch, after any fork.
 
@@ -130,18 +142,20 @@ class TransferredBatches:
         self._has_workers = config.num_workers > 0
         # A seeded transform sets the global generators, so only the loop's thread may run it.
         self._peeks_here = config.defers_transform
-        self._thread: _Thread | None = None
+        # Only the finalizer keeps the thread, because freeing one runs Python code.
+        self._thread: Callable[[], _Thread | None] = lambda: None
         self._end_thread: Callable[[], Any] = lambda: None
         self._ahead: _Job | None = None
         self._taken: _Job | None = None  # its batch has left the iterator, but is not delivered yet
 
     def _submit(self, job: _Job) -> _Job:
-        thread = self._thread
+        thread = self._thread()
         if not (thread and thread.is_alive()):
             self._end_thread()
             thread = _Thread(self._transfer, self._batches.peek, self._has_workers)
             thread.start()
-            self._thread, self._end_thread = thread, weakref.finalize(self, thread.end)
+            self._thread, self._end_thread = weakref.ref(thread), Finalizer(self, thread.end)
+            _threads.add(thread)
         thread.messages.put(job)
         return job
 
@@ -150,7 +164,7 @@ class TransferredBatches:
             return
         start = time.monotonic_ns()
         while not job.is_done:
-            if not ((thread := self._thread) and thread.is_alive()):  # after a fork, or `stop`
+            if not ((thread := self._thread()) and thread.is_alive()):  # after a fork, or `stop`
                 self._submit(job)
                 continue
             thread.messages.put(_STOP_LOOKING)
@@ -207,7 +221,7 @@ class TransferredBatches:
     def stop(self) -> None:
         """End the thread, and free the batch that it has copied."""
         self._end_thread()
-        self._thread = self._ahead = self._taken = None
+        self._thread, self._ahead, self._taken = lambda: None, None, None
 
     def close(self) -> None:
         self.stop()

@@ -2,12 +2,12 @@
 
 import contextvars
 import functools
-import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import pyarrow as pa
 
+from headrace._base.finalizers import WeakSet
 from headrace._io import tasks
 
 Spans = Sequence[tuple[int, int]]  # the start and the end of parts of a file
@@ -45,7 +45,7 @@ class Piece:
         fetch = functools.partial(self.file.fetch, self.start, self.end)
         task = self._task = tasks.Task(fetch, reading.is_stopped if reading else bool)
         if reading:
-            reading.requested[id(self)] = self
+            reading.requested.add(self)
         return task
 
     def request(self, reading: "Reading | None" = None) -> None:
@@ -74,7 +74,7 @@ class Reading(NamedTuple):
 
     pieces: Sequence[Piece]
     is_stopped: Callable[[], bool]  # whether its loader has been closed
-    requested: weakref.WeakValueDictionary[int, Piece]  # gets each piece that is requested
+    requested: WeakSet[Piece]  # gets each piece that is requested
 
 
 current_reading: contextvars.ContextVar[Reading] = contextvars.ContextVar("current_reading")

@@ -6,11 +6,11 @@ import contextlib
 import itertools
 import os
 import threading
-import weakref
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
 from headrace import _core
+from headrace._base.finalizers import WeakSet
 from headrace._io import tasks
 from headrace._io.pieces import PIECE_BYTES, Fetchable, Piece, Reading, current_reading, cut, joined
 from headrace._io.remote_file import announced_pieces
@@ -64,7 +64,7 @@ class Prefetcher:
         self._users: collections.Counter[Piece] = collections.Counter()
         self._waiting: collections.OrderedDict[Piece, None] = collections.OrderedDict()
         self._bytes = 0  # of the pieces that have users, and are not waiting for room
-        self._reading = Reading((), tasks.cancellation(), weakref.WeakValueDictionary())
+        self._reading = Reading((), tasks.cancellation(), WeakSet())
 
     @property
     def has_room(self) -> bool:
@@ -155,9 +155,8 @@ class Prefetcher:
         if self._pid != os.getpid():
             return
         with self._lock:
-            for reference in self._reading.requested.valuerefs():
-                if piece := reference():
-                    piece.discard()
+            for piece in self._reading.requested:
+                piece.discard()
             self._chunks.clear()
             self._waiting.clear()
 
@@ -165,7 +164,7 @@ class Prefetcher:
 @contextlib.contextmanager
 def fetching(ranges: Sequence[Range]) -> Iterator[None]:
     """Requests at once the ranges that were not announced. Files opened in this block use them."""
-    outer = current_reading.get(Reading((), tasks.cancellation(), weakref.WeakValueDictionary()))
+    outer = current_reading.get(Reading((), tasks.cancellation(), WeakSet()))
     missing = [each for each in ranges if not announced_pieces(each.file, [each[1:]])]
     is_small = sum(each.end - each.start for each in missing) <= MAX_CHUNK_BYTES
     pieces = _pieces_of([missing])[0] if is_small else []

@@ -3,12 +3,13 @@
 The allocator does that by itself only during later allocations, and none follow a last epoch.
 """
 
+import functools
 import os
 import time
-import weakref
 from collections.abc import Callable
 
 from headrace import _core
+from headrace._base.finalizers import Finalizer
 
 # The next epoch has to fill new memory, which would slow a run of short epochs.
 SECONDS_BETWEEN_RELEASES = 5.0
@@ -29,13 +30,10 @@ class ArrowMemory:
         self._release: Callable[[], None] = pa.default_memory_pool().release_unused
         self._due = 0.0
         self._arguments = resources, self._release, os.getpid()
-        weakref.finalize(self, _free, *self._arguments).atexit = False
+        Finalizer(self, functools.partial(_free, *self._arguments))
 
     def after_epoch(self) -> Callable[[], None] | None:
-        """What to call when the epoch that begins now has ended.
-
-        The function runs no Python code, so it cannot swallow a Ctrl-C in a destructor.
-        """
+        """What to call when the epoch that begins now has ended."""
         if (now := time.monotonic()) < self._due or os.getpid() != self._arguments[2]:
             return None
         self._due = now + SECONDS_BETWEEN_RELEASES

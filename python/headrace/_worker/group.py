@@ -2,19 +2,20 @@
 
 import atexit
 import dataclasses
+import functools
 import logging
 import numbers
 import os
 import signal
 import sys
 import time
-import weakref
 from collections.abc import Callable
 from typing import Any
 
 from headrace import _core
 from headrace._base import seeding
 from headrace._base.dataset_parts import names_used_by
+from headrace._base.finalizers import Finalizer, WeakSet
 from headrace._errors import warn
 from headrace._io.tasks import cancelled_when
 from headrace._order.plans import Plan
@@ -140,7 +141,7 @@ class WorkerGroup:
 
     def _start(self) -> None:
         self._launcher = Launcher(self.config, self._method) if self._are_processes else None
-        self._stopper: Any = None
+        self._stopper: Finalizer | None = None
         self.is_stale = False  # the next epoch needs new workers
         self.pool = _core.Pool(
             self._shared.resources,
@@ -159,8 +160,7 @@ class WorkerGroup:
     def handles(self) -> list[WorkerHandle]:
         """Handles refer to the pool for its exit codes, but must not keep it running."""
         if self._stopper is None:
-            self._stopper = weakref.finalize(self, self.pool.stop, False)
-            self._stopper.atexit = False
+            self._stopper = Finalizer(self, functools.partial(self.pool.stop, False))
         return [WorkerHandle(self.pool, pid) for pid in self.pool.exit_codes()]
 
     def is_usable(self) -> bool:
@@ -210,13 +210,13 @@ class WorkerGroup:
             )
 
 
-_running: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
+_running: WeakSet[WorkerGroup] = WeakSet()
 
 
 @atexit.register
 def _stop_all() -> None:
     """Stop the workers before the interpreter is torn down, so that they can flush their files."""
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for group in list(_running):
+    for group in _running:
         if group.size:  # without workers, later exit handlers may still read batches
             group.pool.stop(interrupted)

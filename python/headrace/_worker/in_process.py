@@ -6,10 +6,10 @@ import copy
 import io
 import os
 import sys
-import weakref
 from typing import Any
 
 from headrace._base import seeding
+from headrace._base.finalizers import Finalizer
 from headrace._base.worker_info import set_role, worker_info
 from headrace._order.base import set_dataset_epoch
 from headrace._worker.background import BackgroundContext, set_torch_info
@@ -81,7 +81,7 @@ def _worker_copy(dataset: Any, depth: int = 0) -> Any:
         if not getattr(dataset, "__slots__", None):
             vars(duplicate).update({name: _separate(v, depth) for name, v in vars(dataset).items()})
             if hasattr(dataset, "__del__"):  # keep the copy alive, or it would close shared handles
-                weakref.finalize(dataset, id, duplicate)
+                Finalizer(dataset, lambda: duplicate)
             return duplicate
     return dataset
 

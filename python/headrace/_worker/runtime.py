@@ -1,10 +1,10 @@
 """A loader's runtime: its order, its worker groups and its statistics."""
 
 import dataclasses
-import weakref
 from collections.abc import Callable
 from typing import Any
 
+from headrace._base.finalizers import WeakSet
 from headrace._order import ranks
 from headrace._order.base import BatchOrder, Start
 from headrace._order.mixture import MixtureOrder
@@ -42,8 +42,8 @@ class Runtime:
     def __init__(self, order: BatchOrder) -> None:
         self.order = order
         self.shared = Shared()
-        self._groups: weakref.WeakSet[WorkerGroup] = weakref.WeakSet()
-        self.transfers: weakref.WeakSet[Any] = weakref.WeakSet()  # the TransferredBatches in use
+        self._groups: WeakSet[WorkerGroup] = WeakSet()
+        self.transfers: WeakSet[Any] = WeakSet()  # the TransferredBatches in use
         self._kept: WorkerGroup | None = None
         self._tables: list[Any] = []  # those that the dataset is made of
         self._unwrapped: Any = None  # the next epoch uses it again, if the wrappers are unchanged
@@ -127,7 +127,7 @@ class Runtime:
     def set_dataset_epoch(self, dataset: Any, epoch: int) -> None:
         """Call set_epoch on a map-style dataset, and on its copies in running workers."""
         dataset.set_epoch(epoch)
-        for group in list(self._groups):
+        for group in self._groups:
             group.forward_epoch(epoch)
 
     def stats(self) -> Stats:
@@ -149,9 +149,9 @@ class Runtime:
         )
 
     def close(self) -> None:
-        for transfer in list(self.transfers):
+        for transfer in self.transfers:
             transfer.stop()
-        for group in list(self._groups):
+        for group in self._groups:
             group.pool.stop(False)
         if self._tables:
             from headrace._table.loading import release  # which needs pyarrow

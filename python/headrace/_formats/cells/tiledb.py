@@ -5,13 +5,13 @@ import ctypes
 import dataclasses
 import os
 import re
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
 import tiledbsoma
 
+from headrace._base.finalizers import WeakSet
 from headrace._base.locks import Lock
 from headrace._errors import DataError, Error
 from headrace._io import forks, stores
@@ -102,9 +102,9 @@ class Location:
     def open(self) -> Any:
         """Opens it with a new context, whose threads belong to this process."""
         context = tiledbsoma.SOMATileDBContext(tiledb_config=self._whole_config())
-        _open_objects[id(context)] = context
+        _open_objects.add(context)
         opened = tiledbsoma.open(self.uri, context=context, tiledb_timestamp=self.timestamp_ms)
-        _open_objects[id(opened)] = opened
+        _open_objects.add(opened)
         return opened
 
     def commits(self) -> list[str] | None:
@@ -166,12 +166,12 @@ class Handle:
 
 
 def _forget_open_objects() -> None:
-    for each in list(_open_objects.values()):  # freeing one would wait for the parent's threads
+    for each in _open_objects:  # freeing one would wait for the parent's threads
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(each))
     _open_objects.clear()
 
 
 _reads = forks.ForkGuard(FORK_WAIT_SECONDS)  # a read may hold process-wide locks
 forks.decoding.register()
-_open_objects: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_open_objects: WeakSet[Any] = WeakSet()
 os.register_at_fork(after_in_child=_forget_open_objects)

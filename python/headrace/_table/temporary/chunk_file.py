@@ -16,11 +16,11 @@ import sys
 import tempfile
 import threading
 import time
-import weakref
 from collections.abc import Hashable, Iterator
 from typing import Any
 
 from headrace import _core
+from headrace._base.finalizers import Finalizer
 
 SECOND_FOLDER = "/var/tmp"  # systems that keep /tmp in memory keep this one on a disk
 
@@ -36,7 +36,7 @@ class ChunkFile:
         self.folder = folder
         self._descriptor = descriptor
         self._thread_locks: dict[tuple[int, int], threading.Lock] = {}
-        weakref.finalize(self, os.close, descriptor).atexit = False
+        Finalizer(self, lambda: os.close(descriptor))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _inherit, (multiprocessing.reduction.DupFd(self._descriptor), self.folder)

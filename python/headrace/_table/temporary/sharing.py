@@ -2,8 +2,8 @@
 
 import contextlib
 import os
-import weakref
 
+from headrace._base.finalizers import WeakSet
 from headrace._table import ordering
 from headrace._table.storage import Storage
 from headrace._table.temporary import row_store
@@ -31,14 +31,14 @@ def share_file(storage: Storage) -> bool:
     return False
 
 
-in_tables: weakref.WeakSet[Storage] = weakref.WeakSet()
+in_tables: WeakSet[Storage] = WeakSet()
 
 
 def _share_files() -> None:
     """PyTorch's loader, or a dataset that holds a table, does not tell us of its workers."""
     with contextlib.suppress(Exception):  # then each worker makes its own copy
         shared = 0
-        for storage in list(in_tables):
+        for storage in in_tables:
             shared += shared < MOST_SHARED and share_file(storage)
 
 
