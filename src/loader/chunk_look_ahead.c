@@ -16,29 +16,39 @@ enum {
     NO_LOAD = -1, /* the load of a chunk that came from a preload */
 };
 
-static int compare_numbers(const void *a, const void *b) {
-    return (*(const int64_t *)a > *(const int64_t *)b) -
-           (*(const int64_t *)a < *(const int64_t *)b);
-}
-
 /* The chunk that has the row, or -1 if it needs no load. */
 static int64_t chunk_of(const hr_lazy_table *own, int64_t row) {
     return own->table ? own->first_chunk + hr_table_find(own->table, row - own->first_row) : -1;
 }
 
-static hr_status list_needs(chunk_plan *self, batch *next) {
-    hr_task *task = &next->task;
-    hr_bytes *needs = &task->parts[HR_NEEDS];
-    for (size_t i = 0; i < hr_task_count(task, HR_ROWS); i++) {
-        int64_t row = hr_task_numbers(task, HR_ROWS)[i];
-        int64_t number = chunk_of(hr_lazy_tables_of_row(&self->tables, row), row);
-        if (number < 0 || self->uses[number].seen_at == next->step) continue;
-        self->uses[number].seen_at = next->step;
-        HR_TRY(hr_bytes_append(needs, &number, sizeof number, NULL));
+/* Fills `row_chunks`, and lists those chunks in rising order. This runs on the training loop's
+ * thread for every row, so no branch depends on the result of a search. */
+static hr_status list_needs(chunk_plan *self, hr_task *task) {
+    size_t count = hr_task_count(task, HR_ROWS);
+    const int64_t *rows = hr_task_numbers(task, HR_ROWS);
+    self->row_chunks.size = 0;
+    int64_t *numbers = hr_bytes_extend(&self->row_chunks, count * sizeof *numbers);
+    if (count && !numbers) return HR_NO_MEMORY;
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = chunk_of(hr_lazy_tables_of_row(&self->tables, rows[i]), rows[i]);
+    int64_t low = INT64_MAX;
+    int64_t high = -1;
+    for (size_t i = 0; i < count; i++) {
+        if (numbers[i] < 0) continue;
+        int64_t word = numbers[i] / 64;
+        self->needed[word] |= (uint64_t)1 << numbers[i] % 64;
+        low = word < low ? word : low;
+        high = word > high ? word : high;
     }
-    if (needs->size)
-        qsort(needs->data, hr_task_count(task, HR_NEEDS), sizeof(int64_t), compare_numbers);
-    return HR_OK;
+    hr_status status = HR_OK;
+    for (int64_t word = low; word <= high; word++)
+        for (uint64_t *bits = &self->needed[word]; *bits; *bits &= *bits - 1) {
+            int64_t number = 64 * word + __builtin_ctzll(*bits);
+            self->uses[number].seen_at = self->steps;
+            if (status == HR_OK)
+                status = hr_bytes_append(&task->parts[HR_NEEDS], &number, sizeof number, NULL);
+        }
+    return status;
 }
 
 hr_status hr_chunks_note_source(const chunk_plan *self, const hr_lazy_table *own, hr_task *task) {
@@ -103,7 +113,7 @@ void hr_chunks_end_use(chunk_plan *self, int64_t number) {
 }
 
 static hr_status hold_chunks(chunk_plan *self, batch *next) {
-    HR_TRY(list_needs(self, next));
+    HR_TRY(list_needs(self, &next->task));
     size_t count = hr_task_count(&next->task, HR_NEEDS);
     hr_chunk_set *chunk_set = hr_chunk_set_new(count);
     if (!chunk_set) return HR_NO_MEMORY;
@@ -148,10 +158,10 @@ void hr_chunks_release_passed(chunk_plan *self, kept_chunks *kept, int64_t now) 
 /* For the batch that the mixture's plan has just described. */
 static hr_status keep_chunks(chunk_plan *self, const hr_task *task) {
     for (size_t i = 0; i < hr_task_count(task, HR_ROWS); i++) {
+        int64_t number = ((const int64_t *)self->row_chunks.data)[i];
+        if (number < 0 || self->uses[number].seen_at != self->steps) continue;
         int64_t row = hr_task_numbers(task, HR_ROWS)[i];
         const hr_lazy_table *own = hr_lazy_tables_of_row(&self->tables, row);
-        int64_t number = chunk_of(own, row);
-        if (number < 0 || self->uses[number].seen_at != self->steps) continue;
         chunk_use *use = &self->uses[number];
         use->seen_at = 0; /* one row of each chunk is enough */
         size_t source = (size_t)(own - self->tables.each);

@@ -50,6 +50,9 @@ typedef struct chunk_plan {
     int64_t rows_ahead;
     int64_t rows_held;
 
+    hr_bytes row_chunks; /* of int64_t: for each row of the newest batch, its chunk or -1 */
+    uint64_t *needed;    /* a bit for each chunk, set only while a batch's needs are listed */
+
     chunk_use *uses;
     int64_t to_load; /* the first of a list in the order of need, or -1 */
     int64_t *last_to_load;

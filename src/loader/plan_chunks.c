@@ -281,6 +281,8 @@ static void destroy(hr_plan *plan) {
     hr_bytes_free(&plan->warning);
     hr_bytes_free(&self->round);
     hr_bytes_free(&self->unannounced);
+    hr_bytes_free(&self->row_chunks);
+    free(self->needed);
     free(self->uses);
     free(self);
 }
@@ -327,9 +329,10 @@ static hr_status start(chunk_plan *self, const hr_source *source, hr_error *err)
      * joined, the chunks are its blocks, so two windows of them are always enough. */
     self->most_held = tables->joins_loads && order->may_skim ? 2 * self->reach : INT64_MAX;
     self->uses = calloc((size_t)tables->n_chunks + 1, sizeof *self->uses);
+    self->needed = calloc((size_t)tables->n_chunks / 64 + 1, sizeof *self->needed);
     self->early = hr_chunk_set_new(self->early_loads);
     if (order->mixture) self->kept = calloc(tables->count, sizeof *self->kept);
-    bool has_memory = self->uses && self->early && (self->kept || !order->mixture);
+    bool has_memory = self->uses && self->needed && self->early && (self->kept || !order->mixture);
     return has_memory ? HR_OK : hr_fail_memory(err, "a plan");
 }
 

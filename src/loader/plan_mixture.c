@@ -5,6 +5,18 @@
 
 #include <stdlib.h>
 
+enum {
+    MOST_WAITING = 16,
+};
+
+/* A sequence is several times faster with many positions at once, so they wait here. */
+typedef struct mixed_sequence {
+    hr_sequence sequence;
+    int64_t pass;
+    size_t n_waiting;
+    int64_t *waiting[MOST_WAITING];
+} mixed_sequence;
+
 typedef struct mixture_plan {
     hr_order_plan base;
     hr_cursor cursor;
@@ -12,7 +24,7 @@ typedef struct mixture_plan {
     int64_t epoch;
     hr_tally tally;
     hr_bytes given; /* of int64_t: for each row of the last batch, its source's earlier rows */
-    hr_sequence sequences[]; /* for each source */
+    mixed_sequence sequences[]; /* for each source */
 } mixture_plan;
 
 static uint64_t key_for(const mixture_plan *self, hr_purpose purpose) {
@@ -29,6 +41,16 @@ static hr_slice slice_of(const hr_cursor *cursor) {
                       per_rank + (rank < remainder)};
 }
 
+static void find_waiting_rows(mixture_plan *self, size_t source) {
+    mixed_sequence *own = &self->sequences[source];
+    int64_t rows[MOST_WAITING];
+    for (size_t i = 0; i < own->n_waiting; i++) rows[i] = *own->waiting[i];
+    hr_sequence_apply(&own->sequence, own->pass, rows, own->n_waiting);
+    for (size_t i = 0; i < own->n_waiting; i++)
+        *own->waiting[i] = rows[i] + self->tally.mixture->sources[source].first_row;
+    own->n_waiting = 0;
+}
+
 static hr_status describe(mixture_plan *self, hr_task *task, hr_error *err) {
     hr_slice slice = slice_of(&self->cursor);
     size_t size = (size_t)slice.count * sizeof(int64_t);
@@ -42,9 +64,13 @@ static hr_status describe(mixture_plan *self, hr_task *task, hr_error *err) {
         const hr_mixed_source *source = &self->tally.mixture->sources[found];
         draws[i] = given[i] / source->rows;
         rows[i] = given[i] % source->rows;
-        hr_sequence_apply(&self->sequences[found], draws[i], &rows[i], 1);
-        rows[i] += source->first_row;
+        mixed_sequence *own = &self->sequences[found];
+        if (own->n_waiting == MOST_WAITING || own->pass != draws[i]) find_waiting_rows(self, found);
+        own->pass = draws[i];
+        own->waiting[own->n_waiting++] = &rows[i];
     }
+    for (size_t i = 0; i < self->tally.mixture->n_sources; i++)
+        if (self->sequences[i].n_waiting) find_waiting_rows(self, i);
     task->epoch = self->epoch;
     task->seed = key_for(self, HR_FOR_ROWS);
     task->batch_seed = hr_random(key_for(self, HR_FOR_BATCHES), (uint64_t)slice.first);
@@ -72,15 +98,15 @@ hr_row_use hr_plan_mixture_use(hr_plan *plan, size_t source, size_t i, int64_t l
     mixture_plan *self = (mixture_plan *)plan;
     int64_t rows = self->tally.mixture->sources[source].rows;
     int64_t given = ((const int64_t *)self->given.data)[i];
-    int64_t end =
-        hr_sequence_end_of_rows(&self->sequences[source], given / rows, given % rows, later);
+    int64_t end = hr_sequence_end_of_rows(&self->sequences[source].sequence, given / rows,
+                                          given % rows, later);
     return (hr_row_use){given, given - given % rows + end};
 }
 
 static void destroy(hr_plan *plan) {
     mixture_plan *self = (mixture_plan *)plan;
     for (size_t i = 0; i < plan->mixture->mixture->n_sources; i++)
-        hr_sequence_free(&self->sequences[i]);
+        hr_sequence_free(&self->sequences[i].sequence);
     hr_tally_free(&self->tally);
     hr_cursor_free(&self->cursor);
     hr_bytes_free(&self->given);
@@ -93,7 +119,7 @@ static hr_status start_at(mixture_plan *self, const hr_cursor *start, hr_error *
     HR_TRY(hr_mixture_cursor_tally(start, &self->tally, err));
     for (size_t i = 0; i < order->mixture->n_sources; i++) {
         uint64_t seed = hr_random(start->seed, order->mixture->sources[i].key);
-        HR_TRY(hr_sequence_init(&self->sequences[i], order->inner[i], seed, err));
+        HR_TRY(hr_sequence_init(&self->sequences[i].sequence, order->inner[i], seed, err));
     }
     return HR_OK;
 }
@@ -106,7 +132,8 @@ hr_status hr_plan_mixture(const hr_cursor *start, hr_plan **out, hr_plan_progres
                                     .ended = hr_order_plan_ended,
                                     .enter_next_epoch = enter_next_epoch};
     const hr_order *order = start->order;
-    mixture_plan *self = calloc(1, sizeof *self + order->mixture->n_sources * sizeof(hr_sequence));
+    mixture_plan *self =
+        calloc(1, sizeof *self + order->mixture->n_sources * sizeof(mixed_sequence));
     if (!self) return hr_fail_memory(err, "a plan");
     self->base.plan = (hr_plan){
         .ops = &ops, .keeps_step = order->is_sharded, .ends_in_window = true, .mixture = order};

@@ -31,9 +31,12 @@ static const hr_shuffled_block *block_at(const hr_order *order, const hr_shuffle
     return found;
 }
 
-int64_t hr_blocks_row(const hr_order *order, const hr_shuffled_block *blocks, int64_t position) {
-    const hr_shuffled_block *block = block_at(order, blocks, position);
-    return block->row + position - block->position;
+void hr_blocks_find_rows(const hr_order *order, const hr_shuffled_block *blocks, int64_t *positions,
+                         size_t n) {
+    for (size_t i = 0; i < n; i++) {
+        const hr_shuffled_block *block = block_at(order, blocks, positions[i]);
+        positions[i] += block->row - block->position;
+    }
 }
 
 int64_t hr_row_at_weight(const hr_order *order, int64_t low, int64_t high, double point) {
@@ -79,5 +82,7 @@ int64_t hr_blocks_draw(const hr_order *order, const hr_shuffled_block *blocks, i
     double low = shuffled_weight_before(order, blocks, first);
     double high = shuffled_weight_before(order, blocks, size < rows - first ? first + size : rows);
     double within = hr_fraction(hr_mix(random)) * (high - low);
-    return hr_blocks_row(order, blocks, position_at_weight(order, blocks, low + within));
+    int64_t row = position_at_weight(order, blocks, low + within);
+    hr_blocks_find_rows(order, blocks, &row, 1);
+    return row;
 }

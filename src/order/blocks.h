@@ -13,7 +13,9 @@ typedef struct hr_shuffled_block {
 /* blocks: has room for order->n_blocks + 1 entries. The last entry holds the totals. */
 void hr_blocks_shuffle(const hr_order *order, uint64_t key, hr_shuffled_block *blocks);
 
-int64_t hr_blocks_row(const hr_order *order, const hr_shuffled_block *blocks, int64_t position);
+/* Replaces each position with its row. */
+void hr_blocks_find_rows(const hr_order *order, const hr_shuffled_block *blocks, int64_t *positions,
+                         size_t n);
 
 /* Draws a row by weight from one shuffle window. The draws of a pass go through the windows in
  * turn, and each window's share of the draws is proportional to its weight. */

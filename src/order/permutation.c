@@ -50,8 +50,18 @@ void hr_permutation_apply(const hr_permutation *permutation, int64_t *positions,
         for (size_t i = 0; i < n; i++) values[i] = permutation->table[values[i]];
         return;
     }
-    /* The first loop has no branches, so the processor can work on many values at once. */
-    for (size_t i = 0; i < n; i++) values[i] = encipher(permutation, values[i]);
-    for (size_t i = 0; i < n; i++)
-        while (values[i] >= permutation->count) values[i] = encipher(permutation, values[i]);
+    /* No branch depends on a value, so the processor can work on many values at once. */
+    for (size_t count; n; n -= count, values += count) {
+        count = n < UINT8_MAX ? n : UINT8_MAX;
+        uint8_t waiting[UINT8_MAX];
+        for (size_t i = 0; i < count; i++) waiting[i] = (uint8_t)i;
+        for (size_t left = count, kept = 0; left; left = kept, kept = 0) {
+            for (size_t i = 0; i < left; i++)
+                values[waiting[i]] = encipher(permutation, values[waiting[i]]);
+            for (size_t i = 0; i < left; i++) {
+                waiting[kept] = waiting[i];
+                kept += values[waiting[i]] >= permutation->count;
+            }
+        }
+    }
 }

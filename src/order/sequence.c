@@ -73,19 +73,23 @@ static void enter_window(hr_sequence *self, int64_t position) {
     hr_permutation_init(&self->within, left < size ? left : size, key ^ (uint64_t)span.first);
 }
 
-static int64_t mix_within_window(hr_sequence *self, int64_t position) {
-    if (self->window == NONE || (uint64_t)(position - self->window) >= self->within.count)
-        enter_window(self, position);
-    position -= self->window;
-    hr_permutation_apply(&self->within, &position, 1);
-    return self->window + position;
+static bool is_in_window(const hr_sequence *self, int64_t position) {
+    return self->window != NONE && (uint64_t)(position - self->window) < self->within.count;
 }
 
-static int64_t row_in_blocks(hr_sequence *self, int64_t position) {
+static void mix_within_windows(hr_sequence *self, int64_t *positions, size_t n) {
+    for (size_t run; n; n -= run, positions += run) {
+        if (!is_in_window(self, *positions)) enter_window(self, *positions);
+        for (run = 0; run < n && is_in_window(self, positions[run]); run++)
+            positions[run] -= self->window;
+        hr_permutation_apply(&self->within, positions, run);
+        for (size_t i = 0; i < run; i++) positions[i] += self->window;
+    }
+}
+
+static int64_t row_in_equal_blocks(const hr_sequence *self, int64_t position) {
     const hr_order_options *options = &self->order->options;
     int64_t size = options->block_rows;
-    if (options->window_rows) position = mix_within_window(self, position);
-    if (size == 0) return hr_blocks_row(self->order, self->blocks, position);
     int64_t short_rows = options->rows % size;
     int64_t into_short = position - self->short_block * size;
     if (into_short >= 0 && into_short < short_rows) return options->rows - short_rows + into_short;
@@ -112,7 +116,11 @@ static void apply_in_pass(hr_sequence *self, int64_t pass, int64_t *positions, s
                                         : draw(order, hr_random(key, (uint64_t)positions[i]));
     } else if (order->options.block_rows || self->blocks) {
         select_pass(self, pass);
-        for (size_t i = 0; i < n; i++) positions[i] = row_in_blocks(self, positions[i]);
+        if (order->options.window_rows) mix_within_windows(self, positions, n);
+        if (!order->options.block_rows)
+            hr_blocks_find_rows(order, self->blocks, positions, n);
+        else
+            for (size_t i = 0; i < n; i++) positions[i] = row_in_equal_blocks(self, positions[i]);
     } else if (order->options.shuffle) {
         select_pass(self, pass);
         hr_permutation_apply(&self->whole, positions, n);
@@ -138,7 +146,7 @@ int64_t hr_sequence_end_of_rows(hr_sequence *sequence, int64_t pass, int64_t pos
     if (options->block_rows && later >= options->block_rows) later = options->block_rows - 1;
     if (options->window_rows) {
         select_pass(sequence, pass);
-        position = mix_within_window(sequence, position);
+        mix_within_windows(sequence, &position, 1);
         window = options->window_rows;
     }
     int64_t end = (position + later) / window * window + window;
