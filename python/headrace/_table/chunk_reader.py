@@ -21,11 +21,8 @@ def joined_rows(storage: Storage, names: Sequence[str]) -> int:
     While the training loop runs Python, each call of a library that releases the GIL costs a
     worker a switch interval, which is longer than decoding a small chunk takes.
     """
-    if storage.has_map or not storage.joins_chunks or storage.n_chunks != len(storage.blocks):
-        return 0
-    count = int(ordering.WINDOW_BYTES / LOADS_IN_WINDOW / max(storage.chunk_bytes(names), 1))
-    rows = min(count, ordering.MAX_SMALL_CHUNKS) * len(storage) // max(storage.n_chunks, 1)
-    return min(rows, ordering.MAX_SMALL_ROWS // LOADS_IN_WINDOW) if count > 1 else 0
+    count = storage.chunks_per_read(names, ordering.WINDOW_BYTES / LOADS_IN_WINDOW)
+    return count * len(storage) // storage.n_chunks if count > 1 else 0
 
 
 class ChunkReader:

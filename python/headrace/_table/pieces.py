@@ -43,6 +43,6 @@ def batches(storage: Storage, names: Sequence[str], rows: int = 0) -> Iterator[p
         for span in spans(len(positions), rows):
             yield memory.read_rows(positions[span].astype(np.int64), names)
         return
-    for chunk in storage.chunks(names) if table is None else table.to_batches():
+    for chunk in storage.scan(names) if table is None else table.to_batches():
         for span in spans(len(chunk), rows):
             yield chunk[span]

@@ -4,6 +4,7 @@ import abc
 import bisect
 import collections
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -15,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from headrace._base.locks import Lock
 from headrace._errors import DataError
 from headrace._io import forks
+from headrace._io.client import TemporaryError
 from headrace._io.prefetch import Range, read_in_order
 from headrace._table import categories
 from headrace._table.base import Access
@@ -25,6 +27,9 @@ from headrace._table.values import arrays
 T = TypeVar("T")
 
 CHUNK_BYTES = 32 << 20  # the target, where the format does not fix the size
+JOINED_BYTES = 8 << 20  # of small chunks that are read together
+MAX_JOINED_ROWS = 1 << 17
+MAX_JOINED_CHUNKS = 256
 
 Positions = NDArray[np.int64]
 # A pyarrow table or a ComputedTable, with the rows to use (int32 or int64), or None for all.
@@ -160,6 +165,36 @@ class Storage(abc.ABC):
             lambda number: self.read(number, names),
         )
 
+    def chunks_per_read(self, names: Sequence[str], most_bytes: float = JOINED_BYTES) -> int:
+        """How many small chunks to give `read_chunks` at once."""
+        if self.has_map or not self.joins_chunks or self.n_chunks != len(self.blocks):
+            return 1
+        by_rows = MAX_JOINED_ROWS * self.n_chunks / max(len(self), 1)
+        by_bytes = most_bytes / max(self.chunk_bytes(names), 1)
+        return max(1, int(min(by_rows, by_bytes, MAX_JOINED_CHUNKS)))
+
+    def scan(self, names: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Yields all rows in order. It is faster than `chunks`, because it joins small ones."""
+        if (count := self.chunks_per_read(names)) == 1:
+            return self.chunks(names)
+
+        def ranges(first: int) -> list[Range]:
+            end = self.starts[min(first + count, self.n_chunks)]
+            return self.remote_ranges(np.arange(self.starts[first], end), names)
+
+        def read(first: int) -> list[pa.RecordBatch]:
+            numbers = range(self.n_chunks)[first : first + count]
+            try:
+                return [self.read_chunks(numbers, names)]
+            except DataError as error:  # their dictionaries may not fit in one
+                if isinstance(error.__cause__, TemporaryError):
+                    raise
+            return [self.read(number, names) for number in numbers]
+
+        firsts = range(0, self.n_chunks, count)
+        found = read_in_order(firsts, ranges, read) if self.is_remote else map(read, firsts)
+        return itertools.chain.from_iterable(found)
+
     @property
     def is_remote(self) -> bool:
         """Whether some of its bytes come over a network."""
@@ -242,7 +277,7 @@ class Storage(abc.ABC):
             return self._memo[key]  # type: ignore[no-any-return]
 
     def _find_categories(self, path: Path) -> pa.Array:
-        columns = (chunk.column(0) for chunk in self.chunks(path[:1]))
+        columns = (chunk.column(0) for chunk in self.scan(path[:1]))
         return categories.scan(columns, self.schema.field(path[0]).type, path[1:])
 
 

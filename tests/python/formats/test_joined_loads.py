@@ -2,12 +2,14 @@
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
 import headrace as hr
 from headrace._formats.file_chunks import FileChunks
 from parquet_support import ids, write, write_parts
+from servers import FileServer
 from support import each
 
 
@@ -109,7 +111,7 @@ def test_derived_tables_give_the_batches_of_single_loads(
 
 
 def test_rows_in_any_order_span_several_loads(tmp_path, monkeypatch):
-    monkeypatch.setattr("headrace._table.ordering.MAX_SMALL_CHUNKS", 4)
+    monkeypatch.setattr("headrace._table.storage.MAX_JOINED_CHUNKS", 4)
     write_parts(tmp_path, 3, 100, 7)
     wanted = np.random.default_rng(0).integers(300, size=90)
     batch = hr.read_parquet(tmp_path)._storage.read_rows(wanted, ["id"])
@@ -126,3 +128,22 @@ def test_only_the_batches_of_a_damaged_row_group_fail(tmp_path, workers):
     with pytest.raises(hr.DataError, match=r"part-001\.parquet: row group 3"):
         next(batches)
     assert ids(batches) == list(range(140, 200))
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_a_whole_column_is_read_in_joined_chunks(tmp_path, is_remote, single_reads):
+    write(tmp_path / "a.parquet", varied(0, 3000), 10)
+    with FileServer(tmp_path) as server:
+        table = hr.read_parquet(f"{server.url if is_remote else tmp_path}/a.parquet")
+        single_reads.clear()
+        assert table.categories("kind") == [f"k{number}" for number in range(75)]
+        chosen = table.filter(pc.field("id") >= 2990)
+        assert single_reads == []
+        assert pa.table(chosen)["id"].to_pylist() == list(range(2990, 3000))
+
+
+def test_dictionaries_that_are_too_large_together_still_give_categories(tmp_path):
+    kind, names = pa.dictionary(pa.int8(), pa.string()), [f"k{number}" for number in range(300)]
+    parts = [pa.array(names[first : first + 100], kind) for first in (0, 100, 200)]
+    write(tmp_path / "a.parquet", {"kind": pa.chunked_array(parts)}, 100)
+    assert hr.read_parquet(tmp_path).categories("kind") == names

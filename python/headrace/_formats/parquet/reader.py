@@ -21,8 +21,7 @@ from headrace._formats.parquet.footers import Footer, Layout
 from headrace._formats.parquet.sizes import Sizes, measure, sample
 from headrace._io import finder
 from headrace._io.files import File, Spans, map_files
-from headrace._table import categories
-from headrace._table.storage import CHUNK_BYTES, Path, Storage
+from headrace._table.storage import CHUNK_BYTES, Storage
 from headrace._table.table import Table
 
 WHOLE_CHUNKS = 4  # a row group up to this many times CHUNK_BYTES is decoded whole
@@ -226,14 +225,6 @@ class ParquetFiles(FileChunks[pa.Table]):
                     left -= count
                     del part
                     yield _move_to_table(parts)
-
-    def _find_categories(self, path: Path) -> pa.Array:
-        kind, chunks = self.schema.field(path[0]).type, self.chunks(path[:1])
-        counts = np.diff(self._first_chunks[self._first_blocks]).tolist()
-        of_files = ((chunk[0] for chunk in itertools.islice(chunks, count)) for count in counts)
-        found = (categories.scan(columns, kind, path[1:]) for columns in of_files)
-        leaf, is_dictionary = categories.leaf_type(kind, path[1:])
-        return categories.merge(found, leaf, is_dictionary=is_dictionary)
 
 
 def _open(chosen: Sequence[str] | None, files: Sequence[File]) -> Storage:
