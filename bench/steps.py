@@ -6,6 +6,7 @@ and includes the boundaries between epochs. Run it with nothing else running.
 """
 
 import argparse
+import contextlib
 import functools
 import io
 import json
@@ -13,7 +14,7 @@ import statistics
 import tarfile
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.feather
 import pyarrow.parquet as pq
+import stores
 
 import headrace as hr
 
@@ -61,6 +63,14 @@ def in_windows(table: hr.Table) -> Workload:
 def parquet(group_rows: int, folder: Path) -> hr.Table:
     write = functools.partial(pq.write_table, row_group_size=group_rows)
     return hr.read_parquet(write_parts(folder, ".parquet", write))
+
+
+@contextlib.contextmanager
+def on_s3(group_rows: int, folder: Path) -> Iterator[Workload]:
+    (folder / "bucket").mkdir()
+    parquet(group_rows, folder / "bucket")
+    with stores.serving(folder, stores.LATENCY) as options:
+        yield Workload(hr.read_parquet("s3://bucket/", storage_options=options))
 
 
 def arrow(folder: Path) -> hr.Table:
@@ -137,12 +147,13 @@ def mixture(folder: Path) -> Workload:
     return Workload(hr.mix(tables, {"small": 3, "arrow": 1}, rows=ROWS))
 
 
-SOURCES: dict[str, Callable[[Path], Workload]] = {
+SOURCES: dict[str, Callable[[Path], Workload | contextlib.AbstractContextManager[Workload]]] = {
     "memory": lambda folder: Workload(hr.from_arrow(rows())),
     "cache": lambda folder: Workload(hr.from_arrow(rows()).cache(folder / "rows.arrow")),
     "parquet-250": lambda folder: Workload(parquet(250, folder)),
     "parquet-250-split": lambda folder: Workload(parquet(250, folder).split([0.9, 0.1], seed=0)[0]),
     "parquet-25000": lambda folder: in_windows(parquet(25_000, folder)),
+    "s3-250": functools.partial(on_s3, 250),
     "arrow-zstd": lambda folder: in_windows(arrow(folder)),
     "json-lines": lambda folder: in_windows(json_lines(folder)),
     "csv": lambda folder: in_windows(hr.read_csv(write_parts(folder, ".csv", pa.csv.write_csv))),
@@ -153,6 +164,14 @@ SOURCES: dict[str, Callable[[Path], Workload]] = {
     "packed-tokens": packed_tokens,
     "mixture": mixture,
 }
+
+
+@contextlib.contextmanager
+def prepared(name: str) -> Iterator[Workload]:
+    with tempfile.TemporaryDirectory() as folder:
+        made = SOURCES[name](Path(folder))
+        with contextlib.nullcontext(made) if isinstance(made, Workload) else made as workload:
+            yield workload
 
 
 class Timing(NamedTuple):
@@ -231,8 +250,8 @@ def main() -> None:
         print("| Source | Waiting | Not stepping | Between epochs, ms |")
         print("|---|--:|--:|--:|")
     for name in sources:
-        with tempfile.TemporaryDirectory() as folder:
-            timing = train(SOURCES[name](Path(folder)), arguments.workers, arguments.epochs)
+        with prepared(name) as workload:
+            timing = train(workload, arguments.workers, arguments.epochs)
         shares = f"{timing.waiting:.1%} | {timing.not_stepping:.1%}"
         print(f"| {name} | {shares} | {timing.boundary_ms:.1f} |", flush=True)
     if "next" in names:

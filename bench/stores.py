@@ -29,6 +29,7 @@ import headrace as hr
 
 SERVER = Path(__file__).parents[1] / "tests/python/servers.py"
 LAYOUTS = {"large": (8, 25_000), "small": (64, 2_000)}  # the files, and the rows of a row group
+LATENCY = 0.05  # seconds
 OPTIONS = {"region": "us-east-1", "access_key": "dummy", "secret_key": "dummy"}
 
 PEAK_MEMORY = """
@@ -44,6 +45,7 @@ print(pathlib.Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0
 @contextlib.contextmanager
 def serving(folder: Path, latency: float) -> Iterator[dict[str, str]]:
     """Yields the options of an S3 client."""
+    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
     command = [sys.executable, SERVER, folder, str(latency)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as run:
         yield OPTIONS | {"endpoint_override": run.stdout.readline().strip()}
@@ -91,9 +93,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--latency", type=float, default=0.05, help="of each request, in seconds")
+    parser.add_argument(
+        "--latency", type=float, default=LATENCY, help="of each request, in seconds"
+    )
     arguments = parser.parse_args()
-    os.environ |= {"AWS_EC2_METADATA_DISABLED": "true", "no_proxy": "127.0.0.1"}
     torch.set_num_threads(1)
     with (
         tempfile.TemporaryDirectory() as folder,
