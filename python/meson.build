@@ -60,37 +60,20 @@ python.extension_module(
   install: true,
 )
 
+# exclude_directories takes no patterns.
+bytecode_folders = ['__pycache__']
+foreach folder : run_command(
+  python,
+  '-c', 'import glob, sys; print(*glob.glob("**/", root_dir=sys.argv[1], recursive=True))',
+  meson.current_source_dir() / 'headrace',
+  check: true,
+).stdout().split()
+  bytecode_folders += folder / '__pycache__'
+endforeach
+
 install_subdir(
   'headrace',
   install_dir: python.get_install_dir(),
   install_tag: 'python-runtime',
-  exclude_directories: [
-    '__pycache__',
-    '_base/__pycache__',
-    '_cli/__pycache__',
-    '_fields/__pycache__',
-    '_formats/__pycache__',
-    '_formats/arrow/__pycache__',
-    '_formats/cells/__pycache__',
-    '_formats/csv/__pycache__',
-    '_formats/json/__pycache__',
-    '_formats/parquet/__pycache__',
-    '_formats/tar/__pycache__',
-    '_io/__pycache__',
-    '_order/__pycache__',
-    '_table/__pycache__',
-    '_table/cache/__pycache__',
-    '_table/fields/__pycache__',
-    '_table/map/__pycache__',
-    '_table/mixture/__pycache__',
-    '_table/packing/__pycache__',
-    '_table/temporary/__pycache__',
-    '_table/values/__pycache__',
-    '_torch/__pycache__',
-    '_torch/compile/__pycache__',
-    '_torch/compile/natives/__pycache__',
-    '_torch/compile/steps/__pycache__',
-    '_worker/__pycache__',
-    '_worker/deadlock/__pycache__',
-  ],
+  exclude_directories: bytecode_folders,
 )
