@@ -4,6 +4,7 @@ libm = meson.get_compiler('c').find_library('m', required: false)
 support = static_library(
   'support',
   'arrays.c',
+  'lazy_loader.c',
   'lazy_reader.c',
   'matrices.c',
   'reader.c',
@@ -61,10 +62,9 @@ endforeach
 
 foreach path : [
   'loader/faults', 'table/table_faults', 'formats/image_folder', 'fields/sparse', 'fields/ranks',
-  'loader/mixture',
-  'loader/chunk_plan', 'formats/json', 'table/lazy', 'table/lazy_categories', 'fields/categories',
-  'formats/parquet_footer', 'formats/tar', 'os/mapped_file', 'table/row_file', 'images/processor',
-  'tokens/pack',
+  'loader/mixture', 'loader/chunk_plan', 'formats/json', 'table/lazy', 'table/lazy_categories',
+  'table/lazy_failures', 'table/lazy_prefetch', 'fields/categories', 'formats/parquet_footer',
+  'formats/tar', 'os/mapped_file', 'table/row_file', 'images/processor', 'tokens/pack',
 ]
   name = fs.name(path)
   test(
