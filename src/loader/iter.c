@@ -1,48 +1,8 @@
-#include "loader/iter.h"
-
 #include "batch/batch.h"
+#include "loader/iter_state.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-
-enum {
-    /* Skipping is for the odd bad sample. After this many in a row, something else is wrong. */
-    MOST_SKIPS_IN_A_ROW = 1024,
-    /* A loop that takes this many steps in a row, each this long, leaves workers time for the next
-     * epoch. Any other loop would only be slowed by work that may never be used. */
-    LEAST_LONG_STEPS = 3,
-    LONG_STEP_NS = 1000000,
-};
-
-struct hr_iter {
-    hr_refs refs;
-    hr_iter_options options;
-    hr_pool *pool; /* these three are NULL once the epoch has ended */
-    hr_queue *queue;
-    hr_plan *plan;
-    bool plan_has_ended;
-    int64_t planned;
-    int in_flight;
-
-    hr_preload *preload; /* or NULL */
-    hr_bytes early_jobs; /* of hr_job *: the next epoch's batches that are in the queue */
-    int early_batches;   /* how many of that epoch's batches have been planned */
-    bool is_in_next_epoch;
-    int64_t left_at; /* when the loop's last call returned, or 0 */
-    int64_t step_ns; /* the time outside those calls, since the last batch */
-    int long_steps;
-
-    hr_statistics *statistics;
-    hr_timed_call call;   /* its began_at is 0 unless the loop is in a call that counts */
-    int64_t unpacking_at; /* when that call was given its job, or 0 */
-
-    uint32_t slowest_told; /* samples of the front job */
-    size_t skips_told;     /* bytes of the front job's records */
-    int64_t skips_in_a_row;
-    bool any_row_came;
-    hr_bytes last_skip;
-    hr_bytes text;
-};
 
 /* Plans tasks until `wanted` batches are in flight. */
 static hr_status submit_tasks(hr_iter *iter, int wanted, hr_error *err) {
@@ -76,76 +36,6 @@ static hr_status submit_tasks(hr_iter *iter, int wanted, hr_error *err) {
     return HR_OK;
 }
 
-static bool prefetches(const hr_iter *iter) {
-    return hr_pool_get_options(iter->pool)->workers > 0;
-}
-
-/* Once the epoch has no more tasks, the free places go to the next epoch. One batch for each worker
- * is enough to start that without a wait. A failure only ends this work. */
-static hr_status submit_early_tasks(hr_iter *iter, int wanted) {
-    const hr_preload *preload = iter->preload;
-    if (!iter->plan_has_ended || !preload || !preload->looks_ahead) return HR_OK;
-    int most = hr_pool_get_options(iter->pool)->workers;
-    hr_plan *plan = iter->plan;
-    if (!iter->is_in_next_epoch &&
-        !(plan->ops->enter_next_epoch && plan->ops->enter_next_epoch(plan)))
-        iter->early_batches = most;
-    iter->is_in_next_epoch = true;
-    while (iter->early_batches < most && iter->in_flight + iter->early_batches < wanted) {
-        hr_job *job;
-        hr_error err;
-        if (hr_job_new(&job, &err) != HR_OK) break;
-        job->task.sequence = iter->planned + iter->early_batches;
-        job->task.dataset_epoch = iter->options.dataset_epoch;
-        plan->pool_is_busy = hr_queue_fills_pool(iter->queue);
-        hr_status status = plan->ops->next(plan, &job->task, &err);
-        bool is_wanted = status == HR_OK;
-        if (is_wanted && job->task.kind == HR_TASK_BATCH) {
-            iter->early_batches++;
-            is_wanted = preload->options.makes_batches &&
-                        hr_bytes_append(&iter->early_jobs, (const void *)&job, sizeof(hr_job *),
-                                        NULL) == HR_OK;
-        }
-        if (is_wanted)
-            hr_queue_submit(iter->queue, job);
-        else
-            hr_job_release(job);
-        if (status == HR_INTERRUPTED) return status;
-        if (status == HR_TIMEOUT) break;
-        if (status != HR_OK) iter->early_batches = most;
-    }
-    return HR_OK;
-}
-
-/* Moves the early batches that are finished to the preload. The next iterator makes again any that
- * failed or skipped a row, so that it reports them as its own options say. */
-static void keep_early_batches(hr_iter *iter) {
-    hr_job **jobs = (hr_job **)iter->early_jobs.data;
-    for (size_t i = 0; i < iter->early_jobs.size / sizeof(hr_job *); i++) {
-        hr_job *job = jobs[i];
-        if (!job || !hr_queue_pop_finished(iter->queue, job)) continue;
-        jobs[i] = NULL;
-        hr_owned_ptr_drop(&job->task.owned);
-        const hr_outcome *outcome = job->status == HR_OK ? hr_outcome_of(job->slab) : NULL;
-        if (outcome && outcome->has_nodes && !outcome->skips.size &&
-            hr_queue_lend(iter->queue, job, NULL) == HR_OK)
-            hr_preload_add_batch(iter->preload, job);
-        hr_job_release(job);
-    }
-}
-
-static bool may_look_ahead(const hr_iter *iter) {
-    return iter->preload && iter->options.ordered && prefetches(iter);
-}
-
-static void time_step(hr_iter *iter) {
-    iter->long_steps = iter->step_ns >= LONG_STEP_NS ? iter->long_steps + 1 : 0;
-    iter->step_ns = 0;
-    if (iter->long_steps < LEAST_LONG_STEPS) return;
-    iter->long_steps = 0;
-    if (may_look_ahead(iter)) iter->preload->looks_ahead = true;
-}
-
 void hr_iter_enter(hr_iter *iter) {
     iter->unpacking_at = 0;
     if (iter->pool) hr_pool_adopt(iter->pool);
@@ -163,15 +53,6 @@ void hr_iter_leave(hr_iter *iter) {
     if (!iter->pool) hr_statistics_pause(iter->statistics);
 }
 
-/* Without memory for a preload, the iterator does without. */
-static void begin_preload(hr_iter *iter) {
-    hr_preload *previous = iter->options.previous;
-    iter->preload = hr_preload_new(hr_pool_resources(iter->pool), &iter->options.preload);
-    if (may_look_ahead(iter) && previous) iter->preload->looks_ahead = previous->looks_ahead;
-    if (iter->preload && iter->options.lazy_source)
-        hr_plan_chunks_preload(iter->plan, previous, iter->preload);
-}
-
 hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *options, hr_iter **out,
                       hr_error *err) {
     *out = NULL;
@@ -186,91 +67,22 @@ hr_status hr_iter_new(hr_pool *pool, hr_plan *plan, const hr_iter_options *optio
         return hr_fail_memory(err, "an iterator");
     }
     *iter = (hr_iter){.refs = 1, .options = *options, .pool = hr_pool_retain(pool), .plan = plan};
-    if (options->preload.key) begin_preload(iter);
+    if (options->preload.key) hr_iter_begin_preload(iter);
     iter->statistics = hr_statistics_retain(hr_pool_statistics(pool));
     hr_statistics_pause(iter->statistics);
     hr_iter_enter(iter);
     hr_status status = hr_queue_open(pool, options->ordered, &iter->queue, err);
-    if (status == HR_OK && prefetches(iter))
+    if (status == HR_OK && hr_iter_prefetches(iter))
         status = submit_tasks(iter, hr_pool_max_in_flight(pool), err);
     iter->options.previous = NULL;
     hr_iter_leave(iter);
-    hr_statistics_pause(
-        iter->statistics); /* frameworks may validate before they take the first batch */
+    /* Frameworks may validate before they take the first batch. */
+    hr_statistics_pause(iter->statistics);
     if (status == HR_OK)
         *out = iter;
     else
         hr_iter_release(iter);
     return status;
-}
-
-static hr_status report_event(hr_iter *iter, const hr_event *event) {
-    const hr_listener *listener = &iter->options.listener;
-    if (listener->on_event) listener->on_event(listener->context, event);
-    return listener->check ? listener->check(listener->context) : HR_OK;
-}
-
-static hr_status report_warnings(hr_iter *iter) {
-    for (bool is_stall; hr_pool_take_warning(iter->pool, &is_stall, &iter->text);) {
-        hr_event_kind kind = is_stall ? HR_EVENT_STALLED : HR_EVENT_RECOVERED;
-        HR_TRY(report_event(iter, &(hr_event){kind, -1, hr_bytes_text(&iter->text)}));
-    }
-    hr_bytes *warning = &iter->plan->warning;
-    if (warning->size == 0) return HR_OK;
-    warning->size = 0;
-    return report_event(iter, &(hr_event){HR_EVENT_UNEVEN, -1, warning->data});
-}
-
-static hr_status report_skips(hr_iter *iter, const hr_job *job) {
-    hr_span records = hr_outcome_of(job->slab)->skips;
-    while (iter->skips_told < records.size) {
-        const hr_skip *skip =
-            (const hr_skip *)(job->slab->memory.base + records.offset + iter->skips_told);
-        iter->skips_told += skip->size;
-        iter->call.skipped++;
-        bool lethal = hr_task_omits(&job->task, skip->position);
-        iter->skips_in_a_row += lethal ? MOST_SKIPS_IN_A_ROW / HR_MAX_CRASHING_SAMPLES : 1;
-        iter->last_skip.size = 0;
-        hr_source_name(hr_pool_source(iter->pool), &job->task, skip->position, &iter->last_skip);
-        hr_bytes_print(&iter->last_skip, " is left out: %s", skip->reason);
-        bool is_row = (size_t)skip->position < hr_task_count(&job->task, HR_ROWS);
-        int64_t index = is_row ? hr_task_numbers(&job->task, HR_ROWS)[skip->position] : -1;
-        hr_event event = {HR_EVENT_SKIPPED, index, hr_bytes_text(&iter->last_skip)};
-        HR_TRY(report_event(iter, &(hr_skip_event){event, &job->task, skip->position}.event));
-    }
-    return HR_OK;
-}
-
-static hr_status list_slow_samples(hr_iter *iter, const hr_job *job) {
-    const hr_timing *timing = &hr_outcome_of(job->slab)->timing;
-    const hr_listener *listener = &iter->options.listener;
-    while (iter->slowest_told < timing->n_slowest) {
-        hr_sample_time slow = timing->slowest[iter->slowest_told++];
-        if (!hr_statistics_is_slow(iter->statistics, slow.time)) break;
-        hr_slow sample = {.index = slow.position, .worker = job->made_by, .time = slow.time};
-        sample.is_item = hr_pool_source(iter->pool)->is_stream;
-        bool is_row = (size_t)slow.position < hr_task_count(&job->task, HR_ROWS);
-        if (is_row) sample.index = hr_task_numbers(&job->task, HR_ROWS)[slow.position];
-        if (is_row || sample.is_item ||
-            (listener->identify &&
-             listener->identify(listener->context, &job->task, slow.position, &sample)))
-            hr_statistics_add_slow(iter->statistics, sample);
-        if (listener->check) HR_TRY(listener->check(listener->context));
-    }
-    return HR_OK;
-}
-
-/* The part of this call that passed before the job's worker was ready. */
-static void note_start(hr_iter *iter, const hr_job *job) {
-    int64_t starting =
-        hr_outcome_of(job->slab)->timing.ready_at - iter->call.began_at - iter->call.sampling;
-    if (starting > iter->call.starting) iter->call.starting = starting;
-}
-
-static hr_status review(hr_iter *iter, const hr_job *job) {
-    note_start(iter, job);
-    HR_TRY(report_skips(iter, job));
-    return list_slow_samples(iter, job);
 }
 
 static bool is_wholly_skipped(const hr_job *job) {
@@ -313,7 +125,7 @@ static hr_status wait_for_front(hr_iter *iter, int64_t timeout_ms, int64_t *spen
         HR_TRY(hr_queue_wait(iter->queue, 0, &(hr_waited){0}, err));
     for (;;) {
         *job = hr_queue_front(iter->queue);
-        HR_TRY(report_warnings(iter));
+        HR_TRY(hr_iter_report_warnings(iter));
         if (*job) return HR_OK;
         HR_TRY(wait_a_while(iter, timeout_ms, spent_ms, err));
     }
@@ -339,7 +151,7 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
         int most_in_flight = hr_pool_max_in_flight(iter->pool);
         HR_TRY(submit_tasks(iter, most_in_flight, err));
         if (iter->in_flight == 0) {
-            HR_TRY(report_warnings(iter));
+            HR_TRY(hr_iter_report_warnings(iter));
             /* A stream may have been taken up near its end, and says itself if it only fails. */
             if (iter->last_skip.size && !iter->any_row_came &&
                 !hr_pool_source(iter->pool)->is_stream)
@@ -348,12 +160,12 @@ static hr_status wait_for_batch(hr_iter *iter, int64_t timeout_ms, hr_job **job,
             break;
         }
         HR_TRY(wait_for_front(iter, timeout_ms, &spent_ms, job, err));
-        if ((*job)->status == HR_OK) HR_TRY(review(iter, *job));
+        if ((*job)->status == HR_OK) HR_TRY(hr_iter_review(iter, *job));
         if (iter->plan->keeps_step && is_wholly_skipped(*job)) fail_for_want_of_rows(iter, *job);
         if ((*job)->status == HR_END || is_wholly_skipped(*job)) continue;
         /* Its successor goes out first, so that workers do not wait while this one is unpacked. */
-        if (prefetches(iter)) HR_TRY(submit_tasks(iter, most_in_flight + 1, err));
-        HR_TRY(submit_early_tasks(iter, most_in_flight + 1));
+        if (hr_iter_prefetches(iter)) HR_TRY(submit_tasks(iter, most_in_flight + 1, err));
+        HR_TRY(hr_iter_submit_early_tasks(iter, most_in_flight + 1));
         iter->unpacking_at = hr_os_now_ns();
         return HR_OK;
     }
@@ -394,7 +206,7 @@ void hr_iter_advance(hr_iter *iter, hr_job *job) {
     }
     iter->skips_told = iter->slowest_told = 0;
     iter->in_flight--;
-    time_step(iter);
+    hr_iter_time_step(iter);
     hr_queue_pop(iter->queue, job);
     if (iter->plan->ops->delivered) iter->plan->ops->delivered(iter->plan, &job->task, job->status);
     bool fatal = job->is_fatal;
@@ -402,7 +214,8 @@ void hr_iter_advance(hr_iter *iter, hr_job *job) {
     if (fatal) {
         hr_iter_close(iter, false);
     } else if (iter->queue && hr_iter_is_complete(iter)) {
-        keep_early_batches(iter); /* a loop that counts its batches may not close the iterator */
+        hr_iter_keep_early_batches(
+            iter); /* a loop that counts its batches may not close the iterator */
         if (iter->preload && hr_pool_is_usable(iter->pool)) hr_preload_store(iter->preload);
         hr_queue_trim(iter->queue);
     }
@@ -454,7 +267,7 @@ void hr_iter_close(hr_iter *iter, bool hurry) {
     if (iter->plan->ops->cancel) iter->plan->ops->cancel(iter->plan);
     hr_statistics_pause(iter->statistics);
     bool keeps_preload = iter->preload && iter->queue && hr_pool_is_usable(pool);
-    if (keeps_preload) keep_early_batches(iter);
+    if (keeps_preload) hr_iter_keep_early_batches(iter);
     if (iter->queue) hr_queue_close(iter->queue);
     iter->queue = NULL;
     if (!hr_pool_get_options(pool)->persistent) hr_pool_stop(pool, hurry);

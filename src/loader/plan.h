@@ -73,21 +73,6 @@ typedef struct hr_row_use {
  * it in its source and its chunk. */
 hr_row_use hr_plan_mixture_use(hr_plan *plan, size_t source, size_t i, int64_t later);
 
-/* What those two plans share. */
-typedef struct hr_order_plan {
-    hr_plan plan;
-    hr_plan_progress *progress;
-} hr_order_plan;
-
-void hr_order_plan_delivered(hr_plan *plan, const hr_task *task, hr_status status);
-void hr_order_plan_ended(hr_plan *plan);
-void hr_order_plan_free(hr_order_plan *self);
-hr_status hr_plan_warn_of_repeats(hr_plan *plan, int64_t repeats, int64_t world, hr_error *err);
-
-/* Gives a new plan its progress, and hands both over. Destroys it unless the status is HR_OK. */
-hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **out,
-                               hr_plan_progress **progress, hr_error *err);
-
 /* Another plan's batches of a lazy table or of a mixture that has some, and the loads that they
  * need. Each task owns the hr_chunk_set of its chunks. A load is identified by the number of its
  * first chunk; see lazy_tables.h.

@@ -1,5 +1,5 @@
 /* The order of a mixture. Each row's draw is the number of its source's pass. */
-#include "loader/plan.h"
+#include "loader/order_plan.h"
 #include "order/mixture_cursor.h"
 #include "order/sequence.h"
 

@@ -1,4 +1,4 @@
-#include "loader/plan.h"
+#include "loader/order_plan.h"
 #include "order/sequence.h"
 
 #include <inttypes.h>
@@ -16,19 +16,16 @@ typedef struct order_plan {
     bool has_warned;
 } order_plan;
 
-hr_status hr_plan_warn_of_repeats(hr_plan *plan, int64_t repeats, int64_t world, hr_error *err) {
-    hr_bytes_print(&plan->warning,
+static hr_status warn_of_repeats(order_plan *self, hr_error *err) {
+    const hr_partition *partition = self->cursor.partition;
+    hr_bytes *warning = &self->base.plan.warning;
+    if (self->has_warned || !partition->repeats) return HR_OK;
+    hr_bytes_print(warning,
                    "Rows are repeated, as DistributedSampler repeats them, since every rank must "
                    "take as many steps as the others, with no batch empty. In the last step over "
                    "the rows, %" PRId64 " of the %" PRId64 " ranks will get a repeated row.",
-                   repeats, world);
-    return plan->warning.size ? HR_OK : hr_fail_memory(err, "a warning of rows that are repeated");
-}
-
-static hr_status warn_of_repeats(order_plan *self, hr_error *err) {
-    const hr_partition *partition = self->cursor.partition;
-    if (self->has_warned || !partition->repeats) return HR_OK;
-    HR_TRY(hr_plan_warn_of_repeats(&self->base.plan, partition->repeats, partition->world, err));
+                   partition->repeats, partition->world);
+    if (!warning->size) return hr_fail_memory(err, "a warning of rows that are repeated");
     self->has_warned = true;
     return HR_OK;
 }
@@ -98,37 +95,6 @@ static bool enter_next_epoch(hr_plan *plan) {
     return true;
 }
 
-void hr_order_plan_delivered(hr_plan *plan, const hr_task *task, hr_status status) {
-    (void)task;
-    hr_plan_progress *progress = ((hr_order_plan *)plan)->progress;
-    int64_t count = ++progress->delivered;
-    if (status == HR_OK) progress->passed = count;
-}
-
-void hr_order_plan_ended(hr_plan *plan) {
-    hr_plan_progress *progress = ((hr_order_plan *)plan)->progress;
-    progress->passed = progress->delivered;
-    progress->has_ended = true;
-}
-
-void hr_order_plan_free(hr_order_plan *self) {
-    hr_plan_progress_release(self->progress);
-    hr_bytes_free(&self->plan.warning);
-    free(self);
-}
-
-hr_status hr_order_plan_finish(hr_order_plan *self, hr_status status, hr_plan **out,
-                               hr_plan_progress **progress, hr_error *err) {
-    if (status != HR_OK || !(self->progress = malloc(sizeof *self->progress))) {
-        self->plan.ops->destroy(&self->plan);
-        return hr_fail_memory(err, "a plan");
-    }
-    *self->progress = (hr_plan_progress){.refs = 2};
-    *progress = self->progress;
-    *out = &self->plan;
-    return HR_OK;
-}
-
 static void destroy(hr_plan *plan) {
     order_plan *self = (order_plan *)plan;
     hr_sorted_bucket_free(&self->sorted);
@@ -163,8 +129,4 @@ hr_status hr_plan_order(const hr_cursor *start, hr_plan **out, hr_plan_progress 
     if (status == HR_OK) status = hr_sequence_init(&self->sequence, start->order, start->seed, err);
     if (status == HR_OK) status = warn_of_repeats(self, err);
     return hr_order_plan_finish(&self->base, status, out, progress, err);
-}
-
-void hr_plan_progress_release(hr_plan_progress *progress) {
-    if (progress && hr_refs_drop(&progress->refs)) free(progress);
 }
