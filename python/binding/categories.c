@@ -11,15 +11,11 @@ typedef struct finder {
     hr_categories categories;
 } finder;
 
-static int raise_unless_ok(const finder *self, hr_status status, const hr_error *err) {
-    if (status != HR_OK) raise_error(self->state, status, err);
-    return status == HR_OK ? 0 : -1;
-}
-
 static int set_up(finder *self, PyObject *capsule, PyObject *members) {
     const struct ArrowSchema *schema = PyCapsule_GetPointer(capsule, "arrow_schema");
     hr_error err;
-    if (!schema || raise_unless_ok(self, hr_arrow_type_parse(schema, &self->type, &err), &err) < 0)
+    if (!schema ||
+        raise_unless_ok(self->state, hr_arrow_type_parse(schema, &self->type, &err), &err) < 0)
         return -1;
     Py_ssize_t count = PyList_Size(members);
     for (Py_ssize_t i = 0; i < count && i < HR_MAX_NESTING; i++)
@@ -42,7 +38,7 @@ static int add_capsules(finder *self, PyObject *capsules) {
     if (status == HR_OK)
         status = hr_categories_add(&self->categories, &self->type, self->members, chunk, &err);
     PyEval_RestoreThread(thread);
-    return raise_unless_ok(self, status, &err);
+    return raise_unless_ok(self->state, status, &err);
 }
 
 static int add_chunks(finder *self, PyObject *chunks) {
@@ -69,7 +65,7 @@ static PyObject *finish(finder *self) {
     hr_status status = hr_categories_finish(&self->categories, &err);
     if (status == HR_OK) status = hr_categories_export(&self->categories, found, schema, &err);
     PyEval_RestoreThread(thread);
-    if (raise_unless_ok(self, status, &err) < 0) Py_CLEAR(capsules);
+    if (raise_unless_ok(self->state, status, &err) < 0) Py_CLEAR(capsules);
     return capsules;
 }
 

@@ -7,11 +7,6 @@
 
 static const char CHUNK[] = CHUNK_CAPSULE;
 
-static int raise_unless_ok(gatherer *self, hr_status status, const hr_error *err) {
-    if (status != HR_OK) raise_error(self->state, status, err);
-    return status == HR_OK ? 0 : -1;
-}
-
 /* The first row and the end of each chunk, as the bytes of int64 pairs. */
 static PyObject *list_spans(const hr_table *table, const hr_read_request *request) {
     const size_t span_size = 2 * sizeof(int64_t);
@@ -73,7 +68,7 @@ static int make_lazy_table(gatherer *self, PyObject *capsule, PyObject *chunks) 
     reader.n_chunks = size / (Py_ssize_t)sizeof(int64_t) - 1;
     self->read = Py_NewRef(read);
     hr_error err;
-    return raise_unless_ok(self, hr_table_from_reader(&reader, &self->table, &err), &err);
+    return raise_unless_ok(self->state, hr_table_from_reader(&reader, &self->table, &err), &err);
 }
 
 static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
@@ -81,7 +76,7 @@ static int import_table(gatherer *self, PyObject *capsule, PyObject *chunks) {
     struct ArrowArrayStream *stream = PyCapsule_GetPointer(capsule, "arrow_array_stream");
     if (!stream) return -1;
     hr_error err;
-    return raise_unless_ok(self, hr_table_from_stream(stream, &self->table, &err), &err);
+    return raise_unless_ok(self->state, hr_table_from_stream(stream, &self->table, &err), &err);
 }
 
 static int make_source(gatherer *self, PyObject *data, PyObject *chunks,
@@ -89,7 +84,8 @@ static int make_source(gatherer *self, PyObject *data, PyObject *chunks,
     if (PyTuple_Check(data)) {
         hr_error err;
         self->mixture = Py_NewRef(data);
-        return raise_unless_ok(self, new_mixture(self->state, data, &self->source, &err), &err);
+        return raise_unless_ok(self->state, new_mixture(self->state, data, &self->source, &err),
+                               &err);
     }
     if (import_table(self, data, chunks) < 0) return -1;
     return make_table_source(self->state, self->table, options, self->fields, &self->source);
@@ -142,7 +138,7 @@ static int lend_positions(gatherer *self, const Py_buffer *positions) {
     hr_status status = hr_source_borrow_positions(
         self->source, positions->buf, positions->len / positions->itemsize,
         (size_t)positions->itemsize, (hr_owned_ptr){Py_NewRef(positions->obj), drop_object}, &err);
-    return raise_unless_ok(self, status, &err);
+    return raise_unless_ok(self->state, status, &err);
 }
 
 static PyObject *gatherer_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
@@ -195,11 +191,11 @@ static int load_now(gatherer *self, hr_chunk_set *chunk_set) {
     hr_read_result result;
     hr_error err;
     hr_status status = hr_chunk_set_read(chunk_set, self->table, &result, &err);
-    if (status != HR_OK) return PyErr_Occurred() ? -1 : raise_unless_ok(self, status, &err);
+    if (status != HR_OK) return PyErr_Occurred() ? -1 : raise_unless_ok(self->state, status, &err);
     PyThreadState *thread = PyEval_SaveThread();
     status = hr_chunk_set_fill(chunk_set, self->table, &result, &err);
     PyEval_RestoreThread(thread);
-    return raise_unless_ok(self, status, &err);
+    return raise_unless_ok(self->state, status, &err);
 }
 
 static PyObject *gatherer_load(PyObject *object, PyObject *arguments) {
@@ -258,7 +254,7 @@ static PyObject *gatherer_gather(PyObject *object, PyObject *arguments) {
     PyEval_RestoreThread(thread);
     hr_task_free(&task);
     PyObject *batch = NULL;
-    if (raise_unless_ok(self, status, &err) == 0)
+    if (raise_unless_ok(self->state, status, &err) == 0)
         batch = convert_batch(self, &(gathered){.slab = slab, .outcome = hr_outcome_of(slab)});
     if (slab) hr_slab_detach(slab);
     return batch;

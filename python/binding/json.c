@@ -12,10 +12,6 @@ static hr_json_metadata_scan *metadata_scan_of(PyObject *self) {
     return ((json_metadata_scan *)self)->metadata_scan;
 }
 
-static PyObject *raise_from(PyObject *self, hr_status status, const hr_error *err) {
-    return raise_error(PyType_GetModuleState(Py_TYPE(self)), status, err);
-}
-
 static PyObject *metadata_scan_new(PyTypeObject *type, PyObject *Py_UNUSED(arguments),
                                    PyObject *Py_UNUSED(keywords)) {
     PyObject *self = PyType_GenericAlloc(type, 0);

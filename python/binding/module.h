@@ -97,6 +97,16 @@ static inline PyObject *raise_error(module_state *state, hr_status status, const
     return raise_status(state, status, status == HR_SYSTEM ? err->os_error : 0, err->message);
 }
 
+static inline int raise_unless_ok(module_state *state, hr_status status, const hr_error *err) {
+    if (status != HR_OK) raise_error(state, status, err);
+    return status == HR_OK ? 0 : -1;
+}
+
+/* As raise_error, for an instance of one of our types. */
+static inline PyObject *raise_from(PyObject *self, hr_status status, const hr_error *err) {
+    return raise_error(PyType_GetModuleState(Py_TYPE(self)), status, err);
+}
+
 /* Clears the current exception and returns it, owned and with its traceback; or NULL if none. */
 PyObject *take_exception(void);
 

@@ -12,10 +12,6 @@ static hr_tar_scan *scan_of(PyObject *self) {
     return &((tar_scan *)self)->scan;
 }
 
-static PyObject *raise_from(PyObject *self, hr_status status, const hr_error *err) {
-    return raise_error(PyType_GetModuleState(Py_TYPE(self)), status, err);
-}
-
 static PyObject *scan_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords)) {
     long long position;
     if (!PyArg_ParseTuple(arguments, "L", &position)) return NULL;

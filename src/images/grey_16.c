@@ -92,11 +92,6 @@ hr_status hr_op_change_grey_16(hr_work *work, const hr_op_stage *stage, hr_error
     return HR_OK;
 }
 
-static double between(const double four[4], double fraction, bool is_cubic) {
-    return is_cubic ? HR_CUBIC(four[0], four[1], four[2], four[3], fraction)
-                    : HR_LINEAR(four[1], four[2], fraction);
-}
-
 /* x and y count from the centre of the first pixel. */
 static double sample(const hr_pixels *from, double x, double y, bool is_cubic) {
     int32_t left = (int32_t)floor(x);
@@ -106,9 +101,9 @@ static double sample(const hr_pixels *from, double x, double y, bool is_cubic) {
         const uint32_t *row = hr_row_of(from, hr_clamp(top - 1 + i, from->height - 1));
         double four[4];
         for (int32_t k = 0; k < 4; k++) four[k] = row[hr_clamp(left - 1 + k, from->width - 1)];
-        rows[i] = between(four, x - left, is_cubic);
+        rows[i] = hr_interpolate(four, x - left, is_cubic);
     }
-    return between(rows, y - top, is_cubic);
+    return hr_interpolate(rows, y - top, is_cubic);
 }
 
 void hr_warp_grey_16(const hr_pixels *to, const hr_pixels *from, const double map[6],

@@ -65,11 +65,6 @@ static bool map_pixel(const hr_pixels *from, const double map[6], int32_t x, int
            locate(map[3] * (x + 0.5) + map[4] * (y + 0.5) + map[5], from->height, down);
 }
 
-static double interpolate(const double four[4], double fraction, bool is_cubic) {
-    return is_cubic ? HR_CUBIC(four[0], four[1], four[2], four[3], fraction)
-                    : HR_LINEAR(four[1], four[2], fraction);
-}
-
 static uint8_t sample(const hr_pixels *from, between across, between down, int channel,
                       bool is_cubic) {
     double rows[4] = {0};
@@ -78,9 +73,9 @@ static uint8_t sample(const hr_pixels *from, between across, between down, int c
         double levels[4];
         for (int32_t x = 0; x < 4; x++)
             levels[x] = hr_level(row[hr_clamp(across.before - 1 + x, from->width - 1)], channel);
-        rows[y] = interpolate(levels, across.fraction, is_cubic);
+        rows[y] = hr_interpolate(levels, across.fraction, is_cubic);
     }
-    return (uint8_t)hr_clamp((int32_t)interpolate(rows, down.fraction, is_cubic), 255);
+    return (uint8_t)hr_clamp((int32_t)hr_interpolate(rows, down.fraction, is_cubic), 255);
 }
 
 static void warp(const hr_pixels *to, const hr_pixels *from, const double map[6], bool is_cubic) {

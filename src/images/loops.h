@@ -67,4 +67,9 @@ HR_LOOP void hr_loop_smooth(uint8_t *restrict to, const uint8_t *from, size_t st
 #define HR_CUBIC(a, b, c, d, t)                                                                    \
     ((b) + (t) * ((c) - (a) + (t) * (2 * ((a) - (b)) + (c) - (d) + (t) * ((b) - (a) - (c) + (d)))))
 
+static inline double hr_interpolate(const double four[4], double fraction, bool is_cubic) {
+    return is_cubic ? HR_CUBIC(four[0], four[1], four[2], four[3], fraction)
+                    : HR_LINEAR(four[1], four[2], fraction);
+}
+
 #endif
