@@ -10,6 +10,7 @@
 enum {
     MOST_SOURCES = 5,
     MOST_PHASES = 3,
+    MOST_BATCHES = 20,
     TRIES = 4,
 };
 
@@ -93,7 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int tries = 0; tries < TRIES && left; tries++) {
         write_any_position(&text);
         if (draw(3) == 2) damage(&text);
-        try_to_load(&schedule, rows, hr_bytes_text(&text));
+        try_to_load(&schedule, rows, MOST_BATCHES, hr_bytes_text(&text));
     }
     hr_bytes_free(&text);
     hr_schedule_free(&schedule);

@@ -8,6 +8,7 @@
 
 enum {
     ROWS = 61,
+    MOST_BATCHES = 40,
     TRIES = 8,
 };
 
@@ -80,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     for (int tries = 0; tries < TRIES && left; tries++) {
         write_any_position(schedule.start.order, &text);
         if (draw(3) == 2) damage(&text);
-        try_to_load(&schedule, ROWS, hr_bytes_text(&text));
+        try_to_load(&schedule, ROWS, MOST_BATCHES, hr_bytes_text(&text));
     }
     hr_bytes_free(&text);
     hr_schedule_free(&schedule);

@@ -9,10 +9,6 @@
 
 #include <string.h>
 
-enum {
-    MOST_BATCHES = 40,
-};
-
 static inline void damage(hr_bytes *text) {
     static const char marks[] = "[]{},:\" 0129\\ud8c";
     if (draw(4) == 3) {
@@ -26,10 +22,10 @@ static inline void damage(hr_bytes *text) {
     }
 }
 
-static inline void read_epoch(hr_schedule *schedule, int64_t rows) {
+static inline void read_epoch(hr_schedule *schedule, int64_t rows, int most_batches) {
     hr_plan *plan;
     require(hr_schedule_open(schedule, &plan, NULL) == HR_OK, "a loaded state gave no plan");
-    for (int batch = 0; batch < MOST_BATCHES; batch++) {
+    for (int batch = 0; batch < most_batches; batch++) {
         hr_task task = {0};
         hr_status status = plan->ops->next(plan, &task, NULL);
         if (status == HR_END) break;
@@ -52,7 +48,8 @@ static inline char *copy_state(hr_schedule *schedule) {
     return copy;
 }
 
-static inline void try_to_load(hr_schedule *schedule, int64_t rows, const char *text) {
+static inline void try_to_load(hr_schedule *schedule, int64_t rows, int most_batches,
+                               const char *text) {
     char *before = copy_state(schedule);
     char *exact = strdup(text); /* so that a sanitizer sees any read past its end */
     require(exact, "no memory");
@@ -66,7 +63,7 @@ static inline void try_to_load(hr_schedule *schedule, int64_t rows, const char *
         /* A position may be so late that the epoch is out of reach. */
         if (draw(2))
             status = hr_schedule_set_epoch(schedule, schedule->start.epoch + draw(4), NULL);
-        if (status == HR_OK) read_epoch(schedule, rows);
+        if (status == HR_OK) read_epoch(schedule, rows, most_batches);
     } else {
         require(status == HR_DATA && strcmp(before, after) == 0, "a refusal changed the state");
     }
