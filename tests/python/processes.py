@@ -126,6 +126,11 @@ class Rows:
         return index
 
 
+class BatchedRows(Rows):
+    def __getitems__(self, indices):
+        return [self[index] for index in indices]
+
+
 class Stream:
     """Each worker's share of `rows`."""
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import headrace as hr
-from command_support import COMMAND, Command, run
+from command_support import COMMAND, run
 from headrace._cli.report import size_of
 from processes import is_alive, wait_until
 
@@ -46,12 +46,6 @@ class Lethal:
         os.kill(os.getpid(), 9)
 """
 QUICKLY = ["--seconds=0.001", "--rounds=1"]
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Command(capfd)
 
 
 @pytest.fixture

@@ -15,7 +15,6 @@ import torch
 from torch.utils.data import DataLoader, WeightedRandomSampler, get_worker_info
 
 import headrace as hr
-from command_support import Command
 from headrace._cli import comparison, pytorch, trials
 from headrace._cli.bench import recommend
 from image_support import encode, noise
@@ -23,12 +22,6 @@ from support import Faulty, Rows, Stream, assert_same, each
 
 QUICKLY = ["--seconds", "0.001", "--rounds", "1"]
 TABLE = hr.from_arrow(pa.table({"n": np.arange(12), "ids": [[1] * n for n in range(12)]}))
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Command(capfd)
 
 
 @pytest.fixture

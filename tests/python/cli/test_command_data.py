@@ -15,19 +15,12 @@ import pytest
 
 import h5ad_support
 import headrace as hr
-from command_support import Command
 from image_support import encode, noise
 from support import each
 
 ROWS = pa.table({"n": np.arange(6), "text": list("abcdef")})
 LINES = "".join(f"{json.dumps(row)}\n" for row in ROWS.to_pylist()).encode()
 COLOURS = {"blue": (0, 0, 255), "red": (255, 0, 0)}
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Command(capfd)
 
 
 def put(name, content):

@@ -5,16 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from command_support import Command
 from token_support import write_bare, write_datatrove, write_llm_c, write_megatron
 
 DOCUMENTS = [[123, 2, 9], [4, 9]]  # the first byte is a brace, as in JSON
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Command(capfd)
 
 
 def summary(report):

@@ -6,19 +6,12 @@ import warnings
 import pytest
 
 import headrace as hr
-from command_support import Command
 from h5ad_support import assert_holds, cells, counts, save
 
 pytest.importorskip("zarr", "3.1", reason="the oldest NumPy and anndata do not allow zarr 3")
 
 VALUES = counts(6, 5)
 DATA = cells(VALUES, {"age": range(6)}, layers={"twice": VALUES * 2}, obsm={"pca": VALUES[:, :2]})
-
-
-@pytest.fixture
-def command(capfd, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    return Command(capfd)
 
 
 @pytest.fixture(scope="module")

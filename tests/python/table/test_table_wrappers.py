@@ -1,9 +1,7 @@
 """Tables behind PyTorch's Subset, random_split and ConcatDataset are batched as one table."""
 
-import gc
 import os
 import pickle
-import sys
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +11,9 @@ from torch.utils import data
 from torch.utils.data import ConcatDataset, Subset
 
 import headrace as hr
+from parquet_support import ids
 from support import assert_same, each, outcomes, unchanged
+from table_support import python_calls
 
 
 def same_id(batch):
@@ -26,10 +26,6 @@ def make(first, end, *, lazy=False):
     whole = pa.table(columns | {"y": [f"class {i // 20}" for i in rows]})
     table = hr.from_arrow(pa.Table.from_batches(whole.to_batches(7)))
     return (table.map(same_id) if lazy else table).with_fields(ids=hr.Pad(-1), y=hr.Codes())
-
-
-def ids(batches):
-    return [int(row) for batch in batches for row in batch["id"]]
 
 
 def split(dataset):
@@ -93,16 +89,7 @@ def test_the_users_dataset_stays_the_loaders_and_is_not_changed():
 def test_no_python_runs_for_a_row():
     def calls(batch_size):
         dataset = ConcatDataset([*split(make(0, 60)), make(0, 60)])
-        events, batches = [], iter(hr.DataLoader(dataset, batch_size, shuffle=True))
-        next(batches)
-        gc.disable()
-        sys.setprofile(lambda _frame, event, _argument: events.append(event))
-        try:
-            next(batches)
-        finally:
-            sys.setprofile(None)
-            gc.enable()
-        return len(events)
+        return python_calls(hr.DataLoader(dataset, batch_size, shuffle=True))
 
     assert calls(40) <= calls(1) + 2
 

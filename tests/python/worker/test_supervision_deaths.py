@@ -17,6 +17,7 @@ import pytest
 import headrace as hr
 from processes import (
     FOREVER,
+    BatchedRows,
     Death,
     Rows,
     Tally,
@@ -167,11 +168,6 @@ def test_a_death_halfway_through_writing_a_batch_is_survived(tmp_path):
     loader = loader_of(Rows(), collate_fn=lambda rows: [DiesWhenPickled(death, i) for i in rows])
     rows, heard = run_epoch(loader)
     assert (rows, len(heard)) == (EVERY_ROW, 1)
-
-
-class BatchedRows(Rows):
-    def __getitems__(self, indices):
-        return [self[index] for index in indices]
 
 
 def test_a_death_in_getitems_is_survived(tmp_path):

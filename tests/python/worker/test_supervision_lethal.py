@@ -12,6 +12,7 @@ import headrace as hr
 from processes import (
     FAR,
     FOREVER,
+    BatchedRows,
     Death,
     ResumableStream,
     Rows,
@@ -166,11 +167,6 @@ def test_skipping_a_lethal_sample_works_without_batching():
     rows, _ = run_epoch([row] for row in loader)
     assert rows == all_but(13)
     assert loader.stats().skipped == [13]
-
-
-class BatchedRows(Rows):
-    def __getitems__(self, indices):
-        return [self[index] for index in indices]
 
 
 def test_the_error_names_the_lethal_sample_among_those_given_to_getitems():
