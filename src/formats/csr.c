@@ -28,8 +28,8 @@ typedef struct stride {
     hr_stored_range entries;
 } stride;
 
-static hr_status blame(const csr_reader *self, const stride *rows, int64_t entry, hr_status status,
-                       hr_error *err) {
+static hr_status name_row(const csr_reader *self, const stride *rows, int64_t entry,
+                          hr_status status, hr_error *err) {
     int64_t i = 0;
     while (i + 1 < rows->count && rows->offsets[i + 1] <= entry) i++;
     return hr_context(err, status, "row %" PRId64, self->sparse.selection.rows[rows->position + i]);
@@ -38,7 +38,7 @@ static hr_status blame(const csr_reader *self, const stride *rows, int64_t entry
 static hr_status read_part(csr_reader *self, hr_reader *reader, const stride *rows, char *to,
                            hr_error *err) {
     hr_status status = hr_reader_read(reader, &rows->entries, 1, to, err);
-    return status == HR_OK ? HR_OK : blame(self, rows, reader->failed_row, status, err);
+    return status == HR_OK ? HR_OK : name_row(self, rows, reader->failed_row, status, err);
 }
 
 static hr_status read_stored(csr_reader *self, hr_reader *reader, const stride *rows,
@@ -58,8 +58,8 @@ static hr_status check_indices(csr_reader *self, const stride *rows, hr_error *e
     size_t good = hr_read_indices(checked, self->stored.data, type, count, self->matrix.columns);
     if (good == count) return HR_OK;
     const char *bad = self->stored.data + good * self->indices.number_size;
-    return blame(self, rows, rows->entries.first + (int64_t)good,
-                 hr_fail_index(bad, type, self->matrix.columns, err), err);
+    return name_row(self, rows, rows->entries.first + (int64_t)good,
+                    hr_fail_index(bad, type, self->matrix.columns, err), err);
 }
 
 /* Copies indices of 2 or 4 bytes in one pass, which compilers vectorise. Returns false if one is

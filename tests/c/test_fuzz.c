@@ -27,7 +27,7 @@ static void random_inputs_are_read_or_refused(void **state) {
     assert_true(fuzzed_batches > INPUTS);
 }
 
-static void past_findings_stay_mended(void **state) {
+static void past_findings_stay_fixed(void **state) {
     (void)state;
     glob_t found = {0};
     int result = glob(FINDINGS "/*", 0, NULL, &found);
@@ -47,7 +47,7 @@ static void past_findings_stay_mended(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         TEST(random_inputs_are_read_or_refused),
-        TEST(past_findings_stay_mended),
+        TEST(past_findings_stay_fixed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

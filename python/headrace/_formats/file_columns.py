@@ -96,11 +96,7 @@ class FileColumns:
 
 
 def conform(
-    data: pa.RecordBatch | pa.Table | None,
-    rows: int,
-    file: File,
-    schema: pa.Schema,
-    advice: str = ADVICE,
+    data: pa.RecordBatch | pa.Table | None, rows: int, file: File, schema: pa.Schema
 ) -> pa.RecordBatch:
     """Makes one batch from what was read of a file, with its partition keys and the given types."""
     if data is not None and data.num_rows != rows:
@@ -109,4 +105,4 @@ def conform(
     for key, value in file.partitions.items():
         if key not in stored and value is not None and schema.get_field_index(key) >= 0:
             stored[key] = pa.repeat(pa.scalar(value).cast(file.key_type(key)), rows)
-    return to_batch(stored, rows, schema, file.name, advice)
+    return to_batch(stored, rows, schema, file.name, ADVICE)

@@ -31,12 +31,12 @@ class ZarrTree(tree.Tree):
                 except (Error, MemoryError, Warning):
                     raise
                 except Exception as error:
-                    self._blame(root, store, error)
+                    self._name_bad_file(root, store, error)
                     raise
         finally:
             is_closed.set()
 
-    def _blame(self, root: tree.Node, store: zarr_store.Store, error: Exception) -> None:
+    def _name_bad_file(self, root: tree.Node, store: zarr_store.Store, error: Exception) -> None:
         """Raises an error that names the damaged file, which zarr's own errors do not."""
         if isinstance(error, json.JSONDecodeError):
             for key, data in store.documents.copy().items():
