@@ -74,8 +74,13 @@ static hr_status read_bare(hr_token_format *format, size_t size, hr_type type, h
     return HR_OK;
 }
 
+static bool begins_with(hr_value file, const char *text) {
+    size_t size = strlen(text);
+    return file.size >= size && memcmp(file.data, text, size) == 0;
+}
+
 /* Tokens are very unlikely to begin with any of these. */
-static hr_status refuse_other_formats(hr_value file, hr_error *err) {
+static hr_status refuse_other_formats(hr_value file, hr_type given, hr_error *err) {
     static const char *const formats[][2] = {
         {"\x1f\x8b\x08", "is compressed with gzip; decompress it first"},
         {"\x28\xb5\x2f\xfd", "is compressed with zstd; decompress it first"},
@@ -88,11 +93,13 @@ static hr_status refuse_other_formats(hr_value file, hr_error *err) {
         {"MMIDIDX", "is an index of Megatron; name it NAME.idx, beside NAME.bin"},
         {"version https://git-lfs", "is a Git LFS pointer; run git lfs pull"},
     };
-    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++) {
-        size_t size = strlen(formats[i][0]);
-        if (file.size >= size && memcmp(file.data, formats[i][0], size) == 0)
-            return hr_fail(err, HR_DATA, "it %s", formats[i][1]);
-    }
+    for (size_t i = 0; i < sizeof formats / sizeof *formats; i++)
+        if (begins_with(file, formats[i][0])) return hr_fail(err, HR_DATA, "it %s", formats[i][1]);
+    bool may_be_text = given && hr_types[given].size == 1;
+    if (!may_be_text &&
+        (begins_with(file, "<!DOCTYPE html") || begins_with(file, "<!doctype html")))
+        return hr_fail(err, HR_DATA,
+                       "it is a web page, as a failed download leaves; download the file again");
     return HR_OK;
 }
 
@@ -114,7 +121,7 @@ static hr_status read_any(hr_token_format *format, const hr_token_bytes *bytes, 
     }
     if (hr_is_npy(file)) return read_npy(format, file, err);
     if (is_llm_c(file)) return read_llm_c(format, file, err);
-    HR_TRY(refuse_other_formats(file, err));
+    HR_TRY(refuse_other_formats(file, given, err));
     return read_bare(format, file.size, given, err);
 }
 

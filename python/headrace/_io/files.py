@@ -1,5 +1,6 @@
 """A dataset's files, and reading them with errors that name them."""
 
+import contextlib
 import dataclasses
 import functools
 import lzma
@@ -19,7 +20,17 @@ from headrace._io.prefetch import Range, read_in_order
 from headrace._io.remote_file import RemoteFile
 from headrace._io.stores import Entry, Store
 
-__all__ = ["CODECS", "READ_ERRORS", "File", "Range", "Spans", "in_turn", "map_files", "sources_of"]
+__all__ = [
+    "CODECS",
+    "FAILED_DOWNLOADS",
+    "READ_ERRORS",
+    "File",
+    "Range",
+    "Spans",
+    "in_turn",
+    "map_files",
+    "sources_of",
+]
 
 T = TypeVar("T")
 
@@ -31,6 +42,13 @@ CODECS = {
     ".lz4": "lz4",
     ".br": "brotli",
     ".xz": "xz",
+}
+_WEB_PAGE = "a web page, as a failed download leaves; download the file again"
+# What a file is, if it begins with these bytes.
+FAILED_DOWNLOADS = {
+    b"version https://git-lfs": "a pointer of Git LFS; fetch the data with git lfs pull",
+    b"<!DOCTYPE html": _WEB_PAGE,
+    b"<!doctype html": _WEB_PAGE,
 }
 READ_ERRORS = (OSError, EOFError, ValueError, lzma.LZMAError, pa.ArrowException)
 
@@ -204,6 +222,7 @@ class File:
                 result = action()
             except READ_ERRORS:
                 self._check()  # a changed file is the better explanation
+                self._refuse_failed_download()
                 raise
             self._check()
             return result
@@ -223,6 +242,14 @@ class File:
         if (now := self._store.entry(self._entry.key)) != self._entry:
             raise ChangedError
         return now
+
+    def _refuse_failed_download(self) -> None:
+        head = b""
+        with contextlib.suppress(OSError), self.open() as opened:  # a folder cannot be opened
+            head = opened.read(max(map(len, FAILED_DOWNLOADS)))
+        for start, kind in FAILED_DOWNLOADS.items():
+            if head.startswith(start):
+                raise DataError(f"cannot read {self.name}: it is {kind}") from None
 
     def _call(self, action: Callable[[], T]) -> T:
         try:

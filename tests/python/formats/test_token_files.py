@@ -263,6 +263,13 @@ def test_a_file_of_another_format_is_not_read_as_bare_tokens(tmp_path, write, re
             hr.read_tokens(tmp_path, dtype=dtype)
 
 
+def test_a_web_page_is_read_only_as_tokens_of_one_byte(tmp_path):
+    (tmp_path / "a.bin").write_bytes(page := b"<!DOCTYPE html>\n")
+    assert hr.read_tokens(tmp_path, dtype="uint8")[0]["input_ids"].tolist() == list(page)
+    with pytest.raises(hr.DataError, match=r"a\.bin: it is a web page"):
+        hr.read_tokens(tmp_path, dtype="uint16")
+
+
 @pytest.mark.parametrize("name", ["label_mask.npy", "labels_mask_part_0000.npy", "a.loss_mask.bin"])
 def test_a_mask_beside_the_tokens_is_read_only_if_it_is_named(tmp_path, name):
     tokens = write_bare(tmp_path / "token_ids.npy", [[5, 6]], "uint8")

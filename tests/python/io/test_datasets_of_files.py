@@ -373,3 +373,26 @@ def test_text_in_xz_is_read_and_an_archive_is_not_passed_over(tmp_path):
     (tmp_path / "c.jsonl.zip").write_bytes(b"PK")
     with pytest.raises(hr.DataError, match="ZIP archive"):
         hr.read_jsonl(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "read", [hr.read_parquet, hr.read_arrow, hr.read_jsonl, hr.read_tar, hr.read_anndata]
+)
+@pytest.mark.parametrize(
+    ("text", "kind"),
+    [
+        ("version https://git-lfs.github.com/spec/v1\nsize 5\n", "a pointer of Git LFS"),
+        ("<!DOCTYPE html>\n<html>Sign in</html>\n", "a web page"),
+    ],
+    ids=["pointer", "page"],
+)
+def test_a_failed_download_is_called_what_it_is(tmp_path, read, text, kind):
+    (tmp_path / "data").write_text(text)
+    with pytest.raises(hr.DataError, match=f"data.* {kind}"):
+        read(tmp_path / "data")
+
+
+def test_a_cache_is_not_an_h5ad_file(tmp_path):
+    hr.from_arrow({"id": [1]}).cache(tmp_path / "cells.arrow")
+    with pytest.raises(hr.DataError, match=r"cells\.arrow: it is not an h5ad file.* read_arrow"):
+        hr.read_anndata(tmp_path / "cells.arrow")

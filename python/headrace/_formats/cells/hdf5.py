@@ -222,7 +222,16 @@ class Hdf5Tree(Tree):
             if not self.file.is_local:
                 opened = stack.enter_context(self.file.open())
                 source = stack.enter_context(MetadataReader(self.file, opened))
-            yield stack.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
+            try:
+                root = stack.enter_context(h5py.File(source, "r", rdcc_nbytes=H5PY_CACHE_BYTES))
+            except OSError as error:
+                if "file signature not found" not in str(error):
+                    raise
+                raise OSError(
+                    "it is not an h5ad file, because it has no HDF5 signature. Decompress it if it "
+                    "is compressed, or use read_arrow if it is a cache"
+                ) from None
+            yield root
 
     def array(self, root: Node, name: str) -> Array:
         file, dataset = self.file, root[name]
