@@ -77,7 +77,8 @@ def from_arrow(data: Any) -> Table:
             return Table(ArrayDict(data))
         raise TypeError(
             "from_arrow needs a dict of arrays, as in {'x': array}, or an object with "
-            f"__arrow_c_stream__ or __arrow_c_array__, but got a {type(data).__name__}"
+            f"__arrow_c_stream__ or __arrow_c_array__, but got the type {type(data).__name__}. "
+            "For files or an AnnData, use a read function such as read_parquet or read_anndata"
         )
     try:
         table = _without_index(_as_pyarrow(data))

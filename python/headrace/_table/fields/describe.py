@@ -119,7 +119,8 @@ class LeafColumn:
                 continue
             if name is None:
                 raise DataError(
-                    f"it holds {kind}, and no numbers; use hr.Codes to number its values"
+                    f"it holds {kind}, and no numbers; use map to decode or tokenise its values, "
+                    "or hr.Codes to number them"
                 )
             options[option] = dtypes.bytes_of(_ticks(value, kind) if time_type else value, name)
         tensor = self._tensor_type(is_padded=padding is not None)
@@ -149,7 +150,10 @@ def _check_names(all_leaves: list[Leaf], names: set[str], fields: Mapping[str, F
         for what, name in fields.get(".".join(path), Field())._added.items():
             added = ".".join((*path[:-1], name))
             if added in names:
-                raise DataError(f"cannot add the {what} {added!r}: the batch has such a column")
+                raise DataError(
+                    f"cannot add the {what} {added!r}: the batch has such a column. Give the field "
+                    f"of {'.'.join(path)!r} another name in {what}=, or None"
+                )
             names.add(added)
 
 
