@@ -14,7 +14,7 @@ import pytest
 import headrace as hr
 import stored_cases as cases
 from store_formats import STATES, STORED
-from support import assert_same
+from support import assert_same, each
 
 RELEASES = sorted(path.parent.name for path in STORED.glob(f"*/{STATES}"))
 RUNS = {
@@ -73,9 +73,26 @@ def test_a_stored_cache_has_its_categories_in_their_order(release):
     assert only_batch(subset)["kind"].tolist() == [row % 3 for row in cases.SUBSET]
 
 
+def cells_through_cache(release, folder):
+    stored = shutil.copy(STORED / release / "cells.arrow", folder)
+    return cases.CACHES["cells"](folder).cache(stored)
+
+
+def cells_joined_to_new_ones(release, folder):
+    return hr.concat([cache_of(release, "cells")[:4], cases.CACHES["cells"](folder)[4:]])
+
+
 @every_release
-def test_a_stored_cache_of_cells_has_its_matrix_obs_and_var(release):
-    table = cache_of(release, "cells")
+@each(
+    "open_cells",
+    {
+        "read_arrow": lambda release, _: cache_of(release, "cells"),
+        "cache": cells_through_cache,
+        "concat": cells_joined_to_new_ones,
+    },
+)
+def test_a_stored_cache_of_cells_has_its_matrix_obs_and_var(release, open_cells, tmp_path):
+    table = open_cells(release, tmp_path)
     batch = only_batch(table)
     np.testing.assert_array_equal(batch["X"], cases.COUNTS)
     assert batch["obs_name"] == cases.CELLS
