@@ -1,5 +1,6 @@
 """What the manual's snippets take for granted: small files, and a few names."""
 
+import io
 import json
 import re
 import shutil
@@ -63,6 +64,8 @@ def _write_shards(path):
         members = []
         for n in range(10 * shard, 10 * shard + 10):
             values = {"jpg": _jpeg(n), "cls": b"%d" % (n % 2), "txt": b"a pet", "json": b'{"a": 1}'}
+            np.save(tokens := io.BytesIO(), np.arange(1 + n % 5))
+            values["npy"] = tokens.getvalue()
             members += [(f"{n:06}.{field}", value) for field, value in values.items()]
         tar_support.write(path / f"train-{shard:03}.tar", members)
 
