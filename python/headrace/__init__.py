@@ -113,7 +113,7 @@ _ADVICE = {
     "duckdb": "install headrace with its csv extra",
     "h5py": "install headrace with its h5ad extra",
     "pandas": "install headrace with its h5ad or soma extra",
-    "pyarrow": "install it",
+    "pyarrow": "install headrace with its arrow extra",
     "tiledbsoma": "install headrace with its soma extra",
     "torch": "install it, or use headrace.Loader",
 }

@@ -237,7 +237,9 @@ void hr_recover(hr_pool *pool, hr_worker_slot *worker, bool deadlocked) {
         hr_reject_spawn(pool, worker, hr_bytes_text(&lost.description));
     } else if (!job || !queue) {
         if (!deadlocked && hr_check_replacement(pool, worker) == HR_OK)
-            warn(pool, &lost.description, "It is being replaced; nothing is lost.");
+            warn(pool, &lost.description,
+                 pool->source->is_stream ? "It will be replaced if its stream can be resumed."
+                                         : "It is being replaced; nothing is lost.");
     } else if (!pool->source->is_stream ||
                job->task.sequence < queue->streams[worker->id].end_sequence) {
         retry_or_fail(pool, worker, queue, job, &lost);

@@ -311,3 +311,23 @@ def test_a_dict_is_a_dataset_only_if_its_keys_are_row_numbers():
     with pytest.raises(TypeError, match=r"a dict with the key 'x'.*hr.from_arrow"):
         hr.Loader({"x": np.zeros(4), "y": np.zeros(4)}, 2)
     assert [each.tolist() for each in hr.Loader({1: 6, 0: 5}, 2, num_workers=0)] == [[5, 6]]
+
+
+@each(
+    "case",
+    {
+        "fields": ({"collate_fn": {"ids": hr.Pad(0)}}, r"pass hr.collate\(fields\)"),
+        "bucket": ({"bucket": hr.Bucket(len)}, "an array with a value for each row"),
+    },
+)
+def test_an_argument_in_the_wrong_form_is_refused_with_the_right_form(case):
+    with pytest.raises(TypeError, match=case[1]):
+        hr.Loader([{"ids": [1]}], 2, **case[0])
+
+
+def test_a_state_of_the_wrong_sort_is_refused_with_the_way_out():
+    loader = hr.Loader(range(4), 2)
+    with pytest.raises(hr.DataError, match=r"its keys are \['loader'\].*state_dict"):
+        loader.load_state_dict({"loader": loader.state_dict()})
+    with pytest.raises(hr.DataError, match="give it the same seed="):
+        hr.DataLoader(range(4), 2).load_state_dict(loader.state_dict())

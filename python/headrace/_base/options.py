@@ -56,7 +56,11 @@ def check_workers(loader: Any, *, is_stream: bool) -> None:
     whole_number("retries", loader.retries, 0)
     one_of("on_error", loader.on_error, ("raise", "skip"))
     one_of("threads", loader.threads, (None, False, True))
-    callable_or_none("collate_fn", loader.collate_fn)
+    if loader.collate_fn is not None and not callable(loader.collate_fn):
+        raise TypeError(
+            f"collate_fn should be callable or None, but got collate_fn={loader.collate_fn!r}; "
+            "to collate with fields such as hr.Pad, pass hr.collate(fields)"
+        )
     if loader.threads and loader.multiprocessing_context is not None:
         raise ValueError("threads option is mutually exclusive with multiprocessing_context")
     if loader.threads and is_stream and workers > 1:

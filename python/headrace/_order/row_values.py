@@ -48,7 +48,10 @@ def _as_numbers(name: str, values: Any) -> NDArray[Any]:
 
 def _pieces_of(name: str, values: Any, rows: int) -> Iterator[NDArray[Any]]:
     if isinstance(values, str) or callable(values):
-        raise TypeError(f"{name} should be an array for this dataset, but got {values!r}")
+        raise TypeError(
+            f"{name} should be an array with a value for each row, but got {values!r}; only a "
+            "table takes a column's name, and only an iterable dataset's bucket a key or a function"
+        )
     if not is_sliced_first(values) or len(values) == 0:
         values = _as_numbers(name, values)
         _check_shape(name, values.shape, rows)

@@ -1,6 +1,7 @@
 """The envelope of a saved state: its kind, version and checksum. See docs/order.md."""
 
 import json
+import reprlib
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +20,7 @@ _KINDS = {
     "sampler": "a map-style dataset in a sampler's order",
     "stream": "an iterable dataset",
 }
+_SAME_ORDER = "; give it the same seed=, shard= and sampler as the loader that saved the state"
 # The checksum leaves these members out. The texts are large and have their own checksums, and a
 # dataset's own states need not be JSON-serialisable.
 _UNCHECKED = {"sampler": ("texts",), "stream": ("datasets", "openings")}
@@ -56,9 +58,13 @@ def unwrap(kind: str, given: Any) -> State:
     state = dict(given)
     found, version = state.get("kind"), state.get("version")
     if not isinstance(found, str) or found not in _KINDS:
-        raise damaged(f"its kind is {found!r:.40}; it is not from a headrace loader")
+        raise DataError(
+            f"the state is damaged, or is not from a headrace loader: its kind is {found!r:.40}, "
+            f"and its keys are {reprlib.repr(list(state))}; pass the dict that state_dict() gave"
+        )
     if found != kind:
-        raise mismatch(f"it is that of {_KINDS[found]}, and this loader has {_KINDS[kind]}")
+        advice = _SAME_ORDER if {found, kind} == {"order", "sampler"} else ""
+        raise mismatch(f"it is that of {_KINDS[found]}, and this loader has {_KINDS[kind]}{advice}")
     if kind in IN_C:  # the C library writes and checks the rest of this envelope
         return state
     if isinstance(version, int) and version > VERSION:
