@@ -116,10 +116,11 @@ class BaseLoader:
     def set_epoch(self, epoch: int) -> None:
         """Set the epoch of the next ``iter()``. A loaded position within that epoch is kept.
 
+        If the loaded state was saved after that epoch's last batch, the next iterator is empty.
         This also calls ``set_epoch`` on the sampler and the dataset, even in persistent workers.
         """
         order, epoch = self._batch_order(), options.whole_number("epoch", epoch, 0, _core.MAX_ROWS)
-        order.set_epoch(epoch)
+        order.choose_epoch(epoch)
         if order.batching is None and callable(getattr(self.dataset, "set_epoch", None)):
             self._runtime.set_dataset_epoch(self.dataset, epoch)
 
@@ -140,7 +141,7 @@ class BaseLoader:
         Raises:
             DataError: The state is damaged, or from another dataset length or order.
         """
-        self._batch_order().load(state, self.num_workers)
+        self._batch_order().resume(state, self.num_workers)
 
     def stats(self) -> Stats:
         """Whether the loader is the bottleneck, and why. Any thread may call this at any time."""
@@ -305,6 +306,8 @@ class Loader(BaseLoader):
     def __iter__(self) -> Iterator[Any]:
         self._check()
         runtime = self._runtime
+        if runtime.order.pass_ended_epoch():
+            return iter(())
         start = runtime.order.decide_start()
         keep = bool(self.persistent_workers and self.num_workers)
         workers = runtime.acquire(self, start, self.output, keep=keep)

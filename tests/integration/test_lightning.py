@@ -261,6 +261,12 @@ def test_fabric_goes_on_from_a_loaded_state(alone):
     assert alone["fabric"] == [expected(3, **ORDERS["seed"])]
 
 
+def test_fabric_gives_a_sampler_the_epoch_after_the_one_that_had_ended(alone):
+    [epochs] = alone["fabric sampler"]
+    assert epochs[0] != epochs[1]
+    assert epochs[2:] == epochs[:2]
+
+
 def in_steps(runs):
     """The rows of all ranks, step by step."""
     return rows_of(*zip(*runs, strict=True))

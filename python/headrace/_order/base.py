@@ -63,6 +63,9 @@ class BatchOrder(abc.ABC):
     is_managed = False  # a framework's loop sets the epoch at each iter()
     is_same_on_all_ranks = False  # a framework divides the batches among the ranks
     keeps_workers = False  # the workers hold samples or positions that the next epoch needs
+    has_stopped = False  # an iterator of a DataLoader has raised StopIteration in this epoch
+    _ended_epoch: int | None = None  # a loaded state is at its end, and no iterator has begun since
+    _is_ended_epoch_chosen = False
 
     @property
     def dataset_epoch(self) -> int:
@@ -102,6 +105,30 @@ class BatchOrder(abc.ABC):
     @abc.abstractmethod
     def load(self, state: State, num_workers: int) -> None:
         """Make the next iterator continue from the state, or raise DataError and change nothing."""
+
+    # A state from after an epoch's last batch stands at the start of the next epoch, but a program
+    # that saved it inside its loop resumes that loop in the old one. The next three methods keep
+    # that epoch from coming twice. Frameworks count epochs in their own ways, and do not use them.
+
+    def resume(self, state: State, num_workers: int) -> None:
+        """The program's call of load_state_dict."""
+        self.load(state, num_workers)
+        is_between = not (self.delivered() or self.is_same_on_all_ranks)
+        self._ended_epoch = self.save()["epoch"] - 1 if is_between else None
+        self._is_ended_epoch_chosen = False
+
+    def choose_epoch(self, epoch: int) -> None:
+        """The program's call of set_epoch."""
+        self._is_ended_epoch_chosen = epoch == self._ended_epoch
+        if not self._is_ended_epoch_chosen:
+            self._ended_epoch = None
+            self.set_epoch(epoch)
+
+    def pass_ended_epoch(self) -> bool:
+        """For each iter(): whether it is for an epoch that has no batch left."""
+        is_chosen = self._is_ended_epoch_chosen
+        self._ended_epoch, self._is_ended_epoch_chosen = None, False
+        return is_chosen
 
 
 class ReadAhead:

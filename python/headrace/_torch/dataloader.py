@@ -272,14 +272,19 @@ class DataLoader(BaseLoader, torch.utils.data.DataLoader[T_co]):
         if TrainerLoop.is_interrupted(self):  # the state must stay that of the training loop
             self._check()
             return TorchIterator(self, Runtime(copy.copy(self._batch_order())))
+        order = self._batch_order()
+        is_empty = order.pass_ended_epoch()
         if self._runtime.loaded is not None and (set_count := _frameworks.fabric_epoch_setter()):
-            self._batch_order().load(self._runtime.loaded, self.num_workers)
-            set_count(self._batch_order().save()["epoch"] + 1)
+            order.load(self._runtime.loaded, self.num_workers)
+            epoch, is_empty = order.save()["epoch"], False
+            if order.has_sampler:  # it may have the epoch that ended before the state was saved
+                order.set_epoch(epoch)
+            set_count(epoch + 1)
         self._runtime.loaded = self._runtime.prepared = None
         if loop := TrainerLoop.calling(self):
             return trainer.TrainerIterator(self, loop, self._iterate)
         self._training.forget()
-        return self._iterate()
+        return iter(()) if is_empty else self._iterate()
 
     def _iterate(self) -> TorchIterator:
         if not (self.persistent_workers and self.num_workers):

@@ -157,7 +157,11 @@ class TorchIterator(dataloader._BaseDataLoaderIter):
     def _next_data(self) -> Any:
         if self._batches is None:
             raise StopIteration
-        return self.read_ahead.take(self._batches) if self.read_ahead else next(self._batches)
+        try:
+            return self.read_ahead.take(self._batches) if self.read_ahead else next(self._batches)
+        except StopIteration:
+            self._order.has_stopped = True
+            raise
 
     def __next__(self) -> Any:
         # The base class costs more than a small batch does, mostly because of the profiler.

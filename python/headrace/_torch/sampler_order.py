@@ -59,9 +59,11 @@ class SamplerOrder(BatchOrder):
         self._epoch = self._base_seed = 0  # of that pass
         self._description: State = {}  # of that pass
         self._loaded: State | None = None  # the next pass continues from this
+        self._resumed_from: State | None = None  # the program loaded it, for the current pass
         self._resumed_length: int | None = None  # of its epoch, if the batches have changed
         # The sampler's own numbers for that epoch. Some samplers increase theirs in iter().
         self._pass_epochs: list[int | None] = []
+        self._unleft_epochs: list[int | None] = []  # see resume
         self._has_moved_on = False  # the sampler's epoch has changed, or the user has been warned
         # Persistent workers are seeded once, so a loader that takes over from them draws no seed.
         self._had_persistent = self._takes_over = False
@@ -75,10 +77,20 @@ class SamplerOrder(BatchOrder):
 
     def __iter__(self) -> Iterator[Any]:
         """PyTorch's code calls this, once or twice, among its own draws. The last call counts."""
-        if self._pass:
-            self._pass.take_keys()
-        self._pass = self._begin(self._next_epoch)
-        return self._pass.keys
+        return self._begin_next().keys
+
+    def _drop_pass(self) -> None:
+        if current := self._pass:
+            self._pass = None
+            current.take_keys()
+
+    def _begin_next(self) -> SamplerPass:
+        """A signal handler may save a state at any moment, such as while the workers start."""
+        self._drop_pass()
+        self._resumed_from = None
+        self._epoch, self._description, self.has_stopped = self._next_epoch, self._describe(), False
+        self._pass = current = self._begin(self._epoch)
+        return current
 
     def _sampler_epoch(self) -> int | None:
         return number_in(self.sampler, "epoch", "_epoch")
@@ -102,15 +114,16 @@ class SamplerOrder(BatchOrder):
     def decide_start(self) -> Start:
         self._check_loaded()
         if state := self._loaded:
-            self._pass = self._replay(state)
+            self._pass, self.has_stopped = self._replay(state), False
             # The workers must not repeat the random numbers of the epoch's first batches.
             start = Start(self._epoch, seeding.derive(self._base_seed, state["batches"]))
         else:
             self._warn_of_fixed_epoch()
+            self._drop_pass()
             self._resumed_length, self._pass_epochs = None, [self._sampler_epoch()]
             start = Start(self._next_epoch, sampler=self)
             if self._takes_over:
-                self._pass = self._begin(self._next_epoch)
+                self._begin_next()
                 start = Start(start.epoch, seeding.derive(self._base_seed, start.epoch, 1))
         if self.seed is not None:
             start.seed, start.base_seed = self.seed, seeding.derive(self.seed, start.epoch)
@@ -158,7 +171,7 @@ class SamplerOrder(BatchOrder):
         return 0 if self._pass is None or self._is_over() else self._pass.progress[0]
 
     def set_epoch(self, epoch: int, *, propagate: bool = True) -> None:
-        self._next_epoch, self._has_moved_on = epoch, True
+        self._next_epoch, self._has_moved_on, self._unleft_epochs = epoch, True, []
         if self._loaded and epoch in (self._epoch, *self._pass_epochs):
             return
         if self._loaded or epoch != self._epoch or self._is_over():
@@ -206,11 +219,13 @@ class SamplerOrder(BatchOrder):
         members: State = {"of": self._description if current else self._describe()}
         members |= {"epoch": self._next_epoch, "base_seed": self._base_seed}
         members["persistent"] = self._had_persistent
+        is_in_loop = current and not (self.has_stopped and self._is_over())
+        if epochs := self._pass_epochs[:1] if is_in_loop else self._unleft_epochs:
+            members["sampler_epochs"] = epochs
         now = values.to_save(values.take()) if self._is_over() else None
         if current and not (now is not None and current.has_ended):  # its end may still change it
             record, (batches, digest) = current.record(), current.progress[plans.GOOD :]
             members |= {"epoch": self._epoch, "batches": batches, "digest": f"{digest:x}"}
-            members["sampler_epochs"] = self._pass_epochs[:1]
             members["stages"] = sampler_state.stages_after(current.stages, members["of"], batches)
         return functools.partial(self._writer.state, members, record, now)
 
@@ -308,11 +323,34 @@ class SamplerOrder(BatchOrder):
         elif preset and preset != self._sampler_epoch():  # the coming epoch had been set already
             self._set_sampler_epoch(preset)
         self.seed, self._resumed_length = state["of"]["order"]["seed"], length
-        self._pass, self._loaded = None, state if has_more else None
+        self._pass, self._loaded, self._resumed_from = None, state if has_more else None, None
         self._epoch, self._base_seed = state["epoch"], state["base_seed"]
         self._next_epoch = self._epoch + ("trail" in state and not has_more)
         self._had_persistent = self._takes_over = state["persistent"]
         self._pass_epochs = [*state.get("sampler_epochs", ()), self._sampler_epoch()]
+
+    def resume(self, state: State, num_workers: int) -> None:
+        """A state that was saved inside the loop over an epoch has the sampler's number for it."""
+        super().resume(state, num_workers)
+        is_over = self._ended_epoch is not None and not self._loaded
+        self._unleft_epochs = list(state.get("sampler_epochs", ())) if is_over else []
+        self._resumed_from = self._loaded
+
+    def choose_epoch(self, epoch: int) -> None:
+        """As in the other orders, a look at one batch does not give up a loaded position."""
+        state, current = self._resumed_from, self._pass
+        is_peek = state and current and current.progress[0] <= state["batches"] + 1
+        if state and is_peek and epoch == state["epoch"] and not self.has_stopped:
+            self.resume(state, 0)
+        super().choose_epoch(epoch)
+
+    def pass_ended_epoch(self) -> bool:
+        """The program may choose the epoch through its DistributedSampler. That cannot be said of
+        epoch 0, which the sampler also has if the program never sets it."""
+        epochs, self._unleft_epochs = self._unleft_epochs, []
+        is_same = any(epochs) and self._ended_epoch is not None and self._sampler_epoch() in epochs
+        is_chosen = is_same and any(map(_shuffles_by_epoch, samplers_in(self.sampler)))
+        return super().pass_ended_epoch() or is_chosen
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_pass": None}

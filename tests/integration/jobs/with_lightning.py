@@ -34,6 +34,7 @@ from jobs.common import (
     rank,
     read,
     report,
+    rows_of,
     workers_left,
 )
 from jobs.streams import SizedStream, Stream, Unrepeatable, WithArrays
@@ -256,6 +257,17 @@ def resume_in_fabric():
     return [*batches, *read(resumed), *read(resumed)]
 
 
+def resume_a_sampler_in_fabric_between_epochs():
+    def make():
+        loader = loader_of(sampler=DistributedSampler(Rows(), 2, 0), num_workers=0)
+        return loader, lightning.Fabric(accelerator="cpu").setup_dataloaders(loader)
+
+    (first, wrapper), (second, resumed) = make(), make()
+    read(wrapper), read(wrapper)
+    second.load_state_dict(first.state_dict())
+    return [rows_of(read(each)) for each in (wrapper, wrapper, resumed, resumed)]
+
+
 def interruptions():
     class Generating(hr.DataLoader):
         def __init__(self, *arguments, **options):
@@ -358,6 +370,7 @@ def main():
         report("lr_find", fit_after_lr_find)
         report("max_size", resume_beside_a_longer_loader)
         report("fabric", resume_in_fabric)
+        report("fabric sampler", resume_a_sampler_in_fabric_between_epochs)
         counted = maker(stream, batches_per_epoch=3)
         report("reloaded", fit, counted, max_epochs=4, reload_dataloaders_every_n_epochs=1)
         report("chain", resume_after_each_validation)

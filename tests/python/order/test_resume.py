@@ -271,3 +271,53 @@ def test_batches_that_come_out_of_order_have_no_state_but_can_start_from_one(ord
         loader.state_dict()
     loader.load_state_dict(state)
     assert sorted(loader) == sorted(rest)
+
+
+@each(
+    "make",
+    {
+        "seeded": lambda: loader_of(shuffle=True, seed=1),
+        "sharded": lambda: loader_of(**OURS["sharded"]),
+        "rollover": lambda: loader_of(seed=1, **OURS["rollover"]),
+        "cut": lambda: loader_of(seed=1, **OURS["cut"]),
+        "sampler": lambda: loader_of(sampler=torch.utils.data.RandomSampler(Rows(30)), seed=1),
+        "stream": lambda: loader_of(Stream(range(10)), seed=1),
+        "cut stream": lambda: loader_of(Stream(range(10)), seed=1, batches_per_epoch=2),
+        "without torch": lambda: hr.Loader(
+            Rows(10), 4, shuffle=True, seed=1, collate_fn=list, num_workers=0
+        ),
+    },
+)
+@pytest.mark.filterwarnings("ignore:.*will be read again")
+def test_a_loop_that_resumes_in_the_epoch_in_which_it_saved_gets_no_batch_twice(make):
+    def steps(loader, first):
+        for epoch in range(first, 3):
+            loader.set_epoch(epoch)
+            for batch in loader:
+                yield epoch, batch
+
+    loader = make()
+    whole = [(step, loader.state_dict()) for step in steps(loader, 0)]
+    for done, ((epoch, _), state) in enumerate(whole, start=1):
+        (loader := make()).load_state_dict(state)
+        assert list(steps(loader, epoch)) == [step for step, _ in whole[done:]]
+
+
+def test_an_epoch_that_had_ended_is_empty_only_once():
+    first = list(loader := loader_of(shuffle=True, seed=1))
+    loader.load_state_dict(state := loader.state_dict())
+    for expected in ([], first):
+        loader.set_epoch(0)
+        assert list(loader) == expected
+        assert loader.state_dict() == state
+
+
+@each("order", BOTH)
+@each("place", {"inline": {}, "ahead": {"num_workers": 2, "threads": True}})
+def test_set_epoch_returns_to_a_loaded_position_after_a_look_at_one_batch(order, place):
+    state, rest = state_after(loader_of(**order), 3)
+    (loader := loader_of(**order, **place)).load_state_dict(state)
+    for _ in range(2):
+        assert next(iter(loader)) == rest[0]
+        loader.set_epoch(0)
+    assert list(loader) == rest

@@ -309,6 +309,38 @@ def test_set_epoch_may_come_before_or_after_the_state(target, is_before, done, e
     assert list(loader) == (whole[0][2:] if epoch == 5 else whole[1])
 
 
+@each("place", PLACES)
+def test_an_epoch_does_not_come_twice_if_the_sampler_is_set_to_it_after_its_last_batch(place):
+    checkpoints = []
+    whole = train(distributed(**place), [5, 6], checkpoints=checkpoints)
+    state = next(each[2] for each in checkpoints if each[:2] == (5, len(whole[0])))
+    for _ in range(2):  # a resumed run may save again at once
+        (loader := distributed(**place)).load_state_dict(state)
+        state = loader.state_dict()
+        assert train(loader, [5, 6]) == [[], whole[1]]
+
+
+@pytest.mark.parametrize("epoch", [0, 1])
+def test_a_state_that_is_saved_while_the_workers_start_is_of_their_epoch(epoch):
+    class SavingDataset(Rows):
+        def __reduce__(self):  # iter() pickles the dataset, as a signal could come then
+            states.append(loader.state_dict())
+            raise KeyboardInterrupt
+
+    def new_loader(dataset):
+        sampler = SubsetRandomSampler(range(ROWS))
+        return hr.DataLoader(dataset, SIZE, sampler=sampler, seed=1, collate_fn=repr)
+
+    states, whole = [], train(new_loader(Rows(ROWS)), range(3))
+    train(loader := new_loader(SavingDataset(ROWS)), range(epoch))
+    loader.num_workers, loader.multiprocessing_context = 1, "spawn"
+    with pytest.raises(KeyboardInterrupt):
+        iter(loader)
+    for state in (states[0], loader.state_dict()):
+        (resumed := new_loader(Rows(ROWS))).load_state_dict(state)
+        assert train(resumed, range(epoch, 3)) == whole[epoch:]
+
+
 @each("target", {"loader": lambda loader: loader, "sampler": lambda loader: loader.sampler})
 def test_setting_another_epoch_gives_up_a_loaded_position(target):
     state, _ = state_after(distributed(), 2)
