@@ -265,6 +265,7 @@ def workbook():
         "no bytes": (b"", "is empty|no bytes"),
         "blank": ("\ufeff\r\n\r\n", "is empty"),
         "workbook": (workbook(), "an Excel workbook"),
+        "web page": ("<!DOCTYPE html>\n<html>Sign in</html>\n", "a web page"),
         "gzip": (gzip.compress(b"a,b\n"), r"add \.gz"),
         "open header": ('"a,b\n1,2\n', "line 1: .* never closed"),
         "second quote": ('a,b\n1,2\n"" "', "line 3: .* after its closing quote"),

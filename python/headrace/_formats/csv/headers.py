@@ -17,7 +17,7 @@ from headrace._formats.csv.column_types import is_value, is_word
 from headrace._formats.csv.options import Options
 from headrace._formats.csv.parsing import LINE_END, MAX_ROW_BYTES, BadTextError, Dialect
 from headrace._formats.text_files import open_text
-from headrace._io.files import File
+from headrace._io.files import FAILED_DOWNLOADS, File
 
 MAX_COLUMNS = 20_000
 UNNAMED = "Unnamed: "  # and the column's number, as in pandas
@@ -33,7 +33,7 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
     b"\x1f\x8b": "compressed with gzip; add .gz to its name",
     b"PAR1\x15": "Parquet; use read_parquet",
-    b"version https://git-lfs": "a pointer of Git LFS; fetch the data with git lfs pull",
+    **FAILED_DOWNLOADS,
 }
 
 
