@@ -50,7 +50,7 @@ def _module_of(kind: type) -> str:
     return name if type(name) is str else ""
 
 
-def _is_library_file(path: str) -> bool:
+def is_library_file(path: str) -> bool:
     is_installed = "/site-packages/" in path or "/dist-packages/" in path
     return is_installed or path.startswith(_LIBRARY_FOLDERS)
 
@@ -63,7 +63,7 @@ def is_users_module(module: object) -> bool:
     file = names.get("__file__")
     if type(file) is not str:
         return names.get("__name__") == "__main__"
-    return os.path.isabs(file) and not _is_library_file(file)
+    return os.path.isabs(file) and not is_library_file(file)
 
 
 def _is_users_class(kind: type) -> bool:
@@ -98,21 +98,21 @@ def _find_layout(kind: type) -> _Layout | None:
     return _Layout(dictionary, members, lazy, is_users)
 
 
-def _codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
+def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
-            yield from _codes_in(constant)
+            yield from codes_in(constant)
 
 
 def names_in(code: types.CodeType) -> tuple[str, ...]:
     """The names of the globals and attributes in this code and the functions nested in it."""
-    return tuple(dict.fromkeys(name for each in _codes_in(code) for name in each.co_names))
+    return tuple(dict.fromkeys(name for each in codes_in(code) for name in each.co_names))
 
 
 @functools.lru_cache(maxsize=1024)
-def _globals_in(code: types.CodeType) -> tuple[str, ...]:
-    steps = (step for each in _codes_in(code) for step in dis.get_instructions(each))
+def globals_in(code: types.CodeType) -> tuple[str, ...]:
+    steps = (step for each in codes_in(code) for step in dis.get_instructions(each))
     return tuple(dict.fromkeys(step.argval for step in steps if step.opname == "LOAD_GLOBAL"))
 
 
@@ -133,8 +133,8 @@ def _of_function(path: str, function: types.FunctionType) -> Iterator[Reference]
     for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # the cell is empty
             yield Reference(f"{path}:{name}", cell.cell_contents)
-    if not _is_library_file(code.co_filename):
-        yield from _of_globals(function.__globals__, _globals_in(code), names_in(code))
+    if not is_library_file(code.co_filename):
+        yield from _of_globals(function.__globals__, globals_in(code), names_in(code))
         if function.__defaults__:
             yield Reference(f"{path}.__defaults__", function.__defaults__)
 

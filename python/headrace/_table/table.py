@@ -28,7 +28,7 @@ from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.temporary import sharing
 from headrace._table.temporary.chunk_file import is_starting_process
-from headrace._table.transforms import Transform, compose
+from headrace._table.transforms import Transform, compose, given
 from headrace._table.values import arrays, user_data
 
 
@@ -265,8 +265,7 @@ class Table(IndexedRows):
         None removes all transforms. In a loader, the function gets that loader's output type.
         Elsewhere it gets tensors if torch has been imported, and otherwise NumPy arrays.
         """
-        if not (function is None or callable(function)):
-            raise TypeError(f"with_transform needs a function, but got {function!r}")
+        function = given(function)
         if self._step:
             return _defer(self._length, Table.with_transform, self, function)
         twin = self._twin()

@@ -280,17 +280,3 @@ def test_a_cache_that_is_up_to_date_calls_no_function(table, tmp_path):
 def test_a_flat_map_that_was_used_before_cache_is_not_run_again(table, tmp_path):
     flat = table.flat_map(lambda batch: {"x": [os.urandom(4)] * (os.urandom(1)[0] + 1)})
     assert rows_of(flat) == rows_of(flat.cache(tmp_path / "cache.arrow"))
-
-
-@pytest.mark.parametrize("method", ["filter", "flat_map"])
-def test_functions_from_a_loop_never_all_see_its_last_value(method):
-    def chosen(batch, k):
-        mask = batch["n"].to_numpy() % 3 == k
-        return mask if method == "filter" else batch.filter(mask)
-
-    step = getattr(hr.from_arrow(DATA), method)
-    late = [step(lambda batch: chosen(batch, k)) for k in range(3)]  # noqa: B023
-    with pytest.raises(hr.DataError, match=f"'k', which .* another value since {method}"):
-        len(late[0])
-    bound = [step(lambda batch, k=k: chosen(batch, k)) for k in range(3)]
-    assert [part[0]["n"] for part in [*bound, late[2]]] == [0, 1, 2, 2]

@@ -83,6 +83,9 @@ class Recipe:
         self._functions = [
             _own_function(each) for each in arguments if isinstance(each, MapFunction | FlatMap)
         ]
+        for each in [*arguments, *(flat_map.function for flat_map in self._flat_maps)]:
+            if isinstance(each, MapFunction):  # no call would check them if the file is found
+                each.variables.check()
         # A call may change a function's variables, and a run that finds the cache makes no call.
         self._fingerprints = Fingerprints()
         self._before = list(map(self._fingerprints.of, self._functions))

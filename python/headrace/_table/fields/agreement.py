@@ -31,6 +31,8 @@ def is_same(a: Any, b: Any) -> bool:
         return False
     if isinstance(a, functools.partial):
         return is_same((a.func, a.args, a.keywords), (b.func, b.args, b.keywords))
+    if isinstance(a, Transform):
+        return is_same(a.functions, b.functions)
     if isinstance(a, dict):
         return a.keys() == b.keys() and all(is_same(a[key], b[key]) for key in a)
     if isinstance(a, tuple | list):

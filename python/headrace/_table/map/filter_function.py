@@ -6,8 +6,7 @@ import pyarrow as pa
 from headrace._errors import DataError
 from headrace._table import choosing
 from headrace._table.map import reading
-from headrace._table.map.deferred_function import DeferredFunction
-from headrace._table.map.map_function import Types
+from headrace._table.map.map_function import MapFunction, Types
 from headrace._table.map.mapped import results_of
 from headrace._table.storage import Storage
 
@@ -16,8 +15,9 @@ def _is_bool_or_null(value: object) -> bool:
     return isinstance(value, bool | np.bool_ | None)
 
 
-class FilterFunction(DeferredFunction):
+class FilterFunction(MapFunction):
     method = "filter"
+    runs_once = True
 
     def call(self, batch: pa.RecordBatch, first: int, types: Types) -> dict[str, pa.Array]:
         result, where = self._result(batch, first), self._where(batch, first)

@@ -16,8 +16,7 @@ import pyarrow as pa
 from headrace._base.locks import Lock
 from headrace._errors import DataError
 from headrace._table import guarded, upright
-from headrace._table.map.deferred_function import DeferredFunction
-from headrace._table.map.map_function import Types
+from headrace._table.map.map_function import MapFunction, Types
 from headrace._table.map.mapped import results_of
 from headrace._table.map.stored_copy import StoredCopy
 from headrace._table.storage import Storage
@@ -32,8 +31,9 @@ _ADVICE = "return pyarrow arrays of a fixed type, or JSON text for hr.Json()"
 Store = Callable[[Storage], pa.Table]  # reads the storage, and keeps its rows
 
 
-class FlatMapFunction(DeferredFunction):
+class FlatMapFunction(MapFunction):
     method = "flat_map"
+    runs_once = True
 
     def rows_for(self, batch: pa.RecordBatch, first: int) -> pa.RecordBatch:
         columns = self._columns(batch, first, {})

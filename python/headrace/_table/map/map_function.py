@@ -14,6 +14,7 @@ from headrace._errors import DataError
 from headrace._table.values import arrays, json_type, python_values, unify, user_data
 from headrace._table.values.arrays import columns_of
 from headrace._table.values.convert import convert
+from headrace._table.variables import GivenVariables
 
 Parallel = Literal["threads", "processes"] | None
 Types = Mapping[str, pa.DataType]
@@ -71,12 +72,14 @@ class MapFunction:
     """Unless `parallel` is "threads", a process makes one call at a time, as tokenizers need."""
 
     method = "map"  # of Table, for error messages
+    runs_once = False
 
     def __init__(self, function: Callable[[pa.RecordBatch], Any], parallel: Parallel) -> None:
         if not callable(function):
             raise TypeError(f"{self.method} needs a function, but got {function!r}")
         options.one_of("parallel", parallel, (None, "threads", "processes"))
         self.function = function
+        self.variables = GivenVariables(function, self.method, self.runs_once)
         self.parallel = parallel
         self._lock = contextlib.nullcontext() if parallel == "threads" else Lock()
 
@@ -84,6 +87,7 @@ class MapFunction:
         return f"{self.method}'s function, for the {len(batch)} rows from {first},"
 
     def _result(self, batch: pa.RecordBatch, first: int) -> Any:
+        self.variables.check()
         where = self._where(batch, first)
         try:
             with self._lock:

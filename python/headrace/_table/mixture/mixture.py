@@ -15,7 +15,7 @@ from headrace._table.base import BaseMixture
 from headrace._table.mixture import agreement, categories, named
 from headrace._table.mixture.rows import MixedRows, MixedSource
 from headrace._table.table import Table
-from headrace._table.transforms import Transform, compose
+from headrace._table.transforms import Transform, compose, given
 
 Weights = Mapping[str, float] | None
 
@@ -116,8 +116,7 @@ class Mixture(BaseMixture):
 
     def with_transform(self, function: Callable[[Any], Any] | None) -> "Mixture":
         """Adds a function that is applied to each mixed batch. None removes those so added."""
-        if not (function is None or callable(function)):
-            raise TypeError(f"with_transform needs a function, but got {function!r}")
+        function = given(function)
         twin = copy.copy(self)
         twin._transform = None if function is None else compose(self._transform, function)
         return twin
