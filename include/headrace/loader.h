@@ -111,7 +111,8 @@ HR_API HR_NODISCARD hr_status hr_loader_new(hr_source *source, const hr_loader_o
  *
  * With world_size, a rank may look at one batch without falling behind the others: if the previous
  * iterator gave at most one batch and no HR_END, this one repeats its epoch. That does not apply to
- * an epoch of only one batch.
+ * an epoch of only one batch. If a resumed epoch had only that batch left, this returns HR_INVALID
+ * until hr_loader_set_epoch says which epoch you want.
  *
  * loader: one thread at a time. Each of its iterators may be used by another thread.
  * out:    on HR_OK returned owned; otherwise NULL. */

@@ -4,6 +4,8 @@
 #include "order/mixture_cursor.h"
 #include "order/state.h"
 
+#include <inttypes.h>
+
 hr_status hr_schedule_init(hr_schedule *schedule, const hr_source *source,
                            const hr_loader_options *options, hr_error *err) {
     *schedule = (hr_schedule){0};
@@ -55,12 +57,26 @@ static hr_cursor *current_cursor(hr_schedule *self) {
     return self->follows ? &self->now : &self->start;
 }
 
-hr_status hr_schedule_decide_start(hr_schedule *schedule, hr_error *err) {
+static hr_status settle(hr_schedule *schedule, hr_error *err) {
     HR_TRY(catch_up(schedule, PASS_FAILURES, err));
     if (schedule->follows && !schedule->is_peek)
         HR_TRY(hr_cursor_next_epoch(&schedule->start, &schedule->now, err));
     schedule->follows = false;
     return HR_OK;
+}
+
+/* If a resumed epoch had one batch left, a peek looks the same as a loop that counts its steps. To
+ * guess would repeat a step in the one, or lose it and put the ranks out of step in the other. */
+hr_status hr_schedule_decide_start(hr_schedule *schedule, hr_error *err) {
+    HR_TRY(catch_up(schedule, PASS_FAILURES, err));
+    if (!schedule->follows || !schedule->is_peek || schedule->length != 1 ||
+        schedule->progress->passed != 1)
+        return settle(schedule, err);
+    return hr_fail(err, HR_INVALID,
+                   "epoch %" PRId64 " was resumed at its last batch, and the loader cannot tell "
+                   "whether you trained on that batch or only looked at it. Call set_epoch(%" PRId64
+                   ") to go on to the next epoch, or set_epoch(%" PRId64 ") to get the batch again",
+                   schedule->epoch, schedule->epoch + 1, schedule->epoch);
 }
 
 hr_status hr_schedule_open(hr_schedule *schedule, hr_plan **out, hr_error *err) {
@@ -132,7 +148,7 @@ hr_status hr_schedule_save_next(hr_schedule *schedule, const char **state, hr_er
     if (twin.progress) hr_refs_add(&twin.progress->refs);
     hr_status status = hr_cursor_assign(&twin.start, &schedule->start, err);
     if (status == HR_OK && twin.progress) status = hr_cursor_assign(&twin.now, &schedule->now, err);
-    if (status == HR_OK) status = hr_schedule_decide_start(&twin, err);
+    if (status == HR_OK) status = settle(&twin, err);
     if (status == HR_OK) status = hr_state_write(&twin.start, &schedule->text, err);
     hr_schedule_free(&twin);
     *state = status == HR_OK ? schedule->text.data : NULL;

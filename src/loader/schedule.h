@@ -28,7 +28,8 @@ hr_status hr_schedule_init(hr_schedule *schedule, const hr_source *source,
                            const hr_loader_options *options, hr_error *err);
 
 /* Decides where the next plan begins, and sets `start` to that. It is normally the next epoch.
- * After a peek under sharding, it is where the last plan began. */
+ * After a peek under sharding, it is where the last plan began. Returns HR_INVALID if that peek
+ * may as well have been the last step of a resumed epoch. */
 hr_status hr_schedule_decide_start(hr_schedule *schedule, hr_error *err);
 
 /* Calls hr_schedule_decide_start, and makes that plan. */

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from headrace import _core
 from headrace._base import seeding
-from headrace._errors import warn
+from headrace._errors import DataError, warn
 from headrace._order import plans, ranks, states
 from headrace._order.base import Batches, BatchOrder, Start, Workers
 from headrace._order.options import Blocks, Bucket, OrderOptions
@@ -133,11 +133,17 @@ class IndexedOrder(BatchOrder):
     def decide_start(self) -> Start:
         self._follow_sampler()
         shape = self._current_shape()  # an iterator that is already open keeps the old shape
-        if shape[0] != self._shape[0] and self.save_next().get("batches"):
-            warn(
+        if shape[0] != self._shape[0] and (state := self.save_next()).get("batches"):
+            change = (
                 f"The dataset's length has changed from {self._shape[0]} to {shape[0]} since the "
-                "state was loaded, so the epoch starts again."
+                "state was loaded"
             )
+            if not self.is_managed:  # in a framework's loop, an unusable state never stops the run
+                raise DataError(
+                    f"{change}, so its epoch cannot be continued. Change the dataset after that "
+                    f"epoch, or call set_epoch({state['epoch'] + 1}) to leave out the rest of it"
+                )
+            warn(f"{change}, so the epoch starts again.")
         self._shape, self._schedule = shape, self._reshaped(shape)
         epoch, seed = self._schedule.decide_start()
         return Start(epoch, seeding.derive(seed, epoch), seed=seed, shard=self._shape[1])

@@ -406,7 +406,7 @@ static void a_peek_at_a_loaded_position_does_no_harm(void **state) {
             begin_epoch(self.ranks);
             take_batches(self.ranks, 1);
             REQUIRE(&self, length_of(self.ranks) == length);
-            if (one_in(&self, 2)) set_all(&self, 0);
+            if (length - steps == 1 || one_in(&self, 2)) set_all(&self, 0);
             for (begin_all(&self); step_all(&self); expect_one_state(&self)) steps++;
             REQUIRE(&self, steps == length);
         }

@@ -183,13 +183,15 @@ def test_a_dataset_that_grows_in_mid_epoch_does_not_take_the_position_with_it(ma
     assert (len(rows_of(iterator)), len(rows_of(loader))) == (8, 20)
 
 
-def test_a_dataset_that_grows_after_a_state_was_loaded_begins_the_epoch_again_with_a_warning(make):
+def test_a_dataset_that_grows_after_a_state_was_loaded_cannot_continue_its_epoch(make):
     loader = make(dataset := Rows(12), seed=1)
     next(iter(loader))
     loader.load_state_dict(loader.state_dict())
     dataset.length = 20
-    with pytest.warns(RuntimeWarning, match="from 12 to 20 since the state was loaded"):
-        assert rows_of(loader) == list(range(20))
+    with pytest.raises(hr.DataError, match=r"from 12 to 20 since the state .* set_epoch\(1\)"):
+        iter(loader)
+    loader.set_epoch(1)
+    assert rows_of(loader) == list(range(20))
 
 
 def test_a_dataset_that_outgrows_its_weights_is_refused(make):

@@ -138,14 +138,19 @@ def test_an_epoch_that_ends_in_a_break_is_followed_by_the_next(last_batch):
         assert epoch_of(itertools.islice(loader, 2)) == epoch_of(expected)[:2]
 
 
-def test_a_peek_at_the_last_batch_of_a_loaded_position_does_no_harm():
-    loader = ranks_of(2, shuffle=True)[0]
-    iterator = iter(loader)
-    epoch_of(itertools.islice(iterator, len(loader) - 1))
+@pytest.mark.parametrize("was_peek", [True, False])
+def test_the_only_batch_after_a_resume_is_neither_repeated_nor_lost(was_peek):
+    loader, expected = (ranks_of(2, shuffle=True)[0] for _ in range(2))
+    first, second = epoch_of(expected), epoch_of(expected)
+    epoch_of(itertools.islice(loader, len(loader) - 1))
     loader.load_state_dict(loader.state_dict())
-    next(iter(loader))
-    assert epoch_of(loader) == epoch_of(iterator)
-    assert len(epoch_of(loader)) == 13
+    assert epoch_of(itertools.islice(loader, 1)) == first[-1:]
+    with pytest.raises(ValueError, match=r"set_epoch\(1\) to go on .* set_epoch\(0\) to get"):
+        iter(loader)
+    loader.set_epoch(0 if was_peek else 1)
+    if was_peek:
+        assert epoch_of(loader) == first[-1:]
+    assert epoch_of(loader) == second
 
 
 def test_a_peek_on_one_rank_does_no_harm_even_after_a_resume():
