@@ -74,7 +74,11 @@ enum hr_pack_flags {
     HR_PACK_WHOLE = 1 << 0,
 
     /* A label is the next token, and HR_IGNORED_LABEL at the end of a document. By default it is
-     * the token itself, and HR_IGNORED_LABEL at each position 0. */
+     * the token itself, and HR_IGNORED_LABEL at each position 0.
+     *
+     * Loss masks move with the labels, and are 0 at the end of a document. They are the `others`
+     * whose names begin with "loss_", or are "label_mask", "labels_mask", "completion_mask",
+     * "assistant_mask", "assistant_masks" or "response_mask". */
     HR_PACK_SHIFT = 1 << 1,
 
     HR_PACK_SHUFFLE = 1 << 2, /* the documents are shuffled first, by `seed` */

@@ -83,22 +83,13 @@ static hr_status measure(const hr_computed *rows, int64_t row, int64_t *length, 
     return status == HR_END ? HR_OK : status;
 }
 
-static hr_status write_labels(const packed *self, hr_piece piece, int64_t *to, hr_error *err) {
-    if (self->is_shifted) {
-        piece.tokens.start++;
-        if (!piece.has_next) to[--piece.tokens.count] = HR_IGNORED_LABEL;
-    }
-    HR_TRY(hr_documents_copy(&self->documents, &piece, self->inputs[LABELS], to, HR_INT64, err));
-    if (!self->is_shifted) *to = HR_IGNORED_LABEL;
-    return HR_OK;
-}
-
-static hr_status write_piece(const packed *self, size_t number, const hr_piece *piece, void *to,
-                             hr_error *err) {
-    if (number == LABELS) return write_labels(self, *piece, to, err);
-    if (number == POSITIONS) return hr_count_up(to, piece->tokens.count), HR_OK;
-    return hr_documents_copy(&self->documents, piece, self->inputs[number], to,
-                             self->rows.columns[number].type, err);
+/* Whether the column says which labels count in the loss, or how much. */
+static bool is_loss_mask(const char *name) {
+    static const char *const names[] = {"label_mask",     "labels_mask",     "completion_mask",
+                                        "assistant_mask", "assistant_masks", "response_mask"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        if (strcmp(name, names[i]) == 0) return true;
+    return strncmp(name, "loss_", strlen("loss_")) == 0;
 }
 
 static void write_padding(const packed *self, size_t number, void *to, int64_t count) {
@@ -108,6 +99,22 @@ static void write_padding(const packed *self, size_t number, void *to, int64_t c
     }
     int64_t value = number == IDS ? self->pad : HR_IGNORED_LABEL;
     for (int64_t i = 0; i < count; i++) ((int64_t *)to)[i] = value;
+}
+
+static hr_status write_piece(const packed *self, size_t number, hr_piece piece, char *to,
+                             hr_error *err) {
+    if (number == POSITIONS) return hr_count_up((int64_t *)to, piece.tokens.count), HR_OK;
+    const hr_computed_column *column = &self->rows.columns[number];
+    if (self->is_shifted &&
+        (number == LABELS || (number >= FIRST_OTHER && is_loss_mask(column->name)))) {
+        piece.tokens.start++;
+        if (!piece.has_next)
+            write_padding(self, number, to + --piece.tokens.count * hr_types[column->type].size, 1);
+    }
+    HR_TRY(
+        hr_documents_copy(&self->documents, &piece, self->inputs[number], to, column->type, err));
+    if (number == LABELS && !self->is_shifted) *(int64_t *)to = HR_IGNORED_LABEL;
+    return HR_OK;
 }
 
 static hr_status write_row(const hr_computed_column *column, int64_t row, int64_t length, void *to,
@@ -124,7 +131,7 @@ static hr_status write_row(const hr_computed_column *column, int64_t row, int64_
         if (status == HR_END) return write_padding(self, number, at, length - reader.filled), HR_OK;
         HR_TRY(status);
         if (reader.filled > length) return hr_fail(err, HR_DATA, "its documents have changed");
-        HR_TRY(write_piece(self, number, &piece, at, err));
+        HR_TRY(write_piece(self, number, piece, at, err));
     }
 }
 

@@ -32,7 +32,6 @@ def model(request):
     made = transformers.AutoModelForCausalLM.from_config(
         CONFIGS[name], attn_implementation=attention
     )
-    made.config.use_cache = False
     return made.eval().requires_grad_(False)
 
 
@@ -63,13 +62,13 @@ def test_the_loss_of_whole_documents_is_unchanged(model, labels, flatten):
     expected = loss_one_by_one(model, DOCUMENTS, labels)
     options = {"split": False, "pad": 7, "seed": 1, "flatten": flatten}
     batch = whole_batch(table_of(labels).pack(LENGTH, **options))
-    assert model(**batch).loss.item() == expected
+    assert model(**batch, use_cache=False).loss.item() == expected
     without_positions = model(input_ids=batch["input_ids"], labels=batch["labels"])
     assert without_positions.loss.item() != expected
 
     batch = whole_batch(table_of(labels).pack(LENGTH, shift=True, **options))
     targets = batch.pop("labels").flatten()
-    logits = model(**batch).logits.flatten(0, 1)
+    logits = model(**batch, use_cache=False).logits.flatten(0, 1)
     assert torch.nn.functional.cross_entropy(logits, targets).item() == expected
 
 
@@ -81,7 +80,7 @@ def test_the_loss_of_split_documents_is_that_of_their_pieces(model, flatten):
         pieces += filter(None, [document[:room], document[room:]])
         position += len(document)
     batch = whole_batch(table_of(None).pack(LENGTH, flatten=flatten))
-    assert model(**batch).loss.item() == loss_one_by_one(model, pieces, None)
+    assert model(**batch, use_cache=False).loss.item() == loss_one_by_one(model, pieces, None)
 
 
 def test_a_flattened_batch_is_what_transformers_collator_gives():

@@ -102,7 +102,8 @@ def packed(columns, length, *, split=True, shift=False, pad=0, flatten=False):
             )
             row["position_ids"] += range(end - start)
             for name in "input_ids", *others:
-                row[name] += columns[name][document][start:end]
+                step = shift and name.startswith("loss_")
+                row[name] += [*columns[name][document], 0][start + step : end + step]
         room = 0 if flatten else length - len(row["input_ids"])
         padding = {"input_ids": pad, "labels": IGNORED}
         rows.append({name: row[name] + [padding.get(name, 0)] * room for name in row})

@@ -231,15 +231,17 @@ class Table(IndexedRows):
 
         Positions restart with each document and each row, and labels are -100 on padding. Other
         lists of numbers, such as labels or a loss mask, are packed alike. The remaining columns and
-        all fields are left out.
+        all fields are left out. A transformers model needs ``use_cache=False`` to keep the
+        documents apart.
 
         Args:
             length: The tokens in a row.
             column: The lists of tokens.
             split: Whether documents are joined, and cut every ``length`` tokens. Otherwise rows
                 hold whole documents, by best fit, and only a longer document is cut.
-            shift: Whether a label is the next token, as in Megatron. Otherwise it is the token
-                itself, as in transformers, and -100 at each position 0.
+            shift: Whether a label is the next token, as in Megatron. A column such as "loss_mask"
+                then moves with the labels. Otherwise a label is the token itself, as in
+                transformers, and -100 at each position 0.
             pad: The token that fills a row.
             seed: Shuffles the documents before they are packed.
             flatten: Whether a batch is one row without padding, with FlashAttention's keys.

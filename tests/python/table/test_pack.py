@@ -92,11 +92,21 @@ def test_random_tables_give_the_rows_of_the_reference(seed):
     columns = {"input_ids": lists(range(100))}
     types = {"input_ids": rng.choice(INTEGERS), "labels": "int16", "mask": "bool", "w": "float32"}
     values = {"labels": [IGNORED, 1, 2], "mask": [False, True], "w": [0.5, 2.0]}
+    for name in "mask", "w":
+        types[f"loss_{name}"], values[f"loss_{name}"] = types[name], values[name]
     columns |= {name: lists(values[name]) for name in values if rng.random() < 0.5}
     stored = {name: random_column(rng, columns[name], types[name]) for name in columns}
     options = {name: rng.random() < 0.5 for name in ("split", "shift", "flatten")} | {"pad": 7}
     table = hr.from_arrow(pa.table(stored)).pack(length, **options)
     assert rows_of(table) == packed(columns, length, **options)
+
+
+@pytest.mark.parametrize("name", ["loss_mask", "completion_mask", "assistant_masks"])
+@pytest.mark.parametrize("shift", [True, False])
+def test_a_loss_mask_chooses_the_same_labels_with_any_shift(name, shift):
+    table = table_of([[1, 2, 3], [4, 5, 6, 7]], **{name: [[0, 0, 1], [0, 0, 1, 1]]})
+    (batch,) = hr.Loader(table.pack(4, split=False, shift=shift), 2, num_workers=0)
+    assert batch["labels"][batch[name] == 1].tolist() == [3, 6, 7]
 
 
 @pytest.mark.parametrize("split", [True, False])
