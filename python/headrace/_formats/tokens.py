@@ -11,6 +11,7 @@ from headrace._base import options
 from headrace._errors import DataError
 from headrace._fields import dtypes
 from headrace._io import finder, locations, stores
+from headrace._io.credentials import redacted
 from headrace._io.files import File
 from headrace._table.map.deferred import Step
 from headrace._table.packing.token_files import Documents, TokenFiles
@@ -40,12 +41,12 @@ def _local(path: Any) -> Any:
         return path  # the finder says what is wrong with it
     if not (name := os.fsdecode(path)):
         return name
-    store, key = locations.find(name, {}, None)
-    if store is not None:
+    if "://" in name and not name.startswith("file://"):
         raise ValueError(
-            f"token files are memory-mapped, so {store.name(key)} must be copied to a local or "
+            f"token files are memory-mapped, so {redacted(name)} must be copied to a local or "
             "mounted file system first"
         )
+    _, key = locations.find(name, {}, None)
     is_prefix = os.path.isfile(key + ".idx") or not os.path.lexists(key)
     is_whole = name.endswith("/") or os.path.isfile(key)
     for suffix in (".bin", ".idx") if is_prefix and not is_whole else ():
