@@ -353,3 +353,18 @@ def test_dense_tiles_are_inflated_about_once(tmp_path, monkeypatch):
         ids += batch["soma_joinid"].tolist()
     assert sorted(ids) == list(range(100, 5000))
     assert len(queries) <= 6
+
+
+def test_numbered_genes_of_two_experiments_are_not_matched_by_position(tmp_path, monkeypatch):
+    def read(name, **columns):
+        var = pa.table({"soma_joinid": range(3), "var_id": list("012"), **columns})
+        monkeypatch.setattr("soma_support.var_of", lambda _: var)
+        write(tmp_path / name, range(4), range(3), {"raw": counts(4, 3)})
+        return hr.read_soma(tmp_path / name)
+
+    with pytest.raises(hr.DataError, match="other genes"):
+        hr.concat([read("a", symbol=list("pqr")), read("b", symbol=list("rqp"))])
+    with pytest.raises(hr.DataError, match="only numbered"):
+        hr.concat([read("c"), read("d")])
+    assert len(hr.concat(hr.read_soma(tmp_path / "c") for _ in range(2))) == 8
+    assert len(hr.concat(hr.read_soma(tmp_path / n, genes=list("012")) for n in "cd")) == 8

@@ -362,7 +362,7 @@ def _with_fields(table: Table, fields: Mapping[str, Field | None]) -> Table:
 
 
 def _joined(*parts: Table) -> Table:
-    var.check_same([part._var for part in parts])
+    var.check_same({f"table {number}": part._var for number, part in enumerate(parts)})
     shift_mark.check_same({f"table {number}": part.schema for number, part in enumerate(parts)})
     flat.check_same([part.schema for part in parts])
     storage, first = Joined([part._storage for part in parts]), parts[0]

@@ -1,7 +1,8 @@
 """The gene annotations of a table of cells. A table stores them as the bytes of an Arrow stream."""
 
 import base64
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,11 +20,26 @@ NAME_COLUMNS = (
 )
 
 _POSITION_DIGITS = 6  # Entrez ids have up to 9
-_KEY = b"headrace.var"
+_KEY, _ORIGIN = b"headrace.var", b"headrace.origin"
+
+SAME_ORDER_ADVICE = (
+    "set their var_names, or if they do have the same genes in the same order, read each with "
+    "genes=list(table.var.index) of one of them"
+)
 
 
-def pack(frame: Any) -> bytes:
-    return arrays.serialize(pa.Table.from_pandas(frame, preserve_index=True))
+def pack(frame: Any, origin: str | None = None) -> bytes:
+    """Genes that have no names get an `origin`, such as their file. They match only their own."""
+    table = pa.Table.from_pandas(frame, preserve_index=True)
+    if origin is not None:
+        digest = hashlib.sha256(origin.encode(errors="surrogateescape")).hexdigest()
+        table = table.replace_schema_metadata(table.schema.metadata | {_ORIGIN: digest})
+    return arrays.serialize(table)
+
+
+def _origin_of(packed: bytes) -> bytes | None:
+    origin: bytes | None = (pa.ipc.open_stream(packed).schema.metadata or {}).get(_ORIGIN)
+    return origin
 
 
 def unpack(packed: bytes) -> Any:
@@ -45,9 +61,25 @@ def is_kept(before: pa.Schema, after: pa.Schema) -> bool:
     return len({sparse.width_of(sparse.type_for(kind)) for kind in kinds}) < 2
 
 
+def _are_positions(values: Any) -> bool:
+    """anndata counts genes from 0 when it is given no names, and R from 1. No Entrez id is 0."""
+    if not all(str(each).isdigit() for each in values):
+        return False
+    names = list(map(str, values))
+    return "0" in names or names == [str(number + 1) for number in range(len(names))]
+
+
 def has_default_index(frame: Any) -> bool:
-    """Whether its genes are called 0, 1 and so on, as by anndata when it is given no names."""
-    return all(str(name) == str(number) for number, name in enumerate(frame.index))
+    """Whether its genes are called by their positions, perhaps those before a filter."""
+    return _are_positions(frame.index)
+
+
+def has_no_names(frame: Any) -> bool:
+    """Whether nothing tells its genes apart, so that a frame of other genes could be equal."""
+    if not has_default_index(frame) or name_column([frame]):
+        return False
+    columns = (column for _, column in frame.items() if not _are_positions(column))
+    return all(len(set(map(str, column))) <= max(len(frame) // 2, 2) for column in columns)
 
 
 def _are_numbered_differently(frames: Sequence[Any], column: str) -> bool:
@@ -67,7 +99,8 @@ def name_column(frames: Sequence[Any]) -> str | None:
     Other numbers than the default may be Entrez ids. But beside a "feature_id", or if the frames
     disagree about them, they are what is left of the default after filtering.
     """
-    column = next((name for name in NAME_COLUMNS if all(name in each for each in frames)), None)
+    shared = (name for name in NAME_COLUMNS if all(name in each for each in frames))
+    column = next((c for c in shared if not any(_are_positions(each[c]) for each in frames)), None)
     if column is None or any(map(has_default_index, frames)):
         return column
     if not any(all(str(name).isdigit() for name in frame.index) for frame in frames):
@@ -86,12 +119,20 @@ def are_same(first: Any, second: Any) -> bool:
     return not has_default_index(first) or bool(first.equals(second))
 
 
-def check_same(packed: Sequence[bytes | None]) -> None:
-    """Raises unless the tables have the same genes, so that they can be joined."""
-    first = next(filter(None, packed), b"")
-    for number, each in enumerate(packed):
-        if each and each != first and not are_same(unpack(first), unpack(each)):
+def check_same(tables: Mapping[str, bytes | None]) -> None:
+    """Raises unless the tables have the same genes. The keys name the tables in the error."""
+    found = [(name, packed) for name, packed in tables.items() if packed]
+    for name, packed in found[1:]:
+        first, ours = found[0]
+        if packed == ours:
+            continue
+        if not are_same(unpack(ours), unpack(packed)):
             raise DataError(
-                f"table {number} has other genes than the first, or in another order; "
+                f"{name} has other genes than {first}, or in another order; "
                 "read each with the same list of names in genes="
+            )
+        if _origin_of(ours) != _origin_of(packed):
+            raise DataError(
+                f"the genes of {first} and {name} are only numbered, which does not say how they "
+                f"match; {SAME_ORDER_ADVICE}"
             )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace._errors import DataError
-from headrace._table import choosing
+from headrace._errors import DataError, warn
+from headrace._table import choosing, var
 from headrace._table.base import RowSeeds
 from headrace._table.derived import Selected, Taken, by_slice
 from headrace._table.detect import is_subset, is_table, tables_in
@@ -113,6 +113,10 @@ class Unwrapped:
         self.dataset: Any = None
         self.table: Table | None = None
         first = tables[0]
+        try:
+            var.check_same({f"table {number}": each._var for number, each in enumerate(tables)})
+        except DataError as error:
+            warn(f"The ConcatDataset joins the columns of X by position, but {error}.")
         if _are_alike(tables):
             self.table = Table(_storage_of(outline), first._fields, first._transform, first._var)
         else:

@@ -171,5 +171,5 @@ def read_arrow(
     genes = [
         file.read(lambda opened: var.from_metadata(ipc.Reader(opened).schema)) for file in files
     ]
-    var.check_same(genes)
+    var.check_same({file.name: each for file, each in zip(files, genes, strict=True)})
     return Table(storage, _var=genes[0])

@@ -53,9 +53,7 @@ def _choose_genes(parts: Sequence[Part], genes: gene_names.Genes) -> pd.DataFram
     for part, chosen in zip(parts, positions, strict=True):
         for number, matrix in enumerate(part.matrices.values()):
             if number and part.layer_genes is not None:
-                matrix.select(
-                    gene_names.in_layers(part.name, part.var.index, chosen, part.layer_genes)
-                )
+                matrix.select(gene_names.in_layers(part.name, part.var, chosen, part.layer_genes))
             else:
                 matrix.select(chosen)
     return frame

@@ -2,6 +2,7 @@
 
 import functools
 import os
+import uuid
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -109,14 +110,17 @@ def _read(
     if is_many and any(isinstance(each, anndata.AnnData) for each in items):
         if split is not None:
             raise ValueError("split= is for files; to split an AnnData, use table.split")
-        storage, frame = anndata_join.join(_collect(scan_items(list(items))), choice.obs, genes)
+        parts = _collect(scan_items(list(items)))
+        storage, frame = anndata_join.join(parts, choice.obs, genes)
     else:
         dataset = find(source)
         parts = _collect(_scan_files(dataset.files, layer, choice))
         storage, frame = anndata_join.join(parts, choice.obs, genes)
         make = functools.partial(_open_for_categories, layer, choice)
         storage = with_shared_categories(storage, dataset, make)
-    return as_table(storage, frame)
+    sources = {part.file.name if part.file else str(uuid.uuid4()): part.name for part in parts}
+    origin = gene_names.origin(sources, parts[0].var, genes) if parts[0].matrices else None
+    return as_table(storage, frame, origin)
 
 
 def read_anndata(

@@ -57,7 +57,7 @@ class Part(NamedTuple):
     obs: dict[str, pa.Array]  # the chosen columns that it has, and OBS_NAME
     obs_columns: list[str]  # all that it has
     var: pd.DataFrame
-    layer_genes: pd.Index | None  # if they are not those of `var`, which is raw's
+    layer_genes: pd.DataFrame | None  # if they are not those of `var`, which is raw's
     matrices: dict[str, ArrayMatrix]  # X and the layers, by column
     obsm: dict[str, Any]
     is_shuffled: bool
@@ -103,7 +103,7 @@ def scan(source: Source, layer: str | None, choice: Choice) -> Part:
     obs[OBS_NAME] = combined(pa.array(frame.index.astype(str), pa.large_string()))
     is_raw = layer == RAW and source.has(RAW)
     genes = source.var(is_raw=is_raw)
-    layer_genes = source.var(is_raw=False).index if is_raw and choice.layers else None
+    layer_genes = source.var(is_raw=False) if is_raw and choice.layers else None
     width = len(genes if layer_genes is None else layer_genes)
     matrices = {} if layer is None else {MATRIX: _matrix(source, layer, len(frame), len(genes))}
     for name, key in choice.layers.items():

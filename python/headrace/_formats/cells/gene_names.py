@@ -1,6 +1,6 @@
 """Choosing genes, and matching them between files by name."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -150,23 +150,50 @@ def _choose(files: Sequence[str], names: Sequence[pd.Index], genes: Genes) -> pd
     return present[genes.positions_in("each of the files", present)]
 
 
+def _names_in(frame: pd.DataFrame, column: str | None) -> pd.Index:
+    return pd.Index(frame[column].astype(str).to_numpy()) if column else frame.index
+
+
+def named(frame: pd.DataFrame) -> pd.DataFrame:
+    """Replaces numbers with names if each gene has its own, which other files understand too."""
+    column = var.name_column([frame])
+    is_usable = column and frame[column].is_unique and frame[column].notna().all()
+    return frame.set_axis(_names_in(frame, column)) if is_usable else frame
+
+
+def origin(sources: Mapping[str, str], frame: pd.DataFrame, genes: Genes) -> str | None:
+    """Where the genes are from, if only that identifies them. A list in `genes` names them.
+
+    Args:
+        sources: The origin and the name of each file or object. `frame` is the var of the first.
+    """
+    if isinstance(genes, pd.Index) or not var.has_no_names(frame):
+        return None
+    if len(names := list(sources.values())) > 1:
+        raise DataError(
+            f"the genes of {names[0]} and {names[1]} are only numbered, which does not say how "
+            f"they match; {var.SAME_ORDER_ADVICE}"
+        )
+    return next(iter(sources))
+
+
 def _by_name(files: Sequence[str], frames: Sequence[pd.DataFrame]) -> list[pd.DataFrame]:
     """Indexes the frames by a column of names, where their own index only numbers the genes."""
     distinct = list({id(frame): frame for frame in frames}.values())
     column = var.name_column(distinct)
-    named = {}
+    indexed = {}
     for where, frame in zip(files, frames, strict=True):
-        if id(frame) in named:
+        if id(frame) in indexed:
             continue
         if own := column or var.name_column([frame]):
-            named[id(frame)] = frame.set_axis(pd.Index(frame[own].astype(str).to_numpy()))
+            indexed[id(frame)] = frame.set_axis(_names_in(frame, own))
         elif var.has_default_index(frame):
             raise DataError(
                 f"the genes of {where} are numbered '0', '1' and so on, which does not say how "
                 f"they match those of the other files; set its var_names, or give its var a "
                 f"column of names that is called one of {list(var.NAME_COLUMNS)}"
             )
-    return [named.get(id(frame), frame) for frame in frames]
+    return [indexed.get(id(frame), frame) for frame in frames]
 
 
 def _are_in_index(genes: pd.Index | Mask, frame: pd.DataFrame) -> bool:
@@ -184,13 +211,14 @@ def match(
     if any(frame is not frames[0] for frame in frames):
         frames = _by_name(files, frames)
     elif isinstance(genes, str | None):
-        return frames[0], [None] * len(frames)
+        return named(frames[0]), [None] * len(frames)
     else:
         if not _are_in_index(genes, frames[0]) and var.name_column(frames[:1]):
             frames = _by_name(files[:1], frames[:1]) * len(frames)
         if isinstance(genes, Mask):
             at = genes.positions_in(files[0], frames[0].index)
-            return frames[0].iloc[at], [None if len(at) == len(frames[0]) else at] * len(frames)
+            chosen = None if len(at) == len(frames[0]) else at
+            return named(frames[0]).iloc[at], [chosen] * len(frames)
     names = [frame.index for frame in frames]
     wanted = _choose(files, names, genes)
     by_index: dict[int, Positions] = {}  # files may share one
@@ -210,9 +238,11 @@ def match(
 
 
 def in_layers(
-    where: str, raw: pd.Index, chosen: Positions | None, present: pd.Index
+    where: str, of_raw: pd.DataFrame, chosen: Positions | None, of_layers: pd.DataFrame
 ) -> Positions | None:
     """Turns positions among the genes of raw into positions among those of the layers."""
+    column = var.name_column([of_raw, of_layers])
+    raw, present = _names_in(of_raw, column), _names_in(of_layers, column)
     if raw.equals(present):
         return chosen
     chosen = np.arange(len(raw)) if chosen is None else chosen

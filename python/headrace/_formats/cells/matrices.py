@@ -191,9 +191,11 @@ class _WithGenes(Selected):
         return [self._base, self._packed]
 
 
-def as_table(cells: Storage, genes: Any) -> Table:
+def as_table(cells: Storage, genes: Any, origin: str | None) -> Table:
+    """`origin` is as for `var.pack`. A cache does not depend on it, since it may be random."""
     packed = var.pack(genes)
-    return Table(_WithGenes(cells, packed), _var=packed)
+    marked = packed if origin is None else var.pack(genes, origin)
+    return Table(_WithGenes(cells, packed), _var=marked)
 
 
 def _compacted(column: pa.Array) -> pa.Array:

@@ -228,20 +228,24 @@ def _in_order(where: str, frame: pd.DataFrame, wanted: pd.Index) -> pd.DataFrame
     return frame.iloc[found]
 
 
-def _choose_genes(where: str, all_genes: Any, query: Any, genes: gene_names.Genes) -> pd.DataFrame:
+def _choose_genes(
+    where: str, all_genes: Any, query: Any, genes: gene_names.Genes
+) -> tuple[pd.DataFrame, str | None]:
+    """Also returns their origin, if they have no names."""
     condition = genes if isinstance(genes, str) else None
     frame = _by_id(all_genes.read(value_filter=condition).concat()).to_pandas(ignore_metadata=True)
     if query is not None:
         frame = frame[np.isin(frame[JOIN_ID], query.var_joinids())]
     name = next((name for name in NAME_COLUMNS if name in frame), JOIN_ID)
-    frame = frame.set_axis(frame[name].to_numpy())
+    frame = gene_names.named(frame.set_axis(frame[name].to_numpy()))
+    origin = gene_names.origin({all_genes.uri: where}, frame, genes)
     if isinstance(genes, gene_names.Mask):
         frame = frame.iloc[genes.positions_in(where, frame.index)]
     elif not isinstance(genes, str | None):
         frame = _in_order(where, frame, genes)
     if len(frame) == 0:
         raise DataError(f"none of the genes of {where} is chosen")
-    return frame
+    return frame, origin
 
 
 def _locate(source: Any, options: Mapping[str, Any] | None) -> tiledb.Location:
@@ -303,11 +307,11 @@ def read_soma(
         keys = {var.MATRIX: layer} | choice.layers
         stored = {n: _member(where, "layer", chosen.get("X", {}), key) for n, key in keys.items()}
         cells = _choose_cells(where, experiment["obs"], query, choice.obs, obs_filter, ids)
-        frame = _choose_genes(where, chosen["var"], query, genes)
+        frame, origin = _choose_genes(where, chosen["var"], query, genes)
         rows, columns = _ids_in(cells), np.ascontiguousarray(frame[JOIN_ID], np.int64)
         found = {n: _layer_of(array, location, rows, columns) for n, array in stored.items()}
         for name, key in choice.obsm.items():
             array = _member(where, "obsm", chosen.get("obsm", {}), key)
             own = _obsm_columns(f"obsm {key!r} of {where}", array)
             found[name] = matrices.WithZeros(_layer_of(array, location, rows, own))
-    return matrices.as_table(matrices.Cells(found, cells), frame)
+    return matrices.as_table(matrices.Cells(found, cells), frame, origin)

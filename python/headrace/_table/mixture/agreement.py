@@ -33,6 +33,7 @@ def _fail_for_column(column: str | None, first: str, other: str) -> DataError:
 
 def check_tables(tables: Mapping[str, Table]) -> None:
     shift_mark.check_same({f"source {name!r}": table.schema for name, table in tables.items()})
+    var.check_same({f"source {name!r}": table._var for name, table in tables.items()})
     (first, ours), *others = tables.items()
     for name, table in others:
         if not is_same(ours._transform, table._transform):
@@ -47,13 +48,6 @@ def check_tables(tables: Mapping[str, Table]) -> None:
             )
         for column in _first_difference(_decoded(ours), _decoded(table)):
             raise _fail_for_column(column, first, name)
-        try:
-            var.check_same([ours._var, table._var])
-        except DataError:
-            raise DataError(
-                f"source {name!r} has other genes than source {first!r}, or in another order; "
-                "read each with the same list of names in genes="
-            ) from None
 
 
 def _comparable(finishers: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -1,13 +1,16 @@
 """Masks of genes, and genes whose index only numbers them."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import torch
 from scipy.sparse import csr_matrix
 
 import headrace as hr
-from h5ad_support import assert_holds, cells, counts
+from h5ad_support import assert_holds, cells, counts, save
 from support import each
 
 FRAME = pd.DataFrame(counts(20, 6, density=0.9), columns=list("pqrstu"))
@@ -86,6 +89,7 @@ def test_a_mask_that_does_not_fit_is_refused(mask, message):
         "both numbered": [numbered("pqr"), numbered("rsp")],
         "by symbol": [numbered("pqr", "gene_name"), numbered("rsp", "gene_name")],
         "one named": [named("pqr"), numbered("rsp")],
+        "from 1": [numbered(each, "symbol", "123") for each in ("pqr", "rsp")],
         "filtered": [numbered("pqr", index="158"), numbered("rsp", index="158")],
         "filtered, by symbol": [numbered(each, "symbol", "158") for each in ("pqr", "rsp")],
     },
@@ -104,6 +108,8 @@ def test_numbered_genes_are_matched_by_their_column_of_names(parts):
     "parts",
     {
         "unknown column": [numbered("pqr", "what"), numbered("rqp", "what")],
+        "from 1": [numbered(each, "what", "123") for each in ("pqr", "rqp")],
+        "filtered": [numbered(each, "what", "058") for each in ("pqr", "rqp")],
         "other widths": [numbered("pqr", None), numbered("pq", None)],
         "one without names": [numbered("pqr"), numbered("rqp", None)],
     },
@@ -115,10 +121,56 @@ def test_numbered_genes_without_names_are_not_matched(parts, genes):
 
 
 @pytest.mark.parametrize("column", [None, "feature_id"])
-def test_files_with_the_same_var_keep_its_index(column):
+def test_numbers_that_are_listed_in_genes_are_names(column):
     table = hr.read_anndata([numbered("pqr", column)] * 2, genes=["2", "0"])
     assert list(table.var.index) == ["2", "0"]
     assert_holds(table, expected(["pqr"] * 2, "rp"))
+
+
+@each("var", {"empty": {}, "few values": {"kind": list("aab")}, "numbers": {"var_id": list("012")}})
+@pytest.mark.parametrize("genes", [None, "union", [False, True, True]])
+def test_equal_var_without_names_does_not_show_that_the_genes_are_the_same(var, genes, tmp_path):
+    objects = [cells(FRAME[list(own)].to_numpy(), None, var, "012") for own in ("pqr", "stu")]
+    files = [save(tmp_path / f"{n}.h5ad", each) for n, each in enumerate(objects)]
+    for parts in objects, files:
+        tables = [hr.read_anndata(part, genes=genes) for part in parts]
+        for join, arguments in (
+            (functools.partial(hr.read_anndata, genes=genes), parts),
+            (hr.concat, tables),
+            (lambda both: hr.mix(dict(zip("ab", both, strict=True))).var, tables),
+        ):
+            with pytest.raises(hr.DataError, match=r"only numbered.* genes=list"):
+                join(arguments)
+        assert len(hr.concat(tables[0].split([0.5, 0.5]))) == 20
+    assert len(hr.read_anndata(files, None)) == 40
+    listed = list(tables[0].var.index)
+    assert len(hr.read_anndata(files, genes=listed)) == 40
+    assert len(hr.concat(hr.read_anndata(each, genes=listed) for each in files)) == 40
+    assert len(hr.concat([tables[0], hr.read_anndata(files[0], genes=genes)])) == 40
+
+
+def test_equal_var_with_any_column_of_names_has_the_same_genes():
+    parts = [numbered("pqr", "what") for _ in range(2)]
+    assert_holds(hr.concat(map(hr.read_anndata, parts)), expected(["pqr"] * 2, "pqr"))
+
+
+def test_the_var_of_numbered_genes_chooses_the_same_genes_elsewhere():
+    var = hr.read_anndata(numbered("pqr"), genes=[True, False, True]).var
+    for genes in list(var.index), pd.Series(True, var.index):
+        assert_holds(hr.read_anndata(numbered("qpr"), genes=genes), FRAME[["p", "r"]])
+
+
+def test_numbered_genes_of_raw_and_of_the_layers_are_matched_by_name():
+    data = numbered("rp")
+    data.layers["counts"], data.raw = data.X, numbered("pqr")
+    table = hr.read_anndata(data, "raw/X", genes=["p", "r"], layers="counts")
+    assert table[0]["counts"].tolist() == FRAME[["p", "r"]].iloc[0].tolist()
+
+
+def test_a_concat_dataset_of_other_genes_gives_a_warning():
+    both = torch.utils.data.ConcatDataset([hr.read_anndata(named(own)) for own in ("pq", "qp")])
+    with pytest.warns(RuntimeWarning, match="table 1 has other genes than table 0"):
+        assert len(list(hr.DataLoader(both, 20))) == 2
 
 
 def test_numbered_genes_can_be_chosen_by_name():
