@@ -102,7 +102,7 @@ class Table(IndexedRows):
                 length = self._length and len(range(self._length)[index])
                 return _defer(length, Table.__getitem__, self, index)
             return self._over(by_slice(self._storage, index))
-        if isinstance(index, str | list):
+        if isinstance(index, str | list) or (isinstance(index, np.ndarray) and index.ndim):
             raise TypeError(
                 f"a table's index is a position or a slice, not {index!r:.60}; see take and select"
             )
@@ -377,9 +377,16 @@ def concat(tables: Iterable[Table]) -> Table:
     Raises:
         DataError: Their columns conflict, or a later table has another field or transform.
     """
-    parts = list(tables)
-    if not parts or not all(isinstance(part, Table) for part in parts):
+    if isinstance(tables, Table):  # `list` would read all of its rows
+        raise TypeError("concat needs a list of tables, but got one table")
+    if not (parts := list(tables)):
         raise TypeError("concat needs one or more tables")
+    for number, part in enumerate(parts):
+        if not isinstance(part, Table):
+            raise TypeError(
+                f"concat needs a list of tables, but item {number} has the type "
+                f"{type(part).__name__}; make a table with from_arrow or a read function"
+            )
     if not any(part._step for part in parts):
         return _joined(*parts)
     is_known = all(part._length is not None for part in parts)

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from headrace._errors import DataError, warn
-from headrace._table import choosing, var
+from headrace._errors import DataError
+from headrace._table import choosing, flat, sparse, var
 from headrace._table.base import RowSeeds
 from headrace._table.derived import Selected, Taken, by_slice
 from headrace._table.detect import is_subset, is_table, tables_in
 from headrace._table.fields import agreement
 from headrace._table.joined import Joined
+from headrace._table.packing import shift_mark
 from headrace._table.source import TableSource
 from headrace._table.storage import Path, Positions, Storage
 from headrace._table.table import Table
@@ -78,6 +79,17 @@ def _are_alike(tables: Sequence[Table]) -> bool:
     )
 
 
+def _check_joinable(tables: Sequence[Table]) -> None:
+    """Columns of one type may still mean different things, which `concat` refuses too."""
+    try:
+        if any(map(sparse.is_matrix, tables[0].schema.types)):
+            var.check_same({f"table {n}": each._var for n, each in enumerate(tables)})
+        shift_mark.check_same({f"table {n}": each.schema for n, each in enumerate(tables)})
+        flat.check_same([each.schema for each in tables])
+    except DataError as error:
+        raise DataError(f"in the ConcatDataset, {error}") from None
+
+
 class _WithCategories(Selected):
     """A storage with the categories of a concatenation that it belongs to."""
 
@@ -113,10 +125,6 @@ class Unwrapped:
         self.dataset: Any = None
         self.table: Table | None = None
         first = tables[0]
-        try:
-            var.check_same({f"table {number}": each._var for number, each in enumerate(tables)})
-        except DataError as error:
-            warn(f"The ConcatDataset joins the columns of X by position, but {error}.")
         if _are_alike(tables):
             self.table = Table(_storage_of(outline), first._fields, first._transform, first._var)
         else:
@@ -139,7 +147,10 @@ def unwrap(dataset: Any, earlier: Unwrapped | None = None) -> Unwrapped | None:
         found = Unwrapped(dataset, outline)
     except (TypeError, IndexError, ValueError):  # a DataError too: their columns conflict
         return None
-    return found if found.table is None or len(found.table) == len(dataset) else None
+    if found.table is None:
+        return found
+    _check_joinable(tables_in(dataset))
+    return found if len(found.table) == len(dataset) else None
 
 
 class _Unchunked(TableSource):

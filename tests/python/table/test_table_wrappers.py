@@ -5,6 +5,7 @@ import os
 import pickle
 import sys
 
+import anndata
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -135,6 +136,46 @@ def test_tables_with_different_transforms_keep_them_and_share_categories(anywher
     assert batch["id"].tolist() == [*range(30), *range(-30, -60, -1)]
     assert batch["y"].tolist() == [row // 20 for row in range(60)]
     assert dataset.datasets[1].categories("y") == ["class 1", "class 2"]
+
+
+def cells(genes, **options):
+    whole = anndata.AnnData(np.float32([[1, 2]]), var={"var_names": ["a", "b"]})
+    whole.obsm["pca"] = np.zeros((1, 3))
+    return hr.read_anndata(whole, genes=list(genes), **options)
+
+
+def packed(**options):
+    return hr.from_arrow({"input_ids": [[1, 2, 3]]}).pack(4, **options)
+
+
+@pytest.mark.parametrize(
+    ("make_parts", "reason"),
+    [
+        (lambda: [cells("ab"), cells("ba")], "table 1 has other genes"),
+        (lambda: [packed(), packed(shift=True)], "table 1 is packed with shift=True"),
+        (lambda: [packed(flatten=True), packed()], "table 0 was packed with flatten=True"),
+    ],
+    ids=["genes", "shift", "flatten"],
+)
+def test_columns_that_mean_different_things_are_not_joined(make_parts, reason):
+    with pytest.raises(hr.DataError, match=f"in the ConcatDataset, {reason}"):
+        list(hr.DataLoader(Subset(ConcatDataset(make_parts()), [0, 1]), 2))
+
+
+def test_genes_may_differ_if_no_column_of_the_batch_follows_their_order():
+    ranks = [cells(genes).with_fields(X=hr.Ranks({"a": 5, "b": 6})) for genes in ("ab", "ba")]
+    (batch,) = hr.DataLoader(ConcatDataset(ranks), 2)
+    assert batch["X"].tolist() == [[6, 5], [6, 5]]
+    embedded = [cells(genes, layer=None, obsm="pca") for genes in ("ab", "ba")]
+    (batch,) = hr.DataLoader(ConcatDataset(embedded), 2)
+    assert batch["pca"].shape == (2, 3)
+
+
+def test_concat_says_what_it_got_in_place_of_a_list_of_tables():
+    with pytest.raises(TypeError, match="but got one table"):
+        hr.concat(packed())
+    with pytest.raises(TypeError, match="item 1 has the type ConcatDataset"):
+        hr.concat([packed(), ConcatDataset([packed()])])
 
 
 def test_the_orders_options_may_name_columns():

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-import torch
 from scipy.sparse import csr_matrix
 
 import headrace as hr
@@ -165,12 +164,6 @@ def test_numbered_genes_of_raw_and_of_the_layers_are_matched_by_name():
     data.layers["counts"], data.raw = data.X, numbered("pqr")
     table = hr.read_anndata(data, "raw/X", genes=["p", "r"], layers="counts")
     assert table[0]["counts"].tolist() == FRAME[["p", "r"]].iloc[0].tolist()
-
-
-def test_a_concat_dataset_of_other_genes_gives_a_warning():
-    both = torch.utils.data.ConcatDataset([hr.read_anndata(named(own)) for own in ("pq", "qp")])
-    with pytest.warns(RuntimeWarning, match="table 1 has other genes than table 0"):
-        assert len(list(hr.DataLoader(both, 20))) == 2
 
 
 def test_numbered_genes_can_be_chosen_by_name():
