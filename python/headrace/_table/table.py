@@ -28,7 +28,7 @@ from headrace._table.source import TableSource
 from headrace._table.storage import Storage
 from headrace._table.temporary import sharing
 from headrace._table.temporary.chunk_file import is_starting_process
-from headrace._table.transforms import Transform, compose
+from headrace._table.transforms import Transform, compose, given
 from headrace._table.values import arrays, user_data
 
 
@@ -102,7 +102,7 @@ class Table(IndexedRows):
                 length = self._length and len(range(self._length)[index])
                 return _defer(length, Table.__getitem__, self, index)
             return self._over(by_slice(self._storage, index))
-        if isinstance(index, str | list):
+        if isinstance(index, str | list) or (isinstance(index, np.ndarray) and index.ndim):
             raise TypeError(
                 f"a table's index is a position or a slice, not {index!r:.60}; see take and select"
             )
@@ -231,15 +231,17 @@ class Table(IndexedRows):
 
         Positions restart with each document and each row, and labels are -100 on padding. Other
         lists of numbers, such as labels or a loss mask, are packed alike. The remaining columns and
-        all fields are left out.
+        all fields are left out. A transformers model needs ``use_cache=False`` to keep the
+        documents apart.
 
         Args:
             length: The tokens in a row.
             column: The lists of tokens.
             split: Whether documents are joined, and cut every ``length`` tokens. Otherwise rows
                 hold whole documents, by best fit, and only a longer document is cut.
-            shift: Whether a label is the next token, as in Megatron. Otherwise it is the token
-                itself, as in transformers, and -100 at each position 0.
+            shift: Whether a label is the next token, as in Megatron. A column such as "loss_mask"
+                then moves with the labels. Otherwise a label is the token itself, as in
+                transformers, and -100 at each position 0.
             pad: The token that fills a row.
             seed: Shuffles the documents before they are packed.
             flatten: Whether a batch is one row without padding, with FlashAttention's keys.
@@ -265,8 +267,7 @@ class Table(IndexedRows):
         None removes all transforms. In a loader, the function gets that loader's output type.
         Elsewhere it gets tensors if torch has been imported, and otherwise NumPy arrays.
         """
-        if not (function is None or callable(function)):
-            raise TypeError(f"with_transform needs a function, but got {function!r}")
+        function = given(function)
         if self._step:
             return _defer(self._length, Table.with_transform, self, function)
         twin = self._twin()
@@ -361,7 +362,7 @@ def _with_fields(table: Table, fields: Mapping[str, Field | None]) -> Table:
 
 
 def _joined(*parts: Table) -> Table:
-    var.check_same([part._var for part in parts])
+    var.check_same({f"table {number}": part._var for number, part in enumerate(parts)})
     shift_mark.check_same({f"table {number}": part.schema for number, part in enumerate(parts)})
     flat.check_same([part.schema for part in parts])
     storage, first = Joined([part._storage for part in parts]), parts[0]
@@ -376,9 +377,16 @@ def concat(tables: Iterable[Table]) -> Table:
     Raises:
         DataError: Their columns conflict, or a later table has another field or transform.
     """
-    parts = list(tables)
-    if not parts or not all(isinstance(part, Table) for part in parts):
+    if isinstance(tables, Table):  # `list` would read all of its rows
+        raise TypeError("concat needs a list of tables, but got one table")
+    if not (parts := list(tables)):
         raise TypeError("concat needs one or more tables")
+    for number, part in enumerate(parts):
+        if not isinstance(part, Table):
+            raise TypeError(
+                f"concat needs a list of tables, but item {number} has the type "
+                f"{type(part).__name__}; make a table with from_arrow or a read function"
+            )
     if not any(part._step for part in parts):
         return _joined(*parts)
     is_known = all(part._length is not None for part in parts)
