@@ -77,7 +77,8 @@ def _cells():
     }
     frame = pd.DataFrame(obs, pd.Index(h5ad_support.names("cell", ROWS), object))
     counts = scipy.sparse.csr_matrix(h5ad_support.counts(ROWS))
-    var = {"highly_variable": np.arange(counts.shape[1]) % 2 == 0}
+    genes = pd.Index(h5ad_support.names("gene", counts.shape[1]), object)
+    var = pd.DataFrame({"highly_variable": np.arange(len(genes)) % 2 == 0}, genes)
     more = {"layers": {"counts": counts}, "obsm": {"X_pca": np.ones((ROWS, 2), "float32")}}
     return anndata.AnnData(counts, frame, var, **more)
 

@@ -128,7 +128,7 @@ class IndexedOrder(BatchOrder):
         is_followed = self.sampler is not None and not self.is_managed
         if is_followed and self.sampler.epoch != self._sampler_epoch:
             self._sampler_epoch = self.sampler.epoch
-            self._schedule.set_epoch(self._sampler_epoch)
+            self.choose_epoch(self._sampler_epoch)
 
     def decide_start(self) -> Start:
         self._follow_sampler()
@@ -173,6 +173,11 @@ class IndexedOrder(BatchOrder):
         if self.sampler is not None:
             self.sampler.epoch = self._sampler_epoch = epoch
         self._schedule.set_epoch(epoch)
+
+    def pass_ended_epoch(self) -> bool:
+        if self._ended_epoch is not None:
+            self._follow_sampler()
+        return super().pass_ended_epoch()
 
     def save_lazily(self) -> Callable[[], State]:
         self._follow_sampler()

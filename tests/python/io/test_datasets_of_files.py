@@ -24,7 +24,8 @@ def write_jsonl(table, path):
 
 def write_h5ad(table, path):
     obs = table.to_pandas().rename(index=str)
-    anndata.AnnData(np.ones((len(obs), 2), np.float32), obs).write_h5ad(path)
+    var = pd.DataFrame(index=pd.Index(["a", "b"], object))
+    anndata.AnnData(np.ones((len(obs), 2), np.float32), obs, var).write_h5ad(path)
 
 
 def read_h5ad(path, **options):

@@ -309,7 +309,7 @@ def test_set_epoch_may_come_before_or_after_the_state(target, is_before, done, e
     assert list(loader) == (whole[0][2:] if epoch == 5 else whole[1])
 
 
-@each("place", PLACES)
+@each("place", PLACES | {"our order": {"seed": 1}})
 def test_an_epoch_does_not_come_twice_if_the_sampler_is_set_to_it_after_its_last_batch(place):
     checkpoints = []
     whole = train(distributed(**place), [5, 6], checkpoints=checkpoints)
