@@ -256,10 +256,12 @@ static PyMethodDef functions[] = {
     {"move_parquet_groups", move_parquet_groups, METH_VARARGS, NULL},
     {"permutation", make_permutation, METH_VARARGS, NULL},
     {"collate_images", collate_images, METH_VARARGS, NULL},
+    {"read_at", read_at, METH_VARARGS, NULL},
     {"read_image_folder", read_image_folder, METH_VARARGS, NULL},
     {"read_json_chunk", read_json_chunk, METH_VARARGS, NULL},
     {"read_spans", read_spans, METH_VARARGS, NULL},
     {"skip_batches", skip_batches, METH_VARARGS, NULL},
+    {"write_at", write_at, METH_VARARGS, NULL},
     {0}};
 
 static PyModuleDef_Slot slots[] = {{Py_mod_exec, execute}, {0, NULL}};

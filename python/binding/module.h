@@ -85,10 +85,12 @@ PyObject *finalize(PyObject *module, PyObject *arguments);
 PyObject *find_categories(PyObject *module, PyObject *arguments);
 PyObject *index_parquet_footer(PyObject *module, PyObject *arguments);
 PyObject *move_parquet_groups(PyObject *module, PyObject *arguments);
+PyObject *read_at(PyObject *module, PyObject *arguments);
 PyObject *read_image_folder(PyObject *module, PyObject *arguments);
 PyObject *read_json_chunk(PyObject *module, PyObject *arguments);
 PyObject *read_spans(PyObject *module, PyObject *arguments);
 PyObject *take_fingerprint(PyObject *module, PyObject *arguments);
+PyObject *write_at(PyObject *module, PyObject *arguments);
 
 /* Raises the exception for an engine's failure, and returns NULL. */
 PyObject *raise_status(module_state *state, hr_status status, int os_error, const char *message);

@@ -308,6 +308,10 @@ def index_parquet_footer(footer: bytes, /) -> tuple[bytes, bytes]:
 def move_parquet_groups(groups: bytes, chosen: bytes, /) -> tuple[bytes, bytes]:
     """The two arrays of an hr_parquet_moved."""
 
+def read_at(descriptor: int, parts: tuple[tuple[int, Any], ...], /) -> None:
+    """Fills each buffer from its offset in the file, or raises OSError."""
+
+def write_at(descriptor: int, parts: tuple[tuple[int, Any], ...], /) -> None: ...
 def read_spans(files: tuple[tuple[bytes, int, int, bytes], ...], /) -> list[bytes]:
     """The data of each hr_file_spans, from its path, size, time and bounds."""
 

@@ -75,6 +75,9 @@ class TextFiles(FileChunks[bytes]):
     def _decode(self, which: int, block: int, names: Sequence[str]) -> Chunks[bytes]:
         spans, position = [self.spans[number] for number in self._chunks_of(block)], 0
         text = spans[0].text
+        if text.can_seek and text.file.is_local:  # with one wait for the GIL
+            yield from read_spans([(text.file, [(span.start, span.end)]) for span in spans])
+            return
         stored = self._spans(which, block, names)
         with text.file.open(stored) if text.can_seek else open_text(*text, stored) as stream:
             if text.can_seek:

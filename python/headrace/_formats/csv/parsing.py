@@ -13,9 +13,13 @@ from collections.abc import Iterator, Sequence
 import duckdb
 import pyarrow as pa
 
+from headrace import _core
+
 MAX_ROW_BYTES = 64 << 20
 LINE_END = re.compile(rb"\r\n?|\n")
 
+# os.memfd_create is missing from some builds of Python, such as conda's. PyDLL keeps the GIL.
+_LIBC = ctypes.PyDLL(None, use_errno=True)
 _SETTINGS: dict[str, str | bool | int | float | list[str]] = {
     "threads": 1,  # only the calling thread, so that forking is safe
     "async_threads": 0,
@@ -83,29 +87,33 @@ def _connection() -> Iterator[duckdb.DuckDBPyConnection]:
     idle.append(connection)
 
 
-def _query(select: str, function: str, text: bytes, **options: object) -> pa.Table:
-    # os.memfd_create is missing from some builds of Python, such as conda's.
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"headrace-csv", 1)  # CLOEXEC
-    if descriptor < 0:
+@contextlib.contextmanager
+def _as_file(text: bytes) -> Iterator[str]:
+    """The path of a file in memory. It makes few calls that release the GIL."""
+    if (descriptor := _LIBC.memfd_create(b"headrace-csv", 1)) < 0:  # CLOEXEC
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    try:
+        # DuckDB drops one BOM, which must not be a cell's.
+        _core.write_at(descriptor, ((0, codecs.BOM_UTF8), (len(codecs.BOM_UTF8), text)))
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.ftruncate(descriptor, 0)  # a child that was forked meanwhile has the descriptor too
+        _LIBC.close(descriptor)
+
+
+def _query(select: str, function: str, text: bytes, **options: object) -> pa.Table:
     options |= {"comment": "", "max_line_size": len(text) + 64, "buffer_size": len(text) + 128}
     named = ", ".join(f"{name} = ${name}" for name in options)
-    sql = f"select {select} from {function}('/proc/self/fd/{descriptor}', {named})"
-    with open(descriptor, "wb") as file:
-        try:
-            file.write(codecs.BOM_UTF8)  # DuckDB drops one BOM, which must not be a cell's
-            file.write(text)
-            file.flush()
-            with _connection() as connection:
-                return connection.sql(sql, params=options).to_arrow_table()
-        except duckdb.OutOfMemoryException:
-            raise MemoryError(f"parsing {len(text):,} bytes of CSV") from None
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # DuckDB raises this for Ctrl-C
-                raise KeyboardInterrupt from None
-            raise
-        finally:
-            file.truncate(0)  # a child that was forked meanwhile has the descriptor too
+    try:
+        with _as_file(text) as path, _connection() as connection:
+            sql = f"select {select} from {function}('{path}', {named})"
+            return connection.sql(sql, params=options).to_arrow_table()
+    except duckdb.OutOfMemoryException:
+        raise MemoryError(f"parsing {len(text):,} bytes of CSV") from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # DuckDB raises this for Ctrl-C
+            raise KeyboardInterrupt from None
+        raise
 
 
 @dataclasses.dataclass(frozen=True)
