@@ -4,13 +4,13 @@ This reads a few numbers from the file's Flatbuffers. They only guide requests a
 pyarrow checks the same data when it decodes a batch.
 """
 
-import struct
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from headrace._base import flatbuffers
 from headrace._io.files import File
 from headrace._io.pieces import Spans
 
@@ -29,28 +29,11 @@ _BLOCK = np.dtype([("start", "<i8"), ("metadata", "<i4"), ("padding", "<i4"), ("
 _BUFFER = np.dtype([("start", "<i8"), ("size", "<i8")])
 
 
-def _number(data: bytes, kind: str, at: int) -> int:
-    if not 0 <= at <= len(data) - struct.calcsize(kind):
-        raise OSError("its metadata is damaged")
-    return int(struct.unpack_from(kind, data, at)[0])
-
-
-def _follow(data: bytes, at: int) -> int:
-    return at + _number(data, "<I", at)
-
-
-def _field(data: bytes, table: int, number: int) -> int:
-    """The position of a table's field, or -1 if it is absent."""
-    slots, slot = table - _number(data, "<i", table), 4 + 2 * number
-    offset = _number(data, "<H", slots + slot) if slot < _number(data, "<H", slots) else 0
-    return table + offset if offset else -1
-
-
 def _vector(data: bytes, table: int, number: int, kind: np.dtype[np.void]) -> NDArray[np.void]:
-    if (at := _field(data, table, number)) < 0:
+    if (at := flatbuffers.field(data, table, number)) < 0:
         return np.zeros(0, kind)
-    at = _follow(data, at)
-    return np.frombuffer(data, kind, _number(data, "<I", at), at + 4)
+    at = flatbuffers.follow(data, at)
+    return np.frombuffer(data, kind, flatbuffers.number(data, "<I", at), at + 4)
 
 
 def _count_buffers(kind: pa.DataType) -> int:
@@ -70,9 +53,9 @@ class Layout:
 
     def __init__(self, file: File, opened: pa.NativeFile, schema: pa.Schema) -> None:
         end = file.size - _TRAILER_BYTES
-        start = end - _number(opened.read_at(4, end), "<i", 0)
+        start = end - flatbuffers.number(opened.read_at(4, end), "<i", 0)
         footer = opened.read_at(end - start, start)
-        root = _follow(footer, 0)
+        root = flatbuffers.follow(footer, 0)
         dictionaries = _spans_of(
             _vector(footer, root, _FOOTER_DICTIONARIES, _BLOCK), with_body=True
         )
@@ -92,10 +75,10 @@ class Layout:
                     self._add(parts.read_at(until - at, at), first_buffers)
 
     def _add(self, message: bytes, first_buffers: NDArray[np.int64]) -> None:
-        root = _follow(message, 8 if message.startswith(b"\xff\xff\xff\xff") else 4)
-        batch, number = _follow(message, _field(message, root, _MESSAGE_HEADER)), len(self.rows)
-        at = _field(message, batch, _BATCH_LENGTH)
-        self.rows.append(0 if at < 0 else _number(message, "<q", at))
+        root = flatbuffers.follow(message, 8 if message.startswith(b"\xff\xff\xff\xff") else 4)
+        batch = flatbuffers.follow(message, flatbuffers.field(message, root, _MESSAGE_HEADER))
+        number = len(self.rows)
+        self.rows.append(flatbuffers.long_field(message, batch, _BATCH_LENGTH))
         if not 0 <= self.rows[-1] <= 1 << 40:
             raise OSError("its counts of rows are damaged")
         if len(self._bounds):

@@ -16,8 +16,10 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
+
+import pyarrow as pa
 
 from headrace import _core
 from headrace._base.finalizers import Finalizer
@@ -26,7 +28,7 @@ SECOND_FOLDER = "/var/tmp"  # systems that keep /tmp in memory keep this one on 
 
 Extent = tuple[int, int, int]  # an offset, a size, and a number that the writer chooses
 _EXTENT = struct.Struct("3q")
-_END = -1  # the lock for making the file longer; the other locks have the numbers of chunks
+_END = -1  # the lock of the file's length and its extents; the others have chunks' numbers
 
 
 class ChunkFile:
@@ -36,6 +38,7 @@ class ChunkFile:
         self.folder = folder
         self._descriptor = descriptor
         self._thread_locks: dict[tuple[int, int], threading.Lock] = {}
+        self._known: dict[int, Extent] = {}  # an extent never changes
         Finalizer(self, lambda: os.close(descriptor))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -80,33 +83,76 @@ class ChunkFile:
 
     def extent(self, number: int) -> Extent | None:
         """Where a chunk is, or None if it is missing. Without its lock, this is only a hint."""
+        if known := self._known.get(number):
+            return known
         stored = os.pread(self._descriptor, _EXTENT.size, number * _EXTENT.size)
         return _EXTENT.unpack(stored) if any(stored) else None
 
+    def _learn_extents(self, numbers: Collection[int]) -> None:
+        stored = {n: bytearray(_EXTENT.size) for n in numbers if n not in self._known}
+        if stored and self.size():
+            _core.read_at(self._descriptor, tuple((n * _EXTENT.size, stored[n]) for n in stored))
+            self._known |= {n: _EXTENT.unpack(data) for n, data in stored.items() if any(data)}
+
+    def extents(self, numbers: Collection[int]) -> dict[int, Extent]:
+        """Those of the chunks that are whole."""
+        if not all(number in self._known for number in numbers):
+            with self.locked(_END):
+                self._learn_extents(numbers)
+        return {number: self._known[number] for number in numbers if number in self._known}
+
+    def _set_extents(self, extents: Mapping[int, Extent], data: Sequence[tuple[int, Any]]) -> None:
+        packed = ((n * _EXTENT.size, _EXTENT.pack(*extent)) for n, extent in extents.items())
+        _core.write_at(self._descriptor, (*data, *packed))
+        self._known |= extents
+
     def set_extent(self, number: int, extent: Extent) -> None:
-        self.write(number * _EXTENT.size, _EXTENT.pack(*extent))
+        with self.locked(_END):
+            self._set_extents({number: extent}, ())
+
+    def _extend(self, n_chunks: int, least_room: int, size: int) -> int:
+        if self.room() - size < least_room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        offset = max(self.size(), n_chunks * _EXTENT.size)
+        os.ftruncate(self._descriptor, offset + size)
+        return offset
 
     def allocate(self, n_chunks: int, least_room: int, size: int) -> int:
         """The offset of `size` new bytes. Raises OSError rather than leave less than that room."""
         with self.locked(_END):
-            if self.room() - size < least_room:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            offset = max(self.size(), n_chunks * _EXTENT.size)
-            os.ftruncate(self._descriptor, offset + size)
-        return offset
+            return self._extend(n_chunks, least_room, size)
+
+    def add(
+        self, n_chunks: int, least_room: int, chunks: Mapping[int, Sequence[memoryview]]
+    ) -> None:
+        """Allocates and writes those that are missing, in the same few calls for any number."""
+        with self.locked(_END):
+            self._learn_extents(chunks)
+            sizes = {n: sum(map(len, parts)) for n, parts in chunks.items() if n not in self._known}
+            offset, extents, data = self._extend(n_chunks, least_room, sum(sizes.values())), {}, []
+            for number, size in sizes.items():
+                extents[number] = offset, size, 0
+                for part in chunks[number]:
+                    data.append((offset, part))
+                    offset += len(part)
+            self._set_extents(extents, data)
+
+    def read(self, head: pa.Buffer, extents: Collection[Extent]) -> pa.Buffer:
+        """The head, followed by the bytes of each extent."""
+        data = pa.allocate_buffer(len(head) + sum(size for _, size, _ in extents))
+        view, at, parts = memoryview(data), len(head), []
+        view[:at] = head
+        for offset, size, _ in extents:
+            parts.append((offset, view[at : at + size]))
+            at += size
+        _core.read_at(self._descriptor, tuple(parts))
+        return data
 
     def write(self, offset: int, data: Any) -> None:
-        rest = memoryview(data)
-        while rest:
-            count = os.pwrite(self._descriptor, rest, offset)
-            rest, offset = rest[count:], offset + count
+        _core.write_at(self._descriptor, ((offset, data),))
 
     def read_into(self, offset: int, data: Any) -> None:
-        rest = memoryview(data)
-        while rest:
-            if not (count := os.preadv(self._descriptor, [rest], offset)):
-                raise OSError(errno.EIO, "a temporary file is too short")
-            rest, offset = rest[count:], offset + count
+        _core.read_at(self._descriptor, ((offset, data),))
 
 
 def _inherit(duplicate: Any, folder: str) -> ChunkFile:

@@ -2,7 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,9 @@ import pyarrow as pa
 
 from headrace._io.files import Range
 from headrace._table.derived import Selected
-from headrace._table.storage import Positions, Storage, part_containing
-from headrace._table.temporary.chunk_file import ChunkFile
+from headrace._table.storage import Positions, Storage, part_containing, starts_of
+from headrace._table.temporary import messages
+from headrace._table.temporary.chunk_file import ChunkFile, Extent
 from headrace._table.values import arrays
 from headrace._table.values.convert import to_batch
 
@@ -21,7 +23,6 @@ MOST_COPIES = 64  # for one loader; each takes a file descriptor
 BUFFER_BYTES = 256 << 10  # joins small writes, each of which would need the GIL
 
 _KEY = "chunks"
-_OPTIONS = pa.ipc.IpcWriteOptions()
 
 
 class _Output(io.RawIOBase):
@@ -37,13 +38,8 @@ class _Output(io.RawIOBase):
         return len(data)
 
 
-def _write_stream(sink: Any, chunk: pa.RecordBatch) -> None:
-    with pa.ipc.new_stream(sink, chunk.schema, options=_OPTIONS) as writer:
-        writer.write_batch(chunk)
-
-
 class LocalCopy(Selected):
-    """The base's chunks, each kept as an Arrow stream once it has been read.
+    """The base's chunks, each kept as Arrow messages once it has been read.
 
     A chunk that would leave less than `least_room` on the disk is not kept. All ranks of a machine
     see the same disk, so together they keep to the share too.
@@ -53,53 +49,81 @@ class LocalCopy(Selected):
         super().__init__(base, base.schema.names)
         self.chunk_files[_KEY] = file
         self._least_room = least_room
+        self._has_large_dictionaries = False
 
     def _keep(self, file: ChunkFile, number: int, chunk: pa.RecordBatch) -> None:
+        """It makes no copy in memory, because the chunk may be large."""
         with contextlib.suppress(OSError, pa.ArrowException):  # it is then fetched again
-            _write_stream(counter := pa.MockOutputStream(), chunk)
+            messages.write_stream(counter := pa.MockOutputStream(), [chunk])
             offset = file.allocate(self.n_chunks, self._least_room, counter.size())
             with pa.output_stream(_Output(file, offset), None, BUFFER_BYTES) as sink:
-                _write_stream(sink, chunk)
-            file.set_extent(number, (offset, counter.size(), 0))
+                messages.write_stream(sink, [chunk])
+            head = chunk.schema.serialize().size
+            file.set_extent(number, (offset + head, counter.size() - head - messages.END_BYTES, 0))
+
+    def _keep_slices(self, file: ChunkFile, slices: Mapping[int, pa.RecordBatch]) -> None:
+        """Each slice is stored with the dictionaries of all, so those must be small."""
+        with contextlib.suppress(OSError, pa.ArrowException):
+            shared, own = messages.of_slices(list(slices.values()))
+            if len(shared) * len(own) > sum(map(len, own)):
+                self._has_large_dictionaries = True
+            else:
+                parts = {number: (shared, each) for number, each in zip(slices, own, strict=True)}
+                file.add(self.n_chunks, self._least_room, parts)
+
+    def _read_kept(
+        self, file: ChunkFile, extents: Collection[Extent], names: Sequence[str]
+    ) -> pa.RecordBatch:
+        data = file.read(self._once("schema", self.schema.serialize), extents)
+        table = pa.ipc.open_stream(data).read_all().select(names)
+        with contextlib.suppress(pa.ArrowException):  # then `to_batch` explains
+            table = table.combine_chunks()
+        # An extension type that is not registered comes back as its storage.
+        return to_batch(arrays.columns_of(table), len(table), self.schema_of(names), "a copy", "")
 
     def read(self, number: int, names: Sequence[str]) -> pa.RecordBatch:
         if (file := self.chunk_files.get(_KEY)) is None:
             return self._base.read(number, names)
         with file.locked(number):
-            if (extent := file.extent(number)) is None:
+            if not (kept := file.extents([number])):
                 chunk = self._base.read(number, names)
                 if list(names) == self.schema.names:
                     self._keep(file, number, chunk)
                 return chunk
-        file.read_into(extent[0], data := pa.allocate_buffer(extent[1]))
-        chunk = pa.ipc.open_stream(data).read_next_batch()
-        # An extension type that is not registered comes back as its storage.
-        return to_batch(arrays.columns_of(chunk), len(chunk), self.schema_of(names), "a copy", "")
+        return self._read_kept(file, kept.values(), names)
+
+    def _fetch(
+        self, file: ChunkFile, numbers: Sequence[int], names: Sequence[str]
+    ) -> pa.RecordBatch:
+        if len(numbers) > 1 and self.joins_chunks and not self._has_large_dictionaries:
+            batch = self._base.read_chunks(numbers, names)
+            if list(names) == self.schema.names:
+                self._keep_slices(file, self._slices(batch, numbers))
+            if not self._has_large_dictionaries:
+                return batch
+        return arrays.join([self.read(number, names) for number in numbers])
+
+    def _slices(self, batch: pa.RecordBatch, numbers: Sequence[int]) -> dict[int, pa.RecordBatch]:
+        bounds = itertools.pairwise(starts_of(list(map(self.chunk_length, numbers))).tolist())
+        return {n: batch.slice(at, end - at) for n, (at, end) in zip(numbers, bounds, strict=True)}
 
     def read_chunks(self, numbers: Sequence[int], names: Sequence[str]) -> pa.RecordBatch:
         if (file := self.chunk_files.get(_KEY)) is None:
             return self._base.read_chunks(numbers, names)
-        missing = [number for number in numbers if file.extent(number) is None]
-        slices = {}
-        if len(missing) > 1 and self.joins_chunks and list(names) == self.schema.names:
-            batch, first = self._base.read_chunks(missing, names), 0
-            for number in missing:
-                slices[number] = batch.slice(first, self.chunk_length(number))
-                first += len(slices[number])
-                with file.locked(number):
-                    if file.extent(number) is None:
-                        self._keep(file, number, slices[number])
-            if len(missing) == len(numbers):
-                return batch
-        return arrays.join([slices[n] if n in slices else self.read(n, names) for n in numbers])
+        if not (kept := file.extents(numbers)):
+            return self._fetch(file, numbers, names)
+        found = self._read_kept(file, kept.values(), names)
+        if not (missing := [number for number in numbers if number not in kept]):
+            return found
+        chunks = self._slices(found, list(kept))
+        chunks |= self._slices(self._fetch(file, missing, names), missing)
+        return arrays.join([chunks[number] for number in numbers])
 
     @property
     def joins_chunks(self) -> bool:
-        """The stream of a slice would have the dictionaries and the views' data of all chunks."""
-        types = self.schema.types
-        has_dictionary = any(arrays.contains_type(kind, pa.types.is_dictionary) for kind in types)
-        has_views = any(arrays.without_views(kind) != kind for kind in types)
-        return self._base.joins_chunks and not (has_dictionary or has_views)
+        """The message of a slice would have the views' data of all chunks."""
+        has_views = any(arrays.without_views(kind) != kind for kind in self.schema.types)
+        return self._base.joins_chunks and not has_views
 
     def read_rows(self, wanted: Positions, names: Sequence[str]) -> pa.RecordBatch:
         return Storage.read_rows(self, wanted, names)
