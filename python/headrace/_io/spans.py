@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import pyarrow as pa
 
@@ -21,18 +22,18 @@ def _read_local(parts: Sequence[tuple[File, Spans]]) -> list[bytes]:
     return _core.read_spans(tuple(itertools.starmap(described, parts))) if parts else []
 
 
-def _read_remote(opened: RemoteFile, spans: Spans) -> bytes:
+def _read_remote(opened: RemoteFile, spans: Spans) -> list[pa.Buffer]:
     def read(start: int, end: int) -> pa.Buffer:
         opened.seek(start)
         if (data := opened.read_buffer(end - start)).size < end - start:
             raise EOFError("the file ends too soon")
         return data
 
-    return b"".join(itertools.starmap(read, spans))
+    return list(itertools.starmap(read, spans))
 
 
-def read_spans(parts: Sequence[tuple[File, Spans]]) -> list[bytes]:
-    """The bytes of each file's spans, one after the other.
+def read_buffers(parts: Sequence[tuple[File, Spans]]) -> list[list[Any]]:
+    """For each file, some buffers that together have the bytes of its spans.
 
     A failed request raises DataError. Other failures, also a changed local file, raise an OSError
     or an EOFError that does not name the file.
@@ -44,6 +45,11 @@ def read_spans(parts: Sequence[tuple[File, Spans]]) -> list[bytes]:
             for file, spans in parts
         ]
         return [
-            _read_remote(opened, spans) if opened else next(local)
+            _read_remote(opened, spans) if opened else [next(local)]
             for opened, (_, spans) in zip(remote, parts, strict=True)
         ]
+
+
+def read_spans(parts: Sequence[tuple[File, Spans]]) -> list[bytes]:
+    """As `read_buffers`, with each file's buffers joined."""
+    return list(map(b"".join, read_buffers(parts)))

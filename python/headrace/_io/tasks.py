@@ -17,7 +17,7 @@ from headrace._errors import Error
 
 T = TypeVar("T")
 
-MAX_THREADS = 64  # for tasks that nobody waits for yet
+MAX_THREADS = 64  # for tasks that nobody waits for yet; each S3 connection takes 3 descriptors
 POLL_SECONDS = 0.05  # how soon a wait notices that it was cancelled
 EXIT_SECONDS = 1.5  # how long the interpreter's exit waits for requests that are under way
 

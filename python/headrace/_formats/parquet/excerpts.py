@@ -13,7 +13,7 @@ from headrace import _core
 from headrace._errors import DataError
 from headrace._formats.parquet.footers import MAGIC, Footer, file_end
 from headrace._io.files import File, Spans
-from headrace._io.spans import read_spans
+from headrace._io.spans import read_buffers, read_spans
 
 
 class Groups(NamedTuple):
@@ -50,4 +50,5 @@ def excerpt(files: Sequence[Groups], names: Collection[str]) -> bytes:
         (files[owner].file, [(start, end) for _, start, end in own])
         for owner, own in itertools.groupby(spans, lambda span: owners[span[0]])
     ]
-    return b"".join([MAGIC, *read_spans(parts), file_end(before, len(owners), groups, after)])
+    data = itertools.chain.from_iterable(read_buffers(parts))
+    return b"".join([MAGIC, *data, file_end(before, len(owners), groups, after)])

@@ -54,12 +54,12 @@ class LocalCopy(Selected):
     def _keep(self, file: ChunkFile, number: int, chunk: pa.RecordBatch) -> None:
         """It makes no copy in memory, because the chunk may be large."""
         with contextlib.suppress(OSError, pa.ArrowException):  # it is then fetched again
-            messages.write_stream(counter := pa.MockOutputStream(), [chunk])
-            offset = file.allocate(self.n_chunks, self._least_room, counter.size())
+            size = messages.stream_size([chunk])
+            offset = file.allocate(self.n_chunks, self._least_room, size)
             with pa.output_stream(_Output(file, offset), None, BUFFER_BYTES) as sink:
                 messages.write_stream(sink, [chunk])
             head = chunk.schema.serialize().size
-            file.set_extent(number, (offset + head, counter.size() - head - messages.END_BYTES, 0))
+            file.set_extent(number, (offset + head, size - head - messages.END_BYTES, 0))
 
     def _keep_slices(self, file: ChunkFile, slices: Mapping[int, pa.RecordBatch]) -> None:
         """Each slice is stored with the dictionaries of all, so those must be small."""

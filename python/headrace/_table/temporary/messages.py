@@ -19,6 +19,11 @@ def write_stream(sink: Any, chunks: Sequence[pa.RecordBatch]) -> None:
         writer.write_table(pa.Table.from_batches(chunks))
 
 
+def stream_size(chunks: Sequence[pa.RecordBatch]) -> int:
+    write_stream(counter := pa.MockOutputStream(), chunks)
+    return int(counter.size())
+
+
 def _starts(stream: memoryview) -> Iterator[int]:
     """Of each message, and of the end marker. pyarrow would release the GIL for each."""
     at = 0
@@ -31,8 +36,9 @@ def _starts(stream: memoryview) -> Iterator[int]:
 
 def of_slices(slices: Sequence[pa.RecordBatch]) -> tuple[memoryview, list[memoryview]]:
     """For slices of one batch: the messages of their dictionaries, and the message of each."""
-    write_stream(sink := pa.BufferOutputStream(), slices)
-    stream = memoryview(sink.getvalue())
+    data = pa.allocate_buffer(stream_size(slices))
+    write_stream(pa.FixedSizeBufferWriter(data), slices)
+    stream = memoryview(data)
     starts = list(_starts(stream))
     own = starts[-len(slices) - 1 :]
     return stream[starts[1] : own[0]], [stream[at:end] for at, end in itertools.pairwise(own)]
