@@ -2,7 +2,8 @@
 
 The step keeps Python busy for 10 ms of its own CPU time, as one that launches kernels does. So a
 worker that needs the GIL waits a switch interval each time. The time counts from the first batch,
-and includes the boundaries between epochs. Run it with nothing else running.
+and includes the boundaries between epochs. A round times each source in turn, and a figure is the
+median over the rounds. Run it with nothing else running.
 """
 
 import argparse
@@ -205,6 +206,18 @@ def train(workload: Workload, workers: int, epochs: int) -> Timing:
     return Timing(sum(waits) / total, 1 - len(waits) * STEP_SECONDS / total, 1000 * boundary)
 
 
+def print_waits(names: list[str], workers: int, epochs: int, rounds: int) -> None:
+    with contextlib.ExitStack() as stack:
+        workloads = [stack.enter_context(prepared(name)) for name in names]
+        timings = [[train(each, workers, epochs) for each in workloads] for _ in range(rounds)]
+    print("| Source | Waiting | Not stepping | Between epochs, ms |")
+    print("|---|--:|--:|--:|")
+    for name, medians in zip(names, np.median(timings, axis=0), strict=True):
+        timing = Timing(*medians)
+        shares = f"{timing.waiting:.1%} | {timing.not_stepping:.1%}"
+        print(f"| {name} | {shares} | {timing.boundary_ms:.1f} |", flush=True)
+
+
 def next_microseconds(table: hr.Table, batch_size: int, output: Any) -> tuple[float, float]:
     """The medians for taking a batch that is ready, and for freeing it."""
     taking, freeing = [], []
@@ -242,18 +255,13 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="SOURCE", help=", ".join([*SOURCES, "next"]))
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     names = arguments.names or [*SOURCES, "next"]
     if unknown := set(names) - {*SOURCES, "next"}:
         parser.error(f"no such source: {', '.join(sorted(unknown))}")
     if sources := [name for name in names if name in SOURCES]:
-        print("| Source | Waiting | Not stepping | Between epochs, ms |")
-        print("|---|--:|--:|--:|")
-    for name in sources:
-        with prepared(name) as workload:
-            timing = train(workload, arguments.workers, arguments.epochs)
-        shares = f"{timing.waiting:.1%} | {timing.not_stepping:.1%}"
-        print(f"| {name} | {shares} | {timing.boundary_ms:.1f} |", flush=True)
+        print_waits(sources, arguments.workers, arguments.epochs, arguments.rounds)
     if "next" in names:
         print()
         print_costs_of_next()
