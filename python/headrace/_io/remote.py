@@ -144,7 +144,7 @@ class Remote:
         """One check serves all the reads that had ended when it began."""
 
         def check(client: Client) -> None:
-            with state.lock:
+            with state.lock.held(while_waiting=tasks.paused):
                 tasks.check_cancelled()
                 if not state.is_checked or state.checked_at < moment:
                     _check(entry, state, client)

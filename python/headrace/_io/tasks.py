@@ -18,6 +18,7 @@ from headrace._errors import Error
 T = TypeVar("T")
 
 MAX_THREADS = 64  # for tasks that nobody waits for yet; each S3 connection takes 3 descriptors
+MAX_PAUSED = 192  # more threads, whose tasks wait for the request of another
 POLL_SECONDS = 0.05  # how soon a wait notices that it was cancelled
 EXIT_SECONDS = 1.5  # how long the interpreter's exit waits for requests that are under way
 
@@ -162,6 +163,8 @@ class _Threads:
         self._lock = threading.RLock()  # a finaliser may queue a task
         self._waiting: collections.deque[Task[Any]] = collections.deque()
         self._serving = 0  # threads that take tasks from `_waiting`
+        self._paused = 0
+        self._own = threading.local()
         self._running: set[threading.Thread] = set()
 
     def start(self, action: Callable[[], None]) -> bool:
@@ -193,15 +196,31 @@ class _Threads:
             if self._serving >= MAX_THREADS:
                 return
             self._serving += 1
+        self._own.is_serving = True
         while True:
             with self._lock:
                 self._serving -= 1  # first, so that `queue` starts a thread if this one ends
-                if not self._waiting:
+                if not self._waiting or self._serving >= MAX_THREADS:
                     return
                 self._serving += 1
                 task = self._waiting.popleft()
             task.run()
             del task
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._lock:
+            change = int(hasattr(self._own, "is_serving") and self._paused < MAX_PAUSED)
+            self._paused += change
+            self._serving -= change
+        try:
+            if change and self._waiting:
+                self.start(self._serve)
+            yield
+        finally:
+            with self._lock:
+                self._paused -= change
+                self._serving += change
 
     def stop(self) -> bool:
         """Cancels every task. Returns whether all threads have ended in time."""
@@ -214,6 +233,11 @@ class _Threads:
 
 _threads = _Threads()
 os.register_at_fork(after_in_child=_threads.forget)
+
+
+def paused() -> contextlib.AbstractContextManager[None]:
+    """For a task that waits without a request of its own. A queued task may run meanwhile."""
+    return _threads.paused()
 
 
 def stop_at_exit(if_stuck: Callable[[], None]) -> None:

@@ -8,6 +8,7 @@ import threading
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 import pytest
@@ -17,7 +18,7 @@ from headrace._formats import text_files
 from headrace._formats.arrow import reader as arrow
 from headrace._formats.json import scan as json_scan
 from headrace._formats.parquet import reader as parquet
-from headrace._io import finder, pieces, prefetch, remote_file
+from headrace._io import finder, pieces, prefetch, remote_file, tasks
 from parquet_support import ids, numbered, write, write_parts
 from remote_support import bytes_of, either_scheme, forget_requests, read, spans_of
 from support import each, wait_until
@@ -69,6 +70,22 @@ def test_s3_has_more_requests_in_flight_than_pyarrow_allows_by_default(server):
     server.fault = hold
     assert ids(hr.Loader(table, 10, num_workers=0)) == list(range(40))
     assert not barrier.broken
+
+
+def test_reads_that_wait_for_a_check_do_not_hold_up_other_requests(server, monkeypatch):
+    write_parts(server.folder / "bucket", 1, 12 * 400, 400, width=128)
+    table, all_came = read(server, "s3", "*", columns=["id"]), threading.Event()
+    forget_requests(server)
+    monkeypatch.setattr(tasks, "MAX_THREADS", 2)
+
+    def hold_checks(request):
+        if len(spans_of(server)) >= 12:
+            all_came.set()
+        return None if request.range or all_came.wait(30) else 403
+
+    server.fault = hold_checks
+    assert len(table.filter(pc.field("id") >= 400)) == 11 * 400
+    assert len(spans_of(server)) == 12
 
 
 def test_no_more_than_the_budget_is_fetched_ahead(server, monkeypatch):
