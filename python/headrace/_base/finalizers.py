@@ -1,4 +1,4 @@
-"""Replacements for weakref.finalize and weakref.WeakSet.
+"""Replacements for weakref.finalize, WeakSet and WeakValueDictionary.
 
 Those run Python code when an object is freed. If Ctrl-C has come just before, that code raises
 KeyboardInterrupt, which Python discards. The program then goes on, and the clean-up is skipped.
@@ -6,7 +6,7 @@ KeyboardInterrupt, which Python discards. The program then goes on, and the clea
 
 import functools
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, Generic, TypeVar
 
 from headrace import _core
@@ -27,19 +27,29 @@ class Finalizer:
             entry[0]()
 
 
-class WeakSet(Generic[T]):
-    """Compares its members by identity. Any thread may change it during an iteration."""
+class WeakValues(Generic[T]):
+    """Objects by key, each for as long as it lives. Any thread may add one during an iteration."""
 
     def __init__(self) -> None:
-        self._references: dict[int, weakref.ref[T]] = {}
+        self._references: dict[Hashable, weakref.ref[T]] = {}
 
-    def add(self, member: T) -> None:
-        forget = functools.partial(self._references.pop, id(member))
-        self._references[id(member)] = weakref.ref(member, forget)
+    def setdefault(self, key: Hashable, value: T) -> T:
+        reference = self._references.get(key)
+        if reference and (known := reference()) is not None:
+            return known
+        self._references[key] = weakref.ref(value, functools.partial(self._references.pop, key))
+        return value
 
     def clear(self) -> None:
         self._references.clear()
 
     def __iter__(self) -> Iterator[T]:
-        members = [reference() for reference in list(self._references.values())]
-        return iter([member for member in members if member is not None])
+        values = [reference() for reference in list(self._references.values())]
+        return iter([value for value in values if value is not None])
+
+
+class WeakSet(WeakValues[T]):
+    """Compares its members by identity."""
+
+    def add(self, member: T) -> None:
+        self.setdefault(id(member), member)

@@ -8,11 +8,11 @@ that it gives another function to a table while the same variable has another va
 import dis
 import functools
 import types
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 from headrace._base import references
+from headrace._base.finalizers import WeakValues
 from headrace._errors import DataError
 
 _UNSET = object()
@@ -34,7 +34,7 @@ class _Variable:
             return _UNSET
 
 
-_known: weakref.WeakValueDictionary[tuple[str, int], _Variable] = weakref.WeakValueDictionary()
+_known: WeakValues[_Variable] = WeakValues()  # by name, and the id of the holder
 
 
 @functools.lru_cache(maxsize=1024)

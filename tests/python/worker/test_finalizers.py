@@ -76,7 +76,7 @@ KINDS = {
     "device": lambda _: (range(40), {"device": "meta"}),
     "table": lambda server: (local(server), {"shuffle": True}),
     "copied table": lambda server: (local(server), {"sampler": range(399, 0, -7)}),
-    "mapped table": lambda server: (local(server).map(lambda batch: {"y": batch["id"]}), {}),
+    "mapped table": lambda server: (local(server).map(lambda batch: {"y": np.array(batch[0])}), {}),
     "compressed text": lambda server: (hr.read_csv(server.folder / "rows.csv.gz"), {}),
     "remote table": lambda server: (hr.read_parquet(f"{server.url}/rows.parquet"), {}),
     "mixture": lambda server: (hr.mix(dict.fromkeys("ab", local(server)), {"a": 1, "b": 1}), {}),
