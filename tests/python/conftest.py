@@ -37,6 +37,12 @@ def num_workers(request):
 
 
 @pytest.fixture
+def chunks_count_as_large(monkeypatch):
+    """So that small tables have several windows."""
+    monkeypatch.setattr("headrace._table.ordering.WINDOW_BYTES", 0)
+
+
+@pytest.fixture
 def forking():
     """Workers inherit what a test has patched, as they do by default only before Python 3.14."""
     before = multiprocessing.get_start_method(allow_none=True)

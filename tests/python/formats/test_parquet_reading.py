@@ -19,10 +19,7 @@ from support import each, wait_until
 GROUP, ROWS = 200, 20_000
 
 
-@pytest.fixture(autouse=True)
-def chunks_count_as_large(monkeypatch):
-    """So that these small tables have several windows."""
-    monkeypatch.setattr(ordering, "WINDOW_BYTES", 0)
+pytestmark = pytest.mark.usefixtures("chunks_count_as_large")
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pytest
 
 import headrace as hr
-from headrace._table import ordering
 from parquet_support import ids
 from processes import holdings
 from support import each, outcomes, run_script, wait_until
@@ -29,11 +28,7 @@ from table_support import (
     same_id,
 )
 
-
-@pytest.fixture(autouse=True)
-def chunks_count_as_large(monkeypatch):
-    """So that these small tables have several windows."""
-    monkeypatch.setattr(ordering, "WINDOW_BYTES", 0)
+pytestmark = pytest.mark.usefixtures("chunks_count_as_large")
 
 
 @each("order", {n: order for n, order in ORDERS.items() if n not in ("rollover", "fixed length")})

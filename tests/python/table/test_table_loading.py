@@ -11,7 +11,6 @@ import torch
 import torch.utils.data
 
 import headrace as hr
-from headrace._table import ordering
 from parquet_support import ids
 from processes import Death
 from support import assert_same, each, outcomes, unchanged, wait_until
@@ -30,11 +29,7 @@ from table_support import (
     same_id,
 )
 
-
-@pytest.fixture(autouse=True)
-def chunks_count_as_large(monkeypatch):
-    """So that these small tables have several windows."""
-    monkeypatch.setattr(ordering, "WINDOW_BYTES", 0)
+pytestmark = pytest.mark.usefixtures("chunks_count_as_large")
 
 
 @pytest.fixture(params=["resident", "mapped"])
